@@ -1,0 +1,3 @@
+//! The tokmill command line.
+
+fn main() {}

@@ -1,0 +1,6 @@
+//! GGUF or safetensors files as one neutral description.
+
+pub(crate) mod gguf;
+mod metadata;
+
+pub(crate) use metadata::Metadata;

@@ -1,0 +1,95 @@
+//! Files on this machine.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{BoxFuture, Folder, Location, Source};
+use crate::{Error, Result, error::error};
+
+/// Links are not resolved: in the hub cache a file's siblings lie beside the link, not beside its target.
+pub(crate) fn locate(path: &Path) -> Result<Location> {
+    if fs::metadata(path).map_err(|cause| Error::io(path.display(), cause))?.is_dir() {
+        return Ok(Location { folder: Box::new(LocalFolder::new(path)), file: None });
+    }
+    let file = path.file_name().and_then(|name| name.to_str());
+    let file = file.ok_or_else(|| error!(InvalidInput, "{}: the file's name is not UTF-8", path.display()))?;
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    Ok(Location { folder: Box::new(LocalFolder::new(parent)), file: Some(file.to_owned()) })
+}
+
+pub(crate) struct LocalFolder {
+    path: PathBuf,
+    name: String,
+}
+
+impl LocalFolder {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.to_owned(), name: path.display().to_string() }
+    }
+}
+
+impl Folder for LocalFolder {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn list(&self) -> Result<Vec<String>> {
+        let entries = fs::read_dir(&self.path).map_err(|cause| Error::io(&self.name, cause))?;
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
+        Box::pin(async move {
+            let path = self.path.join(file);
+            let name = path.display().to_string();
+            match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
+                Ok((size, file)) => Ok(Some(Arc::new(LocalFile { file, name, size }) as Arc<dyn Source>)),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+                Err(cause) => Err(Error::io(name, cause)),
+            }
+        })
+    }
+}
+
+/// Read, not mapped: a mapped file that shrinks kills the process, and its pages would count twice in memory.
+struct LocalFile {
+    file: File,
+    name: String,
+    size: u64,
+}
+
+impl Source for LocalFile {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { read_at(&self.file, offset, into).map_err(|cause| Error::io(&self.name, cause)) })
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, into, offset)
+}
+
+#[cfg(not(unix))]
+fn read_at(mut file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    use std::io::{Read, Seek};
+
+    // Threads that load a model share the file's cursor.
+    static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = CURSOR.lock();
+    file.seek(io::SeekFrom::Start(offset))?;
+    file.read_exact(into)
+}
