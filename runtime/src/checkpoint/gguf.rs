@@ -9,7 +9,7 @@ use crate::{
     source::Source,
 };
 
-pub(crate) const MAGIC: &[u8] = b"GGUF";
+const MAGIC: &[u8] = b"GGUF";
 const MAX_HEADER_BYTES: u64 = 256 << 20;
 /// A parsed value is far larger than a stored one, so the file's size alone does not bound memory.
 const MAX_VALUES: u64 = 1 << 22;
@@ -36,6 +36,32 @@ pub(crate) struct Entry {
 pub(crate) async fn read_header(source: &dyn Source) -> Result<Header> {
     let reader = Reader { source, window: Vec::new(), window_start: 0, position: 0, values_left: MAX_VALUES };
     reader.header().await
+}
+
+pub(super) fn alignment(metadata: &Metadata) -> Result<u64> {
+    let (file, alignment) = (&metadata.origin, metadata.get::<u32>("general.alignment")?.unwrap_or(32));
+    ensure!(alignment.is_power_of_two(), InvalidModel, "{file}: general.alignment {alignment} is no power of two");
+    Ok(alignment.into())
+}
+
+/// What to call a type that we do not read.
+pub(super) fn type_name(id: u32) -> String {
+    let name = match id {
+        16 => "IQ2_XXS",
+        17 => "IQ2_XS",
+        18 => "IQ3_XXS",
+        19 => "IQ1_S",
+        21 => "IQ3_S",
+        22 => "IQ2_S",
+        29 => "IQ1_M",
+        31 => "Q4_0_4_4",
+        32 => "Q4_0_4_8",
+        33 => "Q4_0_8_8",
+        39 => "MXFP4",
+        40 => "NVFP4",
+        _ => return format!("id {id}"),
+    };
+    format!("{name} (id {id})")
 }
 
 struct Reader<'a> {
@@ -74,9 +100,7 @@ impl Reader<'_> {
             tensors.push(self.entry().await?);
         }
 
-        let alignment = metadata.get::<u32>("general.alignment")?.unwrap_or(32);
-        ensure!(alignment.is_power_of_two(), InvalidModel, "{file}: general.alignment {alignment} is no power of two");
-        let data_start = self.position.next_multiple_of(alignment.into());
+        let data_start = self.position.next_multiple_of(alignment(&metadata)?);
         for tensor in &mut tensors {
             tensor.offset = tensor.offset.saturating_add(data_start);
         }

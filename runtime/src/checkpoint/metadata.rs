@@ -32,6 +32,14 @@ impl Metadata {
         self.get(key)?.ok_or_else(|| error!(InvalidModel, "{}: {key} is missing", self.origin))
     }
 
+    /// One token id or a list of them.
+    pub fn token_ids(&self, key: &str) -> Result<Vec<u32>> {
+        match self.values.get(key) {
+            Some(Value::Array(_)) => self.require(key),
+            _ => Ok(self.get(key)?.into_iter().collect()),
+        }
+    }
+
     /// The object under `key`.
     pub fn nested(&self, key: &str) -> Result<Option<Self>> {
         Ok(self.get(key)?.map(|values| Self { origin: format!("{}: {key}", self.origin), values }))

@@ -1,6 +1,54 @@
-//! GGUF or safetensors files as one neutral description.
+//! GGUF or safetensors files as one neutral description: a config and named tensors.
 
+mod config;
+mod files;
 pub(crate) mod gguf;
+mod gguf_config;
+mod hf_config;
 mod metadata;
+mod names;
+mod rope;
+mod rotation;
+mod safetensors;
+mod tensors;
 
+pub(crate) use config::{Architecture, Config, Delta, Experts, Indexer, Mixer, Ngrams, Streams};
+pub(crate) use files::Files;
 pub(crate) use metadata::Metadata;
+pub(crate) use rope::Rope;
+pub(crate) use rotation::Rotations;
+pub(crate) use tensors::Tensors;
+
+use crate::{Result, error::ensure};
+
+pub(crate) struct Checkpoint {
+    pub config: Config,
+    pub tensors: Tensors,
+    pub rotations: Option<Rotations>,
+}
+
+impl Checkpoint {
+    /// Reads the headers, and the small tensors that a graph holds by value.
+    pub async fn read(files: &Files) -> Result<Self> {
+        let (config, rotations) = match files {
+            Files::Gguf { metadata, .. } => (gguf_config::read(metadata)?, Rotations::read(metadata)?),
+            Files::Safetensors { config, .. } => (hf_config::read(config)?, None),
+        };
+        let tensors = Tensors::read(files, &config).await?;
+        Ok(Self { config, tensors, rotations })
+    }
+
+    /// Takes in an MTP head that is stored apart from the model.
+    pub fn add_mtp_head(&mut self, head: Self) -> Result<()> {
+        let (ours, theirs) = (&mut self.config, head.config);
+        ensure!(theirs.has_mtp_head, InvalidInput, "{} holds no MTP head", head.tensors.origin);
+        let shape = |config: &Config| (config.architecture, config.mixers.len(), config.width, config.head_width);
+        let fits = shape(ours) == shape(&theirs) && self.tensors.is_gguf();
+        ensure!(fits, InvalidInput, "the MTP head in {} is not for this model", head.tensors.origin);
+        let block = format!("blk.{}.", ours.mixers.len());
+        ours.has_mtp_head = true;
+        Rotations::adopt(&mut self.rotations, head.rotations, &block)?;
+        self.tensors.adopt(head.tensors, &block);
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Which back ends there are, and which one a model gets.
+
+use std::{fmt, num::NonZero, sync::Arc};
+
+use super::{Device, cpu};
+use crate::{Result, error::error, weights::Stack};
+
+/// Where a model runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// A hardware GPU if the model loads on one, and otherwise the CPU.
+    #[default]
+    Auto,
+    /// WGSL kernels on Vulkan, Metal, DX12 or WebGPU. It takes a software adapter if there is no other.
+    Wgpu,
+    /// Threads and SIMD.
+    Cpu,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Backend {
+    /// What [`Self::Auto`] tries, in order.
+    pub(crate) const PREFERRED: [Self; 2] = [Self::Wgpu, Self::Cpu];
+}
+
+/// A back end, as this machine has it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Never [`Backend::Auto`].
+    pub backend: Backend,
+    /// A description of the device that it would use, or why it is unavailable.
+    pub device: Result<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DeviceOptions {
+    pub threads: Option<NonZero<usize>>,
+    /// Refuses a GPU that is emulated on the CPU, where the CPU back end is far faster.
+    pub hardware_only: bool,
+}
+
+/// Each back end, in the order that [`Backend::Auto`] tries them.
+pub async fn devices() -> Vec<DeviceInfo> {
+    let mut devices = Vec::new();
+    for backend in Backend::PREFERRED {
+        let device = open(backend, DeviceOptions::default(), &[]).await;
+        devices.push(DeviceInfo { backend, device: device.map(|device| device.capabilities().name.clone()) });
+    }
+    devices
+}
+
+/// Opens a device and reserves all of `stacks`, so that a model that does not fit fails before any upload.
+pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+    match backend {
+        Backend::Cpu => cpu::Isa::chosen()?.open(options.threads, stacks),
+        #[cfg(feature = "wgpu")]
+        Backend::Wgpu => super::wgpu::open(super::wgpu::Request::new(options.hardware_only), stacks).await,
+        _ => Err(error!(Device, "this build of tokmill has no {backend} back end")),
+    }
+}
+
+/// One for each physical core. A core's second thread shares its vector units and its memory traffic.
+pub(crate) fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get).min(num_cpus::get_physical())
+}

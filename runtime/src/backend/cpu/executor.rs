@@ -1,0 +1,156 @@
+//! Runs a plan's ops one after another, on the calling thread and the pool.
+
+use std::{
+    collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, PoisonError},
+};
+
+use bytemuck::cast_slice_mut;
+use memmap2::MmapMut;
+
+use super::{
+    Cpu, attention,
+    cache::Pages,
+    frame::Frame,
+    matmul,
+    memory::{Shared, allocate},
+    pool::Pool,
+    recurrent::{self, Banks},
+    rope, rows,
+    sample::sample,
+    simd::Simd,
+};
+use crate::{
+    Result,
+    backend::{Dispatch, Executor, NO_TOKEN, Step, StepResult},
+    error::error,
+    plan::{Graph, Op, Plan, Value},
+    source::BoxFuture,
+};
+
+pub(super) struct CpuExecutor<S> {
+    state: State<S>,
+    /// Each plan with its arena.
+    programs: Vec<(Plan, MmapMut)>,
+    results: VecDeque<StepResult>,
+}
+
+struct State<S> {
+    device: Arc<Cpu<S>>,
+    /// The token at each position of each slot, and one more.
+    history: MmapMut,
+    caches: Vec<MmapMut>,
+    banks: Vec<MmapMut>,
+    scratch: Vec<u32>,
+}
+
+impl<S: Simd> CpuExecutor<S> {
+    pub fn new(device: Arc<Cpu<S>>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
+        let purpose = &format!("a context of {} tokens", graph.context);
+        let cache = |&cache| allocate(Pages::new(cache, graph.context).head_bytes() as u64 * (slots * cache.heads) as u64, purpose);
+        let bank = |&elements| allocate(4 * elements as u64 * banks as u64, "recurrent state");
+        let state = State {
+            device,
+            history: allocate(4 * (graph.context as u64 + 1) * slots as u64, purpose)?,
+            caches: graph.caches.iter().map(cache).collect::<Result<_>>()?,
+            banks: graph.states.iter().map(bank).collect::<Result<_>>()?,
+            scratch: Vec::new(),
+        };
+        Ok(Self { state, programs: Vec::new(), results: VecDeque::new() })
+    }
+}
+
+impl<S: Simd> Executor for CpuExecutor<S> {
+    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
+        Box::pin(async move {
+            let dispatches = plan.graph.nodes.iter().map(|node| Dispatch::of(node, &plan, &self.state.device.stacks)).collect();
+            let arena = allocate(plan.arena_bytes as u64, "activations")?;
+            self.programs.push((plan, arena));
+            Ok(dispatches)
+        })
+    }
+
+    fn submit(&mut self, program: usize, step: &Step) -> Result<()> {
+        let ((plan, arena), device) = (&mut self.programs[program], self.state.device.clone());
+        let frame = Frame { simd: device.simd, plan, step, arena: Shared::new(arena) };
+        // Sessions of one model take turns, a step each.
+        let mut pool = device.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = catch_unwind(AssertUnwindSafe(|| self.state.run(frame, &mut pool)));
+        self.results.push_back(result.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
+        Ok(())
+    }
+
+    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>> {
+        Box::pin(async move { self.results.pop_front().ok_or_else(|| error!(Device, "no step is in flight")) })
+    }
+
+    #[cfg(test)]
+    fn poison(&mut self, program: usize) {
+        self.programs[program].1.fill(0xff);
+    }
+}
+
+impl<S: Simd> State<S> {
+    fn run(&mut self, frame: Frame<S>, pool: &mut Pool) -> StepResult {
+        let (graph, step) = (&frame.plan.graph, frame.step);
+        if let Some(input) = graph.input {
+            rows::fill(frame, pool, input, |row| step.input[row * input.width..][..input.width].to_vec());
+        }
+        for node in &graph.nodes {
+            self.dispatch(frame, pool, &node.op);
+        }
+        let read = |value: Option<Value>| {
+            let Some(value) = value else { return Vec::new() };
+            let mut rows = vec![0.0; step.rows(value) * value.width];
+            rows.chunks_exact_mut(value.width).enumerate().for_each(|(row, into)| frame.read(value, row, 0, into));
+            rows
+        };
+        let results = graph.results;
+        StepResult { tokens: bytemuck::cast_vec(read(results.tokens)), logits: read(results.logits), hidden: read(results.hidden) }
+    }
+
+    fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op) {
+        let (graph, columns, device) = (&frame.plan.graph, &frame.step.columns, &*self.device);
+        let (history, length) = (cast_slice_mut::<_, u32>(&mut self.history), graph.context + 1);
+        let weights = |stack: usize| device.weights[stack].read().unwrap_or_else(PoisonError::into_inner);
+        match op {
+            Op::Embed(op) => {
+                for column in columns {
+                    let known = &mut history[column.slot * length + column.position];
+                    *known = column.token.unwrap_or(*known);
+                }
+                let table = weights(op.stack);
+                rows::fill(frame, pool, op.output, |index| {
+                    let token = history[columns[index].slot * length + columns[index].position] as usize;
+                    let row = matmul::row(frame.simd, &device.stacks[op.stack], &table, token);
+                    row.into_iter().map(|weight| weight * op.scale).collect()
+                });
+            }
+            Op::Sample(op) => {
+                let mut tokens = vec![0; frame.step.outputs.len()];
+                pool.for_each(frame.step.outputs.iter().zip(&mut tokens), |row, (output, token)| {
+                    let (column, mut logits) = (columns[output.column], frame.row(op.logits, row));
+                    logits.truncate(op.logits.width);
+                    *token = sample(frame.simd, logits, &output.sampler, &history[column.slot * length..][..=column.position]);
+                });
+                for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
+                    let column = columns[output.column];
+                    history[column.slot * length + column.position + 1] = if token == NO_TOKEN { 0 } else { token };
+                    // SAFETY: no task is running.
+                    unsafe { frame.write(frame.plan.place(op.output), row, 0, &[f32::from_bits(token)]) };
+                }
+            }
+            Op::Matmul(op) => matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), &mut self.scratch),
+            Op::Pick(op) => rows::pick(frame, pool, op),
+            Op::Map(op) => rows::map(frame, pool, op),
+            Op::Dot(op) => rows::dot(frame, pool, op),
+            Op::Route(op) => rows::route(frame, pool, op),
+            Op::Rope(op) => rope::rope(frame, pool, op, &mut self.caches),
+            Op::Attention(op) => attention::attention(frame, pool, op, &self.caches),
+            Op::Select(op) => attention::select(frame, pool, op, &self.caches),
+            Op::Conv(op) => recurrent::conv(frame, pool, op, Banks::new(&mut self.banks, graph, op.history)),
+            Op::Delta(op) => recurrent::delta(frame, pool, op, Banks::new(&mut self.banks, graph, op.state)),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Quantised weights times int8 activations.
+//!
+//! Integer sums are exact and each column scales its own, so a column's bits do not depend on the kernel.
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+use super::{
+    super::{
+        math,
+        simd::{Simd, at},
+    },
+    Kernels, Sums,
+    decode::{Sink, decode, magnitude, unrolled, zero},
+    wide_columns,
+};
+use crate::weights::{Format, UNIT};
+
+/// A unit of one column.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Quantized {
+    codes: [i8; UNIT],
+    scale: f32,
+    /// For each group. With offsets, minus the sum of its values, as f32. Without, minus `zero` times the sum of
+    /// its codes: the dot product starts there, so the weights' codes can stay unsigned.
+    corrections: [u32; 2],
+}
+
+/// A unit of a tile, decoded once for the many columns of a prompt.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(super) struct Unpacked {
+    codes: [[u8; 64]; 8],
+    scales: [[Sums; 2]; 2],
+}
+
+pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
+    Kernels {
+        unit_words: size_of::<Quantized>() / 4,
+        prepare: prepare::<S, FORMAT>,
+        narrow: [narrow::<S, FORMAT, 1>, narrow::<S, FORMAT, 2>, narrow::<S, FORMAT, 3>, narrow::<S, FORMAT, 4>],
+        unpack: Some(unpack::<S, FORMAT>),
+        wide: if const { wide_columns::<S>() == 12 } { wide::<S, FORMAT, 12> } else { wide::<S, FORMAT, 4> },
+        row: row::<S, FORMAT>,
+    }
+}
+
+fn prepare<S: Simd, const FORMAT: usize>(simd: S, values: &[f32], into: &mut [u32], column: usize, columns: usize) {
+    let (layout, into) = (const { Format::ALL[FORMAT].layout() }, cast_slice_mut::<_, Quantized>(into));
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            for (values, into) in values.as_chunks::<UNIT>().0.iter().zip(into.chunks_exact_mut(columns)) {
+                let ((codes, scale), mut corrections) = (math::quantize(values), [0; 2]);
+                for group in 0..UNIT / layout.group() {
+                    let sum = -math::sum_codes(&codes[group * layout.group()..][..layout.group()]);
+                    corrections[group] =
+                        if layout.offset { (scale * sum as f32).to_bits() } else { (zero::<S>(layout) * sum) as u32 };
+                }
+                into[column] = Quantized { codes, scale, corrections };
+            }
+        },
+    );
+}
+
+/// The products of a tile with `C` columns.
+struct Products<'a, S: Simd, const FORMAT: usize, const C: usize> {
+    simd: S,
+    x: &'a [[Quantized; C]],
+    dots: [S::Words; C],
+    sums: [S::Floats; C],
+}
+
+impl<'a, S: Simd, const FORMAT: usize, const C: usize> Products<'a, S, FORMAT, C> {
+    #[inline(always)]
+    fn new(simd: S, x: &'a [u32]) -> Self {
+        Self { simd, x: cast_slice(x).as_chunks().0, dots: [simd.splat_word(0); C], sums: [simd.splat(0.0); C] }
+    }
+
+    #[inline(always)]
+    fn start(x: &Quantized, group: usize) -> i32 {
+        if const { Format::ALL[FORMAT].layout().offset } { 0 } else { x.corrections[group] as i32 }
+    }
+
+    #[inline(always)]
+    fn finish(self, into: &mut [Sums]) {
+        for column in 0..C {
+            into[column] = self.simd.store(self.sums[column]);
+        }
+    }
+}
+
+impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, FORMAT, C> {
+    #[inline(always)]
+    fn begin(&mut self, unit: usize, group: usize) {
+        let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
+        for column in 0..C {
+            self.dots[column] = self.simd.begin_dot(Self::start(&x[column], group), magnitude);
+        }
+    }
+
+    #[inline(always)]
+    fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
+        let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
+        for column in 0..C {
+            self.dots[column] = self.simd.dot(self.dots[column], codes, *at(&x[column].codes, 4 * quad), magnitude);
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
+        let (simd, x, magnitude) = (self.simd, &self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
+        for column in 0..C {
+            let (x, sum) = (&x[column], &mut self.sums[column]);
+            let dot = simd.to_floats(simd.end_dot(self.dots[column], Self::start(x, group), magnitude));
+            *sum = simd.fma(dot, simd.mul(scale, simd.splat(x.scale)), *sum);
+            if const { Format::ALL[FORMAT].layout().offset } {
+                *sum = simd.fma(offset, simd.splat(f32::from_bits(x.corrections[group])), *sum);
+            }
+        }
+    }
+}
+
+fn narrow<S: Simd, const FORMAT: usize, const C: usize>(simd: S, tile: &[u8], x: &[u32], into: &mut [Sums]) {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let mut products = Products::<S, FORMAT, C>::new(simd, x);
+            decode::<S, FORMAT>(simd, tile, &mut products);
+            products.finish(into);
+        },
+    );
+}
+
+fn wide<S: Simd, const FORMAT: usize, const C: usize>(simd: S, unpacked: &[u8], x: &[u32], into: &mut [Sums]) {
+    let quads = const { Format::ALL[FORMAT].layout().group() / 4 };
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let mut products = Products::<S, FORMAT, C>::new(simd, x);
+            for (unit, Unpacked { codes, scales }) in cast_slice(unpacked).iter().enumerate() {
+                unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    let group = quad / quads;
+                    if quad.is_multiple_of(quads) {
+                        products.begin(unit, group);
+                    }
+                    products.quad(unit, quad, simd.load_words(&codes[quad]));
+                    if (quad + 1).is_multiple_of(quads) {
+                        products.end(unit, group, simd.load(&scales[group][0]), simd.load(&scales[group][1]));
+                    }
+                });
+            }
+            products.finish(into);
+        },
+    );
+}
+
+impl<S: Simd> Sink<S> for (S, &mut [Unpacked]) {
+    #[inline(always)]
+    fn begin(&mut self, _: usize, _: usize) {}
+
+    #[inline(always)]
+    fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
+        self.1[unit].codes[quad] = self.0.store_words(codes);
+    }
+
+    #[inline(always)]
+    fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
+        self.1[unit].scales[group] = [self.0.store(scale), self.0.store(offset)];
+    }
+}
+
+fn unpack<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], into: &mut [Unpacked]) {
+    simd.vectorized(
+        #[inline(always)]
+        || decode::<S, FORMAT>(simd, tile, &mut (simd, into)),
+    );
+}
+
+fn row<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], lane: usize, into: &mut [f32]) {
+    let (layout, mut units) = (Format::ALL[FORMAT].layout(), vec![Unpacked::zeroed(); into.len() / UNIT]);
+    unpack::<S, FORMAT>(simd, tile, &mut units);
+    for (index, weight) in into.iter_mut().enumerate() {
+        let (unit, index) = (&units[index / UNIT], index % UNIT);
+        let (code, [scale, offset]) = (unit.codes[index / 4][4 * lane + index % 4], &unit.scales[index / layout.group()]);
+        let code = if S::UNSIGNED_BYTES { i32::from(code) } else { i32::from(code as i8) };
+        *weight = scale[lane] * (code - zero::<S>(layout)) as f32 - if layout.offset { offset[lane] } else { 0.0 };
+    }
+}

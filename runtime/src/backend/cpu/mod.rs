@@ -1,0 +1,115 @@
+//! The CPU back end: threads, and SIMD chosen at run time.
+#![allow(clippy::needless_range_loop, reason = "counted loops over arrays are what unrolls into registers")]
+
+mod attention;
+mod cache;
+mod executor;
+mod frame;
+mod math;
+mod matmul;
+mod memory;
+mod pool;
+mod recurrent;
+mod rope;
+mod rows;
+mod sample;
+mod simd;
+
+use std::{
+    num::NonZero,
+    sync::{Arc, Mutex, PoisonError, RwLock},
+};
+
+use memmap2::MmapMut;
+use simd::Simd;
+
+use super::{Backend, Capabilities, Device, Executor};
+use crate::{Result, error::error, plan::Graph, source::BoxFuture, weights::Stack};
+
+type Open = Box<dyn Fn(usize, &[Stack]) -> Result<Arc<dyn Device>>>;
+
+/// An instruction set that this processor has.
+pub(super) struct Isa {
+    /// What `TOKMILL_SIMD` calls it.
+    pub name: &'static str,
+    open: Open,
+}
+
+impl Isa {
+    /// The fastest first.
+    pub fn available() -> Vec<Self> {
+        fn isa<S: Simd>(name: &'static str, simd: Option<S>) -> Option<Isa> {
+            simd.map(|simd| Isa { name, open: Box::new(move |threads, stacks| Cpu::open(simd, threads, stacks)) })
+        }
+        let all = [
+            #[cfg(target_arch = "x86_64")]
+            isa("avx512", simd::Avx512::detect()),
+            #[cfg(target_arch = "x86_64")]
+            isa("avx2", simd::Avx2::detect()),
+            #[cfg(target_arch = "aarch64")]
+            isa("dotprod", simd::Neon::<true>::detect()),
+            #[cfg(target_arch = "aarch64")]
+            isa("neon", simd::Neon::<false>::detect()),
+            isa("portable", Some(simd::Portable)),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// The one that `TOKMILL_SIMD` names, or else the fastest.
+    pub fn chosen() -> Result<Self> {
+        let (asked, available) = (std::env::var("TOKMILL_SIMD").unwrap_or_default(), Self::available());
+        let names: Vec<_> = available.iter().map(|isa| isa.name).collect();
+        let found = available.into_iter().find(|isa| asked.is_empty() || isa.name == asked);
+        found.ok_or_else(|| error!(Device, "TOKMILL_SIMD is {asked}, but this processor has {}", names.join(", ")))
+    }
+
+    pub fn open(&self, threads: Option<NonZero<usize>>, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+        (self.open)(threads.map_or_else(super::default_threads, NonZero::get), stacks)
+    }
+}
+
+struct Cpu<S> {
+    simd: S,
+    capabilities: Capabilities,
+    pool: Mutex<pool::Pool>,
+    stacks: Vec<Stack>,
+    /// Written only while the model loads.
+    weights: Vec<RwLock<MmapMut>>,
+}
+
+impl<S: Simd> Cpu<S> {
+    fn open(simd: S, threads: usize, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+        let purpose = &format!("weights, of {} in all", stacks.iter().map(Stack::bytes).sum::<u64>());
+        let weights = stacks.iter().map(|stack| memory::allocate_huge(stack.bytes(), purpose).map(RwLock::new));
+        let capabilities = Capabilities {
+            backend: Backend::Cpu,
+            name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
+            depth: 1,
+            prefill_columns: 144,
+            max_value_bytes: 256 << 20,
+        };
+        let (weights, pool) = (weights.collect::<Result<_>>()?, pool::Pool::new(threads)?.into());
+        Ok(Arc::new(Self { simd, capabilities, pool, stacks: stacks.to_vec(), weights }))
+    }
+}
+
+impl<S: Simd> Device for Cpu<S> {
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn upload<'a>(&'a self, index: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (stack, mut weights) = (&self.stacks[index], self.weights[index].write().unwrap_or_else(PoisonError::into_inner));
+            let tiled = weights.chunks_exact_mut(stack.band_bytes()).skip(first_band);
+            for (band, tiled) in bands.chunks_exact(stack.band_bytes()).zip(tiled) {
+                matmul::tile_band(stack.format().layout(), stack.width(), band, tiled);
+            }
+            Ok(())
+        })
+    }
+
+    fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
+        Box::pin(async move { Ok(Box::new(executor::CpuExecutor::new(self, graph, slots, banks)?) as Box<dyn Executor>) })
+    }
+}

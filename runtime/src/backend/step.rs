@@ -1,0 +1,101 @@
+//! What changes from one step to the next. A prepared plan depends on none of it.
+
+use std::ops::Range;
+
+use crate::plan::{Extent, Value};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Step {
+    pub columns: Vec<Column>,
+    /// In the order of their columns.
+    pub outputs: Vec<Output>,
+    /// The graph's host input, a row for each column.
+    pub input: Vec<f32>,
+}
+
+/// One token. A slot's columns are neighbours, with consecutive positions: a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Column {
+    /// `None` takes the token that the step before sampled, which has not left the device.
+    pub token: Option<u32>,
+    pub slot: usize,
+    pub position: usize,
+    /// The bank of recurrent state from which the run starts, or `None` for zeros.
+    pub load: Option<usize>,
+    /// The bank that receives the recurrent state after this column. It is never one that the step loads.
+    pub save: Option<usize>,
+}
+
+/// A column whose logits are needed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output {
+    pub column: usize,
+    pub sampler: Sampler,
+}
+
+/// How a token is drawn: penalty, temperature, top-k, top-p and min-p, in that order.
+///
+/// The draw is the argmax of score plus Gumbel noise, and the noise is a hash of seed, position and token. So a
+/// token depends on neither the back end's order of work nor the drafts that were verified beside it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Sampler {
+    /// Zero takes the best token.
+    pub temperature: f32,
+    /// Zero keeps all.
+    pub top_k: u32,
+    pub top_p: f32,
+    pub min_p: f32,
+    pub repetition_penalty: f32,
+    pub seed: u64,
+}
+
+/// What a sampler gives when the logits are not all finite.
+pub(crate) const NO_TOKEN: u32 = u32::MAX;
+
+/// What the host reads after a step, row by row. What the plan does not want is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct StepResult {
+    pub tokens: Vec<u32>,
+    pub logits: Vec<f32>,
+    pub hidden: Vec<f32>,
+}
+
+impl Step {
+    pub fn runs(&self) -> Vec<Range<usize>> {
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for run in self.columns.chunk_by(|a, b| a.slot == b.slot) {
+            let start = runs.last().map_or(0, |before| before.end);
+            runs.push(start..start + run.len());
+        }
+        runs
+    }
+
+    /// Rows of `value` that this step fills.
+    pub fn rows(&self, value: Value) -> usize {
+        value.repeat * if value.extent == Extent::Columns { self.columns.len() } else { self.outputs.len() }
+    }
+}
+
+impl Sampler {
+    pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, seed: 0 };
+
+    /// A score this far below the best, after the temperature, is never drawn: the noise spans less.
+    pub const HORIZON: f32 = 21.0;
+
+    /// How far below the best a score may be, by min-p.
+    pub fn reach(&self) -> f32 {
+        self.min_p.ln().abs().min(Self::HORIZON)
+    }
+
+    /// The key of the noise at `position`.
+    pub fn stream(&self, position: usize) -> u32 {
+        mix(mix(mix(self.seed as u32) ^ (self.seed >> 32) as u32).wrapping_add(position as u32))
+    }
+}
+
+/// A 32-bit bijection with full avalanche (Chris Wellons's `lowbias32`). `sample.wgsl` has the same.
+pub(super) fn mix(mut bits: u32) -> u32 {
+    bits = (bits ^ bits >> 16).wrapping_mul(0x7feb_352d);
+    bits = (bits ^ bits >> 15).wrapping_mul(0x846c_a68b);
+    bits ^ bits >> 16
+}

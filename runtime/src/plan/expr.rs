@@ -1,0 +1,137 @@
+//! Formulas over the elements of a row. One kernel evaluates any of them.
+
+use std::{
+    ops::{Add, Mul},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use super::{Value, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Function {
+    Silu,
+    /// The tanh approximation.
+    Gelu,
+    Sigmoid,
+    Tanh,
+    /// `sign(x) √max(|x|, 1e-6)`
+    SignedRoot,
+}
+
+/// RMS normalisation of each run of `group` elements.
+#[derive(Clone, Debug)]
+pub(crate) struct Norm {
+    pub input: View,
+    /// As long as the input, or as a group if all share it.
+    pub weight: Arc<[f32]>,
+    pub group: usize,
+    pub epsilon: f32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Expr {
+    Read(View),
+    /// A formula has at most one.
+    Norm(Norm),
+    /// One row, then the other.
+    Join(View, View),
+    Constant(f32),
+    Add(Box<Expr>, Box<Expr>),
+    Mul(Box<Expr>, Box<Expr>),
+    Apply(Function, Box<Expr>),
+}
+
+impl Function {
+    pub fn of(self, argument: impl Into<Expr>) -> Expr {
+        Expr::Apply(self, Box::new(argument.into()))
+    }
+}
+
+impl Expr {
+    fn leaves(&self) -> Vec<&Self> {
+        match self {
+            Self::Add(left, right) | Self::Mul(left, right) => [left.leaves(), right.leaves()].concat(),
+            Self::Apply(_, argument) => argument.leaves(),
+            leaf => vec![leaf],
+        }
+    }
+
+    pub fn views(&self) -> Vec<&View> {
+        let mut views = Vec::new();
+        for leaf in self.leaves() {
+            match leaf {
+                Self::Read(view) | Self::Norm(Norm { input: view, .. }) => views.push(view),
+                Self::Join(first, second) => views.extend([first, second]),
+                _ => {}
+            }
+        }
+        views
+    }
+
+    pub fn for_each_view(&mut self, change: &impl Fn(&mut View)) {
+        match self {
+            Self::Read(view) | Self::Norm(Norm { input: view, .. }) => change(view),
+            Self::Join(first, second) => [first, second].into_iter().for_each(change),
+            Self::Constant(_) => {}
+            Self::Add(left, right) | Self::Mul(left, right) => [left, right].into_iter().for_each(|side| side.for_each_view(change)),
+            Self::Apply(_, argument) => argument.for_each_view(change),
+        }
+    }
+
+    /// Zero for a constant.
+    pub fn width(&self) -> usize {
+        let width = |leaf: &Self| leaf.views().iter().map(|view| view.width()).sum();
+        self.leaves().into_iter().map(width).max().unwrap_or(0)
+    }
+
+    pub fn norm(&self) -> Option<&Norm> {
+        self.leaves().into_iter().find_map(|leaf| if let Self::Norm(norm) = leaf { Some(norm) } else { None })
+    }
+
+    /// The value, if the formula is nothing but that.
+    pub fn whole(&self) -> Option<Value> {
+        if let Self::Read(view) = self { view.whole() } else { None }
+    }
+
+    /// The sum of at least one term.
+    pub fn sum(terms: impl Iterator<Item = Self>) -> Self {
+        terms.reduce(Add::add).unwrap_or(Self::Constant(0.0))
+    }
+}
+
+impl<T: Into<View>> From<T> for Expr {
+    fn from(view: T) -> Self {
+        Self::Read(view.into())
+    }
+}
+
+impl From<f32> for Expr {
+    fn from(constant: f32) -> Self {
+        Self::Constant(constant)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($operand:ty),+) => {$(
+        impl<T: Into<Expr>> Add<T> for $operand {
+            type Output = Expr;
+
+            fn add(self, other: T) -> Expr {
+                Expr::Add(Box::new(self.into()), Box::new(other.into()))
+            }
+        }
+
+        impl<T: Into<Expr>> Mul<T> for $operand {
+            type Output = Expr;
+
+            fn mul(self, other: T) -> Expr {
+                Expr::Mul(Box::new(self.into()), Box::new(other.into()))
+            }
+        }
+    )+};
+}
+
+arithmetic!(Expr, View, Value);

@@ -1,0 +1,245 @@
+//! A list of ops in running order, and the means to build one.
+
+use std::sync::Arc;
+
+use super::{Expr, Extent, Function, Type, Value, View, op::*};
+use crate::{
+    checkpoint,
+    weights::{Matrix, Rows, UNIT},
+};
+
+/// How attention's keys and values are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvCache {
+    /// 16 bits a value.
+    #[default]
+    F16,
+    /// 8.5 bits a value.
+    Q8_0,
+    /// 4.5 bits a value.
+    Q4_0,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CacheId(pub usize);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StateId(pub usize);
+
+/// Heads kept for each slot and position. Each back end lays them out for its own kernels.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cache {
+    pub heads: usize,
+    pub head_width: usize,
+    /// Tokens that share an entry.
+    pub block: usize,
+    pub kind: KvCache,
+    /// Keys are read across positions, and values along a head.
+    pub is_keys: bool,
+}
+
+impl Cache {
+    pub fn padded_width(&self) -> usize {
+        self.head_width.next_multiple_of(UNIT)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub layer: Option<usize>,
+}
+
+/// The values that the host can read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Results {
+    pub tokens: Option<Value>,
+    pub logits: Option<Value>,
+    /// The final state of every column, from which an MTP head drafts.
+    pub hidden: Option<Value>,
+}
+
+impl Results {
+    pub fn values(self) -> impl Iterator<Item = Value> {
+        [self.tokens, self.logits, self.hidden].into_iter().flatten()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    pub nodes: Vec<Node>,
+    /// By value id.
+    pub(super) types: Vec<Type>,
+    /// Values that must keep the range and precision of f32, by id.
+    pub(super) precise: Vec<bool>,
+    pub caches: Vec<Cache>,
+    /// The f32 elements of each recurrent state.
+    pub states: Vec<usize>,
+    /// Positions in a slot.
+    pub context: usize,
+    /// A row for each column, which the host writes before a step.
+    pub input: Option<Value>,
+    pub results: Results,
+    /// The layer to which new ops belong.
+    pub layer: Option<usize>,
+}
+
+impl Graph {
+    pub fn new(context: usize) -> Self {
+        Self { context, ..Self::default() }
+    }
+
+    pub fn type_of(&self, value: Value) -> Type {
+        self.types[value.id]
+    }
+
+    fn value(&mut self, width: usize, repeat: usize, extent: Extent, kind: Type) -> Value {
+        self.types.push(kind);
+        self.precise.push(false);
+        Value { id: self.types.len() - 1, width, repeat, extent }
+    }
+
+    /// A new value with the rows of `like`.
+    fn beside(&mut self, like: Value, width: usize) -> Value {
+        self.value(width, like.repeat, like.extent, Type::F32)
+    }
+
+    fn push(&mut self, op: Op) {
+        self.nodes.push(Node { op, layer: self.layer });
+    }
+
+    /// Keeps `value` in f32.
+    pub fn precise(&mut self, value: Value) -> Value {
+        self.precise[value.id] = true;
+        value
+    }
+
+    pub fn host_input(&mut self, width: usize) -> Value {
+        let input = self.value(width, 1, Extent::Columns, Type::F32);
+        self.input = Some(input);
+        self.precise(input)
+    }
+
+    pub fn cache(&mut self, cache: Cache) -> CacheId {
+        self.caches.push(cache);
+        CacheId(self.caches.len() - 1)
+    }
+
+    fn state(&mut self, elements: usize) -> StateId {
+        self.states.push(elements);
+        StateId(self.states.len() - 1)
+    }
+
+    pub fn embed(&mut self, table: Matrix, scale: f32) -> Value {
+        let output = self.value(table.width(), 1, Extent::Columns, Type::F32);
+        self.push(Op::Embed(Embed { rows: Rows::Plain(table), stack: 0, scale, output }));
+        self.precise(output)
+    }
+
+    pub fn pick(&mut self, input: Value) -> Value {
+        let output = self.value(input.width, 1, Extent::Outputs, Type::F32);
+        self.precise(input);
+        self.push(Op::Pick(Pick { input, output }));
+        self.precise(output)
+    }
+
+    pub fn matmul(&mut self, matrix: Matrix, bias: Option<Vec<f32>>, input: Value, experts: Option<Value>) -> Value {
+        let output = self.value(matrix.rows, experts.map_or(1, |experts| experts.width), input.extent, Type::F32);
+        let parts = vec![Part { rows: Rows::Plain(matrix), biases: vec![bias], activation: None, output }];
+        self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, bias: None, residual: None }));
+        output
+    }
+
+    /// `formula` reads at least one value.
+    pub fn map(&mut self, formula: impl Into<Expr>) -> Value {
+        self.rotate(formula.into(), None)
+    }
+
+    /// A new state of the residual stream. Real ones pass f16's range, and so do the terms added to them.
+    pub fn residual(&mut self, formula: impl Into<Expr>) -> Value {
+        let formula = formula.into();
+        formula.views().iter().for_each(|view| self.precise[view.value.id] = true);
+        let output = self.map(formula);
+        self.precise(output)
+    }
+
+    pub fn rotate(&mut self, formula: Expr, rotation: Option<Rotation>) -> Value {
+        let views = formula.views();
+        let repeat = views.iter().map(|view| view.value.repeat).min().unwrap_or(1);
+        let output = self.value(formula.width(), repeat, views[0].value.extent, Type::F32);
+        self.push(Op::Map(Map { formula, rotation, output }));
+        output
+    }
+
+    pub fn dot(&mut self, left: Value, right: Value, parts: usize) -> Value {
+        let output = self.beside(left, parts);
+        self.push(Op::Dot(Dot { left, right, output }));
+        self.precise(output)
+    }
+
+    /// Rotates `queries`, which it returns, and stores the sets in `cached`.
+    pub fn rope(&mut self, queries: View, norm: Option<Arc<[f32]>>, mut cached: Rope) -> Value {
+        let heads = queries.width() / cached.head_width;
+        let output = self.beside(queries.value, heads * cached.head_width.next_multiple_of(UNIT));
+        cached.sets.insert(0, Heads { input: queries, norm, rotate: true, target: Target::Value(output) });
+        self.push(Op::Rope(cached));
+        output
+    }
+
+    pub fn attention(
+        &mut self,
+        queries: Value,
+        [keys, values]: [CacheId; 2],
+        scale: f32,
+        window: Option<usize>,
+        mask: Option<(Value, usize)>,
+    ) -> Value {
+        let cache = self.caches[values.0];
+        let heads = queries.width / cache.padded_width();
+        let output = self.beside(queries, heads * cache.head_width);
+        self.push(Op::Attention(Attention { queries, keys, values, heads, scale, window, mask, output }));
+        output
+    }
+
+    pub fn select(&mut self, queries: Value, keys: CacheId, count: usize) -> Value {
+        let cache = self.caches[keys.0];
+        let output = self.value((self.context / cache.block + 1).div_ceil(32), 1, Extent::Columns, Type::U32);
+        self.precise(queries);
+        self.push(Op::Select(Select { queries, keys, heads: queries.width / cache.padded_width(), count, output }));
+        output
+    }
+
+    pub fn conv(&mut self, input: Value, weights: Arc<[f32]>, dilation: usize, activation: Option<Function>) -> Value {
+        let history = self.state((weights.len() - input.width).max(1) * dilation);
+        let output = self.beside(input, input.width);
+        self.push(Op::Conv(Conv { input, weights, dilation, activation, history, output }));
+        output
+    }
+
+    pub fn delta(&mut self, input: Value, [alpha, beta]: [Value; 2], constants: Arc<[f32]>, shape: checkpoint::Delta) -> Value {
+        // Kernels take the value dimension a unit at a time.
+        let state = self.state(shape.value_heads * shape.value_width.next_multiple_of(UNIT) * shape.key_width);
+        let output = self.beside(input, shape.value_heads * shape.value_width);
+        self.precise(alpha);
+        self.precise(beta);
+        self.push(Op::Delta(Delta { input, alpha, beta, constants, shape, state, output }));
+        // Before its norm, the output is often small enough to be an f16 subnormal.
+        self.precise(output)
+    }
+
+    /// The chosen experts and their weights.
+    pub fn route(&mut self, logits: Value, used: usize, normalized: bool) -> (Value, Value) {
+        let (experts, weights) = (self.value(used, 1, logits.extent, Type::U32), self.beside(logits, used));
+        self.precise(logits);
+        self.push(Op::Route(Route { logits, normalized, experts, weights }));
+        (experts, self.precise(weights))
+    }
+
+    /// Ends the graph: `logits` and the tokens drawn from them become its results.
+    pub fn sample(&mut self, logits: Value) {
+        let output = self.value(1, 1, logits.extent, Type::U32);
+        self.push(Op::Sample(Sample { logits, output }));
+        (self.results.logits, self.results.tokens) = (Some(self.precise(logits)), Some(output));
+    }
+}

@@ -1,0 +1,266 @@
+//! The ops that a back end runs.
+
+use std::sync::Arc;
+
+use super::{CacheId, Expr, Function, Norm, StateId, Value, View};
+use crate::{checkpoint, weights::Rows};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Embed(Embed),
+    Pick(Pick),
+    Matmul(Matmul),
+    Map(Map),
+    Dot(Dot),
+    Rope(Rope),
+    Attention(Attention),
+    Select(Select),
+    Conv(Conv),
+    Delta(Delta),
+    Route(Route),
+    Sample(Sample),
+}
+
+/// Looks up each column's token, and records it in its slot's history.
+#[derive(Clone, Debug)]
+pub(crate) struct Embed {
+    pub rows: Rows,
+    /// Which of the device's stacks holds the rows.
+    pub stack: usize,
+    pub scale: f32,
+    pub output: Value,
+}
+
+/// Copies the columns that a step names as its outputs.
+#[derive(Clone, Debug)]
+pub(crate) struct Pick {
+    pub input: Value,
+    pub output: Value,
+}
+
+/// Multiplies one input by every part.
+#[derive(Clone, Debug)]
+pub(crate) struct Matmul {
+    pub input: Value,
+    /// Applied to the input first. It spans the whole row.
+    pub norm: Option<Norm>,
+    /// The chosen experts of each column, whose matrices then give a row each.
+    pub experts: Option<Value>,
+    pub parts: Vec<Part>,
+    /// Which of the device's stacks holds the parts.
+    pub stack: usize,
+    /// The parts' biases, by row of the stack.
+    pub bias: Option<Arc<[f32]>>,
+    /// Added to the output of the only part.
+    pub residual: Option<Value>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub rows: Rows,
+    /// One for each matrix.
+    pub biases: Vec<Option<Vec<f32>>>,
+    /// For paired rows: the output is `activation(gate) × up`.
+    pub activation: Option<Function>,
+    pub output: Value,
+}
+
+/// Evaluates a formula, then perhaps rotates the result.
+#[derive(Clone, Debug)]
+pub(crate) struct Map {
+    pub formula: Expr,
+    pub rotation: Option<Rotation>,
+    pub output: Value,
+}
+
+/// Signs, then the normalised Walsh-Hadamard transform of each block. The inverse swaps the two.
+#[derive(Clone, Debug)]
+pub(crate) struct Rotation {
+    pub signs: Arc<[f32]>,
+    pub block: usize,
+    pub inverse: bool,
+}
+
+/// The dot products of equal parts of two rows, one for each element of the output.
+#[derive(Clone, Debug)]
+pub(crate) struct Dot {
+    pub left: Value,
+    pub right: Value,
+    pub output: Value,
+}
+
+/// Norms and rotates heads, and stores them for attention.
+#[derive(Clone, Debug)]
+pub(crate) struct Rope {
+    pub sets: Vec<Heads>,
+    pub head_width: usize,
+    pub epsilon: f32,
+    pub angles: Angles,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Angles {
+    /// For each pair, in 2⁻³² turns a position. The product wraps, so an angle is as exact at any position.
+    pub frequencies: Arc<[u32]>,
+    pub gain: f32,
+    pub adjacent: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Heads {
+    pub input: View,
+    pub norm: Option<Arc<[f32]>>,
+    pub rotate: bool,
+    pub target: Target,
+}
+
+/// Either way, each head is padded with zeros to a whole number of units.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    Value(Value),
+    /// A block's entry is written by its last token, and rotated to the position of its first.
+    Cache(CacheId),
+}
+
+/// Causal attention. It reads even the newest keys and values from their caches.
+#[derive(Clone, Debug)]
+pub(crate) struct Attention {
+    pub queries: Value,
+    pub keys: CacheId,
+    pub values: CacheId,
+    pub heads: usize,
+    pub scale: f32,
+    pub window: Option<usize>,
+    /// The output of a [`Select`], and the tokens in one of its blocks.
+    pub mask: Option<(Value, usize)>,
+    pub output: Value,
+}
+
+/// Sets a bit for each of the `count` complete blocks with the highest `Σ relu(query · key)`, and for the
+/// unfinished block. Ties go to the earlier block.
+#[derive(Clone, Debug)]
+pub(crate) struct Select {
+    pub queries: Value,
+    pub keys: CacheId,
+    pub heads: usize,
+    pub count: usize,
+    pub output: Value,
+}
+
+/// A causal depthwise convolution along the sequence.
+#[derive(Clone, Debug)]
+pub(crate) struct Conv {
+    pub input: Value,
+    /// Tap by tap, the oldest first.
+    pub weights: Arc<[f32]>,
+    pub dilation: usize,
+    pub activation: Option<Function>,
+    /// The latest inputs, the newest first.
+    pub history: StateId,
+    pub output: Value,
+}
+
+/// The GatedDeltaNet recurrence, with the normalisation of its queries and keys.
+#[derive(Clone, Debug)]
+pub(crate) struct Delta {
+    /// Query heads, key heads, then value heads.
+    pub input: Value,
+    pub alpha: Value,
+    pub beta: Value,
+    /// For each value head, its decay rate and the bias of its alpha.
+    pub constants: Arc<[f32]>,
+    pub shape: checkpoint::Delta,
+    pub state: StateId,
+    pub output: Value,
+}
+
+/// Chooses experts, the best first, and gives their softmax weights. Ties go to the lower index.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub logits: Value,
+    pub normalized: bool,
+    pub experts: Value,
+    pub weights: Value,
+}
+
+/// Draws a token for each output, and records it in its slot's history at the next position.
+#[derive(Clone, Debug)]
+pub(crate) struct Sample {
+    pub logits: Value,
+    pub output: Value,
+}
+
+impl Conv {
+    pub fn taps(&self) -> usize {
+        self.weights.len() / self.input.width
+    }
+
+    /// Earlier inputs that the history holds.
+    pub fn reach(&self) -> usize {
+        (self.taps() - 1) * self.dilation
+    }
+}
+
+impl Op {
+    pub fn inputs(&self) -> Vec<Value> {
+        match self {
+            Self::Embed(_) => vec![],
+            Self::Pick(op) => vec![op.input],
+            Self::Matmul(op) => [Some(op.input), op.experts, op.residual].into_iter().flatten().collect(),
+            Self::Map(op) => op.formula.views().iter().map(|view| view.value).collect(),
+            Self::Dot(op) => vec![op.left, op.right],
+            Self::Rope(op) => op.sets.iter().map(|set| set.input.value).collect(),
+            Self::Attention(op) => [op.queries].into_iter().chain(op.mask.map(|(mask, _)| mask)).collect(),
+            Self::Select(op) => vec![op.queries],
+            Self::Conv(op) => vec![op.input],
+            Self::Delta(op) => vec![op.input, op.alpha, op.beta],
+            Self::Route(op) => vec![op.logits],
+            Self::Sample(op) => vec![op.logits],
+        }
+    }
+
+    pub fn outputs(&self) -> Vec<Value> {
+        match self {
+            Self::Matmul(op) => op.parts.iter().map(|part| part.output).collect(),
+            Self::Rope(op) => {
+                let value = |set: &Heads| if let Target::Value(value) = set.target { Some(value) } else { None };
+                op.sets.iter().filter_map(value).collect()
+            }
+            Self::Route(op) => vec![op.experts, op.weights],
+            Self::Embed(Embed { output, .. })
+            | Self::Pick(Pick { output, .. })
+            | Self::Map(Map { output, .. })
+            | Self::Dot(Dot { output, .. })
+            | Self::Attention(Attention { output, .. })
+            | Self::Select(Select { output, .. })
+            | Self::Conv(Conv { output, .. })
+            | Self::Delta(Delta { output, .. })
+            | Self::Sample(Sample { output, .. }) => vec![*output],
+        }
+    }
+
+    /// Whether later steps need it to run, even if this one reads none of its outputs.
+    pub fn keeps_state(&self) -> bool {
+        matches!(self, Self::Embed(_) | Self::Rope(_) | Self::Conv(_) | Self::Delta(_))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embed(_) => "embed",
+            Self::Pick(_) => "pick",
+            Self::Matmul(op) if op.parts.iter().any(|part| part.activation.is_some()) => "matmul_swiglu",
+            Self::Matmul(_) => "matmul",
+            Self::Map(Map { rotation: Some(_), .. }) => "rotate",
+            Self::Map(op) if op.formula.norm().is_some() => "norm",
+            Self::Map(_) => "map",
+            Self::Dot(_) => "dot",
+            Self::Rope(_) => "rope",
+            Self::Attention(_) => "attention",
+            Self::Select(_) => "select",
+            Self::Conv(_) => "conv",
+            Self::Delta(_) => "delta",
+            Self::Route(_) => "route",
+            Self::Sample(_) => "sample",
+        }
+    }
+}

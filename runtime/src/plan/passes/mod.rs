@@ -1,0 +1,120 @@
+//! Rewrites of a graph. None knows a model or a back end.
+
+mod merge;
+mod norm;
+mod precision;
+mod residual;
+mod rotation;
+mod stacks;
+mod swiglu;
+
+use super::{Graph, NARROW, Op, Results, Shape, Value};
+use crate::weights::Stack;
+
+/// One of the optimisations that can be switched off, to measure what it gains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimization {
+    /// Matrices that read the same activation run as one matmul.
+    Merge,
+    /// Gate, up and their activation are one kernel that writes only the product.
+    SwiGlu,
+    /// Activations are stored as f16.
+    F16,
+}
+
+/// The passes that decide how weights are stored, and so hold for every shape. Adds to `stacks` what is missing.
+pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mut Vec<Stack>) {
+    rotation::absorb_formulas(graph);
+    if !disabled.contains(&Optimization::SwiGlu) {
+        swiglu::fuse(graph);
+    }
+    prune(graph);
+    if !disabled.contains(&Optimization::Merge) {
+        merge::merge(graph);
+    }
+    if !disabled.contains(&Optimization::F16) {
+        precision::narrow_to_f16(graph);
+    }
+    precision::quantize_rotations(graph);
+    stacks::assign(graph, stacks);
+}
+
+/// The passes that depend on the number of columns and on what the host reads.
+pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
+    let (mut graph, wanted) = (graph.clone(), shape.wanted);
+    graph.results = Results {
+        tokens: graph.results.tokens.filter(|_| wanted.tokens && shape.outputs > 0),
+        logits: graph.results.logits.filter(|_| wanted.logits && shape.outputs > 0),
+        hidden: graph.results.hidden.filter(|_| wanted.hidden),
+    };
+    if shape.outputs == shape.columns && shape.columns <= NARROW {
+        skip_picks(&mut graph);
+    }
+    norm::fuse(&mut graph, shape);
+    prune(&mut graph);
+    residual::fuse(&mut graph);
+    graph
+}
+
+/// When every column is an output, picking them is a plain copy.
+fn skip_picks(graph: &mut Graph) {
+    let mut picks = Vec::new();
+    for node in &mut graph.nodes {
+        match &mut node.op {
+            Op::Pick(pick) => picks.push(pick.clone()),
+            Op::Map(map) => map.formula.for_each_view(&|view| {
+                view.value = picks.iter().find(|pick| pick.output == view.value).map_or(view.value, |pick| pick.input);
+            }),
+            _ => {}
+        }
+    }
+}
+
+/// Drops the ops whose work nothing needs.
+fn prune(graph: &mut Graph) {
+    let mut needed = vec![false; graph.types.len()];
+    graph.results.values().for_each(|result| needed[result.id] = true);
+    graph.nodes.reverse();
+    graph.nodes.retain(|node| {
+        let keep = node.op.keeps_state() || node.op.outputs().iter().any(|output| needed[output.id]);
+        node.op.inputs().iter().filter(|_| keep).for_each(|input| needed[input.id] = true);
+        keep
+    });
+    graph.nodes.reverse();
+}
+
+/// Which op writes each value, and which read it, as indices of nodes.
+struct Uses {
+    writer: Vec<Option<usize>>,
+    readers: Vec<Vec<usize>>,
+    results: Results,
+}
+
+impl Uses {
+    fn of(graph: &Graph) -> Self {
+        let count = graph.types.len();
+        let mut uses = Self { writer: vec![None; count], readers: vec![Vec::new(); count], results: graph.results };
+        for (index, node) in graph.nodes.iter().enumerate() {
+            node.op.outputs().iter().for_each(|output| uses.writer[output.id] = Some(index));
+            node.op.inputs().iter().for_each(|input| uses.readers[input.id].push(index));
+        }
+        uses
+    }
+
+    fn writer<'a>(&self, graph: &'a Graph, value: Value) -> Option<&'a Op> {
+        self.writer[value.id].map(|index| &graph.nodes[index].op)
+    }
+
+    /// The index of the matmul whose one output is `value`, if `value` is read once and not by the host.
+    fn private_matmul(&self, graph: &Graph, value: Value) -> Option<usize> {
+        let private = self.readers[value.id].len() == 1 && self.results.values().all(|result| result != value);
+        let alone = matches!(self.writer(graph, value)?, Op::Matmul(op) if op.parts.len() == 1 && op.residual.is_none());
+        self.writer[value.id].filter(|_| private && alone)
+    }
+}
+
+fn remove(graph: &mut Graph, indices: &[usize]) {
+    let mut index = 0..;
+    graph.nodes.retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+}

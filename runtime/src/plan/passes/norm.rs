@@ -1,0 +1,20 @@
+//! A mat-vec norms its own input, which saves a dispatch. A GEMM would repeat the work in every tile.
+
+use super::Uses;
+use crate::plan::{Expr, Graph, Map, Matmul, Norm, Op, Shape};
+
+pub(super) fn fuse(graph: &mut Graph, shape: Shape) {
+    let uses = Uses::of(graph);
+    for index in 0..graph.nodes.len() {
+        if let (Some(norm), Op::Matmul(op)) = (fusible(graph, &uses, index, shape), &mut graph.nodes[index].op) {
+            (op.input, op.norm) = (norm.input.value, Some(norm));
+        }
+    }
+}
+
+fn fusible(graph: &Graph, uses: &Uses, index: usize, shape: Shape) -> Option<Norm> {
+    let Op::Matmul(Matmul { input, .. }) = graph.nodes[index].op else { return None };
+    let Op::Map(Map { formula: Expr::Norm(norm), rotation: None, .. }) = uses.writer(graph, input)? else { return None };
+    let source = norm.input.whole()?;
+    (norm.group == source.width && shape.is_narrow(source.extent)).then(|| norm.clone())
+}

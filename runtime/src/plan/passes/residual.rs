@@ -1,0 +1,30 @@
+//! A matmul adds its output to the residual stream itself.
+
+use super::{Uses, remove};
+use crate::plan::{Expr, Graph, Map, Matmul, Op};
+
+pub(super) fn fuse(graph: &mut Graph) {
+    let (uses, mut absorbed) = (Uses::of(graph), Vec::new());
+    for index in 0..graph.nodes.len() {
+        if let Some((fused, projection)) = fused(graph, &uses, index) {
+            graph.nodes[index].op = Op::Matmul(fused);
+            absorbed.push(projection);
+        }
+    }
+    remove(graph, &absorbed);
+}
+
+/// The matmul that can replace the sum at `index`, and the one that it makes needless.
+fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, usize)> {
+    let Op::Map(Map { formula: Expr::Add(stream, update), rotation: None, output }) = &graph.nodes[index].op else {
+        return None;
+    };
+    let (stream, projection) = (stream.whole()?, uses.private_matmul(graph, update.whole()?)?);
+    let Op::Matmul(mut op) = graph.nodes[projection].op.clone() else { return None };
+    // WebGPU cannot bind one writable range twice.
+    if op.input == stream || op.experts.is_some() {
+        return None;
+    }
+    (op.residual, op.parts[0].output) = (Some(stream), *output);
+    Some((op, projection))
+}

@@ -1,0 +1,39 @@
+//! Fused SwiGLU: `activation(gate · x) × (up · x)` becomes one matmul whose only output is the product.
+
+use super::{Uses, remove};
+use crate::{
+    plan::{Expr, Graph, Map, Matmul, Op, Part},
+    weights::Rows,
+};
+
+pub(super) fn fuse(graph: &mut Graph) {
+    let (uses, mut absorbed) = (Uses::of(graph), Vec::new());
+    for index in 0..graph.nodes.len() {
+        if let Some((fused, factors)) = fused(graph, &uses, index) {
+            graph.nodes[index].op = Op::Matmul(fused);
+            absorbed.extend(factors);
+        }
+    }
+    remove(graph, &absorbed);
+}
+
+/// The matmul that can replace the op at `index`, and the two that it makes needless.
+fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, [usize; 2])> {
+    let Op::Map(Map { formula: Expr::Mul(gate, up), rotation: None, output }) = &graph.nodes[index].op else {
+        return None;
+    };
+    let Expr::Apply(activation, gate) = &**gate else { return None };
+    let factors = [uses.private_matmul(graph, gate.whole()?)?, uses.private_matmul(graph, up.whole()?)?];
+    let [Op::Matmul(gate), Op::Matmul(up)] = factors.map(|index| &graph.nodes[index].op) else { return None };
+    let (Rows::Plain(gate_rows), Rows::Plain(up_rows)) = (&gate.parts[0].rows, &up.parts[0].rows) else { return None };
+    if (gate.input, gate.experts, gate_rows.format()) != (up.input, up.experts, up_rows.format()) {
+        return None;
+    }
+    let part = Part {
+        rows: Rows::Paired(gate_rows.clone(), up_rows.clone()),
+        biases: [&gate.parts[0].biases[..], &up.parts[0].biases].concat(),
+        activation: Some(*activation),
+        output: *output,
+    };
+    Some((Matmul { parts: vec![part], ..gate.clone() }, factors))
+}
