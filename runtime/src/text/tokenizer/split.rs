@@ -1,0 +1,124 @@
+//! Cuts text into words, which no token may cross.
+
+use std::ops::Range;
+
+use regex_automata::meta::Regex;
+
+use crate::{Result, error::error};
+
+/// How every byte-level pattern ends: a run of white space, less the last character if a word follows it.
+const SPACES: &str = r"|\s+(?!\S)|\s+";
+
+pub const DIGIT: &str = r"\p{N}";
+pub const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+pub const LLAMA3: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+pub const QWEN2: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+pub const QWEN35: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+pub const TEKKEN: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+/// Where text is cut around each match.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    Before,
+    After,
+    Around,
+    /// Around it, and the text between matches is dropped.
+    Out,
+}
+
+pub struct Split {
+    /// A second pattern, if there is one, stands for [`SPACES`].
+    regex: Regex,
+    cut: Cut,
+}
+
+impl Split {
+    /// The look-ahead in [`SPACES`] is done by hand, so the rest runs on an automaton and never backtracks.
+    pub fn new(pattern: &str, cut: Cut) -> Result<Self> {
+        let regex = match pattern.strip_suffix(SPACES) {
+            Some(words) => Regex::new_many(&[words, r"\s+"]),
+            None => Regex::new(pattern),
+        };
+        let regex = regex.map_err(|_| error!(Unsupported, "the split pattern {pattern} is not supported"))?;
+        Ok(Self { regex, cut })
+    }
+
+    pub fn at_character(character: char, cut: Cut) -> Result<Self> {
+        Self::new(&format!(r"\x{{{:x}}}", u32::from(character)), cut)
+    }
+
+    /// Visits each word, which may be empty, with its place in `text`.
+    pub fn for_each(&self, text: &str, mut visit: impl FnMut(Range<usize>)) {
+        let (mut start, mut position) = (0, 0);
+        while let Some(found) = self.find(text, position) {
+            if self.cut != Cut::After {
+                if self.cut != Cut::Out {
+                    visit(start..found.start);
+                }
+                start = found.start;
+            }
+            if self.cut != Cut::Before {
+                visit(start..found.end);
+                start = found.end;
+            }
+            position = found.end;
+        }
+        if self.cut != Cut::Out {
+            visit(start..text.len());
+        }
+    }
+
+    fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
+        let input = regex_automata::Input::new(text).range(from..);
+        let found = self.regex.find_iter(input).find(|found| !found.is_empty())?;
+        let last = text.floor_char_boundary(found.end() - 1);
+        let gives_back = found.pattern().as_usize() == 1 && found.end() < text.len() && last > found.start();
+        Some(found.start()..if gives_back { last } else { found.end() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(pattern: &str, cut: Cut, text: &str) -> String {
+        let mut words = Vec::new();
+        Split::new(pattern, cut).unwrap().for_each(text, |word| words.push(&text[word]));
+        words.retain(|word| !word.is_empty());
+        words.join("|")
+    }
+
+    #[test]
+    fn each_family_cuts_in_its_own_way() {
+        let text = "I'M  myName 1234 e\u{301}.\n/  ";
+        assert_eq!(words(GPT2, Cut::Around, text), "I|'|M| | myName| 1234| e|\u{301}.|\n|/|  ");
+        assert_eq!(words(LLAMA3, Cut::Around, text), "I|'M| | myName| |123|4| e|\u{301}.\n|/|  ");
+        assert_eq!(words(QWEN2, Cut::Around, text), "I|'M| | myName| |1|2|3|4| e|\u{301}.\n|/|  ");
+        assert_eq!(words(QWEN35, Cut::Around, text), "I|'M| | myName| |1|2|3|4| e\u{301}|.\n|/|  ");
+        assert_eq!(words(TEKKEN, Cut::Around, text), "I|'M| | my|Name| |1|2|3|4| e\u{301}|.\n/|  ");
+    }
+
+    #[test]
+    fn a_run_of_wide_spaces_gives_back_a_whole_character() {
+        assert_eq!(words(QWEN2, Cut::Around, "\u{3000}\u{3000}a"), "\u{3000}|\u{3000}a");
+    }
+
+    #[test]
+    fn cuts_fall_where_asked_and_empty_matches_make_none() {
+        let cuts = [Cut::Before, Cut::After, Cut::Around, Cut::Out];
+        assert_eq!(cuts.map(|cut| words("-?", cut, "é--b")), ["é|-|-b", "é-|-|b", "é|-|-|b", "-|-"]);
+    }
+}
