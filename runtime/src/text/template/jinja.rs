@@ -1,0 +1,78 @@
+//! Jinja as transformers sets it up, with limits fit for a stranger's template.
+
+use minijinja::{
+    Environment, Error, ErrorKind, State, Value,
+    syntax::SyntaxConfig,
+    value::{Serde, ValueKind},
+};
+
+use super::{guards, rewrite::rewrite, strftime::strftime_now, tojson::tojson};
+use crate::{
+    Result,
+    error::{ensure, error},
+};
+
+const MAX_SOURCE_BYTES: usize = 256 << 10;
+/// One fuel pays for an instruction or 64 bytes of data, so it bounds both time and memory.
+const BASE_FUEL: u64 = 1_000_000;
+const FUEL_PER_INPUT_BYTE: u64 = 8;
+const BASE_OUTPUT_BYTES: usize = 1 << 20;
+const OUTPUT_BYTES_PER_INPUT_BYTE: usize = 8;
+const RECURSION_LIMIT: usize = 200;
+
+/// Renders `source` with the members of `variables`, a JSON object, as its variables.
+pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Result<String> {
+    ensure!(variables.is_object(), InvalidInput, "a template's variables must be a JSON object");
+    ensure!(source.len() <= MAX_SOURCE_BYTES, Template, "the chat template is too large: {} bytes", source.len());
+    // The limits grow with the conversation, so that a long one is never refused for its length.
+    let input_bytes = variables.to_string().len();
+    let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
+    let max_output = input_bytes.saturating_mul(OUTPUT_BYTES_PER_INPUT_BYTE).saturating_add(BASE_OUTPUT_BYTES);
+
+    let prompt = render(source, variables, fuel).map_err(explain)?;
+    ensure!(prompt.len() <= max_output, Template, "the chat template's output is too large: {} bytes", prompt.len());
+    Ok(prompt)
+}
+
+fn render(source: &str, variables: &serde_json::Value, fuel: u64) -> Result<String, Error> {
+    let environment = environment(fuel)?;
+    let source = rewrite(source, environment.syntax())?;
+    environment.render_named_str("template", &source, Serde(variables))
+}
+
+fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_debug(false);
+    environment.set_fuel(Some(fuel));
+    environment.set_recursion_limit(RECURSION_LIMIT);
+    guards::install(&mut environment);
+    environment.set_unknown_method_callback(|state, value, method, arguments| {
+        guards::check_method(state, value, method, arguments)?;
+        minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+    });
+    environment.add_function("raise_exception", raise_exception);
+    environment.add_function("strftime_now", strftime_now);
+    environment.add_filter("tojson", tojson);
+    // In Python, None cannot be iterated, and strings and dicts count as sequences.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
+    Ok(environment)
+}
+
+fn raise_exception(state: &State, message: &Value) -> Result<Value, Error> {
+    guards::check_printed(state, message)?;
+    Err(Error::new(ErrorKind::InvalidOperation, message.to_string()))
+}
+
+fn explain(cause: Error) -> crate::Error {
+    match (cause.kind(), cause.detail()) {
+        (ErrorKind::OutOfFuel, _) => error!(Template, "the chat template takes too much time or memory"),
+        (ErrorKind::InvalidOperation, Some(detail)) => {
+            error!(Template, "the chat template failed on line {}: {detail}", cause.line().unwrap_or(1))
+        }
+        _ => error!(Template, "the chat template is faulty: {cause}"),
+    }
+}
