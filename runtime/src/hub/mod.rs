@@ -1,1 +1,138 @@
 //! Models by name from the Hugging Face hub.
+
+mod api;
+mod cache;
+mod download;
+mod gguf_choice;
+mod http;
+mod listing;
+mod name;
+mod retry;
+mod selection;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod url;
+
+use std::path::PathBuf;
+
+use self::{
+    api::Api, cache::Cache, download::download, listing::Listing, name::Name, selection::select, settings::Settings,
+};
+use crate::{ErrorKind, Result, error::error};
+
+/// How much of a model to fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Everything,
+    /// No safetensors weights, and only the first shard of a split GGUF.
+    Tokenizer,
+}
+
+/// Whether `name` has the form `owner/repo` or `owner/repo:TAG`.
+pub(crate) fn is_name(name: &str) -> bool {
+    Name::parse(name).is_some()
+}
+
+/// Brings the model into the standard hub cache. Returns the snapshot folder (safetensors) or the GGUF file (first
+/// shard) in it.
+///
+/// `progress(done_bytes, total_bytes)` covers all the files still to fetch, and is not called when there are none.
+pub(crate) fn fetch(name: &str, wanted: Wanted, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<PathBuf> {
+    fetch_with(&Settings::from_environment()?, name, wanted, progress)
+}
+
+fn fetch_with(settings: &Settings, name: &str, wanted: Wanted, progress: &dyn Fn(u64, u64)) -> Result<PathBuf> {
+    let name = Name::parse(name)
+        .ok_or_else(|| error!(InvalidInput, "`{name}` is not a hub name: write owner/repo or owner/repo:TAG"))?;
+    let job = Job { settings, name, wanted, cache: Cache::new(settings, name.repo) };
+    if settings.offline {
+        return job.cached().map_err(|cause| cause.within(format_args!("{name} (HF_HUB_OFFLINE is set)")));
+    }
+    match job.update(progress) {
+        // An ambiguous name stays ambiguous, whichever of its models happens to be cached.
+        Err(cause) if cause.kind() != ErrorKind::InvalidInput => {
+            let model = job.cached().map_err(|_| cause.clone().within(name))?;
+            log::warn!("{name}: using the cached copy, which could not be brought up to date: {cause}");
+            Ok(model)
+        }
+        outcome => outcome.map_err(|cause| cause.within(name)),
+    }
+}
+
+struct Job<'a> {
+    settings: &'a Settings,
+    name: Name<'a>,
+    wanted: Wanted,
+    cache: Cache,
+}
+
+impl Job<'_> {
+    /// The model in the most recent snapshot that holds all of it.
+    fn cached(&self) -> Result<PathBuf> {
+        let mut first_failure = None;
+        for commit in self.cache.commits() {
+            let listing = self.cache.saved_listing(&commit).unwrap_or_else(|| self.cache.guessed_listing(&commit));
+            match self.whole_model(&listing) {
+                Ok(model) => return Ok(model),
+                Err(cause) => first_failure.get_or_insert(cause),
+            };
+        }
+        Err(first_failure.unwrap_or_else(|| error!(NotFound, "not in the cache: fetch it once while online")))
+    }
+
+    fn whole_model(&self, listing: &Listing) -> Result<PathBuf> {
+        let selection = select(listing, self.name.tag, self.wanted, |index| self.cache.require(listing, index))?;
+        for file in &selection.files {
+            self.cache.require(listing, file)?;
+        }
+        Ok(selection.path_in(self.cache.snapshot(&listing.commit)))
+    }
+
+    /// Fetches whatever the cache lacks of the hub's current revision.
+    fn update(&self, progress: &dyn Fn(u64, u64)) -> Result<PathBuf> {
+        let api = Api::new(self.settings, self.name.repo);
+        // With a copy to fall back on, a slow or absent hub is not worth waiting for.
+        let commit = if self.cached().is_ok() { api.head_commit_in_haste()? } else { api.head_commit()? };
+        let listing = match self.cache.saved_listing(&commit) {
+            Some(listing) => listing,
+            None => api.listing(commit)?,
+        };
+        let fetch_file = |file: &str, progress: &dyn Fn(u64)| {
+            // The listing goes in first, because it is what shows a half-filled snapshot to be so.
+            self.cache.save_listing(&listing)?;
+            download(&api, &self.cache, &listing, file, progress).map_err(|cause| cause.within(file))
+        };
+        // A file that an earlier revision shares needs only a link, which it gets here.
+        let bytes_to_fetch = |file: &str| -> Result<Option<u64>> {
+            let entry = listing.entry(file)?;
+            if !self.cache.holds(&listing, file) && self.cache.has_blob(entry) {
+                fetch_file(file, &|_| {})?;
+            }
+            Ok((!self.cache.holds(&listing, file)).then_some(entry.size))
+        };
+
+        // Only the index can say which shards count, so it arrives before the total is known.
+        let mut done = 0;
+        let selection = select(&listing, self.name.tag, self.wanted, |index| {
+            if let Some(size) = bytes_to_fetch(index)? {
+                fetch_file(index, &|_| {})?;
+                done = size;
+            }
+            self.cache.require(&listing, index)
+        })?;
+
+        let mut missing = Vec::new();
+        for file in &selection.files {
+            missing.extend(bytes_to_fetch(file)?.map(|size| (file, size)));
+        }
+        let total = missing.iter().fold(done, |sum, (_, size)| sum.saturating_add(*size));
+        for (file, size) in missing {
+            fetch_file(file, &|bytes| progress(done.saturating_add(bytes), total))?;
+            done = done.saturating_add(size);
+        }
+        self.cache.save_listing(&listing)?;
+        self.cache.set_main(&listing.commit)?;
+        Ok(selection.path_in(self.cache.snapshot(&listing.commit)))
+    }
+}

@@ -1,0 +1,215 @@
+//! A hub as plain as a mirror, whose answers a test can alter.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use ring::digest;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, pem::PemObject};
+use serde_json::json;
+
+use super::{REPO, content};
+use crate::hub::http::cryptography;
+
+/// Self-signed for 127.0.0.1, with the Ed25519 key whose seed is 32 sevens.
+pub const CERTIFICATE: &str = include_str!("loopback.crt");
+
+pub struct Hub {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+}
+
+type Tamper = Box<dyn FnMut(&Request, &mut Response) + Send>;
+
+#[derive(Default)]
+struct State {
+    files: BTreeMap<String, Vec<u8>>,
+    revision: u32,
+    requests: Vec<Request>,
+    tamper: Option<Tamper>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub path: String,
+    pub offset: usize,
+    pub authorization: Option<String>,
+}
+
+impl Request {
+    pub fn is_download(&self) -> bool {
+        self.path.contains("/resolve/")
+    }
+}
+
+#[derive(Default)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+    /// Send only this much of the body.
+    pub cut: Option<usize>,
+    /// Stay silent afterwards, until the client hangs up.
+    pub stall: bool,
+}
+
+impl Response {
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, body: body.into(), ..Self::default() }
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((header, value.into()));
+        self
+    }
+
+    pub fn replace(&mut self, old: &str, new: &str) {
+        self.body = String::from_utf8_lossy(&self.body).replace(old, new).into();
+    }
+}
+
+impl Hub {
+    pub fn start(files: &[&str], tls: bool) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("{}://{}", if tls { "https" } else { "http" }, listener.local_addr().unwrap());
+        let files = files.iter().map(|file| (file.to_string(), content(file))).collect();
+        let hub = Self { url, state: Arc::new(Mutex::new(State { files, ..State::default() })) };
+        let state = hub.state.clone();
+        thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let state = state.clone();
+                thread::spawn(move || match tls {
+                    true => serve(rustls::StreamOwned::new(tls_session(), socket), &state),
+                    false => serve(socket, &state),
+                });
+            }
+        });
+        hub
+    }
+
+    /// Makes a new commit.
+    pub fn push(&self, file: &str, bytes: impl Into<Vec<u8>>) {
+        let mut state = self.state.lock().unwrap();
+        state.files.insert(file.into(), bytes.into());
+        state.revision += 1;
+    }
+
+    pub fn commit(&self) -> String {
+        self.state.lock().unwrap().commit()
+    }
+
+    pub fn tamper(&self, tamper: impl FnMut(&Request, &mut Response) + Send + 'static) {
+        self.state.lock().unwrap().tamper = Some(Box::new(tamper));
+    }
+
+    /// Alters the next `count` downloads.
+    pub fn tamper_with_downloads(&self, mut count: usize, tamper: impl Fn(&mut Response) + Send + 'static) {
+        self.tamper(move |request, response| {
+            if request.is_download() && count > 0 {
+                count -= 1;
+                tamper(response);
+            }
+        });
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// Where each download so far started.
+    pub fn download_offsets(&self) -> Vec<usize> {
+        self.requests().iter().filter(|request| request.is_download()).map(|request| request.offset).collect()
+    }
+}
+
+impl State {
+    fn commit(&self) -> String {
+        format!("{:040x}", self.revision)
+    }
+
+    fn answer(&mut self, request: Request) -> Response {
+        let mut response = self.plain_answer(&request);
+        if let Some(tamper) = &mut self.tamper {
+            tamper(&request, &mut response);
+        }
+        self.requests.push(request);
+        response
+    }
+
+    fn plain_answer(&self, Request { path, offset, .. }: &Request) -> Response {
+        if *path == format!("/api/models/{REPO}") {
+            return Response::new(200, json!({ "sha": self.commit() }).to_string());
+        }
+        if path.starts_with(&format!("/api/models/{REPO}/tree/main?recursive=true")) {
+            let items = self.files.iter().map(|(file, bytes)| {
+                let mut item = json!({ "type": "file", "path": file, "oid": hash("", bytes), "size": bytes.len() });
+                if is_lfs(file) {
+                    item["lfs"] = json!({ "oid": hash(file, bytes), "size": bytes.len() });
+                }
+                item
+            });
+            let folder = json!({ "type": "directory", "path": "folder.gguf" });
+            return Response::new(200, serde_json::Value::from_iter(items.chain([folder])).to_string());
+        }
+        let file = path.strip_prefix(&format!("/{REPO}/resolve/{}/", self.commit()));
+        match file.and_then(|file| self.files.get(&file.replace("%20", " ").replace("%23", "#"))) {
+            Some(bytes) if *offset == 0 => Response::new(200, bytes.clone()),
+            Some(bytes) => Response::new(206, &bytes[*offset..])
+                .with("content-range", format!("bytes {offset}-{}/{}", bytes.len() - 1, bytes.len())),
+            None => Response::new(404, ""),
+        }
+    }
+}
+
+fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
+    let mut stream = BufReader::new(stream);
+    let lines = stream.by_ref().lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let header = |prefix| head.iter().find_map(|line| line.strip_prefix(prefix));
+    let request = Request {
+        path: head.first().and_then(|line| line.split(' ').nth(1)).ok_or(io::ErrorKind::UnexpectedEof)?.into(),
+        offset: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        authorization: header("authorization: ").map(String::from),
+    };
+    // As a proxy, the mock plays the far end of the tunnel itself.
+    if head[0].starts_with("CONNECT") {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        return serve(stream.into_inner(), state);
+    }
+
+    let Response { status, headers, body, cut, stall } = state.lock().unwrap().answer(request);
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
+    stream.get_mut().write_all(&[head.as_bytes(), &body[..cut.unwrap_or(body.len())]].concat())?;
+    stream.get_mut().flush()?;
+    if stall {
+        stream.fill_buf()?;
+    }
+    Ok(())
+}
+
+fn tls_session() -> rustls::ServerConnection {
+    const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+    let key = PrivatePkcs8KeyDer::from([PKCS8_ED25519, &[7; 32]].concat());
+    let certificate = CertificateDer::from_pem_slice(CERTIFICATE.as_bytes()).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(cryptography());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    rustls::ServerConnection::new(config.with_single_cert(vec![certificate], key.into()).unwrap().into()).unwrap()
+}
+
+pub fn is_lfs(file: &str) -> bool {
+    file.ends_with(".gguf") || file.ends_with(".safetensors")
+}
+
+pub fn hash(file: &str, bytes: &[u8]) -> String {
+    let git_object = || [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
+    let hash = match is_lfs(file) {
+        true => digest::digest(&digest::SHA256, bytes),
+        false => digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &git_object()),
+    };
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,120 @@
+//! Downloads that are cut, damaged, shared or out of room.
+
+use std::{io, sync::mpsc, thread};
+
+use super::*;
+use crate::hub::{download::Partial, listing::Entry, retry::Failure};
+
+#[test]
+fn cut_transfers_resume_for_as_long_as_they_advance() {
+    let fixture = Fixture::new(&[GGUF]);
+    fixture.hub.tamper_with_downloads(7, |response| response.cut = Some(100));
+    fixture.assert_fetches_gguf();
+    assert_eq!(fixture.hub.download_offsets(), [0, 100, 200, 300, 400, 500, 600, 700]);
+}
+
+#[test]
+fn a_later_run_resumes_what_an_earlier_one_left() {
+    let fixture = Fixture::new(&[GGUF]);
+    fixture.hub.tamper(|request, response| {
+        response.cut = request.is_download().then_some(if request.offset == 0 { 100 } else { 0 });
+    });
+    assert_fails(fixture.fetch(), ErrorKind::Download, "broke off");
+    assert_fails(fixture.fetch_offline(REPO), ErrorKind::NotFound, "HF_HUB_OFFLINE");
+    assert!(!fixture.blob(GGUF).exists());
+
+    fixture.hub.tamper(|_, _| {});
+    fixture.assert_fetches_gguf();
+    assert_eq!(fixture.hub.download_offsets().last(), Some(&100));
+}
+
+#[test]
+fn a_server_that_cannot_resume_starts_again() {
+    for status in [200, 206, 416] {
+        let fixture = Fixture::new(&[GGUF]);
+        write(&fixture.blob(GGUF).with_extension("incomplete"), &content(GGUF)[..100]);
+        fixture.hub.tamper_with_downloads(1, move |response| *response = Response::new(status, content(GGUF)));
+        fixture.assert_fetches_gguf();
+        assert_eq!(fixture.hub.download_offsets().len(), if status == 200 { 1 } else { 2 });
+    }
+}
+
+#[test]
+fn a_damaged_leftover_is_replaced() {
+    for leftover in [b"junk".to_vec(), [content(GGUF), b"junk".to_vec()].concat()] {
+        let fixture = Fixture::new(&[GGUF]);
+        write(&fixture.blob(GGUF).with_extension("incomplete"), leftover);
+        fixture.assert_fetches_gguf();
+    }
+}
+
+#[test]
+fn a_corrupt_download_is_never_kept() {
+    for file in ["config.json", "model.safetensors"] {
+        let fixture = Fixture::new(&["config.json", "model.safetensors"]);
+        fixture.hub.tamper(move |request, response| response.body[0] ^= u8::from(request.path.ends_with(file)));
+        assert_fails(fixture.fetch(), ErrorKind::Download, &format!("{file}: the download does not match"));
+        assert!(!fixture.blob(file).exists() && !fixture.blob(file).with_extension("incomplete").exists());
+    }
+}
+
+#[test]
+fn a_stalled_transfer_times_out_and_resumes() {
+    let mut fixture = Fixture::new(&[GGUF]);
+    fixture.settings.stall_timeout = Duration::from_millis(500);
+    fixture.hub.tamper_with_downloads(1, |response| (response.cut, response.stall) = (Some(100), true));
+    fixture.assert_fetches_gguf();
+    assert!(fixture.hub.download_offsets().contains(&100));
+}
+
+/// File locks belong to the open file, so two threads contend exactly as two processes do.
+#[test]
+fn two_fetches_share_one_download() {
+    let fixture = Fixture::new(&[GGUF]);
+    let (waiting, second_is_waiting) = mpsc::channel();
+    let (settings, first_report) = (&fixture.settings, std::sync::Once::new());
+    thread::scope(|scope| {
+        let second = RefCell::new(None);
+        // The first report comes with the lock held, and before any byte is asked for.
+        let hold_until_contended = |_, _| {
+            first_report.call_once(|| {
+                let waiting = waiting.clone();
+                let fetch = move || fetch_with(settings, REPO, Wanted::Everything, &|_, _| waiting.send(()).unwrap());
+                second.replace(Some(scope.spawn(fetch)));
+                second_is_waiting.recv_timeout(Duration::from_secs(60)).unwrap();
+            });
+        };
+        let first = fetch_with(settings, REPO, Wanted::Everything, &hold_until_contended).unwrap();
+        assert_eq!(second.take().unwrap().join().unwrap().unwrap(), first);
+    });
+    fixture.assert_fetches_gguf();
+    assert_eq!(fixture.hub.download_offsets(), [0]);
+}
+
+#[test]
+fn a_full_disk_is_named_and_not_retried() {
+    struct FullDisk;
+    impl io::Read for FullDisk {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Ok(0)
+        }
+    }
+    impl io::Seek for FullDisk {
+        fn seek(&mut self, _: io::SeekFrom) -> io::Result<u64> {
+            Ok(0)
+        }
+    }
+    impl io::Write for FullDisk {
+        fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let entry = Entry { size: 4, ..Entry::default() };
+    let outcome = Partial::resume(FullDisk, Path::new("blob"), &entry).unwrap().receive(&b"data"[..], &|_| {});
+    let Err(Failure::Permanent(error)) = outcome else { panic!("the failure should be permanent") };
+    assert_fails(Err(error), ErrorKind::Io, "the disk is full at blob");
+}
