@@ -1,3 +1,59 @@
-//! The tokmill command line.
+//! The tokmill command line. Results go to standard output, and everything else to standard error.
 
-fn main() {}
+mod args;
+mod bench;
+mod generate;
+mod input;
+mod inspect;
+mod logits;
+mod report;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use args::Command;
+use clap::Parser;
+use tokmill::unstable;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    report::show_warnings();
+    match pollster::block_on(run(command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants, as with `| head`.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            report::say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => generate::run(args).await?,
+        Command::Chat(args) => generate::chat(args).await?,
+        Command::Devices => inspect::devices().await?,
+        Command::Inspect(args) => inspect::inspect(args).await?,
+        Command::Plan(args) => inspect::plan(args).await?,
+        Command::Bench(args) => bench::bench(args).await?,
+        Command::Perplexity(args) => logits::perplexity(args).await?,
+        Command::Logits(args) => logits::logits(args).await?,
+        Command::Tokenize { model, no_special } => {
+            let tokens = unstable::tokenize(&report::builder(&model), &input::exact_stdin()?, !no_special).await?;
+            report::json(&tokens)?;
+        }
+        Command::Template { file } => {
+            let variables = serde_json::from_str(&input::text(None)?).context("standard input is not JSON")?;
+            write!(io::stdout(), "{}", unstable::render_template(&input::text(Some(&file))?, &variables)?)?;
+        }
+    }
+    Ok(io::stdout().flush()?)
+}

@@ -31,7 +31,9 @@ pub enum ErrorKind {
     InvalidInput,
     /// The chat template refused the conversation, or is faulty.
     Template,
-    /// The back end is unavailable, or failed while running.
+    /// This machine or this build does not have the back end.
+    Unavailable,
+    /// The back end failed while running, or gave logits that are not finite.
     Device,
     /// The model does not fit in the device's memory.
     OutOfMemory,

@@ -30,7 +30,8 @@ pub(crate) trait Device: Send + Sync {
     fn upload<'a>(&'a self, stack: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>>;
 
     /// Allocates a graph's caches for `slots` sequences, and `banks` copies of its recurrent state.
-    fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize) -> BoxFuture<'_, Result<Box<dyn Executor>>>;
+    fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize)
+    -> BoxFuture<'_, Result<Box<dyn Executor>>>;
 }
 
 /// Runs steps, in order, on state of its own.

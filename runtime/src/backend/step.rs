@@ -77,7 +77,8 @@ impl Step {
 }
 
 impl Sampler {
-    pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, seed: 0 };
+    pub const GREEDY: Self =
+        Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, seed: 0 };
 
     /// A score this far below the best, after the temperature, is never drawn: the noise spans less.
     pub const HORIZON: f32 = 21.0;

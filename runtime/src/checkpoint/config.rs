@@ -176,14 +176,22 @@ impl Config {
             let divides = value_heads % key_heads == 0;
             ensure!(divides, InvalidModel, "{origin}: {value_heads} value heads cannot share {key_heads} key heads");
             let supported = key_width % 4 == 0 && (1..=MAX_HEAD_WIDTH).contains(&value_width);
-            ensure!(supported, Unsupported, "{origin}: recurrent heads of {key_width} by {value_width} are not supported");
+            ensure!(
+                supported,
+                Unsupported,
+                "{origin}: recurrent heads of {key_width} by {value_width} are not supported"
+            );
         }
         if let Some(Indexer { block, budget, .. }) = self.indexer {
             ensure!(budget >= block, InvalidModel, "{origin}: the indexer's budget of {budget} is less than a block");
         }
         if let Some(ngrams) = &self.ngrams {
             ensure!(ngrams.length > 1, InvalidModel, "{origin}: ngram_size must be at least 2");
-            ensure!(ngrams.layers.len() == 1, Unsupported, "{origin}: n-gram embeddings in several layers (ple layers)");
+            ensure!(
+                ngrams.layers.len() == 1,
+                Unsupported,
+                "{origin}: n-gram embeddings in several layers (ple layers)"
+            );
         }
         Ok(self)
     }

@@ -69,7 +69,9 @@ fn sole_gguf(folder: &dyn Folder) -> Result<Option<String>> {
     }
     names.retain(|name| {
         let lower = name.to_lowercase();
-        lower.ends_with(".gguf") && !lower.contains("mmproj") && shard_name(name, 1).map_or(true, |first| first == *name)
+        lower.ends_with(".gguf")
+            && !lower.contains("mmproj")
+            && shard_name(name, 1).map_or(true, |first| first == *name)
     });
     ensure!(names.len() < 2, InvalidInput, "{} holds several models; name one: {}", folder.name(), names.join(", "));
     Ok(names.pop())
@@ -94,7 +96,9 @@ async fn safetensors_shards(folder: &dyn Folder) -> Result<Vec<String>> {
         shards.sort();
         shards.dedup();
         let outside = shards.iter().find(|shard| shard.contains(['/', '\\']));
-        return outside.map_or(Ok(()), |shard| Err(error!(InvalidModel, "{INDEX} names a path: {shard}"))).map(|()| shards);
+        return outside
+            .map_or(Ok(()), |shard| Err(error!(InvalidModel, "{INDEX} names a path: {shard}")))
+            .map(|()| shards);
     }
     let pickled = names.iter().any(|name| name.starts_with("pytorch_model"));
     names.retain(|name| name.ends_with(".safetensors"));
@@ -106,7 +110,8 @@ async fn safetensors_shards(folder: &dyn Folder) -> Result<Vec<String>> {
 }
 
 async fn open_weights(folder: &dyn Folder, file: &str) -> Result<Arc<dyn Source>> {
-    let source = folder.open(file).await?.ok_or_else(|| error!(NotFound, "{file} is missing from {}", folder.name()))?;
+    let source =
+        folder.open(file).await?.ok_or_else(|| error!(NotFound, "{file} is missing from {}", folder.name()))?;
     let name = source.name();
     ensure!(source.size() > 0, InvalidModel, "{name} is empty; download it again");
     let mut start = vec![0; source.size().min(64) as usize];
@@ -141,7 +146,9 @@ fn settle_shared_ids(tensors: &mut [Stored], alignment: u64) {
     for (claimed, candidates) in [(Q2_0, &[Q2_0, PQ2_0][..]), (PQ2_0, &[PQ2_0]), (PTQ1_0, &[PTQ1_0])] {
         let claims = |tensor: &Stored| tensor.kind == Type::Weights(claimed);
         // A cut download shortens the last tensor, and is reported as that.
-        let whole = tensors.iter().filter(|tensor| claims(tensor) && tensor.offset.saturating_add(tensor.room) < tensor.source.size());
+        let whole = tensors
+            .iter()
+            .filter(|tensor| claims(tensor) && tensor.offset.saturating_add(tensor.room) < tensor.source.size());
         let Some(largest) = whole.max_by_key(|tensor| tensor.room) else { continue };
         let fills = |format| largest.bytes(format).is_some_and(|bytes| largest.room.wrapping_sub(bytes) < alignment);
         let kind = match candidates.iter().find(|&&format| fills(format)) {

@@ -16,9 +16,8 @@ use crate::{
 pub(super) fn read(file: &Metadata) -> Result<Config> {
     let (origin, name) = (&file.origin, file.require::<&str>("model_type")?);
     let name = name.strip_suffix("_text").unwrap_or(name);
-    let (architecture, defaults) = family(name).ok_or_else(|| {
-        error!(Unsupported, "{origin}: the architecture {name} is not supported")
-    })?;
+    let (architecture, defaults) =
+        family(name).ok_or_else(|| error!(Unsupported, "{origin}: the architecture {name} is not supported"))?;
     // A multimodal checkpoint nests its text model, and leaves out what has the default value.
     let mut keys = Metadata { origin: origin.clone(), values: defaults.as_object().cloned().unwrap_or_default() };
     keys.values.extend(file.values.clone());
@@ -67,8 +66,12 @@ fn family(name: &str) -> Option<(Architecture, Value)> {
     Some(match name {
         "llama" => (Architecture::Llama, json!({"max_position_embeddings": 2048})),
         "mistral" => (Architecture::Llama, json!({"max_position_embeddings": 131072, "sliding_window": 4096})),
-        "qwen2" | "qwen3_moe" => (Architecture::Llama, json!({"max_position_embeddings": 32768, "sliding_window": 4096})),
-        "qwen3" => (Architecture::Llama, json!({"max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128})),
+        "qwen2" | "qwen3_moe" => {
+            (Architecture::Llama, json!({"max_position_embeddings": 32768, "sliding_window": 4096}))
+        }
+        "qwen3" => {
+            (Architecture::Llama, json!({"max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128}))
+        }
         "gemma3" => (
             Architecture::Gemma3,
             json!({
@@ -171,7 +174,8 @@ fn rope(keys: &Metadata, layer_type: &str, head_width: usize, gemma: bool) -> Re
             };
             let (low, high) = (own.get("beta_slow")?.unwrap_or(1.0), own.get("beta_fast")?.unwrap_or(32.0));
             rope.gain = own.get("attention_factor")?.unwrap_or(gain);
-            rope.scaling = Scaling::Yarn { factor, original, low, high, truncate: own.get("truncate")?.unwrap_or(true) };
+            rope.scaling =
+                Scaling::Yarn { factor, original, low, high, truncate: own.get("truncate")?.unwrap_or(true) };
         }
         other => bail!(Unsupported, "{}: rope_type = {other} is not supported", own.origin),
     }
@@ -221,7 +225,8 @@ fn ngrams(keys: &Metadata) -> Result<Ngrams> {
         length: keys.size("ngram_size", MAX_SMALL)?,
         heads_per_length: keys.size("heads_per_ngram", MAX_HEADS)?,
         taps: keys.size("ple_conv_kernel_size", MAX_SMALL)?,
-        boundary_token: boundary_token.ok_or_else(|| error!(InvalidModel, "{}: eos_token_id is missing", keys.origin))?,
+        boundary_token: boundary_token
+            .ok_or_else(|| error!(InvalidModel, "{}: eos_token_id is missing", keys.origin))?,
         hashing: None,
     })
 }

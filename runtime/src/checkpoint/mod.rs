@@ -17,7 +17,7 @@ pub(crate) use files::Files;
 pub(crate) use metadata::Metadata;
 pub(crate) use rope::Rope;
 pub(crate) use rotation::Rotations;
-pub(crate) use tensors::Tensors;
+pub(crate) use tensors::{Tensors, Type};
 
 use crate::{Result, error::ensure};
 

@@ -19,11 +19,24 @@ pub(crate) struct Rope {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scaling {
     None,
-    Linear { factor: f64 },
+    Linear {
+        factor: f64,
+    },
     /// Slows waves that turn fewer than `low` times in the original context, and spares those over `high`.
-    Llama3 { factor: f64, original: f64, low: f64, high: f64 },
+    Llama3 {
+        factor: f64,
+        original: f64,
+        low: f64,
+        high: f64,
+    },
     /// The same idea, with a ramp that is linear in the dimension's index.
-    Yarn { factor: f64, original: f64, low: f64, high: f64, truncate: bool },
+    Yarn {
+        factor: f64,
+        original: f64,
+        low: f64,
+        high: f64,
+        truncate: bool,
+    },
 }
 
 /// YaRN's default for [`Rope::gain`].
@@ -52,9 +65,12 @@ impl Rope {
             let (factor, slowed) = match self.scaling {
                 Scaling::None => return plain,
                 Scaling::Linear { factor } => (factor, 1.0),
-                Scaling::Llama3 { factor, original, low, high } => (factor, (high - original * plain / TAU) / (high - low)),
+                Scaling::Llama3 { factor, original, low, high } => {
+                    (factor, (high - original * plain / TAU) / (high - low))
+                }
                 Scaling::Yarn { factor, original, low, high, truncate } => {
-                    let pair_that_turns = |turns: f64| width * (original / (turns * TAU)).ln() / (2.0 * self.theta.ln());
+                    let pair_that_turns =
+                        |turns: f64| width * (original / (turns * TAU)).ln() / (2.0 * self.theta.ln());
                     let (first, last) = (pair_that_turns(high), pair_that_turns(low));
                     let (first, last) = if truncate { (first.floor(), last.ceil()) } else { (first, last) };
                     let (first, last) = (first.max(0.0), last.min(width - 1.0));

@@ -47,7 +47,8 @@ pub(crate) struct Rotations {
 
 impl Rotations {
     pub(super) fn read(metadata: &Metadata) -> Result<Option<Self>> {
-        let own = metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.into(), value.clone())));
+        let own =
+            metadata.values.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.into(), value.clone())));
         let keys = Metadata { origin: format!("{}: prism.hadamard", metadata.origin), values: own.collect() };
         let origin = &keys.origin;
         if keys.values.is_empty() {
@@ -87,7 +88,11 @@ impl Rotations {
     /// The signs for an input of `width`.
     pub fn signs(&self, width: usize) -> Result<Arc<[f32]>> {
         let block = self.block;
-        ensure!(width.is_multiple_of(block), InvalidModel, "{PREFIX}block_size {block} does not divide a width of {width}");
+        ensure!(
+            width.is_multiple_of(block),
+            InvalidModel,
+            "{PREFIX}block_size {block} does not divide a width of {width}"
+        );
         let Some(signs) = &self.signs else { return Ok(vec![1.0; width].into()) };
         signs.get(&width).cloned().ok_or_else(|| error!(InvalidModel, "{PREFIX}sign_widths lacks the width {width}"))
     }

@@ -42,7 +42,11 @@ pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> 
     let mut tensors = Vec::new();
     for (name, entry) in entries.into_iter().filter(|(name, _)| name != "__metadata__") {
         let Entry { dtype, shape, data_offsets: [start, end] } = serde_json::from_value(entry).map_err(damaged)?;
-        ensure!(end <= size - 8 - length, InvalidModel, "{file} is truncated: tensor {name} ends past the end of the file");
+        ensure!(
+            end <= size - 8 - length,
+            InvalidModel,
+            "{file} is truncated: tensor {name} ends past the end of the file"
+        );
         ensure!(start <= end, InvalidModel, "{file} is damaged: tensor {name} ends before it starts");
         let kind = match dtype.as_str() {
             "F32" => Type::Weights(Format::F32),
@@ -51,7 +55,14 @@ pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> 
             "I64" => Type::Integers,
             _ => Type::Other(dtype),
         };
-        tensors.push(Stored { name, shape, kind, source: source.clone(), offset: 8 + length + start, room: end - start });
+        tensors.push(Stored {
+            name,
+            shape,
+            kind,
+            source: source.clone(),
+            offset: 8 + length + start,
+            room: end - start,
+        });
     }
     Ok(tensors)
 }

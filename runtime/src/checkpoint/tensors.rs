@@ -52,7 +52,11 @@ impl Stored {
             Type::Other(kind) => bail!(Unsupported, "{file}: tensor {name} has the unsupported type {kind}"),
         };
         let fits = self.bytes(format).is_some_and(|bytes| bytes <= self.room);
-        ensure!(fits, InvalidModel, "{file} is truncated or damaged: it lacks the data of tensor {name}, shape {shape:?}");
+        ensure!(
+            fits,
+            InvalidModel,
+            "{file} is truncated or damaged: it lacks the data of tensor {name}, shape {shape:?}"
+        );
         let (width, count) = (shape.last().copied().unwrap_or(1), self.count().unwrap_or(0));
         let whole = count > 0 && width.is_multiple_of(format.block_weights() as u64);
         ensure!(whole, InvalidModel, "{file}: tensor {name} has shape {shape:?}, which is no whole {format:?} blocks");
@@ -161,7 +165,8 @@ impl Tensors {
         if let Some(config) = &self.hugging_face {
             if name.ends_with("ssm_a") {
                 values.iter_mut().for_each(|value| *value = -value.exp());
-            } else if config.architecture != Architecture::Llama && name.contains("norm") && !name.contains("ssm_norm") {
+            } else if config.architecture != Architecture::Llama && name.contains("norm") && !name.contains("ssm_norm")
+            {
                 values.iter_mut().for_each(|value| *value += 1.0);
             }
         }
@@ -180,7 +185,8 @@ impl Tensors {
     pub fn check_all_used(&self, layers: usize) -> Result<()> {
         for name in self.stored.keys().filter(|name| !self.used.contains(*name) && !name.ends_with("inv_freq")) {
             let rest = name.strip_prefix("blk.").or(name.strip_prefix("model.layers."));
-            let in_layer = rest.and_then(|rest| rest.split('.').next()?.parse::<usize>().ok()).is_some_and(|at| at < layers);
+            let in_layer =
+                rest.and_then(|rest| rest.split('.').next()?.parse::<usize>().ok()).is_some_and(|at| at < layers);
             if in_layer || name.starts_with("rope_factors") || name.starts_with("cls.") {
                 bail!(Unsupported, "{}: tensor {name} belongs to a feature that is not supported", self.origin);
             }

@@ -25,7 +25,8 @@ pub(super) fn attention(model: &mut Builder, x: Value, mixer: Mixer) -> Result<V
     let mut norm = |stem| config.head_norms.then(|| model.norm_weight(stem, head_width)).transpose();
     let (q_norm, k_norm) = (norm("attn_q_norm")?, norm("attn_k_norm")?);
     let kind = model.settings.kv_cache;
-    let caches = [true, false].map(|is_keys| model.graph.cache(Cache { heads: kv_heads, head_width, block: 1, kind, is_keys }));
+    let caches =
+        [true, false].map(|is_keys| model.graph.cache(Cache { heads: kv_heads, head_width, block: 1, kind, is_keys }));
     let sets = vec![
         Heads { input: k.into(), norm: k_norm, rotate: true, target: Target::Cache(caches[0]) },
         Heads { input: v.into(), norm: None, rotate: false, target: Target::Cache(caches[1]) },

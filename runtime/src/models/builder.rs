@@ -63,7 +63,11 @@ impl<'a> Builder<'a> {
     }
 
     /// Passes `x` through `layer` once for each of the model's layers.
-    pub fn layers(&mut self, mut x: Value, mut layer: impl FnMut(&mut Self, usize, Value) -> Result<Value>) -> Result<Value> {
+    pub fn layers(
+        &mut self,
+        mut x: Value,
+        mut layer: impl FnMut(&mut Self, usize, Value) -> Result<Value>,
+    ) -> Result<Value> {
         for index in 0..self.config.mixers.len() {
             self.graph.layer = Some(index);
             x = layer(self, index, x)?;
@@ -184,7 +188,9 @@ impl<'a> Builder<'a> {
     }
 
     fn rotation(&self, name: &str, width: usize, inverse: bool) -> Result<Option<Rotation>> {
-        let Some(rotations) = self.rotations.filter(|rotations| rotations.names.contains(name)) else { return Ok(None) };
+        let Some(rotations) = self.rotations.filter(|rotations| rotations.names.contains(name)) else {
+            return Ok(None);
+        };
         Ok(Some(Rotation { signs: rotations.signs(width)?, block: rotations.block, inverse }))
     }
 

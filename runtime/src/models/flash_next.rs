@@ -42,7 +42,8 @@ fn connect(
 ) -> Result<Value> {
     let [norm, down, inject, joined] = ["norm", "down", "inject", "down_inject"].map(|name| format!("{prefix}_{name}"));
     let normed = stream_norm(model, &norm, x)?;
-    let [down, inject] = model.project_each(&joined, [(&down, streams.rank), (&inject, streams.count)], normed, None)?;
+    let [down, inject] =
+        model.project_each(&joined, [(&down, streams.rank), (&inject, streams.count)], normed, None)?;
     let mean = gated_mean(model, normed, down, streams, prefix)?;
     let update = block(model, mean)?;
     let strength = Sigmoid.of(inject.stretched(update.width) * (1.0 / streams.count as f32)) * 2.0;

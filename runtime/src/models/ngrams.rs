@@ -43,7 +43,13 @@ impl NgramTable {
             && heads.iter().all(|&(first, size)| size > 0 && first.saturating_add(size) <= rows)
             && shards.iter().all(|(_, shard)| shard.width == shards[0].1.width);
         ensure!(sound, InvalidModel, "{}: the n-gram table does not match its multipliers and heads", tensors.origin);
-        Ok(Self { shards, multipliers, heads, heads_per_length: ngrams.heads_per_length, boundary_token: ngrams.boundary_token })
+        Ok(Self {
+            shards,
+            multipliers,
+            heads,
+            heads_per_length: ngrams.heads_per_length,
+            boundary_token: ngrams.boundary_token,
+        })
     }
 
     /// Elements that a token gets.

@@ -76,7 +76,9 @@ impl Expr {
             Self::Read(view) | Self::Norm(Norm { input: view, .. }) => change(view),
             Self::Join(first, second) => [first, second].into_iter().for_each(change),
             Self::Constant(_) => {}
-            Self::Add(left, right) | Self::Mul(left, right) => [left, right].into_iter().for_each(|side| side.for_each_view(change)),
+            Self::Add(left, right) | Self::Mul(left, right) => {
+                [left, right].into_iter().for_each(|side| side.for_each_view(change))
+            }
             Self::Apply(_, argument) => argument.for_each_view(change),
         }
     }

@@ -217,7 +217,13 @@ impl Graph {
         output
     }
 
-    pub fn delta(&mut self, input: Value, [alpha, beta]: [Value; 2], constants: Arc<[f32]>, shape: checkpoint::Delta) -> Value {
+    pub fn delta(
+        &mut self,
+        input: Value,
+        [alpha, beta]: [Value; 2],
+        constants: Arc<[f32]>,
+        shape: checkpoint::Delta,
+    ) -> Value {
         // Kernels take the value dimension a unit at a time.
         let state = self.state(shape.value_heads * shape.value_width.next_multiple_of(UNIT) * shape.key_width);
         let output = self.beside(input, shape.value_heads * shape.value_width);

@@ -2,9 +2,10 @@
 
 mod local;
 
-use std::{pin::Pin, sync::Arc};
+use std::{path::Path, pin::Pin, sync::Arc};
 
-pub(crate) use local::{LocalFolder, locate};
+#[cfg(test)]
+pub(crate) use local::LocalFolder;
 
 use crate::{Result, error::ensure};
 
@@ -33,6 +34,26 @@ pub(crate) trait Folder: Send + Sync {
 pub(crate) struct Location {
     pub folder: Box<dyn Folder>,
     pub file: Option<String>,
+}
+
+/// Finds a model on this machine, or else on the hub. `progress` gets the bytes downloaded and their total.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+pub(crate) fn find(name: &Path, with_weights: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Location> {
+    #[cfg(feature = "hub")]
+    if let Some(name) = name.to_str().filter(|text| !name.exists() && crate::hub::is_name(text)) {
+        use crate::hub::{Wanted, fetch};
+
+        // `models/tiny.gguf` is a mistyped path, and the hub need not hear of it.
+        let lower = name.to_lowercase();
+        if name.contains(':') || !(lower.ends_with(".gguf") || lower.ends_with(".safetensors")) {
+            return local::locate(&fetch(
+                name,
+                if with_weights { Wanted::Everything } else { Wanted::Tokenizer },
+                progress,
+            )?);
+        }
+    }
+    local::locate(name)
 }
 
 /// Several times the largest released tokenizer.

@@ -39,7 +39,10 @@ impl Float {
 pub(crate) enum Codes {
     Dense(Float),
     /// The level is `code − zero`.
-    Integer { bits: usize, zero: i32 },
+    Integer {
+        bits: usize,
+        zero: i32,
+    },
     /// A signed byte.
     Byte,
     /// Four bits that index [`LOOKUP`].

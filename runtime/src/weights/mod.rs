@@ -11,7 +11,7 @@ mod stack;
 pub(crate) mod tests;
 
 pub(crate) use format::{Format, with_format};
-pub(crate) use layout::{BAND, Codes, Float, Groups, LOOKUP, Layout, Planes, TILE, UNIT};
+pub(crate) use layout::{BAND, Codes, Float, Groups, LOOKUP, Layout, TILE, UNIT};
 pub(crate) use matrix::{Matrix, Tensor};
 pub use quantize::Quantization;
 pub(crate) use stack::{Rows, Stack};

@@ -112,7 +112,8 @@ impl Stack {
 
     /// Reads a piece and repacks it into bands.
     pub async fn read(&self, piece: &Piece) -> Result<Vec<u8>> {
-        let (part, format, width, band_bytes) = (&self.parts[piece.part], self.format(), self.width(), self.band_bytes());
+        let (part, format, width, band_bytes) =
+            (&self.parts[piece.part], self.format(), self.width(), self.band_bytes());
         let per_band = part.outputs_per_band();
         let rows = piece.bands.start * per_band..part.first().rows.min(piece.bands.end * per_band);
         let mut bands = vec![0; piece.bands.len() * band_bytes];

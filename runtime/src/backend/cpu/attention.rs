@@ -41,7 +41,8 @@ struct Job<'a, S> {
 
 pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, caches: &[MmapMut]) {
     let graph = &frame.plan.graph;
-    let [keys, values] = [op.keys, op.values].map(|id| (Pages::new(graph.caches[id.0], graph.context), &caches[id.0][..]));
+    let [keys, values] =
+        [op.keys, op.values].map(|id| (Pages::new(graph.caches[id.0], graph.context), &caches[id.0][..]));
     let job = Job { frame, op, keys, values, group: op.heads / keys.0.cache.heads };
     let (narrow, columns_per_task) = (frame.plan.shape.is_narrow(Extent::Columns), (ROWS_PER_TASK / job.group).max(4));
 
@@ -66,7 +67,11 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
     }
     pool.for_each(tasks.iter_mut(), |_, task| job.attend(task));
     let splits = tasks.chunk_by(|a, b| (a.columns.start, a.kv_head) == (b.columns.start, b.kv_head));
-    if narrow { splits.for_each(|splits| job.combine(splits)) } else { pool.for_each(splits, |_, splits| job.combine(splits)) }
+    if narrow {
+        splits.for_each(|splits| job.combine(splits))
+    } else {
+        pool.for_each(splits, |_, splits| job.combine(splits))
+    }
 }
 
 impl<S: Simd> Job<'_, S> {
@@ -81,7 +86,9 @@ impl<S: Simd> Job<'_, S> {
         let visible = below(self.visible(column).end) & !below(self.visible(column).start);
         let Some((mask, block)) = self.op.mask else { return visible };
         let words = self.frame.words(mask, column);
-        let chosen = |index: &usize| visible >> index & 1 == 1 && words[(first + index) / block / 32] >> ((first + index) / block % 32) & 1 == 1;
+        let chosen = |index: &usize| {
+            visible >> index & 1 == 1 && words[(first + index) / block / 32] >> ((first + index) / block % 32) & 1 == 1
+        };
         (0..SPAN).filter(chosen).map(|index| 1 << index).sum()
     }
 

@@ -94,7 +94,14 @@ impl Pages {
         self.multiply::<S, false>(simd, &head[first / LANES * self.page_bytes()..], count, weights, sums);
     }
 
-    fn multiply<S: Simd, const KEYS: bool>(&self, simd: S, pages: &[u8], depth: usize, mut x: &[f32], mut sums: &mut [f32]) {
+    fn multiply<S: Simd, const KEYS: bool>(
+        &self,
+        simd: S,
+        pages: &[u8],
+        depth: usize,
+        mut x: &[f32],
+        mut sums: &mut [f32],
+    ) {
         let (x_width, sums_width) = if KEYS { (self.width, SPAN) } else { (SPAN, self.width) };
         while !x.is_empty() {
             let rows = 1 << (x.len() / x_width).min(if S::ROOMY { 8 } else { 2 }).ilog2();

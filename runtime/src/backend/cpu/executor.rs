@@ -48,7 +48,9 @@ struct State<S> {
 impl<S: Simd> CpuExecutor<S> {
     pub fn new(device: Arc<Cpu<S>>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
         let purpose = &format!("a context of {} tokens", graph.context);
-        let cache = |&cache| allocate(Pages::new(cache, graph.context).head_bytes() as u64 * (slots * cache.heads) as u64, purpose);
+        let cache = |&cache| {
+            allocate(Pages::new(cache, graph.context).head_bytes() as u64 * (slots * cache.heads) as u64, purpose)
+        };
         let bank = |&elements| allocate(4 * elements as u64 * banks as u64, "recurrent state");
         let state = State {
             device,
@@ -64,7 +66,8 @@ impl<S: Simd> CpuExecutor<S> {
 impl<S: Simd> Executor for CpuExecutor<S> {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let dispatches = plan.graph.nodes.iter().map(|node| Dispatch::of(node, &plan, &self.state.device.stacks)).collect();
+            let dispatches =
+                plan.graph.nodes.iter().map(|node| Dispatch::of(node, &plan, &self.state.device.stacks)).collect();
             let arena = allocate(plan.arena_bytes as u64, "activations")?;
             self.programs.push((plan, arena));
             Ok(dispatches)
@@ -107,7 +110,11 @@ impl<S: Simd> State<S> {
             rows
         };
         let results = graph.results;
-        StepResult { tokens: bytemuck::cast_vec(read(results.tokens)), logits: read(results.logits), hidden: read(results.hidden) }
+        StepResult {
+            tokens: bytemuck::cast_vec(read(results.tokens)),
+            logits: read(results.logits),
+            hidden: read(results.hidden),
+        }
     }
 
     fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op) {
@@ -132,7 +139,12 @@ impl<S: Simd> State<S> {
                 pool.for_each(frame.step.outputs.iter().zip(&mut tokens), |row, (output, token)| {
                     let (column, mut logits) = (columns[output.column], frame.row(op.logits, row));
                     logits.truncate(op.logits.width);
-                    *token = sample(frame.simd, logits, &output.sampler, &history[column.slot * length..][..=column.position]);
+                    *token = sample(
+                        frame.simd,
+                        logits,
+                        &output.sampler,
+                        &history[column.slot * length..][..=column.position],
+                    );
                 });
                 for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
                     let column = columns[output.column];
@@ -141,7 +153,9 @@ impl<S: Simd> State<S> {
                     unsafe { frame.write(frame.plan.place(op.output), row, 0, &[f32::from_bits(token)]) };
                 }
             }
-            Op::Matmul(op) => matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), &mut self.scratch),
+            Op::Matmul(op) => {
+                matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), &mut self.scratch)
+            }
             Op::Pick(op) => rows::pick(frame, pool, op),
             Op::Map(op) => rows::map(frame, pool, op),
             Op::Dot(op) => rows::dot(frame, pool, op),

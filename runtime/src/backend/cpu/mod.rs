@@ -60,7 +60,7 @@ impl Isa {
         let (asked, available) = (std::env::var("TOKMILL_SIMD").unwrap_or_default(), Self::available());
         let names: Vec<_> = available.iter().map(|isa| isa.name).collect();
         let found = available.into_iter().find(|isa| asked.is_empty() || isa.name == asked);
-        found.ok_or_else(|| error!(Device, "TOKMILL_SIMD is {asked}, but this processor has {}", names.join(", ")))
+        found.ok_or_else(|| error!(Unavailable, "TOKMILL_SIMD is {asked}, but this processor has {}", names.join(", ")))
     }
 
     pub fn open(&self, threads: Option<NonZero<usize>>, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
@@ -100,7 +100,8 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn upload<'a>(&'a self, index: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let (stack, mut weights) = (&self.stacks[index], self.weights[index].write().unwrap_or_else(PoisonError::into_inner));
+            let (stack, mut weights) =
+                (&self.stacks[index], self.weights[index].write().unwrap_or_else(PoisonError::into_inner));
             let tiled = weights.chunks_exact_mut(stack.band_bytes()).skip(first_band);
             for (band, tiled) in bands.chunks_exact(stack.band_bytes()).zip(tiled) {
                 matmul::tile_band(stack.format().layout(), stack.width(), band, tiled);
@@ -109,7 +110,14 @@ impl<S: Simd> Device for Cpu<S> {
         })
     }
 
-    fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
-        Box::pin(async move { Ok(Box::new(executor::CpuExecutor::new(self, graph, slots, banks)?) as Box<dyn Executor>) })
+    fn executor(
+        self: Arc<Self>,
+        graph: &Graph,
+        slots: usize,
+        banks: usize,
+    ) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
+        Box::pin(
+            async move { Ok(Box::new(executor::CpuExecutor::new(self, graph, slots, banks)?) as Box<dyn Executor>) },
+        )
     }
 }

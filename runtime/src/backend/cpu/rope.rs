@@ -48,7 +48,12 @@ pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches:
                         let offset = (column.slot * cache.heads + head) * pages.head_bytes();
                         // SAFETY: one task has each head.
                         let into = unsafe { memory.write(offset, pages.head_bytes()) };
-                        pages.store(frame.simd, into, column.position / cache.block, &stored[index][head * padded..][..padded]);
+                        pages.store(
+                            frame.simd,
+                            into,
+                            column.position / cache.block,
+                            &stored[index][head * padded..][..padded],
+                        );
                     }
                 }
             }

@@ -49,7 +49,9 @@ pub(super) fn sample<S: Simd>(simd: S, mut logits: Vec<f32>, sampler: &Sampler, 
 
 /// The distance of the candidate at which the closest ones reach `share` of the probability.
 fn nucleus_edge(mut candidates: &mut [(f32, u32)], share: f32) -> f32 {
-    let mass = |candidates: &[(f32, u32)]| candidates.iter().map(|&(distance, _)| f64::from(math::exp(-distance))).sum::<f64>();
+    let mass = |candidates: &[(f32, u32)]| {
+        candidates.iter().map(|&(distance, _)| f64::from(math::exp(-distance))).sum::<f64>()
+    };
     let mut missing = f64::from(share) * mass(candidates);
     // Halving takes linear time, where a sort of the whole vocabulary would cost as much as a small model's step.
     while candidates.len() > 1 {

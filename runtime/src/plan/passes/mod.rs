@@ -109,7 +109,8 @@ impl Uses {
     /// The index of the matmul whose one output is `value`, if `value` is read once and not by the host.
     fn private_matmul(&self, graph: &Graph, value: Value) -> Option<usize> {
         let private = self.readers[value.id].len() == 1 && self.results.values().all(|result| result != value);
-        let alone = matches!(self.writer(graph, value)?, Op::Matmul(op) if op.parts.len() == 1 && op.residual.is_none());
+        let alone =
+            matches!(self.writer(graph, value)?, Op::Matmul(op) if op.parts.len() == 1 && op.residual.is_none());
         self.writer[value.id].filter(|_| private && alone)
     }
 }

@@ -14,7 +14,9 @@ pub(super) fn fuse(graph: &mut Graph, shape: Shape) {
 
 fn fusible(graph: &Graph, uses: &Uses, index: usize, shape: Shape) -> Option<Norm> {
     let Op::Matmul(Matmul { input, .. }) = graph.nodes[index].op else { return None };
-    let Op::Map(Map { formula: Expr::Norm(norm), rotation: None, .. }) = uses.writer(graph, input)? else { return None };
+    let Op::Map(Map { formula: Expr::Norm(norm), rotation: None, .. }) = uses.writer(graph, input)? else {
+        return None;
+    };
     let source = norm.input.whole()?;
     (norm.group == source.width && shape.is_narrow(source.extent)).then(|| norm.clone())
 }

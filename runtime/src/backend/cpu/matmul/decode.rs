@@ -26,7 +26,9 @@ pub(super) const fn zero<S: Simd>(layout: Layout) -> i32 {
 
 pub(super) const fn magnitude(layout: Layout) -> Magnitude {
     match layout.codes {
-        Codes::Integer { bits, .. } if ((1 << bits) - 1) * 127 * layout.group() / 2 > i16::MAX as usize => Magnitude::Positive,
+        Codes::Integer { bits, .. } if ((1 << bits) - 1) * 127 * layout.group() / 2 > i16::MAX as usize => {
+            Magnitude::Positive
+        }
         Codes::Integer { .. } | Codes::Sign | Codes::Base3 => Magnitude::Small,
         _ => Magnitude::Byte,
     }
@@ -59,7 +61,8 @@ pub(super) fn decode<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], sink: &
 #[inline(always)]
 fn fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
     let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };
-    let ((low_bits, high_bits), quads) = const { (Format::ALL[FORMAT].layout().bits(), Format::ALL[FORMAT].layout().group() / 4) };
+    let ((low_bits, high_bits), quads) =
+        const { (Format::ALL[FORMAT].layout().bits(), Format::ALL[FORMAT].layout().group() / 4) };
     let (low, rest) = record.split_at(TILE * planes.low);
     let (high, rest) = rest.split_at(TILE * planes.high);
     let (groups, scales) = rest.split_at(TILE * planes.groups);
@@ -132,7 +135,9 @@ fn scaled<S: Simd>(
             let (both, mask) = (simd.widen_i8(at(groups, TILE * group)), simd.splat_word(15));
             (simd.and(both, mask), simd.and(simd.shift_right(both, 4), mask))
         }
-        Groups::Pairs32 => (simd.widen_i8(at(groups, 2 * TILE * group)), simd.widen_i8(at(groups, (2 * group + 1) * TILE))),
+        Groups::Pairs32 => {
+            (simd.widen_i8(at(groups, 2 * TILE * group)), simd.widen_i8(at(groups, (2 * group + 1) * TILE)))
+        }
     };
     (simd.mul(scale, simd.to_floats(scales)), simd.mul(offset, simd.to_floats(offsets)))
 }
@@ -155,8 +160,8 @@ fn base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sin
                 20..30 => 4 + quad % 2,
                 _ => 6,
             };
-            sink.quad(first_unit + unit, quad, simd.leading_trits(words[word]));
-            words[word] = triple(simd, if word == 6 { triple(simd, words[word]) } else { words[word] });
+            let next = triple(simd, if word == 6 { triple(simd, words[word]) } else { words[word] });
+            sink.quad(first_unit + unit, quad, simd.leading_trits(std::mem::replace(&mut words[word], next)));
         });
         sink.end(first_unit + unit, 0, scale, scale);
     });

@@ -14,7 +14,12 @@ pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
     Kernels {
         unit_words: UNIT,
         prepare,
-        narrow: [multiply::<S, FORMAT, 1>, multiply::<S, FORMAT, 2>, multiply::<S, FORMAT, 3>, multiply::<S, FORMAT, 4>],
+        narrow: [
+            multiply::<S, FORMAT, 1>,
+            multiply::<S, FORMAT, 2>,
+            multiply::<S, FORMAT, 3>,
+            multiply::<S, FORMAT, 4>,
+        ],
         unpack: None,
         wide: if const { wide_columns::<S>() == 12 } { multiply::<S, FORMAT, 12> } else { multiply::<S, FORMAT, 4> },
         row: row::<S, FORMAT>,
@@ -37,7 +42,8 @@ fn weights<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], index: usize) -> 
 }
 
 fn multiply<S: Simd, const FORMAT: usize, const C: usize>(simd: S, tile: &[u8], x: &[u32], into: &mut [Sums]) {
-    let (x, record_bytes) = (cast_slice::<_, [f32; UNIT]>(x).as_chunks::<C>().0, const { Format::ALL[FORMAT].bytes(TILE * UNIT) });
+    let (x, record_bytes) =
+        (cast_slice::<_, [f32; UNIT]>(x).as_chunks::<C>().0, const { Format::ALL[FORMAT].bytes(TILE * UNIT) });
     simd.vectorized(
         #[inline(always)]
         || {

@@ -182,7 +182,8 @@ fn row<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], lane: usize, into: &m
     unpack::<S, FORMAT>(simd, tile, &mut units);
     for (index, weight) in into.iter_mut().enumerate() {
         let (unit, index) = (&units[index / UNIT], index % UNIT);
-        let (code, [scale, offset]) = (unit.codes[index / 4][4 * lane + index % 4], &unit.scales[index / layout.group()]);
+        let (code, [scale, offset]) =
+            (unit.codes[index / 4][4 * lane + index % 4], &unit.scales[index / layout.group()]);
         let code = if S::UNSIGNED_BYTES { i32::from(code) } else { i32::from(code as i8) };
         *weight = scale[lane] * (code - zero::<S>(layout)) as f32 - if layout.offset { offset[lane] } else { 0.0 };
     }

@@ -47,7 +47,11 @@ const TASKS_PER_THREAD: usize = 8;
 
 fn kernels<S: Simd>(format: Format) -> Kernels<S> {
     fn of<S: Simd, const FORMAT: usize>() -> Kernels<S> {
-        if const { Format::ALL[FORMAT].is_float() } { dense::kernels::<S, FORMAT>() } else { int8::kernels::<S, FORMAT>() }
+        if const { Format::ALL[FORMAT].is_float() } {
+            dense::kernels::<S, FORMAT>()
+        } else {
+            int8::kernels::<S, FORMAT>()
+        }
     }
     with_format!(format, FORMAT => of::<S, FORMAT>())
 }
@@ -65,7 +69,14 @@ struct Group {
     rows: Range<usize>,
 }
 
-pub(super) fn matmul<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Matmul, stack: &Stack, weights: &[u8], scratch: &mut Vec<u32>) {
+pub(super) fn matmul<S: Simd>(
+    frame: Frame<S>,
+    pool: &mut Pool,
+    op: &Matmul,
+    stack: &Stack,
+    weights: &[u8],
+    scratch: &mut Vec<u32>,
+) {
     let (kernels, output) = (kernels::<S>(stack.format()), op.parts[0].output);
     // Output rows by expert, so that a prompt reads each chosen expert once.
     let expert = |row| op.experts.map_or(0, |experts| frame.words(experts, row / output.repeat)[row % output.repeat]);
@@ -93,7 +104,8 @@ pub(super) fn matmul<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Matmul, sta
 
     let most = (PANEL_BYTES / (4 * column_words * wide_columns::<S>())).max(4);
     let batches = groups.chunk_by(|a, b| a.expert == b.expert);
-    let panels: Vec<_> = batches.flat_map(|batch| batch.chunks(batch.len().div_ceil(batch.len().div_ceil(most)))).collect();
+    let panels: Vec<_> =
+        batches.flat_map(|batch| batch.chunks(batch.len().div_ceil(batch.len().div_ceil(most)))).collect();
     let bands = stack.bands_per_expert();
     let shares = (pool.threads() * TASKS_PER_THREAD).div_ceil(panels.len()).min(bands);
     let job = Job { frame, op, stack, weights, kernels, rows: &rows, prepared: scratch, column_words };

@@ -8,11 +8,11 @@ mod avx512;
 mod neon;
 mod portable;
 
-#[cfg(target_arch = "x86_64")]
-pub(super) use {avx2::Avx2, avx512::Avx512};
 #[cfg(target_arch = "aarch64")]
 pub(super) use neon::Neon;
 pub(super) use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(super) use {avx2::Avx2, avx512::Avx512};
 
 pub(super) const LANES: usize = 16;
 
@@ -107,10 +107,36 @@ macro_rules! intrinsics {
 #[allow(unused_macros, reason = "only some targets split vectors")]
 macro_rules! each {
     (2, $index:ident => $body:expr) => {
-        [{ let $index = 0; $body }, { let $index = 1; $body }]
+        [
+            {
+                let $index = 0;
+                $body
+            },
+            {
+                let $index = 1;
+                $body
+            },
+        ]
     };
     (4, $index:ident => $body:expr) => {
-        [{ let $index = 0; $body }, { let $index = 1; $body }, { let $index = 2; $body }, { let $index = 3; $body }]
+        [
+            {
+                let $index = 0;
+                $body
+            },
+            {
+                let $index = 1;
+                $body
+            },
+            {
+                let $index = 2;
+                $body
+            },
+            {
+                let $index = 3;
+                $body
+            },
+        ]
     };
 }
 

@@ -1,0 +1,171 @@
+//! The commands, and the options that several of them share.
+
+use std::{num::NonZero, path::PathBuf};
+
+use clap::{Args, Parser, ValueEnum};
+use tokmill::{GenerateOptions, ModelBuilder};
+
+use crate::{bench, generate, inspect, logits, report};
+
+#[derive(Parser)]
+#[command(name = "tokmill", version, about)]
+pub enum Command {
+    /// Answer one prompt
+    Run(generate::Run),
+    /// Chat in the terminal; Ctrl-C stops a reply and Ctrl-D leaves
+    Chat(generate::Chat),
+    /// List the back ends, and why any is unavailable
+    Devices,
+    /// Describe a model from its headers
+    Inspect(inspect::Inspect),
+    /// Measure prefill and decode speed
+    Bench(bench::Bench),
+    /// Measure how well a model predicts a text
+    Perplexity(logits::Perplexity),
+    /// Write the logits of a list of tokens to a .npy file
+    Logits(logits::Logits),
+    /// Print the token ids of standard input
+    Tokenize {
+        /// A GGUF file, a safetensors folder or a hub name
+        model: PathBuf,
+        /// Add no BOS or EOS token
+        #[arg(long)]
+        no_special: bool,
+    },
+    /// Render a chat template with a JSON object of variables from standard input
+    Template {
+        /// The Jinja template
+        #[arg(long)]
+        file: PathBuf,
+    },
+    /// List the dispatches of one step
+    Plan(inspect::Plan),
+}
+
+/// Declares the command line's spelling of one of the library's enums.
+macro_rules! choices {
+    ($name:ident { $($variant:ident = $spelling:literal),+ }) => {
+        #[derive(Clone, Copy, PartialEq, ValueEnum)]
+        pub enum $name {
+            $(#[value(name = $spelling)] $variant),+
+        }
+
+        impl From<$name> for tokmill::$name {
+            fn from(choice: $name) -> Self {
+                match choice {
+                    $($name::$variant => Self::$variant),+
+                }
+            }
+        }
+    };
+}
+
+choices!(Backend { Auto = "auto", Wgpu = "wgpu", Cpu = "cpu" });
+choices!(Quantization { Q8_0 = "q8_0", Q4_0 = "q4_0" });
+choices!(KvCache { F16 = "f16", Q8_0 = "q8_0", Q4_0 = "q4_0" });
+choices!(Optimization { Merge = "merge", SwiGlu = "swiglu", F16 = "f16" });
+choices!(Draft { None = "none", Mtp = "mtp", Ngram = "ngram" });
+
+#[derive(Args)]
+pub struct Load {
+    /// A GGUF file, a safetensors folder, or a hub name such as owner/repo or owner/repo:Q4_K_M
+    pub model: PathBuf,
+    /// Where to run; only auto falls back
+    #[arg(long, default_value = "auto")]
+    backend: Backend,
+    /// CPU threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// The most tokens of prompt and reply together [default: 4096, or the model's limit if less]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    /// Quantise float weights as they load
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    quantize: Option<Quantization>,
+    /// How keys and values are stored
+    #[arg(long, value_name = "TYPE", default_value = "f16", ignore_case = true)]
+    kv_cache: KvCache,
+    /// Switch optimisations off
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub disable: Vec<Optimization>,
+}
+
+impl Load {
+    pub fn builder(&self) -> ModelBuilder {
+        let builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
+        let builder = set(builder, self.threads, ModelBuilder::threads);
+        let builder = set(builder, self.context, ModelBuilder::context);
+        let builder = set(builder, self.quantize.map(Into::into), ModelBuilder::quantize);
+        set(builder, self.disable.iter().map(|&name| name.into()), ModelBuilder::disable)
+    }
+
+    /// For commands that know how many tokens they will run.
+    pub fn builder_for(&self, tokens: usize) -> ModelBuilder {
+        self.builder().context(self.context.unwrap_or(tokens.max(1)))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Generation")]
+pub struct Generation {
+    /// The system message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// The most tokens in a reply [default: until the model ends it]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// End a reply before this text; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// 0 takes the most likely token [default: the model's own, or else 0]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f32>,
+    /// Keep this many of the most likely tokens; 0 keeps all
+    #[arg(long, value_name = "K")]
+    top_k: Option<u32>,
+    /// Keep the most likely tokens that together have this probability
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    top_p: Option<f32>,
+    /// Keep the tokens that have at least this share of the top probability
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    min_p: Option<f32>,
+    /// Above 1, makes tokens that have occurred less likely
+    #[arg(long, value_name = "X", alias = "repeat-penalty", allow_negative_numbers = true)]
+    repetition_penalty: Option<f32>,
+    /// Make sampling repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Decode speculatively, with drafts from here [default: none]
+    #[arg(long, value_name = "SOURCE")]
+    draft: Option<Draft>,
+    /// Drafts that a step verifies, from 1 to 3 [default: 2]
+    #[arg(long, value_name = "N")]
+    draft_tokens: Option<usize>,
+    /// A second GGUF file with the MTP head; implies --draft mtp
+    #[arg(long, value_name = "MODEL")]
+    draft_model: Option<PathBuf>,
+}
+
+impl Generation {
+    pub fn configure(&self, builder: ModelBuilder) -> ModelBuilder {
+        let builder = set(builder, &self.draft_model, ModelBuilder::draft_model);
+        let builder = set(builder, self.draft.map(Into::into), ModelBuilder::draft);
+        set(builder, self.draft_tokens, ModelBuilder::draft_tokens)
+    }
+
+    pub fn options(&self) -> GenerateOptions {
+        let options = set(GenerateOptions::new(), self.max_tokens, GenerateOptions::max_tokens);
+        let options = set(options, &self.stop, GenerateOptions::stop);
+        let options = set(options, self.temperature, GenerateOptions::temperature);
+        let options = set(options, self.top_k, GenerateOptions::top_k);
+        let options = set(options, self.top_p, GenerateOptions::top_p);
+        let options = set(options, self.min_p, GenerateOptions::min_p);
+        let options = set(options, self.repetition_penalty, GenerateOptions::repetition_penalty);
+        set(options, self.seed, GenerateOptions::seed)
+    }
+}
+
+/// Calls a builder's setter with each value that was given.
+pub fn set<B, T>(builder: B, given: impl IntoIterator<Item = T>, setter: impl Fn(B, T) -> B) -> B {
+    given.into_iter().fold(builder, setter)
+}

@@ -1,0 +1,42 @@
+//! Text from files and standard input.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// A file, or standard input for `None` or `-`, as any editor may have saved it: UTF-8 or UTF-16, with a
+/// byte-order mark or without, and with either kind of line end.
+pub fn text(file: Option<&Path>) -> Result<String> {
+    let (name, bytes) = match file.filter(|file| *file != Path::new("-")) {
+        Some(file) => (file.display().to_string(), fs::read(file).with_context(|| file.display().to_string())?),
+        None => ("standard input".into(), stdin()?),
+    };
+    let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 text"))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n"))
+}
+
+/// Standard input, character for character.
+pub fn exact_stdin() -> Result<String> {
+    String::from_utf8(stdin()?).context("standard input is not UTF-8 text")
+}
+
+fn stdin() -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).context("standard input")?;
+    Ok(bytes)
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => return Ok(String::from_utf8(bytes)?),
+    };
+    let (units, rest) = bytes.as_chunks();
+    ensure!(rest.is_empty(), "it ends in the middle of a character");
+    Ok(char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,68 @@
+//! What the user sees besides a command's result: progress and warnings.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
+
+use anyhow::Result;
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use tokmill::{Model, ModelBuilder, Progress, Stage};
+
+/// Like `eprintln!`, but a closed standard error is no reason to panic.
+pub fn say(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
+}
+
+struct Warnings;
+
+impl Log for Warnings {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        metadata.level() <= Level::Warn && metadata.target().starts_with("tokmill")
+    }
+
+    fn log(&self, record: &Record) {
+        if self.enabled(record.metadata()) {
+            say(format_args!("warning: {}", record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn show_warnings() {
+    if log::set_logger(&Warnings).is_ok() {
+        log::set_max_level(LevelFilter::Warn);
+    }
+}
+
+/// A builder for `model` that shows a progress bar.
+pub fn builder(model: &Path) -> ModelBuilder {
+    let current = Mutex::new(None::<(Stage, ProgressBar)>);
+    Model::builder(model).on_progress(move |Progress { stage, done, total, .. }| {
+        let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|(shown, _)| *shown != stage);
+        let (_, bar) = current.get_or_insert_with(|| (stage, bar(stage, total)));
+        bar.set_position(done);
+        if done == total {
+            bar.finish_and_clear();
+        }
+    })
+}
+
+fn bar(stage: Stage, total: u64) -> ProgressBar {
+    let verb = if stage == Stage::Download { "Downloading" } else { "Loading" };
+    if stage == Stage::Download && !io::stderr().is_terminal() {
+        say(format_args!("{verb} {}", HumanBytes(total)));
+    }
+    let style = ProgressStyle::with_template("{prefix} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total).with_style(style).with_prefix(verb).with_finish(ProgressFinish::AndClear)
+}
