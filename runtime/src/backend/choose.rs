@@ -61,7 +61,7 @@ pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Sta
     match backend {
         Backend::Cpu => cpu::Isa::chosen()?.open(options.threads, stacks),
         #[cfg(feature = "wgpu")]
-        Backend::Wgpu => super::wgpu::open(super::wgpu::Request::new(options.hardware_only), stacks).await,
+        Backend::Wgpu => Ok(super::wgpu::open(super::wgpu::Request::new(options.hardware_only)?, stacks).await?),
         _ => Err(error!(Unavailable, "this build of tokmill has no {backend} back end")),
     }
 }
