@@ -7,6 +7,8 @@ use crate::{Result, error::ensure};
 
 pub(super) fn verify(plan: &Plan) -> Result<()> {
     let mut intact: Vec<Place> = plan.graph.input.iter().map(|&input| plan.place(input)).collect();
+    let inside = intact.iter().all(|input| input.range().end <= plan.arena_bytes);
+    ensure!(inside, Device, "faulty plan: the host writes outside the arena");
     let check = |intact: &[Place], value: Value, reader: &str| {
         let found = intact.iter().any(|place| place.value == value);
         ensure!(found, Device, "faulty plan: {reader} reads value {}, which is overwritten or unwritten", value.id);
