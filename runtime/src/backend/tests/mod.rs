@@ -1,1 +1,13 @@
+//! Every op, on every device, against plain formulas in f64.
 
+mod approx;
+mod attention;
+pub(crate) mod bench;
+pub(crate) mod devices;
+mod graphs;
+mod matmul;
+mod oracle;
+mod recurrent;
+mod rounding;
+mod rows;
+mod sampling;

@@ -1,0 +1,154 @@
+//! RoPE, the caches, and dense and sparse attention.
+
+use std::f64::consts::TAU;
+
+use super::{
+    bench::{Bench, WIDE, graph, run},
+    devices::{Target, on_every_device},
+};
+use crate::{
+    plan::{self, Angles, Cache, Graph, Heads, KvCache, Rope, Value},
+    weights::tests::Random,
+};
+
+on_every_device!(rope, head_shapes_and_cache_types, several_splits, windows, sharp_scores, sparse_blocks);
+
+#[derive(Clone, Copy)]
+struct Layer {
+    kv_heads: usize,
+    group: usize,
+    width: usize,
+    kind: KvCache,
+    window: Option<usize>,
+    /// A factor of the scores.
+    sharpness: f32,
+    /// The tokens in a block, and the blocks that the indexer chooses.
+    sparse: Option<(usize, usize)>,
+    context: usize,
+}
+
+const LAYER: Layer = Layer {
+    kv_heads: 2,
+    group: 3,
+    width: 64,
+    kind: KvCache::F16,
+    window: None,
+    sharpness: 1.0,
+    sparse: None,
+    context: 1200,
+};
+
+fn angles(rotated: usize, adjacent: bool) -> Angles {
+    let frequency = |pair: usize| (1e4f64.powf(-2.0 * pair as f64 / rotated as f64) / TAU * 2f64.powi(32)) as u32;
+    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, adjacent }
+}
+
+/// Two heads of queries and one of keys, which overlap in `x` with those of attention.
+fn choose_blocks(graph: &mut Graph, x: Value, random: &mut Random, block: usize, count: usize) -> Value {
+    let keys = graph.cache(Cache { heads: 1, head_width: 24, block, kind: KvCache::F16, is_keys: true });
+    let target = plan::Target::Cache(keys);
+    let sets = vec![Heads { input: x.part(2, 24), norm: Some(random.gains(24)), rotate: true, target }];
+    let queries =
+        graph.rope(x.part(0, 48), None, Rope { sets, head_width: 24, epsilon: 1e-6, angles: angles(8, false) });
+    graph.select(queries, keys, count)
+}
+
+impl Layer {
+    fn bench(self, target: &Target) -> Bench {
+        let Self { kv_heads, group, width, kind, .. } = self;
+        let graph = graph((group + 2) * kv_heads * width, |graph, x, random| {
+            graph.context = self.context;
+            let x = graph.map(x);
+            let mask = self.sparse.map(|(block, count)| (choose_blocks(graph, x, random, block, count), block));
+            let caches = [true, false]
+                .map(|is_keys| graph.cache(Cache { heads: kv_heads, head_width: width, block: 1, kind, is_keys }));
+            let set = |index: usize, norm, rotate| {
+                let target = plan::Target::Cache(caches[index]);
+                Heads { input: x.part(group + index, kv_heads * width), norm, rotate, target }
+            };
+            let sets = vec![set(0, Some(random.gains(width)), true), set(1, None, false)];
+            let rope = Rope { sets, head_width: width, epsilon: 1e-6, angles: angles(width / 2, false) };
+            let queries = graph.rope(x.part(0, group * kv_heads * width), Some(random.gains(width)), rope);
+            let mixed = graph.attention(queries, caches, self.sharpness / (width as f32).sqrt(), self.window, mask);
+            // Attention writes f16, as in a model.
+            graph.map(mixed)
+        });
+        Bench::new(target, &graph)
+    }
+}
+
+fn rope(target: &Target) {
+    for (width, rotated, adjacent, normed) in
+        [(64, 64, true, false), (128, 128, false, true), (256, 64, false, true), (40, 12, true, true)]
+    {
+        let graph = graph(6 * width, |graph, x, random| {
+            graph.context = 1 << 20;
+            let rope = Rope { sets: Vec::new(), head_width: width, epsilon: 1e-2, angles: angles(rotated, adjacent) };
+            // As in a gated layer, other values lie between the heads.
+            graph.rope(x.view(width, &[(3, 2 * width), (width, 1)]), normed.then(|| random.gains(width)), rope)
+        });
+        let mut bench = Bench::new(target, &graph);
+        bench.check_narrow(run(0, 131_070..131_074));
+        bench.check([run(0, 0..5), run(1, 1_000_000..1_000_003)].concat());
+    }
+}
+
+fn head_shapes_and_cache_types(target: &Target) {
+    use KvCache::*;
+    let cases =
+        [(2, 3, 64, F16), (3, 1, 128, Q8_0), (1, 11, 256, F16), (2, 2, 40, F16), (1, 3, 80, Q8_0), (2, 4, 64, Q4_0)];
+    for (kv_heads, group, width, kind) in cases {
+        // The last position of the context is used.
+        let mut bench = Layer { kv_heads, group, width, kind, context: 71, ..LAYER }.bench(target);
+        bench.check(run(1, 0..1));
+        bench.check([run(0, 0..WIDE), run(1, 1..6)].concat());
+        bench.fill(run(0, WIDE..62));
+        bench.check_narrow(run(0, 62..66));
+        bench.check([run(1, 6..8), run(0, 66..68)].concat());
+        // Going back leaves stale entries past the position.
+        bench.check(run(1, 3..4));
+        bench.check(run(0, 66..71));
+    }
+}
+
+fn several_splits(target: &Target) {
+    for kind in [KvCache::F16, KvCache::Q4_0] {
+        let mut bench = Layer { kv_heads: 1, kind, ..LAYER }.bench(target);
+        bench.fill(run(1, 0..1150));
+        // These straddle the end of a split of any likely size.
+        bench.check_narrow(run(1, 1022..1026));
+        bench.check([run(0, 0..1), run(1, 1150..1153)].concat());
+        bench.check(run(1, 1153..1162));
+    }
+}
+
+fn windows(target: &Target) {
+    for (window, start) in [(5, 0), (600, 100_000)] {
+        let layer = Layer { kv_heads: 1, group: 2, window: Some(window), context: start + 1200, ..LAYER };
+        let mut bench = layer.bench(target);
+        bench.fill(run(0, start..start + 1000));
+        // The window's first position crosses a multiple of 512.
+        let edge = (start + 1).next_multiple_of(512) + window - 3;
+        bench.check_narrow(run(0, edge..edge + 4));
+        bench.check([run(0, start + 1000..start + 1000 + WIDE), run(1, 0..9)].concat());
+    }
+}
+
+/// Scores in the hundreds overflow any exponential that is not taken from the highest.
+fn sharp_scores(target: &Target) {
+    let mut bench = Layer { kv_heads: 1, sharpness: 40.0, ..LAYER }.bench(target);
+    bench.fill(run(0, 0..600));
+    bench.check(run(0, 600..602));
+    bench.check(run(0, 602..609));
+}
+
+/// With two indexer heads, a quarter of the blocks tie at zero. A budget of 250 of about 280 ends among those.
+fn sparse_blocks(target: &Target) {
+    for count in [3, 250] {
+        let mut bench = Layer { kv_heads: 1, sparse: Some((4, count)), ..LAYER }.bench(target);
+        bench.check(run(0, 0..WIDE));
+        bench.fill(run(1, 0..1122));
+        bench.check_narrow(run(1, 1122..1126));
+        bench.check([run(1, 1126..1133), run(0, WIDE..45)].concat());
+    }
+}

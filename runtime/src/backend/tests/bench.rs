@@ -1,0 +1,178 @@
+//! A graph on a device, beside the oracle.
+
+use std::{ops::Range, sync::Arc};
+
+use pollster::block_on;
+
+use super::{
+    devices::{Arithmetic, Target},
+    oracle::{Oracle, Row},
+    rounding::Rounding,
+};
+use crate::{
+    backend::{Column, Output, Sampler, Step, StepResult},
+    engine::upload,
+    plan::{Expr, Graph, NARROW, Norm, Optimization, Plan, Shape, Value, View, Wanted, optimize},
+    session::Runner,
+    weights::{Stack, tests::Random},
+};
+
+const SLOTS: usize = 2;
+const BANKS: usize = 8;
+/// Wide, with a ragged last tile for any tile size, and past the first tile of most.
+pub(crate) const WIDE: usize = 39;
+
+pub(crate) struct Bench {
+    runner: Runner,
+    /// The largest tolerance, relative to the results, under which a comparison still says something.
+    pub vaguest: f64,
+    name: String,
+    arithmetic: Arithmetic,
+    graph: Graph,
+    optimized: Arc<Graph>,
+    oracle: Oracle,
+    random: Random,
+}
+
+/// A graph whose result is what `build` makes of a host input of `width`.
+pub(crate) fn graph(width: usize, build: impl FnOnce(&mut Graph, Value, &mut Random) -> Value) -> Graph {
+    let mut graph = Graph::new(2048);
+    let input = graph.host_input(width);
+    let result = build(&mut graph, input, &mut Random(width as u64));
+    graph.results.hidden = Some(graph.precise(result));
+    graph
+}
+
+pub(crate) fn norm(input: impl Into<View>, group: usize, weight: Arc<[f32]>) -> Expr {
+    Expr::Norm(Norm { input: input.into(), weight, group, epsilon: 1e-5 })
+}
+
+/// A run that starts from the state in `load`, and saves the state after its last columns in `saves`.
+pub(crate) fn resumed(slot: usize, positions: Range<usize>, load: Option<usize>, saves: &[usize]) -> Vec<Column> {
+    let save = |position: usize| (position + saves.len()).checked_sub(positions.end).map(|index| saves[index]);
+    positions.clone().map(|position| Column { token: Some(0), slot, position, load, save: save(position) }).collect()
+}
+
+pub(crate) fn run(slot: usize, positions: Range<usize>) -> Vec<Column> {
+    resumed(slot, positions, None, &[])
+}
+
+pub(crate) fn greedy(columns: impl IntoIterator<Item = usize>) -> Vec<Output> {
+    columns.into_iter().map(|column| Output { column, sampler: Sampler::GREEDY }).collect()
+}
+
+pub(crate) fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
+impl Bench {
+    pub fn new(target: &Target, graph: &Graph) -> Self {
+        Self::without(&[], target, graph)
+    }
+
+    pub fn without(disabled: &[Optimization], target: &Target, graph: &Graph) -> Self {
+        let (mut optimized, mut stacks) = (graph.clone(), Vec::new());
+        optimize(&mut optimized, disabled, &mut stacks);
+        let (optimized, device) = (Arc::new(optimized), (target.open)(&stacks).unwrap());
+        upload(&*device, &stacks, 1, &|_, _| {}).unwrap();
+        let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
+        Self {
+            runner: block_on(Runner::new(&device, &optimized, SLOTS, BANKS)).unwrap(),
+            vaguest: 0.02,
+            name: format!("{} with {weights:?} and {:?}", target.name, graph.caches),
+            arithmetic: target.arithmetic,
+            graph: graph.clone(),
+            optimized,
+            oracle: Oracle::default(),
+            random: Random(7),
+        }
+    }
+
+    /// A step with random input and no outputs.
+    pub fn step(&mut self, columns: Vec<Column>) -> Step {
+        let input = self.random.values(columns.len() * self.graph.input.map_or(0, |input| input.width));
+        Step { columns, outputs: Vec::new(), input }
+    }
+
+    /// The ops of a step, so that a test can show that it reaches the fused kernel that it means to.
+    pub fn ops(&self, columns: usize) -> Vec<&'static str> {
+        let shape = Shape { columns, outputs: 0, wanted: Wanted { hidden: true, ..Wanted::default() } };
+        Plan::new(&self.optimized, shape).unwrap().graph.nodes.iter().map(|node| node.op.name()).collect()
+    }
+
+    /// Runs a step on the device alone, in a poisoned arena.
+    pub fn execute(&mut self, step: &Step, wanted: Wanted) -> StepResult {
+        block_on(self.runner.program(step.columns.len(), step.outputs.len(), wanted)).unwrap();
+        self.runner.poison();
+        block_on(self.runner.run(step, wanted)).unwrap()
+    }
+
+    /// Runs random columns only for the state that they leave.
+    pub fn fill(&mut self, columns: Vec<Column>) {
+        for columns in columns.chunks(500) {
+            let step = self.step(columns.to_vec());
+            self.compare(&step, Wanted::default());
+        }
+    }
+
+    /// Runs random columns, and compares the results with the oracle's.
+    #[track_caller]
+    pub fn check(&mut self, columns: Vec<Column>) -> StepResult {
+        let step = self.step(columns);
+        self.check_step(&step)
+    }
+
+    #[track_caller]
+    pub fn check_step(&mut self, step: &Step) -> StepResult {
+        let (results, outputs) = (self.graph.results, !step.outputs.is_empty());
+        let wanted = Wanted { tokens: false, logits: outputs, hidden: results.hidden.is_some() };
+        assert!(wanted.hidden || outputs && results.logits.is_some(), "there is nothing to compare");
+        self.compare(step, wanted)
+    }
+
+    /// Checks a run of four columns, and that each gives the same bits in any shorter step.
+    #[track_caller]
+    pub fn check_narrow(&mut self, columns: Vec<Column>) {
+        assert_eq!(columns.len(), NARROW);
+        let step = self.step(columns);
+        let together = bits(&self.check_step(&step).hidden);
+        let (inputs, results) = (step.input.len() / NARROW, together.len() / NARROW);
+        for Range { start, end } in (1..NARROW).flat_map(|cut| [0..cut, cut..NARROW]) {
+            let load = if start == 0 { step.columns[0].load } else { step.columns[start - 1].save };
+            let columns = step.columns[start..end].iter().map(|&column| Column { load, ..column }).collect();
+            let part = Step { columns, outputs: Vec::new(), input: step.input[start * inputs..end * inputs].to_vec() };
+            let alone = bits(&self.execute(&part, Wanted { hidden: true, ..Wanted::default() }).hidden);
+            assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
+        }
+    }
+
+    #[track_caller]
+    fn compare(&mut self, step: &Step, wanted: Wanted) -> StepResult {
+        let (result, results) = (self.execute(step, wanted), self.graph.results);
+        let pairs = [(wanted.hidden, results.hidden, &result.hidden), (wanted.logits, results.logits, &result.logits)];
+        let (values, actual): (Vec<_>, Vec<_>) =
+            pairs.into_iter().filter_map(|(wanted, value, actual)| Some((value.filter(|_| wanted)?, actual))).unzip();
+        let shape = Shape { columns: step.columns.len(), outputs: step.outputs.len(), wanted };
+        let plan = &Plan::new(&self.optimized, shape).unwrap();
+        let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
+        let context = format!("{}, {} columns from {}", self.name, shape.columns, step.columns[0].position);
+        for (expected, actual) in self.oracle.run(&rounding, step, &values).iter().zip(actual) {
+            assert_close(actual, expected, self.vaguest, &context);
+        }
+        result
+    }
+}
+
+#[track_caller]
+fn assert_close(actual: &[f32], expected: &[Row], vaguest: f64, context: &str) {
+    let (width, expected) = (expected[0].len(), expected.concat());
+    assert_eq!(actual.len(), expected.len(), "{context}");
+    for (at, (&actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        let (row, element, value, tolerance) = (at / width, at % width, expected.value, expected.tolerance());
+        let close = (f64::from(actual) - value).abs() <= tolerance;
+        assert!(close, "{context}: element {element} of row {row} is {actual}, not {value} ± {tolerance:.1e}");
+    }
+    let size: f64 = expected.iter().map(|x| x.value.abs()).sum();
+    let tolerance = expected.iter().map(|x| x.tolerance()).sum::<f64>() / size;
+    assert!(tolerance <= vaguest, "{context}: a relative tolerance of {tolerance:.1e} would hide faults");
+}

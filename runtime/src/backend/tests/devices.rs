@@ -1,0 +1,55 @@
+//! The devices that the tests judge.
+
+use std::{num::NonZero, sync::Arc};
+
+use crate::{
+    Result,
+    backend::{Device, cpu::Isa},
+    weights::Stack,
+};
+
+type Open = Box<dyn Fn(&[Stack]) -> Result<Arc<dyn Device>>>;
+
+pub(crate) struct Target {
+    pub name: String,
+    pub arithmetic: Arithmetic,
+    pub open: Open,
+}
+
+/// The roundings that a device may add to those of f32 and of a plan's types.
+#[derive(Clone, Copy)]
+pub(crate) struct Arithmetic {
+    /// Any input of a quantised matrix is rounded to int8, and not only a Q8 value.
+    pub int8_inputs: bool,
+    /// A wide matmul of an f16 value may round its weights to f16.
+    pub f16_gemm: bool,
+    /// Conversion to f16 gives the nearest value. WGSL allows either neighbour.
+    pub nearest_f16: bool,
+}
+
+/// Every instruction set of this processor. Three threads share nothing evenly.
+pub(crate) fn cpu() -> Vec<Target> {
+    let target = |isa: Isa| Target {
+        name: isa.name.into(),
+        arithmetic: Arithmetic { int8_inputs: true, f16_gemm: false, nearest_f16: true },
+        open: Box::new(move |stacks| isa.open(NonZero::new(3), stacks)),
+    };
+    Isa::available().into_iter().map(target).collect()
+}
+
+/// Makes of each `fn body(&Target)` a test `body::family`, for each family: a function above that lists targets.
+macro_rules! on_every_device {
+    ($($body:ident),+ $(,)?) => {
+        $(on_every_device!($body: cpu);)+
+    };
+    ($body:ident: $($family:ident)+) => {
+        mod $body {
+            $(#[test]
+            fn $family() {
+                $crate::backend::tests::devices::$family().iter().for_each(super::$body);
+            })+
+        }
+    };
+}
+
+pub(crate) use on_every_device;

@@ -1,0 +1,163 @@
+//! Matmul, with everything that the passes fuse into it.
+
+use super::{
+    bench::{Bench, WIDE, bits, graph, norm, run},
+    devices::{Target, on_every_device},
+};
+use crate::{
+    plan::{Expr, Function, Graph, Optimization, Rotation, Value},
+    weights::{Format, Format::*, Quantization, tests::Random},
+};
+
+on_every_device!(
+    every_format,
+    rows_of_real_and_awkward_widths,
+    many_rows_and_columns,
+    merged_parts_keep_their_bits,
+    gated_block_with_norm_and_residual,
+    residual_passes_the_range_of_f16,
+    rotated_int8_input,
+    experts,
+);
+
+fn project(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, x: Value) -> Value {
+    graph.matmul(random.matrix(format, rows, x.width), None, x, None)
+}
+
+fn biased(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, x: Value) -> Value {
+    graph.matmul(random.matrix(format, rows, x.width), Some(random.values(rows)), x, None)
+}
+
+/// One matrix, which reads f16 or f32.
+fn plain(format: Format, rows: usize, width: usize, reads_f16: bool) -> Graph {
+    graph(width, |graph, x, random| {
+        let x = if reads_f16 { graph.map(x) } else { x };
+        project(graph, random, format, rows, x)
+    })
+}
+
+fn every_format(target: &Target) {
+    for (index, format) in Format::ALL.into_iter().enumerate() {
+        // An odd number of blocks leaves the planes of odd rows unaligned.
+        let width = format.block_weights().max(32) * if format.block_weights() > 64 { 3 } else { 11 };
+        let mut bench = Bench::new(target, &plain(format, 70, width, index % 2 == 0));
+        bench.check_narrow(run(0, 0..4));
+        bench.check(run(0, 0..WIDE));
+    }
+}
+
+fn rows_of_real_and_awkward_widths(target: &Target) {
+    let cases = [(Q8_0, 576), (Q4_K, 5120), (Q6_K, 17408), (PTQ1_0, 17408), (F32, 7), (F16, 100), (BF16, 5121)];
+    for (index, (format, width)) in cases.into_iter().enumerate() {
+        let mut bench = Bench::new(target, &plain(format, 35, width, index % 2 == 0));
+        bench.check(run(0, 0..1 + index % 4));
+        bench.check(run(0, 0..13));
+    }
+}
+
+/// Several pieces of an upload and several panels of columns, from weights that are quantised as they load.
+fn many_rows_and_columns(target: &Target) {
+    for (rows, width, columns) in [(2100, 256, 5), (33, 3072, 150)] {
+        let graph = graph(width, |graph, x, random| {
+            let mut matrix = random.matrix(BF16, rows, width);
+            matrix.quantization = Some(Quantization::Q8_0);
+            graph.matmul(matrix, None, x, None)
+        });
+        Bench::new(target, &graph).check(run(0, 0..columns));
+    }
+}
+
+/// Parts that differ in width, bias, epilogue and output type.
+fn merged_parts_keep_their_bits(target: &Target) {
+    let graph = graph(576, |graph, x, random| {
+        let x = graph.map(x);
+        let (first, single) = (biased(graph, random, Q4_0, 45, x), project(graph, random, Q4_0, 1, x));
+        let (gate, up) = (project(graph, random, Q4_0, 45, x), biased(graph, random, Q4_0, 45, x));
+        let product = graph.map(Function::Silu.of(gate) * up);
+        graph.precise(single);
+        graph.map(first * single.stretched(45) + product)
+    });
+    let [mut merged, mut apart] = [&[][..], &[Optimization::Merge]].map(|off| Bench::without(off, target, &graph));
+    assert_eq!(merged.ops(1), ["map", "matmul_swiglu", "map"]);
+    assert_eq!(apart.ops(1), ["map", "matmul", "matmul", "matmul_swiglu", "map"]);
+    for columns in [3, WIDE] {
+        let step = merged.step(run(0, 0..columns));
+        assert_eq!(bits(&merged.check_step(&step).hidden), bits(&apart.check_step(&step).hidden));
+    }
+}
+
+fn gated_block_with_norm_and_residual(target: &Target) {
+    for (format, function, width, inner) in [(Q5_0, Function::Silu, 576, 96), (F16, Function::Gelu, 72, 41)] {
+        let graph = graph(width, |graph, x, random| {
+            let normed = graph.map(norm(x, width, random.gains(width)));
+            let [gate, up] = [(); 2].map(|()| biased(graph, random, format, inner, normed));
+            let product = graph.map(function.of(gate) * up);
+            let down = biased(graph, random, format, width, product);
+            graph.residual(x + down)
+        });
+        let mut bench = Bench::new(target, &graph);
+        assert_eq!(bench.ops(4), ["matmul_swiglu", "matmul"]);
+        bench.check_narrow(run(0, 0..4));
+        bench.check(run(0, 0..WIDE));
+    }
+}
+
+/// The stream is far past 65504 where a norm reads it, and so is the projection that is added to it.
+fn residual_passes_the_range_of_f16(target: &Target) {
+    let graph = graph(64, |graph, x, random| {
+        let normed = graph.map(norm(x, 64, [9000.0; 64].into()));
+        let update = graph.matmul(random.matrix(F32, 64, 64), Some(vec![3e5; 64]), normed, None);
+        graph.residual(x + update)
+    });
+    let mut bench = Bench::new(target, &graph);
+    for columns in [1, 6] {
+        let mut step = bench.step(run(0, 0..columns));
+        step.input.iter_mut().for_each(|x| *x *= 1e5);
+        assert!(bench.check_step(&step).hidden.iter().any(|&x| x > 4e5));
+    }
+}
+
+fn rotated_int8_input(target: &Target) {
+    for (format, width, block) in [(PTQ1_0, 5120, 1024), (PQ2_0, 4096, 4096), (Q4_0, 192, 64), (Q1_0, 384, 128)] {
+        let graph = graph(width, |graph, x, random| {
+            let normed = graph.map(norm(x, width, random.gains(width)));
+            let rotation = Rotation { signs: random.signs(width), block, inverse: false };
+            let rotated = graph.rotate(normed.into(), Some(rotation));
+            let [gate, up] = [(); 2].map(|()| project(graph, random, format, 21, rotated));
+            graph.map(Function::Silu.of(gate) * up)
+        });
+        let mut bench = Bench::new(target, &graph);
+        assert_eq!(bench.ops(1), ["rotate", "matmul_swiglu"]);
+        if format == PTQ1_0 {
+            bench.check_narrow(run(0, 0..4));
+        } else {
+            bench.check(run(0, 0..2));
+        }
+        bench.check(run(0, 0..13));
+    }
+}
+
+fn experts(target: &Target) {
+    let (count, used, width) = (7, 3, 64);
+    for format in [Q4_0, F16] {
+        let graph = graph(width + count, |graph, input, random| {
+            let (x, logits) = (graph.map(input.part(0, width)), graph.map(input.view(width, &[(count, 1)])));
+            let (chosen, weights) = graph.route(logits, used, true);
+            let [gate, up] =
+                [(); 2].map(|()| graph.matmul(random.experts(format, count, 96, width), None, x, Some(chosen)));
+            let product = graph.map(Function::Silu.of(gate) * up);
+            let down = graph.matmul(random.experts(format, count, 40, 96), None, product, Some(chosen));
+            graph.map(Expr::sum((0..used).map(|choice| weights.view(choice, &[(40, 0)]) * down.choice(choice))))
+        });
+        let mut bench = Bench::new(target, &graph);
+        if format == Q4_0 {
+            bench.check_narrow(run(0, 0..4));
+        }
+        // Every column chooses expert 5, none chooses expert 2, and the rest share what is left.
+        let mut step = bench.step(run(0, 0..70));
+        for row in step.input.chunks_mut(width + count) {
+            (row[width + 5], row[width + 2]) = (3.0, -9.0);
+        }
+        bench.check_step(&step);
+    }
+}

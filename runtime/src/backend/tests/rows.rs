@@ -1,0 +1,126 @@
+//! The ops that work on each row by itself.
+
+use super::{
+    bench::{Bench, WIDE, graph, greedy, norm, run},
+    devices::{Target, on_every_device},
+};
+use crate::{
+    plan::{Expr, Function, Graph, Rotation},
+    weights::{Format, tests::Random},
+};
+
+on_every_device!(embed_in_every_format, views, functions, group_norms, rotations, dot, pick, route);
+
+fn check_narrow_and_wide(target: &Target, graph: &Graph) {
+    let mut bench = Bench::new(target, graph);
+    bench.check_narrow(run(0, 0..4));
+    bench.check(run(0, 0..WIDE));
+}
+
+fn embed_in_every_format(target: &Target) {
+    for format in Format::ALL {
+        let (mut graph, width) = (Graph::new(64), if format.is_float() { 75 } else { 3 * format.block_weights() });
+        graph.results.hidden = Some(graph.embed(Random(3).matrix(format, 70, width), 1.7));
+        let mut columns = [run(1, 5..9), run(0, 0..3)].concat();
+        columns.iter_mut().zip([69, 0, 15, 16, 31, 32, 45]).for_each(|(column, token)| column.token = Some(token));
+        Bench::new(target, &graph).check(columns);
+    }
+}
+
+fn views(target: &Target) {
+    let graph = graph(150, |graph, x, _| {
+        let short = graph.map(x.view(7, &[(15, 1)]));
+        let transposed = x.view(3, &[(3, 5), (4, 30), (5, 1)]);
+        let mixed = graph.map(transposed * short.tiled(4) + short.stretched(4) * 0.3 + x.part(1, 60) + 2.0);
+        graph.map(Expr::Join(mixed.view(1, &[(58, 1)]), x.view(149, &[(3, 0)])))
+    });
+    check_narrow_and_wide(target, &graph);
+}
+
+fn functions(target: &Target) {
+    // Some drivers give NaN for the tanh of a large number.
+    let edges = [0.0, 1e-8, 1e-3, 5.0, 12.0, 50.0, 90.0, 200.0, 6e4];
+    for function in [Function::Silu, Function::Gelu, Function::Sigmoid, Function::Tanh, Function::SignedRoot] {
+        let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(function.of(x))));
+        let mut step = bench.step(run(0, 0..2));
+        step.input.splice(..2 * edges.len(), edges.into_iter().flat_map(|edge| [edge, -edge]));
+        bench.check_step(&step);
+    }
+}
+
+fn group_norms(target: &Target) {
+    for (width, group, weights) in [(5120, 5120, 5120), (768, 128, 128), (120, 24, 120), (2600, 650, 2600)] {
+        let graph =
+            graph(width, |graph, x, random| graph.map(norm(x, group, random.gains(weights)) * Function::Sigmoid.of(x)));
+        let mut bench = Bench::new(target, &graph);
+        // Rows in which epsilon is everything, matters, and is nothing beside squares that f16 cannot hold.
+        let mut step = bench.step(run(0, 0..4));
+        for (row, size) in step.input.chunks_mut(width).zip([0.0, 3e-3, 1.0, 1e5]) {
+            row.iter_mut().for_each(|x| *x *= size);
+        }
+        bench.check_step(&step);
+    }
+}
+
+/// With the formulas that a rotation absorbs: norms of groups that are smaller than a block, and larger.
+fn rotations(target: &Target) {
+    let cases =
+        [(192, 64, None, true), (8192, 4096, None, true), (1024, 512, Some(128), false), (512, 128, Some(256), false)];
+    for (width, block, group, inverse) in cases {
+        let graph = graph(width, |graph, x, random| {
+            let x = group.map_or(x, |group| graph.map(norm(x, group, random.gains(group)) * Function::Silu.of(x)));
+            graph.rotate(x.into(), Some(Rotation { signs: random.signs(width), block, inverse }))
+        });
+        let mut bench = Bench::new(target, &graph);
+        assert_eq!(bench.ops(5), ["rotate"]);
+        bench.check(run(0, 0..5));
+    }
+}
+
+fn dot(target: &Target) {
+    for (width, parts) in [(2560, 4), (63, 3)] {
+        let graph = graph(width, |graph, x, _| {
+            let other = graph.map(Function::Tanh.of(x) + 0.5);
+            graph.dot(x, other, parts)
+        });
+        check_narrow_and_wide(target, &graph);
+    }
+}
+
+/// The head of a model: a narrow or wide matmul of some of the columns.
+fn pick(target: &Target) {
+    let graph = graph(72, |graph, x, random| {
+        let picked = graph.pick(x);
+        let normed = graph.map(norm(picked, 72, random.gains(72)));
+        let logits = graph.matmul(random.matrix(Format::F32, 50, 72), None, normed, None);
+        graph.sample(logits);
+        x
+    });
+    let mut bench = Bench::new(target, &graph);
+    for (columns, outputs) in [(2, &[0, 1][..]), (4, &[1, 3]), (WIDE, &[7, 38]), (WIDE, &[0, 2, 3, 20, 31, 37])] {
+        let mut step = bench.step(run(0, 0..columns));
+        step.outputs = greedy(outputs.iter().copied());
+        bench.check_step(&step);
+    }
+}
+
+fn route(target: &Target) {
+    for (count, used, normalized) in [(512, 10, true), (37, 4, false), (3, 3, true)] {
+        let graph = graph(count, |graph, logits, random| {
+            let (chosen, weights) = graph.route(logits, used, normalized);
+            // Each expert's product tells which one was chosen, in which place.
+            let one = graph.map(logits.view(0, &[(1, 1)]) * 0.0 + 1.0);
+            graph.precise(one);
+            let marks = graph.matmul(random.experts(Format::F32, count, 1, 1), None, one, Some(chosen));
+            graph.map(Expr::Join(weights.into(), marks.view(0, &[(used, marks.stride()), (1, 1)])))
+        });
+        let mut bench = Bench::new(target, &graph);
+        let mut step = bench.step(run(0, 0..6));
+        // Many ties, nothing but ties, and logits whose exponentials overflow.
+        let changes: [fn(f32) -> f32; 3] = [|x| (x + 4.0).round(), |_| -2.0, |x| 200.0 + x];
+        for (row, change) in step.input.chunks_mut(count).zip(changes) {
+            row.iter_mut().for_each(|x| *x = change(*x));
+        }
+        bench.check_step(&step);
+    }
+}

@@ -1,0 +1,200 @@
+//! Drawing tokens from logits that the host supplies.
+
+use std::collections::BTreeSet;
+
+use super::{
+    bench::{Bench, graph, greedy, run},
+    devices::{Target, on_every_device},
+};
+use crate::{
+    backend::{Column, NO_TOKEN, Output, Sampler, Step, step::mix},
+    plan::Wanted,
+    weights::{Format, tests::Random},
+};
+
+on_every_device!(
+    greedy_takes_the_first_of_the_best,
+    penalty_applies_once_to_the_tokens_of_the_slot,
+    filters_keep_exactly_their_tokens,
+    draws_follow_the_softmax,
+    large_vocabulary,
+    logits_that_are_not_finite_give_no_token,
+    a_sampled_token_feeds_the_next_step,
+);
+
+const VOCABULARY: usize = 1003;
+const TOKENS: Wanted = Wanted { tokens: true, logits: false, hidden: false };
+const PLAIN: Sampler = Sampler { temperature: 1.0, ..Sampler::GREEDY };
+
+/// The hidden result is the embedding of each column's token.
+fn bench(target: &Target, vocabulary: usize) -> Bench {
+    let graph = graph(vocabulary, |graph, logits, random| {
+        let embedded = graph.embed(random.matrix(Format::Q4_0, vocabulary, 32), 1.0);
+        let logits = graph.pick(logits);
+        graph.sample(logits);
+        embedded
+    });
+    Bench::new(target, &graph)
+}
+
+/// All but the given tokens are too unlikely to be drawn.
+fn logits(likely: &[(u32, f32)]) -> Vec<f32> {
+    let mut logits = vec![-500.0; VOCABULARY];
+    likely.iter().for_each(|&(token, logit)| logits[token as usize] = logit);
+    logits
+}
+
+/// A token for each sampler, at consecutive positions.
+fn draw(bench: &mut Bench, logits: &[f32], samplers: impl IntoIterator<Item = Sampler>) -> Vec<u32> {
+    let outputs: Vec<_> =
+        samplers.into_iter().enumerate().map(|(column, sampler)| Output { column, sampler }).collect();
+    let step = Step { columns: run(0, 0..outputs.len()), input: logits.repeat(outputs.len()), outputs };
+    bench.execute(&step, TOKENS).tokens
+}
+
+fn greedy_takes_the_first_of_the_best(target: &Target) {
+    let mut bench = bench(target, VOCABULARY);
+    let rows = [&[(0, -3.0)][..], &[(1002, -3.0), (5, -3.1)], &[(900, 2.0), (257, 2.0), (513, 2.0)], &[]];
+    let step = Step { columns: run(0, 0..4), outputs: greedy(0..4), input: rows.map(logits).concat() };
+    assert_eq!(bench.execute(&step, TOKENS).tokens, [0, 1002, 257, 0]);
+}
+
+fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
+    let mut bench = bench(target, VOCABULARY);
+    let with_tokens = |slot, start: usize, tokens: &[u32]| -> Vec<Column> {
+        let columns = run(slot, start..start + tokens.len()).into_iter().zip(tokens);
+        columns.map(|(column, &token)| Column { token: Some(token), ..column }).collect()
+    };
+    // Token 30 is in the other slot, and token 40 is past the position to which the sequence goes back.
+    bench.fill([with_tokens(0, 0, &[30, 30]), with_tokens(1, 0, &[1002, 10, 10, 10, 7, 7, 40])].concat());
+    let cases = [
+        ([(1002, 3.0), (1, 1.6)], 1),
+        ([(10, 3.0), (1, 1.4)], 10),
+        ([(10, -1.0), (1, -1.9)], 1),
+        ([(10, -1.0), (1, -2.1)], 10),
+        ([(20, 3.0), (1, 1.6)], 1),
+        ([(30, 3.0), (1, 2.9)], 30),
+        ([(40, 3.0), (1, 2.9)], 40),
+    ];
+    for (likely, expected) in cases {
+        let outputs = vec![Output { column: 0, sampler: Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY } }];
+        let step = Step { columns: with_tokens(1, 4, &[20]), outputs, input: logits(&likely) };
+        let result = bench.execute(&step, Wanted { logits: true, ..TOKENS });
+        assert_eq!(result.tokens, [expected], "{}: {likely:?}", target.name);
+        assert!(result.logits == step.input, "{}: the penalty reached the logits that the host reads", target.name);
+    }
+}
+
+fn filters_keep_exactly_their_tokens(target: &Target) {
+    let mut bench = bench(target, VOCABULARY);
+    let ranked = [(700, 0.26), (3, 0.21), (1002, 0.16), (64, 0.12), (511, 0.12), (0, 0.07), (256, 0.06)];
+    let logits = logits(&ranked.map(|(token, share)| (token, 9.0 + f32::ln(share))));
+    let filter = |top_k, top_p, min_p| Sampler { top_k, top_p, min_p, ..PLAIN };
+    let cases = [
+        (PLAIN, 7),
+        (filter(1, 1.0, 0.0), 1),
+        (filter(3, 1.0, 0.0), 3),
+        (filter(5000, 1.0, 0.0), 7),
+        (filter(0, 0.0, 0.0), 1),
+        (filter(0, 0.46, 0.0), 2),
+        (filter(0, 0.48, 0.0), 3),
+        (filter(0, 0.93, 0.0), 6),
+        (filter(0, 1.0, 0.25), 6),
+        (filter(0, 1.0, 0.6), 3),
+        (filter(0, 1.0, 1.0), 1),
+        // A token that ties with the last one kept stays.
+        (filter(4, 1.0, 0.0), 5),
+        (filter(0, 0.7, 0.0), 5),
+        // Top-p shares out what top-k left, before min-p, and all come after the temperature.
+        (filter(3, 0.7, 0.0), 2),
+        (filter(0, 0.6, 0.6), 3),
+        (Sampler { temperature: 0.5, ..filter(0, 0.6, 0.0) }, 2),
+        (Sampler { temperature: 2.0, ..filter(0, 1.0, 0.6) }, 5),
+    ];
+    for (sampler, kept) in cases {
+        // A kept token is missed once in ten million times.
+        let drawn = BTreeSet::from_iter(draw(&mut bench, &logits, (0..256).map(|seed| Sampler { seed, ..sampler })));
+        assert_eq!(drawn, ranked[..kept].iter().map(|&(token, _)| token).collect(), "{}: {sampler:?}", target.name);
+    }
+}
+
+fn draws_follow_the_softmax(target: &Target) {
+    let (mut bench, mut random) = (bench(target, VOCABULARY), Random(5));
+    let likely: Vec<_> = (0..20).map(|index| (index * index * 2 + index, random.between(-1.0, 1.0))).collect();
+    let odds = |logit: f32| (f64::from(logit) / 0.7).exp();
+    let total: f64 = likely.iter().map(|&(_, logit)| odds(logit)).sum();
+    // The positions of one seed must be as independent as the seeds, whose high half counts too.
+    let samplers = |seed: u64| [Sampler { temperature: 0.7, seed: seed << 31, ..PLAIN }; 256];
+    let drawn: Vec<_> = (0..16).flat_map(|seed| draw(&mut bench, &logits(&likely), samplers(seed))).collect();
+    let deviation = |&(token, logit): &(u32, f32)| {
+        let expected = drawn.len() as f64 * odds(logit) / total;
+        (drawn.iter().filter(|&&drawn| drawn == token).count() as f64 - expected).powi(2) / expected
+    };
+    let chi_square: f64 = likely.iter().map(deviation).sum();
+    // With 19 degrees of freedom, one in a thousand is above this.
+    assert!(chi_square < 43.8, "{}: χ² is {chi_square}", target.name);
+}
+
+/// What [`Sampler`] describes, for logits sorted from the best.
+fn reference(ranked: &[(u32, f32)], sampler: &Sampler, position: usize) -> u32 {
+    let kept = if sampler.top_k == 0 { ranked } else { &ranked[..sampler.top_k as usize] };
+    let odds = |logit: f32| (f64::from(logit - ranked[0].1) / f64::from(sampler.temperature)).exp();
+    let mut missing = f64::from(sampler.top_p) * kept.iter().map(|&(_, logit)| odds(logit)).sum::<f64>();
+    let mut winner = (0.0, NO_TOKEN);
+    for &(token, logit) in kept {
+        if missing <= 0.0 || odds(logit) < sampler.min_p.into() {
+            break;
+        }
+        missing -= odds(logit);
+        let uniform = (f64::from(mix(sampler.stream(position) ^ mix(token)) >> 9) + 0.5) / f64::from(1 << 23);
+        let score = odds(logit) / -uniform.ln();
+        winner = if score > winner.0 { (score, token) } else { winner };
+    }
+    winner.1
+}
+
+/// The noise is a hash, so every device must draw the very token that the reference does.
+fn large_vocabulary(target: &Target) {
+    let vocabulary = 151_669;
+    let (mut bench, mut logits) = (bench(target, vocabulary), Random(9).values(vocabulary));
+    logits[vocabulary - 1] = 3.5;
+    let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    assert_eq!(draw(&mut bench, &logits, [Sampler::GREEDY; 4]), [vocabulary as u32 - 1; 4]);
+    for seed in 0..4 {
+        let samplers = [(0, 1.0, 0.0), (40, 1.0, 0.0), (0, 0.3, 0.0), (3000, 0.8, 0.2)]
+            .map(|(top_k, top_p, min_p)| Sampler { temperature: 0.8, top_k, top_p, min_p, seed, ..PLAIN });
+        let expected: Vec<_> = (0..4).map(|position| reference(&ranked, &samplers[position], position)).collect();
+        assert_eq!(draw(&mut bench, &logits, samplers), expected, "{}: seed {seed}", target.name);
+    }
+}
+
+fn logits_that_are_not_finite_give_no_token(target: &Target) {
+    let mut bench = bench(target, VOCABULARY);
+    let rows = [(1002, f32::NAN), (0, f32::INFINITY), (500, f32::NEG_INFINITY), (1, 0.0)];
+    for sampler in [Sampler::GREEDY, Sampler { top_k: 5, top_p: 0.9, ..PLAIN }] {
+        let outputs = (0..4).map(|column| Output { column, sampler }).collect();
+        let step = Step { columns: run(0, 0..4), outputs, input: rows.map(|odd| logits(&[odd, (8, 99.0)])).concat() };
+        assert_eq!(bench.execute(&step, TOKENS).tokens, [NO_TOKEN, NO_TOKEN, NO_TOKEN, 8], "{}", target.name);
+    }
+}
+
+fn a_sampled_token_feeds_the_next_step(target: &Target) {
+    let (mut bench, wanted) = (bench(target, VOCABULARY), Wanted { hidden: true, ..TOKENS });
+    let step = |position: usize, tokens: [Option<u32>; 2], best: [u32; 2]| Step {
+        columns: (0..2).map(|slot| Column { token: tokens[slot], ..run(slot, position..position + 1)[0] }).collect(),
+        outputs: greedy(0..2),
+        input: best.map(|token| logits(&[(token, 1.0)])).concat(),
+    };
+    let chain = [[5, 6], [1002, 77], [300, 0], [9, 9]];
+    let mut embedded = Vec::new();
+    for position in 0..3 {
+        let tokens = chain[position].map(|token| (position == 0).then_some(token));
+        let result = bench.execute(&step(position, tokens, chain[position + 1]), wanted);
+        assert_eq!(result.tokens, chain[position + 1]);
+        embedded.push(result.hidden);
+    }
+    for (position, embedded) in embedded.into_iter().enumerate() {
+        assert_eq!(embedded, bench.check_step(&step(position, chain[position].map(Some), [0; 2])).hidden);
+    }
+}
