@@ -57,7 +57,7 @@ fn finish(column: u32, head: u32, split: u32, thread: u32, sum: mat2x4<f32>, wei
     phase_sums[thread] = sum;
     phase_weights[thread] = weights;
     workgroupBarrier();
-    if thread < OCTETS && column < current.columns {
+    if thread < OCTETS {
         var peak = NO_PEAK;
         for (var phase = 0u; phase < PHASES; phase++) {
             peak = max(peak, phase_weights[phase * OCTETS].x);
@@ -179,7 +179,13 @@ fn run(group: u32, thread: u32, subgroup: u32) {
         }
     }
 
-#for r in range(rows)
-    finish(first + {{ r // shared }}u, first_head + {{ r % shared }}u, split, thread, sum{{ r }}, vec2(peak{{ r }}, total{{ r }}));
+    // Each row moves up to be the first, so that the code for it exists once.
+    for (var row = first * SHARED; row < last * SHARED; row++) {
+        finish(row / SHARED, first_head + row % SHARED, split, thread, sum0, vec2(peak0, total0));
+#for r in range(1, rows)
+        sum{{ r - 1 }} = sum{{ r }};
+        peak{{ r - 1 }} = peak{{ r }};
+        total{{ r - 1 }} = total{{ r }};
 #endfor
+    }
 }

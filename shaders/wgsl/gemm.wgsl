@@ -110,7 +110,9 @@ fn run(group: u32, thread: u32, subgroup: u32) {
 #for c in range(own if int8 else 0)
             var dot{{ c }} = vec4(-ZERO * bitcast<i32>(input_units[first_column + {{ c }}u].y));
 #endfor
-            for (var quad = 0u; quad < 8u; quad++) {
+            // Counted from the row's start, which Mesa does not unroll: lavapipe then compiles five times as fast.
+            for (var index = 8u * unit; index < 8u * unit + 8u; index++) {
+                let quad = index % 8u;
                 let tile = &weight_tile[quad];
 #if int8
                 let codes = vec4((*tile)[t], (*tile)[t + 16u], (*tile)[t + 32u], (*tile)[t + 48u]);
@@ -136,10 +138,10 @@ fn run(group: u32, thread: u32, subgroup: u32) {
         workgroupBarrier();
     }
 
-#for c in range(own)
-    let row{{ c }} = output_row(tile, first_column + {{ c }}u);
-    if is_needed && row{{ c }} != NONE {
-        finish({{ first_band }}u + band, pair, row{{ c }}, sum{{ c }});
-    }
+    for (var at = first_column; at < first_column + {{ own }}u && is_needed && output_row(tile, at) != NONE; at++) {
+        finish({{ first_band }}u + band, pair, output_row(tile, at), sum0);
+#for c in range(1, own)
+        sum{{ c - 1 }} = sum{{ c }};
 #endfor
+    }
 }
