@@ -94,7 +94,7 @@ impl Subject {
 }
 
 pub async fn bench(args: Bench) -> Result<()> {
-    let longest = (args.prefill as usize).max((args.decode as usize + 1) * args.columns.min(4));
+    let longest = (args.prefill as usize).max((args.decode as usize + 2) * args.columns.min(4));
     let builder = args.load.builder_for(args.depth as usize + longest + 2);
     let mut subjects = vec![Subject::load(&args, &builder).await?];
     if let Some(name) = args.ab {

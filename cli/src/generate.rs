@@ -139,7 +139,9 @@ async fn stream(reply: &mut Reply<'_>, context: usize) -> Result<()> {
     }
     writeln!(out)?;
     let usage = reply.usage();
-    if reply.finish() == Some(Finish::Length) && usage.prompt + usage.generated == context {
+    if reply.finish() == Some(Finish::Cancelled) {
+        say("[stopped]");
+    } else if reply.finish() == Some(Finish::Length) && usage.prompt + usage.generated == context {
         say(format_args!("warning: the reply filled the context of {context} tokens; raise it with --context"));
     }
     if let Some((start, before)) = first.filter(|&(_, before)| usage.generated > before && io::stderr().is_terminal()) {

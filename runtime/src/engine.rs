@@ -54,6 +54,9 @@ impl Options {
     pub async fn network(&self, files: &Files, mtp_head: Option<&Files>) -> Result<Network> {
         let drafts = self.draft_tokens.unwrap_or(1);
         ensure!((1..NARROW).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
+        if self.draft == Draft::None && self.draft_tokens.is_some() {
+            log::warn!("the number of draft tokens has no effect without a source of drafts");
+        }
         let threads = self.threads.map_or(1, NonZero::get);
         ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
         let mut checkpoint = Checkpoint::read(files).await?;
@@ -81,6 +84,9 @@ impl Options {
 impl Engine {
     pub async fn load(mut network: Network, options: &Options, progress: Progress<'_>) -> Result<Self> {
         let stacks = Self::optimize(&mut network, &options.disabled);
+        if options.quantization.is_some() && stacks.iter().all(|stack| stack.parts[0].first().quantization.is_none()) {
+            log::warn!("the model has no float matrices to quantise");
+        }
         let loaders = options.threads.map_or_else(backend::default_threads, NonZero::get).min(MAX_LOADING_THREADS);
         let automatic = options.backend == Backend::Auto;
         let fill = async |backend| {

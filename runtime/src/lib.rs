@@ -31,6 +31,8 @@ mod models;
 mod plan;
 mod session;
 mod source;
+#[cfg(test)]
+mod tests;
 mod text;
 #[doc(hidden)]
 pub mod unstable;

@@ -52,6 +52,15 @@ fn sees(index: u32, slot: u32, position: u32) -> bool {
 #endif
 }
 
+fn next_tile(tile: u32) -> u32 {
+#if split
+    // The splits take turns, so that a short context spreads as widely as a long one.
+    return tile + THREADS + select(0u, {{ (splits - 1) * split }}u, (tile + THREADS) % {{ split }}u == 0u);
+#else
+    return tile + THREADS;
+#endif
+}
+
 // Merges the phases of one row, and stores it.
 fn finish(column: u32, head: u32, split: u32, thread: u32, sum: mat2x4<f32>, weights: vec2<f32>) {
     phase_sums[thread] = sum;
@@ -96,12 +105,12 @@ fn run(group: u32, thread: u32, subgroup: u32) {
     let kv_head = first_head / {{ heads // keys.heads }}u;
 #if split
     let position = current.items[first].column.position;
-    let range = (window_start(position) / {{ split }}u + split + vec2(0u, 1u)) * {{ split }}u;
-    if range.x > position {
+    let first_position = (window_start(position) / {{ split }}u + split) * {{ split }}u;
+    if first_position > position || split >= {{ splits }}u {
         return;
     }
 #else
-    let range = vec2(0u, NONE);
+    let first_position = 0u;
     if split > 0u {
         return;
     }
@@ -126,8 +135,8 @@ fn run(group: u32, thread: u32, subgroup: u32) {
         for (next++; next < last && current.items[next].column.earlier > 0u; next++) {
             end++;
         }
-        let start = max(window_start(column.position) / THREADS * THREADS, range.x);
-        for (var tile = start; tile < min(end, range.y); tile += THREADS) {
+        let start = max(window_start(column.position) / THREADS * THREADS, first_position);
+        for (var tile = start; tile < end; tile = next_tile(tile)) {
             var any_sees = false;
 #for c in range(columns)
             let sees{{ c }} = sees(first + {{ c }}u, column.slot, tile + thread);

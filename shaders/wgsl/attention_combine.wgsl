@@ -15,7 +15,7 @@ fn run(group: u32, thread: u32, subgroup: u32) {
         return;
     }
     let position = current.items[column].column.position;
-    let count = position / {{ split }}u - window_start(position) / {{ split }}u + 1u;
+    let count = min(position / {{ split }}u - window_start(position) / {{ split }}u + 1u, {{ splits }}u);
     var peak = -1e29;
     var total = 0.0;
     var sum = vec4(0.0);

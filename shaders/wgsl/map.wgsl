@@ -43,14 +43,17 @@ fn quantize(row: u32, start: u32, first: u32) {
     let blocks = (WIDTH + 127u) / 128u;
     let unit = (start + first) / 32u;
     var largest = 0u;
-    for (var at = first; at < first + 32u; at += 2u) {
+    // Each thread starts elsewhere in its unit, or they would all meet in one bank of workgroup memory.
+    for (var pair = unit; pair < unit + 16u; pair++) {
+        let at = first + pair % 16u * 2u;
         // As integers, so that a NaN is the largest and shows in the scale.
         let sizes = bitcast<vec2<u32>>(rotated(start, at)) & vec2(0x7fffffffu);
         largest = max(largest, max(sizes.x, sizes.y));
     }
     let inverse = select(0.0, 127.0 / bitcast<f32>(largest), bitcast<f32>(largest) > 1e-30);
     var sum = 0;
-    for (var quad = 0u; quad < 8u; quad++) {
+    for (var turn = unit; turn < unit + 8u; turn++) {
+        let quad = turn % 8u;
         let at = first + 4u * quad;
         let codes = vec4<i32>(round(vec4(rotated(start, at), rotated(start, at + 2u)) * inverse));
         let bytes = (bitcast<vec4<u32>>(codes) & vec4(255u)) << vec4(0u, 8u, 16u, 24u);

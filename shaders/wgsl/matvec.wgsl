@@ -42,12 +42,18 @@ fn share(slot: u32, term: vec4<f32>, thread: u32, span: u32) {
     }
 }
 
-fn gather(slot: u32, team: u32, span: u32) -> vec4<f32> {
-    var sum = vec4(0.0);
-    for (var part = 0u; part < LANES / span; part++) {
-        sum += partials[slot][team * LANES / span + part];
+// Carries on the tree of pairs that `share` began. Drivers may give each variant another subgroup size, and
+// this way the order of the sum is the same for all. A team's totals end in its first place.
+fn gather(thread: u32, span: u32) {
+    workgroupBarrier();
+    for (var stride = span; stride < LANES; stride *= 2u) {
+        if thread % (2u * stride) == 0u {
+            for (var slot = 0u; slot < {{ sums + 1 if norm else sums }}u; slot++) {
+                partials[slot][thread / span] += partials[slot][(thread + stride) / span];
+            }
+        }
+        workgroupBarrier();
     }
-    return sum;
 }
 
 fn run(group: u32, thread: u32, subgroup: u32) {
@@ -153,14 +159,14 @@ fn run(group: u32, thread: u32, subgroup: u32) {
 #endfor
     share({{ sums }}u, squares, thread, span);
 #endif
-    workgroupBarrier();
+    gather(thread, span);
 
     if thread < TEAMS * PAIRS * COLUMNS && present {
-        let team = thread / (PAIRS * COLUMNS);
+        let place = thread / (PAIRS * COLUMNS) * LANES / span;
         let column = thread % COLUMNS;
-        var sums = gather(thread % (PAIRS * COLUMNS), team, span);
+        var sums = partials[thread % (PAIRS * COLUMNS)][place];
 #if norm
-        sums *= inverseSqrt(fma(gather({{ sums }}u, team, span)[column], 1.0 / {{ input.width }}.0, {{ norm }}));
+        sums *= inverseSqrt(fma(partials[{{ sums }}][place][column], 1.0 / {{ input.width }}.0, {{ norm }}));
 #endif
         finish({{ first_band }}u + band, first_pair + thread / COLUMNS, task + column, sums);
     }

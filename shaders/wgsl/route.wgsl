@@ -27,7 +27,7 @@ fn run(row: u32, thread: u32, subgroup: u32) {
     workgroupBarrier();
     for (var expert = thread; expert < COUNT; expert += THREADS) {
         var rank = 0u;
-        for (var other = 0u; other < COUNT && rank < USED; other++) {
+        for (var other = 0u; other < COUNT; other++) {
             rank += u32(keys[other] > keys[expert] || (keys[other] == keys[expert] && other < expert));
         }
         if rank < USED {

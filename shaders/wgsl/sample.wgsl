@@ -19,13 +19,17 @@ const WHOLE = 0x1p31f;
 
 var<workgroup> scratch: array<f32, THREADS>;
 
-// Tokens count 1 each if `total` is 0, and otherwise their probability.
-struct Search { row: u32, best: f32, temperature: f32, limit: u32, total: f32 }
+// Tokens count 1 each if `total` is 0, and otherwise their probability. With `peaks_only`, a page is its best.
+struct Search { row: u32, best: f32, temperature: f32, limit: u32, total: f32, peaks_only: bool }
+
+fn key_of_peak(search: Search, page: u32) -> u32 {
+    return bitcast<u32>(abs(search.best - peaks[search.row * PAGES + page].score) / search.temperature);
+}
 
 // The keys of this thread's four tokens of a page, with NONE for those past the limit.
 fn keys_of(search: Search, page: u32, thread: u32) -> vec4<u32> {
     let at = search.row * PAGES + page;
-    if bitcast<u32>(abs(search.best - peaks[at].score) / search.temperature) > search.limit {
+    if key_of_peak(search, page) > search.limit {
         return vec4(NONE);
     }
     let keys = bitcast<vec4<u32>>(abs(search.best - scores[at * THREADS + thread]) / search.temperature);
@@ -34,7 +38,10 @@ fn keys_of(search: Search, page: u32, thread: u32) -> vec4<u32> {
 }
 
 fn tally(search: Search, thread: u32, prefix: u32, shift: u32) {
-    for (var page = 0u; page < PAGES; page++) {
+    for (var page = thread; page < PAGES && search.peaks_only; page += THREADS) {
+        count(key_of_peak(search, page), 1u, prefix, shift);
+    }
+    for (var page = 0u; page < PAGES && !search.peaks_only; page++) {
         let keys = keys_of(search, page, thread);
         for (var lane = 0u; lane < 4u && any(keys != vec4(NONE)); lane++) {
             if keys[lane] != NONE {
@@ -60,8 +67,10 @@ fn gumbel(stream: u32, token: u32) -> f32 {
 
 fn draw(row: u32, best: f32, thread: u32, subgroup: u32) -> u32 {
     let settings = current.items[row].output;
-    var search = Search(row, best, settings.temperature, bitcast<u32>(f32({{ horizon }})), 0.0);
-    if settings.top_k > 0u {
+    var search = Search(row, best, settings.temperature, bitcast<u32>(f32({{ horizon }})), 0.0, false);
+    // The best k pages hold k tokens at least, so a first search among the peaks rules out all other pages.
+    for (var round = u32(settings.top_k > PAGES); round < 2u && settings.top_k > 0u; round++) {
+        search.peaks_only = round == 0u;
         search.limit = min(search.limit, kth(search, settings.top_k, thread).x);
     }
     if settings.top_p < 1.0 {

@@ -4,7 +4,7 @@ mod choose;
 mod cpu;
 mod step;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 

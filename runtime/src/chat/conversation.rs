@@ -40,7 +40,9 @@ impl Chat {
         let room = context - options.max_tokens.unwrap_or(usize::MAX).min(context / 4);
         let mut messages = [&self.messages[..], &[Message::user(text)]].concat();
         let mut prompt = self.session.encode(&messages, true)?;
-        while prompt.len() > room && messages.len() > first + 2 {
+        // Dropping a turn costs a prefill of all the rest, so it makes room for many more.
+        let target = if prompt.len() > room { room / 2 } else { room };
+        while prompt.len() > target && messages.len() > first + 2 {
             messages.drain(first..first + 2);
             prompt = self.session.encode(&messages, true)?;
         }

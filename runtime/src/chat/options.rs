@@ -12,7 +12,7 @@ use crate::{Result, backend::Sampler, error::ensure};
 
 /// How a reply is generated. What is not set takes the model's own default.
 ///
-/// If neither sets a temperature, the reply is greedy, unless top-k, top-p or min-p is set: then it is 1.
+/// A model with no defaults is greedy. For a greedy model, top-k, top-p or min-p implies a temperature of 1.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GenerateOptions {
@@ -116,8 +116,10 @@ impl GenerateOptions {
         let own = self.sampling;
         let (top_k, top_p, min_p) =
             (own.top_k.or(defaults.top_k), own.top_p.or(defaults.top_p), own.min_p.or(defaults.min_p));
-        let implied = if top_k.is_some() || top_p.is_some() || min_p.is_some() { 1.0 } else { 0.0 };
-        let temperature = own.temperature.or(defaults.temperature).unwrap_or(implied);
+        let filters =
+            |sampling: Sampling| sampling.top_k.is_some() || sampling.top_p.is_some() || sampling.min_p.is_some();
+        let default = defaults.temperature.unwrap_or(if filters(defaults) { 1.0 } else { 0.0 });
+        let temperature = own.temperature.unwrap_or(if default == 0.0 && filters(own) { 1.0 } else { default });
         let (top_p, min_p) = (top_p.unwrap_or(1.0), min_p.unwrap_or(0.0));
         let penalty = own.repetition_penalty.or(defaults.repetition_penalty).unwrap_or(1.0);
         let ranges = [

@@ -17,8 +17,10 @@ pub enum Finish {
     Stop,
     /// It reached its most tokens, or filled the context.
     Length,
-    /// It was cancelled, or failed.
+    /// It was cancelled.
     Cancelled,
+    /// [`Reply::next`] gave an error.
+    Failed,
 }
 
 /// What a reply has cost so far, in tokens.
@@ -75,7 +77,7 @@ impl<'a> Reply<'a> {
     /// The next piece of text, which is never empty and is whole UTF-8, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<String>> {
         while self.finish.is_none() {
-            let mut piece = self.advance().await.inspect_err(|_| self.finish = Some(Finish::Cancelled))?;
+            let mut piece = self.advance().await.inspect_err(|_| self.finish = Some(Finish::Failed))?;
             if self.finish.is_some() {
                 piece += &self.stream.finish();
             }

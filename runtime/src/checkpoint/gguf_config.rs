@@ -40,9 +40,15 @@ pub(super) fn read(metadata: &Metadata) -> Result<Config> {
     let gemma = architecture == Architecture::Gemma3;
     let flash = architecture == Architecture::FlashNext;
     let hybrid = flash || architecture == Architecture::Qwen35;
-    let rope = Rope { adjacent: name == "llama", ..rope(keys, head_width, context)? };
-    let window_rope =
-        if gemma { Rope::plain(keys.get("rope.freq_base_swa")?.unwrap_or(1e4), rope.width) } else { rope.clone() };
+    let mut rope = Rope { adjacent: name == "llama", ..rope(keys, head_width, context)? };
+    if gemma && !keys.has("rope.freq_base") {
+        // Ollama's files have keys of their own, and its early ones leave out the larger models' scaling.
+        let complete = context <= 32768 || keys.has("rope.scaling.factor");
+        ensure!(complete, Unsupported, "{origin} lacks rope.freq_base and rope.scaling.factor; get a newer GGUF file");
+        rope.theta = keys.get("rope.global.freq_base")?.unwrap_or(1e6);
+    }
+    let window_theta = keys.get("rope.freq_base_swa")?.or(keys.get("rope.local.freq_base")?).unwrap_or(1e4);
+    let window_rope = if gemma { Rope::plain(window_theta, rope.width) } else { rope.clone() };
     // Gemma 3 27B scales by another width, which GGUF does not record.
     let scaled_width = if gemma && layers == 62 { width / heads } else { head_width };
     let stored_scale = keys.get::<f32>("attention.scale")?.filter(|&scale| scale != 0.0);

@@ -15,13 +15,19 @@ use crate::{
 
 pub(super) fn read(file: &Metadata) -> Result<Config> {
     let (origin, name) = (&file.origin, file.require::<&str>("model_type")?);
-    let name = name.strip_suffix("_text").unwrap_or(name);
+    let text = file.nested("text_config")?.unwrap_or_default();
+    let name = match name.strip_suffix("_text").unwrap_or(name) {
+        "mistral3" => text.get("model_type")?.unwrap_or("mistral"),
+        name => name,
+    };
+    // transformers gives this name to a Mistral model that lists its layer types.
+    let name = if name == "ministral" { "mistral" } else { name };
     let (architecture, defaults) =
         family(name).ok_or_else(|| error!(Unsupported, "{origin}: the architecture {name} is not supported"))?;
     // A multimodal checkpoint nests its text model, and leaves out what has the default value.
     let mut keys = Metadata { origin: origin.clone(), values: defaults.as_object().cloned().unwrap_or_default() };
     keys.values.extend(file.values.clone());
-    keys.values.extend(file.nested("text_config")?.unwrap_or_default().values);
+    keys.values.extend(text.values.clone());
     let keys = &keys;
     refuse_unknown_maths(keys)?;
 
@@ -49,7 +55,7 @@ pub(super) fn read(file: &Metadata) -> Result<Config> {
         rope: rope(keys, "full_attention", head_width, gemma)?,
         window_rope: rope(keys, "sliding_attention", head_width, gemma)?,
         logit_cap: keys.get("final_logit_softcapping")?,
-        tied: Some(keys.get("tie_word_embeddings")?.unwrap_or(false)),
+        tied: Some(file.get("tie_word_embeddings")?.or(keys.get("tie_word_embeddings")?).unwrap_or(false)),
         has_mtp_head: keys.size_if_set("mtp_num_hidden_layers", MAX_LAYERS)?.is_some(),
         experts: (flash || name.ends_with("moe")).then(|| experts(keys, hybrid)).transpose()?,
         delta: hybrid.then(|| delta(keys)).transpose()?,

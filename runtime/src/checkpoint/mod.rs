@@ -30,11 +30,15 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     /// Reads the headers, and the small tensors that a graph holds by value.
     pub async fn read(files: &Files) -> Result<Self> {
-        let (config, rotations) = match files {
+        let (mut config, rotations) = match files {
             Files::Gguf { metadata, .. } => (gguf_config::read(metadata)?, Rotations::read(metadata)?),
             Files::Safetensors { config, .. } => (hf_config::read(config)?, None),
         };
-        let tensors = Tensors::read(files, &config).await?;
+        let mut tensors = Tensors::read(files, &config).await?;
+        // As in transformers. Fine-tunes often untie the two and leave the setting.
+        if config.tied == Some(true) && tensors.has_own_output().await? {
+            config.tied = Some(false);
+        }
         Ok(Self { config, tensors, rotations })
     }
 

@@ -64,5 +64,13 @@ pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> 
             room: end - start,
         });
     }
+    tensors.sort_by_key(|tensor| (tensor.offset, tensor.room));
+    let mut end = 0;
+    for tensor @ Stored { name, kind, offset, room, .. } in &tensors {
+        let fills = if let Type::Weights(format) = kind { tensor.bytes(*format) == Some(*room) } else { true };
+        ensure!(fills, InvalidModel, "{file} is damaged: the size of tensor {name} does not match its shape and type");
+        ensure!(*offset >= end, InvalidModel, "{file} is damaged: tensor {name} overlaps another");
+        end = offset + room;
+    }
     Ok(tensors)
 }

@@ -87,6 +87,10 @@ impl Tensors {
         let (mut stored, mut small) = (BTreeMap::new(), BTreeMap::new());
         for tensor in files.tensors().await? {
             let name = names::text_only(&tensor.name);
+            // Only the order of the convolution's axes shows that MLX has added 1 to the norms already.
+            let from_mlx =
+                hugging_face.is_some() && name.contains("conv1d") && matches!(tensor.shape[..], [_, 2..=u64::MAX, 1]);
+            ensure!(!from_mlx, Unsupported, "{origin} was converted for MLX; use the original checkpoint");
             if (tensor.shape.len() == 1 || name.contains("conv1d")) && tensor.room <= MAX_SMALL_BYTES {
                 let mut bytes = vec![0; tensor.room as usize];
                 tensor.source.read(tensor.offset, &mut bytes).await?;
@@ -95,6 +99,24 @@ impl Tensors {
             ensure!(stored.insert(name.clone(), tensor).is_none(), InvalidModel, "{origin} has tensor {name} twice");
         }
         Ok(Self { origin, hugging_face, stored, small, used: BTreeSet::new() })
+    }
+
+    /// Whether a model that says it is tied stores an output matrix that is no copy of its embedding.
+    pub(super) async fn has_own_output(&mut self) -> Result<bool> {
+        if !self.has("output.weight") {
+            return Ok(false);
+        }
+        let (output, embedding) = (self.table("output.weight")?, self.table("token_embd.weight")?);
+        if (output.rows, output.width) != (embedding.rows, embedding.width) {
+            return Ok(true);
+        }
+        for rows in (0..output.rows).step_by(64).map(|first| first..output.rows.min(first + 64)) {
+            let (ours, theirs) = (output.read(rows.clone()).await?, embedding.read(rows).await?);
+            if ours != theirs && output.format.decode(&ours) != embedding.format.decode(&theirs) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn adopt(&mut self, other: Self, prefix: &str) {
@@ -181,13 +203,15 @@ impl Tensors {
         Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
     }
 
-    /// Refuses a tensor in one of the first `layers` that the model did not ask for: it would change the maths.
+    /// Refuses a tensor in or around the first `layers` that the model did not ask for: it would change the maths.
     pub fn check_all_used(&self, layers: usize) -> Result<()> {
+        const AROUND_LAYERS: [&str; 8] =
+            ["rope_", "token_embd", "output", "cls.", "dense_", "model.norm", "lm_head", "score."];
         for name in self.stored.keys().filter(|name| !self.used.contains(*name) && !name.ends_with("inv_freq")) {
             let rest = name.strip_prefix("blk.").or(name.strip_prefix("model.layers."));
             let in_layer =
                 rest.and_then(|rest| rest.split('.').next()?.parse::<usize>().ok()).is_some_and(|at| at < layers);
-            if in_layer || name.starts_with("rope_factors") || name.starts_with("cls.") {
+            if in_layer || AROUND_LAYERS.iter().any(|prefix| name.starts_with(prefix)) {
                 bail!(Unsupported, "{}: tensor {name} belongs to a feature that is not supported", self.origin);
             }
         }

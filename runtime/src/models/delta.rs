@@ -11,7 +11,10 @@ pub(super) fn gated_delta_net(model: &mut Builder, x: Value, shape: Delta) -> Re
     let parts = [("ssm_beta", value_heads), ("ssm_alpha", value_heads)];
     let [beta, alpha] = model.project_each("ssm_beta_alpha", parts, x, None)?;
 
+    // Early in a sequence the output hangs on the sign of q · k, which rounding to f16 would flip now and then.
+    let qkv = model.graph.precise(qkv);
     let qkv = model.conv("ssm_conv1d", qkv, shape.taps, 1)?;
+    let qkv = model.graph.precise(qkv);
     let (rates, biases) = (model.vector("ssm_a", &[value_heads])?, model.vector("ssm_dt.bias", &[value_heads])?);
     let constants = rates.into_iter().zip(biases).flat_map(|(rate, bias)| [rate, bias]).collect();
     let mixed = model.graph.delta(qkv, [alpha, beta], constants, shape);

@@ -4,8 +4,6 @@ mod banks;
 mod drafts;
 mod runner;
 mod sequence;
-#[cfg(test)]
-mod tests;
 
 pub use drafts::Draft;
 pub(crate) use drafts::Speculation;

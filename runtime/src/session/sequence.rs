@@ -56,6 +56,8 @@ pub(crate) struct Sequence {
     pub counts: Counts,
 }
 
+/// Columns times positions in a step. Deep in a context the steps narrow, so that each stays short.
+const MAX_ATTENDED: usize = 1 << 23;
 const NOT_FINITE: &str = "the model gave logits that are not finite; its weights may be damaged";
 
 impl Sequence {
@@ -150,7 +152,8 @@ impl Sequence {
 
     async fn submit(&mut self) -> Result<()> {
         let (start, known) = (self.computed, self.tokens.len());
-        let end = known.clamp(start + 1, start + self.engine.device.capabilities().prefill_columns);
+        let most = self.engine.device.capabilities().prefill_columns;
+        let end = known.clamp(start + 1, start + (MAX_ATTENDED / start.max(1)).clamp(16, most));
         let count =
             if end == known && end == start + 1 { self.speculation.tokens.min(self.limit - known - 1) } else { 0 };
         let drafts = match (&mut self.mtp, self.speculation.source) {

@@ -40,8 +40,12 @@ fn repack<const FORMAT: usize>(stored: &[u8], mut row: Row) {
         }
         let (sizes, (low_bits, high_bits)) = (layout.block_planes(), layout.bits());
         let [low, high, groups, scales] = &mut row;
-        let codes = &block.codes[..layout.block];
-        pack_fields(codes, 0, low_bits, &mut low[index * sizes.low..][..sizes.low]);
+        let (codes, low) = (&block.codes[..layout.block], &mut low[index * sizes.low..][..sizes.low]);
+        // A block of one unit ends in its low plane, as we order it.
+        match layout.block {
+            UNIT => low.copy_from_slice(&stored[stored.len() - sizes.low..]),
+            _ => pack_fields(codes, 0, low_bits, low),
+        }
         if high_bits > 0 {
             pack_fields(codes, low_bits, high_bits, &mut high[index * sizes.high..][..sizes.high]);
         }
@@ -54,15 +58,14 @@ fn repack<const FORMAT: usize>(stored: &[u8], mut row: Row) {
 /// Packs `bits` bits of each code, from bit `shift` up.
 #[inline(always)]
 fn pack_fields(codes: &[u8], shift: usize, bits: usize, plane: &mut [u8]) {
-    let (bytes, mask) = (UNIT * bits / 8, u8::MAX >> (8 - bits));
-    for (codes, plane) in codes.as_chunks::<UNIT>().0.iter().zip(plane.chunks_exact_mut(bytes)) {
-        let mut packed = [0; UNIT];
-        for field in 0..8 / bits {
-            for index in 0..bytes {
-                packed[index] |= (codes[field * bytes + index] >> shift & mask) << (field * bits);
-            }
+    let mask = 0x0101_0101 * u32::from(u8::MAX >> (8 - bits));
+    for (codes, words) in codes.as_chunks::<UNIT>().0.iter().zip(plane.as_chunks_mut().0.chunks_exact_mut(bits)) {
+        let quads = codes.as_chunks().0;
+        for (index, word) in words.iter_mut().enumerate() {
+            let field =
+                |field: usize| (u32::from_le_bytes(quads[field * bits + index]) >> shift & mask) << (field * bits);
+            *word = (0..8 / bits).map(field).sum::<u32>().to_le_bytes();
         }
-        plane.copy_from_slice(&packed[..bytes]);
     }
 }
 

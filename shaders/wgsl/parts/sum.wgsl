@@ -11,10 +11,13 @@ fn team_sum(term: f32, thread: u32, team: u32, subgroup: u32) -> f32 {
 #endif
     scratch[thread] = sum;
     workgroupBarrier();
-    sum = 0.0;
-    for (var other = 0u; other < team; other += span) {
-        sum += scratch[thread / team * team + other];
+    for (var stride = span; stride < team; stride *= 2u) {
+        if thread % (2u * stride) == 0u {
+            scratch[thread] += scratch[thread + stride];
+        }
+        workgroupBarrier();
     }
+    sum = scratch[thread / team * team];
     workgroupBarrier();
     return sum;
 }

@@ -82,7 +82,11 @@ fn {{ name }}_sums(row: u32, block: u32) -> vec4<i32> {
 @bind var<storage, read_write> output: array<u32>;
 
 // Values out of range saturate, since one infinity would make NaN of everything after it.
+// The rounding is ours, because `pack2x16float` may truncate, which would shrink every activation.
 fn to_halves(pair: vec2<f32>) -> u32 {
-    return pack2x16float(select(pair, sign(pair) * 65504.0, abs(pair) > vec2(65504.0)));
+    let bounded = select(pair, sign(pair) * 65504.0, abs(pair) > vec2(65504.0));
+    let bits = bitcast<vec2<u32>>(bounded);
+    let rounded = (bits + 0xfffu + ((bits >> vec2(13u)) & vec2(1u))) & vec2(0xffffe000u);
+    return pack2x16float(select(bounded, bitcast<vec2<f32>>(rounded), abs(bounded) >= vec2(0x1p-14f)));
 }
 #endmacro

@@ -120,6 +120,10 @@ fn several_splits(target: &Target) {
         bench.check([run(0, 0..1), run(1, 1150..1153)].concat());
         bench.check(run(1, 1153..1162));
     }
+    // So many that a GPU's workgroups take several each.
+    let mut bench = Layer { kv_heads: 1, group: 1, width: 32, context: 17_000, ..LAYER }.bench(target);
+    bench.fill(run(0, 0..16_638));
+    bench.check_narrow(run(0, 16_638..16_642));
 }
 
 fn windows(target: &Target) {

@@ -37,10 +37,18 @@ pub(crate) fn cpu() -> Vec<Target> {
     Isa::available().into_iter().map(target).collect()
 }
 
+#[cfg(feature = "wgpu")]
+pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare};
+
 /// Makes of each `fn body(&Target)` a test `body::family`, for each family: a function above that lists targets.
 macro_rules! on_every_device {
     ($($body:ident),+ $(,)?) => {
-        $(on_every_device!($body: cpu);)+
+        $(
+            #[cfg(feature = "wgpu")]
+            on_every_device!($body: cpu wgpu wgpu_bare);
+            #[cfg(not(feature = "wgpu"))]
+            on_every_device!($body: cpu);
+        )+
     };
     ($body:ident: $($family:ident)+) => {
         mod $body {

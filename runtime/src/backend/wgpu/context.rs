@@ -28,7 +28,7 @@ pub(super) struct Context {
     fault: Arc<OnceLock<Error>>,
     /// By kernel and parameters.
     pipelines: Mutex<HashMap<(&'static str, String), Arc<Pipeline>>>,
-    /// Buffers, pipelines and bind groups made so far.
+    /// Buffers, pipelines and bind groups made so far. A decode step must make none.
     pub created: AtomicUsize,
 }
 
@@ -125,6 +125,10 @@ impl Context {
             pipelines.insert(key.clone(), self.compile(kernel, specialized).into());
         }
         Ok(pipelines[&key].clone())
+    }
+
+    pub fn forget_pipelines(&self) {
+        self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     fn compile(&self, name: &str, kernel: tokmill_shaders::Kernel) -> Pipeline {

@@ -51,8 +51,12 @@ fn results(plan: &Plan) -> [Option<Value>; 3] {
 impl Executor for GpuExecutor {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let (program, dispatches) =
-                self.gpu.context.guarded(|| Program::new(&self.gpu, &mut self.state, plan)).await?;
+            let made = self.gpu.context.guarded(|| Program::new(&self.gpu, &mut self.state, plan)).await;
+            // What was cached on the way may be what failed.
+            let (program, dispatches) = made.inspect_err(|_| {
+                self.state.constants.clear();
+                self.gpu.context.forget_pipelines();
+            })?;
             self.programs.push(program);
             Ok(dispatches)
         })

@@ -6,7 +6,7 @@ mod executor;
 mod launch;
 mod program;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod uniform;
 
 use std::{

@@ -15,7 +15,7 @@ use crate::{
     Result,
     backend::{Dispatch, Step},
     error::{ensure, error},
-    plan::{Graph, Plan},
+    plan::{Graph, NARROW, Plan},
 };
 
 /// The buffers that all programs of an executor share.
@@ -25,7 +25,7 @@ pub(super) struct State {
     caches: Vec<Buffer>,
     banks: Vec<Buffer>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
-    constants: HashMap<usize, (Memory, Buffer)>,
+    pub constants: HashMap<usize, (Memory, Buffer)>,
 }
 
 impl State {
@@ -43,13 +43,14 @@ impl State {
 
     fn constant(&mut self, context: &Context, memory: &Memory, bytes: &[u8]) -> Result<Buffer> {
         let address = bytes.as_ptr().addr();
-        if !self.constants.contains_key(&address) {
-            let usage = BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-            let buffer = context.buffer("a vector", bytes.len() as u64, usage)?;
-            context.queue.write_buffer(&buffer, 0, bytes);
-            self.constants.insert(address, (memory.clone(), buffer));
+        if let Some((_, buffer)) = self.constants.get(&address) {
+            return Ok(buffer.clone());
         }
-        Ok(self.constants[&address].1.clone())
+        let usage = BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+        let buffer = context.buffer("a vector", bytes.len() as u64, usage)?;
+        context.queue.write_buffer(&buffer, 0, bytes);
+        self.constants.insert(address, (memory.clone(), buffer.clone()));
+        Ok(buffer)
     }
 }
 
@@ -61,7 +62,8 @@ pub(super) struct Program {
     pub free: Vec<Buffer>,
 }
 
-/// The first submission is short, so that the GPU starts while the rest is encoded. Each next one doubles.
+/// The first submission is short, so that the GPU starts while the rest is encoded. Each next one doubles, but not
+/// for a prompt: its launches are long, and a driver ends a submission that runs for seconds.
 const FIRST_SUBMISSION: usize = 32;
 
 impl Program {
@@ -88,7 +90,11 @@ impl Program {
                     Memory::History => state.history.clone(),
                     Memory::Scratch { name, bytes } => match scratch.get(&(*name, *bytes)) {
                         Some(buffer) => Buffer::clone(buffer),
-                        None => scratch.entry((*name, *bytes)).or_insert(context.storage(name, *bytes as u64)?).clone(),
+                        None => {
+                            let buffer = context.storage(name, *bytes as u64)?;
+                            scratch.insert((*name, *bytes), buffer.clone());
+                            buffer
+                        }
                     },
                 };
                 let range = if let Memory::Arena(range) = memory {
@@ -147,7 +153,7 @@ impl Program {
                 return context.queue.submit([encoder.finish()]);
             }
             context.queue.submit([encoder.finish()]);
-            (rest, count) = (after, 2 * count);
+            (rest, count) = (after, if step.columns.len() > NARROW { count } else { 2 * count });
         }
     }
 }

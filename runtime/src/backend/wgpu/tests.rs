@@ -1,1 +1,143 @@
+//! What only a GPU can get wrong. Each case is reached by asking the device for less.
 
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use pollster::block_on;
+use tokmill_shaders::Features;
+use wgpu::Limits;
+
+use super::{Gpu, Request, open};
+use crate::{
+    Backend, ErrorKind,
+    backend::{
+        Column, Sampler,
+        tests::{
+            bench::{Bench, WIDE, graph, run},
+            devices::{Arithmetic, Target},
+        },
+    },
+    engine::{Engine, Options, upload},
+    plan::Function,
+    session::{Request as Prompt, Sequence},
+    tests::{builder, generate, has_gpu, logits},
+    weights::Format,
+};
+
+const ALL: Features = Features { f16: true, subgroups: true, packed_dot: true };
+
+fn request(features: Features, limits: Option<Limits>) -> Request {
+    Request { hardware_only: false, features, limits }
+}
+
+/// None, if the machine has no GPU.
+fn targets(name: &str, request: Request) -> Vec<Target> {
+    let arithmetic = Arithmetic { int8_inputs: false, f16_gemm: request.features.f16, nearest_f16: true };
+    let open = Box::new(move |stacks: &_| Ok(block_on(open(request.clone(), stacks))? as _));
+    Vec::from_iter(has_gpu().then(|| Target { name: name.into(), arithmetic, open }))
+}
+
+pub(crate) fn wgpu() -> Vec<Target> {
+    targets("wgpu", request(ALL, None))
+}
+
+/// Only what every WebGPU device has.
+pub(crate) fn wgpu_bare() -> Vec<Target> {
+    targets("bare wgpu", request(Features { f16: false, subgroups: false, packed_dot: false }, Some(Limits::default())))
+}
+
+fn model(path: &str, request: Request) -> (Arc<Gpu>, Sequence) {
+    block_on(async {
+        let builder = builder(path, Backend::Wgpu);
+        let mut network = builder.network(&builder.files(true).await?).await?;
+        let stacks = Engine::optimize(&mut network, &[]);
+        let gpu = open(request, &stacks).await?;
+        upload(&*gpu, &stacks, 1, &|_, _| {})?;
+        let engine = Arc::new(Engine::new(network, gpu.clone(), &Options::default()));
+        Ok::<_, crate::Error>((gpu, Sequence::new(engine.clone(), engine.speculation).await?))
+    })
+    .unwrap()
+}
+
+#[test]
+fn tensors_over_the_binding_limit_are_split() {
+    let limits = Limits { max_storage_buffer_binding_size: 1 << 20, ..Limits::default() };
+    for target in targets("a small GPU", request(ALL, Some(limits))) {
+        // The cut falls inside the paired part.
+        let merged = graph(1024, |graph, x, random| {
+            let [first, gate, up] =
+                [(); 3].map(|()| graph.matmul(random.matrix(Format::F16, 230, 1024), None, x, None));
+            let product = graph.map(Function::Silu.of(gate) * up);
+            graph.map(first + product)
+        });
+        let routed = graph(256, |graph, x, random| {
+            let logits = graph.map(x.part(0, 9));
+            let (experts, weights) = graph.route(logits, 2, true);
+            let outputs = graph.matmul(random.experts(Format::F32, 9, 150, 256), None, x, Some(experts));
+            graph.map(weights.view(0, &[(150, 0)]) * outputs.choice(0) + outputs.choice(1))
+        });
+        let table = graph(32, |graph, _, random| graph.embed(random.matrix(Format::F32, 1500, 256), 1.0));
+        for graph in [merged, routed, table] {
+            let mut bench = Bench::new(&target, &graph);
+            for count in [3, WIDE] {
+                let spread =
+                    |column: Column| Column { token: Some(1499 - column.position as u32 * 599 % 1500), ..column };
+                bench.check(run(0, 0..count).into_iter().map(spread).collect());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_grid_over_the_limit_is_folded() {
+    if !has_gpu() {
+        return;
+    }
+    let folded = Limits { max_compute_workgroups_per_dimension: 43, ..Limits::default() };
+    let tokens: Vec<u32> = (0..47).map(|index| index * 31 % 300).collect();
+    for path in ["bonsai2/ptq1_0.gguf", "qwen38-flash-next/hf"] {
+        let [straight, folded] = [None, Some(folded.clone())].map(|limits| {
+            let mut sequence = model(path, request(ALL, limits)).1;
+            (logits(&mut sequence, &tokens, 44), generate(&mut sequence, &tokens, 3, Sampler::GREEDY))
+        });
+        assert!(straight == folded, "{path}");
+    }
+}
+
+#[test]
+fn a_decode_step_creates_nothing() {
+    if !has_gpu() {
+        return;
+    }
+    let (gpu, mut sequence) = model("qwen35/model.gguf", request(ALL, None));
+    generate(&mut sequence, &[1], 1, Sampler::GREEDY);
+    let created = gpu.context.created.load(Relaxed);
+    // Past the first split of attention.
+    assert_eq!(
+        generate(&mut sequence, &[2], 140, Sampler { temperature: 1.0, top_p: 0.9, ..Sampler::GREEDY }).len(),
+        140
+    );
+    assert_eq!(gpu.context.created.load(Relaxed), created);
+}
+
+#[test]
+fn a_lost_device_is_an_error() {
+    if !has_gpu() {
+        return;
+    }
+    let (gpu, mut sequence) = model("qwen3/model.gguf", request(ALL, None));
+    let prompt = Prompt { prompt: vec![1], stable: 0, max_tokens: 50, sampler: Sampler::GREEDY };
+    block_on(sequence.begin(&prompt)).and_then(|()| block_on(sequence.advance())).unwrap();
+    gpu.context.device.destroy();
+    let error = (0..5).find_map(|_| block_on(sequence.advance()).err()).unwrap();
+    assert_eq!(error.kind(), ErrorKind::Device, "{error}");
+    assert!(block_on(sequence.begin(&prompt)).and_then(|()| block_on(sequence.advance())).is_err());
+}
+
+#[test]
+fn a_context_that_does_not_fit_is_an_error() {
+    if has_gpu() {
+        let model = block_on(builder("mixed-types/model.gguf", Backend::Wgpu).context(1 << 24).load()).unwrap();
+        let error = block_on(model.session()).unwrap_err();
+        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16777216 tokens"), "{error}");
+    }
+}

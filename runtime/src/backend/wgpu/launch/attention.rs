@@ -13,8 +13,9 @@ use crate::{
 const TILE: usize = 64;
 /// Query rows that a workgroup has registers for.
 const MAX_ROWS: usize = 8;
-const MIN_SPLIT: usize = 2 * TILE;
-const MAX_SPLITS: usize = 256;
+/// Positions that a split takes before the next one has its turn.
+const SPLIT: usize = 2 * TILE;
+const MAX_SPLITS: usize = 128;
 
 fn bits(cache: &Cache) -> usize {
     match cache.kind {
@@ -94,19 +95,19 @@ impl Lowering<'_> {
         let narrow = self.plan.shape.is_narrow(Extent::Columns);
         let shared = (1..=MAX_ROWS).rfind(|&shared| (heads / cache.heads).is_multiple_of(shared)).unwrap_or(1);
         let columns = if narrow { 1 } else { MAX_ROWS / shared };
-        let split = context.div_ceil(MAX_SPLITS).next_multiple_of(MIN_SPLIT);
+
         let window = op.window.filter(|&window| window < context);
-        let splits = window.map_or(usize::MAX, |window| window.div_ceil(split) + 1).min(context.div_ceil(split));
+        let splits = window.map_or(context.div_ceil(SPLIT), |window| window.div_ceil(SPLIT) + 1).min(MAX_SPLITS);
         let parameters = json!({
             "queries": self.describe(op.queries), "output": self.describe(op.output), "keys": self.cache(op.keys),
             "values_cache": self.cache(op.values), "heads": heads, "width": cache.head_width, "shared": shared,
-            "columns": columns, "scale": float(op.scale), "window": window, "split": narrow.then_some(split), "splits": splits,
+            "columns": columns, "scale": float(op.scale), "window": window, "split": narrow.then_some(SPLIT), "splits": splits,
             "mask": op.mask.map(|(mask, block)| json!({ "block": block, "stride": mask.stride() })),
         });
         let groups = move |step: &Step| {
             heads / shared
                 * step.columns.len().div_ceil(columns)
-                * if narrow { length(step).div_ceil(split).min(splits) } else { 1 }
+                * if narrow { length(step).div_ceil(SPLIT).min(splits) } else { 1 }
         };
         let attend = Launch::new("attention", parameters.clone(), groups)
             .bind("queries", self.memory(op.queries))

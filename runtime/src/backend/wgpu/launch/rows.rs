@@ -74,7 +74,7 @@ impl Lowering<'_> {
         let span = op.rotation.as_ref().map(|rotation| rotation.block).or(norm.map(|norm| norm.group)).unwrap_or(512);
         // Threads write pairs.
         ensure!(
-            span % 2 == 0 || span == output.width,
+            span.is_multiple_of(2) || span == output.width,
             Unsupported,
             "norms of {span} values each need the CPU back end"
         );

@@ -1,0 +1,167 @@
+//! The binary, as a user runs it.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    process::{Child, Command, Output, Stdio},
+};
+
+use serde_json::{Value, json};
+
+const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models");
+const RECITER: &str = "bonsai2/ptq1_0.gguf";
+const OPENING: &str = "The keeper climbs";
+
+fn start(args: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tokmill"));
+    command.args(args).current_dir(MODELS).env("HF_HUB_OFFLINE", "1");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+fn call(args: &[&str], input: &[u8]) -> Output {
+    let mut child = start(args);
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+fn text(args: &[&str], input: &[u8]) -> String {
+    let output = call(args, input);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn json(args: &[&str], input: &[u8]) -> Value {
+    serde_json::from_str(&text(args, input)).unwrap()
+}
+
+#[test]
+fn a_prompt_comes_from_an_argument_a_pipe_or_any_editors_file() {
+    let run = |more: &[&str], input| text(&[&["run", RECITER, "--raw", "--stop", " at dusk"], more].concat(), input);
+    assert_eq!(run(&["--prompt", OPENING], b""), " the tower\n");
+    assert_eq!(run(&[], b"The keeper climbs\n"), " the tower\n");
+
+    let (file, saved) = (tempfile::NamedTempFile::new().unwrap(), format!("\u{feff}{OPENING}\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
+    for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        fs::write(&file, bytes).unwrap();
+        assert_eq!(run(&["--prompt-file", file.path().to_str().unwrap()], b""), " the tower\n");
+    }
+}
+
+#[test]
+fn run_reports_its_drafts() {
+    let reply =
+        json(&["run", RECITER, "--raw", "--prompt", OPENING, "--max-tokens", "30", "--draft", "mtp", "--json"], b"");
+    assert!(reply["text"].as_str().unwrap().starts_with(" the tower at dusk"));
+    assert_eq!((&reply["generated_tokens"], &reply["finish_reason"]), (&json!(30), &json!("length")));
+    assert!((10..=reply["drafted"].as_u64().unwrap()).contains(&reply["accepted"].as_u64().unwrap()));
+}
+
+#[test]
+fn a_seed_and_a_system_message_each_decide_the_reply() {
+    let run = |more: &[&str]| {
+        text(&[&["run", "qwen3/hf", "--prompt", "hi", "--temperature", "1", "--max-tokens", "12"], more].concat(), b"")
+    };
+    assert_eq!(run(&["--seed", "1"]), run(&["--seed", "1"]));
+    assert_ne!(run(&["--seed", "1"]), run(&["--seed", "2"]));
+    assert_ne!(run(&["--seed", "1"]), run(&["--seed", "1", "--system", "Ring the bell."]));
+}
+
+#[test]
+fn chat_remembers_until_it_is_cleared() {
+    let chat = |lines: &str| text(&["chat", "qwen3/hf", "--max-tokens", "8"], lines.as_bytes());
+    let (first, second) = (chat("fog\n"), chat("reef\n"));
+    assert_eq!(chat("fog\n/clear\nreef\n"), format!("{first}{second}"));
+    let both = chat("fog\nreef\n");
+    assert!(both.starts_with(&first) && both != format!("{first}{second}"));
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_stops_the_reply_and_not_the_chat() {
+    // The model repeats a token for ever, so the reply is still going when the signal comes.
+    let mut child = start(&["chat", "mistral/hf", "--context", "1000000", "--backend", "cpu"]);
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"hi\n").unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert!(Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap().success());
+    input.write_all(b"/exit\n").unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("[stopped]"), "{output:?}");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    let mut child = start(&["run", RECITER, "--raw", "--prompt", OPENING, "--backend", "cpu"]);
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("pipe"), "{output:?}");
+}
+
+#[test]
+fn failures_exit_with_1_and_misuse_with_2() {
+    let cases = [
+        (&["run", "models/absent.gguf", "--prompt", "a"][..], 1, "absent.gguf"),
+        (&["run", "qwen3/hf", "--prompt", "a", "--top-p", "2"], 1, "top-p"),
+        (&["logits", "qwen3/hf", "--tokens", "1,301", "--out", "unused"], 1, "vocabulary"),
+        (&["run", "qwen3/hf", "--disable", "merge,magic"], 2, "magic"),
+        (&["run"], 2, "MODEL"),
+    ];
+    for (args, code, cause) in cases {
+        let output = call(args, b"");
+        let named = String::from_utf8_lossy(&output.stderr).contains(cause);
+        assert!(output.status.code() == Some(code) && named && output.stdout.is_empty(), "{output:?}");
+    }
+}
+
+#[test]
+fn perplexity_agrees_with_the_logits() {
+    let story = b"The keeper climbs the tower at dusk and rings the fog.";
+    let tokens: Vec<usize> = serde_json::from_value(json(&["tokenize", RECITER], story)).unwrap();
+    let (file, ids) = (tempfile::NamedTempFile::new().unwrap(), json!(tokens).to_string());
+    text(&["logits", RECITER, "--tokens", ids.trim_matches(['[', ']']), "--out", file.path().to_str().unwrap()], b"");
+    let file = fs::read(file).unwrap();
+    assert!(String::from_utf8_lossy(&file[..128]).contains(&format!("'shape': ({}, 301)", tokens.len())));
+
+    let logits: Vec<f64> = file[128..].as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect();
+    let scored = logits.chunks(301).zip(&tokens[1..]).skip(tokens.len() / 2);
+    let chances: Vec<_> =
+        scored.map(|(row, &next)| row[next].exp() / row.iter().map(|logit| logit.exp()).sum::<f64>()).collect();
+    let expected = chances.iter().product::<f64>().powf(-1.0 / chances.len() as f64);
+    let actual = json(&["perplexity", RECITER, "--json"], story)["perplexity"].as_f64().unwrap();
+    assert!((actual / expected - 1.0).abs() < 1e-4, "{actual} is not {expected}");
+}
+
+#[test]
+fn bench_compares_an_optimization_on_and_off() {
+    let args = [
+        "bench",
+        RECITER,
+        "--prefill",
+        "9",
+        "--decode",
+        "40",
+        "--depth",
+        "5",
+        "--runs",
+        "2",
+        "--backend",
+        "cpu",
+        "--json",
+    ];
+    let report = json(&[&args[..], &["--ab", "merge", "--columns", "3"]].concat(), b"");
+    let plan = json(&["plan", RECITER, "--tokens", "3", "--backend", "cpu", "--json"], b"");
+    assert_eq!(report["dispatches_per_token"], plan["dispatches"].as_array().unwrap().len());
+    assert!(report["ab"]["off"]["dispatches_per_token"].as_u64() > report["dispatches_per_token"].as_u64());
+    assert!(["low", "ratio", "high"].map(|key| report["ab"]["decode"][key].as_f64().unwrap()).is_sorted());
+}
+
+#[test]
+fn the_descriptive_commands_describe() {
+    assert!(text(&["devices"], b"").lines().map(|line| line.split(' ').next().unwrap()).eq(["wgpu", "cpu"]));
+    let summary = json(&["inspect", RECITER, "--json"], b"");
+    assert_eq!((&summary["architecture"], &summary["rotated"]), (&json!("qwen35"), &json!(true)));
+    let variables = json!({ "messages": [{ "role": "user", "content": "hi" }] }).to_string();
+    let prompt = text(&["template", "--file", "qwen3/hf/chat_template.jinja"], variables.as_bytes());
+    assert_eq!(prompt, "<|im_start|>user\nhi<|im_end|>\n");
+}

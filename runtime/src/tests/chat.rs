@@ -1,0 +1,154 @@
+//! Conversations: prefix reuse, stops, cancellation and the limits of the context.
+
+use serde_json::json;
+
+use super::*;
+use crate::{Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Session, Usage};
+
+fn options(max_tokens: usize) -> GenerateOptions {
+    GenerateOptions::new().max_tokens(max_tokens)
+}
+
+fn say(chat: &mut Chat, text: &str, max_tokens: usize) -> (String, Usage) {
+    let mut reply = chat.send(text, &options(max_tokens)).unwrap();
+    (block_on(reply.text()).unwrap(), reply.usage())
+}
+
+fn complete(session: &mut Session, prompt: &str, options: &GenerateOptions) -> (String, Finish, Usage) {
+    let mut reply = session.complete(prompt, options).unwrap();
+    (block_on(reply.text()).unwrap(), reply.finish().unwrap(), reply.usage())
+}
+
+fn a_longer_prompt_costs_only_its_new_tokens(backend: Backend) {
+    for path in ["qwen3/model.gguf", "qwen35/model.gguf"] {
+        let model = load(builder(path, backend));
+        let (mut used, mut fresh) = (sequence(&model), sequence(&model));
+        let first = [vec![9], generate(&mut used, &[9], 10, Sampler::GREEDY), vec![4, 5]].concat();
+        let next = generate(&mut used, &first, 10, Sampler::GREEDY);
+        assert_eq!(used.counts.reused, 10, "{path}");
+        // Fed through the same kernels, a fresh sequence has the same bits.
+        let rows = logits(&mut fresh, &[&first[..], &next].concat(), 1);
+        for (row, token) in rows[first.len() - 1..].iter().zip(next) {
+            assert!(row.iter().all(|logit| *logit <= row[token as usize]), "{path}");
+        }
+    }
+}
+
+/// The recurrent state has run ahead of each ending here, by steps in flight or by accepted drafts.
+fn a_reply_that_ends_early_can_be_continued(backend: Backend) {
+    let Recital { prompt, text } = case("bonsai2").recites.unwrap();
+    let (before, _) = text.split_once(" at dusk").unwrap();
+    for draft in [Draft::None, Draft::Mtp] {
+        let mut session = block_on(load(builder("bonsai2/ptq1_0.gguf", backend).draft(draft)).session()).unwrap();
+        let (stopped, finish, _) = complete(&mut session, &prompt, &options(99).stop("never").stop(" at dusk"));
+        assert_eq!((&*stopped, finish), (before, Finish::Stop));
+
+        let said = format!("{before} at dusk");
+        let (rest, _, usage) = complete(&mut session, &format!("{prompt}{said}"), &options(8));
+        assert!(!rest.is_empty() && text.starts_with(&(said + &rest)), "{rest}");
+        assert_eq!(usage.cached, usage.prompt - 1);
+
+        for drop_it in [false, true] {
+            let cancel = Cancel::new();
+            let mut reply = session.complete(&prompt, &options(99).cancel_on(&cancel)).unwrap();
+            (0..7).for_each(|_| assert!(block_on(reply.next()).unwrap().is_some()));
+            if !drop_it {
+                cancel.cancel();
+                assert_eq!((block_on(reply.next()).unwrap(), reply.finish()), (None, Some(Finish::Cancelled)));
+            }
+            drop(reply);
+            let (again, ..) = complete(&mut session, &prompt, &options(20));
+            assert!(again.len() > 20 && text.starts_with(&again), "{again}");
+        }
+    }
+}
+
+fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
+    let folder = edited("qwen35", "config.json", json!({}));
+    let template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>\n\
+        {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
+    fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    let model = load(builder(folder.path(), backend).context(512));
+    let (language, mut chat) = (&model.language, block_on(model.chat()).unwrap());
+    let mut asked = 0;
+    for question in ["the lamp", "the reef", "the bell"] {
+        let (reply, usage) = say(&mut chat, question, 12);
+        assert_eq!(usage.cached, asked);
+        let so_far = &chat.messages()[..chat.messages().len() - 1];
+        asked = language.template.as_ref().unwrap().encode(&language.tokenizer, so_far, false).unwrap().len();
+        let mut fresh = block_on(model.session()).unwrap();
+        assert_eq!(block_on(fresh.respond(so_far, &options(12)).unwrap().text()).unwrap(), reply);
+    }
+}
+
+fn prompts_at_the_edges_of_a_step_and_of_the_context(backend: Backend) {
+    let model = load(builder("qwen35/model.gguf", backend).context(300));
+    let (mut sequence, step) = (sequence(&model), model.engine.device.capabilities().prefill_columns);
+    let tokens: Vec<u32> = (0..301).map(|index| index * 7 % 290).collect();
+    let rows = logits(&mut sequence, &tokens[..300], 300);
+    for length in [step - 1, step, step + 1, 299] {
+        sequence.rewind(0);
+        let (row, next) = (&rows[length - 1], generate(&mut sequence, &tokens[..length], 2, Sampler::GREEDY));
+        assert_eq!(next.len(), 2.min(300 - length));
+        assert!(row.iter().all(|logit| *logit < row[next[0] as usize] + 0.02), "{length}");
+    }
+    assert_eq!(generate(&mut sequence, &tokens[..300], 2, Sampler::GREEDY), [0; 0]);
+    assert_eq!(sequence.check(&tokens).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+fn threads_share_a_model(backend: Backend) {
+    let model = load(builder("qwen3/model.gguf", backend));
+    let reply = |prompt| complete(&mut block_on(model.session()).unwrap(), prompt, &options(12)).0;
+    let prompts = ["a", "b", "c"];
+    let together = std::thread::scope(|scope| {
+        prompts.map(|prompt| scope.spawn(move || reply(prompt))).map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(together, prompts.map(reply));
+}
+
+on_each_backend!(
+    a_longer_prompt_costs_only_its_new_tokens,
+    a_reply_that_ends_early_can_be_continued,
+    a_template_that_drops_reasoning_keeps_the_earlier_turns,
+    prompts_at_the_edges_of_a_step_and_of_the_context,
+    threads_share_a_model,
+);
+
+#[test]
+fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
+    let mut chat = block_on(load(builder("qwen3/hf", Backend::Cpu).context(128)).chat()).unwrap().with_system("be");
+    for turn in 0..8 {
+        assert!(say(&mut chat, &format!("turn {turn}"), 6).1.prompt <= 122);
+    }
+    let kept = chat.messages().to_vec();
+    assert!(kept.len() < 17 && kept[0] == Message::system("be") && kept[kept.len() - 2] == Message::user("turn 7"));
+    assert_eq!(chat.send("x".repeat(999), &options(6)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(chat.messages(), kept);
+}
+
+#[test]
+fn the_models_own_defaults_and_end_tokens_apply() {
+    let reply = |settings, options: GenerateOptions| {
+        let folder = edited("qwen3", "generation_config.json", settings);
+        complete(&mut block_on(load(builder(folder.path(), Backend::Cpu)).session()).unwrap(), "the", &options.seed(1))
+    };
+    let (hot, greedy) = (json!({ "do_sample": true, "temperature": 2.0, "top_k": 9 }), reply(json!({}), options(16)));
+    assert_eq!(reply(hot.clone(), options(16)), reply(json!({}), options(16).temperature(2.0).top_k(9)));
+    assert_ne!(reply(hot.clone(), options(16)), greedy);
+    assert_eq!(reply(hot, options(16).temperature(0.0)), greedy);
+    let (text, finish, usage) = reply(json!({ "eos_token_id": (0..301).collect::<Vec<_>>() }), options(16));
+    assert_eq!((&*text, finish, usage.generated), ("", Finish::Stop, 1));
+    assert_eq!(reply(json!({}), options(0)).1, Finish::Length);
+}
+
+#[test]
+fn futures_can_move_between_threads() {
+    fn send<T: Send>(future: T) -> T {
+        future
+    }
+    let text = block_on(send(async {
+        let mut chat = builder("qwen3/hf", Backend::Cpu).load().await?.chat().await?;
+        chat.send("hi", &options(0))?.text().await
+    }));
+    assert_eq!(text.unwrap(), "");
+}

@@ -1,0 +1,66 @@
+//! What the passes make of real architectures.
+
+use super::*;
+use crate::{
+    Optimization,
+    unstable::{Dispatch, Probe},
+};
+
+/// The dispatches of each layer.
+fn layers(builder: &ModelBuilder, tokens: usize) -> Vec<Vec<Dispatch>> {
+    let plan = block_on(async { Probe::load(builder, 1).await?.plan(tokens).await }).unwrap();
+    plan.chunk_by(|a, b| a.layer == b.layer).filter(|layer| layer[0].layer.is_some()).map(<[_]>::to_vec).collect()
+}
+
+/// The one dispatch that reads all of `names`, or `None` if the layer lacks the first.
+fn together<'a>(layer: &'a [Dispatch], names: &[&str]) -> Option<&'a Dispatch> {
+    let reads = |dispatch: &Dispatch, name: &str| {
+        dispatch.weights.iter().any(|weight| weight.ends_with(&format!(".{name}.weight")))
+    };
+    let dispatch = layer.iter().find(|dispatch| reads(dispatch, names[0]))?;
+    assert!(names.iter().all(|name| reads(dispatch, name)), "{names:?} are not all in {dispatch:?}");
+    Some(dispatch)
+}
+
+fn decoding_is_fused_in_every_layer(backend: Backend) {
+    for (path, most) in
+        [("llama/model.gguf", 7), ("qwen3/model.gguf", 7), ("gemma3/model.gguf", 9), ("bonsai2/ptq1_0.gguf", 12)]
+    {
+        for layer in [1, 4].into_iter().flat_map(|tokens| layers(&builder(path, backend), tokens)) {
+            assert!(layer.len() <= most, "{path}: {layer:#?}");
+            together(&layer, &["attn_q", "attn_k", "attn_v"])
+                .or_else(|| together(&layer, &["attn_qkv", "attn_gate"]))
+                .unwrap();
+            let outputs = together(&layer, &["ffn_gate", "ffn_up"]).unwrap().outputs();
+            assert!(matches!(&outputs[..], [product] if product.starts_with("f16")), "{path}: {outputs:?}");
+        }
+    }
+}
+
+fn merging_finds_the_groups_of_flash_next(backend: Backend) {
+    for layer in layers(&builder("qwen38-flash-next/hf", backend), 1) {
+        let recurrent = together(&layer, &["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b"]);
+        recurrent.xor(together(&layer, &["q_proj", "k_proj", "v_proj", "index_qk_proj"])).unwrap();
+        together(&layer, &["mlp.gate", "shared_expert_gate", "shared_expert.gate_proj", "shared_expert.up_proj"])
+            .unwrap();
+    }
+}
+
+on_each_backend!(decoding_is_fused_in_every_layer, merging_finds_the_groups_of_flash_next);
+
+#[test]
+fn a_disabled_optimization_leaves_the_plan() {
+    let first_layer = |name| layers(&builder("qwen3/model.gguf", Backend::Cpu).disable(name), 1).remove(0);
+    assert_eq!(together(&first_layer(Optimization::Merge), &["attn_q"]).unwrap().weights.len(), 1);
+    assert_eq!(together(&first_layer(Optimization::SwiGlu), &["ffn_gate", "ffn_up"]).unwrap().outputs().len(), 2);
+    assert!(first_layer(Optimization::F16).iter().flat_map(Dispatch::outputs).all(|output| output.starts_with("f32")));
+}
+
+#[test]
+fn a_tied_embedding_is_stored_once() {
+    let builder = builder("qwen2/model.gguf", Backend::Cpu);
+    let mut network = block_on(async { builder.network(&builder.files(true).await?).await }).unwrap();
+    let names: Vec<_> =
+        crate::engine::Engine::optimize(&mut network, &[]).iter().flat_map(|stack| stack.names()).collect();
+    assert_eq!(names.iter().filter(|name| !name.starts_with("blk.")).collect::<Vec<_>>(), ["token_embd.weight"]);
+}
