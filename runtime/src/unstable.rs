@@ -66,7 +66,9 @@ pub struct TensorSummary {
 /// Reads no weights.
 pub async fn inspect(model: &ModelBuilder) -> Result<Summary> {
     let files = model.files(true).await?;
-    let Checkpoint { config, mut tensors, rotations } = Checkpoint::read(&files).await?;
+    let checkpoint = Checkpoint::read(&files).await?;
+    let mtp_head = checkpoint.has_mtp_head();
+    let Checkpoint { config, mut tensors, rotations } = checkpoint;
     let mut summary = Summary {
         format: if matches!(files, Files::Gguf { .. }) { "GGUF" } else { "safetensors" },
         layers: config.mixers.len(),
@@ -80,7 +82,7 @@ pub async fn inspect(model: &ModelBuilder) -> Result<Summary> {
         experts: config.experts.map_or(0, |experts| experts.count),
         vocabulary: tensors.table("token_embd.weight")?.rows,
         context: config.context,
-        mtp_head: config.has_mtp_head,
+        mtp_head,
         rotated: rotations.is_some(),
         parameters: 0,
         bytes_by_type: BTreeMap::new(),

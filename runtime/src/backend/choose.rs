@@ -43,6 +43,7 @@ pub struct DeviceInfo {
 pub(crate) struct DeviceOptions {
     pub threads: Option<NonZero<usize>>,
     /// Refuses a GPU that is emulated on the CPU, where the CPU back end is far faster.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     pub hardware_only: bool,
 }
 

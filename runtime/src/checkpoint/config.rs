@@ -55,7 +55,7 @@ pub(crate) struct Config {
     pub logit_cap: Option<f32>,
     /// `None` where the file does not say, and the presence of an output matrix decides.
     pub tied: Option<bool>,
-    pub has_mtp_head: bool,
+
     pub experts: Option<Experts>,
     pub delta: Option<Delta>,
     pub streams: Option<Streams>,

@@ -70,7 +70,7 @@ pub(super) fn read(metadata: &Metadata) -> Result<Config> {
         window_rope,
         logit_cap: keys.get("final_logit_softcapping")?.filter(|&cap| cap != 0.0),
         tied: None,
-        has_mtp_head: mtp_layers > 0,
+
         experts: (flash || name.ends_with("moe")).then(|| experts(keys, hybrid)).transpose()?,
         delta: hybrid.then(|| delta(keys, flash)).transpose()?,
         streams: flash.then(|| streams(keys)).transpose()?,

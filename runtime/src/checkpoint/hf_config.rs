@@ -56,7 +56,7 @@ pub(super) fn read(file: &Metadata) -> Result<Config> {
         window_rope: rope(keys, "sliding_attention", head_width, gemma)?,
         logit_cap: keys.get("final_logit_softcapping")?,
         tied: Some(file.get("tie_word_embeddings")?.or(keys.get("tie_word_embeddings")?).unwrap_or(false)),
-        has_mtp_head: keys.size_if_set("mtp_num_hidden_layers", MAX_LAYERS)?.is_some(),
+
         experts: (flash || name.ends_with("moe")).then(|| experts(keys, hybrid)).transpose()?,
         delta: hybrid.then(|| delta(keys)).transpose()?,
         streams: flash.then(|| streams(keys)).transpose()?,

@@ -42,15 +42,19 @@ impl Checkpoint {
         Ok(Self { config, tensors, rotations })
     }
 
+    pub fn has_mtp_head(&self) -> bool {
+        self.tensors.has(&format!("blk.{}.nextn.eh_proj.weight", self.config.mixers.len()))
+    }
+
     /// Takes in an MTP head that is stored apart from the model.
     pub fn add_mtp_head(&mut self, head: Self) -> Result<()> {
-        let (ours, theirs) = (&mut self.config, head.config);
-        ensure!(theirs.has_mtp_head, InvalidInput, "{} holds no MTP head", head.tensors.origin);
+        ensure!(head.has_mtp_head(), InvalidInput, "{} holds no MTP head", head.tensors.origin);
+        let (ours, theirs) = (&self.config, head.config);
         let shape = |config: &Config| (config.architecture, config.mixers.len(), config.width, config.head_width);
         let fits = shape(ours) == shape(&theirs) && self.tensors.is_gguf();
         ensure!(fits, InvalidInput, "the MTP head in {} is not for this model", head.tensors.origin);
         let block = format!("blk.{}.", ours.mixers.len());
-        ours.has_mtp_head = true;
+
         Rotations::adopt(&mut self.rotations, head.rotations, &block)?;
         self.tensors.adopt(head.tensors, &block);
         Ok(())

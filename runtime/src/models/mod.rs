@@ -40,9 +40,10 @@ pub(crate) struct Network {
 }
 
 pub(crate) fn build(checkpoint: &mut Checkpoint, settings: Settings) -> Result<Network> {
+    let has_mtp_head = checkpoint.has_mtp_head();
     let Checkpoint { config, tensors, rotations } = checkpoint;
     let origin = tensors.origin.clone();
-    let head_alone = config.has_mtp_head && !tensors.has("blk.0.attn_norm.weight") && config.streams.is_none();
+    let head_alone = has_mtp_head && !tensors.has("blk.0.attn_norm.weight") && config.streams.is_none();
     ensure!(!head_alone, InvalidInput, "{origin} is an MTP head without its model; give it as the draft model");
     let mut builder = Builder::new(config, tensors, rotations.as_ref(), settings)?;
     let mut ngrams = None;
@@ -55,7 +56,7 @@ pub(crate) fn build(checkpoint: &mut Checkpoint, settings: Settings) -> Result<N
     let (trunk, mut mtp) = (builder.take_graph(), None);
     if settings.mtp {
         match config.architecture {
-            Architecture::Qwen35 if config.has_mtp_head => qwen35::build_mtp(&mut builder)?,
+            Architecture::Qwen35 if has_mtp_head => qwen35::build_mtp(&mut builder)?,
             Architecture::Qwen35 => bail!(InvalidInput, "{origin} has no MTP head; give one as the draft model"),
             _ => bail!(Unsupported, "MTP drafts need a Qwen3.5 model, and this is {}; use n-gram drafts", config.name),
         }

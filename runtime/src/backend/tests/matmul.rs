@@ -18,6 +18,7 @@ on_every_device!(
     residual_passes_the_range_of_f16,
     rotated_int8_input,
     experts,
+    rotated_experts,
 );
 
 fn project(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, x: Value) -> Value {
@@ -160,4 +161,21 @@ fn experts(target: &Target) {
         }
         bench.check_step(&step);
     }
+}
+
+/// Each chosen expert's row is rotated and quantised by itself.
+fn rotated_experts(target: &Target) {
+    let graph = graph(128, |graph, x, random| {
+        let logits = graph.map(x.part(0, 5));
+        let (chosen, weights) = graph.route(logits, 2, true);
+        let up = graph.matmul(random.experts(F16, 5, 256, 128), None, x, Some(chosen));
+        // Rounding twice would make the oracle unsure of too many int8 codes.
+        graph.precise(up);
+        let rotated = graph.rotate(up.into(), Some(Rotation { signs: random.signs(256), block: 128, inverse: false }));
+        let down = graph.matmul(random.experts(PTQ1_0, 5, 40, 256), None, rotated, Some(chosen));
+        graph.map(weights.view(0, &[(40, 0)]) * down.choice(0) + down.choice(1))
+    });
+    let mut bench = Bench::new(target, &graph);
+    bench.check(run(0, 0..3));
+    bench.check(run(0, 0..WIDE));
 }

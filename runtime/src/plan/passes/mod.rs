@@ -8,7 +8,7 @@ mod rotation;
 mod stacks;
 mod swiglu;
 
-use super::{Graph, NARROW, Op, Results, Shape, Value};
+use super::{Graph, Matmul, NARROW, Op, Results, Shape, Value};
 use crate::weights::Stack;
 
 /// One of the optimisations that can be switched off, to measure what it gains.
@@ -115,7 +115,18 @@ impl Uses {
     }
 }
 
-fn remove(graph: &mut Graph, indices: &[usize]) {
-    let mut index = 0..;
-    graph.nodes.retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+/// Puts a matmul in the place of each op for which `fused` gives one, and drops the ops that it has absorbed.
+fn fuse_into_matmuls<const N: usize>(
+    graph: &mut Graph,
+    fused: impl Fn(&Graph, &Uses, usize) -> Option<(Matmul, [usize; N])>,
+) {
+    let (uses, mut kept) = (Uses::of(graph), vec![true; graph.nodes.len()]);
+    for index in 0..graph.nodes.len() {
+        if let Some((matmul, absorbed)) = fused(graph, &uses, index) {
+            graph.nodes[index].op = Op::Matmul(matmul);
+            absorbed.into_iter().for_each(|index| kept[index] = false);
+        }
+    }
+    let mut kept = kept.into_iter();
+    graph.nodes.retain(|_| kept.next() == Some(true));
 }

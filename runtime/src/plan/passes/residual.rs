@@ -1,21 +1,14 @@
 //! A matmul adds its output to the residual stream itself.
 
-use super::{Uses, remove};
+use super::{Uses, fuse_into_matmuls};
 use crate::plan::{Expr, Graph, Map, Matmul, Op};
 
 pub(super) fn fuse(graph: &mut Graph) {
-    let (uses, mut absorbed) = (Uses::of(graph), Vec::new());
-    for index in 0..graph.nodes.len() {
-        if let Some((fused, projection)) = fused(graph, &uses, index) {
-            graph.nodes[index].op = Op::Matmul(fused);
-            absorbed.push(projection);
-        }
-    }
-    remove(graph, &absorbed);
+    fuse_into_matmuls(graph, fused);
 }
 
 /// The matmul that can replace the sum at `index`, and the one that it makes needless.
-fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, usize)> {
+fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, [usize; 1])> {
     let Op::Map(Map { formula: Expr::Add(stream, update), rotation: None, output }) = &graph.nodes[index].op else {
         return None;
     };
@@ -26,5 +19,5 @@ fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, usize)> {
         return None;
     }
     (op.residual, op.parts[0].output) = (Some(stream), *output);
-    Some((op, projection))
+    Some((op, [projection]))
 }

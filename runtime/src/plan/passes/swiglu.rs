@@ -1,20 +1,13 @@
 //! Fused SwiGLU: `activation(gate · x) × (up · x)` becomes one matmul whose only output is the product.
 
-use super::{Uses, remove};
+use super::{Uses, fuse_into_matmuls};
 use crate::{
     plan::{Expr, Graph, Map, Matmul, Op, Part},
     weights::Rows,
 };
 
 pub(super) fn fuse(graph: &mut Graph) {
-    let (uses, mut absorbed) = (Uses::of(graph), Vec::new());
-    for index in 0..graph.nodes.len() {
-        if let Some((fused, factors)) = fused(graph, &uses, index) {
-            graph.nodes[index].op = Op::Matmul(fused);
-            absorbed.extend(factors);
-        }
-    }
-    remove(graph, &absorbed);
+    fuse_into_matmuls(graph, fused);
 }
 
 /// The matmul that can replace the op at `index`, and the two that it makes needless.

@@ -10,6 +10,11 @@ pub(super) const PREFETCH_BYTES: usize = 2048;
 pub(super) trait Sink<S: Simd> {
     fn begin(&mut self, unit: usize, group: usize);
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words);
+    /// A quad that is the leading base-3 digits of `bytes`. What `tripled` holds is `3 × bytes − 256 × digits`.
+    #[inline(always)]
+    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, _tripled: S::Words) {
+        self.quad(unit, quad, simd.leading_trits(bytes));
+    }
     /// A weight is `scale × (code − zero) − offset`.
     fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
 }
@@ -160,8 +165,9 @@ fn base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sin
                 20..30 => 4 + quad % 2,
                 _ => 6,
             };
-            let next = triple(simd, if word == 6 { triple(simd, words[word]) } else { words[word] });
-            sink.quad(first_unit + unit, quad, simd.leading_trits(std::mem::replace(&mut words[word], next)));
+            let tripled = triple(simd, words[word]);
+            let bytes = std::mem::replace(&mut words[word], if word == 6 { triple(simd, tripled) } else { tripled });
+            sink.trits(simd, first_unit + unit, quad, bytes, tripled);
         });
         sink.end(first_unit + unit, 0, scale, scale);
     });

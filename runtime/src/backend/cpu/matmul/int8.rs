@@ -7,13 +7,16 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::{
     super::{
         math,
-        simd::{Simd, at},
+        simd::{Magnitude, Simd, at},
     },
     Kernels, Sums,
     decode::{Sink, decode, magnitude, unrolled, zero},
     wide_columns,
 };
-use crate::weights::{Format, UNIT};
+use crate::{
+    plan::NARROW,
+    weights::{Codes, Format, UNIT},
+};
 
 /// A unit of one column.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -68,13 +71,21 @@ struct Products<'a, S: Simd, const FORMAT: usize, const C: usize> {
     simd: S,
     x: &'a [[Quantized; C]],
     dots: [S::Words; C],
+    /// See [`Self::IMPLICIT_TRITS`].
+    tripled_dots: [S::Words; C],
     sums: [S::Floats; C],
 }
 
 impl<'a, S: Simd, const FORMAT: usize, const C: usize> Products<'a, S, FORMAT, C> {
+    /// Base-3 digits are never extracted. Since `256 × digit = 3 × byte − tripled`, two dot products on whole bytes
+    /// give the same integer, in fewer instructions as long as the columns are few.
+    const IMPLICIT_TRITS: bool =
+        S::UNSIGNED_BYTES && C < NARROW && matches!(Format::ALL[FORMAT].layout().codes, Codes::Base3);
+
     #[inline(always)]
     fn new(simd: S, x: &'a [u32]) -> Self {
-        Self { simd, x: cast_slice(x).as_chunks().0, dots: [simd.splat_word(0); C], sums: [simd.splat(0.0); C] }
+        let dots = [simd.splat_word(0); C];
+        Self { simd, x: cast_slice(x).as_chunks().0, dots, tripled_dots: dots, sums: [simd.splat(0.0); C] }
     }
 
     #[inline(always)]
@@ -95,7 +106,10 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
     fn begin(&mut self, unit: usize, group: usize) {
         let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
         for column in 0..C {
-            self.dots[column] = self.simd.begin_dot(Self::start(&x[column], group), magnitude);
+            // Three times 128 times the start, less 128 times the start, is the 256 times that the digits come with.
+            let start = Self::start(&x[column], group) * if Self::IMPLICIT_TRITS { 128 } else { 1 };
+            self.dots[column] = self.simd.begin_dot(start, magnitude);
+            self.tripled_dots[column] = self.dots[column];
         }
     }
 
@@ -108,11 +122,28 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
     }
 
     #[inline(always)]
+    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, tripled: S::Words) {
+        if !Self::IMPLICIT_TRITS {
+            return self.quad(unit, quad, simd.leading_trits(bytes));
+        }
+        for column in 0..C {
+            let x = *at(&self.x[unit][column].codes, 4 * quad);
+            self.dots[column] = simd.dot(self.dots[column], bytes, x, Magnitude::Byte);
+            self.tripled_dots[column] = simd.dot(self.tripled_dots[column], tripled, x, Magnitude::Byte);
+        }
+    }
+
+    #[inline(always)]
     fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
         let (simd, x, magnitude) = (self.simd, &self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
         for column in 0..C {
             let (x, sum) = (&x[column], &mut self.sums[column]);
-            let dot = simd.to_floats(simd.end_dot(self.dots[column], Self::start(x, group), magnitude));
+            let mut dot = simd.to_floats(simd.end_dot(self.dots[column], Self::start(x, group), magnitude));
+            if Self::IMPLICIT_TRITS {
+                // Exact, since every sum is under 2²⁴.
+                let tripled = simd.mul(simd.to_floats(self.tripled_dots[column]), simd.splat(-1.0 / 256.0));
+                dot = simd.fma(dot, simd.splat(3.0 / 256.0), tripled);
+            }
             *sum = simd.fma(dot, simd.mul(scale, simd.splat(x.scale)), *sum);
             if const { Format::ALL[FORMAT].layout().offset } {
                 *sum = simd.fma(offset, simd.splat(f32::from_bits(x.corrections[group])), *sum);
