@@ -60,7 +60,7 @@ macro_rules! choices {
     };
 }
 
-choices!(Backend { Auto = "auto", Wgpu = "wgpu", Cpu = "cpu" });
+choices!(Backend { Auto = "auto", Cuda = "cuda", Metal = "metal", Wgpu = "wgpu", Cpu = "cpu" });
 choices!(Quantization { Q8_0 = "q8_0", Q4_0 = "q4_0" });
 choices!(KvCache { F16 = "f16", Q8_0 = "q8_0", Q4_0 = "q4_0" });
 choices!(Optimization { Merge = "merge", SwiGlu = "swiglu", F16 = "f16" });

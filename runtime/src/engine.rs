@@ -16,7 +16,7 @@ use crate::{
     error::{ensure, error},
     models::{self, Network, NgramTable, Settings},
     plan::{Graph, NARROW, optimize},
-    session::Speculation,
+    session::{MOST_BANKS, Speculation},
     weights::Stack,
 };
 
@@ -90,9 +90,11 @@ impl Engine {
         let loaders = options.threads.map_or_else(backend::default_threads, NonZero::get).min(MAX_LOADING_THREADS);
         let automatic = options.backend == Backend::Auto;
         let fill = async |backend| {
-            let device =
-                backend::open(backend, DeviceOptions { threads: options.threads, hardware_only: automatic }, &stacks)
-                    .await?;
+            let device = backend::open(backend, DeviceOptions { threads: options.threads, automatic }, &stacks).await?;
+            if automatic && backend != Backend::Cpu {
+                // While there is still another back end to take, find out whether a session fits beside the weights.
+                device.clone().executor(&network.trunk, 1, MOST_BANKS).await?;
+            }
             upload(&*device, &stacks, loaders, progress).map(|()| device)
         };
         let [ref preferred @ .., last] = Backend::PREFERRED;
@@ -106,7 +108,8 @@ impl Engine {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self::new(network, fill(if automatic { last } else { options.backend }).await?, options))
+        let device = fill(if automatic { last } else { options.backend }).await?;
+        Ok(Self::new(network, device, options))
     }
 
     /// Runs the passes, and gives what a device must store.

@@ -1,4 +1,4 @@
-//! A portable LLM runtime. It runs GGUF and safetensors models on the GPU through wgpu, or on the CPU.
+//! A portable LLM runtime. It runs GGUF and safetensors models on a GPU through CUDA, Metal or wgpu, or on the CPU.
 //!
 //! ```
 //! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
@@ -12,7 +12,7 @@
 //! while let Some(piece) = reply.next().await? {
 //!     print!("{piece}");
 //! }
-//! # tokmill::Result::Ok(())
+//! # Ok::<_, tokmill::Error>(())
 //! # }).unwrap();
 //! ```
 //!

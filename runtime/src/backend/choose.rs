@@ -9,9 +9,13 @@ use crate::{Result, error::error, weights::Stack};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// A hardware GPU if the model loads on one, and otherwise the CPU.
+    /// The first of the others, in this order, that has hardware here and on which the model loads.
     #[default]
     Auto,
+    /// Native kernels on an NVIDIA card of compute capability 7.5 or more. It needs the driver and NVRTC.
+    Cuda,
+    /// Native kernels on an Apple GPU, from the M1 and A14 on.
+    Metal,
     /// WGSL kernels on Vulkan, Metal, DX12 or WebGPU. It takes a software adapter if there is no other.
     Wgpu,
     /// Threads and SIMD.
@@ -26,7 +30,7 @@ impl fmt::Display for Backend {
 
 impl Backend {
     /// What [`Self::Auto`] tries, in order.
-    pub(crate) const PREFERRED: [Self; 2] = [Self::Wgpu, Self::Cpu];
+    pub(crate) const PREFERRED: [Self; 4] = [Self::Cuda, Self::Metal, Self::Wgpu, Self::Cpu];
 }
 
 /// A back end, as this machine has it.
@@ -42,9 +46,9 @@ pub struct DeviceInfo {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct DeviceOptions {
     pub threads: Option<NonZero<usize>>,
-    /// Refuses a GPU that is emulated on the CPU, where the CPU back end is far faster.
-    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
-    pub hardware_only: bool,
+    /// The user named no back end. A GPU that is emulated on the CPU is then refused, since the CPU back end is faster.
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+    pub automatic: bool,
 }
 
 /// Each back end, in the order that [`Backend::Auto`] tries them.
@@ -61,8 +65,13 @@ pub async fn devices() -> Vec<DeviceInfo> {
 pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
     match backend {
         Backend::Cpu => cpu::Isa::chosen()?.open(options.threads, stacks),
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => Ok(super::cuda::open(options.automatic, stacks)?),
         #[cfg(feature = "wgpu")]
-        Backend::Wgpu => Ok(super::wgpu::open(super::wgpu::Request::new(options.hardware_only)?, stacks).await?),
+        Backend::Metal | Backend::Wgpu => {
+            Ok(super::wgpu::open(super::wgpu::Request::new(options.automatic, backend == Backend::Metal)?, stacks)
+                .await?)
+        }
         _ => Err(error!(Unavailable, "this build of tokmill has no {backend} back end")),
     }
 }

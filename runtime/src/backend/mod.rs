@@ -2,6 +2,10 @@
 
 mod choose;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod gpu;
 mod step;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -73,6 +77,8 @@ pub struct Dispatch {
     pub weights: Vec<String>,
     /// The bytes of those matrices that one token reads.
     pub weight_bytes: u64,
+    /// Whether a CUDA or Metal kernel runs in the place of the WGSL one.
+    pub hand_written: bool,
     outputs: Vec<Written>,
 }
 
@@ -100,6 +106,7 @@ impl Dispatch {
             layer: node.layer,
             weights: stack.map(Stack::names).unwrap_or_default(),
             weight_bytes,
+            hand_written: false,
             outputs: node.op.outputs().into_iter().map(written).collect(),
         }
     }

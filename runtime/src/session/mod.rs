@@ -8,4 +8,4 @@ mod sequence;
 pub use drafts::Draft;
 pub(crate) use drafts::Speculation;
 pub(crate) use runner::Runner;
-pub(crate) use sequence::{Counts, Request, Sequence};
+pub(crate) use sequence::{Counts, MOST_BANKS, Request, Sequence};

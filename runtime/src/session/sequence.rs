@@ -14,7 +14,7 @@ use crate::{
     backend::{Column, NO_TOKEN, Output, Sampler, Step},
     engine::Engine,
     error::{bail, ensure},
-    plan::{MAX_COLUMNS, Wanted},
+    plan::{MAX_COLUMNS, NARROW, Wanted},
 };
 
 pub(crate) struct Request {
@@ -56,6 +56,8 @@ pub(crate) struct Sequence {
     pub counts: Counts,
 }
 
+/// The most copies of recurrent state that a sequence keeps.
+pub(crate) const MOST_BANKS: usize = 2 + NARROW;
 /// Columns times positions in a step. Deep in a context the steps narrow, so that each stays short.
 const MAX_ATTENDED: usize = 1 << 23;
 const NOT_FINITE: &str = "the model gave logits that are not finite; its weights may be damaged";

@@ -7,6 +7,7 @@ mod refusals;
 mod speculation;
 
 use std::{
+    fmt::Display,
     fs,
     io::Write,
     num::NonZero,
@@ -20,35 +21,40 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Backend, Model, ModelBuilder,
+    Backend, DeviceInfo, Model, ModelBuilder,
     backend::Sampler,
     session::{Request, Sequence},
 };
 
-/// Whether wgpu has an adapter. If not, the test says that it is skipped, or fails if a GPU was promised.
-pub(crate) fn has_gpu() -> bool {
-    static GPU: LazyLock<crate::Result<String>> = LazyLock::new(|| block_on(crate::devices()).remove(0).device);
-    let Err(why) = &*GPU else { return true };
-    assert!(std::env::var_os("TOKMILL_REQUIRE_GPU").is_none(), "wgpu is unavailable: {why}");
-    // Past the harness, which hides what a passing test prints.
+/// Says that this test does nothing, past the harness, which hides what a passing test prints.
+pub(crate) fn skip(why: impl Display) {
     writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+}
+
+/// If not, the test says that it is skipped, or fails if `TOKMILL_REQUIRE` lists the back end.
+pub(crate) fn is_available(backend: Backend) -> bool {
+    static DEVICES: LazyLock<Vec<DeviceInfo>> = LazyLock::new(|| block_on(crate::devices()));
+    let Err(why) = &DEVICES.iter().find(|info| info.backend == backend).unwrap().device else { return true };
+    let required = std::env::var("TOKMILL_REQUIRE").unwrap_or_default();
+    assert!(!required.contains(&backend.to_string()), "{backend} is unavailable: {why}");
+    skip(why);
     false
 }
 
-/// Makes of each `fn body(Backend)` the tests `body::cpu` and `body::wgpu`.
+/// Makes of each `fn body(Backend)` a test for each back end, such as `body::cpu`.
 macro_rules! on_each_backend {
     ($($body:ident),+ $(,)?) => {$(
         mod $body {
-            #[test]
-            fn cpu() {
-                super::$body($crate::Backend::Cpu);
-            }
-
-            #[test]
-            fn wgpu() {
-                if $crate::tests::has_gpu() {
-                    super::$body($crate::Backend::Wgpu);
-                }
+            $crate::tests::on_each_backend!($body if all(): cpu Cpu, wgpu Wgpu, cuda Cuda);
+            $crate::tests::on_each_backend!($body if target_vendor = "apple": metal Metal);
+        }
+    )+};
+    ($body:ident if $condition:meta: $($name:ident $backend:ident),+) => {$(
+        #[test]
+        #[cfg($condition)]
+        fn $name() {
+            if $crate::tests::is_available($crate::Backend::$backend) {
+                super::$body($crate::Backend::$backend);
             }
         }
     )+};

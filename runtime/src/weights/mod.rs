@@ -5,6 +5,8 @@ mod format;
 mod layout;
 mod matrix;
 mod quantize;
+#[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+mod random;
 mod repack;
 mod stack;
 #[cfg(test)]
@@ -14,4 +16,6 @@ pub(crate) use format::{Format, with_format};
 pub(crate) use layout::{BAND, Codes, Float, Groups, LOOKUP, Layout, TILE, UNIT};
 pub(crate) use matrix::{Matrix, Tensor};
 pub use quantize::Quantization;
+#[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+pub(crate) use random::Random;
 pub(crate) use stack::{Rows, Stack};

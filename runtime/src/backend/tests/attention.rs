@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     plan::{self, Angles, Cache, Graph, Heads, KvCache, Rope, Value},
-    weights::tests::Random,
+    weights::Random,
 };
 
 on_every_device!(rope, head_shapes_and_cache_types, several_splits, windows, sharp_scores, sparse_blocks);

@@ -14,7 +14,7 @@ use crate::{
     engine::upload,
     plan::{Expr, Graph, NARROW, Norm, Optimization, Plan, Shape, Value, View, Wanted, optimize},
     session::Runner,
-    weights::{Stack, tests::Random},
+    weights::{Random, Stack},
 };
 
 const SLOTS: usize = 2;

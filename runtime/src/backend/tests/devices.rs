@@ -37,27 +37,30 @@ pub(crate) fn cpu() -> Vec<Target> {
     Isa::available().into_iter().map(target).collect()
 }
 
+#[cfg(feature = "cuda")]
+pub(crate) use crate::backend::cuda::tests::{cuda, emulated_metal};
+#[cfg(all(feature = "wgpu", target_vendor = "apple"))]
+pub(crate) use crate::backend::wgpu::tests::metal;
 #[cfg(feature = "wgpu")]
 pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare};
 
 /// Makes of each `fn body(&Target)` a test `body::family`, for each family: a function above that lists targets.
 macro_rules! on_every_device {
-    ($($body:ident),+ $(,)?) => {
-        $(
-            #[cfg(feature = "wgpu")]
-            on_every_device!($body: cpu wgpu wgpu_bare);
-            #[cfg(not(feature = "wgpu"))]
-            on_every_device!($body: cpu);
-        )+
-    };
-    ($body:ident: $($family:ident)+) => {
+    ($($body:ident),+ $(,)?) => {$(
         mod $body {
-            $(#[test]
-            fn $family() {
-                $crate::backend::tests::devices::$family().iter().for_each(super::$body);
-            })+
+            $crate::backend::tests::devices::on_every_device!($body if all(): cpu);
+            $crate::backend::tests::devices::on_every_device!($body if feature = "wgpu": wgpu wgpu_bare);
+            $crate::backend::tests::devices::on_every_device!($body if feature = "cuda": cuda emulated_metal);
+            $crate::backend::tests::devices::on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);
         }
-    };
+    )+};
+    ($body:ident if $condition:meta: $($family:ident)+) => {$(
+        #[test]
+        #[cfg($condition)]
+        fn $family() {
+            $crate::backend::tests::devices::$family().iter().for_each(super::$body);
+        }
+    )+};
 }
 
 pub(crate) use on_every_device;

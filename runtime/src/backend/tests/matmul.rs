@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     plan::{Expr, Function, Graph, Optimization, Rotation, Value},
-    weights::{Format, Format::*, Quantization, tests::Random},
+    weights::{Format, Format::*, Quantization, Random},
 };
 
 on_every_device!(

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     plan::{Expr, Function, Graph, Rotation},
-    weights::{Format, tests::Random},
+    weights::{Format, Random},
 };
 
 on_every_device!(embed_in_every_format, views, functions, group_norms, rotations, dot, pick, route);

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     backend::{Column, NO_TOKEN, Output, Sampler, Step, step::mix},
     plan::Wanted,
-    weights::{Format, tests::Random},
+    weights::{Format, Random},
 };
 
 on_every_device!(

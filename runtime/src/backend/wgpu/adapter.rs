@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(in crate::backend) struct Request {
     pub hardware_only: bool,
+    /// Takes only a GPU that can run the hand-written MSL.
+    pub metal: bool,
     /// Each is used only if the adapter has it.
     pub features: Features,
     /// `None` takes the adapter's own.
@@ -23,11 +25,12 @@ pub(super) struct Opened {
     pub queue: wgpu::Queue,
     pub features: Features,
     pub name: String,
+    pub metal: bool,
 }
 
 impl Request {
     /// Everything, less what `TOKMILL_WGPU_WITHOUT` lists.
-    pub fn new(hardware_only: bool) -> Result<Self> {
+    pub fn new(hardware_only: bool, metal: bool) -> Result<Self> {
         const NAMES: [&str; 4] = ["f16", "subgroups", "packed-dot", "large-limits"];
         let listed = std::env::var("TOKMILL_WGPU_WITHOUT").unwrap_or_default();
         let without: Vec<_> = listed.split(',').filter(|name| !name.is_empty()).collect();
@@ -36,12 +39,14 @@ impl Request {
         let [f16, subgroups, packed_dot, large_limits] = NAMES.map(|name| !without.contains(&name));
         Ok(Self {
             hardware_only,
+            metal,
             features: Features { f16, subgroups, packed_dot },
             limits: (!large_limits).then(Limits::default),
         })
     }
 
     pub(super) async fn open(self) -> Result<Opened> {
+        ensure!(!self.metal || cfg!(target_vendor = "apple"), Unavailable, "only Apple's systems have Metal");
         // wgpu turns on Vulkan's validation in debug builds, which an embedding app has not asked for.
         let settings = wgpu::InstanceDescriptor {
             flags: wgpu::InstanceFlags::empty(),
@@ -60,6 +65,11 @@ impl Request {
         );
 
         let has = |feature| adapter.features().contains(feature);
+        // The kernels need 32 lanes and `simdgroup_matrix`, which wgpu reports as cooperative matrices.
+        let runs_msl = info.backend == wgpu::Backend::Metal
+            && info.name.starts_with("Apple")
+            && has(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::PASSTHROUGH_SHADERS);
+        ensure!(runs_msl || !self.metal, Unavailable, "the Metal kernels need an Apple M1, A14 or later, not {name}");
         let features = Features {
             f16: self.features.f16 && has(wgpu::Features::SHADER_F16),
             subgroups: self.features.subgroups && has(wgpu::Features::SUBGROUP) && info.subgroup_min_size >= 4,
@@ -69,12 +79,14 @@ impl Request {
         let mut required_features = wgpu::Features::empty();
         required_features.set(wgpu::Features::SHADER_F16, features.f16);
         required_features.set(wgpu::Features::SUBGROUP, features.subgroups);
+        required_features.set(wgpu::Features::PASSTHROUGH_SHADERS, self.metal);
         let required_limits = self.limits.unwrap_or_else(|| adapter.limits());
         let descriptor =
             wgpu::DeviceDescriptor { label: Some("tokmill"), required_features, required_limits, ..Default::default() };
         let (device, queue) =
             adapter.request_device(&descriptor).await.map_err(|cause| error!(Device, "cannot open {name}: {cause}"))?;
-        Ok(Opened { device, queue, features, name: if is_software { format!("{name}, in software") } else { name } })
+        let name = if is_software { format!("{name}, in software") } else { name };
+        Ok(Opened { device, queue, features, name, metal: self.metal })
     }
 }
 

@@ -9,25 +9,35 @@ use std::{
     },
 };
 
-use tokmill_shaders::{Access, Features};
+use tokmill_shaders::{Access, Features, Variant};
 use wgpu::{BufferUsages, ErrorFilter};
 
 use super::adapter::Opened;
 use crate::{
     Error, Result,
+    backend::gpu::{
+        check::Verdicts,
+        launch::{Dialect, KernelKey, Launch},
+        memory::{Allocator, MAX_BINDING, padded},
+    },
     error::{ensure, error},
 };
+
+/// Metal's compiler is part of the system, whose version is here.
+const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 
 pub(super) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     features: Features,
-    /// The most bytes in a buffer that a kernel can bind whole.
-    pub max_binding: u64,
+    pub name: String,
+    /// All that a hand-written kernel's verdict depends on, besides its source.
+    pub identity: String,
+    pub dialect: Option<Dialect>,
+    pub verdicts: Verdicts,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
     fault: Arc<OnceLock<Error>>,
-    /// By kernel and parameters.
-    pipelines: Mutex<HashMap<(&'static str, String), Arc<Pipeline>>>,
+    pipelines: Mutex<HashMap<KernelKey, Arc<Pipeline>>>,
     /// Buffers, pipelines and bind groups made so far. A decode step must make none.
     pub created: AtomicUsize,
 }
@@ -35,8 +45,8 @@ pub(super) struct Context {
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
     layout: wgpu::BindGroupLayout,
-    /// The names of its bindings, in order.
-    pub bindings: Vec<String>,
+    /// In order.
+    pub bindings: Vec<(String, Access)>,
 }
 
 fn convert(cause: &wgpu::Error) -> Error {
@@ -47,17 +57,17 @@ fn convert(cause: &wgpu::Error) -> Error {
 }
 
 impl Context {
-    pub fn new(Opened { device, queue, features, .. }: Opened) -> Self {
+    pub fn new(Opened { device, queue, features, name, metal }: Opened) -> Self {
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(convert(&cause))));
         device.set_device_lost_callback(move |reason, why| {
             _ = on_loss.set(error!(Device, "the GPU was lost ({reason:?}) {why}"))
         });
-        let limits = device.limits();
-        // Kernels address bytes with 32 bits.
-        let max_binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31);
-        Self { device, queue, features, max_binding, fault, pipelines: Mutex::default(), created: 0.into() }
+        let system = metal.then(|| std::fs::read_to_string(SYSTEM_VERSION).ok()).flatten();
+        let (identity, dialect) = (format!("{name} {}", system.unwrap_or_default()), metal.then_some(Dialect::Metal));
+        let (verdicts, pipelines, created) = Default::default();
+        Self { device, queue, features, name, identity, dialect, verdicts, fault, pipelines, created }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -99,8 +109,7 @@ impl Context {
         let most = self.device.limits().max_buffer_size;
         ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU allows {most}");
         self.created.fetch_add(1, Relaxed);
-        // Room for a last vector or unit that is read whole.
-        let size = bytes.max(1).next_multiple_of(128).min(most);
+        let size = padded(bytes).min(most);
         Ok(self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some(purpose),
             size,
@@ -109,20 +118,14 @@ impl Context {
         }))
     }
 
-    /// A buffer that kernels bind whole.
-    pub fn storage(&self, purpose: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        let most = self.max_binding;
-        ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU can bind {most}");
-        self.buffer(purpose, bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST)
-    }
-
-    pub fn pipeline(&self, kernel: &'static str, parameters: &serde_json::Value) -> Result<Arc<Pipeline>> {
-        let (key, mut pipelines) =
-            ((kernel, parameters.to_string()), self.pipelines.lock().unwrap_or_else(PoisonError::into_inner));
+    pub fn pipeline(&self, launch: &Launch) -> Result<Arc<Pipeline>> {
+        let (key, mut pipelines) = (launch.key(), self.pipelines.lock().unwrap_or_else(PoisonError::into_inner));
         if !pipelines.contains_key(&key) {
-            let specialized = tokmill_shaders::specialize(kernel, parameters, self.features);
-            let specialized = specialized.map_err(|cause| error!(Device, "the kernel {kernel} is faulty: {cause}"))?;
-            pipelines.insert(key.clone(), self.compile(kernel, specialized).into());
+            let pipeline = match &launch.native {
+                Some(native) => self.compile_msl(&native.variant),
+                None => self.compile_wgsl(launch.kernel, launch.wgsl(self.features)?),
+            };
+            pipelines.insert(key.clone(), pipeline.into());
         }
         Ok(pipelines[&key].clone())
     }
@@ -131,7 +134,37 @@ impl Context {
         self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    fn compile(&self, name: &str, kernel: tokmill_shaders::Kernel) -> Pipeline {
+    fn compile_wgsl(&self, name: &str, kernel: tokmill_shaders::Kernel) -> Pipeline {
+        let source =
+            wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(kernel.source.into()) };
+        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+        // SAFETY: bounds checks stay on, and every loop in our kernels counts up to a constant or to a step's size.
+        let module = unsafe { self.device.create_shader_module_trusted(source, checks) };
+        self.link(name, &module, "main", kernel.bindings)
+    }
+
+    fn compile_msl(&self, variant: &Variant) -> Pipeline {
+        let name = variant.kernel.name();
+        let entry = wgpu::PassthroughShaderEntryPoint { name: name.into(), workgroup_size: (variant.threads, 1, 1) };
+        let source = wgpu::ShaderModuleDescriptorPassthrough {
+            label: Some(name),
+            entry_points: vec![entry].into(),
+            msl: Some(variant.metal().into()),
+            ..Default::default()
+        };
+        // SAFETY: the kernel's slots are in the layout's order, which a test pins, and it stays inside its buffers.
+        let module = unsafe { self.device.create_shader_module_passthrough(source) };
+        let bindings = [("arguments", Access::Uniform)].iter().chain(variant.kernel.bindings());
+        self.link(name, &module, name, bindings.map(|&(name, access)| (name.into(), access)).collect())
+    }
+
+    fn link(
+        &self,
+        name: &str,
+        module: &wgpu::ShaderModule,
+        entry_point: &str,
+        bindings: Vec<(String, Access)>,
+    ) -> Pipeline {
         self.created.fetch_add(1, Relaxed);
         let entry = |(&(_, access), binding): (&(String, Access), u32)| wgpu::BindGroupLayoutEntry {
             binding,
@@ -146,26 +179,22 @@ impl Context {
             },
             count: None,
         };
-        let (label, entries) = (Some(name), kernel.bindings.iter().zip(0..).map(entry).collect::<Vec<_>>());
+        let (label, entries) = (Some(name), bindings.iter().zip(0..).map(entry).collect::<Vec<_>>());
         let layout =
             self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
         let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
-        let source = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.source.into()) };
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: bounds checks stay on, and every loop in our kernels counts up to a constant or to a step's size.
-        let module = unsafe { self.device.create_shader_module_trusted(source, checks) };
         let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&self.device.create_pipeline_layout(&layouts)),
-            module: &module,
-            entry_point: Some("main"),
+            module,
+            entry_point: Some(entry_point),
             compilation_options: wgpu::PipelineCompilationOptions {
                 constants: &[],
                 zero_initialize_workgroup_memory: false,
             },
             cache: None,
         });
-        Pipeline { pipeline, layout, bindings: kernel.bindings.into_iter().map(|(name, _)| name).collect() }
+        Pipeline { pipeline, layout, bindings }
     }
 
     pub fn bind_group(&self, pipeline: &Pipeline, buffers: Vec<wgpu::BufferBinding>) -> wgpu::BindGroup {
@@ -178,5 +207,23 @@ impl Context {
             layout: &pipeline.layout,
             entries: &entries,
         })
+    }
+}
+
+impl Allocator for Context {
+    type Buffer = wgpu::Buffer;
+
+    fn max_binding(&self) -> u64 {
+        let limits = self.device.limits();
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING)
+    }
+
+    fn zeros(&self, purpose: &str, bytes: u64) -> Result<wgpu::Buffer> {
+        self.buffer(purpose, bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST)
+    }
+
+    fn constant(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
+        let usage = BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+        self.buffer("a vector", bytes.len() as u64, usage).inspect(|buffer| self.queue.write_buffer(buffer, 0, bytes))
     }
 }

@@ -5,22 +5,21 @@ use std::{collections::VecDeque, sync::Arc};
 use bytemuck::cast_slice;
 use futures_channel::oneshot;
 
-use super::{
-    Gpu,
-    program::{Program, State},
-    uniform,
-};
+use super::{Gpu, program::Program};
 use crate::{
     Result,
-    backend::{Dispatch, Executor, Step, StepResult},
+    backend::{
+        Dispatch, Executor, Step, StepResult,
+        gpu::{self, launch, memory::State, transfer},
+    },
     error::error,
-    plan::{Graph, Plan, Value},
+    plan::{Graph, Plan},
     source::BoxFuture,
 };
 
 pub(super) struct GpuExecutor {
     gpu: Arc<Gpu>,
-    state: State,
+    state: State<wgpu::Buffer>,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
 }
@@ -30,32 +29,28 @@ struct Flight {
     submission: Option<wgpu::SubmissionIndex>,
     readback: wgpu::Buffer,
     mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
-    /// The rows of tokens, logits and hidden states that were copied.
-    rows: [usize; 3],
+    rows: transfer::Rows,
 }
 
 impl GpuExecutor {
     pub async fn new(gpu: Arc<Gpu>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
-        let state = gpu.context.guarded(|| State::new(&gpu.context, graph, slots, banks)).await;
-        let state =
-            state.map_err(|error| error.within(format_args!("cannot hold a context of {} tokens", graph.context)))?;
+        let state = gpu.context.guarded(|| State::new(&*gpu.context, graph, slots, banks)).await;
+        let state = state.map_err(|error| gpu::no_room_for_context(error, graph))?;
         Ok(Self { gpu, state, programs: Vec::new(), in_flight: VecDeque::new() })
     }
-}
-
-fn results(plan: &Plan) -> [Option<Value>; 3] {
-    let results = plan.graph.results;
-    [results.tokens, results.logits, results.hidden]
 }
 
 impl Executor for GpuExecutor {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let made = self.gpu.context.guarded(|| Program::new(&self.gpu, &mut self.state, plan)).await;
+            let (gpu, context) = (&*self.gpu, &self.gpu.context);
+            let mut lowered = launch::lower(&plan, &gpu.weights, context.dialect)?;
+            context.verdicts.vet(&mut lowered, gpu, &gpu.choice).await?;
+            let made = context.guarded(|| Program::new(gpu, &mut self.state, plan, lowered)).await;
             // What was cached on the way may be what failed.
             let (program, dispatches) = made.inspect_err(|_| {
                 self.state.constants.clear();
-                self.gpu.context.forget_pipelines();
+                context.forget_pipelines();
             })?;
             self.programs.push(program);
             Ok(dispatches)
@@ -65,19 +60,14 @@ impl Executor for GpuExecutor {
     fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
         let (context, program) = (&self.gpu.context, &mut self.programs[index]);
         let flight = context.without_panic(|| {
-            context.queue.write_buffer(&self.state.step, 0, cast_slice(&uniform::encode(step)));
-            if let Some(input) = program.plan.graph.input {
-                let mut rows = vec![0.0; step.columns.len() * input.stride()];
-                for (row, values) in rows.chunks_exact_mut(input.stride()).zip(step.input.chunks_exact(input.width)) {
-                    row[..input.width].copy_from_slice(values);
-                }
-                context.queue.write_buffer(&program.arena, program.plan.place(input).offset as u64, cast_slice(&rows));
+            context.queue.write_buffer(&self.state.step, 0, cast_slice(&transfer::encode(step)));
+            if let Some((offset, rows)) = transfer::input(&program.plan, step) {
+                context.queue.write_buffer(&program.arena, offset as u64, cast_slice(&rows));
             }
             let readback = program.free.pop().map_or_else(|| program.readback(context), Ok)?;
             let (submission, (done, mapped)) = (program.submit(context, step, &readback), oneshot::channel());
             readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            let rows = results(&program.plan).map(|result| result.map_or(0, |result| step.rows(result)));
-            Ok(Flight { program: index, submission, readback, mapped, rows })
+            Ok(Flight { program: index, submission, readback, mapped, rows: transfer::rows(&program.plan, step) })
         })?;
         context.check().map(|()| self.in_flight.push_back(flight))
     }
@@ -93,18 +83,11 @@ impl Executor for GpuExecutor {
             let Flight { program, readback, rows, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
             context.check().and(mapped)?;
 
-            let (program, view) = (&mut self.programs[program], readback.get_mapped_range(..).map_err(|_| lost())?);
-            let (mut words, mut read) = (cast_slice::<_, f32>(&view), [Vec::new(), Vec::new(), Vec::new()]);
-            for ((result, rows), into) in results(&program.plan).into_iter().zip(rows).zip(&mut read) {
-                let Some(result) = result else { continue };
-                let padded = words.split_off(..rows * result.stride()).ok_or_else(lost)?;
-                padded.chunks_exact(result.stride()).for_each(|row| into.extend_from_slice(&row[..result.width]));
-            }
-            drop(view);
+            let program = &mut self.programs[program];
+            let result = transfer::decode(&program.plan, rows, &readback.get_mapped_range(..).map_err(|_| lost())?);
             readback.unmap();
             program.free.push(readback);
-            let [tokens, logits, hidden] = read;
-            Ok(StepResult { tokens: bytemuck::cast_vec(tokens), logits, hidden })
+            Ok(result)
         })
     }
 

@@ -19,25 +19,31 @@ use crate::{
     engine::{Engine, Options, upload},
     plan::Function,
     session::{Request as Prompt, Sequence},
-    tests::{builder, generate, has_gpu, logits},
+    tests::{builder, generate, is_available, logits},
     weights::Format,
 };
 
 const ALL: Features = Features { f16: true, subgroups: true, packed_dot: true };
 
 fn request(features: Features, limits: Option<Limits>) -> Request {
-    Request { hardware_only: false, features, limits }
+    Request { hardware_only: false, metal: false, features, limits }
 }
 
 /// None, if the machine has no GPU.
 fn targets(name: &str, request: Request) -> Vec<Target> {
     let arithmetic = Arithmetic { int8_inputs: false, f16_gemm: request.features.f16, nearest_f16: true };
+    let backend = if request.metal { Backend::Metal } else { Backend::Wgpu };
     let open = Box::new(move |stacks: &_| Ok(block_on(open(request.clone(), stacks))? as _));
-    Vec::from_iter(has_gpu().then(|| Target { name: name.into(), arithmetic, open }))
+    Vec::from_iter(is_available(backend).then(|| Target { name: name.into(), arithmetic, open }))
 }
 
 pub(crate) fn wgpu() -> Vec<Target> {
     targets("wgpu", request(ALL, None))
+}
+
+#[cfg(target_vendor = "apple")]
+pub(crate) fn metal() -> Vec<Target> {
+    targets("metal", Request { metal: true, ..request(ALL, None) })
 }
 
 /// Only what every WebGPU device has.
@@ -89,7 +95,7 @@ fn tensors_over_the_binding_limit_are_split() {
 
 #[test]
 fn a_grid_over_the_limit_is_folded() {
-    if !has_gpu() {
+    if !is_available(Backend::Wgpu) {
         return;
     }
     let folded = Limits { max_compute_workgroups_per_dimension: 43, ..Limits::default() };
@@ -105,7 +111,7 @@ fn a_grid_over_the_limit_is_folded() {
 
 #[test]
 fn a_decode_step_creates_nothing() {
-    if !has_gpu() {
+    if !is_available(Backend::Wgpu) {
         return;
     }
     let (gpu, mut sequence) = model("qwen35/model.gguf", request(ALL, None));
@@ -121,7 +127,7 @@ fn a_decode_step_creates_nothing() {
 
 #[test]
 fn a_lost_device_is_an_error() {
-    if !has_gpu() {
+    if !is_available(Backend::Wgpu) {
         return;
     }
     let (gpu, mut sequence) = model("qwen3/model.gguf", request(ALL, None));
@@ -135,7 +141,7 @@ fn a_lost_device_is_an_error() {
 
 #[test]
 fn a_context_that_does_not_fit_is_an_error() {
-    if has_gpu() {
+    if is_available(Backend::Wgpu) {
         let model = block_on(builder("mixed-types/model.gguf", Backend::Wgpu).context(1 << 24).load()).unwrap();
         let error = block_on(model.session()).unwrap_err();
         assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16777216 tokens"), "{error}");

@@ -7,7 +7,7 @@ use crate::{
     plan::{
         Expr, Function, Graph, Norm, Optimization, Plan, Rotation, Shape, Type, Value, Wanted, optimize, verify::verify,
     },
-    weights::{Format, tests::Random},
+    weights::{Format, Random},
 };
 
 /// The coarsest that WebGPU may ask of a binding.

@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*, sample::subsequence, test_runner::Rn
 
 use crate::{
     plan::{Expr, Function, Graph, Norm, Optimization, Rotation, Value},
-    weights::{Format, tests::Random},
+    weights::{Format, Random},
 };
 
 pub(super) const PASSES: [Optimization; 3] = [Optimization::Merge, Optimization::SwiGlu, Optimization::F16];

@@ -2,6 +2,7 @@
 
 mod attention;
 mod matmul;
+mod native;
 mod recurrent;
 mod rows;
 mod sample;
@@ -9,18 +10,22 @@ mod sample;
 use std::{ops::Range, sync::Arc};
 
 pub(super) use attention::cache_bytes;
+pub(in crate::backend) use native::{AttentionKind, MatmulKind, Native, Subject};
 use serde_json::{Value as Json, json};
+use tokmill_shaders::{Features, Kernel, Variant};
 
+use super::memory::Weights;
 use crate::{
     Result,
     backend::{Dispatch, Step},
+    error::error,
     plan::{CacheId, Extent, Op, Plan, StateId, Value},
     weights::Stack,
 };
 
 /// What a kernel's binding refers to.
 #[derive(Clone)]
-pub(super) enum Memory {
+pub(in crate::backend) enum Memory {
     Step,
     Arena(Range<usize>),
     Weights {
@@ -39,14 +44,33 @@ pub(super) enum Memory {
     },
 }
 
-pub(super) struct Launch {
+/// Whose hand-written kernels a device takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+pub(in crate::backend) enum Dialect {
+    Cuda,
+    Metal,
+}
+
+/// Workgroups for a step.
+type Groups = Box<dyn Fn(&Step) -> usize + Send + Sync>;
+
+pub(in crate::backend) struct Launch {
     pub kernel: &'static str,
-    pub parameters: Json,
+    parameters: Json,
     bindings: Vec<(String, Memory)>,
-    /// Workgroups for a step.
-    pub groups: Box<dyn Fn(&Step) -> usize + Send + Sync>,
+    groups: Groups,
+    /// The hand-written kernel that runs instead.
+    pub native: Option<Native>,
     /// Whether it writes the op's outputs, and not just scratch.
     finishes: bool,
+}
+
+/// Launches with equal keys run the same code.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(in crate::backend) enum KernelKey {
+    Wgsl(&'static str, String),
+    HandWritten(Variant),
 }
 
 impl Launch {
@@ -56,6 +80,7 @@ impl Launch {
             parameters,
             bindings: vec![("current".into(), Memory::Step)],
             groups: Box::new(groups),
+            native: None,
             finishes: true,
         }
     }
@@ -69,6 +94,26 @@ impl Launch {
         Self { finishes: false, ..self }
     }
 
+    fn or_native(self, native: Option<Native>) -> Self {
+        Self { native, ..self }
+    }
+
+    pub fn key(&self) -> KernelKey {
+        match &self.native {
+            Some(native) => KernelKey::HandWritten(native.variant.clone()),
+            None => KernelKey::Wgsl(self.kernel, self.parameters.to_string()),
+        }
+    }
+
+    pub fn wgsl(&self, features: Features) -> Result<Kernel> {
+        tokmill_shaders::specialize(self.kernel, &self.parameters, features)
+            .map_err(|cause| error!(Device, "the kernel {} is faulty: {cause}", self.kernel))
+    }
+
+    pub fn groups(&self, step: &Step) -> usize {
+        self.native.as_ref().map_or(&self.groups, |native| &native.groups)(step)
+    }
+
     pub fn memory(&self, name: &str) -> Option<&Memory> {
         self.bindings.iter().find(|(bound, _)| bound == name).map(|(_, memory)| memory)
     }
@@ -79,13 +124,19 @@ struct Lowering<'a> {
     stacks: &'a [Stack],
     /// For each stack, the bands that each of its buffers holds.
     shards: &'a [Vec<Range<usize>>],
+    dialect: Option<Dialect>,
     /// The choice of experts that was last sorted into tiles.
     grouped: Option<Value>,
 }
 
 /// The launches of a plan, in order, each with its description.
-pub(super) fn lower(plan: &Plan, stacks: &[Stack], shards: &[Vec<Range<usize>>]) -> Result<Vec<(Launch, Dispatch)>> {
-    let (mut lowering, mut all) = (Lowering { plan, stacks, shards, grouped: None }, Vec::new());
+pub(in crate::backend) fn lower<B>(
+    plan: &Plan,
+    weights: &Weights<B>,
+    dialect: Option<Dialect>,
+) -> Result<Vec<(Launch, Dispatch)>> {
+    let (stacks, shards) = (&weights.stacks, &weights.shards);
+    let (mut lowering, mut all) = (Lowering { plan, stacks, shards, dialect, grouped: None }, Vec::new());
     for node in &plan.graph.nodes {
         let launches = match &node.op {
             Op::Embed(op) => lowering.embed(op),

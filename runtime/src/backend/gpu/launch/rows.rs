@@ -78,16 +78,17 @@ impl Lowering<'_> {
             Unsupported,
             "norms of {span} values each need the CPU back end"
         );
+        let formula = inputs.print(&op.formula, output.repeat);
+        let norm_input = norm.map(|norm| inputs.read(&norm.input, output.repeat, "i"));
         let parameters = json!({
-            "formula": inputs.print(&op.formula, output.repeat), "output": self.describe(output), "extent": extent(output),
+            "formula": formula, "output": self.describe(output), "extent": extent(output),
             "span": span, "threads": (span.next_power_of_two() / 2).clamp(32, 256),
             "teams": norm.map_or(1, |norm| (span / norm.group).max(1)),
             "rotation": op.rotation.as_ref().map(|rotation| json!({ "inverse": rotation.inverse })),
-            "norm": norm.map(|norm| {
-                json!({ "input": inputs.read(&norm.input, output.repeat, "i"), "group": norm.group, "epsilon": float(norm.epsilon) })
-            }),
+            "norm": norm.map(|norm| json!({ "input": norm_input, "group": norm.group, "epsilon": float(norm.epsilon) })),
         });
         let launch = Launch::new("map", parameters, move |step| step.rows(output) * output.width.div_ceil(span))
+            .or_native(self.native_rotation(op, &formula, norm_input.as_deref(), &inputs.0))
             .bind("output", self.memory(output))
             .bind("norm_weight", norm.map(|norm| Memory::Floats(norm.weight.clone())))
             .bind("signs", op.rotation.as_ref().map(|rotation| Memory::Floats(rotation.signs.clone())));

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use serde_json::{Value as Json, json};
 
-use super::{Launch, Lowering, Memory, extent, float};
+use super::{Groups, Launch, Lowering, Memory, extent, float};
 use crate::{
     plan::{Embed, Matmul, Value},
     weights::{Codes, LOOKUP, Stack, UNIT},
 };
 
 /// Columns in a tile of the GEMM, and in one of an expert's.
-const TILE_COLUMNS: usize = 64;
-const EXPERT_TILE_COLUMNS: usize = 16;
+pub(super) const TILE_COLUMNS: usize = 64;
+pub(super) const EXPERT_TILE_COLUMNS: usize = 16;
 
 impl Lowering<'_> {
     pub(super) fn embed(&self, op: &Embed) -> Vec<Launch> {
@@ -45,14 +45,14 @@ impl Lowering<'_> {
         });
         let span = self.plan.place(output).offset..self.plan.place(op.parts[op.parts.len() - 1].output).range().end;
         for (shard, bands) in self.shards[op.stack].iter().enumerate() {
-            let parameters = self.parameters(op, bands);
+            let (parameters, native) = (self.parameters(op, bands), self.native_matmul(op, bands));
             let bands = if op.experts.is_some() { stack.bands_per_expert() } else { bands.len() };
             let launch = if narrow {
                 self.matvec(op, parameters, bands)
             } else {
-                gemm(stack, output, op.experts.is_some(), parameters, bands)
+                Launch::new("gemm", parameters, gemm_groups(stack, output, op.experts.is_some(), bands))
             };
-            let launch = with_weights(launch, op.stack, shard)
+            let launch = with_weights(launch.or_native(native), op.stack, shard)
                 .bind("input", self.memory(op.input))
                 .bind("output", Memory::Arena(span.clone()))
                 .bind("norm_weight", op.norm.as_ref().map(|norm| Memory::Floats(norm.weight.clone())))
@@ -107,21 +107,22 @@ impl Lowering<'_> {
     }
 }
 
-fn gemm(stack: &Stack, output: Value, routed: bool, parameters: Json, bands: usize) -> Launch {
+pub(super) fn gemm_groups(stack: &Stack, output: Value, routed: bool, bands: usize) -> Groups {
     let experts = stack.experts();
-    Launch::new("gemm", parameters, move |step| {
+    Box::new(move |step| {
         bands.div_ceil(2)
             * if routed { most_tiles(step.rows(output), experts) } else { step.rows(output).div_ceil(TILE_COLUMNS) }
     })
 }
 
 /// However `rows` choices fall among the experts, they fill no more tiles than this.
-fn most_tiles(rows: usize, experts: usize) -> usize {
+pub(super) fn most_tiles(rows: usize, experts: usize) -> usize {
     rows / EXPERT_TILE_COLUMNS + experts.min(rows)
 }
 
 fn with_weights(launch: Launch, stack: usize, shard: usize) -> Launch {
-    launch.bind("low_plane", Memory::Weights { stack, shard }).bind("planes", Memory::Weights { stack, shard })
+    let names = ["low_plane", "planes", "weights"];
+    names.into_iter().fold(launch, |launch, name| launch.bind(name, Memory::Weights { stack, shard }))
 }
 
 /// The weights that one lane loads at a time: 16 bytes of codes, but from 8 weights to a unit, or a base-3 block.

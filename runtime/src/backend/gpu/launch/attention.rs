@@ -17,7 +17,7 @@ const MAX_ROWS: usize = 8;
 const SPLIT: usize = 2 * TILE;
 const MAX_SPLITS: usize = 128;
 
-fn bits(cache: &Cache) -> usize {
+pub(super) fn bits(cache: &Cache) -> usize {
     match cache.kind {
         KvCache::F16 => 16,
         KvCache::Q8_0 => 8,
@@ -35,18 +35,37 @@ fn cells(cache: &Cache) -> (usize, usize) {
     }
 }
 
-fn entries(cache: &Cache, context: usize) -> usize {
+pub(super) fn entries(cache: &Cache, context: usize) -> usize {
     context.div_ceil(cache.block).next_multiple_of(TILE)
 }
 
 /// For one slot.
-pub(in crate::backend::wgpu) fn cache_bytes(cache: &Cache, context: usize) -> u64 {
+pub(in crate::backend::gpu) fn cache_bytes(cache: &Cache, context: usize) -> u64 {
     (cache.heads * cells(cache).0 * cells(cache).1) as u64 * entries(cache, context) as u64
 }
 
 /// One past the furthest position in a step.
 fn length(step: &Step) -> usize {
     step.columns.iter().map(|column| column.position + 1).max().unwrap_or(0)
+}
+
+/// How attention is shared among workgroups.
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    heads: usize,
+    /// The query heads and the columns of a workgroup.
+    pub shared: usize,
+    pub columns: usize,
+    pub window: Option<usize>,
+    /// The most parts into which a narrow step splits the context.
+    pub splits: Option<usize>,
+}
+
+impl Grid {
+    pub fn groups(self, step: &Step) -> usize {
+        let splits = self.splits.map_or(1, |splits| length(step).div_ceil(SPLIT).min(splits));
+        self.heads / self.shared * step.columns.len().div_ceil(self.columns) * splits
+    }
 }
 
 impl Lowering<'_> {
@@ -104,12 +123,9 @@ impl Lowering<'_> {
             "columns": columns, "scale": float(op.scale), "window": window, "split": narrow.then_some(SPLIT), "splits": splits,
             "mask": op.mask.map(|(mask, block)| json!({ "block": block, "stride": mask.stride() })),
         });
-        let groups = move |step: &Step| {
-            heads / shared
-                * step.columns.len().div_ceil(columns)
-                * if narrow { length(step).div_ceil(SPLIT).min(splits) } else { 1 }
-        };
-        let attend = Launch::new("attention", parameters.clone(), groups)
+        let grid = Grid { heads, shared, columns, window, splits: narrow.then_some(splits) };
+        let attend = Launch::new("attention", parameters.clone(), move |step| grid.groups(step))
+            .or_native(self.native_attention(op, grid))
             .bind("queries", self.memory(op.queries))
             .bind("keys", Memory::Cache(op.keys))
             .bind("values", Memory::Cache(op.values))

@@ -1,0 +1,15 @@
+#include "prelude.cuh"
+#include "matvec.h"
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    matvec(const Arguments arguments,
+           const Words* __restrict__ weights,
+           const Words* __restrict__ input,
+           const Words* __restrict__ norm_weight,
+           const uint* __restrict__ experts,
+           const float* __restrict__ bias,
+           const uint* __restrict__ residual,
+           uint* __restrict__ output) {
+    __shared__ Shared shared;
+    multiply(arguments, weights, input, norm_weight, experts, {bias, residual, output}, shared, blockIdx.x, threadIdx.x);
+}

@@ -1,0 +1,148 @@
+//! Finds the driver and a card, and holds the card's context.
+
+use std::{
+    ffi::{CStr, c_char},
+    mem::MaybeUninit,
+    ptr,
+    sync::Arc,
+};
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+
+use crate::{Error, Result};
+
+/// As the driver spells 12.0. It has every function that we call, and cudarc panics on one that is missing.
+const OLDEST_DRIVER: i32 = 12_000;
+/// The first compute capability with tensor cores for both f16 and int8.
+const OLDEST_CARD: i32 = 75;
+
+/// A card, with its primary context, which it shares with any other user of CUDA in the process.
+pub struct Card {
+    /// As the driver gives it.
+    pub name: String,
+    /// The compute capability, such as 90 for 9.0.
+    pub capability: i32,
+    /// The major and minor version of CUDA that the driver supports.
+    pub driver: (i32, i32),
+    device: sys::CUdevice,
+    context: Handle<sys::CUctx_st>,
+}
+
+/// Something that the driver owns.
+pub(crate) struct Handle<T>(pub *mut T);
+
+// SAFETY: any thread may use the driver's handles once their context is current, which `call!` sees to.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// `call!(card, function(…))` calls the driver in the card's context. With `-> _` after the name, the function's
+/// first argument receives the value.
+macro_rules! call {
+    ($card:expr, $function:ident($($argument:expr),*)) => {
+        $card.make_current().and_then(|()| {
+            $crate::card::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        })
+    };
+    ($card:expr, $function:ident -> _($($argument:expr),*)) => {
+        $card.make_current().and_then(|()| {
+            $crate::card::receive(stringify!($function), |into| cudarc::driver::sys::$function(into, $($argument),*))
+        })
+    };
+}
+
+pub(crate) use call;
+
+pub(crate) fn check(function: &str, code: CUresult) -> Result<()> {
+    match code {
+        CUresult::CUDA_SUCCESS => Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory),
+        _ => {
+            let mut text = ptr::null();
+            // SAFETY: the driver leaves null, or a static string.
+            let text = unsafe {
+                sys::cuGetErrorString(code, &mut text);
+                if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+            };
+            Err(Error::Driver(format!("{function} failed: {} (CUDA error {})", text.to_string_lossy(), code as u32)))
+        }
+    }
+}
+
+/// # Safety
+///
+/// `call` writes a value wherever it succeeds.
+pub(crate) unsafe fn receive<T>(function: &str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
+    let mut value = MaybeUninit::uninit();
+    // SAFETY: the caller's promise.
+    check(function, call(value.as_mut_ptr())).map(|()| unsafe { value.assume_init() })
+}
+
+impl Card {
+    /// The first card that is new enough. The driver lists the fastest first, and heeds `CUDA_VISIBLE_DEVICES`.
+    pub fn open() -> Result<Arc<Self>> {
+        let version = start_driver()?;
+        // SAFETY: the driver has started, and writes the count.
+        let count = unsafe { receive("cuDeviceGetCount", |count| sys::cuDeviceGetCount(count)) }?;
+        let mut refusal = "the NVIDIA driver has no card".to_owned();
+        for ordinal in 0..count {
+            let (device, name, capability) = describe(ordinal)?;
+            if capability >= OLDEST_CARD {
+                // SAFETY: the device is the driver's own. `drop` releases the context.
+                let context =
+                    unsafe { receive("cuDevicePrimaryCtxRetain", |into| sys::cuDevicePrimaryCtxRetain(into, device)) }?;
+                let driver = (version / 1000, version % 1000 / 10);
+                return Ok(Arc::new(Self { name, capability, driver, device, context: Handle(context) }));
+            }
+            let (major, minor) = (capability / 10, capability % 10);
+            refusal = format!("{name} has compute capability {major}.{minor}, and the CUDA kernels need 7.5");
+        }
+        Err(Error::NoCard(refusal))
+    }
+
+    pub(crate) fn make_current(&self) -> Result<()> {
+        // SAFETY: the context is retained.
+        check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.context.0) })
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        // SAFETY: whatever lives in the context holds the card, and so is gone.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+    }
+}
+
+/// Gives the driver's version.
+fn start_driver() -> Result<i32> {
+    // SAFETY: loading NVIDIA's library is sound, and every version of it has the functions that are called here.
+    unsafe {
+        if !sys::is_culib_present() {
+            return Err(Error::NoCard("no NVIDIA driver was found".into()));
+        }
+        check("cuInit", sys::cuInit(0))
+            .map_err(|cause| Error::NoCard(format!("the NVIDIA driver did not start: {cause}")))?;
+        let version = receive("cuDriverGetVersion", |version| sys::cuDriverGetVersion(version))?;
+        if version < OLDEST_DRIVER {
+            let (major, minor) = (version / 1000, version % 1000 / 10);
+            return Err(Error::NoCard(format!(
+                "the NVIDIA driver supports CUDA {major}.{minor}, and the kernels need 12.0; update it to 525 or later"
+            )));
+        }
+        Ok(version)
+    }
+}
+
+/// A card's handle, name and compute capability.
+fn describe(ordinal: i32) -> Result<(sys::CUdevice, String, i32)> {
+    let mut name = [0u8; 256];
+    // SAFETY: the driver has started, each call writes its value, and the name's last byte stays zero.
+    unsafe {
+        let device = receive("cuDeviceGet", |device| sys::cuDeviceGet(device, ordinal))?;
+        check("cuDeviceGetName", sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
+        let attribute = |which| receive("cuDeviceGetAttribute", |into| sys::cuDeviceGetAttribute(into, which, device));
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok((device, CStr::from_ptr(name.as_ptr().cast()).to_string_lossy().into_owned(), 10 * major + minor))
+    }
+}

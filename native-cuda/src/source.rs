@@ -1,0 +1,60 @@
+//! Kernels as CUDA C.
+
+use tokmill_shaders::{Features, Variant, with_includes};
+
+use crate::{Error, Result, print};
+
+macro_rules! files {
+    ($($name:literal),+) => {
+        [$(($name, include_str!(concat!("../kernels/", $name)))),+]
+    };
+}
+
+const FILES: &[(&str, &str)] =
+    &files!("attention.cu", "gemm.cu", "halves.cuh", "matvec.cu", "prelude.cuh", "rotate.cu", "wgsl.cuh");
+
+/// What WGSL may use if it is to be printed.
+pub const FEATURES: Features = Features { f16: false, subgroups: true, packed_dot: true };
+
+/// One kernel, in a text that needs no header.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The text.
+    pub text: String,
+    /// The name of its `__global__` function.
+    pub entry: String,
+    /// Threads in a block.
+    pub threads: u32,
+}
+
+impl Source {
+    /// It takes its struct of arguments, and then a pointer for each of the kernel's bindings.
+    pub fn hand_written(variant: &Variant) -> Self {
+        Self { text: variant.source("cu", FILES), entry: variant.kernel.name().into(), threads: variant.threads }
+    }
+
+    /// The entry point of `wgsl`, which takes a pointer for each binding, in order.
+    pub fn printed(name: &str, wgsl: &str) -> Result<Self> {
+        let entry = format!("wgsl_{name}");
+        let (text, threads) = print::print(wgsl, &entry)
+            .map_err(|cause| Error::Kernel(format!("the kernel {name} cannot be printed as CUDA C: {cause}")))?;
+        Ok(Self { text: with_includes(&text, FILES), entry, threads })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokmill_shaders::HandWritten::*;
+
+    use super::*;
+
+    #[test]
+    fn parameters_are_in_the_order_of_the_bindings() {
+        for kernel in [Matvec, Gemm, Attention, Rotate] {
+            let text = Source::hand_written(&Variant { kernel, threads: 128, macros: Vec::new() }).text;
+            let (_, rest) = text.split_once(&format!(" {}(const Arguments arguments,", kernel.name())).unwrap();
+            let declared = rest.split_once(')').unwrap().0.split(',').filter_map(|text| text.rsplit(' ').next());
+            assert!(declared.eq(kernel.bindings().iter().map(|(name, _)| *name)), "{kernel:?}");
+        }
+    }
+}

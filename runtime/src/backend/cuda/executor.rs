@@ -1,0 +1,116 @@
+//! Starts steps and reads their results back, with several in flight.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytemuck::cast_slice;
+use tokmill_cuda::{Buffer, Stream};
+
+use super::{
+    Cuda, convert,
+    program::{Mailbox, Program},
+};
+use crate::{
+    Result,
+    backend::{
+        Dispatch, Executor, Step, StepResult,
+        gpu::{self, launch, memory::State, transfer},
+    },
+    error::error,
+    plan::{Graph, Plan},
+    source::BoxFuture,
+};
+
+pub(super) struct CudaExecutor {
+    cuda: Arc<Cuda>,
+    stream: Stream,
+    state: State<Arc<Buffer>>,
+    programs: Vec<Program>,
+    in_flight: VecDeque<Flight>,
+}
+
+struct Flight {
+    program: usize,
+    mailbox: Mailbox,
+    rows: transfer::Rows,
+}
+
+impl CudaExecutor {
+    pub fn new(cuda: Arc<Cuda>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
+        let state =
+            State::new(&*cuda.context, graph, slots, banks).map_err(|error| gpu::no_room_for_context(error, graph))?;
+        let stream = Stream::new(&cuda.context.card).map_err(convert)?;
+        Ok(Self { cuda, stream, state, programs: Vec::new(), in_flight: VecDeque::new() })
+    }
+
+    /// Nothing here waits or allocates on the card.
+    ///
+    /// # Safety
+    ///
+    /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
+    unsafe fn start(&self, program: &Program, step: &Step, mailbox: &mut Mailbox) -> tokmill_cuda::Result<()> {
+        let (stream, words) = (&self.stream, transfer::encode(step));
+        let (input, end) = (transfer::input(&program.plan, step), 4 * words.len());
+        mailbox.sent.bytes()[..end].copy_from_slice(cast_slice(&words));
+        if let Some((_, rows)) = &input {
+            mailbox.sent.bytes()[end..][..4 * rows.len()].copy_from_slice(cast_slice(rows));
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            stream.upload(&mailbox.sent, 0..end, &self.state.step, 0)?;
+            if let Some((offset, rows)) = input {
+                stream.upload(&mailbox.sent, end..end + 4 * rows.len(), &program.arena, offset)?;
+            }
+            program.start(stream, step)?;
+            for (bytes, offset) in transfer::results(&program.plan, step) {
+                stream.download(&program.arena, bytes, &mailbox.received, offset)?;
+            }
+        }
+        stream.record(&mailbox.done)
+    }
+}
+
+impl Executor for CudaExecutor {
+    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
+        Box::pin(async move {
+            let (cuda, context) = (&*self.cuda, &self.cuda.context);
+            let mut lowered = launch::lower(&plan, &cuda.weights, Some(context.dialect))?;
+            context.verdicts.vet(&mut lowered, cuda, &cuda.choice).await?;
+            let (program, dispatches) = Program::new(cuda, &mut self.state, plan, lowered)?;
+            self.programs.push(program);
+            Ok(dispatches)
+        })
+    }
+
+    fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
+        let spare = self.programs[index].free.pop();
+        let program = &self.programs[index];
+        let mut mailbox = spare.map_or_else(|| program.mailbox(&self.cuda), Ok)?;
+        // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
+        unsafe { self.start(program, step, &mut mailbox) }.inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
+        self.in_flight.push_back(Flight { program: index, mailbox, rows: transfer::rows(&program.plan, step) });
+        Ok(())
+    }
+
+    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>> {
+        Box::pin(async move {
+            let oldest = self.in_flight.pop_front().ok_or_else(|| error!(Device, "no step is in flight"))?;
+            let (program, mut mailbox) = (&mut self.programs[oldest.program], oldest.mailbox);
+            mailbox.done.wait().inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
+            let result = transfer::decode(&program.plan, oldest.rows, mailbox.received.bytes());
+            program.free.push(mailbox);
+            Ok(result)
+        })
+    }
+
+    #[cfg(test)]
+    fn poison(&mut self, program: usize) {
+        self.stream.wait().and_then(|()| self.programs[program].arena.fill(0xff)).unwrap();
+    }
+}
+
+impl Drop for CudaExecutor {
+    /// Steps in flight still use their mailboxes and kernels.
+    fn drop(&mut self) {
+        let _ = self.stream.wait();
+    }
+}

@@ -1,0 +1,149 @@
+//! The hand-written kernels. CUDA and Metal share their bodies in `simt`, and each adds a prelude and entry points.
+//!
+//! Only types and counts of registers are fixed when one is compiled. Shapes are arguments, so a model needs few.
+
+use crate::Access::{self, Read, ReadWrite, Uniform};
+
+macro_rules! files {
+    ($($folder:literal: [$($name:literal),+]),+) => {
+        [$($(($name, include_str!(concat!("../", $folder, "/", $name)))),+),+]
+    };
+}
+
+const BODIES: &[(&str, &str)] =
+    &files!("simt": ["attention.h", "functions.h", "matmul.h", "matvec.h", "tiles.h", "values.h", "weights.h"]);
+const METAL: &[(&str, &str)] = &files!("metal": ["attention.metal", "gemm.metal", "matvec.metal", "prelude.h"]);
+
+/// A kernel that can stand in for a WGSL one, its twin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HandWritten {
+    /// Weights times 1 to 4 columns.
+    Matvec,
+    /// Weights times a prompt.
+    Gemm,
+    /// Attention, split or whole.
+    Attention,
+    /// A rotation with int8 quantisation. Only CUDA has it.
+    Rotate,
+}
+
+/// A hand-written kernel with the macros that specialise it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    /// Which one.
+    pub kernel: HandWritten,
+    /// Threads in a group.
+    pub threads: u32,
+    /// The name and value of each macro.
+    pub macros: Vec<(&'static str, String)>,
+}
+
+impl HandWritten {
+    /// The name of its file and of its entry point.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Matvec => "matvec",
+            Self::Gemm => "gemm",
+            Self::Attention => "attention",
+            Self::Rotate => "rotate",
+        }
+    }
+
+    /// The buffers that follow its first parameter, which is its struct of arguments. Activations are bound
+    /// writable, since they share one buffer with the outputs.
+    pub fn bindings(self) -> &'static [(&'static str, Access)] {
+        match self {
+            Self::Matvec => &[
+                ("weights", Read),
+                ("input", ReadWrite),
+                ("norm_weight", Read),
+                ("experts", ReadWrite),
+                ("bias", Read),
+                ("residual", ReadWrite),
+                ("output", ReadWrite),
+            ],
+            Self::Gemm => &[
+                ("current", Uniform),
+                ("weights", Read),
+                ("input", ReadWrite),
+                ("tiles", Read),
+                ("bias", Read),
+                ("residual", ReadWrite),
+                ("output", ReadWrite),
+            ],
+            Self::Attention => &[
+                ("current", Uniform),
+                ("queries", ReadWrite),
+                ("keys", Read),
+                ("values", Read),
+                ("mask", ReadWrite),
+                ("partials", ReadWrite),
+                ("output", ReadWrite),
+            ],
+            Self::Rotate => &[
+                ("current", Uniform),
+                ("input0", ReadWrite),
+                ("input1", ReadWrite),
+                ("input2", ReadWrite),
+                ("input3", ReadWrite),
+                ("input4", ReadWrite),
+                ("norm_weight", Read),
+                ("signs", Read),
+                ("output", ReadWrite),
+            ],
+        }
+    }
+}
+
+impl Variant {
+    /// Its source in the Metal Shading Language.
+    pub fn metal(&self) -> String {
+        // The library comes first, out of reach of our macros.
+        format!("#include <metal_stdlib>\n{}", self.source("metal", METAL))
+    }
+
+    /// Its source as one text, from a dialect's `files`, of which the kernel's own ends in `extension`.
+    pub fn source(&self, extension: &str, files: &[(&str, &str)]) -> String {
+        let mut text = format!("#define THREADS {}\n", self.threads);
+        for (name, value) in &self.macros {
+            text += &format!("#define {name} {value}\n");
+        }
+        text + &with_includes(&format!("#include \"{}.{extension}\"", self.kernel.name()), &[files, BODIES].concat())
+    }
+}
+
+/// Replaces each `#include "name"` with that one of `files`. A line that names none stays, for the compiler to report.
+pub fn with_includes(source: &str, files: &[(&str, &str)]) -> String {
+    let expand = |line: &str| {
+        let name = line.strip_prefix("#include \"").and_then(|name| name.strip_suffix('"'));
+        let file = files.iter().find(|(known, _)| Some(*known) == name);
+        file.map_or_else(|| format!("{line}\n"), |(_, included)| with_includes(included, files))
+    };
+    source.lines().map(expand).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// wgpu promises nothing about the bindings of MSL. `create_pipeline_layout` in wgpu-hal's Metal device gives the
+    /// first slot to immediates, of which we have none, and the next to the layout's buffers in order.
+    #[test]
+    fn metal_slots_count_up_in_layout_order() {
+        let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock")).unwrap();
+        let version = lock.lines().skip_while(|line| *line != "name = \"wgpu-hal\"").nth(1).unwrap();
+        assert_eq!(version, "version = \"31.0.1\"", "read wgpu-hal's Metal source for the order again");
+
+        for kernel in [HandWritten::Matvec, HandWritten::Gemm, HandWritten::Attention] {
+            let source = Variant { kernel, threads: 128, macros: Vec::new() }.metal();
+            let declared: Vec<_> = source.lines().filter(|line| line.contains("[[buffer(")).collect();
+            let layout = [&[("arguments", Uniform)], kernel.bindings()].concat();
+            assert_eq!(declared.len(), layout.len(), "{kernel:?}");
+            for (slot, (line, (name, access))) in declared.into_iter().zip(layout).enumerate() {
+                assert!(line.ends_with(&format!(" {name} [[buffer({slot})]],")), "{line}");
+                assert_eq!(line.contains("constant "), access == Uniform, "{line}");
+                assert!(access != Read || line.contains("device const "), "{line}");
+            }
+        }
+    }
+}
