@@ -1,7 +1,7 @@
 #include "prelude.cuh"
 #include "attention.h"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, ROWS <= 4 ? 4 : 2)
     attention(const Arguments arguments,
               const Step* __restrict__ current,
               const Words* __restrict__ queries,

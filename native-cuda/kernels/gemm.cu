@@ -63,7 +63,7 @@ FUNCTION void add_product(float* sums, const Shared& shared, uint quarter, uint 
 #endif
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
     gemm(const Arguments arguments,
          const Step* __restrict__ current,
          const Words* __restrict__ weights,

@@ -1,7 +1,8 @@
 #include "prelude.cuh"
 #include "matvec.h"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+// Left to choose how many blocks share a multiprocessor, ptxas spills a register or two to fit one more.
+extern "C" __global__ void __launch_bounds__(THREADS, COLUMNS == 1 ? 4 : 2)
     matvec(const Arguments arguments,
            const Words* __restrict__ weights,
            const Words* __restrict__ input,

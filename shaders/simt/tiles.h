@@ -135,7 +135,7 @@ FUNCTION void stage(CONSTANT Arguments& a, SHARED Shared& shared, THREAD const F
     const uint row = member % 64, side = member / 64;
     // Where a chunk holds several shares, a warp branches to the code for its own.
     UNROLL for (uint first = 0; first < CHUNK; first += SHARE) {
-        if (first == (CHUNK > SHARE ? (start + side * SHARE) % CHUNK : 0)) {
+        if (CHUNK <= SHARE || (start + side * SHARE) % CHUNK == first) {
             UNROLL for (uint piece = 0; piece < 4; piece++) {
                 const uint at = first + piece * (16 / ELEMENT_BYTES);
                 shared.rows[row * PITCH + 4 * side + piece] = decode(fetched.chunks[at / CHUNK], at % CHUNK);

@@ -1,8 +1,8 @@
 // The weight decoder, for bands as `weights/layout.rs` describes them.
 //
-// A chunk is what a lane loads of one row: 16 bytes of the low plane, with all that belongs to them. It stays as it
-// was loaded until it is used, so that the loads of several chunks are in flight together. Callers unroll their
-// loops over quads, and then only the arithmetic on a word remains of these functions.
+// A chunk is what a lane loads of one row: 16 bytes of the low plane, or in a GEMM no more than a unit, with all that
+// belongs to them. It stays as it was loaded until it is used, so that the loads of several chunks are in flight
+// together. Callers unroll their loops over quads, and then only the arithmetic on a word remains of these functions.
 
 // `CODES`
 #define DENSE_F32 1
@@ -38,8 +38,12 @@ FUNCTION Chunk load_chunk(DEVICE const Words* weights, Planes planes, uint band,
 #if CODES == DENSE_F32
     chunk.low = weights[(low + row * planes.low) / 16 + 2 * index];
     chunk.high = weights[(low + row * planes.low) / 16 + 2 * index + 1];
-#else
+#elif CHUNK * LOW_BITS == 128
     chunk.low = weights[(low + row * planes.low) / 16 + index];
+#else
+    UNROLL for (uint word = 0; word < LOW_BITS; word++) {
+        chunk.low[word] = ((DEVICE const uint*)weights)[(low + row * planes.low) / 4 + index * LOW_BITS + word];
+    }
 #endif
 #if !IS_DENSE
     const uint high = low + 32 * planes.low, groups = high + 32 * planes.high, scales = groups + 32 * planes.groups;

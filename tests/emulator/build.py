@@ -11,7 +11,9 @@ import sys
 
 INCLUDE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
 FLAGS = [
-    *("-std=c++17", "-O1", "-mf16c", "-mfma", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-w"),
+    *("-std=c++17", "-O1", "-mf16c", "-mfma", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"),
+    # A fiber has 32 KiB.
+    "-Werror=frame-larger-than=12000",
     *("-fsanitize=bounds-strict,alignment", "-fsanitize-undefined-trap-on-error"),
     *("-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fvisibility=hidden", "-fPIC", "-shared", "-pipe"),
 ]

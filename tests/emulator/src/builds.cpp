@@ -50,7 +50,7 @@ std::string build(const std::string& original, std::string& log) {
     // Threads and processes may build the same source at once.
     const std::string own = stem + "-" + std::to_string(gettid()), file = own + extension(source);
     std::ofstream(file) << source;
-    const char* command[] = {"python3", "-S", BUILD_SCRIPT, file.c_str(), architecture.c_str(), library.c_str(), nullptr};
+    const char* command[] = {PYTHON, "-S", BUILD_SCRIPT, file.c_str(), architecture.c_str(), library.c_str(), nullptr};
     pid_t child;
     int status = -1;
     if (posix_spawnp(&child, command[0], nullptr, nullptr, const_cast<char**>(command), environ) == 0) {

@@ -5,6 +5,8 @@
 
 #include "fibers.h"
 
+#include <sys/mman.h>
+
 #include <csetjmp>
 #include <csignal>
 #include <cstdint>
@@ -24,7 +26,8 @@ switch_stacks:
     .irp register, r15, r14, r13, r12, rbx, rbp
     pop %\register
     .endr
-    ret
+    pop %rax
+    jmp *%rax
 )");
 
 namespace emulator {
@@ -35,7 +38,7 @@ namespace {
 
 constexpr unsigned MAX_THREADS = 1024;
 // The odd cache lines keep the stacks' tops from sharing one set.
-constexpr unsigned STACK_BYTES = (256 << 10) + 320;
+constexpr unsigned STACK_BYTES = (32 << 10) + 320;
 constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
 
 template <unsigned CAPACITY>
@@ -51,7 +54,7 @@ struct Warp {
     unsigned turn;
 };
 
-alignas(64) char stacks[MAX_THREADS][STACK_BYTES];
+alignas(2 << 20) char stacks[MAX_THREADS][STACK_BYTES];
 void *saved[MAX_THREADS], *host;
 Barrier<MAX_THREADS> block;
 Warp warps[MAX_THREADS / 32];
@@ -122,11 +125,13 @@ void on_signal(int signal) {
     sigaction(signal, &earlier_actions[signal], nullptr);
 }
 
-bool catch_signals() {
+bool set_up() {
     struct sigaction action = {};
     action.sa_handler = on_signal;
     action.sa_flags = SA_ONSTACK | SA_NODEFER;
     for (int signal : SIGNALS) sigaction(signal, &action, &earlier_actions[signal]);
+    // Every switch touches another stack, so with small pages most would miss the TLB.
+    madvise(stacks, sizeof stacks, MADV_HUGEPAGE);
     return true;
 }
 
@@ -149,7 +154,7 @@ const Lanes& exchange(const void* words, unsigned count) {
 }
 
 const char* launch(const Entry& entry, unsigned blocks, unsigned threads, void* const* parameters) {
-    [[maybe_unused]] static const bool caught = catch_signals();
+    [[maybe_unused]] static const bool is_set_up = set_up();
     running = &entry;
     arguments = parameters;
     sigjmp_buf here;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     plan::{Extent, Function, Matmul, Type},
-    weights::{Codes, Float, Format, Groups, LOOKUP, Layout},
+    weights::{Codes, Float, Format, Groups, LOOKUP, Layout, UNIT},
 };
 
 const MAX_PARTS: usize = 8;
@@ -43,7 +43,8 @@ impl Lowering<'_> {
         let (first_band, count) = if routed { (0, per_expert) } else { (bands.start, bands.len()) };
         let (first_expert, experts) =
             if routed { (bands.start / per_expert, bands.len() / per_expert) } else { (0, 1) };
-        let ((lanes, teams), tasks) = (teams(op.input.stride() / chunk(layout)), if routed { rows } else { 1 });
+        let chunk = chunk(layout, wide);
+        let ((lanes, teams), tasks) = (teams(op.input.stride() / chunk), if routed { rows } else { 1 });
 
         let mut arguments = vec![first_band, count, op.input.width, op.input.stride()];
         arguments.extend(layout.row_planes(stack.width()).to_array());
@@ -69,15 +70,15 @@ impl Lowering<'_> {
 
         let (kernel, columns, groups, chunks) = if wide {
             let columns = if routed { EXPERT_TILE_COLUMNS } else { TILE_COLUMNS };
-            (HandWritten::Gemm, columns, gemm_groups(stack, output, routed, count), 512 / chunk(layout))
+            (HandWritten::Gemm, columns, gemm_groups(stack, output, routed, count), 512 / chunk)
         } else {
             let groups = tasks * (8 * count).div_ceil(THREADS / (lanes * teams));
             (HandWritten::Matvec, rows / tasks, Box::new(move |_: &_| groups) as _, if lanes == 32 { 96 } else { 40 })
         };
         let mut macros = macros![COLUMNS: columns, INPUT: type_code(input), HAS_NORM: u8::from(op.norm.is_some())];
-        macros.extend(layout_macros(layout));
+        macros.extend(layout_macros(layout, chunk));
         // Only a float matrix can have a ragged last unit.
-        let width = chunks * chunk(layout) - if format.is_float() { 3 } else { 0 };
+        let width = chunks * chunk - if format.is_float() { 3 } else { 0 };
         let subject = Subject::Matmul(MatmulKind { format, input, norm: op.norm.is_some(), routed, wide, width });
         Some(Native { variant: Variant { kernel, threads: THREADS as u32, macros }, arguments, groups, subject })
     }
@@ -111,12 +112,12 @@ fn teams(chunks: usize) -> (usize, usize) {
     TEAMS.into_iter().find(is_busy).unwrap_or((8, 1))
 }
 
-/// The weights in 16 bytes of the low plane, but at least 8.
-fn chunk(layout: Layout) -> usize {
-    (128 / layout.bits().0).max(8)
+/// The weights in 16 bytes of the low plane, but at least 8. A thread of a GEMM takes less, where it can.
+fn chunk(layout: Layout, wide: bool) -> usize {
+    (128 / layout.bits().0).clamp(8, if wide && layout.codes != Codes::Base3 { UNIT } else { 128 })
 }
 
-fn layout_macros(layout: Layout) -> Vec<(&'static str, String)> {
+fn layout_macros(layout: Layout, chunk: usize) -> Vec<(&'static str, String)> {
     let (codes, zero) = match layout.codes {
         Codes::Dense(Float::F32) => ("DENSE_F32", 0),
         Codes::Dense(Float::F16) => ("DENSE_F16", 0),
@@ -133,7 +134,7 @@ fn layout_macros(layout: Layout) -> Vec<(&'static str, String)> {
     };
     macros![
         CODES: codes, ZERO: zero, LOW_BITS: layout.bits().0, HIGH_BITS: layout.bits().1, BLOCK: layout.block,
-        CHUNK: chunk(layout), GROUPS: groups, HAS_OFFSET: u8::from(layout.offset),
+        CHUNK: chunk, GROUPS: groups, HAS_OFFSET: u8::from(layout.offset),
         LOOKUP_TABLE: bytemuck::cast::<_, [u32; 4]>(LOOKUP).map(|word| format!("{word}u")).join(", "),
     ]
 }
