@@ -3,12 +3,19 @@
 
 tools=$PWD/.tools
 export PATH=$PATH:$tools/python/bin
+# The sources of the kernels that have run on the emulator.
+# shellcheck disable=SC2034
+recorded=$PWD/target/emulator/recorded
 
-# need_tool COMMAND PYPI_PACKAGE
-need_tool() {
-  "$1" --version &>/dev/null && return
+step() {
+  printf '\n==> %.160s\n' "$*"
+  "$@"
+}
+
+# pip_install PACKAGE...
+pip_install() {
   [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python" || return
-  "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$2"
+  "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
 # conda_install FOLDER PACKAGE...
@@ -18,23 +25,62 @@ conda_install() {
   "$installer" create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}" >/dev/null
 }
 
+# need_tool COMMAND PYPI_PACKAGE
+need_tool() {
+  "$1" --version &>/dev/null || pip_install "$2"
+}
+
+# need_conda_tool COMMAND CONDA_PACKAGE
+need_conda_tool() {
+  PATH=$PATH:$tools/$1/bin
+  "$1" --version &>/dev/null || conda_install "$1" "$2"
+}
+
+# Sets `nvidia` to the folder of NVIDIA's wheels.
+need_nvidia_compilers() {
+  for nvidia in "$tools"/python/lib/python3*/site-packages/nvidia; do
+    [[ -x $nvidia/cuda_nvcc/bin/ptxas && -d $nvidia/cuda_nvrtc ]] && return
+  done
+  [[ ${1:-} != again ]] && pip_install nvidia-cuda-{nvrtc,nvcc}-cu12'>=12.8' && need_nvidia_compilers again
+}
+
+# Sets `clang` to one that knows C++ for OpenCL 2021.
+need_clang() {
+  for clang in clang "$tools/clang/bin/clang"; do
+    (($("$clang" -dumpversion 2>/dev/null | cut -d. -f1) + 0 >= 16)) && return
+  done
+  conda_install clang 'clang>=19,<21'
+}
+
+# Makes sure that cargo can check for macOS. conda-forge has the same standard library as rustup.
+need_apple_target() {
+  local target=aarch64-apple-darwin version
+  [[ -d $(rustc --print sysroot)/lib/rustlib/$target ]] && return
+  version=$(rustc --version | cut -d' ' -f2)
+  [[ -d $tools/apple-$version/lib/rustlib/$target ]] ||
+    conda_install "apple-$version" --no-deps "rust-std-$target=$version" || return
+  export CARGO_TARGET_AARCH64_APPLE_DARWIN_RUSTFLAGS=--sysroot=$tools/apple-$version
+}
+
 # need_gpu TOKMILL_BINARY: makes sure that wgpu has an adapter, with lavapipe if the machine has none.
 need_gpu() {
-  has_adapter "$1" && return
+  has_device "$1" wgpu && return
   [[ $(uname) == Linux ]] || return
   local manifest
   manifest=$tools/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json
   [[ -f $manifest ]] || conda_install lavapipe 'mesa-lavapipe>=26' libvulkan-loader || return
-  export VK_DRIVER_FILES=$manifest
-  has_adapter "$1" && return
+  # The tests spend more time compiling shaders than running them.
+  export VK_DRIVER_FILES=$manifest GALLIVM_PERF=nopt
+  has_device "$1" wgpu && return
   # The machine has no Vulkan loader. Only that library goes on the path, so that the rest shadow nothing.
   mkdir -p "$tools/loader"
   ln -sf "$tools/lavapipe/lib/libvulkan.so.1" "$tools/loader/"
   export LD_LIBRARY_PATH=$tools/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-  has_adapter "$1"
+  has_device "$1" wgpu
 }
 
-has_adapter() {
+# has_device TOKMILL_BINARY BACKEND
+has_device() {
   local devices
-  devices=$("$1" devices 2>/dev/null) && ! grep -q '^wgpu *unavailable' <<<"$devices"
+  devices=$("$1" devices 2>/dev/null) && ! grep -q "^$2 *unavailable" <<<"$devices"
 }

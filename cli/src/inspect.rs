@@ -91,7 +91,7 @@ pub async fn plan(args: Plan) -> Result<()> {
         writeln!(
             out,
             "{layer:>3} {:18} {:32} {}",
-            dispatch.kernel,
+            format!("{}{}", dispatch.kernel, if dispatch.hand_written { "*" } else { "" }),
             dispatch.outputs().join(" "),
             dispatch.weights.join(" ")
         )?;

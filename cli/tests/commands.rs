@@ -14,7 +14,7 @@ const OPENING: &str = "The keeper climbs";
 
 fn start(args: &[&str]) -> Child {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokmill"));
-    command.args(args).current_dir(MODELS).env("HF_HUB_OFFLINE", "1");
+    command.args(args).current_dir(MODELS).env("HF_HUB_OFFLINE", "1").env("TOKMILL_STRICT", "1");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 

@@ -13,7 +13,7 @@
 #if INPUT == Q8
 FUNCTION void mma(int* d, const uint* a, const uint* b) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 #else
@@ -27,7 +27,7 @@ FUNCTION void mma(int* d, const uint* a, const uint* b) {
 #else
 FUNCTION void mma(float* d, const uint* a, const uint* b) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 #else
@@ -40,15 +40,16 @@ FUNCTION void mma(float* d, const uint* a, const uint* b) {
 }
 #endif
 
+// A lane's word of 16 bytes of the eight rows from `row`.
 FUNCTION uint word_of(const Shared& shared, uint row, uint piece, uint lane) {
-    return shared.rows[row * PITCH + piece][lane % 4];
+    return shared.rows[(row + lane / 4) * PITCH + piece][lane % 4];
 }
 
 // Adds a quarter of a round to the sums of 16 columns from `column` and 8 rows from `row`.
 FUNCTION void add_product(float* sums, const Shared& shared, uint quarter, uint column, uint row, uint lane) {
     uint a[4], b[2];
-    UNROLL for (uint i = 0; i < 4; i++) a[i] = word_of(shared, 64 + column + i % 2 * 8 + lane / 4, 2 * quarter + i / 2, lane);
-    UNROLL for (uint i = 0; i < 2; i++) b[i] = word_of(shared, row + lane / 4, 2 * quarter + i, lane);
+    UNROLL for (uint i = 0; i < 4; i++) a[i] = word_of(shared, 64 + column + i % 2 * 8, 2 * quarter + i / 2, lane);
+    UNROLL for (uint i = 0; i < 2; i++) b[i] = word_of(shared, row, 2 * quarter + i, lane);
 #if INPUT == Q8
     // A quarter is a unit, with scales of its own. A sum that starts from the bits of 1.5 × 2²³ ends as a float.
     int dots[4] = {0x4b400000, 0x4b400000, 0x4b400000, 0x4b400000};
@@ -96,10 +97,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
 
     const uint band = arguments.first_band + tile.first_band + own;
     const Part part = part_of(arguments, band);
+    const Results results = {bias, residual, output};
     UNROLL for (uint i = 0; i < 2 * ACROSS; i++) {
         const uint row = output_row(tile, 8 * i + lane / 4);
         Quad quad;
         UNROLL for (uint r = 0; r < 4; r++) quad[r] = sums[i / 2][r / 2][i % 2 * 2 + r % 2];
-        if (has_rows && row != NONE) finish(arguments, {bias, residual, output}, part, band, first_pair + lane % 4, row, quad);
+        if (has_rows && row != NONE) finish(arguments, results, part, band, first_pair + lane % 4, row, quad);
     }
 }

@@ -12,5 +12,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, COLUMNS == 1 ? 4 : 2)
            const uint* __restrict__ residual,
            uint* __restrict__ output) {
     __shared__ Shared shared;
-    multiply(arguments, weights, input, norm_weight, experts, {bias, residual, output}, shared, blockIdx.x, threadIdx.x);
+    const Results results = {bias, residual, output};
+    multiply(arguments, weights, input, norm_weight, experts, results, shared, blockIdx.x, threadIdx.x);
 }

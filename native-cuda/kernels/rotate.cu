@@ -1,4 +1,4 @@
-// A formula, signs, the Hadamard transform and int8 quantisation, in one pass over a block of a row.
+// A formula, signs, the Hadamard transform and int8 quantisation, in one pass over a span of a row.
 //
 // A thread has four neighbouring elements. Two levels of the transform take place in its registers, five in its
 // warp, and the rest in one exchange between warps. `FORMULA` and `NORM_INPUT` are the expressions of `map.wgsl`.
@@ -7,10 +7,11 @@
 #include "values.h"
 #include "functions.h"
 
-#define BLOCK (4 * THREADS)
+// A block, or as many as fill a warp.
+#define SPAN (4 * THREADS)
 #define WARPS (THREADS / 32)
-// The threads that add up one group of the norm. A group holds whole blocks, or a block whole groups.
-#define TEAM (NORM_GROUP < BLOCK ? NORM_GROUP / 4 : THREADS)
+// The threads that add up one group of the norm. A group holds whole spans, or a span whole groups.
+#define TEAM (NORM_GROUP < SPAN ? NORM_GROUP / 4 : THREADS)
 
 #define input0_at(index) load_element(input0, INPUT0, index)
 #define input1_at(index) load_element(input1, INPUT1, index)
@@ -44,8 +45,9 @@ FUNCTION float apply_signed_root(float x) {
 FUNCTION Quad transform(Quad x, Shared& shared, uint member) {
     Quad y = {{(x[0] + x[1]) + (x[2] + x[3]), (x[0] - x[1]) + (x[2] - x[3]), (x[0] + x[1]) - (x[2] + x[3]),
                (x[0] - x[1]) - (x[2] - x[3])}};
-    UNROLL for (uint mask = 1; mask < 32; mask *= 2) {
-        UNROLL for (uint i = 0; i < 4; i++) y[i] = __shfl_xor_sync(ALL_LANES, y[i], mask) + (member & mask ? -y[i] : y[i]);
+    UNROLL for (uint mask = 1; mask < 32 && mask < BLOCK / 4; mask *= 2) {
+        const float sign = member & mask ? -1.0f : 1.0f;
+        UNROLL for (uint i = 0; i < 4; i++) y[i] = fused(y[i], sign, __shfl_xor_sync(ALL_LANES, y[i], mask));
     }
     shared.quads[member] = y;
     sync_group();
@@ -89,8 +91,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
            const Quad* __restrict__ signs,
            uint* __restrict__ output) {
     __shared__ Shared shared;
-    const uint member = threadIdx.x, blocks = arguments.width / BLOCK;
-    const uint row = blockIdx.x / blocks, at = blockIdx.x % blocks * BLOCK + 4 * member;
+    const uint member = threadIdx.x, spans = arguments.width / SPAN;
+    const uint row = blockIdx.x / spans, at = blockIdx.x % spans * SPAN + 4 * member;
     if (row >= (arguments.by_outputs ? current->outputs : current->columns)) return;
 
 #if NORM_GROUP

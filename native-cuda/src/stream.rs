@@ -34,9 +34,18 @@ macro_rules! owned {
 
 owned!(Module(CUmod_st), cuModuleUnload);
 owned!(Outline(CUgraph_st), cuGraphDestroy);
-owned!(#[doc = "A queue of work, which waits for no other."] pub Stream(CUstream_st), cuStreamDestroy_v2);
-owned!(#[doc = "A point in a stream that the host can wait for."] pub Event(CUevent_st), cuEventDestroy_v2);
-owned!(#[doc = "Launches that the card replays with no help from the host."] pub Graph(CUgraphExec_st), cuGraphExecDestroy);
+owned! {
+    /// A queue of work, which waits for no other.
+    pub Stream(CUstream_st), cuStreamDestroy_v2
+}
+owned! {
+    /// A point in a stream that the host can wait for.
+    pub Event(CUevent_st), cuEventDestroy_v2
+}
+owned! {
+    /// Launches that the card replays with no help from the host.
+    pub Graph(CUgraphExec_st), cuGraphExecDestroy
+}
 
 /// A compiled kernel on a card.
 pub struct Kernel {

@@ -101,7 +101,8 @@ FUNCTION void add_positions(CONSTANT Arguments& a, DEVICE const Words* keys, DEV
     if (lane < PHASES * OCTETS) {
         UNROLL_FOUR for (uint other = lane / OCTETS; other < 32; other += PHASES) {
             Octet value = {};
-            if (seen >> other & 1) value = load_cached(values, head + (position - lane + other) * CELLS, 1, lane % OCTETS);
+            const uint entry = head + (position - lane + other) * CELLS;
+            if (seen >> other & 1) value = load_cached(values, entry, 1, lane % OCTETS);
             UNROLL for (uint r = 0; r < ROWS; r++) {
                 const float weight = shared.weights[member - lane + other][r];
                 UNROLL for (uint i = 0; i < 8; i++) rows[r].sums[i] = fused(value.at[i], weight, rows[r].sums[i]);
@@ -171,9 +172,12 @@ FUNCTION void attend(CONSTANT Arguments& a, CONSTANT Step* current, DEVICE const
         uint end = position + 1;
         for (next++; next < last && current->items[next].earlier > 0; next++) end++;
         const uint head = (slot * a.kv_heads + first_head / (a.heads / a.kv_heads)) * a.entries * CELLS;
-        for (uint tile = window_start(a, position) / THREADS * THREADS + skipped; tile < end; tile += a.splits * THREADS) {
+        const uint start = window_start(a, position) / THREADS * THREADS + skipped;
+        for (uint tile = start; tile < end; tile += a.splits * THREADS) {
             uint visible = 0;
-            for (uint c = 0; c < COLUMNS; c++) visible |= uint(sees(a, current, mask, first + c, slot, tile + member)) << c;
+            for (uint c = 0; c < COLUMNS; c++) {
+                visible |= uint(sees(a, current, mask, first + c, slot, tile + member)) << c;
+            }
             add_positions(a, keys, values, shared, rows, head, tile + member, visible, member);
         }
     }

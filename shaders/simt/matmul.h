@@ -41,9 +41,10 @@ FUNCTION uint row_of(uint pair, uint i) {
 }
 
 FUNCTION Part part_of(CONSTANT Arguments& a, uint band) {
-    Part part = a.parts[0];
-    UNROLL for (uint index = 1; index < 8; index++) {
-        if (band >= a.parts[index].first_band) part = a.parts[index];
+    Part part = {};
+    UNROLL for (uint index = 0; index < 8; index++) {
+        CONSTANT Part& next = a.parts[index];
+        if (band >= next.first_band) part = {next.first_band, next.activation, next.type, next.stride, next.offset};
     }
     return part;
 }

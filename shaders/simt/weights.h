@@ -32,7 +32,7 @@ struct Chunk {
     uint groups, scales;
 };
 
-FUNCTION Chunk load_chunk(DEVICE const Words* weights, Planes planes, uint band, uint row, uint index) {
+FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
     const uint low = band * 32 * (planes.low + planes.high + planes.groups + planes.scales);
     Chunk chunk = {};
 #if CODES == DENSE_F32

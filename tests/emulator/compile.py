@@ -96,7 +96,9 @@ def main() -> int:
             faults += own
     for name, counts in sorted(registers.items()):
         print(f"{name:24} {len(counts):4} variants, at most {max(counts):3} registers")
-    print(*faults, f"{len(args.sources)} kernels for {len(ARCHITECTURES)} architectures, {len(faults)} faults", sep="\n")
+    print(
+        *faults, f"{len(args.sources)} kernels for {len(ARCHITECTURES)} architectures, {len(faults)} faults", sep="\n"
+    )
     return 1 if faults else 0
 
 

@@ -30,14 +30,14 @@ pub struct Compiler {
     _builtins: Vec<Library>,
 }
 
-/// `call!(library, function(argument: type, …))` gives NVRTC's code, or an error if it has no such function.
+/// `call!(library, function(argument => type, …))` fails if NVRTC does, or has no such function.
 macro_rules! call {
     ($library:expr, $function:ident($($argument:expr => $kind:ty),*)) => {
         $library
             .get::<unsafe extern "C" fn($($kind),*) -> c_int>(concat!(stringify!($function), "\0").as_bytes())
             .map(|function| function($($argument),*))
             .map_err(|_| format!("has no {}", stringify!($function)))
-            .and_then(|code| if code == 0 { Ok(()) } else { Err(format!("failed in {} ({code})", stringify!($function))) })
+            .and_then(|code| (code == 0).then_some(()).ok_or(format!("failed in {} ({code})", stringify!($function))))
     };
 }
 

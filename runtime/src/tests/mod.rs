@@ -63,9 +63,9 @@ macro_rules! on_each_backend {
 use on_each_backend;
 
 #[derive(Deserialize)]
-struct Case {
+pub(crate) struct Case {
     models: Vec<String>,
-    tokens: Vec<u32>,
+    pub tokens: Vec<u32>,
     recites: Option<Recital>,
 }
 
@@ -75,11 +75,17 @@ struct Recital {
     text: String,
 }
 
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/models").join(path)
+/// `TOKMILL_FIXTURES` lets the tests run away from the checkout.
+pub(crate) fn fixtures() -> PathBuf {
+    let checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures");
+    std::env::var_os("TOKMILL_FIXTURES").map_or_else(checkout, PathBuf::from)
 }
 
-fn case(name: &str) -> Case {
+fn fixture(path: &str) -> PathBuf {
+    fixtures().join("models").join(path)
+}
+
+pub(crate) fn case(name: &str) -> Case {
     serde_json::from_slice(&fs::read(fixture(name).join("case.json")).unwrap()).unwrap()
 }
 
@@ -106,6 +112,23 @@ fn edited(name: &str, file: &str, changes: Value) -> TempDir {
 
 pub(crate) fn sequence(model: &Model) -> Sequence {
     block_on(Sequence::new(model.engine.clone(), model.engine.speculation)).unwrap()
+}
+
+/// A model on a device that the test opens in its own way.
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
+    path: &str,
+    open: impl FnOnce(&[crate::weights::Stack]) -> crate::Result<std::sync::Arc<D>>,
+) -> (std::sync::Arc<D>, Sequence) {
+    use crate::engine::{Engine, Options, upload};
+
+    let builder = builder(path, Backend::Auto);
+    let mut network = block_on(async { builder.network(&builder.files(true).await?).await }).unwrap();
+    let stacks = Engine::optimize(&mut network, &[]);
+    let device = open(&stacks).unwrap();
+    upload(&*device, &stacks, 1, &|_, _| {}).unwrap();
+    let engine = std::sync::Arc::new(Engine::new(network, device.clone(), &Options::default()));
+    (device, block_on(Sequence::new(engine.clone(), engine.speculation)).unwrap())
 }
 
 pub(crate) fn logits(sequence: &mut Sequence, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {

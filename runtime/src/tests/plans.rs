@@ -46,7 +46,27 @@ fn merging_finds_the_groups_of_flash_next(backend: Backend) {
     }
 }
 
-on_each_backend!(decoding_is_fused_in_every_layer, merging_finds_the_groups_of_flash_next);
+fn hand_written_kernels_take_the_heavy_work(backend: Backend) {
+    let heavy: &[_] = match backend {
+        Backend::Cuda => &["matvec", "matvec_swiglu", "gemm", "gemm_swiglu", "attention", "rotate"],
+        Backend::Metal => &["matvec", "matvec_swiglu", "gemm", "gemm_swiglu", "attention"],
+        _ => &[],
+    };
+    let builder = builder("bonsai2/ptq1_0.gguf", backend);
+    let dispatches: Vec<_> = [1, 32].into_iter().flat_map(|tokens| layers(&builder, tokens)).flatten().collect();
+    assert!(heavy.iter().all(|name| dispatches.iter().any(|dispatch| dispatch.kernel == *name)));
+    // These two are f32, which tensor cores would round.
+    let is_exempt = |dispatch: &Dispatch| dispatch.kernel == "gemm" && dispatch.weights[0].contains("ssm_alpha");
+    for dispatch in dispatches.iter().filter(|dispatch| !is_exempt(dispatch)) {
+        assert_eq!(dispatch.hand_written, heavy.contains(&&*dispatch.kernel), "{dispatch:?}");
+    }
+}
+
+on_each_backend!(
+    decoding_is_fused_in_every_layer,
+    merging_finds_the_groups_of_flash_next,
+    hand_written_kernels_take_the_heavy_work
+);
 
 #[test]
 fn a_disabled_optimization_leaves_the_plan() {

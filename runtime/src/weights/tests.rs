@@ -13,8 +13,7 @@ pub(crate) fn row_of(matrix: &Matrix, expert: usize, row: usize) -> Vec<f64> {
 }
 
 fn fixture(name: &str) -> Vec<u8> {
-    let path = format!("{}/../tests/fixtures/blocks/{}", env!("CARGO_MANIFEST_DIR"), name.to_lowercase());
-    std::fs::read(&path).expect(&path)
+    std::fs::read(crate::tests::fixtures().join("blocks").join(name.to_lowercase())).expect(name)
 }
 
 fn floats(name: &str) -> Vec<f32> {

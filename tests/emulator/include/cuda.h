@@ -40,7 +40,9 @@ inline int __float_as_int(float x) { return emulator::bits_as<int>(x); }
 
 // These saturate, and give 0 for a NaN.
 inline unsigned __float2uint_rz(float x) { return x >= 0x1p32f ? ~0u : x > 0.0f ? unsigned(x) : 0; }
-inline int __float2int_rz(float x) { return x >= 0x1p31f ? 0x7fffffff : x < -0x1p31f ? ~0x7fffffff : x == x ? int(x) : 0; }
+inline int __float2int_rz(float x) {
+    return x >= 0x1p31f ? 0x7fffffff : x < -0x1p31f ? ~0x7fffffff : x == x ? int(x) : 0;
+}
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

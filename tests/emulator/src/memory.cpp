@@ -27,7 +27,7 @@ public:
     Code allocate(char** address, size_t bytes) {
         if (bytes == 0) return INVALID_VALUE;
         const size_t pages = round_up(bytes, PAGE);
-        char* region = static_cast<char*>(mmap(nullptr, pages + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        char* region = (char*)mmap(nullptr, pages + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (region == MAP_FAILED || mprotect(region + GUARD, pages, PROT_READ | PROT_WRITE) != 0) return OUT_OF_MEMORY;
         std::memset(region + GUARD, 0xff, pages);
         *address = region + GUARD + pages - round_up(bytes, ALIGNMENT);
@@ -66,7 +66,8 @@ extern "C" {
 
 Code cuMemAlloc_v2(char** address, size_t bytes) {
     IN_CONTEXT();
-    return card.used + bytes > size_t(setting("EMULATOR_MEMORY", 16l << 30)) ? OUT_OF_MEMORY : card.allocate(address, bytes);
+    if (card.used + bytes > size_t(setting("EMULATOR_MEMORY", 16l << 30))) return OUT_OF_MEMORY;
+    return card.allocate(address, bytes);
 }
 
 Code cuMemFree_v2(char* address) {

@@ -4,12 +4,14 @@
 #include <cstring>
 
 #include "builds.h"
+#include "driver.h"
 
 namespace {
 
 enum Code { SUCCESS = 0, INVALID_OPTION = 5, COMPILATION_FAILED = 6 };
 
-constexpr int CAPABILITIES[] = {75, 80, 86, 89, 90, 100, 120};
+// No real compiler knows the last, so a test that takes it cannot find one by chance.
+constexpr int CAPABILITIES[] = {75, 80, 86, 89, 90, 100, 120, 500};
 
 struct Program {
     std::string source, log;
@@ -57,6 +59,7 @@ Code nvrtcDestroyProgram(Program** program) {
 }
 
 Code nvrtcCompileProgram(Program* program, int count, const char** options) {
+    emulator::trace(__func__);
     // `compile.py` gives the real NVRTC the same.
     const std::string expected[] = {"-arch=sm_" + std::to_string(emulator::capability()), "-std=c++17", "-fmad=false"};
     if (!std::equal(options, options + count, std::begin(expected), std::end(expected))) return INVALID_OPTION;

@@ -48,10 +48,12 @@ pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare};
 macro_rules! on_every_device {
     ($($body:ident),+ $(,)?) => {$(
         mod $body {
-            $crate::backend::tests::devices::on_every_device!($body if all(): cpu);
-            $crate::backend::tests::devices::on_every_device!($body if feature = "wgpu": wgpu wgpu_bare);
-            $crate::backend::tests::devices::on_every_device!($body if feature = "cuda": cuda emulated_metal);
-            $crate::backend::tests::devices::on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);
+            use $crate::backend::tests::devices::on_every_device;
+
+            on_every_device!($body if all(): cpu);
+            on_every_device!($body if feature = "wgpu": wgpu wgpu_bare);
+            on_every_device!($body if feature = "cuda": cuda emulated_metal);
+            on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);
         }
     )+};
     ($body:ident if $condition:meta: $($family:ident)+) => {$(

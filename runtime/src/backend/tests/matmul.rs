@@ -119,9 +119,17 @@ fn residual_passes_the_range_of_f16(target: &Target) {
 }
 
 fn rotated_int8_input(target: &Target) {
-    for (format, width, block) in [(PTQ1_0, 5120, 1024), (PQ2_0, 4096, 4096), (Q4_0, 192, 64), (Q1_0, 384, 128)] {
+    let cases = [
+        (PTQ1_0, 5120, 1024, 5120),
+        (PQ2_0, 4096, 4096, 4096),
+        (Q4_0, 192, 64, 192),
+        (Q1_0, 384, 128, 384),
+        (Q8_0, 256, 32, 64),
+        (Q2_0, 1024, 512, 256),
+    ];
+    for (format, width, block, group) in cases {
         let graph = graph(width, |graph, x, random| {
-            let normed = graph.map(norm(x, width, random.gains(width)));
+            let normed = graph.map(norm(x, group, random.gains(width)));
             let rotation = Rotation { signs: random.signs(width), block, inverse: false };
             let rotated = graph.rotate(normed.into(), Some(rotation));
             let [gate, up] = [(); 2].map(|()| project(graph, random, format, 21, rotated));

@@ -40,6 +40,9 @@ pub(super) struct Context {
     pipelines: Mutex<HashMap<KernelKey, Arc<Pipeline>>>,
     /// Buffers, pipelines and bind groups made so far. A decode step must make none.
     pub created: AtomicUsize,
+    /// Lets a test on any adapter take the Metal back end's path.
+    #[cfg(test)]
+    pub empty_msl: bool,
 }
 
 pub(super) struct Pipeline {
@@ -67,7 +70,20 @@ impl Context {
         let system = metal.then(|| std::fs::read_to_string(SYSTEM_VERSION).ok()).flatten();
         let (identity, dialect) = (format!("{name} {}", system.unwrap_or_default()), metal.then_some(Dialect::Metal));
         let (verdicts, pipelines, created) = Default::default();
-        Self { device, queue, features, name, identity, dialect, verdicts, fault, pipelines, created }
+        Self {
+            device,
+            queue,
+            features,
+            name,
+            identity,
+            dialect,
+            verdicts,
+            fault,
+            pipelines,
+            created,
+            #[cfg(test)]
+            empty_msl: false,
+        }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -152,10 +168,16 @@ impl Context {
             msl: Some(variant.metal().into()),
             ..Default::default()
         };
+        let bindings = [("arguments", Access::Uniform)].iter().chain(variant.kernel.bindings());
+        let bindings = bindings.map(|&(name, access)| (name.into(), access)).collect();
+        #[cfg(test)]
+        if self.empty_msl {
+            let source = "@compute @workgroup_size(1) fn main() {}".into();
+            return self.compile_wgsl(name, tokmill_shaders::Kernel { source, bindings });
+        }
         // SAFETY: the kernel's slots are in the layout's order, which a test pins, and it stays inside its buffers.
         let module = unsafe { self.device.create_shader_module_passthrough(source) };
-        let bindings = [("arguments", Access::Uniform)].iter().chain(variant.kernel.bindings());
-        self.link(name, &module, name, bindings.map(|&(name, access)| (name.into(), access)).collect())
+        self.link(name, &module, name, bindings)
     }
 
     fn link(

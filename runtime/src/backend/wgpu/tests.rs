@@ -6,20 +6,20 @@ use pollster::block_on;
 use tokmill_shaders::Features;
 use wgpu::Limits;
 
-use super::{Gpu, Request, open};
+use super::{Choice, Context, Gpu, Request, open};
 use crate::{
     Backend, ErrorKind,
     backend::{
-        Column, Sampler,
+        Column, Sampler, Step,
+        gpu::launch::Dialect,
         tests::{
-            bench::{Bench, WIDE, graph, run},
+            bench::{Bench, WIDE, graph, greedy, run},
             devices::{Arithmetic, Target},
         },
     },
-    engine::{Engine, Options, upload},
-    plan::Function,
+    plan::{Function, Wanted},
     session::{Request as Prompt, Sequence},
-    tests::{builder, generate, is_available, logits},
+    tests::{builder, generate, is_available, logits, sequence_on},
     weights::Format,
 };
 
@@ -52,16 +52,7 @@ pub(crate) fn wgpu_bare() -> Vec<Target> {
 }
 
 fn model(path: &str, request: Request) -> (Arc<Gpu>, Sequence) {
-    block_on(async {
-        let builder = builder(path, Backend::Wgpu);
-        let mut network = builder.network(&builder.files(true).await?).await?;
-        let stacks = Engine::optimize(&mut network, &[]);
-        let gpu = open(request, &stacks).await?;
-        upload(&*gpu, &stacks, 1, &|_, _| {})?;
-        let engine = Arc::new(Engine::new(network, gpu.clone(), &Options::default()));
-        Ok::<_, crate::Error>((gpu, Sequence::new(engine.clone(), engine.speculation).await?))
-    })
-    .unwrap()
+    sequence_on(path, |stacks| block_on(open(request, stacks)))
 }
 
 #[test]
@@ -145,5 +136,25 @@ fn a_context_that_does_not_fit_is_an_error() {
         let model = block_on(builder("mixed-types/model.gguf", Backend::Wgpu).context(1 << 24).load()).unwrap();
         let error = block_on(model.session()).unwrap_err();
         assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16777216 tokens"), "{error}");
+    }
+}
+
+/// With empty kernels in the place of the MSL, any adapter can validate the Metal back end's layouts and bindings.
+#[test]
+fn what_the_metal_kernels_bind_is_valid() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    let (_, mut sequence) = sequence_on("qwen3-moe/model.gguf", |stacks| {
+        let mut context = Context::new(block_on(request(ALL, None).open())?);
+        (context.dialect, context.empty_msl) = (Some(Dialect::Metal), true);
+        block_on(Gpu::new(context.into(), stacks, Choice::Unchecked))
+    });
+    for columns in [1, 9] {
+        let wanted = Wanted { logits: true, ..Wanted::default() };
+        let dispatches = &block_on(sequence.runner.program(columns, 1, wanted)).unwrap().1;
+        assert!(dispatches.iter().any(|dispatch| dispatch.hand_written));
+        let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), input: Vec::new() };
+        block_on(sequence.runner.run(&step, wanted)).unwrap();
     }
 }
