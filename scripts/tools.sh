@@ -52,14 +52,13 @@ need_clang() {
   conda_install clang 'clang>=19,<21'
 }
 
-# Makes sure that cargo can check for macOS. conda-forge has the same standard library as rustup.
+# Sets `apple` to a command prefix under which cargo can check for macOS: nothing, or a second toolchain.
 need_apple_target() {
-  local target=aarch64-apple-darwin version
-  [[ -d $(rustc --print sysroot)/lib/rustlib/$target ]] && return
-  version=$(rustc --version | cut -d' ' -f2)
-  [[ -d $tools/apple-$version/lib/rustlib/$target ]] ||
-    conda_install "apple-$version" --no-deps "rust-std-$target=$version" || return
-  export CARGO_TARGET_AARCH64_APPLE_DARWIN_RUSTFLAGS=--sysroot=$tools/apple-$version
+  apple=(env)
+  [[ -d $(rustc --print sysroot)/lib/rustlib/aarch64-apple-darwin ]] && return
+  [[ -d $tools/apple/lib/rustlib/aarch64-apple-darwin ]] ||
+    conda_install apple --no-deps {rust,rust-std-aarch64-apple-darwin,rust-std-x86_64-unknown-linux-gnu}=1.96 || return
+  apple+=(PATH="$tools/apple/bin:$PATH" CARGO_TARGET_DIR=target/apple)
 }
 
 # need_gpu TOKMILL_BINARY: makes sure that wgpu has an adapter, with lavapipe if the machine has none.

@@ -25,7 +25,9 @@ struct Warnings;
 
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.level() <= Level::Warn && metadata.target().starts_with("tokmill")
+        // What Metal's compiler says of a kernel is only in wgpu's log.
+        let shown = [("tokmill", Level::Warn), ("wgpu_core", Level::Error)];
+        shown.iter().any(|&(target, level)| metadata.level() <= level && metadata.target().starts_with(target))
     }
 
     fn log(&self, record: &Record) {

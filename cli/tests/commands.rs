@@ -158,7 +158,12 @@ fn bench_compares_an_optimization_on_and_off() {
 
 #[test]
 fn the_descriptive_commands_describe() {
-    assert!(text(&["devices"], b"").lines().map(|line| line.split(' ').next().unwrap()).eq(["wgpu", "cpu"]));
+    assert!(
+        text(&["devices"], b"")
+            .lines()
+            .map(|line| line.split(' ').next().unwrap())
+            .eq(["cuda", "metal", "wgpu", "cpu"])
+    );
     let summary = json(&["inspect", RECITER, "--json"], b"");
     assert_eq!((&summary["architecture"], &summary["rotated"]), (&json!("qwen35"), &json!(true)));
     let variables = json!({ "messages": [{ "role": "user", "content": "hi" }] }).to_string();

@@ -15,8 +15,8 @@ use crate::{
     checkpoint::{Checkpoint, Files},
     error::{ensure, error},
     models::{self, Network, NgramTable, Settings},
-    plan::{Graph, NARROW, optimize},
-    session::{MOST_BANKS, Speculation},
+    plan::{Graph, NARROW, Wanted, optimize},
+    session::{MOST_BANKS, Runner, Speculation},
     weights::Stack,
 };
 
@@ -92,8 +92,7 @@ impl Engine {
         let fill = async |backend| {
             let device = backend::open(backend, DeviceOptions { threads: options.threads, automatic }, &stacks).await?;
             if automatic && backend != Backend::Cpu {
-                // While there is still another back end to take, find out whether a session fits beside the weights.
-                device.clone().executor(&network.trunk, 1, MOST_BANKS).await?;
+                rehearse(&device, &network).await?;
             }
             upload(&*device, &stacks, loaders, progress).map(|()| device)
         };
@@ -102,6 +101,7 @@ impl Engine {
             match fill(backend).await {
                 Ok(device) => return Ok(Self::new(network, device, options)),
                 Err(error) if error.kind() == ErrorKind::Unavailable => log::info!("not using {backend}: {error}"),
+                Err(error) if error.kind() == ErrorKind::Device && backend::is_strict() => return Err(error),
                 Err(error) if matches!(error.kind(), ErrorKind::Device | ErrorKind::OutOfMemory) => {
                     log::warn!("not using {backend}: {error}");
                 }
@@ -129,6 +129,19 @@ impl Engine {
         let speculation = Speculation::new(options.draft, options.draft_tokens.unwrap_or(2));
         Self { device, trunk: trunk.into(), mtp: mtp.map(Arc::new), ngrams, vocabulary, speculation }
     }
+}
+
+/// Makes what a session will, and lets it go again, while there is still another back end to take if that fails.
+/// The device keeps the kernels, so the session does not compile them again.
+async fn rehearse(device: &Arc<dyn Device>, network: &Network) -> Result<()> {
+    let (prompt, mut runners) = (device.capabilities().prefill_columns, Vec::new());
+    for (graph, banks) in [(&network.trunk, MOST_BANKS)].into_iter().chain(network.mtp.iter().map(|head| (head, 0))) {
+        runners.push(Runner::new(device, &Arc::new(graph.clone()), 1, banks).await?);
+    }
+    for (columns, outputs) in [(prompt, 0), (prompt, 1), (1, 1)] {
+        runners[0].program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
+    }
+    Ok(())
 }
 
 /// Reads, repacks and uploads a piece at a time, so that a model is never in memory twice.

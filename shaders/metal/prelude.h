@@ -1,5 +1,11 @@
 // What the kernels in `simt` need of Metal. A warp is a SIMD-group, which has 32 lanes on Apple's GPUs.
 
+// wgpu cannot turn fast maths off, which may round one variant of a kernel unlike another. Newer compilers let us.
+#if __METAL_VERSION__ >= 320
+#pragma METAL fp math_mode(safe)
+#pragma METAL fp contract(off)
+#endif
+
 using namespace metal;
 
 #define FUNCTION static inline __attribute__((always_inline))

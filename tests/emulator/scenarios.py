@@ -63,8 +63,9 @@ class Running(Scenario):
 
     def test_kernels_and_verdicts_are_cached_for_one_card_and_compiler(self):
         first, second = self.calls(2), self.calls(2)
-        self.assertGreater(first["nvrtcCompileProgram"], 0)
-        self.assertEqual(second["nvrtcCompileProgram"], 0)
+        # One tries the compiler out.
+        self.assertGreater(first["nvrtcCompileProgram"], 1)
+        self.assertEqual(second["nvrtcCompileProgram"], 1)
         # Only the self-check makes more streams than a session.
         self.assertGreater(first["cuStreamCreate"], second["cuStreamCreate"])
         for other in ({"EMULATOR_CAPABILITY": 75}, {"EMULATOR_DRIVER": 13000, "EMULATOR_NVRTC_MAJOR": 13}):
@@ -88,6 +89,7 @@ class Lacking(Scenario):
             ({"EMULATOR_NVRTC_MAJOR": 13}, "the driver supports only CUDA 12.4"),
             ({"TOKMILL_NVRTC": "nothing.so"}, "nothing.so cannot be loaded"),
             ({"TOKMILL_NVRTC": "libm.so.6"}, "has no nvrtcVersion"),
+            ({"EMULATOR_REPLACE": "*out = 0", "EMULATOR_WITH": "?"}, "does not work"),
         ]
         for variables, reason in cases:
             with self.subTest(variables):
@@ -100,7 +102,7 @@ class Lacking(Scenario):
         (self.folder / "libcuda.so").symlink_to(libraries / "libcuda.so")
         # No real NVRTC that the machine may have knows such a card.
         bare = {"TOKMILL_NVRTC": None, "LD_LIBRARY_PATH": self.folder, "EMULATOR_CAPABILITY": 500}
-        command = f'pip install --upgrade --target "{self.folder}/cache/nvrtc" nvidia-cuda-nvrtc-cu12'
+        command = f'pip install --upgrade --target "{self.folder}/cache/nvrtc" "nvidia-cuda-nvrtc-cu12"'
         self.assertTrue(self.device(**bare).endswith(command), self.device(**bare))
         self.assertEqual([self.recite(**bare)[1].count(command) for _ in range(2)], [1, 0])
 
@@ -116,16 +118,16 @@ class Lacking(Scenario):
             self.assertIn("NVRTC 12.9)", self.device(**bare, **variables), place)
             os.remove(copy)
 
-    def test_memory_can_run_out_at_any_point(self):
+    def test_auto_moves_on_wherever_memory_runs_out(self):
         self.recite()
-        outcomes = set()
+        warnings = []
         for size in (1 << shift for shift in range(12, 28)):
-            done = self.call(*REPLY, "2", EMULATOR_MEMORY=size)
-            backend = json.loads(done.stdout)["backend"] if done.returncode == 0 else None
-            self.assertEqual("out of memory" in done.stderr, backend != "cuda", done.stderr)
-            outcomes.add("cuda" if backend == "cuda" else done.stderr.split(" ")[5] if backend else "error")
-        # Neither weights that do not fit, nor a context that does not, keep `auto` from going on.
-        self.assertLessEqual({"place", "hold", "cuda"}, outcomes)
+            backend, warning = self.recite(2, EMULATOR_MEMORY=size)
+            self.assertEqual("out of memory" in warning, backend != "cuda", warning)
+            warnings.append(warning)
+        for stage in ("cannot place .* of weights", "cannot hold a context", "cuda: the GPU is out of memory"):
+            self.assertRegex("".join(warnings), stage)
+        self.assertEqual(backend, "cuda")
 
 
 class Planted(Scenario):
@@ -160,7 +162,7 @@ class Planted(Scenario):
     def test_a_missing_barrier_within_a_warp(self):
         self.assert_twin_runs("attention", "}\n    sync_warp();\n    if", "}\n    if", "where its twin gives")
 
-    def test_a_fault_is_an_error_and_the_next_run_avoids_it(self):
+    def test_after_a_fault_auto_moves_on_and_the_next_run_takes_the_twin(self):
         cases = [
             ("signs[at / 4]", "signs[at / 4 + 1]", "outside any buffer in rotate"),
             ("shared.quads[member]", "shared.quads[member + 2]", "out of bounds.* in rotate"),
@@ -169,8 +171,9 @@ class Planted(Scenario):
         for index, (old, new, reason) in enumerate(cases):
             with self.subTest(new):
                 own = {"TOKMILL_CACHE": self.folder / str(index), "TOKMILL_STRICT": None}
-                done = self.call(*REPLY, "2", EMULATOR_REPLACE=old, EMULATOR_WITH=new, **own)
-                self.assertRegex(done.stderr, f"(?m)^error: .*{reason}")
+                backend, warnings = self.recite(EMULATOR_REPLACE=old, EMULATOR_WITH=new, **own)
+                self.assertNotEqual(backend, "cuda")
+                self.assertRegex(warnings, f"not using cuda: .*{reason}")
                 self.assertEqual(self.recite(**own)[0], "cuda")
 
 

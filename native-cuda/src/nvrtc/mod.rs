@@ -8,14 +8,15 @@ use std::{
     ffi::{CString, c_char, c_int, c_void},
     path::Path,
     ptr,
+    sync::Arc,
 };
 
 use libloading::Library;
 
-use crate::{Card, Error, Result, Source};
+use crate::{Card, Error, Kernel, Result, Source};
 
-/// It suits every driver from CUDA 12.0 on, and every card from Turing to Blackwell.
-const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
+/// One of these is built and loaded before a compiler is taken. An installation that lacks a part fails only then.
+const TRIAL: &str = "extern \"C\" __global__ void __launch_bounds__(32)\n    trial(int* out) { *out = 0; }\n";
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -44,7 +45,7 @@ macro_rules! call {
 impl Compiler {
     /// The first NVRTC that suits the card and its driver. If there is none, the error gives a command that installs
     /// one into `own_folder`, where it is looked for first.
-    pub fn find(card: &Card, own_folder: Option<&Path>) -> Result<Self> {
+    pub fn find(card: &Arc<Card>, own_folder: Option<&Path>) -> Result<Self> {
         let mut refusal = None;
         for path in places::candidates(own_folder) {
             match Self::load(&path, card) {
@@ -60,14 +61,15 @@ impl Compiler {
         let why = refusal.unwrap_or_else(|| "NVRTC, the compiler for CUDA, was not found".into());
         let target = own_folder.map(|folder| format!(" --target \"{}\"", folder.display())).unwrap_or_default();
         let python = if cfg!(windows) { "py" } else { "python3" };
+        let package = if card.driver.0 >= 13 { "nvidia-cuda-nvrtc==13.*" } else { "nvidia-cuda-nvrtc-cu12" };
         Err(Error::NoCompiler(format!(
-            "{why}. To use CUDA on {}, run: {python} -m pip install --upgrade{target} {PACKAGE}",
+            "{why}. To use CUDA on {}, run: {python} -m pip install --upgrade{target} \"{package}\"",
             card.name
         )))
     }
 
     /// `None` if there is no such library.
-    fn load(path: &Path, card: &Card) -> Result<Option<Self>, String> {
+    fn load(path: &Path, card: &Arc<Card>) -> Result<Option<Self>, String> {
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: the library is NVIDIA's by its name, and the signatures are those of `nvrtc.h`.
         let (library, cards) = unsafe {
@@ -93,7 +95,11 @@ impl Compiler {
         let builtins = places::builtins_beside(path).filter_map(|path| unsafe { Library::new(path) }.ok()).collect();
         // With no contraction of its own, the compiler cannot round one variant of a kernel unlike another.
         let options = vec![format!("-arch=sm_{}", card.capability), "-std=c++17".into(), "-fmad=false".into()];
-        Ok(Some(Self { version: (major, minor), options, library, _builtins: builtins }))
+        let compiler = Self { version: (major, minor), options, library, _builtins: builtins };
+        let trial = Source { text: TRIAL.into(), entry: "trial".into(), threads: 32 };
+        // SAFETY: the image is the compiler's, whole.
+        let loaded = compiler.compile(&trial).and_then(|image| unsafe { Kernel::load(card, &trial, &image) });
+        loaded.map(|_| Some(compiler)).map_err(|cause| format!("does not work: {cause}"))
     }
 
     /// The machine code of a kernel.

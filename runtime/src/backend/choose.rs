@@ -80,3 +80,8 @@ pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Sta
 pub(crate) fn default_threads() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get).min(num_cpus::get_physical())
 }
+
+/// Whether a kernel that fails is an error. In tests, a twin or another back end must not hide it.
+pub(crate) fn is_strict() -> bool {
+    cfg!(test) || std::env::var_os("TOKMILL_STRICT").is_some_and(|value| value == "1")
+}

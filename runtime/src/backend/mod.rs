@@ -15,7 +15,7 @@ mod wgpu;
 use std::sync::Arc;
 
 pub use choose::{Backend, DeviceInfo, devices};
-pub(crate) use choose::{DeviceOptions, default_threads, open};
+pub(crate) use choose::{DeviceOptions, default_threads, is_strict, open};
 use serde::Serialize;
 pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step, StepResult};
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
 use tokmill_shaders::Variant;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Device, Dispatch, Step},
+    backend::{Device, Dispatch, Step, is_strict},
     error::{bail, ensure, error},
     plan::{NARROW, Plan, Shape, Wanted},
     source::BoxFuture,
@@ -23,6 +23,12 @@ use crate::{
 
 /// Of a result plus the size of its row. Rounding to f16 or int8 on the other side of a tie moves one by far less.
 const TOLERANCE: f32 = 0.01;
+
+/// Stands for what else a verdict depends on: the twin, the probe, and how arguments are packed.
+static BUILD: LazyLock<String> = LazyLock::new(|| {
+    let program = std::env::current_exe().and_then(std::fs::metadata).ok();
+    format!("{} {:?}", env!("CARGO_PKG_VERSION"), program.map(|file| (file.len(), file.modified().ok())))
+});
 
 /// Which hand-written kernels a device runs.
 #[derive(Clone, Debug)]
@@ -71,7 +77,7 @@ impl Verdicts {
             return Ok(passed);
         }
         let (store, source) = (Store::open(), host.source(&native.first_of_family()));
-        let key = ["verdict", env!("CARGO_PKG_VERSION"), host.identity(), &family, &source];
+        let key = ["verdict", &BUILD, host.identity(), &family, &source];
         // Empty for a kernel that passed.
         let fault = match store.get(&key) {
             Some(fault) => String::from_utf8_lossy(&fault).into_owned(),
@@ -91,11 +97,6 @@ impl Verdicts {
         known().insert(family, fault.is_empty());
         Ok(fault.is_empty())
     }
-}
-
-/// In tests a twin must not hide a broken kernel.
-fn is_strict() -> bool {
-    cfg!(test) || std::env::var_os("TOKMILL_STRICT").is_some_and(|value| value == "1")
 }
 
 /// An error says nothing about the kernel: the twin failed, or memory ran out.

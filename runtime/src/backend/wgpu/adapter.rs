@@ -66,8 +66,10 @@ impl Request {
 
         let has = |feature| adapter.features().contains(feature);
         // The kernels need 32 lanes and `simdgroup_matrix`, which wgpu reports as cooperative matrices.
+        // A virtual machine's GPU may claim them and have neither.
         let runs_msl = info.backend == wgpu::Backend::Metal
             && info.name.starts_with("Apple")
+            && !info.name.contains("virtual")
             && has(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::PASSTHROUGH_SHADERS);
         ensure!(runs_msl || !self.metal, Unavailable, "the Metal kernels need an Apple M1, A14 or later, not {name}");
         let features = Features {
