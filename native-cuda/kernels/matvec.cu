@@ -2,7 +2,9 @@
 #include "matvec.h"
 
 // Left to choose how many blocks share a multiprocessor, ptxas spills a register or two to fit one more.
-extern "C" __global__ void __launch_bounds__(THREADS, COLUMNS == 1 ? 4 : 2)
+#define BLOCKS (COLUMNS == 1 ? 4 : INPUT == Q8 ? 3 : 2)
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     matvec(const Arguments arguments,
            const Words* __restrict__ weights,
            const Words* __restrict__ input,

@@ -4,6 +4,7 @@
 
 #define UNROLL _Pragma("unroll")
 #define UNROLL_FOUR _Pragma("unroll 4")
+#define ROLLED _Pragma("unroll 1")
 #define DEVICE
 #define CONSTANT const
 #define SHARED

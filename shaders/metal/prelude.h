@@ -11,6 +11,7 @@ using namespace metal;
 #define FUNCTION static inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define UNROLL_FOUR _Pragma("clang loop unroll_count(4)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #define DEVICE device
 #define CONSTANT constant
 #define SHARED threadgroup

@@ -19,18 +19,24 @@ struct Shared {
 
 #if INPUT == Q8
 
+// A lane that has a whole block loads its four at once.
+FUNCTION uint word_of_unit(DEVICE const Words* input, uint at, uint unit) {
+    if (CHUNK < 128) return ((DEVICE const uint*)input)[4 * at + unit];
+    const Words words = input[at];
+    return words[unit];
+}
+
 // Codes stay unsigned. Their zero is taken off once a unit, through the stored sum of the activations.
-FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD const Chunk* chunks,
+FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD Chunk* chunks,
                          DEVICE const Words* input, DEVICE const Words* norm_weight, uint row, uint index) {
     const uint block = index * CHUNK / 128, pieces = CHUNK == 16 ? 1 : 2;
     UNROLL for (uint own = 0; own < CHUNK / 16; own += pieces) {
-        const uint first = index * CHUNK % 128 / 16 + own;
+        const uint first = index % (128 / CHUNK) * (CHUNK / 16) + own;
         int dots[COLUMNS][4];
         float scales[COLUMNS];
         UNROLL for (uint c = 0; c < COLUMNS; c++) {
-            DEVICE const uint* words = (DEVICE const uint*)input;
-            scales[c] = from_bits(words[4 * q8_at(a.width, row + c, 8, block) + first / 2]);
-            const int total = ZERO ? int(words[4 * q8_at(a.width, row + c, 9, block) + first / 2]) : 0;
+            scales[c] = from_bits(word_of_unit(input, q8_at(a.width, row + c, 8, block), first / 2));
+            const int total = ZERO ? int(word_of_unit(input, q8_at(a.width, row + c, 9, block), first / 2)) : 0;
             UNROLL for (uint r = 0; r < 4; r++) dots[c][r] = -ZERO * total;
         }
         UNROLL for (uint piece = 0; piece < pieces; piece++) {
@@ -56,6 +62,8 @@ FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD const 
 
 // Weights under one scale.
 #define RUN (CHUNK < 32 ? CHUNK : GROUPS == SIGNED16 || GROUPS == NIBBLES16 ? 16 : 32)
+// Weights whose code is unrolled. For more than a unit, the loads that a compiler moves up would take every register.
+#define STRETCH (CHUNK > 32 && CODES != BASE3 ? 32 : CHUNK)
 
 // The scale of the norm factors out of the sum, so its squares are gathered in the same pass.
 FUNCTION Octet load_input(CONSTANT Arguments& a, DEVICE const Words* input, DEVICE const Words* norm_weight,
@@ -75,14 +83,14 @@ FUNCTION Octet load_input(CONSTANT Arguments& a, DEVICE const Words* input, DEVI
 }
 
 // Scale and offset factor out of a run, which leaves one conversion a weight and one product a column.
-FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD const Chunk* chunks,
-                         DEVICE const Words* input, DEVICE const Words* norm_weight, uint row, uint index) {
-    UNROLL for (uint first = 0; first < CHUNK; first += RUN) {
+FUNCTION void add_stretch(CONSTANT Arguments& a, THREAD Sums& sums, THREAD const Chunk* chunks,
+                          DEVICE const Words* input, DEVICE const Words* norm_weight, uint row, uint octet) {
+    UNROLL for (uint first = 0; first < STRETCH; first += RUN) {
         float dots[COLUMNS][4] = {}, totals[COLUMNS] = {};
         UNROLL for (uint at = first; at < first + RUN; at += 8) {
             Octet x[COLUMNS];
             UNROLL for (uint c = 0; c < COLUMNS; c++) {
-                x[c] = load_input(a, input, norm_weight, row + c, (index * CHUNK + at) / 8, sums.squares[c]);
+                x[c] = load_input(a, input, norm_weight, row + c, octet + at / 8, sums.squares[c]);
                 UNROLL for (uint i = 0; i < 8 * HAS_OFFSET; i++) totals[c] += x[c].at[i];
             }
             UNROLL for (uint quad = 0; quad < 2; quad++) {
@@ -103,6 +111,16 @@ FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD const 
                 sums.rows[c][r] = fused(dots[c][r], scale, sums.rows[c][r]);
                 if (HAS_OFFSET) sums.rows[c][r] = fused(totals[c], -offset, sums.rows[c][r]);
             }
+        }
+    }
+}
+
+FUNCTION void accumulate(CONSTANT Arguments& a, THREAD Sums& sums, THREAD Chunk* chunks,
+                         DEVICE const Words* input, DEVICE const Words* norm_weight, uint row, uint index) {
+    ROLLED for (uint first = 0; first < CHUNK; first += STRETCH) {
+        add_stretch(a, sums, chunks, input, norm_weight, row, index * (CHUNK / 8) + first / 8);
+        if (STRETCH < CHUNK) {
+            UNROLL for (uint r = 0; r < 4; r++) drop_unit(chunks[r]);
         }
     }
 }

@@ -65,6 +65,13 @@ FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, 
     return chunk;
 }
 
+// Moves the later units of a chunk of 1- or 2-bit codes up by one.
+FUNCTION void drop_unit(THREAD Chunk& chunk) {
+    UNROLL for (uint word = 0; word + LOW_BITS < 4; word++) chunk.low[word] = chunk.low[word + LOW_BITS];
+    chunk.high[0] = chunk.high[1];
+    chunk.groups >>= 16;
+}
+
 // A weight is level × scale − offset. Both are the same for the 16 weights from `16 * group` on.
 FUNCTION float scale_of(THREAD const Chunk& chunk, uint group) {
     const float scale = from_half(CODES == BASE3 ? chunk.scales >> 16 : chunk.scales);

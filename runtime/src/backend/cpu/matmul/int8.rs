@@ -13,10 +13,7 @@ use super::{
     decode::{Sink, decode, magnitude, unrolled, zero},
     wide_columns,
 };
-use crate::{
-    plan::NARROW,
-    weights::{Codes, Format, UNIT},
-};
+use crate::weights::{Codes, Format, UNIT};
 
 /// A unit of one column.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -78,9 +75,9 @@ struct Products<'a, S: Simd, const FORMAT: usize, const C: usize> {
 
 impl<'a, S: Simd, const FORMAT: usize, const C: usize> Products<'a, S, FORMAT, C> {
     /// Base-3 digits are never extracted. Since `256 × digit = 3 × byte − tripled`, two dot products on whole bytes
-    /// give the same integer, in fewer instructions as long as the columns are few.
+    /// give the same integer, in less time for one or two columns.
     const IMPLICIT_TRITS: bool =
-        S::UNSIGNED_BYTES && C < NARROW && matches!(Format::ALL[FORMAT].layout().codes, Codes::Base3);
+        S::UNSIGNED_BYTES && C <= 2 && matches!(Format::ALL[FORMAT].layout().codes, Codes::Base3);
 
     #[inline(always)]
     fn new(simd: S, x: &'a [u32]) -> Self {
