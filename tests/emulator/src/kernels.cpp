@@ -1,6 +1,7 @@
 // Modules, launches and graphs.
 
 #include <dlfcn.h>
+#include <elf.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -17,6 +18,7 @@ namespace {
 
 // A module has one kernel, so it serves as that kernel's handle too.
 struct Module {
+    // Null for machine code from the real NVRTC, which loads but cannot be launched.
     const Entry* entry;
     bool is_loaded;
 };
@@ -60,7 +62,8 @@ typedef std::shared_ptr<std::vector<Launch>> Replay;
 
 bool is_valid(const Shape& shape) {
     const bool is_flat = shape.grid[1] == 1 && shape.grid[2] == 1 && shape.block[1] == 1 && shape.block[2] == 1;
-    return is_flat && shape.grid[0] > 0 && shape.grid[0] < 1u << 31 && shape.block[0] == shape.module->entry->threads &&
+    const Entry* entry = shape.module->entry;
+    return entry && is_flat && shape.grid[0] > 0 && shape.grid[0] < 1u << 31 && shape.block[0] == entry->threads &&
            shape.shared_bytes == 0 && !shape.extra;
 }
 
@@ -71,21 +74,28 @@ void order(Node* node, std::vector<Node*>& ordered) {
     ordered.push_back(node);
 }
 
+const Entry* load(const char* source) {
+    std::string log;
+    const std::string path = build(source, log);
+    void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_NOW);
+    if (!library) {
+        std::fprintf(stderr, "emulator: %s\n", path.empty() ? log.c_str() : dlerror());
+        return nullptr;
+    }
+    record(source);
+    return static_cast<const Entry*>(dlsym(library, "entry"));
+}
+
 }  // namespace
 
 extern "C" {
 
-Code cuModuleLoadData(Module** module, const char* source) {
-    std::string log;
-    const std::string path = build(source, log);
+Code cuModuleLoadData(Module** module, const char* image) {
+    const bool is_source = std::strncmp(image, ELFMAG, SELFMAG) != 0;
+    const Entry* entry = is_source ? load(image) : nullptr;
     IN_CONTEXT();
-    void* library = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_NOW);
-    if (!library) {
-        std::fprintf(stderr, "emulator: %s\n", path.empty() ? log.c_str() : dlerror());
-        return INVALID_IMAGE;
-    }
-    record(source);
-    *module = new Module{static_cast<const Entry*>(dlsym(library, "entry")), true};
+    if (is_source && !entry) return INVALID_IMAGE;
+    *module = new Module{entry, true};
     objects++;
     return SUCCESS;
 }
@@ -101,7 +111,7 @@ Code cuModuleUnload(Module* module) {
 Code cuModuleGetFunction(Module** function, Module* module, const char* name) {
     IN_CONTEXT();
     *function = module;
-    return std::strcmp(name, module->entry->name) == 0 ? SUCCESS : NOT_FOUND;
+    return !module->entry || std::strcmp(name, module->entry->name) == 0 ? SUCCESS : NOT_FOUND;
 }
 
 Code cuLaunchKernel(Module* function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
