@@ -32,6 +32,8 @@ pub(super) struct Context {
     pub identity: String,
     /// Tests on the emulator give it Metal's kernels too.
     pub dialect: Dialect,
+    /// Tests lower it.
+    pub max_binding: u64,
     pub verdicts: Verdicts,
     store: Store,
     kernels: Mutex<HashMap<KernelKey, Arc<Loaded>>>,
@@ -60,7 +62,17 @@ impl Context {
         );
         let identity = format!("{name} {}", compiler.options.join(" "));
         let (verdicts, kernels) = Default::default();
-        Ok(Self { card, compiler, name, identity, dialect: Dialect::Cuda, verdicts, store, kernels })
+        Ok(Self {
+            card,
+            compiler,
+            name,
+            identity,
+            dialect: Dialect::Cuda,
+            max_binding: MAX_BINDING,
+            verdicts,
+            store,
+            kernels,
+        })
     }
 
     pub fn hand_written(&self, variant: &Variant) -> Source {
@@ -124,7 +136,7 @@ impl Allocator for Context {
     type Buffer = Arc<Buffer>;
 
     fn max_binding(&self) -> u64 {
-        MAX_BINDING
+        self.max_binding
     }
 
     fn zeros(&self, _: &str, bytes: u64) -> Result<Arc<Buffer>> {

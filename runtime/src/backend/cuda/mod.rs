@@ -17,7 +17,7 @@ use super::{
     gpu::{
         self,
         check::{Choice, Host},
-        memory::{MAX_BINDING, Weights},
+        memory::Weights,
     },
 };
 use crate::{Error, ErrorKind, Result, plan::Graph, source::BoxFuture, weights::Stack};
@@ -38,7 +38,7 @@ impl Cuda {
     fn new(context: Arc<Context>, stacks: &[Stack], choice: Choice) -> Result<Arc<Self>> {
         let weights =
             Weights::new(&*context, stacks).map_err(|error| gpu::no_room_for_weights(error, stacks, &context.name))?;
-        let capabilities = gpu::capabilities(Backend::Cuda, &context.name, MAX_BINDING);
+        let capabilities = gpu::capabilities(Backend::Cuda, &context.name, context.max_binding);
         Ok(Arc::new(Self { context, capabilities, weights, choice }))
     }
 }

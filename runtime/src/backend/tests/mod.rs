@@ -11,3 +11,5 @@ mod recurrent;
 mod rounding;
 mod rows;
 mod sampling;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) mod shards;

@@ -10,17 +10,17 @@ use super::{Choice, Context, Gpu, Request, open};
 use crate::{
     Backend, ErrorKind,
     backend::{
-        Column, Sampler, Step,
+        Sampler, Step,
         gpu::launch::Dialect,
         tests::{
-            bench::{Bench, WIDE, graph, greedy, run},
+            bench::{greedy, run},
             devices::{Arithmetic, Target},
+            shards::{SMALL_BINDING, check_split_tensors},
         },
     },
-    plan::{Function, Wanted},
+    plan::Wanted,
     session::{Request as Prompt, Sequence},
     tests::{builder, generate, is_available, logits, sequence_on},
-    weights::Format,
 };
 
 const ALL: Features = Features { f16: true, subgroups: true, packed_dot: true };
@@ -57,31 +57,8 @@ fn model(path: &str, request: Request) -> (Arc<Gpu>, Sequence) {
 
 #[test]
 fn tensors_over_the_binding_limit_are_split() {
-    let limits = Limits { max_storage_buffer_binding_size: 1 << 20, ..Limits::default() };
-    for target in targets("a small GPU", request(ALL, Some(limits))) {
-        // The cut falls inside the paired part.
-        let merged = graph(1024, |graph, x, random| {
-            let [first, gate, up] =
-                [(); 3].map(|()| graph.matmul(random.matrix(Format::F16, 230, 1024), None, x, None));
-            let product = graph.map(Function::Silu.of(gate) * up);
-            graph.map(first + product)
-        });
-        let routed = graph(256, |graph, x, random| {
-            let logits = graph.map(x.part(0, 9));
-            let (experts, weights) = graph.route(logits, 2, true);
-            let outputs = graph.matmul(random.experts(Format::F32, 9, 150, 256), None, x, Some(experts));
-            graph.map(weights.view(0, &[(150, 0)]) * outputs.choice(0) + outputs.choice(1))
-        });
-        let table = graph(32, |graph, _, random| graph.embed(random.matrix(Format::F32, 1500, 256), 1.0));
-        for graph in [merged, routed, table] {
-            let mut bench = Bench::new(&target, &graph);
-            for count in [3, WIDE] {
-                let spread =
-                    |column: Column| Column { token: Some(1499 - column.position as u32 * 599 % 1500), ..column };
-                bench.check(run(0, 0..count).into_iter().map(spread).collect());
-            }
-        }
-    }
+    let limits = Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Limits::default() };
+    targets("a small GPU", request(ALL, Some(limits))).iter().for_each(check_split_tensors);
 }
 
 #[test]

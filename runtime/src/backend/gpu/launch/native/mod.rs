@@ -51,7 +51,8 @@ impl fmt::Display for Subject {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Matmul(MatmulKind { format, input, routed, width, .. }) => {
-                write!(formatter, "{format:?} {} by {width} of {input:?}", if *routed { "experts" } else { "weights" })
+                let rows = if *routed { "experts" } else { "weights" };
+                write!(formatter, "{format:?} {rows} and {input:?} input (tried at a width of {width})")
             }
             Self::Attention(AttentionKind { cache, width, masked, .. }) => {
                 write!(formatter, "{cache:?} heads of {width}{}", if *masked { " with a mask" } else { "" })
