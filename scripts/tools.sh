@@ -52,13 +52,19 @@ need_clang() {
   conda_install clang 'clang>=19,<21'
 }
 
-# Sets `apple` to a command prefix under which cargo can check for macOS: nothing, or a second toolchain.
-need_apple_target() {
-  apple=(env)
-  [[ -d $(rustc --print sysroot)/lib/rustlib/aarch64-apple-darwin ]] && return
-  [[ -d $tools/apple/lib/rustlib/aarch64-apple-darwin ]] ||
-    conda_install apple --no-deps {rust,rust-std-aarch64-apple-darwin,rust-std-x86_64-unknown-linux-gnu}=1.96 || return
-  apple+=(PATH="$tools/apple/bin:$PATH" CARGO_TARGET_DIR=target/apple)
+# need_target TARGET: sets `cross` to a command prefix under which cargo knows the target, with a second toolchain
+# if the first lacks it, and `cross_dir` to the folder that it builds in.
+need_target() {
+  cross_dir=$PWD/target/cross
+  cross=(env CARGO_TARGET_DIR="$cross_dir")
+  [[ -d $(rustc --print sysroot)/lib/rustlib/$1 ]] && return
+  [[ -d $tools/cross/lib/rustlib/$1 ]] || conda_install cross --no-deps \
+    {rust,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-unknown-linux-gnu}}=1.96 || return
+  cross+=(PATH="$tools/cross/bin:$PATH")
+}
+
+need_npm_packages() {
+  [[ web/node_modules/.package-lock.json -nt web/package-lock.json ]] || npm ci --prefix web --ignore-scripts
 }
 
 # need_gpu TOKMILL_BINARY: makes sure that wgpu has an adapter, with lavapipe if the machine has none.

@@ -49,6 +49,10 @@ pub fn show_warnings() {
 pub fn builder(model: &Path) -> ModelBuilder {
     let current = Mutex::new(None::<(Stage, ProgressBar)>);
     Model::builder(model).on_progress(move |Progress { stage, done, total, .. }| {
+        // Its three steps make no bar of bytes.
+        if stage == Stage::Compile {
+            return;
+        }
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
         current.take_if(|(shown, _)| *shown != stage);
         let (_, bar) = current.get_or_insert_with(|| (stage, bar(stage, total)));

@@ -29,6 +29,8 @@ mod hub;
 mod model;
 mod models;
 mod plan;
+#[cfg(any(feature = "hub", target_family = "wasm"))]
+mod repository;
 mod session;
 mod source;
 #[cfg(test)]

@@ -10,10 +10,10 @@ use std::{
 use crate::{
     Backend, Chat, Draft, KvCache, Optimization, Quantization, Result, Session,
     chat::Language,
-    checkpoint::Files,
+    checkpoint::{Files, Reading},
     engine::{Engine, Options},
     models::Network,
-    source,
+    source::{self, Location},
 };
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
@@ -29,9 +29,9 @@ pub struct Model {
 pub struct Progress {
     /// What is being done.
     pub stage: Stage,
-    /// Bytes of this stage that are done.
+    /// How much of this stage is done: bytes, or for [`Stage::Compile`] kinds of step.
     pub done: u64,
-    /// Bytes of this stage in all.
+    /// How much there is in all.
     pub total: u64,
 }
 
@@ -43,23 +43,32 @@ pub enum Stage {
     Download,
     /// Bringing weights onto the device.
     Upload,
+    /// Compiling kernels for a GPU, where that is done ahead of the first reply.
+    Compile,
 }
 
 /// The settings with which a [`Model`] is loaded.
 #[derive(Clone)]
 #[must_use]
 pub struct ModelBuilder {
-    name: PathBuf,
-    draft_model: Option<PathBuf>,
-    options: Options,
+    pub(crate) origin: Origin,
+    pub(crate) draft_model: Option<Origin>,
+    pub(crate) options: Options,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Named(PathBuf),
+    /// Files that the caller has found, as a browser does.
+    Given(Location),
 }
 
 impl Model {
     /// `name` is a GGUF file, a safetensors folder, or a hub name: `owner/repo` or `owner/repo:Q4_K_M`.
     pub fn builder(name: impl AsRef<Path>) -> ModelBuilder {
         ModelBuilder {
-            name: name.as_ref().into(),
+            origin: Origin::Named(name.as_ref().into()),
             draft_model: None,
             options: Options::default(),
             progress: Arc::new(|_| {}),
@@ -142,7 +151,7 @@ impl ModelBuilder {
 
     /// Takes the MTP head from a second GGUF file, and drafts with it.
     pub fn draft_model(mut self, name: impl AsRef<Path>) -> Self {
-        self.draft_model = Some(name.as_ref().into());
+        self.draft_model = Some(Origin::Named(name.as_ref().into()));
         self.draft(Draft::Mtp)
     }
 
@@ -161,32 +170,35 @@ impl ModelBuilder {
     /// Downloads the model if need be, and brings it onto the device.
     pub async fn load(self) -> Result<Model> {
         let files = self.files(true).await?;
-        let network = self.network(&files).await?;
+        let network = self.network(&files, Reading::ToRun).await?;
         let language = Arc::new(Language::read(&files).await?);
         drop(files);
         Ok(Model { engine: self.engine(network).await?, language })
     }
 
     pub(crate) async fn files(&self, with_weights: bool) -> Result<Files> {
-        self.open(&self.name, with_weights).await
+        self.open(&self.origin, with_weights).await
     }
 
-    pub(crate) async fn network(&self, files: &Files) -> Result<Network> {
+    pub(crate) async fn network(&self, files: &Files, reading: Reading) -> Result<Network> {
         let head = match &self.draft_model {
-            Some(name) => Some(self.open(name, true).await?),
+            Some(origin) => Some(self.open(origin, true).await?),
             None => None,
         };
-        self.options.network(files, head.as_ref()).await
+        self.options.network(files, head.as_ref(), reading).await
     }
 
     pub(crate) async fn engine(&self, network: Network) -> Result<Arc<Engine>> {
-        let progress = |done, total| (self.progress)(Progress { stage: Stage::Upload, done, total });
-        Engine::load(network, &self.options, &progress).await.map(Arc::new)
+        Engine::load(network, &self.options, &*self.progress).await.map(Arc::new)
     }
 
-    async fn open(&self, name: &Path, with_weights: bool) -> Result<Files> {
+    async fn open(&self, origin: &Origin, with_weights: bool) -> Result<Files> {
         let progress = |done, total| (self.progress)(Progress { stage: Stage::Download, done, total });
-        Files::open(source::find(name, with_weights, &progress)?).await
+        let location = match origin {
+            Origin::Named(name) => source::find(name, with_weights, &progress)?,
+            Origin::Given(location) => location.clone(),
+        };
+        Files::open(location).await
     }
 }
 
@@ -198,6 +210,10 @@ impl fmt::Debug for Model {
 
 impl fmt::Debug for ModelBuilder {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("ModelBuilder").field("name", &self.name).finish_non_exhaustive()
+        let name = match &self.origin {
+            Origin::Named(name) => name,
+            Origin::Given(location) => Path::new(location.folder.name()),
+        };
+        formatter.debug_struct("ModelBuilder").field("name", &name).finish_non_exhaustive()
     }
 }

@@ -77,12 +77,8 @@ impl<'a> Reply<'a> {
     /// The next piece of text, which is never empty and is whole UTF-8, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<String>> {
         while self.finish.is_none() {
-            let mut piece = self.advance().await.inspect_err(|_| self.finish = Some(Finish::Failed))?;
-            if self.finish.is_some() {
-                piece += &self.stream.finish();
-            }
+            let piece = self.step().await?;
             if !piece.is_empty() {
-                self.text += &piece;
                 return Ok(Some(piece));
             }
         }
@@ -108,6 +104,15 @@ impl<'a> Reply<'a> {
     }
 
     /// Takes one token, or runs one step towards it.
+    pub(crate) async fn step(&mut self) -> Result<String> {
+        let mut piece = self.advance().await.inspect_err(|_| self.finish = Some(Finish::Failed))?;
+        if self.finish.is_some() {
+            piece += &self.stream.finish();
+        }
+        self.text += &piece;
+        Ok(piece)
+    }
+
     async fn advance(&mut self) -> Result<String> {
         let (sequence, language) = (&mut self.session.sequence, &self.session.model.language);
         if !self.begun {

@@ -15,8 +15,8 @@ use crate::{
 
 /// A model's settings, and the way to its tensors. Opening it needs no weights.
 pub(crate) enum Files {
-    Gguf { folder: Box<dyn Folder>, file: String, metadata: Metadata, first: Vec<Stored> },
-    Safetensors { folder: Box<dyn Folder>, config: Metadata },
+    Gguf { folder: Arc<dyn Folder>, file: String, metadata: Metadata, first: Vec<Stored> },
+    Safetensors { folder: Arc<dyn Folder>, config: Metadata },
 }
 
 const INDEX: &str = "model.safetensors.index.json";

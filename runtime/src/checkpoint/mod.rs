@@ -21,6 +21,15 @@ pub(crate) use tensors::{Tensors, Type};
 
 use crate::{Result, error::ensure};
 
+/// How much of a model's files is read before its weights are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// The headers, and the small tensors that a graph holds by value.
+    ToRun,
+    /// The headers. Zeros stand for the small tensors, so the graphs have the right sizes but must not run.
+    ToMeasure,
+}
+
 pub(crate) struct Checkpoint {
     pub config: Config,
     pub tensors: Tensors,
@@ -28,15 +37,14 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Reads the headers, and the small tensors that a graph holds by value.
-    pub async fn read(files: &Files) -> Result<Self> {
+    pub async fn read(files: &Files, reading: Reading) -> Result<Self> {
         let (mut config, rotations) = match files {
             Files::Gguf { metadata, .. } => (gguf_config::read(metadata)?, Rotations::read(metadata)?),
             Files::Safetensors { config, .. } => (hf_config::read(config)?, None),
         };
-        let mut tensors = Tensors::read(files, &config).await?;
+        let mut tensors = Tensors::read(files, &config, reading).await?;
         // As in transformers. Fine-tunes often untie the two and leave the setting.
-        if config.tied == Some(true) && tensors.has_own_output().await? {
+        if config.tied == Some(true) && tensors.has_own_output(reading).await? {
             config.tied = Some(false);
         }
         Ok(Self { config, tensors, rotations })

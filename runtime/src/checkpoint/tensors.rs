@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Architecture, Config, Files, names};
+use super::{Architecture, Config, Files, Reading, names};
 use crate::{
     Result,
     error::{bail, ensure, error},
@@ -79,7 +79,7 @@ pub(crate) struct Tensors {
 const MAX_SMALL_BYTES: u64 = 16 << 20;
 
 impl Tensors {
-    pub(super) async fn read(files: &Files, config: &Config) -> Result<Self> {
+    pub(super) async fn read(files: &Files, config: &Config, reading: Reading) -> Result<Self> {
         let (origin, hugging_face) = match files {
             Files::Gguf { metadata, .. } => (metadata.origin.clone(), None),
             Files::Safetensors { folder, .. } => (folder.name().to_owned(), Some(config.clone())),
@@ -91,9 +91,14 @@ impl Tensors {
             let from_mlx =
                 hugging_face.is_some() && name.contains("conv1d") && matches!(tensor.shape[..], [_, 2..=u64::MAX, 1]);
             ensure!(!from_mlx, Unsupported, "{origin} was converted for MLX; use the original checkpoint");
-            if (tensor.shape.len() == 1 || name.contains("conv1d")) && tensor.room <= MAX_SMALL_BYTES {
-                let mut bytes = vec![0; tensor.room as usize];
-                tensor.source.read(tensor.offset, &mut bytes).await?;
+            // A gap may follow the data, and no element takes more than 8 bytes.
+            let most = tensor.count().map_or(u64::MAX, |count| count.saturating_mul(8)).min(tensor.room);
+            if (tensor.shape.len() == 1 || name.contains("conv1d")) && most <= MAX_SMALL_BYTES {
+                let mut bytes = vec![0; most as usize];
+                // Integers are the sizes of tables.
+                if reading == Reading::ToRun || tensor.kind == Type::Integers {
+                    tensor.source.read(tensor.offset, &mut bytes).await?;
+                }
                 small.insert(name.clone(), bytes);
             }
             ensure!(stored.insert(name.clone(), tensor).is_none(), InvalidModel, "{origin} has tensor {name} twice");
@@ -102,12 +107,12 @@ impl Tensors {
     }
 
     /// Whether a model that says it is tied stores an output matrix that is no copy of its embedding.
-    pub(super) async fn has_own_output(&mut self) -> Result<bool> {
+    pub(super) async fn has_own_output(&mut self, reading: Reading) -> Result<bool> {
         if !self.has("output.weight") {
             return Ok(false);
         }
         let (output, embedding) = (self.table("output.weight")?, self.table("token_embd.weight")?);
-        if (output.rows, output.width) != (embedding.rows, embedding.width) {
+        if reading == Reading::ToMeasure || (output.rows, output.width) != (embedding.rows, embedding.width) {
             return Ok(true);
         }
         for rows in (0..output.rows).step_by(64).map(|first| first..output.rows.min(first + 64)) {

@@ -3,36 +3,22 @@
 mod api;
 mod cache;
 mod download;
-mod gguf_choice;
 mod http;
 mod listing;
-mod name;
 mod retry;
-mod selection;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod url;
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
-use self::{
-    api::Api, cache::Cache, download::download, listing::Listing, name::Name, selection::select, settings::Settings,
+use self::{api::Api, cache::Cache, download::download, listing::Listing, settings::Settings};
+use crate::{
+    Error, ErrorKind, Result,
+    error::error,
+    repository::{Name, Wanted, select},
 };
-use crate::{ErrorKind, Result, error::error};
-
-/// How much of a model to fetch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wanted {
-    Everything,
-    /// No safetensors weights, and only the first shard of a split GGUF.
-    Tokenizer,
-}
-
-/// Whether `name` has the form `owner/repo` or `owner/repo:TAG`.
-pub(crate) fn is_name(name: &str) -> bool {
-    Name::parse(name).is_some()
-}
 
 /// Brings the model into the standard hub cache. Returns the snapshot folder (safetensors) or the GGUF file (first
 /// shard) in it.
@@ -81,12 +67,28 @@ impl Job<'_> {
         Err(first_failure.unwrap_or_else(|| error!(NotFound, "not in the cache: fetch it once while online")))
     }
 
+    /// The model's files, and the path to open. `obtain` gives the path of a file that must be read to choose.
+    fn select(
+        &self,
+        listing: &Listing,
+        obtain: impl FnOnce(&str) -> Result<PathBuf>,
+    ) -> Result<(Vec<String>, PathBuf)> {
+        let listed: Vec<_> = listing.files.keys().map(String::as_str).collect();
+        let selection = select(&listed, self.name.tag, self.wanted, |file| {
+            let path = obtain(file)?;
+            fs::read(&path).map_err(|cause| Error::io(path.display(), cause))
+        })?;
+        let mut model = self.cache.snapshot(&listing.commit);
+        model.extend(selection.first_shard.iter().flat_map(|file| file.split('/')));
+        Ok((selection.files, model))
+    }
+
     fn whole_model(&self, listing: &Listing) -> Result<PathBuf> {
-        let selection = select(listing, self.name.tag, self.wanted, |index| self.cache.require(listing, index))?;
-        for file in &selection.files {
+        let (files, model) = self.select(listing, |index| self.cache.require(listing, index))?;
+        for file in &files {
             self.cache.require(listing, file)?;
         }
-        Ok(selection.path_in(self.cache.snapshot(&listing.commit)))
+        Ok(model)
     }
 
     /// Fetches whatever the cache lacks of the hub's current revision.
@@ -114,7 +116,7 @@ impl Job<'_> {
 
         // Only the index can say which shards count, so it arrives before the total is known.
         let mut done = 0;
-        let selection = select(&listing, self.name.tag, self.wanted, |index| {
+        let (files, model) = self.select(&listing, |index| {
             if let Some(size) = bytes_to_fetch(index)? {
                 fetch_file(index, &|_| {})?;
                 done = size;
@@ -123,7 +125,7 @@ impl Job<'_> {
         })?;
 
         let mut missing = Vec::new();
-        for file in &selection.files {
+        for file in &files {
             missing.extend(bytes_to_fetch(file)?.map(|size| (file, size)));
         }
         let total = missing.iter().fold(done, |sum, (_, size)| sum.saturating_add(*size));
@@ -133,6 +135,6 @@ impl Job<'_> {
         }
         self.cache.save_listing(&listing)?;
         self.cache.set_main(&listing.commit)?;
-        Ok(selection.path_in(self.cache.snapshot(&listing.commit)))
+        Ok(model)
     }
 }

@@ -155,7 +155,7 @@ impl Sequence {
     async fn submit(&mut self) -> Result<()> {
         let (start, known) = (self.computed, self.tokens.len());
         let most = self.engine.device.capabilities().prefill_columns;
-        let end = known.clamp(start + 1, start + (MAX_ATTENDED / start.max(1)).clamp(16, most));
+        let end = known.clamp(start + 1, start + (MAX_ATTENDED / start.max(1)).max(16).min(most));
         let count =
             if end == known && end == start + 1 { self.speculation.tokens.min(self.limit - known - 1) } else { 0 };
         let drafts = match (&mut self.mtp, self.speculation.source) {

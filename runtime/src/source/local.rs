@@ -13,12 +13,12 @@ use crate::{Error, Result, error::error};
 /// Links are not resolved: in the hub cache a file's siblings lie beside the link, not beside its target.
 pub(crate) fn locate(path: &Path) -> Result<Location> {
     if fs::metadata(path).map_err(|cause| Error::io(path.display(), cause))?.is_dir() {
-        return Ok(Location { folder: Box::new(LocalFolder::new(path)), file: None });
+        return Ok(Location { folder: Arc::new(LocalFolder::new(path)), file: None });
     }
     let file = path.file_name().and_then(|name| name.to_str());
     let file = file.ok_or_else(|| error!(InvalidInput, "{}: the file's name is not UTF-8", path.display()))?;
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    Ok(Location { folder: Box::new(LocalFolder::new(parent)), file: Some(file.to_owned()) })
+    Ok(Location { folder: Arc::new(LocalFolder::new(parent)), file: Some(file.to_owned()) })
 }
 
 pub(crate) struct LocalFolder {

@@ -9,19 +9,21 @@ pub(crate) use local::LocalFolder;
 
 use crate::{Result, error::ensure};
 
-pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+/// A future that a trait object can give.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// One file.
-pub(crate) trait Source: Send + Sync {
+pub trait Source: Send + Sync {
     /// What error messages call it.
     fn name(&self) -> &str;
+    /// In bytes.
     fn size(&self) -> u64;
     /// Fills `into` with the bytes that start at `offset`.
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
 }
 
 /// The files that lie beside one another and make up a model.
-pub(crate) trait Folder: Send + Sync {
+pub trait Folder: Send + Sync {
     /// What error messages call it.
     fn name(&self) -> &str;
     /// The names of its files, sorted.
@@ -31,8 +33,11 @@ pub(crate) trait Folder: Send + Sync {
 }
 
 /// A model as the user named it: a folder, or one file in it.
-pub(crate) struct Location {
-    pub folder: Box<dyn Folder>,
+#[derive(Clone)]
+pub struct Location {
+    /// Where its files lie.
+    pub folder: Arc<dyn Folder>,
+    /// The GGUF file, if the folder may hold several.
     pub file: Option<String>,
 }
 
@@ -40,17 +45,13 @@ pub(crate) struct Location {
 #[cfg_attr(not(feature = "hub"), allow(unused_variables))]
 pub(crate) fn find(name: &Path, with_weights: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Location> {
     #[cfg(feature = "hub")]
-    if let Some(name) = name.to_str().filter(|text| !name.exists() && crate::hub::is_name(text)) {
-        use crate::hub::{Wanted, fetch};
+    {
+        use crate::repository::{Name, Wanted};
 
-        // `models/tiny.gguf` is a mistyped path, and the hub need not hear of it.
-        let lower = name.to_lowercase();
-        if name.contains(':') || !(lower.ends_with(".gguf") || lower.ends_with(".safetensors")) {
-            return local::locate(&fetch(
-                name,
-                if with_weights { Wanted::Everything } else { Wanted::Tokenizer },
-                progress,
-            )?);
+        let is_on_hub = |text: &&str| !name.exists() && Name::parse(text).is_some_and(|name| !name.is_path());
+        if let Some(name) = name.to_str().filter(is_on_hub) {
+            let wanted = if with_weights { Wanted::Everything } else { Wanted::Tokenizer };
+            return local::locate(&crate::hub::fetch(name, wanted, progress)?);
         }
     }
     local::locate(name)
@@ -61,7 +62,7 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 impl dyn Folder + '_ {
     /// The whole of a UTF-8 file without its byte-order mark, or `None` if there is no such file.
-    pub async fn read_text(&self, file: &str) -> Result<Option<String>> {
+    pub(crate) async fn read_text(&self, file: &str) -> Result<Option<String>> {
         let Some(source) = self.open(file).await? else { return Ok(None) };
         let (name, size) = (source.name(), source.size());
         ensure!(size <= MAX_TEXT_BYTES, InvalidModel, "{name} is too large for a text file: {size} bytes");

@@ -123,10 +123,12 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     use crate::engine::{Engine, Options, upload};
 
     let builder = builder(path, Backend::Auto);
-    let mut network = block_on(async { builder.network(&builder.files(true).await?).await }).unwrap();
+    let mut network =
+        block_on(async { builder.network(&builder.files(true).await?, crate::checkpoint::Reading::ToRun).await })
+            .unwrap();
     let stacks = Engine::optimize(&mut network, &[]);
     let device = open(&stacks).unwrap();
-    upload(&*device, &stacks, 1, &|_, _| {}).unwrap();
+    block_on(upload(&*device, &stacks, 1, &|_, _| {})).unwrap();
     let engine = std::sync::Arc::new(Engine::new(network, device.clone(), &Options::default()));
     (device, block_on(Sequence::new(engine.clone(), engine.speculation)).unwrap())
 }

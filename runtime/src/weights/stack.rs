@@ -57,8 +57,8 @@ pub(crate) struct Piece {
     bands: Range<usize>,
 }
 
-/// Small enough to stay in a core's cache from the read to the upload.
-const PIECE_BYTES: usize = 256 << 10;
+/// Small enough to stay in a core's cache from the read to the upload. In a browser each read is a round trip.
+const PIECE_BYTES: usize = if cfg!(target_family = "wasm") { 8 << 20 } else { 256 << 10 };
 
 impl Stack {
     pub fn format(&self) -> Format {

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use memmap2::MmapMut;
-
 use super::{
     cache::{Pages, SPAN},
     frame::Frame,
     math,
+    memory::Memory,
     pool::Pool,
     rows,
     simd::Simd,
@@ -39,7 +38,7 @@ struct Job<'a, S> {
     group: usize,
 }
 
-pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, caches: &[MmapMut]) {
+pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, caches: &[Memory]) {
     let graph = &frame.plan.graph;
     let [keys, values] =
         [op.keys, op.values].map(|id| (Pages::new(graph.caches[id.0], graph.context), &caches[id.0][..]));
@@ -169,7 +168,7 @@ fn soften(scores: &mut [f32; SPAN], mask: u64, scale: f32, peak: &mut f32, total
     *total += math::sum(scores);
 }
 
-pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, caches: &[MmapMut]) {
+pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, caches: &[Memory]) {
     let pages = Pages::new(frame.plan.graph.caches[op.keys.0], frame.plan.graph.context);
     rows::fill(frame, pool, op.output, |index| {
         let column = frame.step.columns[index];

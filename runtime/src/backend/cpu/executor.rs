@@ -7,14 +7,13 @@ use std::{
 };
 
 use bytemuck::cast_slice_mut;
-use memmap2::MmapMut;
 
 use super::{
     Cpu, attention,
     cache::Pages,
     frame::Frame,
     matmul,
-    memory::{Shared, allocate},
+    memory::{Memory, Shared, allocate},
     pool::Pool,
     recurrent::{self, Banks},
     rope, rows,
@@ -32,16 +31,16 @@ use crate::{
 pub(super) struct CpuExecutor<S> {
     state: State<S>,
     /// Each plan with its arena.
-    programs: Vec<(Plan, MmapMut)>,
+    programs: Vec<(Plan, Memory)>,
     results: VecDeque<StepResult>,
 }
 
 struct State<S> {
     device: Arc<Cpu<S>>,
     /// The token at each position of each slot, and one more.
-    history: MmapMut,
-    caches: Vec<MmapMut>,
-    banks: Vec<MmapMut>,
+    history: Memory,
+    caches: Vec<Memory>,
+    banks: Vec<Memory>,
     scratch: Vec<u32>,
 }
 

@@ -2,18 +2,21 @@
 
 use std::{marker::PhantomData, slice};
 
-use memmap2::MmapMut;
+#[cfg(not(target_family = "wasm"))]
+pub(super) use memmap2::MmapMut as Memory;
 
+#[cfg(target_family = "wasm")]
+pub(super) use super::wasm_memory::Memory;
 use crate::{Result, error::error};
 
 /// Zeroed and page-aligned. Pages cost nothing until they are touched, so a cache grows with its tokens.
-pub(super) fn allocate(bytes: u64, purpose: &str) -> Result<MmapMut> {
-    let memory = MmapMut::map_anon(usize::try_from(bytes.max(1)).unwrap_or(usize::MAX));
+pub(super) fn allocate(bytes: u64, purpose: &str) -> Result<Memory> {
+    let memory = Memory::map_anon(usize::try_from(bytes.max(1)).unwrap_or(usize::MAX));
     memory.map_err(|cause| error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}: {cause}"))
 }
 
 /// For weights, which are all touched and are streamed faster with fewer TLB misses.
-pub(super) fn allocate_huge(bytes: u64, purpose: &str) -> Result<MmapMut> {
+pub(super) fn allocate_huge(bytes: u64, purpose: &str) -> Result<Memory> {
     let memory = allocate(bytes, purpose)?;
     #[cfg(target_os = "linux")]
     let _ = memory.advise(memmap2::Advice::HugePage);

@@ -14,17 +14,25 @@ mod rope;
 mod rows;
 mod sample;
 mod simd;
+#[cfg(target_family = "wasm")]
+mod wasm_memory;
 
 use std::{
     num::NonZero,
     sync::{Arc, Mutex, PoisonError, RwLock},
 };
 
-use memmap2::MmapMut;
+use memory::Memory;
 use simd::Simd;
 
 use super::{Backend, Capabilities, Device, Executor};
-use crate::{Result, error::error, plan::Graph, source::BoxFuture, weights::Stack};
+use crate::{
+    Result,
+    error::error,
+    plan::Graph,
+    source::BoxFuture,
+    weights::{BAND, Stack},
+};
 
 type Open = Box<dyn Fn(usize, &[Stack]) -> Result<Arc<dyn Device>>>;
 
@@ -50,6 +58,10 @@ impl Isa {
             isa("dotprod", simd::Neon::<true>::detect()),
             #[cfg(target_arch = "aarch64")]
             isa("neon", simd::Neon::<false>::detect()),
+            #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+            isa("simd128", Some(simd::Simd128)),
+            // A module with simd128 starts only where that is present.
+            #[cfg(not(target_feature = "simd128"))]
             isa("portable", Some(simd::Portable)),
         ];
         all.into_iter().flatten().collect()
@@ -74,7 +86,7 @@ struct Cpu<S> {
     pool: Mutex<pool::Pool>,
     stacks: Vec<Stack>,
     /// Written only while the model loads.
-    weights: Vec<RwLock<MmapMut>>,
+    weights: Vec<RwLock<Memory>>,
 }
 
 impl<S: Simd> Cpu<S> {
@@ -85,12 +97,23 @@ impl<S: Simd> Cpu<S> {
             backend: Backend::Cpu,
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
             depth: 1,
-            prefill_columns: 144,
+            prefill_columns: prefill_columns(stacks),
             max_value_bytes: 256 << 20,
         };
         let (weights, pool) = (weights.collect::<Result<_>>()?, pool::Pool::new(threads)?.into());
         Ok(Arc::new(Self { simd, capabilities, pool, stacks: stacks.to_vec(), weights }))
     }
+}
+
+/// Nothing can interrupt a step, and wasm has one slow thread. So there a step does about this much, if it can.
+const WASM_PRODUCTS_PER_STEP: u64 = 6_000_000_000;
+
+fn prefill_columns(stacks: &[Stack]) -> usize {
+    if !cfg!(target_family = "wasm") {
+        return 144;
+    }
+    let weights: u64 = stacks.iter().map(|stack| (stack.bands_per_expert() * BAND) as u64 * stack.width() as u64).sum();
+    (WASM_PRODUCTS_PER_STEP / weights.max(1)).clamp(8, 64).next_multiple_of(8) as usize
 }
 
 impl<S: Simd> Device for Cpu<S> {

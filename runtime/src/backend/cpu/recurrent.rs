@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use memmap2::MmapMut;
 
 use super::{
     frame::Frame,
     math,
-    memory::Shared,
+    memory::{Memory, Shared},
     pool::Pool,
     rows,
     simd::{LANES, Simd},
@@ -28,7 +27,7 @@ pub(super) struct Banks<'a> {
 }
 
 impl<'a> Banks<'a> {
-    pub fn new(states: &'a mut [MmapMut], graph: &Graph, id: StateId) -> Self {
+    pub fn new(states: &'a mut [Memory], graph: &Graph, id: StateId) -> Self {
         Self { memory: Shared::new(&mut states[id.0]), size: graph.states[id.0] }
     }
 

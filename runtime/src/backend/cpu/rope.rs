@@ -2,15 +2,20 @@
 
 use std::f32::consts::TAU;
 
-use memmap2::MmapMut;
-
-use super::{cache::Pages, frame::Frame, math, memory::Shared, pool::Pool, simd::Simd};
+use super::{
+    cache::Pages,
+    frame::Frame,
+    math,
+    memory::{Memory, Shared},
+    pool::Pool,
+    simd::Simd,
+};
 use crate::{
     plan::{Angles, Heads, Rope, Target},
     weights::UNIT,
 };
 
-pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches: &mut [MmapMut]) {
+pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches: &mut [Memory]) {
     let (columns, graph) = (&frame.step.columns, &frame.plan.graph);
     let padded = op.head_width.next_multiple_of(UNIT);
     let mut stored = vec![Vec::new(); columns.len()];

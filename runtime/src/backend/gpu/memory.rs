@@ -86,8 +86,8 @@ fn shard(stack: &Stack, limit: u64) -> Result<Vec<Range<usize>>> {
 pub(in crate::backend) struct State<B> {
     pub step: B,
     history: B,
-    caches: Vec<B>,
-    banks: Vec<B>,
+    pub caches: Vec<B>,
+    pub banks: Vec<B>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
     pub constants: HashMap<usize, (Memory, B)>,
 }

@@ -74,7 +74,7 @@ impl Bench {
         let (mut optimized, mut stacks) = (graph.clone(), Vec::new());
         optimize(&mut optimized, disabled, &mut stacks);
         let (optimized, device) = (Arc::new(optimized), (target.open)(&stacks).unwrap());
-        upload(&*device, &stacks, 1, &|_, _| {}).unwrap();
+        block_on(upload(&*device, &stacks, 1, &|_, _| {})).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
         Self {
             runner: block_on(Runner::new(&device, &optimized, SLOTS, BANKS)).unwrap(),

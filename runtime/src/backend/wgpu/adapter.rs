@@ -55,7 +55,11 @@ impl Request {
         let instance = wgpu::Instance::new(settings.with_env());
         let adapter = best_adapter(&instance).await?;
         let info = adapter.get_info();
-        let name = format!("{} ({})", info.name, format!("{:?} {}", info.backend, info.driver_info).trim());
+        let name = match info.backend {
+            // Browsers keep the name to themselves.
+            wgpu::Backend::BrowserWebGpu if info.name.is_empty() => "the WebGPU adapter".into(),
+            backend => format!("{} ({})", info.name, format!("{backend:?} {}", info.driver_info).trim()),
+        };
         let is_software = info.device_type == DeviceType::Cpu;
         ensure!(!(is_software && self.hardware_only), Unavailable, "{name} is a software adapter");
         ensure!(
@@ -96,6 +100,16 @@ impl Request {
 async fn best_adapter(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
     const ORDER: [DeviceType; 4] =
         [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+    if cfg!(target_family = "wasm") {
+        let options = wgpu::RequestAdapterOptions {
+            power_preference: wgpu::PowerPreference::HighPerformance,
+            ..Default::default()
+        };
+        return instance
+            .request_adapter(&options)
+            .await
+            .map_err(|_| error!(Unavailable, "the browser offers no WebGPU adapter"));
+    }
     let mut adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
     ensure!(!adapters.is_empty(), Unavailable, "no GPU with a Vulkan, Metal or DX12 driver was found");
     adapters.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(DownlevelFlags::COMPUTE_SHADERS));

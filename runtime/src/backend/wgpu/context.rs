@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use futures_channel::oneshot;
 use tokmill_shaders::{Access, Features, Variant};
 use wgpu::{BufferUsages, ErrorFilter};
 
@@ -121,6 +122,17 @@ impl Context {
         self.check().and(polled).map(drop)
     }
 
+    /// Submits what has been written to buffers, and waits until the GPU has taken it.
+    pub async fn flush(&self) -> Result<()> {
+        self.wait(self.without_panic(|| Ok(self.queue.submit([])))?)?;
+        if cfg!(target_family = "wasm") {
+            let (done, taken) = oneshot::channel();
+            self.queue.on_submitted_work_done(move || _ = done.send(()));
+            _ = taken.await;
+        }
+        self.check()
+    }
+
     pub fn buffer(&self, purpose: &str, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let most = self.device.limits().max_buffer_size;
         ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU allows {most}");
@@ -229,6 +241,14 @@ impl Context {
             layout: &pipeline.layout,
             entries: &entries,
         })
+    }
+}
+
+/// A browser would free the device's memory only when its garbage collector comes by.
+#[cfg(target_family = "wasm")]
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.device.destroy();
     }
 }
 

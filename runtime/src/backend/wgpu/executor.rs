@@ -40,6 +40,15 @@ impl GpuExecutor {
     }
 }
 
+/// A browser would free the buffers only when its garbage collector comes by.
+#[cfg(target_family = "wasm")]
+impl Drop for GpuExecutor {
+    fn drop(&mut self) {
+        let arenas = self.programs.iter().map(|program| &program.arena);
+        self.state.caches.iter().chain(&self.state.banks).chain(arenas).for_each(wgpu::Buffer::destroy);
+    }
+}
+
 impl Executor for GpuExecutor {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {

@@ -61,13 +61,17 @@ impl Device for Gpu {
         Box::pin(async move {
             let context = &self.context;
             let before = self.uploaded.fetch_add(bands.len() as u64, Relaxed);
-            let flushed = context.without_panic(|| {
+            context.without_panic(|| {
                 for (buffer, offset, bytes) in self.weights.destinations(stack, first_band, bands) {
                     context.queue.write_buffer(buffer, offset as u64, bytes);
                 }
-                Ok((before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES).then(|| context.queue.submit([])))
+                Ok(())
             })?;
-            flushed.map_or_else(|| context.check(), |submission| context.wait(submission))
+            if before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
+                context.flush().await
+            } else {
+                context.check()
+            }
         })
     }
 

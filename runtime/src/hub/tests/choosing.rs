@@ -1,15 +1,15 @@
 //! Which files a name stands for.
 
 use super::*;
-use crate::hub::is_name;
+use crate::repository::Name;
 
 #[test]
 fn names_are_told_from_paths() {
     for name in ["a/b", "Qwen/Qwen3-0.6B", "a/b_c:Q4_K_M", "a/b:sub/file.gguf"] {
-        assert!(is_name(name), "{name}");
+        assert!(Name::parse(name).is_some(), "{name}");
     }
     for path in ["", "a", "a/", "/a", "./a", "../a", "a/..", "a/b/c", "a/b:", "C:/a", "~/a", "a/b c", "a--b/c"] {
-        assert!(!is_name(path), "{path}");
+        assert!(Name::parse(path).is_none(), "{path}");
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     super::simd::{Simd, at},
     Kernels, Sums,
     decode::PREFETCH_BYTES,
-    wide_columns,
+    of_wide_columns,
 };
 use crate::weights::{Format, TILE, UNIT};
 
@@ -21,7 +21,7 @@ pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
             multiply::<S, FORMAT, 4>,
         ],
         unpack: None,
-        wide: if const { wide_columns::<S>() == 12 } { multiply::<S, FORMAT, 12> } else { multiply::<S, FORMAT, 4> },
+        wide: of_wide_columns!(multiply),
         row: row::<S, FORMAT>,
     }
 }

@@ -7,24 +7,28 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::{
     super::{
         math,
-        simd::{Magnitude, Simd, at},
+        simd::{Magnitude, Quad, Simd},
     },
     Kernels, Sums,
     decode::{Sink, decode, magnitude, unrolled, zero},
-    wide_columns,
+    of_wide_columns,
 };
 use crate::weights::{Codes, Format, UNIT};
 
 /// A unit of one column.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
-struct Quantized {
-    codes: [i8; UNIT],
+struct Quantized<Q> {
+    quads: [Q; UNIT / 4],
     scale: f32,
     /// For each group. With offsets, minus the sum of its values, as f32. Without, minus `zero` times the sum of
     /// its codes: the dot product starts there, so the weights' codes can stay unsigned.
     corrections: [u32; 2],
 }
+
+// SAFETY: the fields are plain data. Eight quads take a multiple of 4 bytes and none is aligned to more, so there is
+// no padding.
+unsafe impl<Q: Quad> Pod for Quantized<Q> {}
 
 /// A unit of a tile, decoded once for the many columns of a prompt.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,17 +40,17 @@ pub(super) struct Unpacked {
 
 pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
     Kernels {
-        unit_words: size_of::<Quantized>() / 4,
+        unit_words: size_of::<Quantized<S::Quad>>() / 4,
         prepare: prepare::<S, FORMAT>,
         narrow: [narrow::<S, FORMAT, 1>, narrow::<S, FORMAT, 2>, narrow::<S, FORMAT, 3>, narrow::<S, FORMAT, 4>],
         unpack: Some(unpack::<S, FORMAT>),
-        wide: if const { wide_columns::<S>() == 12 } { wide::<S, FORMAT, 12> } else { wide::<S, FORMAT, 4> },
+        wide: of_wide_columns!(wide),
         row: row::<S, FORMAT>,
     }
 }
 
 fn prepare<S: Simd, const FORMAT: usize>(simd: S, values: &[f32], into: &mut [u32], column: usize, columns: usize) {
-    let (layout, into) = (const { Format::ALL[FORMAT].layout() }, cast_slice_mut::<_, Quantized>(into));
+    let (layout, into) = (const { Format::ALL[FORMAT].layout() }, cast_slice_mut::<_, Quantized<S::Quad>>(into));
     simd.vectorized(
         #[inline(always)]
         || {
@@ -57,7 +61,8 @@ fn prepare<S: Simd, const FORMAT: usize>(simd: S, values: &[f32], into: &mut [u3
                     corrections[group] =
                         if layout.offset { (scale * sum as f32).to_bits() } else { (zero::<S>(layout) * sum) as u32 };
                 }
-                into[column] = Quantized { codes, scale, corrections };
+                let quads = std::array::from_fn(|quad| Quad::new(codes.as_chunks().0[quad], magnitude(layout)));
+                into[column] = Quantized { quads, scale, corrections };
             }
         },
     );
@@ -66,7 +71,7 @@ fn prepare<S: Simd, const FORMAT: usize>(simd: S, values: &[f32], into: &mut [u3
 /// The products of a tile with `C` columns.
 struct Products<'a, S: Simd, const FORMAT: usize, const C: usize> {
     simd: S,
-    x: &'a [[Quantized; C]],
+    x: &'a [[Quantized<S::Quad>; C]],
     dots: [S::Words; C],
     /// See [`Self::IMPLICIT_TRITS`].
     tripled_dots: [S::Words; C],
@@ -86,7 +91,7 @@ impl<'a, S: Simd, const FORMAT: usize, const C: usize> Products<'a, S, FORMAT, C
     }
 
     #[inline(always)]
-    fn start(x: &Quantized, group: usize) -> i32 {
+    fn start(x: &Quantized<S::Quad>, group: usize) -> i32 {
         if const { Format::ALL[FORMAT].layout().offset } { 0 } else { x.corrections[group] as i32 }
     }
 
@@ -114,7 +119,7 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
         let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
         for column in 0..C {
-            self.dots[column] = self.simd.dot(self.dots[column], codes, *at(&x[column].codes, 4 * quad), magnitude);
+            self.dots[column] = self.simd.dot(self.dots[column], codes, x[column].quads[quad], magnitude);
         }
     }
 
@@ -124,7 +129,7 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
             return self.quad(unit, quad, simd.leading_trits(bytes));
         }
         for column in 0..C {
-            let x = *at(&self.x[unit][column].codes, 4 * quad);
+            let x = self.x[unit][column].quads[quad];
             self.dots[column] = simd.dot(self.dots[column], bytes, x, Magnitude::Byte);
             self.tripled_dots[column] = simd.dot(self.tripled_dots[column], tripled, x, Magnitude::Byte);
         }

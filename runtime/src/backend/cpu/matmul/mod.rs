@@ -36,10 +36,20 @@ struct Kernels<S> {
     row: fn(S, &[u8], usize, &mut [f32]),
 }
 
-/// As many columns as have registers for their sums.
-const fn wide_columns<S: Simd>() -> usize {
-    if S::ROOMY { 12 } else { 4 }
+/// A kernel for `S::WIDE_COLUMNS`, which cannot be a const argument itself. Only that one is compiled.
+macro_rules! of_wide_columns {
+    ($kernel:ident) => {
+        if const { S::WIDE_COLUMNS == 12 } {
+            $kernel::<S, FORMAT, 12>
+        } else if const { S::WIDE_COLUMNS == 4 } {
+            $kernel::<S, FORMAT, 4>
+        } else {
+            $kernel::<S, FORMAT, 2>
+        }
+    };
 }
+
+use of_wide_columns;
 
 /// Prepared columns that meet each band together stay within this, so that they come from the L2 cache.
 const PANEL_BYTES: usize = 384 << 10;
@@ -102,7 +112,7 @@ pub(super) fn matmul<S: Simd>(
         }
     });
 
-    let most = (PANEL_BYTES / (4 * column_words * wide_columns::<S>())).max(4);
+    let most = (PANEL_BYTES / (4 * column_words * S::WIDE_COLUMNS)).max(4);
     let batches = groups.chunk_by(|a, b| a.expert == b.expert);
     let panels: Vec<_> =
         batches.flat_map(|batch| batch.chunks(batch.len().div_ceil(batch.len().div_ceil(most)))).collect();
@@ -120,7 +130,7 @@ fn group<S: Simd>(rows: &[(usize, usize)]) -> Vec<Group> {
     for batch in rows.chunk_by(|a, b| a.0 == b.0) {
         let end = start + batch.len();
         while start < end {
-            let count = if end - start >= wide_columns::<S>() { wide_columns::<S>() } else { NARROW.min(end - start) };
+            let count = if end - start >= S::WIDE_COLUMNS { S::WIDE_COLUMNS } else { NARROW.min(end - start) };
             groups.push(Group { expert: batch[0].0, rows: start..start + count });
             start += count;
         }
@@ -146,7 +156,7 @@ impl<S: Simd> Job<'_, S> {
         let (simd, kernels, band_bytes) = (self.frame.simd, &self.kernels, self.stack.band_bytes());
         let columns = panel[0].rows.start..panel[panel.len() - 1].rows.end;
         let weights = &self.weights[panel[0].expert * self.stack.bands_per_expert() * band_bytes..];
-        let is_wide = columns.len() > NARROW && panel[0].rows.len() == wide_columns::<S>();
+        let is_wide = columns.len() > NARROW && panel[0].rows.len() == S::WIDE_COLUMNS;
         let unpack = kernels.unpack.filter(|_| is_wide);
         let mut unpacked = vec![int8::Unpacked::zeroed(); unpack.map_or(0, |_| self.op.input.stride() / UNIT)];
         let mut sums = vec![[0.0; TILE]; 2 * columns.len()];
@@ -161,7 +171,7 @@ impl<S: Simd> Job<'_, S> {
                     for Group { rows, .. } in panel {
                         let x = &self.prepared[rows.start * self.column_words..rows.end * self.column_words];
                         let sums = &mut sums[rows.start - columns.start..];
-                        match (is_wide && rows.len() == wide_columns::<S>(), unpack) {
+                        match (is_wide && rows.len() == S::WIDE_COLUMNS, unpack) {
                             (true, Some(_)) => (kernels.wide)(simd, cast_slice(&unpacked), x, sums),
                             (true, None) => (kernels.wide)(simd, tile, x, sums),
                             (false, _) => kernels.narrow[rows.len() - 1](simd, tile, x, sums),

@@ -30,6 +30,7 @@ impl Simd for Avx2 {
 
     type Floats = Floats;
     type Words = Words;
+    type Quad = [i8; 4];
 
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {

@@ -32,6 +32,7 @@ impl Simd for Avx512 {
 
     type Floats = __m512;
     type Words = __m512i;
+    type Quad = [i8; 4];
 
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {

@@ -6,11 +6,17 @@ mod avx2;
 mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(not(target_feature = "simd128"))]
 mod portable;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+mod simd128;
 
 #[cfg(target_arch = "aarch64")]
 pub(super) use neon::Neon;
+#[cfg(not(target_feature = "simd128"))]
 pub(super) use portable::Portable;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub(super) use simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
@@ -27,6 +33,18 @@ pub(super) enum Magnitude {
     Byte,
 }
 
+/// Four activations from −127 to 127, in the form that [`Simd::dot`] takes fastest.
+pub(super) trait Quad: bytemuck::Pod {
+    fn new(x: [i8; 4], magnitude: Magnitude) -> Self;
+}
+
+impl Quad for [i8; 4] {
+    #[inline(always)]
+    fn new(x: [i8; 4], _: Magnitude) -> Self {
+        x
+    }
+}
+
 /// An instruction set. A value of the type proves that the processor has it, so the methods are safe.
 ///
 /// They compile to single instructions only inside [`Simd::vectorized`], and only if every function and closure
@@ -35,11 +53,14 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     const NAME: &str;
     /// Whether there are registers for about 32 vectors, not 8.
     const ROOMY: bool = false;
+    /// As many columns of a matmul as have registers for their sums.
+    const WIDE_COLUMNS: usize = if Self::ROOMY { 12 } else { 4 };
     const UNSIGNED_BYTES: bool = false;
 
     type Floats: Copy;
     /// Sixteen 32-bit integers, or their 64 bytes.
     type Words: Copy;
+    type Quad: Quad;
 
     /// Runs `work` compiled for this instruction set. Plain loops in it are vectorised with it too.
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R;
@@ -78,8 +99,8 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn begin_dot(self, start: i32, _: Magnitude) -> Self::Words {
         self.splat_word(start as u32)
     }
-    /// Adds to each lane the dot product of its four `codes` with `x`, which has no −128.
-    fn dot(self, sums: Self::Words, codes: Self::Words, x: [i8; 4], magnitude: Magnitude) -> Self::Words;
+    /// Adds to each lane the dot product of its four `codes` with `x`.
+    fn dot(self, sums: Self::Words, codes: Self::Words, x: Self::Quad, magnitude: Magnitude) -> Self::Words;
     #[inline(always)]
     fn end_dot(self, sums: Self::Words, _start: i32, _: Magnitude) -> Self::Words {
         sums

@@ -39,6 +39,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
     type Floats = Floats;
     type Words = Words;
+    type Quad = [i8; 4];
 
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {

@@ -18,6 +18,7 @@ impl Simd for Portable {
 
     type Floats = Floats;
     type Words = Words;
+    type Quad = [i8; 4];
 
     #[inline(never)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Clone, Copy)]
-pub(super) struct Name<'a> {
+pub(crate) struct Name<'a> {
     /// `owner/repo`, safe to use in a URL and in a folder name.
     pub repo: &'a str,
     pub tag: Option<&'a str>,
@@ -14,6 +14,12 @@ impl<'a> Name<'a> {
         let (repo, tag) = text.split_once(':').map_or((text, None), |(repo, tag)| (repo, Some(tag)));
         let (owner, model) = repo.split_once('/')?;
         (is_part(owner) && is_part(model) && tag != Some("")).then_some(Self { repo, tag })
+    }
+
+    /// `models/tiny.gguf` has the form of a name, but is meant as a path.
+    pub fn is_path(&self) -> bool {
+        let lower = self.repo.to_lowercase();
+        self.tag.is_none() && (lower.ends_with(".gguf") || lower.ends_with(".safetensors"))
     }
 }
 

@@ -1,0 +1,92 @@
+//! A model's graphs with their weights on a device. It knows nothing of text.
+
+mod options;
+mod placement;
+mod upload;
+
+use std::{num::NonZero, sync::Arc};
+
+pub(crate) use options::Options;
+pub(crate) use placement::PassedOver;
+pub(crate) use upload::upload;
+
+use crate::{
+    Backend, Optimization, Progress, Result, Stage,
+    backend::{self, Device, DeviceOptions},
+    models::{Network, NgramTable},
+    plan::{Graph, optimize},
+    session::Speculation,
+    weights::Stack,
+};
+
+/// Beyond this, loading is bound by memory or the disk.
+const MAX_LOADING_THREADS: usize = 8;
+
+pub(crate) struct Engine {
+    pub device: Arc<dyn Device>,
+    pub passed_over: PassedOver,
+    pub trunk: Arc<Graph>,
+    pub mtp: Option<Arc<Graph>>,
+    pub ngrams: Option<NgramTable>,
+    pub vocabulary: usize,
+    pub speculation: Speculation,
+}
+
+impl Engine {
+    pub async fn load(mut network: Network, options: &Options, progress: &(dyn Fn(Progress) + Sync)) -> Result<Self> {
+        let stacks = &Self::optimize(&mut network, &options.disabled);
+        if options.quantization.is_some() && stacks.iter().all(|stack| stack.parts[0].first().quantization.is_none()) {
+            log::warn!("the model has no float matrices to quantise");
+        }
+        let loaders = options.threads.map_or_else(backend::default_threads, NonZero::get).min(MAX_LOADING_THREADS);
+        // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
+        let rehearses = options.backend == Backend::Auto || cfg!(target_family = "wasm");
+        let graphs = &network;
+        let fill = |backend| async move {
+            let device = open(backend, options, stacks).await?;
+            if rehearses && backend != Backend::Cpu {
+                placement::rehearse(&device, graphs, options, progress).await?;
+            }
+            let uploaded = |done, total| progress(Progress { stage: Stage::Upload, done, total });
+            upload(&*device, stacks, loaders, &uploaded).await.map(|()| device)
+        };
+        let (device, passed_over) = placement::place(options.backend, fill).await?;
+        Ok(Self { passed_over, ..Self::new(network, device, options) })
+    }
+
+    /// Reserves what a load and a session would, and reads no weights. Gives the device that had room.
+    pub async fn try_out(
+        network: &Network,
+        stacks: &[Stack],
+        options: &Options,
+    ) -> Result<(Arc<dyn Device>, PassedOver)> {
+        let fill = |backend| async move {
+            let device = open(backend, options, stacks).await?;
+            placement::reserve(&device, network).await.map(|_| device)
+        };
+        placement::place(options.backend, fill).await
+    }
+
+    /// Runs the passes, and gives what a device must store.
+    pub fn optimize(network: &mut Network, disabled: &[Optimization]) -> Vec<Stack> {
+        let mut stacks = Vec::new();
+        for graph in [&mut network.trunk].into_iter().chain(&mut network.mtp) {
+            optimize(graph, disabled, &mut stacks);
+        }
+        stacks
+    }
+
+    pub fn new(
+        Network { trunk, mtp, ngrams, vocabulary }: Network,
+        device: Arc<dyn Device>,
+        options: &Options,
+    ) -> Self {
+        let (trunk, mtp, speculation) = (trunk.into(), mtp.map(Arc::new), options.speculation());
+        Self { device, passed_over: Vec::new(), trunk, mtp, ngrams, vocabulary, speculation }
+    }
+}
+
+async fn open(backend: Backend, options: &Options, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+    let automatic = options.backend == Backend::Auto;
+    backend::open(backend, DeviceOptions { threads: options.threads, automatic }, stacks).await
+}

@@ -1,0 +1,68 @@
+//! Finds the back end that has room for a model.
+
+use std::sync::Arc;
+
+use super::Options;
+use crate::{
+    Backend, Error, ErrorKind, Progress, Result, Stage,
+    backend::{self, Device},
+    models::Network,
+    plan::Wanted,
+    session::{MOST_BANKS, Runner},
+};
+
+/// The back ends that `auto` tried before the one that it took, each with its reason.
+pub(crate) type PassedOver = Vec<(Backend, Error)>;
+
+/// The device that `fill` gives for the back end that was asked for, or for the first on which it succeeds.
+pub(super) async fn place<Filled: Future<Output = Result<Arc<dyn Device>>>>(
+    asked: Backend,
+    fill: impl Fn(Backend) -> Filled,
+) -> Result<(Arc<dyn Device>, PassedOver)> {
+    let ([ref preferred @ .., last], mut passed_over) = (Backend::PREFERRED, Vec::new());
+    if asked != Backend::Auto {
+        return Ok((fill(asked).await?, passed_over));
+    }
+    for &backend in preferred {
+        let error = match fill(backend).await {
+            Ok(device) => return Ok((device, passed_over)),
+            Err(error) => error,
+        };
+        match error.kind() {
+            ErrorKind::Unavailable => log::info!("not using {backend}: {error}"),
+            ErrorKind::Device if backend::is_strict() => return Err(error),
+            ErrorKind::Device | ErrorKind::OutOfMemory => log::warn!("not using {backend}: {error}"),
+            _ => return Err(error),
+        }
+        passed_over.push((backend, error));
+    }
+    Ok((fill(last).await?, passed_over))
+}
+
+/// Allocates the caches and the state that a session will. The trunk's runner is the first.
+pub(super) async fn reserve(device: &Arc<dyn Device>, network: &Network) -> Result<Vec<Runner>> {
+    let mut runners = Vec::new();
+    for (graph, banks) in [(&network.trunk, MOST_BANKS)].into_iter().chain(network.mtp.iter().map(|head| (head, 0))) {
+        runners.push(Runner::new(device, &Arc::new(graph.clone()), 1, banks).await?);
+    }
+    Ok(runners)
+}
+
+/// Makes what a session will, and lets it go again, while there is still another back end to take if that fails.
+/// The device keeps the kernels, so the session does not compile them again.
+pub(super) async fn rehearse(
+    device: &Arc<dyn Device>,
+    network: &Network,
+    options: &Options,
+    progress: &(dyn Fn(Progress) + Sync),
+) -> Result<()> {
+    let (prompt, decode) = (device.capabilities().prefill_columns, 1 + options.speculation().tokens);
+    let (steps, mut runners) = ([(prompt, 0), (prompt, 1), (decode, decode)], reserve(device, network).await?);
+    let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
+    report(0);
+    for ((columns, outputs), done) in steps.into_iter().zip(1..) {
+        runners[0].program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
+        report(done);
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Reads, repacks and uploads weights a piece at a time, so that a model is never in memory twice.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+};
+
+use crate::{Result, backend::Device, error::error, weights::Stack};
+
+pub(crate) async fn upload(
+    device: &dyn Device,
+    stacks: &[Stack],
+    threads: usize,
+    progress: &(dyn Fn(u64, u64) + Sync),
+) -> Result<()> {
+    let (done, total) = (AtomicU64::new(0), stacks.iter().map(Stack::bytes).sum());
+    // The largest is taken first, so that no thread is left with it at the end.
+    let mut waiting: Vec<_> = stacks.iter().enumerate().collect();
+    waiting.sort_by_key(|(_, stack)| stack.bytes());
+    let waiting = Mutex::new(waiting);
+    let work = async || {
+        while let Some((index, stack)) = waiting.lock().ok().and_then(|mut waiting| waiting.pop()) {
+            for piece in stack.pieces() {
+                let bands = stack.read(&piece).await?;
+                device.upload(index, piece.first_band, &bands).await?;
+                progress(done.fetch_add(bands.len() as u64, Relaxed) + bands.len() as u64, total);
+            }
+        }
+        Ok(())
+    };
+    // A browser has one thread, which must not block.
+    if threads == 1 {
+        return work().await;
+    }
+    let work = || pollster::block_on(work()).inspect_err(|_| _ = waiting.lock().map(|mut waiting| waiting.clear()));
+    thread::scope(|scope| {
+        // Where a thread cannot be started, the others do its share.
+        let helpers: Vec<_> =
+            (1..threads).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+        let joined = |helper: thread::ScopedJoinHandle<_>| {
+            helper.join().unwrap_or_else(|_| Err(error!(Device, "a loader failed")))
+        };
+        let own = work();
+        helpers.into_iter().map(joined).fold(own, Result::and)
+    })
+}

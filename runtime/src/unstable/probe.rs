@@ -1,0 +1,86 @@
+//! A model driven by token ids, for tests and benchmarks.
+
+use std::{sync::Arc, time::Duration};
+
+use web_time::Instant;
+
+use crate::{
+    Draft, ModelBuilder, Result,
+    backend::{Dispatch, Sampler},
+    checkpoint::Reading,
+    engine::Engine,
+    error::ensure,
+    plan::{MAX_COLUMNS, NARROW, Wanted},
+    session::{Request, Sequence, Speculation},
+};
+
+/// A model driven by token ids, with no tokenizer.
+pub struct Probe {
+    engine: Arc<Engine>,
+    sequence: Sequence,
+}
+
+impl Probe {
+    /// Each decode step verifies `columns − 1` arbitrary drafts.
+    pub async fn load(model: &ModelBuilder, columns: usize) -> Result<Self> {
+        ensure!(
+            (1..=NARROW).contains(&columns),
+            InvalidInput,
+            "a decode step has 1 to {NARROW} columns, not {columns}"
+        );
+        let network = model.network(&model.files(true).await?, Reading::ToRun).await?;
+        let engine = model.engine(network).await?;
+        let sequence = Sequence::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }).await?;
+        Ok(Self { engine, sequence })
+    }
+
+    /// The back end and its device.
+    pub fn device(&self) -> (crate::Backend, &str) {
+        let capabilities = self.engine.device.capabilities();
+        (capabilities.backend, &capabilities.name)
+    }
+
+    /// Gives `each` the logits of every token in turn, fed `chunk` at a time.
+    pub async fn logits(&mut self, tokens: &[u32], chunk: usize, each: impl FnMut(&[f32])) -> Result<()> {
+        self.sequence.logits(tokens, chunk, each).await
+    }
+
+    /// What a step of generation runs: a decode or verify step of up to 4 tokens, or the end of a prompt.
+    pub async fn plan(&mut self, tokens: usize) -> Result<Vec<Dispatch>> {
+        ensure!(
+            (1..=MAX_COLUMNS).contains(&tokens),
+            InvalidInput,
+            "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}"
+        );
+        let wanted = Wanted { tokens: true, ..Wanted::default() };
+        Ok(self.sequence.runner.program(tokens, if tokens > NARROW { 1 } else { tokens }, wanted).await?.1.clone())
+    }
+
+    /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.
+    pub async fn time(&mut self, depth: usize, prompt: usize, steps: usize) -> Result<[Duration; 2]> {
+        let vocabulary = self.engine.vocabulary;
+        let tokens = |count| (0..count).map(|index| (index * 7919 % vocabulary) as u32).collect();
+        let mut times = [Duration::ZERO; 2];
+        // Like llama-bench, both start at the depth. The first pass computes the context, unless it is cached.
+        let passes = [(depth + 1, 1), (depth + prompt, 1), (depth + 1, steps)];
+        for (pass, (length, count)) in passes.into_iter().enumerate().filter(|&(_, (length, _))| length > depth) {
+            let max_tokens = if pass == 2 { count * NARROW + NARROW } else { 1 };
+            self.sequence
+                .begin(&Request { prompt: tokens(length), stable: depth, max_tokens, sampler: Sampler::GREEDY })
+                .await?;
+            self.sequence.rewind(depth);
+            let start = Instant::now();
+            for _ in 0..count {
+                let before = self.sequence.tokens().len();
+                ensure!(!self.sequence.is_full(), InvalidInput, "the context is too short for this benchmark");
+                while self.sequence.tokens().len() == before {
+                    self.sequence.advance().await?;
+                }
+            }
+            if pass > 0 {
+                times[pass - 1] = start.elapsed();
+            }
+        }
+        Ok(times)
+    }
+}

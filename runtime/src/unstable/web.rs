@@ -1,0 +1,59 @@
+//! What the npm package needs beyond the public API: it finds the files itself, and pauses between steps.
+
+pub use crate::source::{BoxFuture, Folder, Location, Source};
+use crate::{
+    Draft, Error, ErrorKind, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session, model::Origin,
+};
+
+/// For a [`Source`] to fail with.
+pub fn error(kind: ErrorKind, message: String) -> Error {
+    Error::new(kind, message)
+}
+
+/// A builder for the given files, and for an MTP head that is stored apart.
+pub fn builder(model: Location, mtp_head: Option<Location>) -> ModelBuilder {
+    let mut builder = Model::builder("").draft(if mtp_head.is_some() { Draft::Mtp } else { Draft::None });
+    (builder.origin, builder.draft_model) = (Origin::Given(model), mtp_head.map(Origin::Given));
+    builder
+}
+
+/// Control tokens that `text` spells are read as such.
+pub fn tokenize(model: &Model, text: &str, add_special: bool) -> Result<Vec<u32>> {
+    model.language.tokenizer.encode(text, add_special)
+}
+
+/// As [`Session::respond`], but drops the oldest turns from `messages` if the context is nearly full.
+pub fn converse<'a>(
+    session: &'a mut Session,
+    messages: &mut Vec<Message>,
+    options: &GenerateOptions,
+) -> Result<Reply<'a>> {
+    session.converse(messages, options)
+}
+
+/// Takes one token of an unfinished reply, or runs one step towards it. The text may be empty.
+pub async fn step(reply: &mut Reply<'_>) -> Result<String> {
+    reply.step().await
+}
+
+/// The repository and the tag, if `text` is a hub name.
+#[cfg(target_family = "wasm")]
+pub fn hub_name(text: &str) -> Option<(&str, Option<&str>)> {
+    crate::repository::Name::parse(text).filter(|name| !name.is_path()).map(|name| (name.repo, name.tag))
+}
+
+/// The files that make up the model, of those that are `listed`. `index` is the safetensors index, if there is one.
+#[cfg(target_family = "wasm")]
+pub fn choose_files(listed: &[&str], tag: Option<&str>, index: Vec<u8>) -> Result<Vec<String>> {
+    use crate::repository::{Wanted, select};
+
+    Ok(select(listed, tag, Wanted::Everything, |_| Ok(index))?.files)
+}
+
+/// What to look for in a safetensors folder that cannot be listed.
+#[cfg(target_family = "wasm")]
+pub fn folder_files() -> Vec<&'static str> {
+    use crate::repository::{COMPANIONS, INDEX, WEIGHTS};
+
+    [&COMPANIONS[..], &[WEIGHTS, INDEX]].concat()
+}

@@ -1,0 +1,48 @@
+import { Chat } from './chat.js';
+import type { Connection } from './connection.js';
+import { Completions } from './openai.js';
+import type { Description } from './protocol.js';
+import { generate, Reply, requireText } from './reply.js';
+import type { Backend, GenerateOptions } from './types.js';
+
+/** A loaded model. It generates one reply at a time, and others wait their turn. */
+export class Model {
+  readonly backend: Backend;
+  /** Why `auto` did not take WebGPU. */
+  readonly fallbackReason: string | undefined;
+  /** The most tokens that a prompt and its reply have together. */
+  readonly context: number;
+  /** Whether the model can chat, and not only `complete`. */
+  readonly hasChatTemplate: boolean;
+  /** Starts a conversation. `chat.completions.create` is OpenAI's call, for callers that keep the history. */
+  readonly chat: { (options?: { system?: string }): Chat; readonly completions: Completions };
+  readonly #connection: Connection;
+
+  /** @internal */
+  constructor(connection: Connection, description: Description) {
+    this.#connection = connection;
+    this.backend = description.backend;
+    this.fallbackReason = description.fallbackReason ?? undefined;
+    this.context = description.context;
+    this.hasChatTemplate = description.hasChatTemplate;
+    const chat = ({ system }: { system?: string } = {}): Chat => new Chat(connection, system);
+    this.chat = Object.assign(chat, { completions: new Completions(connection) });
+  }
+
+  /** Continues `text`, with no chat template. Control tokens that it spells are read as such. */
+  complete(text: string, options: GenerateOptions = {}): Reply {
+    requireText('the text', text);
+    return new Reply(generate(this.#connection, { text }, options), options.signal);
+  }
+
+  /** `addSpecial` adds the tokens that the model wants around a prompt, such as its BOS. */
+  async tokenize(text: string, { addSpecial = false }: { addSpecial?: boolean } = {}): Promise<number[]> {
+    requireText('the text', text);
+    return this.#connection.call('tokenize', { text, addSpecial });
+  }
+
+  /** Frees the model's memory. Calls that are waiting, and later ones, reject with the code `disposed`. */
+  dispose(): void {
+    this.#connection.close();
+  }
+}

@@ -1,0 +1,66 @@
+// What the page and the worker say to each other.
+
+import type { ErrorCode } from './errors.js';
+import type { Backend, FinishReason, Message, Needs, Progress, Usage } from './types.js';
+
+export type Source = { text: string; base: string } | { blobs: Blob[] };
+
+export interface Access {
+  cache: boolean;
+  hubUrl: string;
+  hubToken: string | undefined;
+}
+
+export interface Loading {
+  model: Source;
+  draftModel: Source | undefined;
+  access: Access;
+  /** The runtime's own options, as JSON. */
+  options: string;
+}
+
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+}
+
+export interface Placed {
+  backend: Backend;
+  device: string;
+  fallbackReason: string | null;
+}
+
+export interface Description extends Placed {
+  context: number;
+  hasChatTemplate: boolean;
+}
+
+export type Finding = { needs: Needs; placed: Placed } | { needs?: Needs; failure: Failure };
+
+/** Of a `history`, the oldest turns are dropped when the context is nearly full. */
+export type Prompt = { text: string } | { messages: readonly Message[] } | { history: readonly Message[] };
+
+export interface Step {
+  text: string;
+  /** Messages of the history that the prompt leaves out. */
+  dropped: number;
+  finishReason: FinishReason | null;
+  usage: Usage;
+}
+
+export interface Methods {
+  check: { input: Loading; event: never; output: Finding };
+  load: { input: Loading; event: Progress; output: Description };
+  tokenize: { input: { text: string; addSpecial: boolean }; event: never; output: number[] };
+  generate: { input: { prompt: string; options: string }; event: Step; output: undefined };
+}
+
+export type Method = keyof Methods;
+
+export type ToWorker = { id: number; method: Method; input: unknown } | { id: number; cancel: true };
+
+export type FromWorker =
+  | { id: number; event: unknown }
+  | { id: number; output: unknown }
+  | { id: number; failure: Failure }
+  | { crash: string };

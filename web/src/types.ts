@@ -1,0 +1,112 @@
+import type { TokmillError } from './errors.js';
+
+/**
+ * A hub name (`owner/repo` or `owner/repo:Q4_K_M`), the URL of a GGUF file or of a safetensors folder, or a model's
+ * files. Blobs that have no names are the shards of a split GGUF, in order.
+ */
+export type ModelSource = string | URL | Blob | readonly Blob[] | FileList;
+
+export type Backend = 'webgpu' | 'cpu';
+
+export interface Progress {
+  readonly stage: 'download' | 'compile' | 'upload';
+  /** Bytes, or for `compile` kinds of step. */
+  readonly done: number;
+  /** Zero while a server has not told the size. */
+  readonly total: number;
+}
+
+export interface LoadOptions {
+  /** `auto`, the default, takes WebGPU if there is a hardware adapter on which the model fits, and else the CPU. */
+  backend?: Backend | 'auto';
+  /** The most tokens that a prompt and its reply have together. The default is 4096, or the model's limit if less. */
+  context?: number;
+  /** How keys and values are stored. The default is `f16`. */
+  kvCache?: 'f16' | 'q8_0' | 'q4_0';
+  /** Quantises float matrices as they load. */
+  quantize?: 'q8_0' | 'q4_0';
+  /** Decodes speculatively. The text is the same as without. */
+  draft?: 'none' | 'ngram' | 'mtp';
+  /** How many drafts a step verifies, from 1 to 3. The default is 2. */
+  draftTokens?: number;
+  /** A GGUF file with the model's MTP head, to draft with. */
+  draftModel?: ModelSource;
+  /** With `false`, the cache is neither read nor written. */
+  cache?: boolean;
+  /** A mirror of `https://huggingface.co`. */
+  hubUrl?: string | URL;
+  /** For a private or gated model. It goes to the hub only. */
+  hubToken?: string;
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+}
+
+/** What a model needs. */
+export interface Needs {
+  /** What is not in the cache yet. */
+  readonly downloadBytes: number;
+  /** The weights, on the GPU or in wasm memory. */
+  readonly weightBytes: number;
+  /** The KV cache and any recurrent state, beside the weights. */
+  readonly stateBytes: number;
+  /** The tokens that `stateBytes` has room for. */
+  readonly context: number;
+}
+
+/** Whether a model will run here. `needs` is missing if its header is refused. */
+export type Verdict =
+  | { readonly runs: true; readonly needs: Needs; readonly backend: Backend; readonly fallbackReason?: string }
+  | { readonly runs: false; readonly needs?: Needs; readonly error: TokmillError };
+
+/** What is not set takes the model's own default. A model with no defaults is greedy. */
+export interface GenerateOptions {
+  /** Divides the logits. Zero always takes the most likely token. */
+  temperature?: number;
+  /** Keeps this many of the most likely tokens. Zero keeps all. */
+  topK?: number;
+  /** Keeps the most likely tokens that together have this probability. */
+  topP?: number;
+  /** Keeps the tokens that have at least this share of the top probability. */
+  minP?: number;
+  /** Above 1, makes each token of the prompt and the reply so far less likely. */
+  repetitionPenalty?: number;
+  /** Makes sampling repeatable, for one release on one device. */
+  seed?: number;
+  /** The default is what the context has room for. */
+  maxTokens?: number;
+  /** Texts before which the reply ends. */
+  stop?: string | readonly string[];
+  signal?: AbortSignal;
+}
+
+export interface Message {
+  readonly role: 'system' | 'user' | 'assistant';
+  /** Only ever text: spelling a control token does not end the turn. */
+  readonly content: string;
+}
+
+/** `stop` if the model or a stop string ended the reply, and `length` if `maxTokens` or the context did. */
+export type FinishReason = 'stop' | 'length';
+
+/** What a reply has cost, in tokens and time. */
+export interface Usage {
+  readonly prompt: number;
+  /** The part of the prompt that was not computed again. */
+  readonly cached: number;
+  /** The reply, with its end token. */
+  readonly generated: number;
+  readonly drafted: number;
+  readonly accepted: number;
+  /** Until the first token. */
+  readonly prefillMs: number;
+  /** From the first token on. */
+  readonly decodeMs: number;
+}
+
+export interface CachedModel {
+  /** The hub name or the URL. */
+  readonly name: string;
+  readonly bytes: number;
+  /** If not, the next load resumes the download. */
+  readonly complete: boolean;
+}

@@ -1,0 +1,157 @@
+// From what the user named to files that the runtime can read.
+
+import { messageOf, TokmillError } from '../errors.js';
+import type { Access, Source } from '../protocol.js';
+import type { WholeFile } from '../store.js';
+import { hubName, type ModelFile, type ModelFolder } from './core/core.js';
+import { downloadBlob } from './download.js';
+import { Entry } from './entry.js';
+import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
+import { findOnHub } from './hub.js';
+import { findAtUrl } from './urls.js';
+
+type OnDownload = (done: number, total: number) => void;
+
+export interface Files {
+  readonly downloadBytes: number;
+  /** The files as they can be read with no download, which serves for their headers. */
+  peek(): Promise<ModelFolder>;
+  obtain(onDownload: OnDownload): Promise<ModelFolder>;
+}
+
+/** With a copy to fall back on, a slow or absent server is not worth waiting for. */
+const HASTE_MS = 3000;
+/** With no cache, a larger file is read from its server a piece at a time, since a browser bounds its Blobs. */
+const MOST_BLOB_BYTES = 2 ** 30;
+
+export async function find(source: Source, access: Access): Promise<Files> {
+  if ('blobs' in source) return local(folderOf(source.blobs));
+  const [repo, tag] = hubName(source.text);
+  if (!repo && !URL.canParse(source.text, source.base)) {
+    throw new TokmillError('invalid-input', `${source.text} is neither a hub name nor a URL`);
+  }
+  const name = repo ? source.text : new URL(source.text, source.base).href;
+  const list = (attempts: number): Promise<RemoteFile[]> =>
+    repo ? findOnHub(repo, tag, access, attempts) : findAtUrl(new URL(name), attempts);
+  const isCached = access.cache && (repo !== undefined || name.startsWith('http'));
+  const entry = isCached ? await Entry.open(name).catch(() => undefined) : undefined;
+  const whole = await entry?.whole();
+
+  let files: RemoteFile[];
+  try {
+    files = await (whole ? Promise.race([list(1), tooSlow()]) : list(ATTEMPTS));
+  } catch (thrown) {
+    if (!whole) throw thrown;
+    return local(outdated(name, whole, thrown));
+  }
+  const current = await entry?.current(files);
+  if (current) return local(stored(name, current));
+  const sizes = new Map<RemoteFile, number>();
+  for (const file of files) sizes.set(file, (await entry?.storedBytes(file)) ?? 0);
+  return new Remote(name, sizes, entry, whole);
+}
+
+class Remote implements Files {
+  readonly downloadBytes: number;
+  readonly #files: RemoteFile[];
+
+  constructor(
+    private readonly name: string,
+    /** How much of each file is here. */
+    private readonly sizes: Map<RemoteFile, number>,
+    private readonly entry: Entry | undefined,
+    private readonly earlier: WholeFile[] | undefined,
+  ) {
+    this.#files = [...sizes.keys()];
+    this.downloadBytes = sum([...sizes].map(([file, size]) => Math.max((file.size ?? 0) - size, 0)));
+  }
+
+  async peek(): Promise<ModelFolder> {
+    // Text is read whole, so its size has to be true.
+    const open = async (file: RemoteFile): Promise<ModelFile> =>
+      file.size === undefined && /\.(json|jinja)$/.test(file.name)
+        ? blobFile(file.name, await downloadBlob(file, () => {}))
+        : rangedFile(file);
+    return { name: shown(this.name), files: await Promise.all(this.#files.map(open)) };
+  }
+
+  async obtain(onDownload: OnDownload): Promise<ModelFolder> {
+    const total = sum(this.#files.map((file) => file.size ?? Number.NaN)) || 0;
+    const onSize = (file: RemoteFile, size: number): void => {
+      this.sizes.set(file, size);
+      onDownload(sum([...this.sizes.values()]), total);
+    };
+    onDownload(sum([...this.sizes.values()]), total);
+    try {
+      return (await this.#cached(onSize)) ?? (await this.#uncached(onSize));
+    } catch (thrown) {
+      if (!this.earlier) throw thrown;
+      return outdated(this.name, this.earlier, thrown);
+    }
+  }
+
+  async #cached(onSize: (file: RemoteFile, size: number) => void): Promise<ModelFolder | undefined> {
+    try {
+      return this.entry && stored(this.name, await this.entry.fill(this.#files, onSize));
+    } catch (thrown) {
+      if (thrown instanceof TokmillError) throw thrown;
+      console.warn(`tokmill: ${shown(this.name)} will not be cached: ${messageOf(thrown)}`);
+      await this.entry?.discardPartial().catch(() => {});
+      for (const file of this.#files) this.sizes.set(file, 0);
+      return undefined;
+    }
+  }
+
+  async #uncached(onSize: (file: RemoteFile, size: number) => void): Promise<ModelFolder> {
+    const [files, isLarge] = [[] as ModelFile[], sum(this.#files.map((file) => file.size ?? 0)) > MOST_BLOB_BYTES];
+    for (const file of this.#files) {
+      if (isLarge && (await hasRanges(file))) files.push(rangedFile(file));
+      else files.push(blobFile(file.name, await downloadBlob(file, (size) => onSize(file, size))));
+    }
+    return { name: shown(this.name), files };
+  }
+}
+
+async function hasRanges(file: RemoteFile): Promise<boolean> {
+  const response = await request(file.url, ATTEMPTS, (transfer) => transfer.send({ ...file.headers, range: 'bytes=0-0' }));
+  return response.status === 206 && file.size !== undefined;
+}
+
+function tooSlow(): Promise<never> {
+  return new Promise((_, reject) => setTimeout(reject, HASTE_MS, new Error('the server is slow')));
+}
+
+function outdated(name: string, whole: WholeFile[], why: unknown): ModelFolder {
+  console.warn(`tokmill: using the cached ${shown(name)}, which could not be brought up to date: ${messageOf(why)}`);
+  return stored(name, whole);
+}
+
+function stored(name: string, whole: WholeFile[]): ModelFolder {
+  return { name: shown(name), files: whole.map((file) => blobFile(file.name, file.content)) };
+}
+
+function local(folder: ModelFolder): Files {
+  return { downloadBytes: 0, peek: async () => folder, obtain: async () => folder };
+}
+
+export function folderOf(blobs: Blob[]): ModelFolder {
+  const digits = (number: number): string => String(number).padStart(5, '0');
+  const name = (blob: Blob, index: number): string =>
+    blob instanceof File ? blob.name : `model-${digits(index + 1)}-of-${digits(blobs.length)}.gguf`;
+  return { name: 'the list of files', files: blobs.map((blob, index) => blobFile(name(blob, index), blob)) };
+}
+
+function blobFile(name: string, blob: Blob): ModelFile {
+  const read = async (offset: number, length: number): Promise<Uint8Array> =>
+    new Uint8Array(await blob.slice(offset, offset + length).arrayBuffer());
+  return { name, size: blob.size, read };
+}
+
+function rangedFile(file: RemoteFile): ModelFile {
+  const size = file.size ?? Number.MAX_SAFE_INTEGER;
+  return { name: file.name, size, read: (offset, length) => readRange(file, offset, length) };
+}
+
+function sum(numbers: number[]): number {
+  return numbers.reduce((total, number) => total + number, 0);
+}

@@ -1,0 +1,82 @@
+// What the worker does for each call. It holds one model, and one session that replies take turns on.
+
+import { TokmillError } from '../errors.js';
+import type { Description, Finding, Loading, Method, Methods, Step } from '../protocol.js';
+import type { Progress } from '../types.js';
+import * as core from './core/core.js';
+import { type Files, find } from './files.js';
+
+export interface Caller<Event> {
+  emit(event: Event): void;
+  /** Lets the worker read its messages, and says whether the call is still wanted. */
+  pause(): Promise<boolean>;
+}
+
+export type Handler<M extends Method> = (input: Methods[M]['input'], caller: Caller<Methods[M]['event']>) => Promise<Methods[M]['output']>;
+
+/** A larger download waits until the header has shown that the model will run. */
+const UNCHECKED_BYTES = 64 << 20;
+const PROGRESS_MS = 50;
+/** Codes that say nothing of whether a model would run. */
+const UNREACHABLE = ['download', 'io', 'not-found', 'invalid-input', undefined];
+
+let model: core.Model;
+let session: core.Session;
+let lastReply: Promise<unknown> = Promise.resolve();
+
+async function findAll({ model, draftModel, access, options }: Loading): Promise<[Files, Files | undefined]> {
+  core.validate(options);
+  return [await find(model, access), draftModel && (await find(draftModel, access))];
+}
+
+async function examine(files: Files, draft: Files | undefined, options: string): Promise<Finding> {
+  const finding = JSON.parse(await core.check(await files.peek(), await draft?.peek(), options));
+  return { ...finding, needs: { downloadBytes: files.downloadBytes + (draft?.downloadBytes ?? 0), ...finding.needs } };
+}
+
+const check: Handler<'check'> = async (loading) => {
+  const [files, draft] = await findAll(loading);
+  return examine(files, draft, loading.options).catch((thrown: TokmillError) => {
+    if (UNREACHABLE.includes(thrown.code)) throw thrown;
+    return { failure: { code: thrown.code, message: thrown.message } };
+  });
+};
+
+const load: Handler<'load'> = async (loading, caller) => {
+  const [files, draft] = await findAll(loading);
+  if (files.downloadBytes > UNCHECKED_BYTES) {
+    const finding = await examine(files, draft, loading.options);
+    if ('failure' in finding) throw new TokmillError(finding.failure.code, finding.failure.message);
+  }
+  let last = { stage: '', time: 0 };
+  const report = (stage: Progress['stage'], done: number, total: number): void => {
+    if (stage === last.stage && done !== total && performance.now() < last.time + PROGRESS_MS) return;
+    last = { stage, time: performance.now() };
+    caller.emit({ stage, done, total });
+  };
+  const onDownload = (done: number, total: number): void => report('download', done, total);
+  model = await core.Model.load(await files.obtain(onDownload), await draft?.obtain(onDownload), loading.options, report);
+  session = await model.session();
+  return JSON.parse(model.describe()) as Description;
+};
+
+const tokenize: Handler<'tokenize'> = async ({ text, addSpecial }) => Array.from(model.tokenize(text, addSpecial));
+
+const generate: Handler<'generate'> = async ({ prompt, options }, caller) => {
+  const reply = lastReply.then(async () => {
+    if (!(await caller.pause())) return;
+    const start = performance.now();
+    let firstToken: number | undefined;
+    await session.generate(prompt, options, (json) => {
+      const [step, now] = [JSON.parse(json) as Step, performance.now()];
+      if (step.usage.generated > 0) firstToken ??= now;
+      const usage = { ...step.usage, prefillMs: (firstToken ?? now) - start, decodeMs: now - (firstToken ?? now) };
+      if (step.text || step.finishReason) caller.emit({ ...step, usage });
+      return caller.pause();
+    });
+  });
+  lastReply = reply.catch(() => {});
+  await reply;
+};
+
+export const handlers: { [M in Method]: Handler<M> } = { check, load, tokenize, generate };

@@ -1,0 +1,145 @@
+// Requests that outlast a flaky network.
+
+import { messageOf, TokmillError } from '../errors.js';
+
+export interface RemoteFile {
+  name: string;
+  url: string;
+  headers: Record<string, string>;
+  /** Missing if the server does not say. */
+  size: number | undefined;
+  /** Changes with the content. Empty if the server has nothing that does. */
+  version: string;
+  sha256?: string;
+}
+
+export const ATTEMPTS = 5;
+const FIRST_PAUSE_MS = 250;
+const STALL_MS = 30_000;
+
+/** A failure that may pass. */
+class Transient extends TokmillError {
+  constructor(url: string, why: string) {
+    super('download', `cannot fetch ${shown(url)}: ${why}`);
+  }
+}
+
+/** A query may hold a signature. */
+export function shown(url: string): string {
+  return url.split('?')[0] ?? url;
+}
+
+/** Waits before another attempt, or throws if there is to be none. */
+async function backOff(thrown: unknown, failures: number, attempts: number): Promise<void> {
+  if (!(thrown instanceof Transient) || failures >= attempts) throw thrown;
+  await new Promise((resolve) => setTimeout(resolve, FIRST_PAUSE_MS * 2 ** (failures - 1)));
+}
+
+/** One request, which is given up when it stalls. */
+export class Transfer {
+  readonly #url: string;
+  readonly #stop = new AbortController();
+
+  constructor(url: string) {
+    this.#url = url;
+  }
+
+  async send(headers: Record<string, string>): Promise<Response> {
+    // The HTTP cache would keep a second copy of the weights.
+    const sent = fetch(this.#url, { headers, cache: 'no-store', signal: this.#stop.signal });
+    const response = await this.wait(sent, ' (the network is down, or the server does not allow this origin by CORS)');
+    if (response.status === 429 || response.status >= 500) throw new Transient(this.#url, `HTTP ${response.status}`);
+    return response;
+  }
+
+  async wait<T>(part: Promise<T>, hint = ''): Promise<T> {
+    const timer = setTimeout(() => this.close(), STALL_MS);
+    try {
+      return await part;
+    } catch (thrown) {
+      throw new Transient(this.#url, this.#stop.signal.aborted ? 'the transfer stalled' : messageOf(thrown) + hint);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  close(): void {
+    this.#stop.abort();
+  }
+}
+
+/** Runs a short request until it succeeds. What is left of its body is dropped. */
+export async function request<T>(url: string, attempts: number, use: (transfer: Transfer) => Promise<T>): Promise<T> {
+  for (let failures = 1; ; failures++) {
+    const transfer = new Transfer(url);
+    try {
+      return await use(transfer);
+    } catch (thrown) {
+      await backOff(thrown, failures, attempts);
+    } finally {
+      transfer.close();
+    }
+  }
+}
+
+export function refusal(url: string, { status }: Response): TokmillError {
+  if (status === 404) return new TokmillError('not-found', `${shown(url)} does not exist`);
+  return new TokmillError('download', `the server refused ${shown(url)} (HTTP ${status})`);
+}
+
+export function versionOf({ headers }: Response): string {
+  return headers.get('etag') ?? headers.get('last-modified') ?? '';
+}
+
+/** The bytes from `start` to `end` or the file's end. It resumes a cut transfer, also on a server that ignores Range. */
+export async function* stream(file: RemoteFile, start: number, end = file.size): AsyncGenerator<Uint8Array<ArrayBuffer>> {
+  let position = start;
+  let failures = 0;
+  let version: string | undefined;
+  while (position !== end) {
+    const transfer = new Transfer(file.url);
+    try {
+      const range = `bytes=${position}-${end === undefined || end === file.size ? '' : end - 1}`;
+      const response = await transfer.send({ ...file.headers, range });
+      if (!response.ok || !response.body) throw refusal(file.url, response);
+      version ??= versionOf(response);
+      if (!file.sha256 && version !== versionOf(response)) {
+        throw new TokmillError('download', `${shown(file.url)} changed on the server while it was read; load it again`);
+      }
+      let arrived = response.status === 206 ? rangeStart(response, position, file.url) : 0;
+      for (const reader = response.body.getReader(); position !== end; ) {
+        const { value } = await transfer.wait(reader.read());
+        if (!value && end === undefined) return;
+        if (!value) throw new Transient(file.url, `the transfer ended at byte ${arrived} of ${file.size}`);
+        const wanted = value.subarray(position - arrived, end === undefined ? undefined : end - arrived);
+        arrived += value.length;
+        if (wanted.length === 0) continue;
+        [position, failures] = [position + wanted.length, 0];
+        yield wanted;
+      }
+    } catch (thrown) {
+      await backOff(thrown, ++failures, ATTEMPTS);
+    } finally {
+      transfer.close();
+    }
+  }
+}
+
+/** Another origin may hide Content-Range. */
+function rangeStart({ headers }: Response, asked: number, url: string): number {
+  const start = Number(headers.get('content-range')?.match(/^bytes (\d+)-/)?.[1] ?? asked);
+  if (start > asked) throw new TokmillError('download', `${shown(url)} was sent from byte ${start}, not ${asked}`);
+  return start;
+}
+
+/** Past the end of a file of unknown size, the bytes are zeros. */
+export async function readRange(file: RemoteFile, offset: number, length: number): Promise<Uint8Array<ArrayBuffer>> {
+  const bytes = new Uint8Array(length);
+  let filled = 0;
+  for await (const chunk of stream(file, offset, file.size === undefined ? undefined : offset + length)) {
+    bytes.set(chunk.subarray(0, length - filled), filled);
+    filled += chunk.length;
+    if (filled >= length) break;
+  }
+  return bytes;
+}

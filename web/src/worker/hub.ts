@@ -1,0 +1,90 @@
+// The files of a model on the Hugging Face hub.
+
+import { TokmillError } from '../errors.js';
+import type { Access } from '../protocol.js';
+import { chooseFiles } from './core/core.js';
+import { type RemoteFile, readRange, refusal, request } from './http.js';
+
+export const INDEX = 'model.safetensors.index.json';
+const MOST_PAGES = 200;
+
+interface TreeItem {
+  type: string;
+  path: string;
+  oid: string;
+  size: number;
+  lfs?: { oid: string; size: number };
+}
+
+export async function findOnHub(repo: string, tag: string | undefined, access: Access, attempts: number): Promise<RemoteFile[]> {
+  const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
+  const api = new Api(repo, `${access.hubUrl}/api/models/${repo}`, headers, attempts);
+  // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.
+  const [commit, items] = [await api.commit(), await api.tree()];
+  if (commit !== (await api.commit())) throw new TokmillError('download', `${repo} is changing; load it again`);
+
+  const remote = (path: string): RemoteFile => {
+    const item = items.get(path);
+    if (!item) throw new TokmillError('not-found', `${path} is part of ${repo}, but is missing`);
+    // The hub shows asterisks for a gated file's hash to those who may not read it.
+    if (item.lfs?.oid.startsWith('*')) {
+      throw new TokmillError('download', `${repo} is gated: accept its terms on the hub, and pass hubToken`);
+    }
+    const url = `${access.hubUrl}/${repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
+    const { oid, size } = item.lfs ?? item;
+    return { name: path.slice(path.lastIndexOf('/') + 1), url, headers, size, version: oid, sha256: item.lfs?.oid };
+  };
+  const index = items.has(INDEX) && !tag ? remote(INDEX) : undefined;
+  const indexBytes = index ? await readRange(index, 0, index.size ?? 0) : new Uint8Array();
+  return chooseFiles([...items.keys()], tag, indexBytes).map(remote);
+}
+
+class Api {
+  constructor(
+    private readonly repo: string,
+    private readonly url: string,
+    private readonly headers: Record<string, string>,
+    private readonly attempts: number,
+  ) {}
+
+  async commit(): Promise<string> {
+    const sha = ((await this.#page(this.url)).body as { sha?: unknown } | null)?.sha;
+    if (typeof sha !== 'string' || !/^[0-9a-f]{40}$/.test(sha)) throw this.#nonsense();
+    return sha;
+  }
+
+  async tree(): Promise<Map<string, TreeItem>> {
+    const items = new Map<string, TreeItem>();
+    let url = `${this.url}/tree/main?recursive=true`;
+    for (let page = 0; page < MOST_PAGES; page++) {
+      const { body, next } = await this.#page(url);
+      if (!Array.isArray(body)) break;
+      for (const item of body as TreeItem[]) if (item?.type === 'file') items.set(item.path, item);
+      if (!next) return items;
+      // A mirror may link to the hub itself, which must not get its token.
+      url = `${this.url}/tree/main${new URL(next, url).search}`;
+    }
+    throw this.#nonsense();
+  }
+
+  #page(url: string): Promise<{ body: unknown; next: string | undefined }> {
+    return request(url, this.attempts, async (transfer) => {
+      const response = await transfer.send(this.headers);
+      // The hub does not tell a stranger which of these it is.
+      if ([401, 403, 404].includes(response.status)) {
+        throw new TokmillError('not-found', `${this.repo} is not on the hub, or is private and needs hubToken`);
+      }
+      if (!response.ok) throw refusal(url, response);
+      const text = await transfer.wait(response.text());
+      try {
+        return { body: JSON.parse(text), next: response.headers.get('link')?.match(/<([^>]+)>; *rel="next"/)?.[1] };
+      } catch {
+        throw this.#nonsense();
+      }
+    });
+  }
+
+  #nonsense(): TokmillError {
+    return new TokmillError('download', `${this.url} does not answer as a hub does`);
+  }
+}

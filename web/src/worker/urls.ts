@@ -1,0 +1,61 @@
+// The files of a model on a plain web server, which cannot list them.
+
+import { TokmillError } from '../errors.js';
+import { chooseFiles, folderFiles } from './core/core.js';
+import { type RemoteFile, refusal, request, shown, stream, versionOf } from './http.js';
+import { INDEX } from './hub.js';
+
+export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
+  const name = fileName(url);
+  const beside = (other: string): Promise<RemoteFile> =>
+    probe(other, other === name ? url.href : new URL(encodeURIComponent(other) + url.search, url).href, attempts);
+  if (/\.gguf$/i.test(name)) {
+    const isSplit = /-\d{5}-of-\d{5}\.gguf$/i.test(name);
+    const files = [];
+    for (const shard of isSplit ? chooseFiles([name], undefined, new Uint8Array()) : [name]) files.push(await beside(shard));
+    return files;
+  }
+  if (!/^$|\.safetensors$|\.json$/.test(name)) return [await beside(name)];
+
+  const present = new Map<string, RemoteFile>();
+  const lookFor = async (other: string): Promise<void> => {
+    try {
+      present.set(other, await beside(other));
+    } catch (thrown) {
+      // A bucket that may not be listed says 403 of a missing file.
+      if (!/^not-found |HTTP 403/.test(`${(thrown as TokmillError).code} ${thrown}`)) throw thrown;
+    }
+  };
+  await Promise.all(folderFiles().map(lookFor));
+  const index = present.get(INDEX);
+  const chunks = [];
+  for await (const chunk of index ? stream(index, 0) : []) chunks.push(chunk);
+  const chosen = chooseFiles([...present.keys()], undefined, new Uint8Array(await new Blob(chunks).arrayBuffer()));
+  return Promise.all(chosen.map((file) => present.get(file) ?? beside(file)));
+}
+
+function fileName(url: URL): string {
+  if (!url.protocol.startsWith('http')) return 'model';
+  const name = url.pathname.slice(url.pathname.lastIndexOf('/') + 1);
+  try {
+    return decodeURIComponent(name);
+  } catch {
+    return name;
+  }
+}
+
+/** A signed URL allows no HEAD. Asking for a range also keeps a server from compressing, which would hide the size. */
+function probe(name: string, url: string, attempts: number): Promise<RemoteFile> {
+  return request(url, attempts, async (transfer) => {
+    const response = await transfer.send({ range: 'bytes=0-' });
+    const { headers } = response;
+    if (!response.ok) throw refusal(url, response);
+    // Many servers answer any unknown path with the app's page.
+    if (headers.get('content-type')?.startsWith('text/html')) {
+      throw new TokmillError('not-found', `${shown(url)} is an HTML page, not a model's file`);
+    }
+    const length = headers.has('content-encoding') ? null : headers.get('content-length');
+    const size = headers.get('content-range')?.match(/\/(\d+)$/)?.[1] ?? length;
+    return { name, url, headers: {}, size: size === null ? undefined : Number(size), version: versionOf(response) };
+  });
+}

@@ -1,0 +1,94 @@
+// A file server and a mock hub on loopback, with the faults that real ones have.
+
+import { createHash } from 'node:crypto';
+import { createReadStream, readdirSync, readFileSync, statSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { extname, join } from 'node:path';
+
+const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
+const COMMIT = '0123456789abcdef0123456789abcdef01234567';
+
+export class Server {
+  /** URL prefixes and the folders that they serve. */
+  folders;
+  /** Hub repositories and their folders. */
+  repos = {};
+  /** `{ path, range, authorization, sent }` for each request of a file. */
+  log = [];
+  /**
+   * Gives the faults of one request: `status`, `noRange`, `noLength`, `noVersion`, `prelude` (text that goes first),
+   * `damaged`, and `cutAt` or `stallAt` (an offset in the file).
+   */
+  faults = () => ({});
+  headers = { 'access-control-allow-origin': '*', 'access-control-allow-headers': '*, authorization', 'access-control-expose-headers': '*' };
+  #server = createServer((request, response) => this.#answer(request, response));
+
+  static async start(folders = {}) {
+    const server = Object.assign(new Server(), { folders });
+    await new Promise((resolve) => server.#server.listen(0, '127.0.0.1', resolve));
+    server.url = `http://127.0.0.1:${server.#server.address().port}`;
+    return server;
+  }
+
+  close() {
+    this.#server.close();
+    this.#server.closeAllConnections();
+  }
+
+  #answer(request, response) {
+    const url = new URL(request.url, this.url);
+    const path = decodeURIComponent(url.pathname);
+    for (const [name, value] of Object.entries(this.headers)) response.setHeader(name, value);
+    if (request.method === 'OPTIONS') return response.end();
+    if (path === '/') return response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
+    const [, repo, tree] = path.match(/^\/api\/models\/([^/]+\/[^/]+)(\/tree\/main)?$/) ?? [];
+    if (repo) return this.#describe(this.repos[repo], tree, url, response);
+    const resolving = Object.entries(this.repos).map(([name, folder]) => [`/${name}/resolve/${COMMIT}/`, folder]);
+    const [prefix, folder] = [...Object.entries(this.folders), ...resolving].find(([start]) => path.startsWith(start)) ?? [];
+    const file = folder && !path.includes('..') && join(folder, path.slice(prefix.length));
+    if (!file || !statSync(file, { throwIfNoEntry: false })?.isFile()) return response.writeHead(404).end();
+    this.#send(file, { path, range: request.headers.range, authorization: request.headers.authorization, sent: 0 }, response);
+  }
+
+  /** The listing comes in pages of three. */
+  #describe(folder, tree, url, response) {
+    if (!folder) return response.writeHead(401).end();
+    if (!tree) return response.end(JSON.stringify({ sha: COMMIT }));
+    const [names, first] = [readdirSync(folder), Number(url.searchParams.get('cursor'))];
+    const items = names.slice(first, first + 3).map((path) => {
+      const bytes = readFileSync(join(folder, path));
+      const [oid, sha256] = ['sha1', 'sha256'].map((hash) => createHash(hash).update(bytes).digest('hex'));
+      const lfs = /\.(gguf|safetensors)$/.test(path) ? { oid: sha256, size: bytes.length } : undefined;
+      return { type: 'file', path, oid, size: bytes.length, lfs };
+    });
+    if (first + 3 < names.length) response.setHeader('link', `<${url.origin}${url.pathname}?cursor=${first + 3}>; rel="next"`);
+    response.end(JSON.stringify(items));
+  }
+
+  #send(file, entry, response) {
+    this.log.push(entry);
+    const { status, noRange, noLength, noVersion, prelude, damaged, cutAt, stallAt } = this.faults(entry) ?? {};
+    if (status) return response.writeHead(status).end();
+    response.setHeader('content-type', TYPES[extname(file)] ?? 'application/octet-stream');
+    if (prelude) return response.end(`${prelude}\n${readFileSync(file)}`);
+    const { size, mtimeMs } = statSync(file);
+    const range = !noRange && entry.range?.match(/^bytes=(\d+)-(\d*)$/);
+    const [start, end] = range ? [Number(range[1]), range[2] ? Math.min(size, Number(range[2]) + 1) : size] : [0, size];
+    if (start >= end) return response.writeHead(range ? 416 : 200).end();
+    if (range) response.setHeader('content-range', `bytes ${start}-${end - 1}/${size}`);
+    if (!noLength) response.setHeader('content-length', end - start);
+    if (!noVersion) response.setHeader('etag', `"${size}-${mtimeMs}"`);
+    response.writeHead(range ? 206 : 200).flushHeaders();
+    const stop = Math.min(end, cutAt ?? stallAt ?? end);
+    // The pause lets the browser hand over what it has, before it learns of the cut.
+    const finish = () => (stop === end ? response.end() : cutAt !== undefined && setTimeout(() => response.destroy(), 100));
+    if (stop <= start) return finish();
+    const content = createReadStream(file, { start, end: stop - 1, highWaterMark: 1 << 18 });
+    content.on('data', (chunk) => {
+      if (damaged) chunk[chunk.length - 1] ^= 1;
+      entry.sent += chunk.length;
+    });
+    content.on('end', finish).pipe(response, { end: false });
+    response.on('close', () => content.destroy());
+  }
+}
