@@ -40,15 +40,17 @@ var<workgroup> is_seen: array<u32, THREADS>;
 var<workgroup> phase_sums: array<mat2x4<f32>, THREADS>;
 var<workgroup> phase_weights: array<vec2<f32>, THREADS>;
 
+// Without `&&`: its branches, once for each column, take SwiftShader a minute to compile.
 fn sees(index: u32, slot: u32, position: u32) -> bool {
     let column = current.items[min(index, current.columns - 1u)].column;
-    let visible = index < current.columns && column.slot == slot && position <= column.position;
+    let visible = (index < current.columns) & (column.slot == slot) & (position <= column.position)
+        & (position >= window_start(column.position));
 #if mask
     let block = position / {{ mask.block }}u;
-    return visible && position >= window_start(column.position)
-        && ((mask[index * {{ mask.stride }}u + block / 32u] >> (block % 32u)) & 1u) == 1u;
+    let word = mask[min(index, current.columns - 1u) * {{ mask.stride }}u + min(block / 32u, {{ mask.stride - 1 }}u)];
+    return visible & (((word >> (block % 32u)) & 1u) == 1u);
 #else
-    return visible && position >= window_start(column.position);
+    return visible;
 #endif
 }
 

@@ -15,10 +15,6 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn has(&self, file: &str) -> bool {
-        self.files.contains_key(file)
-    }
-
     /// The entry of `file`, which is then known to stay inside any folder that it is joined to.
     pub fn entry(&self, file: &str) -> Result<&Entry> {
         // Windows drops dots and spaces from the end of a name, so `.. ` climbs just as `..` does.

@@ -1,0 +1,41 @@
+// A new Vite app outside the checkout, with the tarball from `npm pack` installed in it.
+
+import { execFileSync } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { WEB } from './fixtures.js';
+
+/** The README's five lines, with the model, the message and the options taken from the address. */
+const MAIN = `
+import { load, TokmillError } from 'tokmill';
+
+const out = document.body;
+const { name, message, options, sampling } = JSON.parse(decodeURIComponent(location.hash.slice(1)));
+try {
+  const model = await load(name, options);
+  const chat = model.chat();
+  for await (const text of chat.stream(message, sampling)) out.append(text);
+  out.dataset.backend = model.backend;
+  model.dispose();
+} catch (error) {
+  out.append(error instanceof TokmillError ? error.code + ': ' + error.message : String(error));
+}
+out.dataset.done = '';
+`;
+
+export function makeApp(folder) {
+  const npm = (cwd, ...words) => execFileSync('npm', words, { cwd, encoding: 'utf8' });
+  const [{ filename }] = JSON.parse(npm(WEB, 'pack', '--json', '--pack-destination', folder));
+  writeFileSync(join(folder, 'package.json'), '{ "type": "module" }');
+  writeFileSync(join(folder, 'index.html'), '<!doctype html><script type="module" src="/main.ts"></script>');
+  writeFileSync(join(folder, 'main.ts'), MAIN);
+  npm(folder, 'install', '--offline', `./${filename}`);
+}
+
+export async function ask(page, url, request) {
+  await page.goto('about:blank');
+  await page.goto(`${url}#${encodeURIComponent(JSON.stringify(request))}`);
+  const body = page.locator('body[data-done]');
+  await body.waitFor({ state: 'attached', timeout: 0 });
+  return { text: await body.textContent(), backend: await body.getAttribute('data-backend') };
+}
