@@ -1,10 +1,9 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Finds the tools that the tests use, or installs them into .tools. Nothing here needs root.
 
 tools=$PWD/.tools
 export PATH=$PATH:$tools/python/bin
 # The sources of the kernels that have run on the emulator.
-# shellcheck disable=SC2034
 recorded=$PWD/target/emulator/recorded
 
 step() {
@@ -61,6 +60,22 @@ need_target() {
   [[ -d $tools/cross/lib/rustlib/$1 ]] || conda_install cross --no-deps \
     {rust,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-unknown-linux-gnu}}=1.96 || return
   cross+=(PATH="$tools/cross/bin:$PATH")
+}
+
+# Sets `wasm_cargo` and `for_wasm`, which go before and after a cargo command to build as the npm package is built.
+need_wasm() {
+  if ! need_target wasm32-unknown-unknown; then
+    echo "Rust has no wasm target here: run 'rustup target add wasm32-unknown-unknown'" >&2
+    return 1
+  fi
+  # Not in a config file, which a user's own RUSTFLAGS would silently replace.
+  local flags="-C target-feature=+simd128 --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
+  wasm_cargo=("${cross[@]}" RUSTFLAGS="$flags" cargo)
+  for_wasm=(--target wasm32-unknown-unknown --profile web)
+}
+
+has_chromium() {
+  [[ -n ${CHROMIUM:-} ]] || [[ -n $(command -v chromium chromium-browser google-chrome) ]]
 }
 
 need_npm_packages() {

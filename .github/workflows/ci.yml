@@ -18,7 +18,7 @@ defaults:
     shell: bash
 
 jobs:
-  # The linters, a software GPU, the emulator and NVIDIA's compilers.
+  # The linters, a software GPU, the emulator, NVIDIA's compilers, and the runner's Chrome.
   linux:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
@@ -27,7 +27,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: rustup update stable && rustup default stable && rustup target add aarch64-apple-darwin
+      - run: rustup update stable && rustup default stable && rustup target add aarch64-apple-darwin wasm32-unknown-unknown
       - run: scripts/test
 
   # A GPU test says that it is skipped if the runner has no such device. Windows has DX12 in software.
@@ -42,7 +42,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup update stable && rustup default stable
       - run: cargo run --locked -- devices
-      - run: cargo test --locked --workspace
+      - run: cargo test --locked
 
   release:
     strategy:

@@ -33,7 +33,11 @@ async function prepare([url, promptTokens, decodeTokens]) {
       return [(1000 * (prompt - cached)) / prefillMs, (1000 * (generated - 1)) / decodeMs];
     },
     async wllama(round) {
-      const { timings } = await theirs.createCompletion({ prompt: await promptOf(round), temperature: 0, max_tokens: decodeTokens + 1 });
+      const { timings } = await theirs.createCompletion({
+        prompt: await promptOf(round),
+        temperature: 0,
+        max_tokens: decodeTokens + 1,
+      });
       return [timings.prompt_per_second, timings.predicted_per_second];
     },
   };
@@ -50,7 +54,11 @@ function summary(values, digits) {
   return `${sorted[sorted.length >> 1]} (${sorted[0]} to ${sorted.at(-1)})`;
 }
 
-const server = await Server.start({ '/dist/': join(WEB, 'dist'), '/wllama/': join(WEB, 'node_modules/@wllama/wllama/esm'), '/model/': dirname(path) });
+const server = await Server.start({
+  '/dist/': join(WEB, 'dist'),
+  '/wllama/': join(WEB, 'node_modules/@wllama/wllama/esm'),
+  '/model/': dirname(path),
+});
 const browser = await chromium.launch(launchOptions());
 const page = await browser.newPage();
 await page.goto(server.url);
@@ -65,8 +73,14 @@ for (let round = 0; round <= pairs; round++) {
 const warm = rounds.slice(1);
 const column = (phase) => {
   const of = (measure, digits) => summary(warm.map(measure), digits);
-  const rates = ['tokmill', 'wllama', 'native'].map((engine) => [`${engine}, tok/s`, of((round) => round[engine][phase], 1)]);
-  const ratios = ['wllama', 'native'].map((other) => [`over ${other}`, of((round) => round.tokmill[phase] / round[other][phase], 2)]);
+  const rates = ['tokmill', 'wllama', 'native'].map((engine) => [
+    `${engine}, tok/s`,
+    of((round) => round[engine][phase], 1),
+  ]);
+  const ratios = ['wllama', 'native'].map((other) => [
+    `over ${other}`,
+    of((round) => round.tokmill[phase] / round[other][phase], 2),
+  ]);
   return Object.fromEntries([...rates, ...ratios]);
 };
 console.log(`Chromium ${browser.version()}, median (least to most) of ${pairs} rounds`);

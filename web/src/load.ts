@@ -23,14 +23,26 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
   const [request, connection] = [loading(source, options), new Connection()];
   const finding = await connection.call('check', request, undefined, options.signal).finally(() => connection.close());
   if ('failure' in finding) {
-    return { runs: false, needs: finding.needs, error: new TokmillError(finding.failure.code, finding.failure.message) };
+    return {
+      runs: false,
+      needs: finding.needs,
+      error: new TokmillError(finding.failure.code, finding.failure.message),
+    };
   }
   const { backend, fallbackReason } = finding.placed;
   return { runs: true, needs: finding.needs, backend, fallbackReason: fallbackReason ?? undefined };
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const { draftModel, cache = true, hubUrl = 'https://huggingface.co', hubToken, onProgress, signal, ...rest } = options;
+  const {
+    draftModel,
+    cache = true,
+    hubUrl = 'https://huggingface.co',
+    hubToken,
+    onProgress,
+    signal,
+    ...rest
+  } = options;
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),

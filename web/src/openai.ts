@@ -102,8 +102,15 @@ export class Completions {
   async create(request: ChatCompletionRequest, { signal }: Options = {}): Promise<ChatCompletion | Chunks> {
     const { messages, model = 'tokmill', stream, stream_options, ...parameters } = { ...request };
     if (!Array.isArray(messages) || messages.length === 0) refuse('messages must be a list of at least one message');
-    const reply = new Reply(generate(this.#connection, { messages: messages.map(plain) }, sampling(parameters)), signal);
-    const heading = { id: `chatcmpl-${Math.random().toString(36).slice(2)}`, created: Math.floor(Date.now() / 1000), model };
+    const reply = new Reply(
+      generate(this.#connection, { messages: messages.map(plain) }, sampling(parameters)),
+      signal,
+    );
+    const heading = {
+      id: `chatcmpl-${Math.random().toString(36).slice(2)}`,
+      created: Math.floor(Date.now() / 1000),
+      model,
+    };
     if (stream) return chunks(reply, heading, stream_options?.include_usage === true);
     const message = { role: 'assistant', content: await reply.text() } as const;
     const choice = { index: 0, message, logprobs: null, finish_reason: reply.finishReason ?? 'stop' } as const;

@@ -8,7 +8,10 @@ export type Run = (onStep: (step: Step) => void, signal: AbortSignal) => Promise
 
 /** @internal */
 export function generate(connection: Connection, prompt: Prompt, { signal, stop, ...rest }: GenerateOptions): Run {
-  const input = { prompt: toJson(prompt), options: toJson({ ...rest, stop: typeof stop === 'string' ? [stop] : stop }) };
+  const input = {
+    prompt: toJson(prompt),
+    options: toJson({ ...rest, stop: typeof stop === 'string' ? [stop] : stop }),
+  };
   return (onStep, stopped) => connection.call('generate', input, onStep, stopped);
 }
 

@@ -31,7 +31,10 @@ export async function readStored(folder: FileSystemDirectoryHandle, name: string
 }
 
 /** A manifest that was cut short counts as missing. */
-export async function readManifest(folder: FileSystemDirectoryHandle, name: ManifestName): Promise<Manifest | undefined> {
+export async function readManifest(
+  folder: FileSystemDirectoryHandle,
+  name: ManifestName,
+): Promise<Manifest | undefined> {
   const text = (await readStored(folder, name))?.text();
   const manifest = await text?.then(JSON.parse).catch(() => undefined);
   return typeof manifest?.name === 'string' && Array.isArray(manifest.files) ? manifest : undefined;

@@ -29,7 +29,11 @@ browserTest('an abort or leaving the loop stops a reply, and the next one works'
           if (pieces.length === 3) stop.abort();
         }
       };
-      return { why: await failure(read()), pieces, next: await model.complete('The keeper climbs', { maxTokens: 12 }).text() };
+      return {
+        why: await failure(read()),
+        pieces,
+        next: await model.complete('The keeper climbs', { maxTokens: 12 }).text(),
+      };
     }, how);
     assert.match(why, how === 'abort' ? /^AbortError/ : /^no failure/);
     assert.ok(pieces.length === 3 && STORY.startsWith(pieces.join('')));
@@ -47,7 +51,12 @@ browserTest('an abort stops a prefill, and the turn leaves no trace', async ({ r
     const fresh = await model.chat().stream('Hi', options).text();
     const why = await failure(chat.stream(text, { signal: AbortSignal.timeout(100) }).text());
     const { messages } = chat;
-    return { why, messages, long: (await model.tokenize(text)).length, again: [fresh, await chat.stream('Hi', options).text()] };
+    return {
+      why,
+      messages,
+      long: (await model.tokenize(text)).length,
+      again: [fresh, await chat.stream('Hi', options).text()],
+    };
   });
   assert.match(why, /^TimeoutError/);
   assert.deepEqual([messages, again[1]], [[], again[0]]);
@@ -64,14 +73,21 @@ browserTest('the history holds what was read of a stopped reply', async ({ run }
     }
     return { pieces, messages: chat.messages };
   });
-  assert.deepEqual(messages.map(({ content }) => content), ['Hi', pieces.join('')]);
+  assert.deepEqual(
+    messages.map(({ content }) => content),
+    ['Hi', pieces.join('')],
+  );
 });
 
 browserTest('an abort stops a load in any stage, and the next one works', async ({ run }) => {
   const { failures, text } = await run(async () => {
     const url = `${host}/models/bonsai2/ptq1_0.gguf`;
     const failures = [await failure(load(url, { signal: AbortSignal.abort() }))];
-    for (const [when, backend] of [['download', 'cpu'], ['upload', 'cpu'], ['compile', 'webgpu']]) {
+    for (const [when, backend] of [
+      ['download', 'cpu'],
+      ['upload', 'cpu'],
+      ['compile', 'webgpu'],
+    ]) {
       const stop = new AbortController();
       const onProgress = ({ stage }) => stage === when && stop.abort();
       failures.push(await failure(load(url, { backend, onProgress, signal: stop.signal })));

@@ -23,7 +23,10 @@ browserTest('speculation and a quantised cache recite the same story', async ({ 
     assertRecited(text);
     assert.deepEqual([text, finishReason, generated], [results[0].text, 'length', 100]);
   }
-  assert.deepEqual([0, 1, 4].map((index) => results[index].accepted > 0), [false, true, true]);
+  assert.deepEqual(
+    [0, 1, 4].map((index) => results[index].accepted > 0),
+    [false, true, true],
+  );
 });
 
 browserTest('a chat keeps its history, and a new turn costs its new tokens', async ({ run, host }) => {
@@ -42,48 +45,74 @@ browserTest('a chat keeps its history, and a new turn costs its new tokens', asy
   }, chatter(host));
   assert.deepEqual(
     messages.map(({ role, content }) => [role, content]),
-    [['system', 'Be brief.'], ['user', 'the lamp'], ['assistant', replies[0]], ['user', 'the reef'], ['assistant', replies[1]]],
+    [
+      ['system', 'Be brief.'],
+      ['user', 'the lamp'],
+      ['assistant', replies[0]],
+      ['user', 'the reef'],
+      ['assistant', replies[1]],
+    ],
   );
   assert.ok(cached > 20 && replies.every(Boolean));
   assert.equal(alone.choices[0].message.content, replies[1]);
   assert.deepEqual([cleared, together], [messages.slice(0, 1), replies]);
 });
 
-browserTest('a full context drops the oldest turns, and a message that never fits changes nothing', async ({ run, host, warnings }) => {
-  const { before, after, why } = await run(async (url) => {
-    const chat = (await load(url, { context: 128 })).chat({ system: 'S' });
-    for (let turn = 0; turn < 8; turn++) await chat.stream(`turn ${turn}`, { maxTokens: 4 }).text();
-    const before = chat.messages;
-    return { before, why: await failure(chat.stream('reef '.repeat(200)).text()), after: chat.messages };
-  }, chatter(host));
-  assert.ok(before.length < 17 && before[0].content === 'S' && before[1].role === 'user');
-  assert.equal(before.at(-2).content, 'turn 7');
-  assert.match(warnings.join(), /oldest \d+ messages were dropped/);
-  assert.match(why, /^invalid-input: the prompt has \d+ tokens, but the context holds 128/);
-  assert.deepEqual(after, before);
-});
+browserTest(
+  'a full context drops the oldest turns, and a message that never fits changes nothing',
+  async ({ run, host, warnings }) => {
+    const { before, after, why } = await run(async (url) => {
+      const chat = (await load(url, { context: 128 })).chat({ system: 'S' });
+      for (let turn = 0; turn < 8; turn++) await chat.stream(`turn ${turn}`, { maxTokens: 4 }).text();
+      const before = chat.messages;
+      return { before, why: await failure(chat.stream('reef '.repeat(200)).text()), after: chat.messages };
+    }, chatter(host));
+    assert.ok(before.length < 17 && before[0].content === 'S' && before[1].role === 'user');
+    assert.equal(before.at(-2).content, 'turn 7');
+    assert.match(warnings.join(), /oldest \d+ messages were dropped/);
+    assert.match(why, /^invalid-input: the prompt has \d+ tokens, but the context holds 128/);
+    assert.deepEqual(after, before);
+  },
+);
 
 browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host }) => {
   const { whole, chunks, refusals } = await run(async (url) => {
     const { completions } = (await load(url)).chat;
-    const messages = [{ role: 'developer', content: 'S' }, { role: 'user', content: [{ type: 'text', text: 'the bell' }] }];
+    const messages = [
+      { role: 'developer', content: 'S' },
+      { role: 'user', content: [{ type: 'text', text: 'the bell' }] },
+    ];
     const request = { model: 'any', messages, max_completion_tokens: 9, temperature: 0.8, seed: 1, n: 1, stop: null };
     const [whole, chunks] = [await completions.create(request), []];
-    for await (const chunk of await completions.create({ ...request, stream: true, stream_options: { include_usage: true } })) {
+    for await (const chunk of await completions.create({
+      ...request,
+      stream: true,
+      stream_options: { include_usage: true },
+    })) {
       chunks.push(chunk);
     }
     const bad = [{ n: 2 }, { tools: [{}] }, { messages: [] }, { messages: [{ role: 'tool', content: '' }] }];
-    return { whole, chunks, refusals: await Promise.all(bad.map((change) => failure(completions.create({ ...request, ...change })))) };
+    return {
+      whole,
+      chunks,
+      refusals: await Promise.all(bad.map((change) => failure(completions.create({ ...request, ...change })))),
+    };
   }, chatter(host));
   const [{ message, finish_reason }] = whole.choices;
-  assert.deepEqual([whole.object, whole.model, message.role, finish_reason], ['chat.completion', 'any', 'assistant', 'length']);
+  assert.deepEqual(
+    [whole.object, whole.model, message.role, finish_reason],
+    ['chat.completion', 'any', 'assistant', 'length'],
+  );
   assert.equal(whole.usage.total_tokens, whole.usage.prompt_tokens + 9);
   assert.equal(chunks.map(({ choices }) => choices[0]?.delta.content ?? '').join(''), message.content);
   assert.deepEqual(
     [chunks[0].choices[0].delta.role, chunks.at(-2).choices[0].finish_reason, chunks.at(-1).usage.completion_tokens],
     ['assistant', 'length', 9],
   );
-  assert.deepEqual(refusals.map((why) => why.split(':')[0]), ['unsupported', 'unsupported', 'invalid-input', 'invalid-input']);
+  assert.deepEqual(
+    refusals.map((why) => why.split(':')[0]),
+    ['unsupported', 'unsupported', 'invalid-input', 'invalid-input'],
+  );
 });
 
 browserTest('sampling options, stops and tokenize', async ({ run, host }) => {
@@ -92,21 +121,38 @@ browserTest('sampling options, stops and tokenize', async ({ run, host }) => {
     const say = (options) => model.complete('The keeper climbs', { maxTokens: 24, ...options }).text();
     const hot = { temperature: 50 };
     const filters = [{ topK: 1 }, { topP: 0 }, { minP: 1 }].map((filter) => ({ ...hot, ...filter }));
-    const others = [{ ...hot, seed: 1 }, { ...hot, seed: 1 }, { ...hot, seed: 2 }, hot, hot, { repetitionPenalty: 1000 }];
+    const others = [
+      { ...hot, seed: 1 },
+      { ...hot, seed: 1 },
+      { ...hot, seed: 2 },
+      hot,
+      hot,
+      { repetitionPenalty: 1000 },
+    ];
     const text = 'a cut 😀'.slice(0, -1);
     const reply = model.complete(text, { maxTokens: 0 });
     await reply.text();
     return {
       texts: await Promise.all([{}, ...filters, ...others].map(say)),
       stopped: await say({ stop: ' at dusk' }),
-      tokens: await Promise.all([model.tokenize(text, { addSpecial: true }), model.tokenize('<|im_end|>'), model.tokenize('')]),
+      tokens: await Promise.all([
+        model.tokenize(text, { addSpecial: true }),
+        model.tokenize('<|im_end|>'),
+        model.tokenize(''),
+      ]),
       prompt: reply.usage.prompt,
     };
   }, storyteller(host));
   assertRecited(texts[0]);
-  assert.deepEqual(texts.map((text) => texts.indexOf(text)), [0, 0, 0, 0, 4, 4, 6, 7, 8, 9]);
+  assert.deepEqual(
+    texts.map((text) => texts.indexOf(text)),
+    [0, 0, 0, 0, 4, 4, 6, 7, 8, 9],
+  );
   assert.equal(stopped, STORY.split(' at dusk')[0]);
-  assert.deepEqual(tokens.map(({ length }) => length), [prompt, 1, 0]);
+  assert.deepEqual(
+    tokens.map(({ length }) => length),
+    [prompt, 1, 0],
+  );
 });
 
 browserTest('bad input gets a typed error that names it', async ({ run, host }) => {
@@ -151,19 +197,22 @@ browserTest('bad input gets a typed error that names it', async ({ run, host }) 
 });
 
 browserTest('two models in turn, and side by side', async ({ run, host, page }) => {
-  const results = await run(async ([first, second]) => {
-    const say = (model) => model.complete('The keeper climbs', { maxTokens: 12 }).text();
-    const a = await load(first);
-    const texts = [await say(a)];
-    const pending = failure(a.complete('The').text());
-    a.dispose();
-    const b = await load(second);
-    texts.push(await say(b));
-    const c = await load(first);
-    texts.push(...(await Promise.all([say(c), say(b)])));
-    for (const model of [b, c, c]) model.dispose();
-    return { texts, failures: [await pending, await failure(say(a)), await failure(a.tokenize('a'))] };
-  }, [storyteller(host), chatter(host)]);
+  const results = await run(
+    async ([first, second]) => {
+      const say = (model) => model.complete('The keeper climbs', { maxTokens: 12 }).text();
+      const a = await load(first);
+      const texts = [await say(a)];
+      const pending = failure(a.complete('The').text());
+      a.dispose();
+      const b = await load(second);
+      texts.push(await say(b));
+      const c = await load(first);
+      texts.push(...(await Promise.all([say(c), say(b)])));
+      for (const model of [b, c, c]) model.dispose();
+      return { texts, failures: [await pending, await failure(say(a)), await failure(a.tokenize('a'))] };
+    },
+    [storyteller(host), chatter(host)],
+  );
   const [story, other] = results.texts;
   assertRecited(story);
   assert.notEqual(story, other);

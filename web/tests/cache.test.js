@@ -40,10 +40,16 @@ browserTest('a model is cached, reloads while offline, and can be deleted', asyn
     return progress;
   }, name);
   assert.deepEqual(progress[0], { stage: 'download', done: 0, total: SIZE });
-  assert.deepEqual(progress.findLast(({ stage }) => stage === 'download'), { stage: 'download', done: SIZE, total: SIZE });
+  assert.deepEqual(
+    progress.findLast(({ stage }) => stage === 'download'),
+    { stage: 'download', done: SIZE, total: SIZE },
+  );
   assert.ok(progress.at(-1).stage === 'upload' && progress.at(-1).done === progress.at(-1).total);
   await run(recitation, url);
-  assert.deepEqual(await run(listing), [name, url].map((name) => ({ name, bytes: SIZE, complete: true })));
+  assert.deepEqual(
+    await run(listing),
+    [name, url].map((name) => ({ name, bytes: SIZE, complete: true })),
+  );
 
   host.log = [];
   assertRecited(await run(recitation, name));
@@ -53,7 +59,10 @@ browserTest('a model is cached, reloads while offline, and can be deleted', asyn
   for (const source of [name, url]) assertRecited(await run(recitation, source));
   assert.equal((await run((name) => check(name), name)).needs.downloadBytes, 0);
 
-  assert.deepEqual(await run(async (name) => [await tokmill.deleteCached(name), await tokmill.deleteCached(name)], name), [true, false]);
+  assert.deepEqual(
+    await run(async (name) => [await tokmill.deleteCached(name), await tokmill.deleteCached(name)], name),
+    [true, false],
+  );
   assert.deepEqual(await run(listing), [{ name: url, bytes: SIZE, complete: true }]);
   assert.match(await run((name) => failure(load(name)), name), /^download: cannot fetch/);
 });
@@ -64,25 +73,31 @@ browserTest('a cut download resumes, also where Range is ignored', async ({ t, r
     host.log = [];
     host.faults = () => [{ status: 503 }, { noRange, cutAt: CUT }, { noRange }][host.log.length - 1];
     assertRecited(await run(recitation, name));
-    assert.deepEqual(host.log.map(({ range }) => range), ['bytes=0-', 'bytes=0-', `bytes=${CUT}-`]);
+    assert.deepEqual(
+      host.log.map(({ range }) => range),
+      ['bytes=0-', 'bytes=0-', `bytes=${CUT}-`],
+    );
     await run((name) => tokmill.deleteCached(name), name);
   }
 });
 
-browserTest('part of a download is never taken for the whole, and a later visit resumes it', async ({ t, run, host, visit }) => {
-  const { name, url } = publish(t, host);
-  for (const source of [name, url]) {
-    host.faults = () => ({ stallAt: CUT });
-    assert.match(await run(abortAt, [source, CUT]), /^AbortError/);
-    assert.deepEqual(await run(listing), [{ name: source, bytes: CUT, complete: false }]);
-    await visit();
-    [host.faults, host.log] = [() => ({}), []];
-    assert.equal((await run((name) => check(name), source)).needs.downloadBytes, SIZE - CUT);
-    assertRecited(await run(recitation, source));
-    assert.equal(host.log.at(-1).range, `bytes=${CUT}-`);
-    await run((name) => tokmill.deleteCached(name), source);
-  }
-});
+browserTest(
+  'part of a download is never taken for the whole, and a later visit resumes it',
+  async ({ t, run, host, visit }) => {
+    const { name, url } = publish(t, host);
+    for (const source of [name, url]) {
+      host.faults = () => ({ stallAt: CUT });
+      assert.match(await run(abortAt, [source, CUT]), /^AbortError/);
+      assert.deepEqual(await run(listing), [{ name: source, bytes: CUT, complete: false }]);
+      await visit();
+      [host.faults, host.log] = [() => ({}), []];
+      assert.equal((await run((name) => check(name), source)).needs.downloadBytes, SIZE - CUT);
+      assertRecited(await run(recitation, source));
+      assert.equal(host.log.at(-1).range, `bytes=${CUT}-`);
+      await run((name) => tokmill.deleteCached(name), source);
+    }
+  },
+);
 
 browserTest('a damaged download is refused, and the next one starts over', async ({ t, run, host }) => {
   const { name } = publish(t, host);
@@ -92,17 +107,23 @@ browserTest('a damaged download is refused, and the next one starts over', async
   assertRecited(await run(recitation, name));
 });
 
-browserTest('a changed file is fetched again, and the old one serves until then', async ({ t, run, host, warnings }) => {
-  const { file, url } = publish(t, host);
-  await run(recitation, url);
-  copyFileSync(join(MODELS, 'qwen3/model.gguf'), file);
-  [host.faults, host.log] = [() => host.log.length > 1 && { status: 403 }, []];
-  assertRecited(await run(recitation, url));
-  assert.match(warnings.join(), /could not be brought up to date/);
-  host.faults = () => ({});
-  assert.equal(await run(recitation, url), await run((url) => recite(url, { cache: false }), `${host.url}/models/qwen3/model.gguf`));
-  assert.deepEqual(await run(listing), [{ name: url, bytes: statSync(file).size, complete: true }]);
-});
+browserTest(
+  'a changed file is fetched again, and the old one serves until then',
+  async ({ t, run, host, warnings }) => {
+    const { file, url } = publish(t, host);
+    await run(recitation, url);
+    copyFileSync(join(MODELS, 'qwen3/model.gguf'), file);
+    [host.faults, host.log] = [() => host.log.length > 1 && { status: 403 }, []];
+    assertRecited(await run(recitation, url));
+    assert.match(warnings.join(), /could not be brought up to date/);
+    host.faults = () => ({});
+    assert.equal(
+      await run(recitation, url),
+      await run((url) => recite(url, { cache: false }), `${host.url}/models/qwen3/model.gguf`),
+    );
+    assert.deepEqual(await run(listing), [{ name: url, bytes: statSync(file).size, complete: true }]);
+  },
+);
 
 browserTest('with no version from the server, a part of another file is not resumed', async ({ t, run, host }) => {
   const { file, url } = publish(t, host);
@@ -122,15 +143,21 @@ browserTest('a server with no Range, length or version works', async ({ t, run, 
   assert.deepEqual(await run(listing), [{ name: url, bytes: SIZE, complete: true }]);
 });
 
-browserTest('a full quota works, and leaves the cache as it was', async ({ t, run, host, app, page, context, warnings }) => {
-  const [{ name }, other] = [publish(t, host), `${host.url}/models/llama/model.gguf`];
-  const session = await context.newCDPSession(page);
-  await session.send('Storage.overrideQuotaForOrigin', { origin: app.url, quotaSize: SIZE });
-  await run(recitation, other);
-  assertRecited(await run(recitation, name));
-  assert.match(warnings.join(), /acme\/tiny will not be cached/);
-  assert.deepEqual((await run(listing)).map(({ name }) => name), [other]);
-});
+browserTest(
+  'a full quota works, and leaves the cache as it was',
+  async ({ t, run, host, app, page, context, warnings }) => {
+    const [{ name }, other] = [publish(t, host), `${host.url}/models/llama/model.gguf`];
+    const session = await context.newCDPSession(page);
+    await session.send('Storage.overrideQuotaForOrigin', { origin: app.url, quotaSize: SIZE });
+    await run(recitation, other);
+    assertRecited(await run(recitation, name));
+    assert.match(warnings.join(), /acme\/tiny will not be cached/);
+    assert.deepEqual(
+      (await run(listing)).map(({ name }) => name),
+      [other],
+    );
+  },
+);
 
 browserTest('no OPFS works', async ({ t, run, host, inWorker }) => {
   const remove = () => delete StorageManager.prototype.getDirectory;
@@ -154,14 +181,17 @@ browserTest('a cache of format 1 opens', async ({ run, host }) => {
   const bytes = readFileSync(STORYTELLER);
   const blob = sha256(`["ptq1_0.gguf",${SIZE},"${sha256(bytes)}"]`);
   const manifest = `{"name":"acme/tiny:ptq1_0","files":[{"name":"ptq1_0.gguf","blob":"${blob}","size":${SIZE}}]}`;
-  await run(async ([key, blob, manifest]) => {
-    let folder = await navigator.storage.getDirectory();
-    for (const name of ['tokmill', 'v1', key]) folder = await folder.getDirectoryHandle(name, { create: true });
-    const files = { [blob]: await fetch(`${host}/models/bonsai2/ptq1_0.gguf`), 'whole.json': new Response(manifest) };
-    for (const [name, { body }] of Object.entries(files)) {
-      await body.pipeTo(await (await folder.getFileHandle(name, { create: true })).createWritable());
-    }
-  }, [sha256('acme/tiny:ptq1_0'), blob, manifest]);
+  await run(
+    async ([key, blob, manifest]) => {
+      let folder = await navigator.storage.getDirectory();
+      for (const name of ['tokmill', 'v1', key]) folder = await folder.getDirectoryHandle(name, { create: true });
+      const files = { [blob]: await fetch(`${host}/models/bonsai2/ptq1_0.gguf`), 'whole.json': new Response(manifest) };
+      for (const [name, { body }] of Object.entries(files)) {
+        await body.pipeTo(await (await folder.getFileHandle(name, { create: true })).createWritable());
+      }
+    },
+    [sha256('acme/tiny:ptq1_0'), blob, manifest],
+  );
   [host.repos['acme/tiny'], host.log] = [join(MODELS, 'bonsai2'), []];
   assertRecited(await run(recitation, 'acme/tiny:ptq1_0'));
   assert.deepEqual(host.log, []);

@@ -33,14 +33,19 @@ core.start(assert.fail);
 // Dawn keeps the event loop alive.
 after(() => setTimeout(() => process.exit(), 100));
 
-const folder = (model) => folderOf(filesOf(model).map((path) => new File([readFileSync(join(MODELS, path))], basename(path))));
+const folder = (model) =>
+  folderOf(filesOf(model).map((path) => new File([readFileSync(join(MODELS, path))], basename(path))));
 
 for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
   test(`${name} with f16`, { skip }, async () => {
     const [{ models, tokens }, chunks] = [CASES[name], [23, 3]];
     shaders.length = 0;
     const options = JSON.stringify({ backend: 'webgpu', context: 256 });
-    assertMatchesReference(name, await core.logits(folder(`${name}/${models.at(-1)}`), options, tokens, chunks), chunks.length);
+    assertMatchesReference(
+      name,
+      await core.logits(folder(`${name}/${models.at(-1)}`), options, tokens, chunks),
+      chunks.length,
+    );
     assert.ok(shaders.some((code) => code.includes('enable f16') && /<f16>/.test(code)));
   });
 }

@@ -8,49 +8,54 @@ import { MODELS, scratch } from './support/fixtures.js';
 
 const MARKUP = '<img src=x onerror="document.title=1">';
 
-browserTest('the demo loads, chats, stops and deletes by keyboard, at phone width', async ({ page, app, host, inWorker }) => {
-  host.repos['acme/tiny'] = join(MODELS, 'qwen3/hf');
-  // A slow reply is still going when it is stopped.
-  inWorker(() => {
-    const post = MessagePort.prototype.postMessage;
-    MessagePort.prototype.postMessage = function (message) {
-      setTimeout(() => post.call(this, message), 50);
+browserTest(
+  'the demo loads, chats, stops and deletes by keyboard, at phone width',
+  async ({ page, app, host, inWorker }) => {
+    host.repos['acme/tiny'] = join(MODELS, 'qwen3/hf');
+    // A slow reply is still going when it is stopped.
+    inWorker(() => {
+      const post = MessagePort.prototype.postMessage;
+      MessagePort.prototype.postMessage = function (message) {
+        setTimeout(() => post.call(this, message), 50);
+      };
+    });
+    await page.setViewportSize({ width: 340, height: 640 });
+    await page.goto(`${app.url}/demo/index.html?hub=${host.url}`);
+    const press = async (...keys) => {
+      for (const key of keys) await page.keyboard.press(key);
     };
-  });
-  await page.setViewportSize({ width: 340, height: 640 });
-  await page.goto(`${app.url}/demo/index.html?hub=${host.url}`);
-  const press = async (...keys) => {
-    for (const key of keys) await page.keyboard.press(key);
-  };
-  const type = (text) => page.keyboard.insertText(text).then(() => press('Enter'));
-  const fits = () => page.evaluate(() => document.documentElement.scrollWidth <= innerWidth);
+    const type = (text) => page.keyboard.insertText(text).then(() => press('Enter'));
+    const fits = () => page.evaluate(() => document.documentElement.scrollWidth <= innerWidth);
 
-  await page.selectOption('#backend', 'cpu');
-  await page.focus('#toggle');
-  await press('Tab');
-  await type('acme/missing');
-  await page.getByRole('alert').getByText('acme/missing is not on the hub').waitFor();
-  await press('ControlOrMeta+a');
-  await type('acme/tiny');
-  await page.getByRole('status').getByText('tiny on the CPU').waitFor();
-  await type('Hi');
-  await page.getByText(/[\d.]+ tokens\/s/).waitFor();
-  await press('Escape');
-  await page.getByText(/· stopped$/).waitFor();
-  assert.ok((await page.textContent('.assistant')) && (await fits()));
+    await page.selectOption('#backend', 'cpu');
+    await page.focus('#toggle');
+    await press('Tab');
+    await type('acme/missing');
+    await page.getByRole('alert').getByText('acme/missing is not on the hub').waitFor();
+    await press('ControlOrMeta+a');
+    await type('acme/tiny');
+    await page.getByRole('status').getByText('tiny on the CPU').waitFor();
+    await type('Hi');
+    await page.getByText(/[\d.]+ tokens\/s/).waitFor();
+    await press('Escape');
+    await page.getByText(/· stopped$/).waitFor();
+    assert.ok((await page.textContent('.assistant')) && (await fits()));
 
-  await press('Shift+Tab', 'Shift+Tab', 'Enter');
-  assert.ok(await fits());
-  await page.getByRole('button', { name: 'Delete acme/tiny' }).press('Enter');
-  await page.getByText('Nothing yet').waitFor();
-});
+    await press('Shift+Tab', 'Shift+Tab', 'Enter');
+    assert.ok(await fits());
+    await page.getByRole('button', { name: 'Delete acme/tiny' }).press('Enter');
+    await page.getByText('Nothing yet').waitFor();
+  },
+);
 
 browserTest('the demo takes dropped files, and shows all text as text', async ({ t, run, page, app }) => {
   // Every token of this model's reply spells an element.
   const folder = scratch(t);
   cpSync(join(MODELS, 'qwen3/hf'), folder, { recursive: true });
   const tokenizer = JSON.parse(readFileSync(join(folder, 'tokenizer.json')));
-  const ids = Object.values(tokenizer.model.vocab).filter((id) => !tokenizer.added_tokens.some((added) => added.id === id));
+  const ids = Object.values(tokenizer.model.vocab).filter(
+    (id) => !tokenizer.added_tokens.some((added) => added.id === id),
+  );
   tokenizer.added_tokens.push(...ids.map((id) => ({ id, content: MARKUP + id, special: false })));
   writeFileSync(join(folder, 'tokenizer.json'), JSON.stringify(tokenizer));
   const names = ['config.json', 'tokenizer.json', 'tokenizer_config.json', 'chat_template.jinja', 'model.safetensors'];
@@ -66,5 +71,8 @@ browserTest('the demo takes dropped files, and shows all text as text', async ({
   await page.getByRole('textbox', { name: 'Message' }).fill(MARKUP);
   await page.keyboard.press('Enter');
   await page.locator('.assistant').getByText(MARKUP).waitFor();
-  assert.deepEqual([await page.textContent('.user'), await page.locator('img').count(), await page.title()], [MARKUP, 0, 'tokmill']);
+  assert.deepEqual(
+    [await page.textContent('.user'), await page.locator('img').count(), await page.title()],
+    [MARKUP, 0, 'tokmill'],
+  );
 });

@@ -30,42 +30,55 @@ browserTest('auto takes the CPU where WebGPU will not do, and says why', async (
     assert.match(reason, why);
     assertRecited(text);
   }
-  assert.match(await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'webgpu' }))), /^unavailable/);
+  assert.match(
+    await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'webgpu' }))),
+    /^unavailable/,
+  );
 });
 
 // One test, since a software GPU takes long to compile.
-browserTest('auto takes a hardware adapter, streams tensors past 4 GiB to it, and survives its loss', async ({ t, run, page, inWorker }) => {
-  const keepDevice = `const open = GPUAdapter.prototype.requestDevice;
+browserTest(
+  'auto takes a hardware adapter, streams tensors past 4 GiB to it, and survives its loss',
+  async ({ t, run, page, inWorker }) => {
+    const keepDevice = `const open = GPUAdapter.prototype.requestDevice;
     GPUAdapter.prototype.requestDevice = async function (wanted) { return (globalThis.device = await open.call(this, wanted)); }`;
-  inWorker(`() => { ${asHardware}; ${keepDevice} }`);
-  await page.setInputFiles('input', moveTensors(STORYTELLER, join(scratch(t), 'far.gguf'), 5 * 2 ** 30));
-  const { backend, reason, progress, text } = await run(async () => {
-    const [progress, [file]] = [[], document.querySelector('input').files];
-    globalThis.model = await load(file, { backend: 'auto', draft: 'mtp', onProgress: (report) => progress.push(report) });
-    // It leaves steps in flight.
-    for await (const _ of model.complete('The keeper climbs')) break;
-    const text = await model.complete('The keeper climbs', { maxTokens: 12 }).text();
-    return { backend: model.backend, reason: model.fallbackReason, progress, text };
-  });
-  assert.deepEqual([backend, reason], ['webgpu', undefined]);
-  assertRecited(text);
-  assert.deepEqual(progress.filter(({ done, total }) => done === total).map(({ stage }) => stage), ['compile', 'upload']);
+    inWorker(`() => { ${asHardware}; ${keepDevice} }`);
+    await page.setInputFiles('input', moveTensors(STORYTELLER, join(scratch(t), 'far.gguf'), 5 * 2 ** 30));
+    const { backend, reason, progress, text } = await run(async () => {
+      const [progress, [file]] = [[], document.querySelector('input').files];
+      globalThis.model = await load(file, {
+        backend: 'auto',
+        draft: 'mtp',
+        onProgress: (report) => progress.push(report),
+      });
+      // It leaves steps in flight.
+      for await (const _ of model.complete('The keeper climbs')) break;
+      const text = await model.complete('The keeper climbs', { maxTokens: 12 }).text();
+      return { backend: model.backend, reason: model.fallbackReason, progress, text };
+    });
+    assert.deepEqual([backend, reason], ['webgpu', undefined]);
+    assertRecited(text);
+    assert.deepEqual(
+      progress.filter(({ done, total }) => done === total).map(({ stage }) => stage),
+      ['compile', 'upload'],
+    );
 
-  await page.exposeFunction('loseDevice', () => page.workers()[0].evaluate(() => device.destroy()));
-  const lost = await run(async () => {
-    let text = '';
-    const read = async () => {
-      for await (const piece of model.complete('The keeper climbs')) {
-        if (!text) await loseDevice();
-        text += piece;
-      }
-    };
-    const failures = await Promise.all([failure(read()), failure(model.complete('waiting').text())]);
-    return { text, failures: [...failures, await failure(model.complete('later').text())] };
-  });
-  assert.ok(text.startsWith(lost.text) || lost.text.startsWith(text), lost.text);
-  for (const why of lost.failures) assert.match(why, /^device: /);
-});
+    await page.exposeFunction('loseDevice', () => page.workers()[0].evaluate(() => device.destroy()));
+    const lost = await run(async () => {
+      let text = '';
+      const read = async () => {
+        for await (const piece of model.complete('The keeper climbs')) {
+          if (!text) await loseDevice();
+          text += piece;
+        }
+      };
+      const failures = await Promise.all([failure(read()), failure(model.complete('waiting').text())]);
+      return { text, failures: [...failures, await failure(model.complete('later').text())] };
+    });
+    assert.ok(text.startsWith(lost.text) || lost.text.startsWith(text), lost.text);
+    for (const why of lost.failures) assert.match(why, /^device: /);
+  },
+);
 
 browserTest('a panic or a trap rejects every call, and a new load works', async ({ run, page, inWorker }) => {
   // wgpu unwraps what this call throws.
@@ -74,15 +87,21 @@ browserTest('a panic or a trap rejects every call, and a new load works', async 
       throw new RangeError('planted');
     };
   });
-  assert.match(await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'webgpu' }))), /^internal: .*panicked.*planted/s);
+  assert.match(
+    await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'webgpu' }))),
+    /^internal: .*panicked.*planted/s,
+  );
 
   await run(async () => Object.assign(globalThis, { model: await load(`${host}/models/llama/model.gguf`) }) && 0);
   // The wasm calls this for a seed, and does not catch what it throws.
-  await page.workers().at(-1).evaluate(() => {
-    Math.random = () => {
-      throw new WebAssembly.RuntimeError('planted');
-    };
-  });
+  await page
+    .workers()
+    .at(-1)
+    .evaluate(() => {
+      Math.random = () => {
+        throw new WebAssembly.RuntimeError('planted');
+      };
+    });
   const failures = await run(async () => [
     ...(await Promise.all(['a', 'b'].map((text) => failure(model.complete(text).text())))),
     await failure(model.tokenize('c')),
@@ -92,7 +111,10 @@ browserTest('a panic or a trap rejects every call, and a new load works', async 
 });
 
 browserTest('a worker or a wasm that is not served is named', async ({ run, app }) => {
-  for (const [file, why] of [['main.js', /^unavailable: the worker's script/], ['.wasm', /^unavailable: cannot start the wasm/]]) {
+  for (const [file, why] of [
+    ['main.js', /^unavailable: the worker's script/],
+    ['.wasm', /^unavailable: cannot start the wasm/],
+  ]) {
     app.faults = ({ path }) => path.endsWith(file) && { status: 404 };
     assert.match(await run(() => failure(load(`${host}/models/llama/model.gguf`))), why);
   }

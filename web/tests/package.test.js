@@ -18,25 +18,33 @@ test('the wasm and the JavaScript take at most 1.5 MB gzipped', (t) => {
   assert.ok(files.some((file) => file.endsWith('.wasm')) && bytes <= 1_500_000, `${bytes} bytes`);
 });
 
-browserTest('the tarball is typed, and runs in a new Vite app from its own origin alone', async ({ t, run, page, context, host }) => {
-  const [root, name] = [scratch(t), `${host.url}/models/qwen3/model.gguf`];
-  makeApp(root);
-  const strictly = ['--noEmit', '--strict', '--target', 'es2022', '--module', 'preserve', 'main.ts'];
-  execFileSync(join(WEB, 'node_modules/.bin/tsc'), strictly, { cwd: root, stdio: 'inherit' });
-  const text = await run(async (name) => (await load(name)).chat().stream('Hi', { maxTokens: 10 }).text(), name);
+browserTest(
+  'the tarball is typed, and runs in a new Vite app from its own origin alone',
+  async ({ t, run, page, context, host }) => {
+    const [root, name] = [scratch(t), `${host.url}/models/qwen3/model.gguf`];
+    makeApp(root);
+    const strictly = ['--noEmit', '--strict', '--target', 'es2022', '--module', 'preserve', 'main.ts'];
+    execFileSync(join(WEB, 'node_modules/.bin/tsc'), strictly, { cwd: root, stdio: 'inherit' });
+    const text = await run(async (name) => (await load(name)).chat().stream('Hi', { maxTokens: 10 }).text(), name);
 
-  const loopback = { host: '127.0.0.1', port: 0 };
-  const config = { root, logLevel: 'warn', server: loopback, preview: loopback };
-  await build(config);
-  const origins = new Set();
-  context.on('request', (request) => origins.add(new URL(request.url()).origin));
-  for (const start of [preview, async () => (await createServer(config)).listen()]) {
-    const server = await start(config);
-    t.after(() => server.close());
-    const [url] = server.resolvedUrls.local;
-    origins.clear();
-    const reply = await ask(page, url, { name, message: 'Hi', options: { backend: 'cpu' }, sampling: { maxTokens: 10 } });
-    assert.deepEqual(reply, { text, backend: 'cpu' });
-    assert.deepEqual(origins, new Set([new URL(url).origin, host.url]));
-  }
-});
+    const loopback = { host: '127.0.0.1', port: 0 };
+    const config = { root, logLevel: 'warn', server: loopback, preview: loopback };
+    await build(config);
+    const origins = new Set();
+    context.on('request', (request) => origins.add(new URL(request.url()).origin));
+    for (const start of [preview, async () => (await createServer(config)).listen()]) {
+      const server = await start(config);
+      t.after(() => server.close());
+      const [url] = server.resolvedUrls.local;
+      origins.clear();
+      const reply = await ask(page, url, {
+        name,
+        message: 'Hi',
+        options: { backend: 'cpu' },
+        sampling: { maxTokens: 10 },
+      });
+      assert.deepEqual(reply, { text, backend: 'cpu' });
+      assert.deepEqual(origins, new Set([new URL(url).origin, host.url]));
+    }
+  },
+);

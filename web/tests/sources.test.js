@@ -29,17 +29,24 @@ browserTest('a split GGUF loads from the hub, a URL, Files and Blobs', async ({ 
   assert.match(short, /^not-found: tiny-PTQ1_0-00003-of-00003.gguf is missing/);
 });
 
-browserTest('safetensors load from the hub, a URL and Files, and only the hub gets the token', async ({ run, page, host }) => {
-  host.repos['acme/tiny'] = join(MODELS, 'qwen3/hf');
-  await page.setInputFiles('input', filesOf('qwen3/hf').map((path) => join(MODELS, path)));
-  const texts = await run(() => {
-    const urls = ['hf/', 'hf/model.safetensors', 'model.gguf'].map((path) => `${host}/models/qwen3/${path}`);
-    const sources = ['acme/tiny', document.querySelector('input').files, ...urls];
-    return Promise.all(sources.map((source) => recite(source, { hubToken: 'secret' })));
-  });
-  assert.ok(texts[0] && texts.every((text) => text === texts[0]), texts.join('\n'));
-  for (const { path, authorization } of host.log) assert.equal(authorization, path.startsWith('/acme') ? 'Bearer secret' : undefined);
-});
+browserTest(
+  'safetensors load from the hub, a URL and Files, and only the hub gets the token',
+  async ({ run, page, host }) => {
+    host.repos['acme/tiny'] = join(MODELS, 'qwen3/hf');
+    await page.setInputFiles(
+      'input',
+      filesOf('qwen3/hf').map((path) => join(MODELS, path)),
+    );
+    const texts = await run(() => {
+      const urls = ['hf/', 'hf/model.safetensors', 'model.gguf'].map((path) => `${host}/models/qwen3/${path}`);
+      const sources = ['acme/tiny', document.querySelector('input').files, ...urls];
+      return Promise.all(sources.map((source) => recite(source, { hubToken: 'secret' })));
+    });
+    assert.ok(texts[0] && texts.every((text) => text === texts[0]), texts.join('\n'));
+    for (const { path, authorization } of host.log)
+      assert.equal(authorization, path.startsWith('/acme') ? 'Bearer secret' : undefined);
+  },
+);
 
 browserTest('a URL may be relative, or that of a Blob', async ({ run, app }) => {
   app.folders['/models/'] = join(MODELS, 'bonsai2');
@@ -56,7 +63,9 @@ browserTest('tensors past 4 GiB load from a sparse file, and from a server', asy
 
 browserTest('check reads only the header, and says what a model needs', async ({ t, run, host }) => {
   host.folders['/sparse/'] = scratch(t);
-  const { size } = statSync(moveTensors(join(MODELS, 'llama/model.gguf'), join(host.folders['/sparse/'], 'far.gguf'), PAST_4_GIB));
+  const { size } = statSync(
+    moveTensors(join(MODELS, 'llama/model.gguf'), join(host.folders['/sparse/'], 'far.gguf'), PAST_4_GIB),
+  );
   const config = JSON.parse(readFileSync(join(MODELS, 'llama/hf/config.json')));
   const headWidth = Math.ceil((config.head_dim ?? config.hidden_size / config.num_attention_heads) / 32) * 32;
   for (const faults of [{}, { noRange: true }]) {
@@ -80,7 +89,11 @@ browserTest('check reads only the header, and says what a model needs', async ({
 
 browserTest('check refuses an unknown architecture, and takes every miniature', async ({ t, run, host }) => {
   host.folders['/odd/'] = scratch(t);
-  writeFileSync(join(host.folders['/odd/'], 'a.gguf'), readFileSync(join(MODELS, 'llama/model.gguf'), 'latin1').replaceAll('llama', 'alpac'), 'latin1');
+  writeFileSync(
+    join(host.folders['/odd/'], 'a.gguf'),
+    readFileSync(join(MODELS, 'llama/model.gguf'), 'latin1').replaceAll('llama', 'alpac'),
+    'latin1',
+  );
   const paths = ['qwen38-flash-next/hf/', 'qwen38-flash-next/model.gguf', 'gemma3/hf/', 'bonsai2/ptq1_0.gguf'];
   const { odd, verdicts, missing } = await run(async (paths) => {
     const { runs, error } = await check(`${host}/odd/a.gguf`);

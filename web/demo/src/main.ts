@@ -21,7 +21,10 @@ function showModels(isShown: boolean): void {
 
 function showProgress({ stage, done, total }: Progress): void {
   const amount = total > 0 ? `${size(done)} of ${size(total)}` : size(done);
-  say('stage', { download: `Downloading: ${amount}`, compile: 'Compiling shaders', upload: `Loading: ${amount}` }[stage]);
+  say(
+    'stage',
+    { download: `Downloading: ${amount}`, compile: 'Compiling shaders', upload: `Loading: ${amount}` }[stage],
+  );
   if (total > 0) bar.value = done / total;
 }
 

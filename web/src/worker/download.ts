@@ -19,7 +19,11 @@ const PIECE_BYTES = 8 << 20;
 const OVERLAP_BYTES = 1 << 16;
 
 /** A sink reaches its file's size only if the hash is right, so a file of full size is whole. */
-export async function download(file: RemoteFile, sink: Sink | Resumable, onSize: (size: number) => void): Promise<void> {
+export async function download(
+  file: RemoteFile,
+  sink: Sink | Resumable,
+  onSize: (size: number) => void,
+): Promise<void> {
   if (sink.size === file.size) return;
   const hash = file.sha256 ? new Sha256() : undefined;
   if ('clear' in sink) {

@@ -1,6 +1,16 @@
 // One model's folder in the cache.
 
-import { type Manifest, type ManifestName, onceClosed, openStore, readStored, readWhole, sha256, type WholeFile, withLock } from '../store.js';
+import {
+  type Manifest,
+  type ManifestName,
+  onceClosed,
+  openStore,
+  readStored,
+  readWhole,
+  sha256,
+  type WholeFile,
+  withLock,
+} from '../store.js';
 import { download, type Resumable } from './download.js';
 import type { RemoteFile } from './http.js';
 
@@ -11,7 +21,11 @@ class StoredFile implements Resumable {
     this.size = handle.getSize();
   }
 
-  static async use(folder: FileSystemDirectoryHandle, name: string, work: (file: StoredFile) => unknown): Promise<number> {
+  static async use(
+    folder: FileSystemDirectoryHandle,
+    name: string,
+    work: (file: StoredFile) => unknown,
+  ): Promise<number> {
     const entry = await folder.getFileHandle(name, { create: true });
     const handle = await onceClosed(() => entry.createSyncAccessHandle());
     try {

@@ -113,7 +113,9 @@ class Remote implements Files {
 }
 
 async function hasRanges(file: RemoteFile): Promise<boolean> {
-  const response = await request(file.url, ATTEMPTS, (transfer) => transfer.send({ ...file.headers, range: 'bytes=0-0' }));
+  const response = await request(file.url, ATTEMPTS, (transfer) =>
+    transfer.send({ ...file.headers, range: 'bytes=0-0' }),
+  );
   return response.status === 206 && file.size !== undefined;
 }
 

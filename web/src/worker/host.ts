@@ -12,7 +12,10 @@ export interface Caller<Event> {
   pause(): Promise<boolean>;
 }
 
-export type Handler<M extends Method> = (input: Methods[M]['input'], caller: Caller<Methods[M]['event']>) => Promise<Methods[M]['output']>;
+export type Handler<M extends Method> = (
+  input: Methods[M]['input'],
+  caller: Caller<Methods[M]['event']>,
+) => Promise<Methods[M]['output']>;
 
 /** A larger download waits until the header has shown that the model will run. */
 const UNCHECKED_BYTES = 64 << 20;
@@ -55,7 +58,12 @@ const load: Handler<'load'> = async (loading, caller) => {
     caller.emit({ stage, done, total });
   };
   const onDownload = (done: number, total: number): void => report('download', done, total);
-  model = await core.Model.load(await files.obtain(onDownload), await draft?.obtain(onDownload), loading.options, report);
+  model = await core.Model.load(
+    await files.obtain(onDownload),
+    await draft?.obtain(onDownload),
+    loading.options,
+    report,
+  );
   session = await model.session();
   return JSON.parse(model.describe()) as Description;
 };

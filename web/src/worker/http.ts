@@ -92,7 +92,11 @@ export function versionOf({ headers }: Response): string {
 }
 
 /** The bytes from `start` to `end` or the file's end. It resumes a cut transfer, also on a server that ignores Range. */
-export async function* stream(file: RemoteFile, start: number, end = file.size): AsyncGenerator<Uint8Array<ArrayBuffer>> {
+export async function* stream(
+  file: RemoteFile,
+  start: number,
+  end = file.size,
+): AsyncGenerator<Uint8Array<ArrayBuffer>> {
   let position = start;
   let failures = 0;
   let version: string | undefined;

@@ -16,7 +16,12 @@ interface TreeItem {
   lfs?: { oid: string; size: number };
 }
 
-export async function findOnHub(repo: string, tag: string | undefined, access: Access, attempts: number): Promise<RemoteFile[]> {
+export async function findOnHub(
+  repo: string,
+  tag: string | undefined,
+  access: Access,
+  attempts: number,
+): Promise<RemoteFile[]> {
   const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
   const api = new Api(repo, `${access.hubUrl}/api/models/${repo}`, headers, attempts);
   // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.

@@ -12,7 +12,8 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
   if (/\.gguf$/i.test(name)) {
     const isSplit = /-\d{5}-of-\d{5}\.gguf$/i.test(name);
     const files = [];
-    for (const shard of isSplit ? chooseFiles([name], undefined, new Uint8Array()) : [name]) files.push(await beside(shard));
+    for (const shard of isSplit ? chooseFiles([name], undefined, new Uint8Array()) : [name])
+      files.push(await beside(shard));
     return files;
   }
   if (!/^$|\.safetensors$|\.json$/.test(name)) return [await beside(name)];

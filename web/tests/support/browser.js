@@ -60,7 +60,10 @@ function helpers(host) {
     /** Loads a model, and gives the start of what it makes of the story's first words. */
     async recite(source, more) {
       const model = await load(source, more);
-      return model.complete('The keeper climbs', { maxTokens: 12 }).text().finally(() => model.dispose());
+      return model
+        .complete('The keeper climbs', { maxTokens: 12 })
+        .text()
+        .finally(() => model.dispose());
     },
     /** What a promise rejects with, as text. */
     failure: (promise) =>

@@ -28,7 +28,9 @@ export function assertRecited(text) {
 
 /** The paths, under `MODELS`, of a GGUF file or of a folder's files. */
 export function filesOf(model) {
-  return statSync(join(MODELS, model)).isFile() ? [model] : readdirSync(join(MODELS, model)).map((file) => `${model}/${file}`);
+  return statSync(join(MODELS, model)).isFile()
+    ? [model]
+    : readdirSync(join(MODELS, model)).map((file) => `${model}/${file}`);
 }
 
 export function floatsOf(npy) {
@@ -43,10 +45,15 @@ export function assertMatchesReference(name, logits, passes, count = CASES[name]
   for (let pass = 0; pass < passes; pass++) {
     const errors = Array.from({ length: count }, (_, row) => {
       const wanted = Array.from(expected.subarray(row * width, (row + 1) * width));
-      const distance = Math.hypot(...wanted.map((value, index) => value - logits[(pass * count + row) * width + index]));
+      const distance = Math.hypot(
+        ...wanted.map((value, index) => value - logits[(pass * count + row) * width + index]),
+      );
       return distance / Math.hypot(...wanted);
     }).sort((a, b) => a - b);
-    assert.ok(errors[count >> 1] < median && errors.every((error) => error < worst), `${name}, pass ${pass}: ${errors}`);
+    assert.ok(
+      errors[count >> 1] < median && errors.every((error) => error < worst),
+      `${name}, pass ${pass}: ${errors}`,
+    );
   }
 }
 

@@ -30,9 +30,15 @@ function read(path) {
   };
   const [tensorCount, keyCount] = [long(), long()];
   const keys = Array.from({ length: keyCount }, () => spanOf(() => [skip(STRING), skip(word())]));
-  const entries = Array.from({ length: tensorCount }, () => [spanOf(() => [skip(STRING), take(8 * word() + 4)]), long()]);
+  const entries = Array.from({ length: tensorCount }, () => [
+    spanOf(() => [skip(STRING), take(8 * word() + 4)]),
+    long(),
+  ]);
   const data = file.subarray(aligned(at));
-  return { keys, tensors: entries.map(([head, offset], index) => ({ head, data: data.subarray(offset, entries[index + 1]?.[1]) })) };
+  return {
+    keys,
+    tensors: entries.map(([head, offset], index) => ({ head, data: data.subarray(offset, entries[index + 1]?.[1]) })),
+  };
 }
 
 /** `gapBefore(index)` bytes are left unwritten before each tensor. */
@@ -44,21 +50,33 @@ function write(path, keys, tensors, gapBefore = () => 0) {
     return offset;
   });
   const entries = tensors.flatMap(({ head }, index) => [head, u64(offsets[index])]);
-  const header = Buffer.concat([Buffer.from('GGUF\x03\0\0\0'), u64(tensors.length), u64(keys.length), ...keys, ...entries]);
+  const header = Buffer.concat([
+    Buffer.from('GGUF\x03\0\0\0'),
+    u64(tensors.length),
+    u64(keys.length),
+    ...keys,
+    ...entries,
+  ]);
   const file = openSync(path, 'w');
   writeSync(file, header);
-  for (const [index, { data }] of tensors.entries()) writeSync(file, data, 0, data.length, aligned(header.length) + offsets[index]);
+  for (const [index, { data }] of tensors.entries())
+    writeSync(file, data, 0, data.length, aligned(header.length) + offsets[index]);
   closeSync(file);
   return path;
 }
 
 export function split(path, folder, stem, count) {
   const { keys, tensors } = read(path);
-  const key = (name, value) => Buffer.concat([u64(name.length), Buffer.from(name), bytesOf(Uint32Array.of(U16)), bytesOf(Uint16Array.of(value))]);
+  const key = (name, value) =>
+    Buffer.concat([u64(name.length), Buffer.from(name), bytesOf(Uint32Array.of(U16)), bytesOf(Uint16Array.of(value))]);
   return Array.from({ length: count }, (_, shard) => {
     const own = [key('split.no', shard), key('split.count', count), ...(shard === 0 ? keys : [])];
     const name = `${stem}-0000${shard + 1}-of-0000${count}.gguf`;
-    return write(join(folder, name), own, tensors.filter((_, index) => index % count === shard));
+    return write(
+      join(folder, name),
+      own,
+      tensors.filter((_, index) => index % count === shard),
+    );
   });
 }
 

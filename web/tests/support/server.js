@@ -20,7 +20,11 @@ export class Server {
    * `damaged`, and `cutAt` or `stallAt` (an offset in the file).
    */
   faults = () => ({});
-  headers = { 'access-control-allow-origin': '*', 'access-control-allow-headers': '*, authorization', 'access-control-expose-headers': '*' };
+  headers = {
+    'access-control-allow-origin': '*',
+    'access-control-allow-headers': '*, authorization',
+    'access-control-expose-headers': '*',
+  };
   #server = createServer((request, response) => this.#answer(request, response));
 
   static async start(folders = {}) {
@@ -40,14 +44,20 @@ export class Server {
     const path = decodeURIComponent(url.pathname);
     for (const [name, value] of Object.entries(this.headers)) response.setHeader(name, value);
     if (request.method === 'OPTIONS') return response.end();
-    if (path === '/') return response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
+    if (path === '/')
+      return response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
     const [, repo, tree] = path.match(/^\/api\/models\/([^/]+\/[^/]+)(\/tree\/main)?$/) ?? [];
     if (repo) return this.#describe(this.repos[repo], tree, url, response);
     const resolving = Object.entries(this.repos).map(([name, folder]) => [`/${name}/resolve/${COMMIT}/`, folder]);
-    const [prefix, folder] = [...Object.entries(this.folders), ...resolving].find(([start]) => path.startsWith(start)) ?? [];
+    const [prefix, folder] =
+      [...Object.entries(this.folders), ...resolving].find(([start]) => path.startsWith(start)) ?? [];
     const file = folder && !path.includes('..') && join(folder, path.slice(prefix.length));
     if (!file || !statSync(file, { throwIfNoEntry: false })?.isFile()) return response.writeHead(404).end();
-    this.#send(file, { path, range: request.headers.range, authorization: request.headers.authorization, sent: 0 }, response);
+    this.#send(
+      file,
+      { path, range: request.headers.range, authorization: request.headers.authorization, sent: 0 },
+      response,
+    );
   }
 
   /** The listing comes in pages of three. */
@@ -61,7 +71,8 @@ export class Server {
       const lfs = /\.(gguf|safetensors)$/.test(path) ? { oid: sha256, size: bytes.length } : undefined;
       return { type: 'file', path, oid, size: bytes.length, lfs };
     });
-    if (first + 3 < names.length) response.setHeader('link', `<${url.origin}${url.pathname}?cursor=${first + 3}>; rel="next"`);
+    if (first + 3 < names.length)
+      response.setHeader('link', `<${url.origin}${url.pathname}?cursor=${first + 3}>; rel="next"`);
     response.end(JSON.stringify(items));
   }
 
@@ -81,7 +92,8 @@ export class Server {
     response.writeHead(range ? 206 : 200).flushHeaders();
     const stop = Math.min(end, cutAt ?? stallAt ?? end);
     // The pause lets the browser hand over what it has, before it learns of the cut.
-    const finish = () => (stop === end ? response.end() : cutAt !== undefined && setTimeout(() => response.destroy(), 100));
+    const finish = () =>
+      stop === end ? response.end() : cutAt !== undefined && setTimeout(() => response.destroy(), 100);
     if (stop <= start) return finish();
     const content = createReadStream(file, { start, end: stop - 1, highWaterMark: 1 << 18 });
     content.on('data', (chunk) => {

@@ -46,8 +46,6 @@ macro_rules! unrolled {
     };
 }
 
-pub(super) use unrolled;
-
 #[inline(always)]
 pub(super) fn decode<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
     let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };

@@ -10,7 +10,7 @@ use super::{
         simd::{Magnitude, Quad, Simd},
     },
     Kernels, Sums,
-    decode::{Sink, decode, magnitude, unrolled, zero},
+    decode::{Sink, decode, magnitude, zero},
     of_wide_columns,
 };
 use crate::weights::{Codes, Format, UNIT};
@@ -119,7 +119,7 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
         let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
         for column in 0..C {
-            self.dots[column] = self.simd.dot(self.dots[column], codes, x[column].quads[quad], magnitude);
+            self.dots[column] = self.simd.dot(self.dots[column], codes, &x[column].quads[quad], magnitude);
         }
     }
 
@@ -129,7 +129,7 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
             return self.quad(unit, quad, simd.leading_trits(bytes));
         }
         for column in 0..C {
-            let x = self.x[unit][column].quads[quad];
+            let x = &self.x[unit][column].quads[quad];
             self.dots[column] = simd.dot(self.dots[column], bytes, x, Magnitude::Byte);
             self.tripled_dots[column] = simd.dot(self.tripled_dots[column], tripled, x, Magnitude::Byte);
         }
@@ -171,17 +171,15 @@ fn wide<S: Simd, const FORMAT: usize, const C: usize>(simd: S, unpacked: &[u8], 
         #[inline(always)]
         || {
             let mut products = Products::<S, FORMAT, C>::new(simd, x);
+            let trips = simd.trips(quads);
             for (unit, Unpacked { codes, scales }) in cast_slice(unpacked).iter().enumerate() {
-                unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-                    let group = quad / quads;
-                    if quad.is_multiple_of(quads) {
-                        products.begin(unit, group);
+                for group in 0..8 / quads {
+                    products.begin(unit, group);
+                    for quad in group * quads..group * quads + trips {
+                        products.quad(unit, quad, simd.load_words(&codes[quad]));
                     }
-                    products.quad(unit, quad, simd.load_words(&codes[quad]));
-                    if (quad + 1).is_multiple_of(quads) {
-                        products.end(unit, group, simd.load(&scales[group][0]), simd.load(&scales[group][1]));
-                    }
-                });
+                    products.end(unit, group, simd.load(&scales[group][0]), simd.load(&scales[group][1]));
+                }
             }
             products.finish(into);
         },

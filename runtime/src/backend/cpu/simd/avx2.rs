@@ -89,8 +89,8 @@ impl Simd for Avx2 {
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Words {
             self.splat_word(if magnitude == Magnitude::Small { 0 } else { start as u32 })
         }
-        fn dot(self, sums: Words, codes: Words, x: [i8; 4], magnitude: Magnitude) -> Words {
-            let x = _mm256_set1_epi32(cast(x));
+        fn dot(self, sums: Words, codes: Words, x: &[i8; 4], magnitude: Magnitude) -> Words {
+            let x = _mm256_set1_epi32(cast(*x));
             each!(2, i => {
                 // The first factor is unsigned, so a signed code hands its sign to the second.
                 let pairs = match magnitude {

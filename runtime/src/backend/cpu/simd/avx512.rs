@@ -75,8 +75,8 @@ impl Simd for Avx512 {
             let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(170u8 as i8));
             _mm512_mask_mov_epi8(one, is_two, _mm512_set1_epi8(2))
         }
-        fn dot(self, sums: __m512i, codes: __m512i, x: [i8; 4], _magnitude: Magnitude) -> __m512i {
-            _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(x)))
+        fn dot(self, sums: __m512i, codes: __m512i, x: &[i8; 4], _magnitude: Magnitude) -> __m512i {
+            _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(*x)))
         }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

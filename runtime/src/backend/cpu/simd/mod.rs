@@ -100,10 +100,16 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
         self.splat_word(start as u32)
     }
     /// Adds to each lane the dot product of its four `codes` with `x`.
-    fn dot(self, sums: Self::Words, codes: Self::Words, x: Self::Quad, magnitude: Magnitude) -> Self::Words;
+    fn dot(self, sums: Self::Words, codes: Self::Words, x: &Self::Quad, magnitude: Magnitude) -> Self::Words;
     #[inline(always)]
     fn end_dot(self, sums: Self::Words, _start: i32, _: Magnitude) -> Self::Words {
         sums
+    }
+
+    /// `count`, as the bound of a loop of dot products. An instruction set hides it to keep the loop from unrolling.
+    #[inline(always)]
+    fn trips(self, count: usize) -> usize {
+        count
     }
 
     /// Hints that `address`, which need not be valid, is read soon.

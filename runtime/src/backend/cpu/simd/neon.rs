@@ -98,8 +98,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
                 vaddq_u8(below, vdupq_n_u8(2))
             })
         }
-        fn dot(self, sums: Words, codes: Words, x: [i8; 4], _magnitude: Magnitude) -> Words {
-            let x: int8x16_t = cast(vdupq_n_s32(cast(x)));
+        fn dot(self, sums: Words, codes: Words, x: &[i8; 4], _magnitude: Magnitude) -> Words {
+            let x: int8x16_t = cast(vdupq_n_s32(cast(*x)));
             cast(each!(4, i => {
                 let (sums, codes): (int32x4_t, int8x16_t) = (cast(sums[i]), cast(codes[i]));
                 if DOT {

@@ -115,7 +115,7 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
-    fn dot(self, sums: Words, codes: Words, x: [i8; 4], _: Magnitude) -> Words {
+    fn dot(self, sums: Words, codes: Words, x: &[i8; 4], _: Magnitude) -> Words {
         // In 16-bit lanes, which every vector unit can multiply.
         let (codes, x): ([i16; 32], [i16; 4]) = (cast(codes), x.map(i16::from));
         let pair = |i: usize| (codes[i] << 8 >> 8) * x[i % 2 * 2] + (codes[i] >> 8) * x[i % 2 * 2 + 1];

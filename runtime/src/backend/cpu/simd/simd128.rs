@@ -16,7 +16,7 @@ type Vector = [v128; 4];
 /// What the codes are multiplied by, as pairs of 16-bit lanes: once as they are, and once shifted by a byte.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(in crate::backend::cpu) struct Factors([i32; 2]);
+pub(in crate::backend::cpu) struct Factors([u32; 2]);
 
 impl Quad for Factors {
     #[inline(always)]
@@ -66,6 +66,12 @@ impl Simd for Simd128 {
         work()
     }
 
+    /// Unrolled code is sorted into one expression for each sum, with every operand live throughout, and spills.
+    #[inline(always)]
+    fn trips(self, count: usize) -> usize {
+        std::hint::black_box(count).min(count)
+    }
+
     intrinsics! {
         fn splat(self, value: f32) -> Vector { [f32x4_splat(value); 4] }
         fn load(self, values: &[f32; 16]) -> Vector { each!(4, i => v128_load(values[4 * i..].as_ptr().cast())) }
@@ -109,8 +115,8 @@ impl Simd for Simd128 {
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Vector {
             [i32x4_splat(if magnitude == Magnitude::Byte { start << 8 } else { start }); 4]
         }
-        fn dot(self, sums: Vector, codes: Vector, x: Factors, magnitude: Magnitude) -> Vector {
-            let [even, odd] = each!(2, i => i32x4_splat(x.0[i]));
+        fn dot(self, sums: Vector, codes: Vector, x: &Factors, magnitude: Magnitude) -> Vector {
+            let [even, odd] = each!(2, i => v128_load32_splat(&x.0[i]));
             each!(4, i => {
                 // Signed codes keep their signs in the high bytes of the lanes, so their sums are 256 times too large.
                 let (first, second) = match magnitude {
