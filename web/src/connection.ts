@@ -26,7 +26,8 @@ export class Connection {
       event.preventDefault();
       // Only a script that has started has a message.
       if (event.message) return this.#receive({ crash: event.message });
-      const advice = "serve all of the package's dist folder from the page's origin, and let the page start workers";
+      const advice =
+        "serve all of the package's dist folder from the page's origin; before Vite 8, list it in optimizeDeps.exclude";
       this.close(new TokmillError('unavailable', `the worker's script did not load: ${advice}`));
     };
   }

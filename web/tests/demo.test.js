@@ -58,6 +58,8 @@ browserTest('the demo takes dropped files, and shows all text as text', async ({
   );
   tokenizer.added_tokens.push(...ids.map((id) => ({ id, content: MARKUP + id, special: false })));
   writeFileSync(join(folder, 'tokenizer.json'), JSON.stringify(tokenizer));
+  const config = JSON.parse(readFileSync(join(folder, 'config.json')));
+  writeFileSync(join(folder, 'config.json'), JSON.stringify({ ...config, max_position_embeddings: 128 }));
   const names = ['config.json', 'tokenizer.json', 'tokenizer_config.json', 'chat_template.jinja', 'model.safetensors'];
   app.folders['/dropped/'] = folder;
 

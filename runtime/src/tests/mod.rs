@@ -23,6 +23,7 @@ use tempfile::TempDir;
 use crate::{
     Backend, DeviceInfo, Model, ModelBuilder,
     backend::Sampler,
+    checkpoint::Reading,
     session::{Request, Sequence},
 };
 
@@ -123,9 +124,7 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     use crate::engine::{Engine, Options, upload};
 
     let builder = builder(path, Backend::Auto);
-    let mut network =
-        block_on(async { builder.network(&builder.files(true).await?, crate::checkpoint::Reading::ToRun).await })
-            .unwrap();
+    let mut network = block_on(async { builder.network(&builder.files(true).await?, Reading::ToRun).await }).unwrap();
     let stacks = Engine::optimize(&mut network, &[]);
     let device = open(&stacks).unwrap();
     block_on(upload(&*device, &stacks, 1, &|_, _| {})).unwrap();

@@ -49,7 +49,7 @@ fn a_rotation_that_we_do_not_understand() {
         let mut files = files();
         let Files::Gguf { metadata, .. } = &mut files else { unreachable!() };
         metadata.values.insert(format!("prism.hadamard.{key}"), value);
-        assert_refused(block_on(builder("", Backend::Cpu).network(&files)).map(drop), kind, key);
+        assert_refused(block_on(builder("", Backend::Cpu).network(&files, Reading::ToRun)).map(drop), kind, key);
     }
 }
 

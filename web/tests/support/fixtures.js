@@ -33,12 +33,13 @@ export function filesOf(model) {
     : readdirSync(join(MODELS, model)).map((file) => `${model}/${file}`);
 }
 
-export function floatsOf(npy) {
+function floatsOf(npy) {
   return new Float32Array(Uint8Array.from(npy.subarray(10 + npy.readUInt16LE(8))).buffer);
 }
 
-/** `logits` holds `passes` runs over the first `count` tokens of the case. */
-export function assertMatchesReference(name, logits, passes, count = CASES[name].tokens.length) {
+/** `logits` holds `passes` runs over the case's tokens. */
+export function assertMatchesReference(name, logits, passes) {
+  const count = CASES[name].tokens.length;
   const expected = floatsOf(readFileSync(join(MODELS, name, 'logits.npy')));
   const [width, [median, worst]] = [expected.length / CASES[name].tokens.length, TOLERANCES[name] ?? FLOAT];
   assert.equal(logits.length, passes * count * width);

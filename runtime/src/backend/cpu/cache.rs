@@ -46,9 +46,9 @@ impl Pages {
         self.scales_at() + if self.cache.kind == KvCache::F16 { 0 } else { self.width / UNIT * 2 * LANES }
     }
 
-    /// The bytes of one head in one slot.
+    /// The bytes of one head in one slot. Where 32 bits cannot count them, the cache is then refused.
     pub fn head_bytes(&self) -> usize {
-        self.count * self.page_bytes()
+        self.count.saturating_mul(self.page_bytes())
     }
 
     pub fn head<'a>(&self, memory: &'a [u8], slot: usize, head: usize) -> &'a [u8] {

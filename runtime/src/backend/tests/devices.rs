@@ -32,7 +32,7 @@ pub(crate) fn cpu() -> Vec<Target> {
     let target = |isa: Isa| Target {
         name: isa.name.into(),
         arithmetic: Arithmetic { int8_inputs: true, f16_gemm: false, nearest_f16: true },
-        open: Box::new(move |stacks| isa.open(NonZero::new(3), stacks)),
+        open: Box::new(move |stacks| isa.open(NonZero::new(if cfg!(target_family = "wasm") { 1 } else { 3 }), stacks)),
     };
     Isa::available().into_iter().map(target).collect()
 }
@@ -44,6 +44,18 @@ pub(crate) use crate::backend::wgpu::tests::metal;
 #[cfg(feature = "wgpu")]
 pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare};
 
+#[cfg(target_family = "wasm")]
+pub(crate) fn report_panics() {
+    #[link(wasm_import_module = "runner")]
+    unsafe extern "C" {
+        safe fn panicked(message: *const u8, bytes: usize);
+    }
+    std::panic::set_hook(Box::new(|panic| {
+        let message = panic.to_string();
+        panicked(message.as_ptr(), message.len());
+    }));
+}
+
 /// Makes of each `fn body(&Target)` a test `body::family`, for each family: a function above that lists targets.
 macro_rules! on_every_device {
     ($($body:ident),+ $(,)?) => {$(
@@ -51,6 +63,13 @@ macro_rules! on_every_device {
             use $crate::backend::tests::devices::on_every_device;
 
             on_every_device!($body if all(): cpu);
+            /// On wasm the harness can neither filter nor print, so scripts/test-simd128 calls this.
+            #[cfg(target_family = "wasm")]
+            #[unsafe(export_name = module_path!())]
+            extern "C" fn exported() {
+                $crate::backend::tests::devices::report_panics();
+                cpu();
+            }
             on_every_device!($body if feature = "wgpu": wgpu wgpu_bare);
             on_every_device!($body if feature = "cuda": cuda emulated_metal);
             on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);

@@ -1,0 +1,3 @@
+import { testHalfOnWebGpu } from './support/logits.js';
+
+testHalfOnWebGpu(0);

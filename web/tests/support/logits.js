@@ -1,0 +1,37 @@
+// The released wasm against the logits of `transformers`.
+
+import { browserTest } from './browser.js';
+import { assertMatchesReference, CASES, filesOf } from './fixtures.js';
+
+async function logits({ paths, backend, tokens, chunks }) {
+  const [core, { folderOf }] = [await import('/dist/worker/core/core.js'), await import('/dist/worker/files.js')];
+  await core.default();
+  const file = async (path) => new File([await (await fetch(`${host}/models/${path}`)).blob()], path.split('/').pop());
+  const folder = folderOf(await Promise.all(paths.map(file)));
+  return new Promise((resolve, reject) => {
+    core.start(reject);
+    core.logits(folder, JSON.stringify({ backend, context: 256 }), tokens, chunks).then(resolve, reject);
+  });
+}
+
+export function testLogits(name, models, backend, chunks) {
+  browserTest(`${name} on ${backend}`, async ({ run }) => {
+    for (const model of models) {
+      const rows = await run(logits, {
+        paths: filesOf(`${name}/${model}`),
+        backend,
+        tokens: CASES[name].tokens,
+        chunks,
+      });
+      assertMatchesReference(name, rows, chunks.length);
+    }
+  });
+}
+
+/** A browser compiles shaders on one thread, so two test files each take half of the cases. */
+export function testHalfOnWebGpu(half) {
+  for (const [name, { models }] of Object.entries(CASES).filter((_, index) => index % 2 === half)) {
+    // The files of a case differ in what the loader does, so one serves a software GPU.
+    testLogits(name, models.slice(-1), 'webgpu', [23, 1]);
+  }
+}
