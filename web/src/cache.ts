@@ -1,5 +1,5 @@
 import { messageOf, TokmillError } from './errors.js';
-import { onceClosed, openStore, readManifest, readStored, readWhole, sha256, withLock } from './store.js';
+import { keyOf, onceClosed, openStore, readManifest, readStored, readWhole, withLock } from './store.js';
 import type { CachedModel } from './types.js';
 
 /** Long enough for a load that has just been aborted to let go. */
@@ -23,22 +23,26 @@ async function describe(folder: FileSystemDirectoryHandle): Promise<CachedModel 
   for await (const name of folder.keys()) {
     if (!name.endsWith('.json')) bytes += (await readStored(folder, name))?.size ?? 0;
   }
-  return manifest && { name: manifest.name, bytes, complete: (await readWhole(folder)) !== undefined };
+  return (
+    manifest && {
+      name: manifest.name,
+      ...(manifest.hubUrl && { hubUrl: manifest.hubUrl }),
+      bytes,
+      complete: (await readWhole(folder)) !== undefined,
+    }
+  );
 }
 
-/** Deletes a model by the name that `listCached` gives it, and says whether it was there. */
+/** Deletes a model by the name that `listCached` gives it, from whichever hub, and says whether it was there. */
 export async function deleteCached(name: string): Promise<boolean> {
-  const store = await openStore(false).catch(() => undefined);
-  if (!store) return false;
-  const key = await sha256(name);
-  const remove = (): Promise<void> => onceClosed(() => store.removeEntry(key, { recursive: true }));
-  try {
-    await withLock(key, remove, AbortSignal.timeout(LOCK_WAIT_MS));
-    return true;
-  } catch (thrown) {
-    const kind = (thrown as Error).name;
-    if (kind === 'NotFoundError') return false;
-    const why = kind === 'TimeoutError' ? 'it is being downloaded' : messageOf(thrown);
-    throw new TokmillError('io', `cannot delete ${name}: ${why}`);
+  const models = (await listCached()).filter((model) => model.name === name);
+  for (const key of await Promise.all(models.map(keyOf))) {
+    const remove = async (): Promise<void> => (await openStore(false)).removeEntry(key, { recursive: true });
+    await withLock(key, () => onceClosed(remove), AbortSignal.timeout(LOCK_WAIT_MS)).catch((thrown: Error) => {
+      if (thrown.name === 'NotFoundError') return;
+      const why = thrown.name === 'TimeoutError' ? 'it is being downloaded' : messageOf(thrown);
+      throw new TokmillError('io', `cannot delete ${name}: ${why}`);
+    });
   }
+  return models.length > 0;
 }

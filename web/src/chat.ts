@@ -11,6 +11,9 @@ export class Chat {
   /** Settles when every reply that has been started is generated or stopped. */
   #idle: Promise<unknown> = Promise.resolve();
 
+  /** The next turn builds on all of a reply that is still being read. */
+  #joinUnread = (): unknown => undefined;
+
   /** @internal */
   constructor(connection: Connection, system: string | undefined) {
     if (system !== undefined) requireText('system', system);
@@ -38,16 +41,8 @@ export class Chat {
     let answer: { role: 'assistant'; content: string } | undefined;
     // A turn that `clear` overtakes joins the forgotten history.
     let turns = this.#turns;
-    const run: Run = (onStep, signal) => {
-      const earlier = this.#idle;
-      const done = Promise.race([earlier, aborted(signal)]).then(() => {
-        turns = this.#turns;
-        return generate(this.#connection, { history: [...this.#system, ...turns, question] }, options)(onStep, signal);
-      });
-      this.#idle = Promise.allSettled([earlier, done]).then(() => {});
-      return done;
-    };
-    const onRead = ({ text, dropped }: Step): void => {
+    const unread: Step[] = [];
+    const join = ({ text, dropped }: Step): void => {
       if (!answer) {
         answer = { role: 'assistant', content: '' };
         turns.splice(0, dropped);
@@ -55,7 +50,27 @@ export class Chat {
       }
       answer.content += text;
     };
-    return new Reply(run, options.signal, onRead);
+    const run: Run = (onStep, signal) => {
+      const earlier = this.#idle;
+      const done = Promise.race([earlier, aborted(signal)]).then(() => {
+        signal.throwIfAborted();
+        this.#joinUnread();
+        this.#joinUnread = () => signal.aborted || unread.splice(0).forEach(join);
+        turns = this.#turns;
+        const history = [...this.#system, ...turns, question];
+        return generate(
+          this.#connection,
+          { history },
+          options,
+        )((step) => {
+          unread.push(step);
+          onStep(step);
+        }, signal);
+      });
+      this.#idle = Promise.allSettled([earlier, done]).then(() => {});
+      return done;
+    };
+    return new Reply(run, options.signal, () => unread.splice(0, 1).forEach(join));
   }
 }
 

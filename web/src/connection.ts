@@ -28,7 +28,9 @@ export class Connection {
       if (event.message) return this.#receive({ crash: event.message });
       const advice =
         "serve all of the package's dist folder from the page's origin; before Vite 8, list it in optimizeDeps.exclude";
-      this.close(new TokmillError('unavailable', `the worker's script did not load: ${advice}`));
+      this.close(
+        new TokmillError('unavailable', `the worker's script did not load; unless the page is offline, ${advice}`),
+      );
     };
   }
 

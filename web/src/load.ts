@@ -1,7 +1,7 @@
 import { Connection } from './connection.js';
 import { TokmillError } from './errors.js';
 import { Model } from './model.js';
-import type { Loading, Source } from './protocol.js';
+import { HUB, type Loading, type Source } from './protocol.js';
 import type { LoadOptions, ModelSource, Verdict } from './types.js';
 
 /** Downloads a model if need be, and brings it onto the GPU or into memory, in a worker of its own. */
@@ -34,35 +34,27 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const {
-    draftModel,
-    cache = true,
-    hubUrl = 'https://huggingface.co',
-    hubToken,
-    onProgress,
-    signal,
-    ...rest
-  } = options;
+  const { draftModel, cache = true, hubUrl = HUB, hubToken, onProgress, signal, ...rest } = options;
+  const hub = absolute(hubUrl).replace(/\/+$/, '');
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),
-    access: { cache, hubUrl: absolute(hubUrl).replace(/\/+$/, ''), hubToken },
+    access: { cache, hubUrl: hub === HUB ? undefined : hub, hubToken },
     options: JSON.stringify(rest),
   };
 }
 
-function base(): string {
-  return globalThis.document?.baseURI ?? globalThis.location?.href;
-}
-
 function absolute(url: string | URL): string {
-  if (!URL.canParse(url, base())) throw new TokmillError('invalid-input', `${url} is not a URL`);
-  return new URL(url, base()).href;
+  try {
+    return new URL(url, globalThis.document?.baseURI ?? location.href).href;
+  } catch {
+    throw new TokmillError('invalid-input', `${url} is not a URL`);
+  }
 }
 
 function cloneable(source: ModelSource): Source {
   if (source === '') throw new TokmillError('invalid-input', "the model's name is empty");
-  if (typeof source === 'string' || source instanceof URL) return { text: String(source), base: base() };
+  if (typeof source === 'string' || source instanceof URL) return { text: String(source), url: absolute(source) };
   const blobs = source instanceof Blob ? [source] : Array.from(source ?? []);
   if (blobs.length > 0 && blobs.every((blob) => blob instanceof Blob)) return { blobs };
   throw new TokmillError('invalid-input', 'a model is a hub name, a URL, a File or Blob, or a list of Files or Blobs');

@@ -111,23 +111,33 @@ export class Completions {
       created: Math.floor(Date.now() / 1000),
       model,
     };
-    if (stream) return chunks(reply, heading, stream_options?.include_usage === true);
+    if (stream) return startChunks(reply, heading, stream_options?.include_usage === true);
     const message = { role: 'assistant', content: await reply.text() } as const;
     const choice = { index: 0, message, logprobs: null, finish_reason: reply.finishReason ?? 'stop' } as const;
     return { ...heading, object: 'chat.completion', choices: [choice], usage: usageOf(reply) };
   }
 }
 
-async function* chunks(reply: Reply, heading: Heading, withUsage: boolean): Chunks {
+/** It waits for the first piece, so that a request that is refused rejects `create`, as with OpenAI's client. */
+async function startChunks(reply: Reply, heading: Heading, withUsage: boolean): Promise<Chunks> {
   const empty: ChatCompletionChunk = { ...heading, object: 'chat.completion.chunk', choices: [] };
   const chunk = (delta: ChunkChoice['delta'], finish_reason: FinishReason | null = null): ChatCompletionChunk => ({
     ...empty,
     choices: [{ index: 0, delta, finish_reason }],
   });
-  yield chunk({ role: 'assistant', content: '' });
-  for await (const content of reply) yield chunk({ content });
-  yield chunk({}, reply.finishReason);
-  if (withUsage) yield { ...empty, usage: usageOf(reply) };
+  const pieces = reply[Symbol.asyncIterator]();
+  const first = await pieces.next();
+  async function* chunks(): Chunks {
+    try {
+      yield chunk({ role: 'assistant', content: first.done ? '' : first.value });
+      for await (const content of reply) yield chunk({ content });
+      yield chunk({}, reply.finishReason);
+      if (withUsage) yield { ...empty, usage: usageOf(reply) };
+    } finally {
+      await pieces.return?.();
+    }
+  }
+  return chunks();
 }
 
 function usageOf({ usage }: Reply): CompletionUsage {

@@ -3,11 +3,15 @@
 import type { ErrorCode } from './errors.js';
 import type { Backend, FinishReason, Message, Needs, Progress, Usage } from './types.js';
 
-export type Source = { text: string; base: string } | { blobs: Blob[] };
+export const HUB = 'https://huggingface.co';
+
+/** `text` is a hub name, or else stands for `url`. */
+export type Source = { text: string; url: string } | { blobs: Blob[] };
 
 export interface Access {
   cache: boolean;
-  hubUrl: string;
+  /** A mirror. */
+  hubUrl: string | undefined;
   hubToken: string | undefined;
 }
 

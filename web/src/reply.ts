@@ -8,6 +8,7 @@ export type Run = (onStep: (step: Step) => void, signal: AbortSignal) => Promise
 
 /** @internal */
 export function generate(connection: Connection, prompt: Prompt, { signal, stop, ...rest }: GenerateOptions): Run {
+  if (rest.maxTokens === Number.POSITIVE_INFINITY) rest.maxTokens = undefined;
   const input = {
     prompt: toJson(prompt),
     options: toJson({ ...rest, stop: typeof stop === 'string' ? [stop] : stop }),
@@ -28,6 +29,8 @@ export function requireText(what: string, text: unknown): void {
 /** A reply in pieces of whole characters. It starts when it is first read, and leaving the loop stops it. */
 export class Reply implements AsyncIterable<string> {
   readonly #pieces: AsyncGenerator<string, void>;
+  readonly #stop = new AbortController();
+  #failure: { reason: unknown } | undefined;
   #last: Step | undefined;
   #text = '';
 
@@ -47,17 +50,24 @@ export class Reply implements AsyncIterable<string> {
   }
 
   [Symbol.asyncIterator](): AsyncIterator<string, void> {
-    return this.#pieces;
+    return {
+      next: () => this.#pieces.next(),
+      // A generator's own would wait for a `next` that is pending, which may be a whole prefill.
+      return: () => {
+        this.#stop.abort();
+        return this.#pieces.return();
+      },
+    };
   }
 
   /** Reads the rest, and gives the whole reply. */
   async text(): Promise<string> {
     while (!(await this.#pieces.next()).done);
+    if (this.#failure) throw this.#failure.reason;
     return this.#text;
   }
 
   async *#read(run: Run, signal: AbortSignal | undefined, onRead: (step: Step) => void): AsyncGenerator<string, void> {
-    const left = new AbortController();
     const steps: Step[] = [];
     let wake = (): void => {};
     let running = true;
@@ -69,11 +79,13 @@ export class Reply implements AsyncIterable<string> {
       running = false;
       wake();
     };
-    const outcome = run(onStep, AbortSignal.any(signal ? [signal, left.signal] : [left.signal]));
-    outcome.then(onEnd, onEnd);
+    const stop = (): void => this.#stop.abort();
     try {
-      for (;;) {
-        signal?.throwIfAborted();
+      signal?.throwIfAborted();
+      signal?.addEventListener('abort', stop);
+      const outcome = run(onStep, this.#stop.signal);
+      outcome.then(onEnd, onEnd);
+      while (!this.#stop.signal.aborted) {
         const step = steps.shift();
         if (step) {
           this.#last = step;
@@ -83,8 +95,12 @@ export class Reply implements AsyncIterable<string> {
         } else if (running) await new Promise<void>((resolve) => (wake = resolve));
         else return await outcome;
       }
+      signal?.throwIfAborted();
+    } catch (reason) {
+      this.#failure = { reason };
+      throw reason;
     } finally {
-      left.abort();
+      signal?.removeEventListener('abort', stop);
     }
   }
 }

@@ -5,8 +5,13 @@ const PATH = ['tokmill', 'v1'];
 /** A download is described by `partial.json` while it runs, and by `whole.json` once every file has arrived. */
 export type ManifestName = 'partial.json' | 'whole.json';
 
-export interface Manifest {
+export interface Identity {
   name: string;
+  /** A mirror's model may differ from the hub's of the same name. */
+  hubUrl?: string;
+}
+
+export interface Manifest extends Identity {
   /** `blob` names the stored file, and changes with its content. */
   files: { name: string; blob: string; size: number }[];
 }
@@ -14,6 +19,11 @@ export interface Manifest {
 export async function sha256(text: string): Promise<string> {
   const digest = await crypto.subtle.digest('SHA-256', new TextEncoder().encode(text));
   return Array.from(new Uint8Array(digest), (byte) => byte.toString(16).padStart(2, '0')).join('');
+}
+
+/** The name of a model's folder. */
+export function keyOf({ name, hubUrl }: Identity): Promise<string> {
+  return sha256(hubUrl ? `${hubUrl} ${name}` : name);
 }
 
 /** The folder that holds one for each model. It rejects where there is no OPFS. */
@@ -49,7 +59,13 @@ export interface WholeFile {
 /** The files of the committed download, if all are still there. */
 export async function readWhole(folder: FileSystemDirectoryHandle): Promise<WholeFile[] | undefined> {
   const manifest = await readManifest(folder, 'whole.json');
-  if (!manifest) return undefined;
+  return manifest && readFiles(folder, manifest);
+}
+
+export async function readFiles(
+  folder: FileSystemDirectoryHandle,
+  manifest: Manifest,
+): Promise<WholeFile[] | undefined> {
   const files = [];
   for (const { name, blob, size } of manifest.files) {
     const content = await readStored(folder, blob);
@@ -70,7 +86,8 @@ export async function onceClosed<T>(attempt: () => Promise<T>): Promise<T> {
     try {
       return await attempt();
     } catch (thrown) {
-      if ((thrown as Error).name !== 'NoModificationAllowedError' || waited > 5000) throw thrown;
+      const isOpen = ['NoModificationAllowedError', 'InvalidStateError'].includes((thrown as Error).name);
+      if (!isOpen || waited > 5000) throw thrown;
       await new Promise((resolve) => setTimeout(resolve, 100));
     }
   }

@@ -9,6 +9,7 @@ export type ModelSource = string | URL | Blob | readonly Blob[] | FileList;
 export type Backend = 'webgpu' | 'cpu';
 
 export interface Progress {
+  /** Later releases may add stages. */
   readonly stage: 'download' | 'compile' | 'upload';
   /** Bytes, or for `compile` kinds of step. */
   readonly done: number;
@@ -85,7 +86,7 @@ export interface Message {
   readonly content: string;
 }
 
-/** `stop` if the model or a stop string ended the reply, and `length` if `maxTokens` or the context did. */
+/** `stop` if the model or a stop string ended the reply, and `length` if `maxTokens` or the context did. Later releases may add reasons. */
 export type FinishReason = 'stop' | 'length';
 
 /** What a reply has cost, in tokens and time. */
@@ -106,6 +107,8 @@ export interface Usage {
 export interface CachedModel {
   /** The hub name or the URL. */
   readonly name: string;
+  /** The mirror that it came from, if any. */
+  readonly hubUrl?: string;
   readonly bytes: number;
   /** If not, the next load resumes the download. */
   readonly complete: boolean;

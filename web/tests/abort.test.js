@@ -43,13 +43,15 @@ browserTest('an abort or leaving the loop stops a reply, and the next one works'
   }
 });
 
-browserTest('an abort stops a prefill, and the turn leaves no trace', async ({ run, page, inWorker }) => {
+browserTest('an abort or a return stops a prefill, and the turn leaves no trace', async ({ run, page, inWorker }) => {
   inWorker(countSteps);
   const { why, messages, long, again } = await run(async () => {
-    const model = await load(`${host}/models/qwen3/model.gguf`, { context: 8192 });
-    const [chat, text, options] = [model.chat(), 'the reef and the bell '.repeat(400), { maxTokens: 5 }];
+    const model = await load(`${host}/models/qwen3/model.gguf`, { context: 16384 });
+    const [chat, text, options] = [model.chat(), 'the reef and the bell '.repeat(600), { maxTokens: 5 }];
     const fresh = await model.chat().stream('Hi', options).text();
     const why = await failure(chat.stream(text, { signal: AbortSignal.timeout(100) }).text());
+    const pieces = chat.stream(text)[Symbol.asyncIterator]();
+    await Promise.all([pieces.next(), new Promise((resolve) => setTimeout(resolve, 100)).then(() => pieces.return())]);
     const { messages } = chat;
     return {
       why,

@@ -75,6 +75,20 @@ browserTest(
   },
 );
 
+browserTest('a turn builds on all of a reply that is still being read', async ({ run, host }) => {
+  const [inTurn, overlapping] = await run(async (url) => {
+    const [model, options] = [await load(url), { maxTokens: 8 }];
+    const [a, b] = [model.chat(), model.chat()];
+    for (const text of ['the lamp', 'the reef']) await a.stream(text, options).text();
+    const slow = b.stream('the lamp', options);
+    await slow[Symbol.asyncIterator]().next();
+    await b.stream('the reef', options).text();
+    await slow.text();
+    return [a.messages, b.messages];
+  }, chatter(host));
+  assert.deepEqual(overlapping, inTurn);
+});
+
 browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host }) => {
   const { whole, chunks, refusals } = await run(async (url) => {
     const { completions } = (await load(url)).chat;
@@ -158,6 +172,7 @@ browserTest('sampling options, stops and tokenize', async ({ run, host }) => {
 browserTest('bad input gets a typed error that names it', async ({ run, host }) => {
   const failures = await run(async (url) => {
     const [model, file] = [await load(url), await (await fetch(url)).blob()];
+    const empty = model.complete('');
     const calls = [
       load(url, { backend: 'webgl' }),
       load(url, { contxt: 5 }),
@@ -171,7 +186,9 @@ browserTest('bad input gets a typed error that names it', async ({ run, host }) 
       load(file.slice(0, 100_000)),
       model.complete('a', { temperature: -1 }).text(),
       model.complete('a', { topK: Number.NaN }).text(),
-      model.complete('').text(),
+      empty.text(),
+      failure(empty.text()).then(() => empty.text()),
+      model.chat.completions.create({ messages: [{ role: 'user', content: 'reef '.repeat(300) }], stream: true }),
       model.tokenize(5),
     ];
     return [...(await Promise.all(calls.map(failure))), await failure(model.complete('a', { maxTokens: 1 }).text())];
@@ -190,6 +207,8 @@ browserTest('bad input gets a typed error that names it', async ({ run, host }) 
     /^invalid-input: temperature must be from 0/,
     /^invalid-input: topK must be a whole number/,
     /^invalid-input: the prompt is empty/,
+    /^invalid-input: the prompt is empty/,
+    /^invalid-input: the prompt has \d+ tokens/,
     /^invalid-input: the text must be a string/,
     /^no failure/,
   ];

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
-import { copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readFileSync, statSync, truncateSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { browserTest } from './support/browser.js';
 import { assertRecited, MODELS, STORYTELLER, scratch } from './support/fixtures.js';
@@ -19,7 +19,7 @@ function publish(t, host) {
 }
 
 const recitation = (name) => recite(name);
-const listing = () => tokmill.listCached();
+const listing = async () => (await tokmill.listCached()).map(({ hubUrl, ...rest }) => rest);
 
 /** Loads until `bytes` are stored, and aborts. Progress is not reported for each chunk, so the cache is watched. */
 async function abortAt([name, bytes]) {
@@ -32,7 +32,10 @@ async function abortAt([name, bytes]) {
   return loading;
 }
 
-browserTest('a model is cached, reloads while offline, and can be deleted', async ({ t, run, host, visit }) => {
+browserTest('a model is cached, reloads while offline, and can be deleted', async ({ t, run, host, app, visit }) => {
+  // Offline, the page and the package come from the browser's HTTP cache.
+  app.headers['cache-control'] = 'max-age=3600';
+  await visit();
   const { name, url } = publish(t, host);
   const progress = await run(async (name) => {
     const progress = [];
@@ -55,6 +58,7 @@ browserTest('a model is cached, reloads while offline, and can be deleted', asyn
   assertRecited(await run(recitation, name));
   assert.deepEqual(host.log, []);
   host.close();
+  app.close();
   await visit();
   for (const source of [name, url]) assertRecited(await run(recitation, source));
   assert.equal((await run((name) => check(name), name)).needs.downloadBytes, 0);
@@ -145,19 +149,65 @@ browserTest('a server with no Range, length or version works', async ({ t, run, 
 
 browserTest(
   'a full quota works, and leaves the cache as it was',
-  async ({ t, run, host, app, page, context, warnings }) => {
+  async ({ t, run, host, app, page, context, warnings, inWorker }) => {
     const [{ name }, other] = [publish(t, host), `${host.url}/models/llama/model.gguf`];
     const session = await context.newCDPSession(page);
     await session.send('Storage.overrideQuotaForOrigin', { origin: app.url, quotaSize: SIZE });
     await run(recitation, other);
-    assertRecited(await run(recitation, name));
-    assert.match(warnings.join(), /acme\/tiny will not be cached/);
+    // A browser may tell its quota beforehand, or fail a write.
+    for (const quota of [SIZE, 1e12]) {
+      inWorker(`() => { StorageManager.prototype.estimate = async () => ({ quota: ${quota}, usage: 1 }); }`);
+      [host.log, warnings.length] = [[], 0];
+      assertRecited(await run(recitation, name));
+      assert.match(warnings.join(), /acme\/tiny will not be cached/);
+      assert.equal(host.log.length, quota === SIZE ? 1 : 2);
+    }
     assert.deepEqual(
       (await run(listing)).map(({ name }) => name),
       [other],
     );
   },
 );
+
+browserTest('a file that changes during its download is not spliced', async ({ t, run, host }) => {
+  const { file, url } = publish(t, host);
+  host.faults = () => ({ stallAt: CUT });
+  await run(abortAt, [url, CUT]);
+  [host.faults, host.log] = [() => host.log.length === 2 && utimesSync(file, 1, 1), []];
+  assert.match(await run((url) => failure(load(url)), url), /^download: .*changed on the server/);
+  assertRecited(await run(recitation, url));
+});
+
+browserTest('a short file is not committed, and replaces no good one', async ({ t, run, host }) => {
+  const { file, url } = publish(t, host);
+  truncateSync(file, CUT);
+  assert.match(await run((url) => failure(load(url)), url), /^invalid-model: .*truncated/);
+  assert.deepEqual(await run(listing), []);
+  copyFileSync(STORYTELLER, file);
+  await run(recitation, url);
+  writeFileSync(file, 'version https://git-lfs.github.com/spec/v1');
+  assertRecited(await run(recitation, url));
+  assert.deepEqual(await run(listing), [{ name: url, bytes: SIZE, complete: true }]);
+});
+
+browserTest('a server that always compresses works', async ({ t, run, host }) => {
+  const { url } = publish(t, host);
+  host.faults = () => ({ gzip: true });
+  assertRecited(await run(recitation, url));
+});
+
+browserTest("a mirror's model is kept apart from another's of that name", async ({ t, run, host, app }) => {
+  const { name } = publish(t, host);
+  app.repos[name] = join(MODELS, 'qwen3/hf');
+  await run(recitation, name);
+  await run((name) => recite(name, { hubUrl: location.origin }), name);
+  host.close();
+  assertRecited(await run(recitation, name));
+  const hubs = await run(async () => (await tokmill.listCached()).map(({ hubUrl }) => hubUrl));
+  assert.deepEqual(new Set(hubs), new Set([host.url, app.url]));
+  await run((name) => tokmill.deleteCached(name), name);
+  assert.deepEqual(await run(listing), []);
+});
 
 browserTest('no OPFS works', async ({ t, run, host, inWorker }) => {
   const remove = () => delete StorageManager.prototype.getDirectory;
@@ -180,7 +230,7 @@ browserTest('a cache of format 1 opens', async ({ run, host }) => {
   const sha256 = (text) => createHash('sha256').update(text).digest('hex');
   const bytes = readFileSync(STORYTELLER);
   const blob = sha256(`["ptq1_0.gguf",${SIZE},"${sha256(bytes)}"]`);
-  const manifest = `{"name":"acme/tiny:ptq1_0","files":[{"name":"ptq1_0.gguf","blob":"${blob}","size":${SIZE}}]}`;
+  const manifest = `{"name":"acme/tiny:ptq1_0","hubUrl":"${host.url}","files":[{"name":"ptq1_0.gguf","blob":"${blob}","size":${SIZE}}]}`;
   await run(
     async ([key, blob, manifest]) => {
       let folder = await navigator.storage.getDirectory();
@@ -190,7 +240,7 @@ browserTest('a cache of format 1 opens', async ({ run, host }) => {
         await body.pipeTo(await (await folder.getFileHandle(name, { create: true })).createWritable());
       }
     },
-    [sha256('acme/tiny:ptq1_0'), blob, manifest],
+    [sha256(`${host.url} acme/tiny:ptq1_0`), blob, manifest],
   );
   [host.repos['acme/tiny'], host.log] = [join(MODELS, 'bonsai2'), []];
   assertRecited(await run(recitation, 'acme/tiny:ptq1_0'));

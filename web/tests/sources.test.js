@@ -84,7 +84,7 @@ browserTest('check reads only the header, and says what a model needs', async ({
     return [runs, error.code, needs.stateBytes >= 2 ** 32, await failure(load(`${host}/sparse/far.gguf`, options))];
   });
   assert.deepEqual(refusals.slice(0, 3), [false, 'out-of-memory', true]);
-  assert.match(refusals[3], /^out-of-memory: .*a context of 16777216 tokens/);
+  assert.match(refusals[3], /^out-of-memory: .*a context of 16777216 tokens.*wgpu was passed over/);
 });
 
 browserTest('check refuses an unknown architecture, and takes every miniature', async ({ t, run, host }) => {

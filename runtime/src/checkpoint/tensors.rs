@@ -44,6 +44,19 @@ impl Stored {
         (self.count()? / format.block_weights() as u64).checked_mul(format.block_bytes() as u64)
     }
 
+    /// Fails if the file lacks some of its data. A type that we do not read passes.
+    pub fn check_extent(&self) -> Result<()> {
+        let (name, file, shape) = (&self.name, self.source.name(), &self.shape);
+        let Type::Weights(format) = self.kind else { return Ok(()) };
+        let fits = self.bytes(format).is_some_and(|bytes| bytes <= self.room);
+        ensure!(
+            fits,
+            InvalidModel,
+            "{file} is truncated or damaged: it lacks the data of tensor {name}, shape {shape:?}"
+        );
+        Ok(())
+    }
+
     fn checked(&self) -> Result<Tensor> {
         let (name, file, shape) = (&self.name, self.source.name(), &self.shape);
         let format = match &self.kind {
@@ -51,12 +64,7 @@ impl Stored {
             Type::Integers => bail!(Unsupported, "{file}: tensor {name} has the unsupported type I64"),
             Type::Other(kind) => bail!(Unsupported, "{file}: tensor {name} has the unsupported type {kind}"),
         };
-        let fits = self.bytes(format).is_some_and(|bytes| bytes <= self.room);
-        ensure!(
-            fits,
-            InvalidModel,
-            "{file} is truncated or damaged: it lacks the data of tensor {name}, shape {shape:?}"
-        );
+        self.check_extent()?;
         let (width, count) = (shape.last().copied().unwrap_or(1), self.count().unwrap_or(0));
         let whole = count > 0 && width.is_multiple_of(format.block_weights() as u64);
         ensure!(whole, InvalidModel, "{file}: tensor {name} has shape {shape:?}, which is no whole {format:?} blocks");

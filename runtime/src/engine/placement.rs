@@ -6,6 +6,7 @@ use super::Options;
 use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
     backend::{self, Device},
+    error::error,
     models::Network,
     plan::Wanted,
     session::{MOST_BANKS, Runner},
@@ -36,7 +37,12 @@ pub(super) async fn place<Filled: Future<Output = Result<Arc<dyn Device>>>>(
         }
         passed_over.push((backend, error));
     }
-    Ok((fill(last).await?, passed_over))
+    match (fill(last).await, passed_over.last()) {
+        (Err(error), Some((gpu, why))) if error.kind() == ErrorKind::OutOfMemory => {
+            Err(error!(OutOfMemory, "{error}; and {gpu} was passed over: {why}"))
+        }
+        (filled, _) => Ok((filled?, passed_over)),
+    }
 }
 
 /// Allocates the caches and the state that a session will. The trunk's runner is the first.

@@ -5,6 +5,7 @@ use crate::{
     chat::Language,
     checkpoint::{Files, Reading},
     engine::{Engine, PassedOver},
+    error::ensure,
     plan::Graph,
     session::MOST_BANKS,
     weights::{Stack, UNIT},
@@ -48,8 +49,12 @@ pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
     let files = model.files(true).await?;
     let mut network = model.network(&files, Reading::ToMeasure).await?;
     // Only GGUF has its tokenizer in the header.
-    if let Files::Gguf { .. } = files {
-        Language::read(&files).await?;
+    match &files {
+        Files::Gguf { .. } => drop(Language::read(&files).await?),
+        Files::Safetensors { folder, .. } => {
+            let has_tokenizer = folder.list()?.iter().any(|name| name == "tokenizer.json");
+            ensure!(has_tokenizer, Unsupported, "{} has no tokenizer.json", folder.name());
+        }
     }
     drop(files);
     let stacks = Engine::optimize(&mut network, &model.options.disabled);

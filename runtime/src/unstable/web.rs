@@ -2,7 +2,8 @@
 
 pub use crate::source::{BoxFuture, Folder, Location, Source};
 use crate::{
-    Draft, Error, ErrorKind, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session, model::Origin,
+    Draft, Error, ErrorKind, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session, checkpoint::Files,
+    model::Origin,
 };
 
 /// For a [`Source`] to fail with.
@@ -15,6 +16,12 @@ pub fn builder(model: Location, mtp_head: Option<Location>) -> ModelBuilder {
     let mut builder = Model::builder("").draft(if mtp_head.is_some() { Draft::Mtp } else { Draft::None });
     (builder.origin, builder.draft_model) = (Origin::Given(model), mtp_head.map(Origin::Given));
     builder
+}
+
+/// Fails unless the files hold all the weights that their headers list.
+pub async fn check_whole(model: Location) -> Result<()> {
+    let tensors = Files::open(model).await?.tensors().await?;
+    tensors.iter().try_for_each(|tensor| tensor.check_extent())
 }
 
 /// Control tokens that `text` spells are read as such.

@@ -1,10 +1,13 @@
 // One model's folder in the cache.
 
 import {
+  type Identity,
+  keyOf,
   type Manifest,
   type ManifestName,
   onceClosed,
   openStore,
+  readFiles,
   readStored,
   readWhole,
   sha256,
@@ -13,6 +16,8 @@ import {
 } from '../store.js';
 import { download, type Resumable } from './download.js';
 import type { RemoteFile } from './http.js';
+
+const WATCH_MS = 500;
 
 class StoredFile implements Resumable {
   size: number;
@@ -40,7 +45,8 @@ class StoredFile implements Resumable {
 
   append(bytes: Uint8Array): void {
     // Some browsers report a full disk by writing less.
-    if (this.handle.write(bytes, { at: this.size }) !== bytes.length) throw new Error('the storage is full');
+    if (this.handle.write(bytes, { at: this.size }) !== bytes.length)
+      throw new DOMException('the storage is full', 'QuotaExceededError');
     this.size += bytes.length;
   }
 
@@ -63,13 +69,13 @@ function blobName({ name, size, version }: RemoteFile): Promise<string> {
 export class Entry {
   private constructor(
     private readonly store: FileSystemDirectoryHandle,
-    private readonly name: string,
+    private readonly identity: Identity,
     private readonly key: string,
   ) {}
 
   /** It rejects where there is no OPFS. */
-  static async open(name: string): Promise<Entry> {
-    return new Entry(await openStore(true), name, await sha256(name));
+  static async open(identity: Identity): Promise<Entry> {
+    return new Entry(await openStore(true), identity, await keyOf(identity));
   }
 
   /** The committed download, of whatever revision. */
@@ -89,9 +95,18 @@ export class Entry {
     return (folder && (await readStored(folder, await blobName(file)))?.size) ?? 0;
   }
 
-  /** Downloads what is missing, and commits it. An earlier revision stays until then. */
-  fill(files: RemoteFile[], onSize: (file: RemoteFile, size: number) => void): Promise<WholeFile[]> {
+  /** Downloads what is missing, and commits it if `accept` does not throw. An earlier revision stays until then. */
+  async fill(
+    files: RemoteFile[],
+    onSize: (file: RemoteFile, size: number) => void,
+    accept: (files: WholeFile[]) => Promise<void>,
+  ): Promise<WholeFile[]> {
+    // While another tab has the lock, its progress is ours.
+    const watch = setInterval(async () => {
+      for (const file of files) onSize(file, await this.storedBytes(file));
+    }, WATCH_MS);
     return withLock(this.key, async () => {
+      clearInterval(watch);
       // Another tab may have done it meanwhile.
       const current = await this.current(files);
       if (current) return current;
@@ -99,19 +114,20 @@ export class Entry {
       const blobs = await Promise.all(files.map(async (file) => ({ file, blob: await blobName(file) })));
       const earlier = (await this.whole())?.map(({ blob }) => blob) ?? [];
       await keepOnly(folder, ['whole.json', ...earlier, ...blobs.map(({ blob }) => blob)]);
-      const manifest: Manifest = { name: this.name, files: [] };
+      const manifest: Manifest = { ...this.identity, files: [] };
       await writeManifest(folder, 'partial.json', manifest);
       for (const { file, blob } of blobs) {
         const fetch = (stored: StoredFile): unknown =>
           earlier.includes(blob) || download(file, stored, (size) => onSize(file, size));
         manifest.files.push({ name: file.name, blob, size: await StoredFile.use(folder, blob, fetch) });
       }
+      const whole = await readFiles(folder, manifest);
+      if (!whole) throw new Error('the stored files have gone');
+      await accept(whole);
       await writeManifest(folder, 'whole.json', manifest);
       await keepOnly(folder, ['whole.json', ...blobs.map(({ blob }) => blob)]);
-      const whole = await readWhole(folder);
-      if (!whole) throw new Error('the stored files have gone');
       return whole;
-    });
+    }).finally(() => clearInterval(watch));
   }
 
   /** Gives back the room that an unfinished download takes. */

@@ -3,7 +3,7 @@
 import { messageOf, TokmillError } from '../errors.js';
 import type { Access, Source } from '../protocol.js';
 import type { WholeFile } from '../store.js';
-import { hubName, type ModelFile, type ModelFolder } from './core/core.js';
+import { checkWhole, hubName, type ModelFile, type ModelFolder } from './core/core.js';
 import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
@@ -27,14 +27,11 @@ const MOST_BLOB_BYTES = 2 ** 30;
 export async function find(source: Source, access: Access): Promise<Files> {
   if ('blobs' in source) return local(folderOf(source.blobs));
   const [repo, tag] = hubName(source.text);
-  if (!repo && !URL.canParse(source.text, source.base)) {
-    throw new TokmillError('invalid-input', `${source.text} is neither a hub name nor a URL`);
-  }
-  const name = repo ? source.text : new URL(source.text, source.base).href;
+  const name = repo ? source.text : source.url;
   const list = (attempts: number): Promise<RemoteFile[]> =>
     repo ? findOnHub(repo, tag, access, attempts) : findAtUrl(new URL(name), attempts);
   const isCached = access.cache && (repo !== undefined || name.startsWith('http'));
-  const entry = isCached ? await Entry.open(name).catch(() => undefined) : undefined;
+  const entry = isCached ? await Entry.open({ name, hubUrl: repo && access.hubUrl }).catch(() => undefined) : undefined;
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
@@ -91,14 +88,27 @@ class Remote implements Files {
   }
 
   async #cached(onSize: (file: RemoteFile, size: number) => void): Promise<ModelFolder | undefined> {
+    if (!this.entry) return undefined;
     try {
-      return this.entry && stored(this.name, await this.entry.fill(this.#files, onSize));
+      const { quota = Number.POSITIVE_INFINITY, usage = 0 } = await navigator.storage.estimate();
+      if (this.downloadBytes > quota - usage) throw new Error("it is larger than what is left of the origin's quota");
+      return stored(this.name, await this.entry.fill(this.#files, onSize, (files) => this.#accept(files)));
     } catch (thrown) {
-      if (thrown instanceof TokmillError) throw thrown;
+      const { name, code } = thrown as TokmillError | DOMException;
+      if (name === 'QuotaExceededError' || code === 'invalid-model') await this.entry.discardPartial().catch(() => {});
+      if (typeof code === 'string') throw thrown;
       console.warn(`tokmill: ${shown(this.name)} will not be cached: ${messageOf(thrown)}`);
-      await this.entry?.discardPartial().catch(() => {});
       for (const file of this.#files) this.sizes.set(file, 0);
       return undefined;
+    }
+  }
+
+  /** A server may send an error page, or cut a file whose length it has not told. */
+  async #accept(files: WholeFile[]): Promise<void> {
+    await checkWhole(stored(this.name, files));
+    for (const { name, content } of files.filter(({ name }) => files.length > 1 && name.endsWith('.json'))) {
+      if (!/}\s*$/.test(await content.slice(-64).text()))
+        throw new TokmillError('invalid-model', `${name} is truncated`);
     }
   }
 

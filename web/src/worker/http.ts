@@ -10,16 +10,28 @@ export interface RemoteFile {
   size: number | undefined;
   /** Changes with the content. Empty if the server has nothing that does. */
   version: string;
+  /** Its URL names one content for ever. */
+  isPinned?: boolean;
+  /** Its server compresses it even for a range, which browsers refuse. */
+  isPrecompressed?: boolean;
   sha256?: string;
 }
 
 export const ATTEMPTS = 5;
+/** Once a server has answered, an outage of half a minute is worth waiting out. */
+const TRANSFER_ATTEMPTS = 8;
+const LONGEST_PAUSE_MS = 60_000;
 const FIRST_PAUSE_MS = 250;
 const STALL_MS = 30_000;
 
 /** A failure that may pass. */
-class Transient extends TokmillError {
-  constructor(url: string, why: string) {
+export class Transient extends TokmillError {
+  /** `response` is missing if none came. */
+  constructor(
+    url: string,
+    why: string,
+    readonly response?: Response,
+  ) {
     super('download', `cannot fetch ${shown(url)}: ${why}`);
   }
 }
@@ -32,7 +44,8 @@ export function shown(url: string): string {
 /** Waits before another attempt, or throws if there is to be none. */
 async function backOff(thrown: unknown, failures: number, attempts: number): Promise<void> {
   if (!(thrown instanceof Transient) || failures >= attempts) throw thrown;
-  await new Promise((resolve) => setTimeout(resolve, FIRST_PAUSE_MS * 2 ** (failures - 1)));
+  const asked = Math.min(1000 * Number(thrown.response?.headers.get('retry-after')) || 0, LONGEST_PAUSE_MS);
+  await new Promise((resolve) => setTimeout(resolve, Math.max(asked, FIRST_PAUSE_MS * 2 ** (failures - 1))));
 }
 
 /** One request, which is given up when it stalls. */
@@ -48,7 +61,8 @@ export class Transfer {
     // The HTTP cache would keep a second copy of the weights.
     const sent = fetch(this.#url, { headers, cache: 'no-store', signal: this.#stop.signal });
     const response = await this.wait(sent, ' (the network is down, or the server does not allow this origin by CORS)');
-    if (response.status === 429 || response.status >= 500) throw new Transient(this.#url, `HTTP ${response.status}`);
+    if (response.status === 429 || response.status >= 500)
+      throw new Transient(this.#url, `HTTP ${response.status}`, response);
     return response;
   }
 
@@ -99,15 +113,13 @@ export async function* stream(
 ): AsyncGenerator<Uint8Array<ArrayBuffer>> {
   let position = start;
   let failures = 0;
-  let version: string | undefined;
   while (position !== end) {
     const transfer = new Transfer(file.url);
     try {
       const range = `bytes=${position}-${end === undefined || end === file.size ? '' : end - 1}`;
-      const response = await transfer.send({ ...file.headers, range });
+      const response = await transfer.send(file.isPrecompressed ? file.headers : { ...file.headers, range });
       if (!response.ok || !response.body) throw refusal(file.url, response);
-      version ??= versionOf(response);
-      if (!file.sha256 && version !== versionOf(response)) {
+      if (!file.isPinned && file.version !== versionOf(response)) {
         throw new TokmillError('download', `${shown(file.url)} changed on the server while it was read; load it again`);
       }
       let arrived = response.status === 206 ? rangeStart(response, position, file.url) : 0;
@@ -122,7 +134,7 @@ export async function* stream(
         yield wanted;
       }
     } catch (thrown) {
-      await backOff(thrown, ++failures, ATTEMPTS);
+      await backOff(thrown, ++failures, TRANSFER_ATTEMPTS);
     } finally {
       transfer.close();
     }

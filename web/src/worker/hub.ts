@@ -1,7 +1,7 @@
 // The files of a model on the Hugging Face hub.
 
 import { TokmillError } from '../errors.js';
-import type { Access } from '../protocol.js';
+import { type Access, HUB } from '../protocol.js';
 import { chooseFiles } from './core/core.js';
 import { type RemoteFile, readRange, refusal, request } from './http.js';
 
@@ -23,7 +23,8 @@ export async function findOnHub(
   attempts: number,
 ): Promise<RemoteFile[]> {
   const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
-  const api = new Api(repo, `${access.hubUrl}/api/models/${repo}`, headers, attempts);
+  const hub = access.hubUrl ?? HUB;
+  const api = new Api(repo, `${hub}/api/models/${repo}`, headers, attempts);
   // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.
   const [commit, items] = [await api.commit(), await api.tree()];
   if (commit !== (await api.commit())) throw new TokmillError('download', `${repo} is changing; load it again`);
@@ -35,9 +36,17 @@ export async function findOnHub(
     if (item.lfs?.oid.startsWith('*')) {
       throw new TokmillError('download', `${repo} is gated: accept its terms on the hub, and pass hubToken`);
     }
-    const url = `${access.hubUrl}/${repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
+    const url = `${hub}/${repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
     const { oid, size } = item.lfs ?? item;
-    return { name: path.slice(path.lastIndexOf('/') + 1), url, headers, size, version: oid, sha256: item.lfs?.oid };
+    return {
+      name: path.slice(path.lastIndexOf('/') + 1),
+      url,
+      headers,
+      size,
+      version: oid,
+      isPinned: true,
+      sha256: item.lfs?.oid,
+    };
   };
   const index = items.has(INDEX) && !tag ? remote(INDEX) : undefined;
   const indexBytes = index ? await readRange(index, 0, index.size ?? 0) : new Uint8Array();

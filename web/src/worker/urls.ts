@@ -2,7 +2,7 @@
 
 import { TokmillError } from '../errors.js';
 import { chooseFiles, folderFiles } from './core/core.js';
-import { type RemoteFile, refusal, request, shown, stream, versionOf } from './http.js';
+import { type RemoteFile, refusal, request, shown, stream, type Transfer, type Transient, versionOf } from './http.js';
 import { INDEX } from './hub.js';
 
 export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
@@ -48,15 +48,35 @@ function fileName(url: URL): string {
 /** A signed URL allows no HEAD. Asking for a range also keeps a server from compressing, which would hide the size. */
 function probe(name: string, url: string, attempts: number): Promise<RemoteFile> {
   return request(url, attempts, async (transfer) => {
-    const response = await transfer.send({ range: 'bytes=0-' });
+    const { response, isPrecompressed } = await open(transfer);
     const { headers } = response;
     if (!response.ok) throw refusal(url, response);
     // Many servers answer any unknown path with the app's page.
     if (headers.get('content-type')?.startsWith('text/html')) {
       throw new TokmillError('not-found', `${shown(url)} is an HTML page, not a model's file`);
     }
-    const length = headers.has('content-encoding') ? null : headers.get('content-length');
+    const length = isPrecompressed || headers.has('content-encoding') ? null : headers.get('content-length');
     const size = headers.get('content-range')?.match(/\/(\d+)$/)?.[1] ?? length;
-    return { name, url, headers: {}, size: size === null ? undefined : Number(size), version: versionOf(response) };
+    return {
+      name,
+      url,
+      headers: {},
+      size: size === null ? undefined : Number(size),
+      version: versionOf(response),
+      isPrecompressed,
+    };
   });
+}
+
+/** A compressed answer to a range fails just as the network does, but does so again after a plain request works. */
+async function open(transfer: Transfer): Promise<{ response: Response; isPrecompressed: boolean }> {
+  const ranged = (): Promise<Response | undefined> =>
+    transfer.send({ range: 'bytes=0-' }).catch((thrown: Transient) => {
+      if (thrown.response) throw thrown;
+      return undefined;
+    });
+  const first = await ranged();
+  if (first) return { response: first, isPrecompressed: false };
+  const [plain, second] = [await transfer.send({}), await ranged()];
+  return { response: second ?? plain, isPrecompressed: !second };
 }

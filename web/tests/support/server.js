@@ -4,6 +4,7 @@ import { createHash } from 'node:crypto';
 import { createReadStream, readdirSync, readFileSync, statSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { extname, join } from 'node:path';
+import { gzipSync } from 'node:zlib';
 
 const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
 const COMMIT = '0123456789abcdef0123456789abcdef01234567';
@@ -17,7 +18,7 @@ export class Server {
   log = [];
   /**
    * Gives the faults of one request: `status`, `noRange`, `noLength`, `noVersion`, `prelude` (text that goes first),
-   * `damaged`, and `cutAt` or `stallAt` (an offset in the file).
+   * `damaged`, `gzip`, and `cutAt` or `stallAt` (an offset in the file).
    */
   faults = () => ({});
   headers = {
@@ -78,9 +79,10 @@ export class Server {
 
   #send(file, entry, response) {
     this.log.push(entry);
-    const { status, noRange, noLength, noVersion, prelude, damaged, cutAt, stallAt } = this.faults(entry) ?? {};
+    const { status, noRange, noLength, noVersion, prelude, damaged, gzip, cutAt, stallAt } = this.faults(entry) ?? {};
     if (status) return response.writeHead(status).end();
     response.setHeader('content-type', TYPES[extname(file)] ?? 'application/octet-stream');
+    if (gzip) return response.setHeader('content-encoding', 'gzip').end(gzipSync(readFileSync(file)));
     if (prelude) return response.end(`${prelude}\n${readFileSync(file)}`);
     const { size, mtimeMs } = statSync(file);
     const range = !noRange && entry.range?.match(/^bytes=(\d+)-(\d*)$/);

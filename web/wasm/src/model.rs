@@ -10,7 +10,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::{
     errors::{Result, code},
-    files::ModelFolder,
+    files::{ModelFolder, locate},
     reply::Session,
     settings::{BACKENDS, builder, report_to},
 };
@@ -31,6 +31,12 @@ pub async fn check(model: ModelFolder, mtp_head: Option<ModelFolder>, options: &
     };
     verdict["needs"] = json!({ "weightBytes": needs.weights, "stateBytes": needs.state, "context": needs.context });
     Ok(verdict.to_string())
+}
+
+/// Throws unless the files hold all the weights that their headers list.
+#[wasm_bindgen(js_name = checkWhole)]
+pub async fn check_whole(files: ModelFolder) -> Result<()> {
+    Ok(web::check_whole(locate(&files)).await?)
 }
 
 #[wasm_bindgen]
