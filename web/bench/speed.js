@@ -44,9 +44,15 @@ async function prepare([url, promptTokens, decodeTokens]) {
 }
 
 function native() {
-  const options = `--backend cpu --threads 1 --runs 2 --json --prefill ${PROMPT} --decode ${DECODE}`.split(' ');
-  const result = JSON.parse(execFileSync(join(WEB, '../target/release/tokmill'), ['bench', path, ...options]));
-  return [result.prefill_tokens_per_second, result.decode_tokens_per_second];
+  const bench = (options) => {
+    const words = `--backend cpu --threads 1 --runs 2 --json ${options}`.split(' ');
+    return JSON.parse(execFileSync(join(WEB, '../target/release/tokmill'), ['bench', path, ...words]));
+  };
+  // In the browser, decoding follows the prompt.
+  return [
+    bench(`--prefill ${PROMPT} --decode 1`).prefill_tokens_per_second,
+    bench(`--depth ${PROMPT} --prefill 1 --decode ${DECODE}`).decode_tokens_per_second,
+  ];
 }
 
 function summary(values, digits) {
