@@ -209,6 +209,23 @@ browserTest("a mirror's model is kept apart from another's of that name", async 
   assert.deepEqual(await run(listing), []);
 });
 
+browserTest(
+  'with no hubUrl the hub is Hugging Face, and a stalled transfer resumes',
+  async ({ t, run, host, inWorker }) => {
+    const { name } = publish(t, host);
+    // The mock stands in for the hub, and the wait for a stalled transfer is short.
+    inWorker(`() => {
+    const [send, wait] = [fetch, setTimeout];
+    self.fetch = (url, options) => send(String(url).replace('https://huggingface.co/', '${host.url}/'), options);
+    self.setTimeout = (then, ms, ...rest) => wait(then, ms === 30_000 ? 2000 : ms, ...rest);
+  }`);
+    host.faults = () => host.log.length === 1 && { stallAt: CUT };
+    assertRecited(await run((name) => recite(name, { hubUrl: undefined }), name));
+    assert.equal(host.log.at(-1).range, `bytes=${CUT}-`);
+    assert.deepEqual(await run(() => tokmill.listCached()), [{ name, bytes: SIZE, complete: true }]);
+  },
+);
+
 browserTest('no OPFS works', async ({ t, run, host, inWorker }) => {
   const remove = () => delete StorageManager.prototype.getDirectory;
   inWorker(remove);

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { browserTest } from './support/browser.js';
-import { assertRecited, STORYTELLER, scratch } from './support/fixtures.js';
+import { assertRecited, STORY, STORYTELLER, scratch } from './support/fixtures.js';
 import { moveTensors } from './support/gguf.js';
 
 const asSoftware = `Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', { value: true })`;
@@ -63,19 +63,22 @@ browserTest(
       ['compile', 'upload'],
     );
 
-    await page.exposeFunction('loseDevice', () => page.workers()[0].evaluate(() => device.destroy()));
+    await page.workers()[0].evaluate(() => {
+      let left = 20;
+      device.queue.submit = (commands) => {
+        if (--left === 0) device.destroy();
+        GPUQueue.prototype.submit.call(device.queue, commands);
+      };
+    });
     const lost = await run(async () => {
       let text = '';
       const read = async () => {
-        for await (const piece of model.complete('The keeper climbs')) {
-          if (!text) await loseDevice();
-          text += piece;
-        }
+        for await (const piece of model.complete('The keeper climbs')) text += piece;
       };
       const failures = await Promise.all([failure(read()), failure(model.complete('waiting').text())]);
       return { text, failures: [...failures, await failure(model.complete('later').text())] };
     });
-    assert.ok(text.startsWith(lost.text) || lost.text.startsWith(text), lost.text);
+    assert.ok(lost.text && STORY.startsWith(lost.text), lost.text);
     for (const why of lost.failures) assert.match(why, /^device: /);
   },
 );
