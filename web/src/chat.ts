@@ -57,12 +57,8 @@ export class Chat {
         this.#joinUnread();
         this.#joinUnread = () => signal.aborted || unread.splice(0).forEach(join);
         turns = this.#turns;
-        const history = [...this.#system, ...turns, question];
-        return generate(
-          this.#connection,
-          { history },
-          options,
-        )((step) => {
+        const start = generate(this.#connection, { history: [...this.#system, ...turns, question] }, options);
+        return start((step) => {
           unread.push(step);
           onStep(step);
         }, signal);
