@@ -43,7 +43,6 @@ export class Connection {
     const id = ++this.#lastId;
     const abort = (): void => {
       this.#calls.get(id)?.reject(signal?.reason);
-      this.#calls.delete(id);
       this.#send({ id, cancel: true });
     };
     const settled = new Promise<Methods[M]['output']>((resolve, reject) => {

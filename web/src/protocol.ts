@@ -30,7 +30,6 @@ export interface Failure {
 
 export interface Placed {
   backend: Backend;
-  device: string;
   fallbackReason: string | null;
 }
 

@@ -1,7 +1,7 @@
 // The ways to name a model, and what is known of it before a download.
 
 import assert from 'node:assert/strict';
-import { copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { copyFileSync, cpSync, readFileSync, renameSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { browserTest } from './support/browser.js';
 import { assertRecited, filesOf, MODELS, STORYTELLER, scratch } from './support/fixtures.js';
@@ -47,6 +47,19 @@ browserTest(
       assert.equal(authorization, path.startsWith('/acme') ? 'Bearer secret' : undefined);
   },
 );
+
+browserTest('an index names the shards of a safetensors model', async ({ t, run, host }) => {
+  const folder = scratch(t);
+  cpSync(join(MODELS, 'qwen3/hf'), folder, { recursive: true });
+  renameSync(join(folder, 'model.safetensors'), join(folder, 'part.safetensors'));
+  writeFileSync(join(folder, 'stray.safetensors'), 'no part of the model');
+  writeFileSync(join(folder, 'model.safetensors.index.json'), '{ "weight_map": { "any": "part.safetensors" } }');
+  [host.repos['acme/tiny'], host.folders['/sharded/']] = [folder, folder];
+  const [whole, ...sharded] = await run(() =>
+    Promise.all([`${host}/models/qwen3/hf/`, 'acme/tiny', `${host}/sharded/`].map((source) => recite(source))),
+  );
+  assert.deepEqual(sharded, [whole, whole]);
+});
 
 browserTest('a URL may be relative, or that of a Blob', async ({ run, app }) => {
   app.folders['/models/'] = join(MODELS, 'bonsai2');

@@ -7,7 +7,7 @@ mod upload;
 use std::{num::NonZero, sync::Arc};
 
 pub(crate) use options::Options;
-pub(crate) use placement::PassedOver;
+use placement::PassedOver;
 pub(crate) use upload::upload;
 
 use crate::{

@@ -4,11 +4,11 @@ use crate::{
     Backend, Error, KvCache, Model, ModelBuilder, Result,
     chat::Language,
     checkpoint::{Files, Reading},
-    engine::{Engine, PassedOver},
+    engine::Engine,
     error::ensure,
     plan::Graph,
     session::MOST_BANKS,
-    weights::{Stack, UNIT},
+    weights::{Format, Stack},
 };
 
 /// What a model takes on a device.
@@ -24,23 +24,18 @@ pub struct Needs {
     pub placed: Result<Placed>,
 }
 
-/// The device that a model gets.
+/// The back end that a model gets.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the names say it all")]
 pub struct Placed {
     pub backend: Backend,
-    pub device: String,
     pub passed_over: Vec<(Backend, Error)>,
 }
 
 impl Placed {
     /// Where a loaded model runs.
     pub fn of(model: &Model) -> Self {
-        Self::on(&*model.engine.device, model.engine.passed_over.clone())
-    }
-
-    fn on(device: &dyn crate::backend::Device, passed_over: PassedOver) -> Self {
-        Self { backend: device.capabilities().backend, device: device.capabilities().name.clone(), passed_over }
+        Self { backend: model.backend(), passed_over: model.engine.passed_over.clone() }
     }
 }
 
@@ -63,19 +58,19 @@ pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
         weights: stacks.iter().map(Stack::bytes).sum(),
         state: [&network.trunk].into_iter().chain(&network.mtp).map(state_bytes).sum(),
         context: network.trunk.context,
-        placed: placed.map(|(device, passed_over)| Placed::on(&*device, passed_over)),
+        placed: placed.map(|(device, passed_over)| Placed { backend: device.capabilities().backend, passed_over }),
     })
 }
 
 /// Without the padding that each back end adds.
 fn state_bytes(graph: &Graph) -> u64 {
     let caches = graph.caches.iter().map(|cache| {
-        let unit_bytes = match cache.kind {
-            KvCache::F16 => 2 * UNIT,
-            KvCache::Q8_0 => UNIT + 2,
-            KvCache::Q4_0 => UNIT / 2 + 2,
+        let format = match cache.kind {
+            KvCache::F16 => Format::F16,
+            KvCache::Q8_0 => Format::Q8_0,
+            KvCache::Q4_0 => Format::Q4_0,
         };
-        (cache.heads * cache.padded_width() / UNIT * unit_bytes) as u64 * (graph.context / cache.block) as u64
+        format.bytes(cache.heads * cache.padded_width()) as u64 * (graph.context / cache.block) as u64
     });
     caches.chain(graph.states.iter().map(|&elements| 4 * elements as u64 * MOST_BANKS as u64)).sum()
 }

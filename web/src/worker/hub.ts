@@ -2,10 +2,9 @@
 
 import { TokmillError } from '../errors.js';
 import { type Access, HUB } from '../protocol.js';
-import { chooseFiles } from './core/core.js';
-import { type RemoteFile, readRange, refusal, request } from './http.js';
+import { type RemoteFile, refusal, request } from './http.js';
+import { INDEX, select } from './selection.js';
 
-export const INDEX = 'model.safetensors.index.json';
 const MOST_PAGES = 200;
 
 interface TreeItem {
@@ -49,8 +48,7 @@ export async function findOnHub(
     };
   };
   const index = items.has(INDEX) && !tag ? remote(INDEX) : undefined;
-  const indexBytes = index ? await readRange(index, 0, index.size ?? 0) : new Uint8Array();
-  return chooseFiles([...items.keys()], tag, indexBytes).map(remote);
+  return (await select([...items.keys()], tag, index)).map(remote);
 }
 
 class Api {

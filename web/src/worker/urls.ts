@@ -1,9 +1,9 @@
 // The files of a model on a plain web server, which cannot list them.
 
 import { TokmillError } from '../errors.js';
-import { chooseFiles, folderFiles } from './core/core.js';
-import { type RemoteFile, refusal, request, shown, stream, type Transfer, type Transient, versionOf } from './http.js';
-import { INDEX } from './hub.js';
+import { folderFiles } from './core/core.js';
+import { type RemoteFile, refusal, request, shown, type Transfer, type Transient, versionOf } from './http.js';
+import { INDEX, select } from './selection.js';
 
 export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
   const name = fileName(url);
@@ -12,8 +12,7 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
   if (/\.gguf$/i.test(name)) {
     const isSplit = /-\d{5}-of-\d{5}\.gguf$/i.test(name);
     const files = [];
-    for (const shard of isSplit ? chooseFiles([name], undefined, new Uint8Array()) : [name])
-      files.push(await beside(shard));
+    for (const shard of isSplit ? await select([name]) : [name]) files.push(await beside(shard));
     return files;
   }
   if (!/^$|\.safetensors$|\.json$/.test(name)) return [await beside(name)];
@@ -28,10 +27,7 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
     }
   };
   await Promise.all(folderFiles().map(lookFor));
-  const index = present.get(INDEX);
-  const chunks = [];
-  for await (const chunk of index ? stream(index, 0) : []) chunks.push(chunk);
-  const chosen = chooseFiles([...present.keys()], undefined, new Uint8Array(await new Blob(chunks).arrayBuffer()));
+  const chosen = await select([...present.keys()], undefined, present.get(INDEX));
   return Promise.all(chosen.map((file) => present.get(file) ?? beside(file)));
 }
 

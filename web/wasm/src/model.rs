@@ -15,10 +15,10 @@ use crate::{
     settings::{BACKENDS, builder, report_to},
 };
 
-fn describe(Placed { backend, device, passed_over }: Placed) -> Value {
+fn describe(Placed { backend, passed_over }: Placed) -> Value {
     let name = BACKENDS.iter().find(|(_, known)| *known == backend).map(|(name, _)| name);
     let reason = passed_over.iter().find(|(backend, _)| *backend == Backend::Wgpu).map(|(_, why)| why.to_string());
-    json!({ "backend": name, "device": device, "fallbackReason": reason })
+    json!({ "backend": name, "fallbackReason": reason })
 }
 
 /// Reads only the headers. It throws if the model would run nowhere.
