@@ -2,10 +2,14 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use clap::{Args, Parser, ValueEnum};
-use tokmill::{GenerateOptions, ModelBuilder};
+use anyhow::Result;
+use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
+use tokmill::{
+    GenerateOptions, ModelBuilder, ToolChoice,
+    unstable::json::{self, set},
+};
 
-use crate::{bench, generate, inspect, logits, report};
+use crate::{bench, generate, input, inspect, logits, report, serve};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
@@ -14,6 +18,8 @@ pub enum Command {
     Run(generate::Run),
     /// Chat in the terminal; Ctrl-C stops a reply and Ctrl-D leaves
     Chat(generate::Chat),
+    /// Serve OpenAI's API over HTTP
+    Serve(serve::Serve),
     /// List the back ends, and why any is unavailable
     Devices,
     /// Describe a model from its headers
@@ -135,6 +141,27 @@ pub struct Generation {
     /// Make sampling repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Make the answer JSON that follows this JSON Schema: a file, or the JSON itself
+    #[arg(long, value_name = "FILE", alias = "json-schema")]
+    schema: Option<PathBuf>,
+    /// Make the whole answer match this regular expression
+    #[arg(long, value_name = "PATTERN", conflicts_with = "schema", allow_hyphen_values = true)]
+    regex: Option<String>,
+    /// A JSON list of functions that the model may call: a file, or the JSON itself
+    #[arg(long, value_name = "FILE")]
+    tools: Option<PathBuf>,
+    /// auto, none, required, or the name of the tool to call [default: auto]
+    #[arg(long, value_name = "CHOICE", requires = "tools")]
+    tool_choice: Option<String>,
+    /// Whether a model that can reason before it answers does so [default: its template's choice]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    thinking: Option<bool>,
+    #[command(flatten)]
+    pub speculation: Speculation,
+}
+
+#[derive(Args)]
+pub struct Speculation {
     /// Decode speculatively, with drafts from here [default: none]
     #[arg(long, value_name = "SOURCE")]
     draft: Option<Draft>,
@@ -146,14 +173,16 @@ pub struct Generation {
     draft_model: Option<PathBuf>,
 }
 
-impl Generation {
+impl Speculation {
     pub fn configure(&self, builder: ModelBuilder) -> ModelBuilder {
         let builder = set(builder, &self.draft_model, ModelBuilder::draft_model);
         let builder = set(builder, self.draft.map(Into::into), ModelBuilder::draft);
         set(builder, self.draft_tokens, ModelBuilder::draft_tokens)
     }
+}
 
-    pub fn options(&self) -> GenerateOptions {
+impl Generation {
+    pub fn options(&self) -> Result<GenerateOptions> {
         let options = set(GenerateOptions::new(), self.max_tokens, GenerateOptions::max_tokens);
         let options = set(options, &self.stop, GenerateOptions::stop);
         let options = set(options, self.temperature, GenerateOptions::temperature);
@@ -161,11 +190,17 @@ impl Generation {
         let options = set(options, self.top_p, GenerateOptions::top_p);
         let options = set(options, self.min_p, GenerateOptions::min_p);
         let options = set(options, self.repetition_penalty, GenerateOptions::repetition_penalty);
-        set(options, self.seed, GenerateOptions::seed)
+        let options = set(options, self.seed, GenerateOptions::seed);
+        let options = set(options, self.schema.as_deref().map(input::json).transpose()?, GenerateOptions::json_schema);
+        let options = set(options, &self.regex, GenerateOptions::regex);
+        let tools = self.tools.as_deref().map(input::json).transpose()?;
+        let options = set(options, tools.as_ref().map_or(Ok(Vec::new()), json::tools)?, GenerateOptions::tool);
+        let choice = self.tool_choice.as_deref().map(|choice| match choice {
+            "auto" => ToolChoice::Auto,
+            "none" => ToolChoice::None,
+            "required" => ToolChoice::Required,
+            name => ToolChoice::Named(name.into()),
+        });
+        Ok(set(set(options, choice, GenerateOptions::tool_choice), self.thinking, GenerateOptions::thinking))
     }
-}
-
-/// Calls a builder's setter with each value that was given.
-pub fn set<B, T>(builder: B, given: impl IntoIterator<Item = T>, setter: impl Fn(B, T) -> B) -> B {
-    given.into_iter().fold(builder, setter)
 }

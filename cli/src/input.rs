@@ -19,6 +19,13 @@ pub fn text(file: Option<&Path>) -> Result<String> {
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n"))
 }
 
+/// The JSON in a file, or the argument itself if that starts as an object or a list does.
+pub fn json(argument: &Path) -> Result<serde_json::Value> {
+    let inline = argument.to_str().filter(|text| text.trim_start().starts_with(['{', '[']) && !argument.exists());
+    let text = inline.map_or_else(|| text(Some(argument)), |text| Ok(text.into()))?;
+    serde_json::from_str(&text).with_context(|| format!("{} is not JSON", argument.display()))
+}
+
 /// Standard input, character for character.
 pub fn exact_stdin() -> Result<String> {
     String::from_utf8(stdin()?).context("standard input is not UTF-8 text")

@@ -7,6 +7,8 @@ mod input;
 mod inspect;
 mod logits;
 mod report;
+mod serve;
+mod show;
 
 use std::{
     io::{self, Write},
@@ -16,12 +18,12 @@ use std::{
 use anyhow::{Context, Result};
 use args::Command;
 use clap::Parser;
-use tokmill::unstable;
+use tokmill::{Wait, unstable};
 
 fn main() -> ExitCode {
     let command = Command::parse();
     report::show_warnings();
-    match pollster::block_on(run(command)) {
+    match run(command).wait() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as with `| head`.
         Err(error)
@@ -40,6 +42,7 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => generate::run(args).await?,
         Command::Chat(args) => generate::chat(args).await?,
+        Command::Serve(args) => serve::serve(args).await?,
         Command::Devices => inspect::devices().await?,
         Command::Inspect(args) => inspect::inspect(args).await?,
         Command::Plan(args) => inspect::plan(args).await?,

@@ -11,6 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The option or the limit that it is about, for front ends that report one.
+    pub(crate) subject: Option<Box<str>>,
 }
 
 /// What sort of thing went wrong.
@@ -27,7 +29,7 @@ pub enum ErrorKind {
     InvalidModel,
     /// A model is sound, but needs something that tokmill does not implement.
     Unsupported,
-    /// An argument is out of range, or a prompt does not fit.
+    /// An argument is out of range, a schema is faulty, or a prompt does not fit.
     InvalidInput,
     /// The chat template refused the conversation, or is faulty.
     Template,
@@ -37,11 +39,13 @@ pub enum ErrorKind {
     Device,
     /// The model does not fit in the device's memory.
     OutOfMemory,
+    /// A load was cancelled. A reply that is cancelled ends without an error.
+    Cancelled,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), subject: None }
     }
 
     /// An I/O failure on `subject`, usually a path.
@@ -52,7 +56,11 @@ impl Error {
 
     /// Names the file or step in which the failure happened.
     pub(crate) fn within(self, subject: impl Display) -> Self {
-        Self::new(self.kind, format!("{subject}: {}", self.message))
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn about(self, subject: &str) -> Self {
+        Self { subject: Some(subject.into()), ..self }
     }
 
     /// What sort of thing went wrong.

@@ -2,24 +2,88 @@
 //!
 //! ```
 //! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
-//! use tokmill::{GenerateOptions, Model};
+//! use tokmill::{GenerateOptions, Model, Wait};
 //!
-//! # pollster::block_on(async {
 //! // A file, a folder, or a hub name such as "HuggingFaceTB/SmolLM2-360M-Instruct".
-//! let model = Model::builder(MODEL).load().await?;
-//! let mut chat = model.chat().await?;
+//! let model = Model::builder(MODEL).load().wait()?;
+//! let mut chat = model.chat().wait()?;
 //! let mut reply = chat.send("Why is the sky blue?", &GenerateOptions::new().max_tokens(20))?;
-//! while let Some(piece) = reply.next().await? {
+//! while let Some(piece) = reply.next().wait()? {
 //!     print!("{piece}");
 //! }
 //! # Ok::<_, tokmill::Error>(())
-//! # }).unwrap();
 //! ```
 //!
-//! The futures need no particular executor. Natively they block while a step runs, so give them a thread that
-//! may block, for example with `pollster::block_on`. Warnings go to the `log` crate.
+//! In async code, write `.await` for [`.wait()`](Wait). Any executor will do: the futures are `Send`, and their
+//! work runs on other threads.
+//!
+//! ```
+//! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
+//! # use tokmill::{GenerateOptions, Model};
+//! async fn answer(model: &Model, question: &str) -> tokmill::Result<String> {
+//!     let mut chat = model.chat().await?.with_system("Be brief.");
+//!     chat.send(question, &GenerateOptions::new().max_tokens(20))?.text().await
+//! }
+//! # pollster::block_on(async { answer(&Model::builder(MODEL).load().await?, "Why?").await }).unwrap();
+//! ```
+//!
+//! # Structured output
+//!
+//! A [JSON Schema](GenerateOptions::json_schema) or a [regex](GenerateOptions::regex) limits which tokens can be drawn.
+//!
+//! ```
+//! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
+//! # use tokmill::{GenerateOptions, Model, Wait};
+//! # let mut chat = Model::builder(MODEL).load().wait()?.chat().wait()?;
+//! let options = GenerateOptions::new().json_schema(r#"{ "type": "integer", "minimum": 1, "maximum": 5 }"#);
+//! let stars = chat.send("Rate this from 1 to 5: The soup was cold.", &options)?.text().wait()?;
+//! assert!(matches!(stars.parse(), Ok(1..=5)));
+//! # Ok::<_, tokmill::Error>(())
+//! ```
+//!
+//! # Tools
+//!
+//! ```
+//! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
+//! # use tokmill::{GenerateOptions, Message, Model, Tool, ToolChoice, Wait};
+//! # let mut chat = Model::builder(MODEL).load().wait()?.chat().wait()?;
+//! let parameters = r#"{ "properties": { "city": { "enum": ["Oslo", "Lima"] } }, "required": ["city"] }"#;
+//! let options = GenerateOptions::new().max_tokens(99).tool(Tool::new("weather", "Today's weather", parameters)?);
+//! chat.send("Do I need a coat in Oslo?", &options.clone().tool_choice(ToolChoice::Required))?.text().wait()?;
+//!
+//! let calls = chat.messages().last().map_or(&[][..], Message::tool_calls);
+//! assert_eq!(calls[0].name, "weather");
+//! let results: Vec<_> = calls.iter().map(|call| Message::tool(&call.id, "Sleet, 2 °C")).collect();
+//! println!("{}", chat.send_messages(results, &options)?.text().wait()?);
+//! # Ok::<_, tokmill::Error>(())
+//! ```
+//!
+//! [`Reply::next_event`] streams reasoning, tool calls and log-probabilities beside the answer.
+//!
+//! # Threads, progress and errors
+//!
+//! ```
+//! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
+//! use tokmill::{Cancel, ErrorKind, GenerateOptions, Model, Wait};
+//!
+//! let builder = Model::builder(MODEL).on_progress(|at| println!("{:?}: {} of {}", at.stage, at.done, at.total));
+//! println!("It will take {} bytes", builder.estimate().wait()?.total());
+//! let (model, cancel) = (builder.load().wait()?, Cancel::new());
+//!
+//! // Each chat has a cache of its own, and all share the weights.
+//! let (mut chat, options) = (model.chat().wait()?, GenerateOptions::new().cancel_on(&cancel));
+//! let worker = std::thread::spawn(move || chat.send("Tell a long story.", &options)?.text().wait());
+//! cancel.cancel();
+//! println!("It got as far as {:?}", worker.join().unwrap()?);
+//!
+//! assert_eq!(Model::builder("./absent.gguf").load().wait().unwrap_err().kind(), ErrorKind::NotFound);
+//! # Ok::<_, tokmill::Error>(())
+//! ```
+//!
+//! Warnings go to the `log` crate. The features `cuda`, `grammar`, `hub` and `wgpu` are on by default.
 
 mod backend;
+mod cancel;
 mod chat;
 mod checkpoint;
 mod engine;
@@ -38,13 +102,17 @@ mod tests;
 mod text;
 #[doc(hidden)]
 pub mod unstable;
+mod wait;
 mod weights;
 
 pub use backend::{Backend, DeviceInfo, devices};
-pub use chat::{Cancel, Chat, Finish, GenerateOptions, Reply, Session, Usage};
+pub use cancel::Cancel;
+pub use chat::{Chat, Event, Finish, GenerateOptions, Logprob, Reply, Session, Usage};
+pub use engine::MemoryEstimate;
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Model, ModelBuilder, Progress, Stage};
 pub use plan::{KvCache, Optimization};
 pub use session::Draft;
-pub use text::Message;
+pub use text::{Message, Tool, ToolCall, ToolChoice};
+pub use wait::Wait;
 pub use weights::Quantization;

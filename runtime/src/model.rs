@@ -8,12 +8,15 @@ use std::{
 };
 
 use crate::{
-    Backend, Chat, Draft, KvCache, Optimization, Quantization, Result, Session,
+    Backend, Cancel, Chat, Draft, KvCache, MemoryEstimate, Optimization, Quantization, Result, Session,
+    cancel::CancelOnDrop,
     chat::Language,
     checkpoint::{Files, Reading},
     engine::{Engine, Options},
+    error::ensure,
     models::Network,
-    source::{self, Location},
+    source::{self, Location, Need},
+    wait::unblock,
 };
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
@@ -55,6 +58,7 @@ pub struct ModelBuilder {
     pub(crate) draft_model: Option<Origin>,
     pub(crate) options: Options,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
+    cancels: Vec<Cancel>,
 }
 
 #[derive(Clone)]
@@ -72,6 +76,7 @@ impl Model {
             draft_model: None,
             options: Options::default(),
             progress: Arc::new(|_| {}),
+            cancels: Vec::new(),
         }
     }
 
@@ -82,7 +87,7 @@ impl Model {
 
     /// Starts a session, for callers that keep the history themselves or complete raw text.
     pub async fn session(&self) -> Result<Session> {
-        Session::new(self.clone()).await
+        unblock(Session::new(self.clone())).await
     }
 
     /// The back end that runs the model. It is never [`Backend::Auto`].
@@ -167,38 +172,78 @@ impl ModelBuilder {
         self
     }
 
-    /// Downloads the model if need be, and brings it onto the device.
-    pub async fn load(self) -> Result<Model> {
-        let files = self.files(true).await?;
-        let network = self.network(&files, Reading::ToRun).await?;
-        let language = Arc::new(Language::read(&files).await?);
-        drop(files);
-        Ok(Model { engine: self.engine(network).await?, language })
+    /// Ends the load with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) when `cancel` is signalled, as soon
+    /// as it next makes progress. Dropping its future does the same. A later load resumes the download.
+    pub fn cancel_on(mut self, cancel: &Cancel) -> Self {
+        self.cancels.push(cancel.clone());
+        self
     }
 
-    pub(crate) async fn files(&self, with_weights: bool) -> Result<Files> {
-        self.open(&self.origin, with_weights).await
+    /// Runs on a device that the app has opened with wgpu 31, and chooses [`Backend::Wgpu`].
+    ///
+    /// The device needs at least wgpu's default limits. `SHADER_F16` and `SUBGROUP` are used if it has them. Its error
+    /// and device-lost handlers stay the app's.
+    #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
+    pub fn wgpu_device(mut self, device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        self.options.wgpu = Some((device, queue));
+        self.backend(Backend::Wgpu)
+    }
+
+    /// The memory that the model will take with these settings. It reads only headers, on the hub too.
+    pub async fn estimate(&self) -> Result<MemoryEstimate> {
+        let own = self.clone();
+        unblock(async move {
+            let mut network = own.network(&own.files(Need::Headers).await?, Reading::ToMeasure).await?;
+            let stacks = Engine::optimize(&mut network, &own.options.disabled);
+            MemoryEstimate::of(&network, &stacks)
+        })
+        .await
+    }
+
+    /// Downloads the model if need be, and brings it onto the device.
+    pub async fn load(self) -> Result<Model> {
+        let abandoned = CancelOnDrop(Cancel::new());
+        let own = self.cancel_on(&abandoned.0);
+        unblock(async move {
+            let files = own.files(Need::Weights).await?;
+            let network = own.network(&files, Reading::ToRun).await?;
+            let language = Arc::new(Language::read(&files).await?);
+            drop(files);
+            Ok(Model { engine: own.engine(network).await?, language })
+        })
+        .await
+    }
+
+    pub(crate) async fn files(&self, need: Need) -> Result<Files> {
+        self.open(&self.origin, need).await
     }
 
     pub(crate) async fn network(&self, files: &Files, reading: Reading) -> Result<Network> {
+        let need = if matches!(reading, Reading::ToRun) { Need::Weights } else { Need::Headers };
         let head = match &self.draft_model {
-            Some(origin) => Some(self.open(origin, true).await?),
+            Some(origin) => Some(self.open(origin, need).await?),
             None => None,
         };
         self.options.network(files, head.as_ref(), reading).await
     }
 
     pub(crate) async fn engine(&self, network: Network) -> Result<Arc<Engine>> {
-        Engine::load(network, &self.options, &*self.progress).await.map(Arc::new)
+        Engine::load(network, &self.options, &|progress| self.report(progress)).await.map(Arc::new)
     }
 
-    async fn open(&self, origin: &Origin, with_weights: bool) -> Result<Files> {
-        let progress = |done, total| (self.progress)(Progress { stage: Stage::Download, done, total });
+    async fn open(&self, origin: &Origin, need: Need) -> Result<Files> {
+        let progress = |done, total| self.report(Progress { stage: Stage::Download, done, total });
         let location = match origin {
-            Origin::Named(name) => source::find(name, with_weights, &progress)?,
+            Origin::Named(name) => source::find(name, need, &progress)?,
             Origin::Given(location) => location.clone(),
         };
         Files::open(location).await
+    }
+
+    fn report(&self, progress: Progress) -> Result<()> {
+        (self.progress)(progress);
+        ensure!(!self.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
+        Ok(())
     }
 }
 

@@ -16,9 +16,12 @@ use std::sync::Arc;
 
 pub use choose::{Backend, DeviceInfo, devices};
 pub(crate) use choose::{DeviceOptions, default_threads, is_strict, open};
+pub(crate) use cpu::sample_on_host;
 use serde::Serialize;
 pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step, StepResult};
 
+#[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
+pub(crate) use self::wgpu::borrow as borrow_wgpu;
 use crate::{
     Result,
     plan::{Graph, Node, Op, Plan, Type, Value},
@@ -62,6 +65,8 @@ pub(crate) struct Capabilities {
     pub depth: usize,
     /// Columns of a prompt that a step takes.
     pub prefill_columns: usize,
+    /// Whether a column has the same bits in a step of any width, and not only of up to four columns.
+    pub uniform: bool,
     /// The most bytes that one value may take.
     pub max_value_bytes: u64,
 }

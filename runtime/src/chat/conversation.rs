@@ -36,7 +36,16 @@ impl Chat {
     ///
     /// If the context is nearly full, the oldest turns are dropped, with a warning. On an error nothing changes.
     pub fn send(&mut self, text: impl Into<String>, options: &GenerateOptions) -> Result<Reply<'_>> {
-        let mut messages = [&self.messages[..], &[Message::user(text)]].concat();
+        self.send_messages([Message::user(text)], options)
+    }
+
+    /// As [`Self::send`], with any messages: the results of tool calls, or a history to start from.
+    pub fn send_messages(
+        &mut self,
+        messages: impl IntoIterator<Item = Message>,
+        options: &GenerateOptions,
+    ) -> Result<Reply<'_>> {
+        let mut messages = self.messages.iter().cloned().chain(messages).collect();
         let reply = self.session.converse(&mut messages, options)?;
         self.messages = messages;
         Ok(reply.joining(&mut self.messages))
@@ -48,18 +57,23 @@ impl Session {
     pub(crate) fn converse(&mut self, messages: &mut Vec<Message>, options: &GenerateOptions) -> Result<Reply<'_>> {
         let (context, first, given) = (self.model.context(), first_turn(messages), messages.len());
         let room = context - options.max_tokens.unwrap_or(usize::MAX).min(context / 4);
-        let mut prompt = self.encode(messages, true)?;
-        // Dropping a turn costs a prefill of all the rest, so it makes room for many more.
-        let target = if prompt.len() > room { room / 2 } else { room };
-        while prompt.len() > target && messages.len() > first + 2 {
-            messages.drain(first..first + 2);
-            prompt = self.encode(messages, true)?;
+        let length =
+            |messages: &[Message]| self.model.encode(messages, options, true).map(|prompt| prompt.tokens.len());
+        if length(messages)? > room {
+            // A turn runs up to the next user's message, so that a call keeps its result.
+            while let Some(more) = messages.iter().skip(first + 1).position(|message| message.role() == "user") {
+                messages.drain(first..=first + more);
+                // Dropping a turn costs a prefill of all the rest, so it makes room for many more.
+                if length(messages)? <= room / 2 {
+                    break;
+                }
+            }
         }
-        let (request, dropped) = (self.chat_request(messages, prompt, options)?, given - messages.len());
+        let (generation, dropped) = (self.model.prepare_chat(messages, options)?, given - messages.len());
         if dropped > 0 {
             log::warn!("the context of {context} tokens is full, so the oldest {dropped} messages were dropped");
         }
-        Ok(Reply::new(self, request, options, false))
+        Ok(Reply::new(generation, self))
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a model's files say about text: its tokenizer, template, end tokens and sampling defaults.
 
-use super::options::Sampling;
+use std::sync::OnceLock;
+
+use super::{Guides, options::Sampling};
 use crate::{
     Result,
     checkpoint::{Files, Metadata},
@@ -12,6 +14,7 @@ pub(crate) struct Language {
     pub template: Option<ChatTemplate>,
     pub end_tokens: Vec<u32>,
     pub(super) defaults: Sampling,
+    pub guides: OnceLock<Result<Box<dyn Guides>>>,
 }
 
 pub(crate) async fn read_tokenizer(files: &Files) -> Result<Tokenizer> {
@@ -39,7 +42,7 @@ impl Language {
                 (ChatTemplate::from_folder(&**folder).await?, generation_defaults(&generation)?)
             }
         };
-        Ok(Self { tokenizer, template, end_tokens, defaults })
+        Ok(Self { tokenizer, template, end_tokens, defaults, guides: OnceLock::new() })
     }
 }
 

@@ -1,14 +1,11 @@
 //! The settings of one reply.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::hash::{BuildHasher, RandomState};
 
-use crate::{Result, backend::Sampler, error::ensure};
+use crate::{Cancel, Result, Tool, ToolChoice, backend::Sampler, error::ensure, text::Format};
+
+/// As in OpenAI's API.
+const MAX_TOP_LOGPROBS: usize = 20;
 
 /// How a reply is generated. What is not set takes the model's own default.
 ///
@@ -21,6 +18,12 @@ pub struct GenerateOptions {
     pub(super) max_tokens: Option<usize>,
     pub(super) stops: Vec<String>,
     pub(super) cancel: Cancel,
+    pub(super) format: Option<Format>,
+    tools: Vec<Tool>,
+    pub(super) tool_choice: ToolChoice,
+    pub(super) parallel_tool_calls: Option<bool>,
+    pub(super) thinking: Option<bool>,
+    logprobs: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,26 +33,6 @@ pub(super) struct Sampling {
     pub top_p: Option<f32>,
     pub min_p: Option<f32>,
     pub repetition_penalty: Option<f32>,
-}
-
-/// Stops replies from another thread, within one step, in their prompts too. Clones share the signal.
-#[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    /// A signal that has not been given.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Gives the signal. It cannot be taken back.
-    pub fn cancel(&self) {
-        self.0.store(true, Relaxed);
-    }
-
-    pub(super) fn is_cancelled(&self) -> bool {
-        self.0.load(Relaxed)
-    }
 }
 
 impl GenerateOptions {
@@ -100,7 +83,7 @@ impl GenerateOptions {
         self
     }
 
-    /// Adds a text before which the reply ends.
+    /// Adds a text before which the answer ends. Reasoning and tool calls may contain it.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.stops.push(text.into());
         self
@@ -110,6 +93,79 @@ impl GenerateOptions {
     pub fn cancel_on(mut self, cancel: &Cancel) -> Self {
         self.cancel = cancel.clone();
         self
+    }
+
+    /// Makes the answer JSON that follows this JSON Schema, given as text or as a `serde_json::Value`.
+    ///
+    /// The model does not see the schema, so say in the prompt what it should write. It replaces a regex.
+    pub fn json_schema(mut self, schema: impl ToString) -> Self {
+        self.format = Some(Format::JsonSchema(schema.to_string()));
+        self
+    }
+
+    /// Makes the whole answer match this regular expression. It replaces a schema.
+    pub fn regex(mut self, pattern: impl Into<String>) -> Self {
+        self.format = Some(Format::Regex(pattern.into()));
+        self
+    }
+
+    /// Adds a function that the model may call.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Whether the reply calls tools.
+    pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
+        self.tool_choice = choice;
+        self
+    }
+
+    /// With `false`, the reply ends at its first call.
+    pub fn parallel_tool_calls(mut self, allowed: bool) -> Self {
+        self.parallel_tool_calls = Some(allowed);
+        self
+    }
+
+    /// Whether a model that can reason before it answers does so. The default is its template's.
+    pub fn thinking(mut self, thinks: bool) -> Self {
+        self.thinking = Some(thinks);
+        self
+    }
+
+    /// Reports the log-probability of each token, and of the `top` likeliest in its place, from 0 to 20.
+    pub fn logprobs(mut self, top: usize) -> Self {
+        self.logprobs = Some(top);
+        self
+    }
+
+    pub(super) fn top_logprobs(&self) -> Result<Option<usize>> {
+        let top = self.logprobs.unwrap_or(0);
+        ensure!(top <= MAX_TOP_LOGPROBS, InvalidInput, "logprobs can list 0 to {MAX_TOP_LOGPROBS} tokens, not {top}");
+        Ok(self.logprobs)
+    }
+
+    pub(super) fn requires_call(&self) -> bool {
+        matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
+    }
+
+    pub(crate) fn needs_grammar(&self) -> bool {
+        let is_strict = self.tool_choice != ToolChoice::None && self.tools.iter().any(|tool| tool.strict);
+        self.format.is_some() || self.requires_call() || is_strict
+    }
+
+    /// The tools that the model is shown.
+    pub(super) fn offered_tools(&self) -> Result<&[Tool]> {
+        ensure!(
+            !self.tools.is_empty() || !self.requires_call(),
+            InvalidInput,
+            "a call is required, but there are no tools"
+        );
+        let mut names = std::collections::HashSet::new();
+        for Tool { name, .. } in &self.tools {
+            ensure!(names.insert(name), InvalidInput, "two tools are called {name}");
+        }
+        Ok(if self.tool_choice == ToolChoice::None { &[] } else { &self.tools })
     }
 
     pub(super) fn sampler(&self, defaults: Sampling) -> Result<Sampler> {

@@ -1,11 +1,14 @@
 //! A model's graphs with their weights on a device. It knows nothing of text.
 
+mod estimate;
 mod options;
 mod placement;
 mod upload;
 
 use std::{num::NonZero, sync::Arc};
 
+pub use estimate::MemoryEstimate;
+pub(crate) use estimate::state_bytes;
 pub(crate) use options::Options;
 use placement::PassedOver;
 pub(crate) use upload::upload;
@@ -13,11 +16,15 @@ pub(crate) use upload::upload;
 use crate::{
     Backend, Optimization, Progress, Result, Stage,
     backend::{self, Device, DeviceOptions},
+    error::{bail, ensure, error},
     models::{Network, NgramTable},
     plan::{Graph, optimize},
     session::Speculation,
     weights::Stack,
 };
+
+/// Takes the progress of a load, and fails if that is cancelled.
+pub(crate) type Report<'a> = dyn Fn(Progress) -> Result<()> + Sync + 'a;
 
 /// Beyond this, loading is bound by memory or the disk.
 const MAX_LOADING_THREADS: usize = 8;
@@ -33,7 +40,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub async fn load(mut network: Network, options: &Options, progress: &(dyn Fn(Progress) + Sync)) -> Result<Self> {
+    pub async fn load(mut network: Network, options: &Options, progress: &Report<'_>) -> Result<Self> {
         let stacks = &Self::optimize(&mut network, &options.disabled);
         if options.quantization.is_some() && stacks.iter().all(|stack| stack.parts[0].first().quantization.is_none()) {
             log::warn!("the model has no float matrices to quantise");
@@ -76,6 +83,20 @@ impl Engine {
         stacks
     }
 
+    /// Fails unless a sequence can start from `prompt`.
+    pub fn check(&self, prompt: &[u32]) -> Result<()> {
+        let (length, context, vocabulary) = (prompt.len(), self.trunk.context, self.vocabulary);
+        ensure!(length > 0, InvalidInput, "the prompt is empty");
+        if length > context {
+            let error = error!(InvalidInput, "the prompt has {length} tokens, but the context holds {context}");
+            return Err(error.about("context"));
+        }
+        match prompt.iter().find(|&&token| token as usize >= vocabulary) {
+            Some(token) => bail!(InvalidInput, "token {token} is outside the vocabulary of {vocabulary}"),
+            None => Ok(()),
+        }
+    }
+
     pub fn new(
         Network { trunk, mtp, ngrams, vocabulary }: Network,
         device: Arc<dyn Device>,
@@ -87,6 +108,10 @@ impl Engine {
 }
 
 async fn open(backend: Backend, options: &Options, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+    #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
+    if let Some((device, queue)) = options.wgpu.clone().filter(|_| backend == Backend::Wgpu) {
+        return backend::borrow_wgpu(device, queue, stacks).await;
+    }
     let automatic = options.backend == Backend::Auto;
     backend::open(backend, DeviceOptions { threads: options.threads, automatic }, stacks).await
 }

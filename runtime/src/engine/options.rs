@@ -25,6 +25,9 @@ pub(crate) struct Options {
     pub disabled: Vec<Optimization>,
     pub draft: Draft,
     pub draft_tokens: Option<usize>,
+    /// The app's own device.
+    #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
+    pub wgpu: Option<(wgpu::Device, wgpu::Queue)>,
 }
 
 impl Options {

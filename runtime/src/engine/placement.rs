@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Options;
+use super::{Options, Report};
 use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
     backend::{self, Device},
@@ -60,15 +60,15 @@ pub(super) async fn rehearse(
     device: &Arc<dyn Device>,
     network: &Network,
     options: &Options,
-    progress: &(dyn Fn(Progress) + Sync),
+    progress: &Report<'_>,
 ) -> Result<()> {
     let (prompt, decode) = (device.capabilities().prefill_columns, 1 + options.speculation().tokens);
     let (steps, mut runners) = ([(prompt, 0), (prompt, 1), (decode, decode)], reserve(device, network).await?);
     let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
-    report(0);
+    report(0)?;
     for ((columns, outputs), done) in steps.into_iter().zip(1..) {
         runners[0].program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
-        report(done);
+        report(done)?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ pub(crate) async fn upload(
     device: &dyn Device,
     stacks: &[Stack],
     threads: usize,
-    progress: &(dyn Fn(u64, u64) + Sync),
+    progress: &(dyn Fn(u64, u64) -> Result<()> + Sync),
 ) -> Result<()> {
     let (done, total) = (AtomicU64::new(0), stacks.iter().map(Stack::bytes).sum());
     // The largest is taken first, so that no thread is left with it at the end.
@@ -26,7 +26,7 @@ pub(crate) async fn upload(
             for piece in stack.pieces() {
                 let bands = stack.read(&piece).await?;
                 device.upload(index, piece.first_band, &bands).await?;
-                progress(done.fetch_add(bands.len() as u64, Relaxed) + bands.len() as u64, total);
+                progress(done.fetch_add(bands.len() as u64, Relaxed) + bands.len() as u64, total)?;
             }
         }
         Ok(())

@@ -25,7 +25,13 @@ const CHUNK_BYTES: usize = 128 << 10;
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
 /// Puts `file` in its snapshot. `progress` gets the bytes of it that are on disk.
-pub(super) fn download(api: &Api, cache: &Cache, listing: &Listing, file: &str, progress: &dyn Fn(u64)) -> Result<()> {
+pub(super) fn download(
+    api: &Api,
+    cache: &Cache,
+    listing: &Listing,
+    file: &str,
+    progress: &dyn Fn(u64) -> Result<()>,
+) -> Result<()> {
     let entry = listing.entry(file)?;
     let hash = entry.hash()?;
     let blob = cache.blob(hash);
@@ -41,18 +47,17 @@ pub(super) fn download(api: &Api, cache: &Cache, listing: &Listing, file: &str, 
         }
         cache.link(&listing.commit, file, hash)?;
     }
-    progress(entry.size);
-    Ok(())
+    progress(entry.size)
 }
 
 /// The system releases the lock when the file closes, so a killed process leaves none behind.
-fn lock(path: &Path, while_waiting: impl Fn()) -> Result<File> {
+fn lock(path: &Path, while_waiting: impl Fn() -> Result<()>) -> Result<File> {
     // A lock file that another user made in a shared cache can be locked without the right to write it.
     let file = open_for_update(path).or_else(|cause| File::open(path).map_err(|_| cause))?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => while_waiting(),
+            Err(TryLockError::WouldBlock) => while_waiting()?,
             // Some network file systems have no locks. Writers there put the same bytes at the same offsets.
             Err(TryLockError::Error(cause)) => {
                 log::warn!("{}: going on without a lock: {cause}", path.display());
@@ -69,12 +74,12 @@ fn fill<Body: Read>(
     entry: &Entry,
     open: impl Fn(u64) -> Attempt<(u64, Body)>,
     first_backoff: Duration,
-    progress: &dyn Fn(u64),
+    progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<()> {
     // The fault may lie in what an earlier run left, so a wrong hash earns one fresh start.
     for _ in 0..2 {
         let mut partial = Partial::resume(open_for_update(path)?, path, entry)?;
-        progress(partial.length);
+        progress(partial.length)?;
         let mut furthest = partial.length;
         retry(first_backoff, || {
             if partial.length == entry.size {
@@ -132,14 +137,14 @@ impl<'a, F: Read + Write + Seek> Partial<'a, F> {
     }
 
     /// Appends `body`, and succeeds if that brings the file to its full size.
-    pub fn receive(&mut self, body: impl Read, progress: &dyn Fn(u64)) -> Attempt<()> {
+    pub fn receive(&mut self, body: impl Read, progress: &dyn Fn(u64) -> Result<()>) -> Attempt<()> {
         let broke_off = |cause| Failure::Transient(error!(Download, "the transfer broke off ({cause})"), None);
         let (mut body, mut buffer) = (body.take(self.entry.size - self.length), vec![0; CHUNK_BYTES]);
         while let chunk @ [_, ..] = read(&mut body, &mut buffer).map_err(broke_off)? {
             self.file.write_all(chunk).map_err(|cause| write_error(self.path, cause))?;
             self.hasher.update(chunk);
             self.length += chunk.len() as u64;
-            progress(self.length);
+            progress(self.length)?;
         }
         if self.length < self.entry.size { Err(broke_off(io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) }
     }

@@ -5,6 +5,7 @@ mod cache;
 mod download;
 mod http;
 mod listing;
+mod remote;
 mod retry;
 mod settings;
 #[cfg(test)]
@@ -18,32 +19,50 @@ use crate::{
     Error, ErrorKind, Result,
     error::error,
     repository::{Name, Wanted, select},
+    source::{Location, locate},
 };
 
 /// Brings the model into the standard hub cache. Returns the snapshot folder (safetensors) or the GGUF file (first
 /// shard) in it.
 ///
 /// `progress(done_bytes, total_bytes)` covers all the files still to fetch, and is not called when there are none.
-pub(crate) fn fetch(name: &str, wanted: Wanted, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<PathBuf> {
+pub(crate) fn fetch(name: &str, wanted: Wanted, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<PathBuf> {
     fetch_with(&Settings::from_environment()?, name, wanted, progress)
 }
 
-fn fetch_with(settings: &Settings, name: &str, wanted: Wanted, progress: &dyn Fn(u64, u64)) -> Result<PathBuf> {
-    let name = Name::parse(name)
-        .ok_or_else(|| error!(InvalidInput, "`{name}` is not a hub name: write owner/repo or owner/repo:TAG"))?;
-    let job = Job { settings, name, wanted, cache: Cache::new(settings, name.repo) };
+fn fetch_with(
+    settings: &Settings,
+    name: &str,
+    wanted: Wanted,
+    progress: &dyn Fn(u64, u64) -> Result<()>,
+) -> Result<PathBuf> {
+    let job = Job::new(settings, name, wanted)?;
     if settings.offline {
         return job.cached().map_err(|cause| cause.within(format_args!("{name} (HF_HUB_OFFLINE is set)")));
     }
     match job.update(progress) {
         // An ambiguous name stays ambiguous, whichever of its models happens to be cached.
-        Err(cause) if cause.kind() != ErrorKind::InvalidInput => {
+        Err(cause) if !matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Cancelled) => {
             let model = job.cached().map_err(|_| cause.clone().within(name))?;
             log::warn!("{name}: using the cached copy, which could not be brought up to date: {cause}");
             Ok(model)
         }
         outcome => outcome.map_err(|cause| cause.within(name)),
     }
+}
+
+/// Finds the model in the cache, or else on the hub, and downloads nothing.
+pub(crate) fn peek(name: &str) -> Result<Location> {
+    peek_with(&Settings::from_environment()?, name)
+}
+
+fn peek_with(settings: &Settings, name: &str) -> Result<Location> {
+    let job = Job::new(settings, name, Wanted::Everything)?;
+    match job.cached() {
+        Err(_) if !settings.offline => remote::locate(settings, job.name),
+        cached => cached.and_then(|path| locate(&path)),
+    }
+    .map_err(|cause| cause.within(name))
 }
 
 struct Job<'a> {
@@ -53,7 +72,13 @@ struct Job<'a> {
     cache: Cache,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(settings: &'a Settings, name: &'a str, wanted: Wanted) -> Result<Self> {
+        let name = Name::parse(name)
+            .ok_or_else(|| error!(InvalidInput, "`{name}` is not a hub name: write owner/repo or owner/repo:TAG"))?;
+        Ok(Self { settings, name, wanted, cache: Cache::new(settings, name.repo) })
+    }
+
     /// The model in the most recent snapshot that holds all of it.
     fn cached(&self) -> Result<PathBuf> {
         let mut first_failure = None;
@@ -92,7 +117,7 @@ impl Job<'_> {
     }
 
     /// Fetches whatever the cache lacks of the hub's current revision.
-    fn update(&self, progress: &dyn Fn(u64, u64)) -> Result<PathBuf> {
+    fn update(&self, progress: &dyn Fn(u64, u64) -> Result<()>) -> Result<PathBuf> {
         let api = Api::new(self.settings, self.name.repo);
         // With a copy to fall back on, a slow or absent hub is not worth waiting for.
         let commit = if self.cached().is_ok() { api.head_commit_in_haste()? } else { api.head_commit()? };
@@ -100,7 +125,7 @@ impl Job<'_> {
             Some(listing) => listing,
             None => api.listing(commit)?,
         };
-        let fetch_file = |file: &str, progress: &dyn Fn(u64)| {
+        let fetch_file = |file: &str, progress: &dyn Fn(u64) -> Result<()>| {
             // The listing goes in first, because it is what shows a half-filled snapshot to be so.
             self.cache.save_listing(&listing)?;
             download(&api, &self.cache, &listing, file, progress).map_err(|cause| cause.within(file))
@@ -109,7 +134,7 @@ impl Job<'_> {
         let bytes_to_fetch = |file: &str| -> Result<Option<u64>> {
             let entry = listing.entry(file)?;
             if !self.cache.holds(&listing, file) && self.cache.has_blob(entry) {
-                fetch_file(file, &|_| {})?;
+                fetch_file(file, &|_| Ok(()))?;
             }
             Ok((!self.cache.holds(&listing, file)).then_some(entry.size))
         };
@@ -118,7 +143,7 @@ impl Job<'_> {
         let mut done = 0;
         let (files, model) = self.select(&listing, |index| {
             if let Some(size) = bytes_to_fetch(index)? {
-                fetch_file(index, &|_| {})?;
+                fetch_file(index, &|_| Ok(()))?;
                 done = size;
             }
             self.cache.require(&listing, index)

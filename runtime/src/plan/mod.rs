@@ -26,12 +26,14 @@ pub(crate) const NARROW: usize = 4;
 pub(crate) const MAX_COLUMNS: usize = 512;
 
 /// What a plan is specialised for. A count over [`NARROW`] is a capacity; a step may use less of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub columns: usize,
     /// Columns that go on to the output matrix.
     pub outputs: usize,
     pub wanted: Wanted,
+    /// A wide step rounds just as a narrow one does.
+    pub uniform: bool,
 }
 
 /// The results that the host reads after a step.
@@ -76,6 +78,11 @@ impl Plan {
 }
 
 impl Shape {
+    /// Whether a matmul norms its own input.
+    pub fn fuses_norms(self, extent: Extent) -> bool {
+        self.uniform || self.is_narrow(extent)
+    }
+
     pub fn is_narrow(self, extent: Extent) -> bool {
         NARROW >= if extent == Extent::Columns { self.columns } else { self.outputs }
     }

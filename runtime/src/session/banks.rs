@@ -16,6 +16,10 @@ impl Banks {
         Self { tokens: vec![None; count], pinned: None }
     }
 
+    pub fn count(&self) -> usize {
+        self.tokens.len()
+    }
+
     /// Forgets every state past `tokens`, and gives the most tokens from which the sequence can go on.
     pub fn rewind(&mut self, tokens: usize) -> usize {
         if self.tokens.is_empty() {

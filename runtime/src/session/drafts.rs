@@ -48,45 +48,41 @@ pub(super) fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
     tokens[start..].iter().copied().cycle().take(count).collect()
 }
 
-/// The MTP head, whose position `i` takes the trunk's hidden state at `i` and the token at `i + 1`.
-pub(super) struct MtpHead {
-    runner: Runner,
-    width: usize,
-    /// The trunk's hidden states that the head has not taken yet, and the position of the first.
-    hidden: Vec<f32>,
-    start: usize,
+/// The trunk's hidden states that the MTP head has not taken yet. The head's position `i` takes the state at `i` and
+/// the token at `i + 1`.
+#[derive(Default)]
+pub(super) struct Unseen {
+    /// The position of the first.
+    pub start: usize,
+    pub width: usize,
+    pub states: Vec<f32>,
 }
 
-impl MtpHead {
-    pub fn new(runner: Runner, width: usize) -> Self {
-        Self { runner, width, hidden: Vec::new(), start: 0 }
-    }
-
-    /// Notes the trunk's hidden states for the `count` positions from `start`.
-    pub fn observe(&mut self, start: usize, count: usize, mut hidden: Vec<f32>) {
-        hidden.truncate(count * self.width);
-        (self.start, self.hidden) = (start, hidden);
+impl Unseen {
+    /// Keeps those before `position`.
+    pub fn truncate(&mut self, position: usize) {
+        self.states.truncate(position.saturating_sub(self.start) * self.width);
     }
 
     /// Catches up with the trunk, which overwrites the cache entries of earlier drafts, and drafts `count` tokens.
-    pub async fn draft(&mut self, tokens: &[u32], count: usize) -> Result<Vec<u32>> {
-        let (mut input, mut start, mut drafts) = (std::mem::take(&mut self.hidden), self.start, Vec::new());
-        let mut next: Vec<_> = tokens.iter().copied().skip(start + 1).take(input.len() / self.width).collect();
+    pub async fn draft(self, head: &mut Runner, slot: usize, tokens: &[u32], count: usize) -> Result<Vec<u32>> {
+        let (Self { mut start, width, states: mut input }, mut drafts) = (self, Vec::new());
+        let mut next: Vec<_> = tokens.iter().copied().skip(start + 1).take(input.len() / width.max(1)).collect();
         while !next.is_empty() {
-            let column = |(&token, position)| Column { token: Some(token), slot: 0, position, load: None, save: None };
+            let column = |(&token, position)| Column { token: Some(token), slot, position, load: None, save: None };
             let output = (count > 0).then_some(Output { column: next.len() - 1, sampler: Sampler::GREEDY });
             let step = Step {
                 columns: next.iter().zip(start..).map(column).collect(),
                 outputs: Vec::from_iter(output),
                 input,
             };
-            let mut result = self.runner.run(&step, Wanted { tokens: true, logits: false, hidden: count > 1 }).await?;
+            let mut result = head.run(&step, Wanted { tokens: true, logits: false, hidden: count > 1 }).await?;
             result.tokens.retain(|&token| token != NO_TOKEN);
             drafts.extend(&result.tokens);
             if drafts.len() == count {
                 break;
             }
-            input = result.hidden.split_off(result.hidden.len().saturating_sub(self.width));
+            input = result.hidden.split_off(result.hidden.len().saturating_sub(width));
             (start, next) = (start + next.len(), result.tokens);
         }
         Ok(drafts)

@@ -1,11 +1,16 @@
-//! Token sequences on a device: prefix reuse, steps in flight and speculation. It knows nothing of text.
+//! Token sequences on a device: shared steps, prefix reuse, steps in flight and speculation. It knows nothing of text.
 
 mod banks;
+mod batch;
 mod drafts;
 mod runner;
 mod sequence;
+mod steering;
 
+pub(crate) use batch::{Batch, MOST_BANKS};
 pub use drafts::Draft;
 pub(crate) use drafts::Speculation;
 pub(crate) use runner::Runner;
-pub(crate) use sequence::{Counts, MOST_BANKS, Request, Sequence};
+pub(crate) use sequence::{Counts, Request, Sequence};
+pub use steering::Guide;
+pub(crate) use steering::{Odds, Steering};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     Result,
-    backend::{Device, Dispatch, Executor, Step, StepResult},
+    backend::{Capabilities, Device, Dispatch, Executor, Step, StepResult},
     plan::{Graph, MAX_COLUMNS, NARROW, Plan, Shape, Wanted},
 };
 
@@ -12,15 +12,16 @@ pub(crate) struct Runner {
     executor: Box<dyn Executor>,
     graph: Arc<Graph>,
     prefill_columns: usize,
+    pub uniform: bool,
     programs: HashMap<Shape, (usize, Vec<Dispatch>)>,
     in_flight: usize,
 }
 
 impl Runner {
     pub async fn new(device: &Arc<dyn Device>, graph: &Arc<Graph>, slots: usize, banks: usize) -> Result<Self> {
-        let (executor, prefill_columns) =
-            (device.clone().executor(graph, slots, banks).await?, device.capabilities().prefill_columns);
-        Ok(Self { executor, graph: graph.clone(), prefill_columns, programs: HashMap::new(), in_flight: 0 })
+        let executor = device.clone().executor(graph, slots, banks).await?;
+        let &Capabilities { prefill_columns, uniform, .. } = device.capabilities();
+        Ok(Self { executor, graph: graph.clone(), prefill_columns, uniform, programs: HashMap::new(), in_flight: 0 })
     }
 
     /// The program for a step, and its dispatches. Wide steps share a few capacities, and so a few plans.
@@ -29,8 +30,8 @@ impl Runner {
             .into_iter()
             .find(|&room| room >= columns)
             .unwrap_or(MAX_COLUMNS);
-        let shape =
-            Shape { columns, outputs: if outputs > NARROW { outputs.next_power_of_two() } else { outputs }, wanted };
+        let outputs = if outputs > NARROW { outputs.next_power_of_two() } else { outputs };
+        let shape = Shape { columns, outputs, wanted, uniform: self.uniform };
         if !self.programs.contains_key(&shape) {
             let dispatches = self.executor.prepare(Plan::new(&self.graph, shape)?).await?;
             self.programs.insert(shape, (self.programs.len(), dispatches));

@@ -7,6 +7,8 @@ use std::{path::Path, pin::Pin, sync::Arc};
 #[cfg(test)]
 pub(crate) use local::LocalFolder;
 
+pub(crate) use local::locate;
+
 use crate::{Result, error::ensure};
 
 /// A future that a trait object can give.
@@ -41,20 +43,36 @@ pub struct Location {
     pub file: Option<String>,
 }
 
-/// Finds a model on this machine, or else on the hub. `progress` gets the bytes downloaded and their total.
+/// How much of a model will be read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    Tokenizer,
+    /// Nothing is downloaded for these: they are read where they lie.
+    Headers,
+    Weights,
+}
+
+/// Finds a model on this machine, or else on the hub. `progress` gets the bytes downloaded and their total, and may
+/// end the download by failing.
 #[cfg_attr(not(feature = "hub"), allow(unused_variables))]
-pub(crate) fn find(name: &Path, with_weights: bool, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Location> {
+pub(crate) fn find(name: &Path, need: Need, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Location> {
     #[cfg(feature = "hub")]
     {
-        use crate::repository::{Name, Wanted};
+        use crate::{
+            hub::{fetch, peek},
+            repository::{Name, Wanted},
+        };
 
         let is_on_hub = |text: &&str| !name.exists() && Name::parse(text).is_some_and(|name| !name.is_path());
         if let Some(name) = name.to_str().filter(is_on_hub) {
-            let wanted = if with_weights { Wanted::Everything } else { Wanted::Tokenizer };
-            return local::locate(&crate::hub::fetch(name, wanted, progress)?);
+            return match need {
+                Need::Tokenizer => locate(&fetch(name, Wanted::Tokenizer, progress)?),
+                Need::Weights => locate(&fetch(name, Wanted::Everything, progress)?),
+                Need::Headers => peek(name),
+            };
         }
     }
-    local::locate(name)
+    locate(name)
 }
 
 /// Several times the largest released tokenizer.

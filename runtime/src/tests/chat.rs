@@ -25,7 +25,7 @@ fn a_longer_prompt_costs_only_its_new_tokens(backend: Backend) {
         let (mut used, mut fresh) = (sequence(&model), sequence(&model));
         let first = [vec![9], generate(&mut used, &[9], 10, Sampler::GREEDY), vec![4, 5]].concat();
         let next = generate(&mut used, &first, 10, Sampler::GREEDY);
-        assert_eq!(used.counts.reused, 10, "{path}");
+        assert_eq!(used[0].counts.reused, 10, "{path}");
         // Fed through the same kernels, a fresh sequence has the same bits.
         let rows = logits(&mut fresh, &[&first[..], &next].concat(), 1);
         for (row, token) in rows[first.len() - 1..].iter().zip(next) {
@@ -69,15 +69,16 @@ fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
         {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
     fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
     let model = load(builder(folder.path(), backend).context(512));
-    let (language, mut chat) = (&model.language, block_on(model.chat()).unwrap());
+    let mut chat = block_on(model.chat()).unwrap();
     let mut asked = 0;
     for question in ["the lamp", "the reef", "the bell"] {
-        let (reply, usage) = say(&mut chat, question, 12);
-        assert_eq!(usage.cached, asked);
+        assert_eq!(say(&mut chat, question, 12).1.cached, asked);
         let so_far = &chat.messages()[..chat.messages().len() - 1];
-        asked = language.template.as_ref().unwrap().encode(&language.tokenizer, so_far, false).unwrap().len();
+        asked = model.encode(so_far, &options(12), false).unwrap().tokens.len();
         let mut fresh = block_on(model.session()).unwrap();
-        assert_eq!(block_on(fresh.respond(so_far, &options(12)).unwrap().text()).unwrap(), reply);
+        let mut reply = fresh.respond(so_far, &options(12)).unwrap();
+        block_on(reply.text()).unwrap();
+        assert!(!reply.message().reasoning().is_empty() && Some(reply.message()) == chat.messages().last());
     }
 }
 
@@ -87,13 +88,13 @@ fn prompts_at_the_edges_of_a_step_and_of_the_context(backend: Backend) {
     let tokens: Vec<u32> = (0..301).map(|index| index * 7 % 290).collect();
     let rows = logits(&mut sequence, &tokens[..300], 300);
     for length in [step - 1, step, step + 1, 299] {
-        sequence.rewind(0);
+        sequence.rewind(0, 0);
         let (row, next) = (&rows[length - 1], generate(&mut sequence, &tokens[..length], 2, Sampler::GREEDY));
         assert_eq!(next.len(), 2.min(300 - length));
         assert!(row.iter().all(|logit| *logit < row[next[0] as usize] + 0.02), "{length}");
     }
     assert_eq!(generate(&mut sequence, &tokens[..300], 2, Sampler::GREEDY), [0; 0]);
-    assert_eq!(sequence.check(&tokens).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(model.engine.check(&tokens).unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 fn threads_share_a_model(backend: Backend) {

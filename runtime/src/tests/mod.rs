@@ -1,10 +1,16 @@
 //! Whole miniature models, on each back end.
 
+mod batching;
 mod chat;
+mod embedding;
+#[cfg(feature = "grammar")]
+mod formats;
 mod logits;
 mod plans;
 mod refusals;
 mod speculation;
+#[cfg(feature = "grammar")]
+mod tools;
 
 use std::{
     fmt::Display,
@@ -21,10 +27,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Backend, DeviceInfo, Model, ModelBuilder,
+    Backend, DeviceInfo, Model, ModelBuilder, Wait,
     backend::Sampler,
     checkpoint::Reading,
-    session::{Request, Sequence},
+    session::{Batch, Request},
 };
 
 /// Says that this test does nothing, past the harness, which hides what a passing test prints.
@@ -111,8 +117,8 @@ fn edited(name: &str, file: &str, changes: Value) -> TempDir {
     copy
 }
 
-pub(crate) fn sequence(model: &Model) -> Sequence {
-    block_on(Sequence::new(model.engine.clone(), model.engine.speculation)).unwrap()
+pub(crate) fn sequence(model: &Model) -> Batch {
+    block_on(Batch::new(model.engine.clone(), model.engine.speculation, 1)).unwrap()
 }
 
 /// A model on a device that the test opens in its own way.
@@ -120,30 +126,32 @@ pub(crate) fn sequence(model: &Model) -> Sequence {
 pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     path: &str,
     open: impl FnOnce(&[crate::weights::Stack]) -> crate::Result<std::sync::Arc<D>>,
-) -> (std::sync::Arc<D>, Sequence) {
+) -> (std::sync::Arc<D>, Batch) {
     use crate::engine::{Engine, Options, upload};
 
     let builder = builder(path, Backend::Auto);
-    let mut network = block_on(async { builder.network(&builder.files(true).await?, Reading::ToRun).await }).unwrap();
+    let mut network =
+        block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
+            .unwrap();
     let stacks = Engine::optimize(&mut network, &[]);
     let device = open(&stacks).unwrap();
-    block_on(upload(&*device, &stacks, 1, &|_, _| {})).unwrap();
+    block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
     let engine = std::sync::Arc::new(Engine::new(network, device.clone(), &Options::default()));
-    (device, block_on(Sequence::new(engine.clone(), engine.speculation)).unwrap())
+    (device, block_on(Batch::new(engine.clone(), engine.speculation, 1)).unwrap())
 }
 
-pub(crate) fn logits(sequence: &mut Sequence, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {
+pub(crate) fn logits(sequence: &mut Batch, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {
     let mut rows = Vec::new();
     block_on(sequence.logits(tokens, chunk, |row| rows.push(row.to_vec()))).unwrap();
     rows
 }
 
 /// The `count` tokens after `prompt`, end tokens or not.
-pub(crate) fn generate(sequence: &mut Sequence, prompt: &[u32], count: usize, sampler: Sampler) -> Vec<u32> {
-    let request = Request { prompt: prompt.to_vec(), stable: prompt.len() - 1, max_tokens: count, sampler };
-    block_on(sequence.begin(&request)).unwrap();
-    while !sequence.is_full() {
+pub(crate) fn generate(sequence: &mut Batch, prompt: &[u32], count: usize, sampler: Sampler) -> Vec<u32> {
+    sequence.begin(0, Request { stable: prompt.len() - 1, sampler, ..Request::greedy(prompt.to_vec(), count) });
+    while !sequence[0].is_over() {
         block_on(sequence.advance()).unwrap();
     }
-    sequence.tokens()[prompt.len()..].to_vec()
+    assert!(sequence[0].failure.is_none(), "{:?}", sequence[0].failure);
+    sequence[0].tokens()[prompt.len()..].to_vec()
 }

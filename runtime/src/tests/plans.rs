@@ -79,7 +79,9 @@ fn a_disabled_optimization_leaves_the_plan() {
 #[test]
 fn a_tied_embedding_is_stored_once() {
     let builder = builder("qwen2/model.gguf", Backend::Cpu);
-    let mut network = block_on(async { builder.network(&builder.files(true).await?, Reading::ToRun).await }).unwrap();
+    let mut network =
+        block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
+            .unwrap();
     let names: Vec<_> =
         crate::engine::Engine::optimize(&mut network, &[]).iter().flat_map(|stack| stack.names()).collect();
     assert_eq!(names.iter().filter(|name| !name.starts_with("blk.")).collect::<Vec<_>>(), ["token_embd.weight"]);

@@ -34,7 +34,7 @@ fn ngram_drafts_change_no_token(backend: Backend) {
                 generate(&mut plain, &prompt, 60, sampler),
                 "{path}"
             );
-            (drafted, accepted) = (drafted + drafting.counts.drafted, accepted + drafting.counts.accepted);
+            (drafted, accepted) = (drafted + drafting[0].counts.drafted, accepted + drafting[0].counts.accepted);
         }
         assert!(0 < accepted && accepted < drafted, "{path}: {accepted} of {drafted}");
     }
@@ -70,8 +70,8 @@ fn sampled_tokens_keep_their_distribution() {
     let (mut seen, mut accepted, mut drafted) = (vec![0.0; expected.len()], 0, 0);
     for seed in 0..DRAWS {
         generate(&mut sequence, &prompt, 3, Sampler { temperature, top_k: TOP_K as u32, seed, ..Sampler::GREEDY });
-        seen[expected.iter().position(|(tokens, _)| tokens == sequence.tokens()).unwrap()] += 1.0;
-        (accepted, drafted) = (accepted + sequence.counts.accepted, drafted + sequence.counts.drafted);
+        seen[expected.iter().position(|(tokens, _)| tokens == sequence[0].tokens()).unwrap()] += 1.0;
+        (accepted, drafted) = (accepted + sequence[0].counts.accepted, drafted + sequence[0].counts.drafted);
     }
     assert!((drafted / 10..drafted * 9 / 10).contains(&accepted), "{accepted} of {drafted}");
     let counts = expected.iter().map(|(_, probability)| probability * DRAWS as f64);
@@ -89,5 +89,5 @@ fn a_prompt_of_several_steps_fills_the_heads_cache() {
     for length in [tokens.len() - 12, 20] {
         assert_eq!(generate(&mut sequence, &tokens[..length], 12, Sampler::GREEDY), tokens[length..][..12]);
     }
-    assert!(sequence.counts.accepted >= 6, "{:?}", sequence.counts);
+    assert!(sequence[0].counts.accepted >= 6, "{:?}", sequence[0].counts);
 }

@@ -1,14 +1,24 @@
 //! Text to tokens and back.
 
+mod calls;
 #[cfg(test)]
 mod fixtures;
+mod grammar;
 mod message;
 mod special_tokens;
+mod splitter;
+mod stops;
 mod stream;
 mod template;
 mod tokenizer;
+mod tools;
 
+pub(crate) use calls::CallForm;
+pub(crate) use grammar::{Calls, Format, Grammar};
 pub use message::Message;
+pub(crate) use splitter::{Part, Splitter, Thought};
+pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
-pub(crate) use template::{ChatTemplate, render_template};
+pub(crate) use template::{ChatTemplate, Conversation, Prompt, render_template};
 pub(crate) use tokenizer::Tokenizer;
+pub use tools::{Tool, ToolCall, ToolChoice};

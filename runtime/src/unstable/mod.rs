@@ -1,21 +1,25 @@
-//! What the command line's diagnostic commands and the npm package need. It is no part of the public API, and may
+//! What this project's own front ends need. It is no part of the public API, and may
 //! change at any time.
 
+pub mod json;
 mod needs;
+pub mod openai;
 mod probe;
+mod slots;
 mod summary;
 pub mod web;
 
 pub use needs::{Needs, Placed, needs};
 pub use probe::Probe;
+pub use slots::{Slots, Update};
 pub use summary::{Summary, TensorSummary, inspect};
 
-pub use crate::backend::Dispatch;
-use crate::{ModelBuilder, Result, chat::read_tokenizer};
+use crate::{ModelBuilder, Result, chat::read_tokenizer, source::Need};
+pub use crate::{backend::Dispatch, chat::Generation};
 
 /// Needs no weights, and takes any architecture.
 pub async fn tokenize(model: &ModelBuilder, text: &str, add_special: bool) -> Result<Vec<u32>> {
-    read_tokenizer(&model.files(false).await?).await?.encode(text, add_special)
+    read_tokenizer(&model.files(Need::Tokenizer).await?).await?.encode(text, add_special)
 }
 
 /// Renders a chat template with the variables in a JSON object.

@@ -1,14 +1,13 @@
 //! Whether a model will run here, from its headers alone.
 
 use crate::{
-    Backend, Error, KvCache, Model, ModelBuilder, Result,
+    Backend, Error, Model, ModelBuilder, Result,
     chat::Language,
     checkpoint::{Files, Reading},
-    engine::Engine,
+    engine::{Engine, state_bytes},
     error::ensure,
-    plan::Graph,
-    session::MOST_BANKS,
-    weights::{Format, Stack},
+    source::Need,
+    weights::Stack,
 };
 
 /// What a model takes on a device.
@@ -41,7 +40,7 @@ impl Placed {
 
 /// Fails if the model runs nowhere. No API tells how much memory a GPU has left, so it is reserved and let go again.
 pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
-    let files = model.files(true).await?;
+    let files = model.files(Need::Headers).await?;
     let mut network = model.network(&files, Reading::ToMeasure).await?;
     // Only GGUF has its tokenizer in the header.
     match &files {
@@ -56,21 +55,8 @@ pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
     let placed = Engine::try_out(&network, &stacks, &model.options).await;
     Ok(Needs {
         weights: stacks.iter().map(Stack::bytes).sum(),
-        state: [&network.trunk].into_iter().chain(&network.mtp).map(state_bytes).sum(),
+        state: state_bytes(&network),
         context: network.trunk.context,
         placed: placed.map(|(device, passed_over)| Placed { backend: device.capabilities().backend, passed_over }),
     })
-}
-
-/// Without the padding that each back end adds.
-fn state_bytes(graph: &Graph) -> u64 {
-    let caches = graph.caches.iter().map(|cache| {
-        let format = match cache.kind {
-            KvCache::F16 => Format::F16,
-            KvCache::Q8_0 => Format::Q8_0,
-            KvCache::Q4_0 => Format::Q4_0,
-        };
-        format.bytes(cache.heads * cache.padded_width()) as u64 * (graph.context / cache.block) as u64
-    });
-    caches.chain(graph.states.iter().map(|&elements| 4 * elements as u64 * MOST_BANKS as u64)).sum()
 }

@@ -6,18 +6,19 @@ use web_time::Instant;
 
 use crate::{
     Draft, ModelBuilder, Result,
-    backend::{Dispatch, Sampler},
+    backend::Dispatch,
     checkpoint::Reading,
     engine::Engine,
     error::ensure,
     plan::{MAX_COLUMNS, NARROW, Wanted},
-    session::{Request, Sequence, Speculation},
+    session::{Batch, Request, Speculation},
+    source::Need,
 };
 
 /// A model driven by token ids, with no tokenizer.
 pub struct Probe {
     engine: Arc<Engine>,
-    sequence: Sequence,
+    batch: Batch,
 }
 
 impl Probe {
@@ -28,10 +29,10 @@ impl Probe {
             InvalidInput,
             "a decode step has 1 to {NARROW} columns, not {columns}"
         );
-        let network = model.network(&model.files(true).await?, Reading::ToRun).await?;
+        let network = model.network(&model.files(Need::Weights).await?, Reading::ToRun).await?;
         let engine = model.engine(network).await?;
-        let sequence = Sequence::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }).await?;
-        Ok(Self { engine, sequence })
+        let batch = Batch::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }, 1).await?;
+        Ok(Self { engine, batch })
     }
 
     /// The back end and its device.
@@ -42,7 +43,7 @@ impl Probe {
 
     /// Gives `each` the logits of every token in turn, fed `chunk` at a time.
     pub async fn logits(&mut self, tokens: &[u32], chunk: usize, each: impl FnMut(&[f32])) -> Result<()> {
-        self.sequence.logits(tokens, chunk, each).await
+        self.batch.logits(tokens, chunk, each).await
     }
 
     /// What a step of generation runs: a decode or verify step of up to 4 tokens, or the end of a prompt.
@@ -53,7 +54,7 @@ impl Probe {
             "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}"
         );
         let wanted = Wanted { tokens: true, ..Wanted::default() };
-        Ok(self.sequence.runner.program(tokens, if tokens > NARROW { 1 } else { tokens }, wanted).await?.1.clone())
+        Ok(self.batch.runner.program(tokens, if tokens > NARROW { 1 } else { tokens }, wanted).await?.1.clone())
     }
 
     /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.
@@ -65,16 +66,18 @@ impl Probe {
         let passes = [(depth + 1, 1), (depth + prompt, 1), (depth + 1, steps)];
         for (pass, (length, count)) in passes.into_iter().enumerate().filter(|&(_, (length, _))| length > depth) {
             let max_tokens = if pass == 2 { count * NARROW + NARROW } else { 1 };
-            self.sequence
-                .begin(&Request { prompt: tokens(length), stable: depth, max_tokens, sampler: Sampler::GREEDY })
-                .await?;
-            self.sequence.rewind(depth);
+            let request = Request { stable: depth, ..Request::greedy(tokens(length), max_tokens) };
+            self.engine.check(&request.prompt)?;
+            self.batch.runner.drain().await?;
+            self.batch.begin(0, request);
+            self.batch.rewind(0, depth);
             let start = Instant::now();
             for _ in 0..count {
-                let before = self.sequence.tokens().len();
-                ensure!(!self.sequence.is_full(), InvalidInput, "the context is too short for this benchmark");
-                while self.sequence.tokens().len() == before {
-                    self.sequence.advance().await?;
+                let before = self.batch[0].tokens().len();
+                ensure!(!self.batch[0].is_over(), InvalidInput, "the context is too short for this benchmark");
+                while self.batch[0].tokens().len() == before {
+                    self.batch.advance().await?;
+                    self.batch[0].failure.take().map_or(Ok(()), Err)?;
                 }
             }
             if pass > 0 {

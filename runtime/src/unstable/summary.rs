@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{
     ModelBuilder, Result,
     checkpoint::{Checkpoint, Files, Mixer, Reading, Type},
+    source::Need,
 };
 
 /// What a model's headers say.
@@ -44,7 +45,7 @@ pub struct TensorSummary {
 
 /// Reads no weights.
 pub async fn inspect(model: &ModelBuilder) -> Result<Summary> {
-    let files = model.files(true).await?;
+    let files = model.files(Need::Headers).await?;
     let checkpoint = Checkpoint::read(&files, Reading::ToMeasure).await?;
     let mtp_head = checkpoint.has_mtp_head();
     let Checkpoint { config, mut tensors, rotations } = checkpoint;

@@ -1,9 +1,13 @@
 //! What the npm package needs beyond the public API: it finds the files itself, and pauses between steps.
 
-pub use crate::source::{BoxFuture, Folder, Location, Source};
 use crate::{
-    Draft, Error, ErrorKind, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session, checkpoint::Files,
-    model::Origin,
+    Draft, Error, ErrorKind, Event, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session,
+    chat::Generation, checkpoint::Files, model::Origin,
+};
+pub use crate::{
+    chat::Guides,
+    session::Guide,
+    source::{BoxFuture, Folder, Location, Source},
 };
 
 /// For a [`Source`] to fail with.
@@ -38,8 +42,23 @@ pub fn converse<'a>(
     session.converse(messages, options)
 }
 
-/// Takes one token of an unfinished reply, or runs one step towards it. The text may be empty.
-pub async fn step(reply: &mut Reply<'_>) -> Result<String> {
+/// Runs a prepared reply on `session`.
+pub fn reply(session: &mut Session, generation: Generation) -> Reply<'_> {
+    Reply::new(generation, session)
+}
+
+/// Whether a reply with these options must wait for [`install_guides`].
+pub fn lacks_guides(model: &Model, options: &GenerateOptions) -> bool {
+    options.needs_grammar() && model.language.guides.get().is_none()
+}
+
+/// `open` gets the text of each token, and the end tokens.
+pub fn install_guides(model: &Model, open: impl FnOnce(Vec<Vec<u8>>, &[u32]) -> Result<Box<dyn Guides>>) {
+    model.language.guides.get_or_init(|| open(model.words(), &model.language.end_tokens));
+}
+
+/// Takes one event of an unfinished reply, or runs at most one step towards it.
+pub async fn step(reply: &mut Reply<'_>) -> Result<Option<Event>> {
     reply.step().await
 }
 

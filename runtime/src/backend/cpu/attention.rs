@@ -13,8 +13,8 @@ use super::{
 };
 use crate::plan::{Attention, Extent, Select};
 
-/// A few columns split their context among threads. The splits lie at fixed positions, so that a column's bits
-/// do not depend on its neighbours.
+/// A few columns split their context among threads. Every step splits at these fixed positions, so that a column's
+/// bits do not depend on its neighbours.
 const SPLIT: usize = 512;
 const ROWS_PER_TASK: usize = 32;
 
@@ -51,12 +51,11 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
         for first in run.clone().step_by(columns_per_task).rev() {
             let columns = first..run.end.min(first + columns_per_task);
             let (start, end) = (job.visible(first).start / SPAN * SPAN, job.visible(columns.end - 1).end);
-            let split = if narrow { SPLIT } else { end };
             for kv_head in 0..keys.0.cache.heads {
-                tasks.extend((start / split * split..end).step_by(split).map(|from| Task {
+                tasks.extend((start / SPLIT * SPLIT..end).step_by(SPLIT).map(|from| Task {
                     columns: columns.clone(),
                     kv_head,
-                    positions: from.max(start)..end.min(from + split),
+                    positions: from.max(start)..end.min(from + SPLIT),
                     peaks: Vec::new(),
                     totals: Vec::new(),
                     sums: Vec::new(),
@@ -64,12 +63,17 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
             }
         }
     }
-    pool.for_each(tasks.iter_mut(), |_, task| job.attend(task));
-    let splits = tasks.chunk_by(|a, b| (a.columns.start, a.kv_head) == (b.columns.start, b.kv_head));
+    let same_rows = |a: &Task, b: &Task| (a.columns.start, a.kv_head) == (b.columns.start, b.kv_head);
     if narrow {
-        splits.for_each(|splits| job.combine(splits))
+        pool.for_each(tasks.iter_mut(), |_, task| job.attend(task));
+        tasks.chunk_by(same_rows).for_each(|splits| job.combine(splits));
     } else {
-        pool.for_each(splits, |_, splits| job.combine(splits))
+        pool.for_each(tasks.chunk_by_mut(same_rows), |_, splits| {
+            splits.iter_mut().for_each(|task| job.attend(task));
+            job.combine(splits);
+            // Kept for every split of a long context, they would outweigh the activations.
+            splits.iter_mut().for_each(|task| task.sums = Vec::new());
+        });
     }
 }
 

@@ -23,6 +23,7 @@ use std::{
 };
 
 use memory::Memory;
+pub(crate) use sample::sample_on_host;
 use simd::Simd;
 
 use super::{Backend, Capabilities, Device, Executor};
@@ -98,6 +99,7 @@ impl<S: Simd> Cpu<S> {
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
             depth: 1,
             prefill_columns: prefill_columns(stacks),
+            uniform: true,
             max_value_bytes: 256 << 20,
         };
         let (weights, pool) = (weights.collect::<Result<_>>()?, pool::Pool::new(threads)?.into());

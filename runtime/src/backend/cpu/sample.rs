@@ -1,7 +1,15 @@
 //! Draws a token from a row of logits, as [`Sampler`] describes.
 
-use super::{math, simd::Simd};
+use super::{
+    math,
+    simd::{BASELINE, Simd},
+};
 use crate::backend::{NO_TOKEN, Sampler, step::mix};
+
+/// For logits that have come back from any device.
+pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {
+    sample(BASELINE, logits, sampler, history)
+}
 
 /// `history` is the sequence up to the token that gave the logits.
 pub(super) fn sample<S: Simd>(simd: S, mut logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {

@@ -138,7 +138,8 @@ async fn run(probe: &Probe, host: &dyn Host, family: Option<&str>, sizes: &[usiz
     }
     let (mut executor, mut shapes) = (device.executor(&probe.graph, Probe::SLOTS, 0).await?, Vec::new());
     let mut run_step = async |step: &Step, hidden| {
-        let shape = Shape { columns: step.columns.len(), outputs: 0, wanted: Wanted { hidden, ..Wanted::default() } };
+        let shape =
+            Shape { columns: step.columns.len(), wanted: Wanted { hidden, ..Wanted::default() }, ..Shape::default() };
         if !shapes.contains(&shape) {
             let dispatches = executor.prepare(Plan::new(&probe.graph, shape)?).await?;
             if hidden && family.is_some() && !dispatches.iter().any(|dispatch| dispatch.hand_written) {

@@ -16,7 +16,7 @@ const DEPTH: usize = 3;
 pub(super) fn capabilities(backend: Backend, name: &str, max_binding: u64) -> Capabilities {
     // Leaves room in the arena for other values.
     let max_value_bytes = max_binding.min(256 << 20);
-    Capabilities { backend, name: name.to_owned(), depth: DEPTH, prefill_columns: 256, max_value_bytes }
+    Capabilities { backend, name: name.to_owned(), depth: DEPTH, prefill_columns: 256, uniform: false, max_value_bytes }
 }
 
 pub(super) fn no_room_for_weights(error: Error, stacks: &[Stack], device: &str) -> Error {

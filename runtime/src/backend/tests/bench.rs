@@ -74,7 +74,7 @@ impl Bench {
         let (mut optimized, mut stacks) = (graph.clone(), Vec::new());
         optimize(&mut optimized, disabled, &mut stacks);
         let (optimized, device) = (Arc::new(optimized), (target.open)(&stacks).unwrap());
-        block_on(upload(&*device, &stacks, 1, &|_, _| {})).unwrap();
+        block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
         Self {
             runner: block_on(Runner::new(&device, &optimized, SLOTS, BANKS)).unwrap(),
@@ -96,7 +96,7 @@ impl Bench {
 
     /// The ops of a step, so that a test can show that it reaches the fused kernel that it means to.
     pub fn ops(&self, columns: usize) -> Vec<&'static str> {
-        let shape = Shape { columns, outputs: 0, wanted: Wanted { hidden: true, ..Wanted::default() } };
+        let shape = Shape { columns, wanted: Wanted { hidden: true, ..Wanted::default() }, ..Shape::default() };
         Plan::new(&self.optimized, shape).unwrap().graph.nodes.iter().map(|node| node.op.name()).collect()
     }
 
@@ -152,7 +152,8 @@ impl Bench {
         let pairs = [(wanted.hidden, results.hidden, &result.hidden), (wanted.logits, results.logits, &result.logits)];
         let (values, actual): (Vec<_>, Vec<_>) =
             pairs.into_iter().filter_map(|(wanted, value, actual)| Some((value.filter(|_| wanted)?, actual))).unzip();
-        let shape = Shape { columns: step.columns.len(), outputs: step.outputs.len(), wanted };
+        let shape =
+            Shape { columns: step.columns.len(), outputs: step.outputs.len(), wanted, uniform: self.runner.uniform };
         let plan = &Plan::new(&self.optimized, shape).unwrap();
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
         let context = format!("{}, {} columns from {}", self.name, shape.columns, step.columns[0].position);

@@ -25,7 +25,7 @@ impl Rounding<'_> {
         self.graph.nodes.iter().any(|node| match &node.op {
             Op::Map(Map { formula, rotation: Some(_), .. }) => formula.whole() == Some(value),
             Op::Map(Map { formula: Expr::Norm(_), output, .. }) => {
-                *output == value && self.plan.shape.is_narrow(value.extent)
+                *output == value && self.plan.shape.fuses_norms(value.extent)
             }
             _ => false,
         })

@@ -26,6 +26,24 @@ pub(super) struct Opened {
     pub features: Features,
     pub name: String,
     pub metal: bool,
+    /// It is the app's, and so are its handlers of errors and of loss.
+    pub borrowed: bool,
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl Opened {
+    pub fn borrowed(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        let (info, has) = (device.adapter_info(), |feature| device.features().contains(feature));
+        let (name, limits, least) = (usable_name(&info)?, device.limits(), Limits::default());
+        let is_able = limits.max_compute_invocations_per_workgroup >= least.max_compute_invocations_per_workgroup
+            && limits.max_compute_workgroup_storage_size >= least.max_compute_workgroup_storage_size
+            && limits.max_storage_buffers_per_shader_stage >= least.max_storage_buffers_per_shader_stage;
+        ensure!(is_able, Unavailable, "{name} was opened with compute limits below wgpu's defaults");
+        let subgroups = has(wgpu::Features::SUBGROUP) && info.subgroup_min_size >= 4;
+        // Natively, naga writes the packed dot product out where a device lacks it.
+        let features = Features { f16: has(wgpu::Features::SHADER_F16), subgroups, packed_dot: true };
+        Ok(Self { device, queue, features, name: marked(name, &info), metal: false, borrowed: true })
+    }
 }
 
 impl Request {
@@ -55,18 +73,9 @@ impl Request {
         let instance = wgpu::Instance::new(settings.with_env());
         let adapter = best_adapter(&instance).await?;
         let info = adapter.get_info();
-        let name = match info.backend {
-            // Browsers keep the name to themselves.
-            wgpu::Backend::BrowserWebGpu if info.name.is_empty() => "the WebGPU adapter".into(),
-            backend => format!("{} ({})", info.name, format!("{backend:?} {}", info.driver_info).trim()),
-        };
+        let name = usable_name(&info)?;
         let is_software = info.device_type == DeviceType::Cpu;
         ensure!(!(is_software && self.hardware_only), Unavailable, "{name} is a software adapter");
-        ensure!(
-            !cuts_loops_short(&info),
-            Unavailable,
-            "{name} ends long loops early and so gives wrong results; update Mesa"
-        );
 
         let has = |feature| adapter.features().contains(feature);
         // The kernels need 32 lanes and `simdgroup_matrix`, which wgpu reports as cooperative matrices.
@@ -91,9 +100,27 @@ impl Request {
             wgpu::DeviceDescriptor { label: Some("tokmill"), required_features, required_limits, ..Default::default() };
         let (device, queue) =
             adapter.request_device(&descriptor).await.map_err(|cause| error!(Device, "cannot open {name}: {cause}"))?;
-        let name = if is_software { format!("{name}, in software") } else { name };
-        Ok(Opened { device, queue, features, name, metal: self.metal })
+        Ok(Opened { device, queue, features, name: marked(name, &info), metal: self.metal, borrowed: false })
     }
+}
+
+/// Fails for an adapter that is known to give wrong results.
+fn usable_name(info: &wgpu::AdapterInfo) -> Result<String> {
+    let name = match info.backend {
+        // Browsers keep the name to themselves.
+        wgpu::Backend::BrowserWebGpu if info.name.is_empty() => "the WebGPU adapter".into(),
+        backend => format!("{} ({})", info.name, format!("{backend:?} {}", info.driver_info).trim()),
+    };
+    ensure!(
+        !cuts_loops_short(info),
+        Unavailable,
+        "{name} ends long loops early and so gives wrong results; update Mesa"
+    );
+    Ok(name)
+}
+
+fn marked(name: String, info: &wgpu::AdapterInfo) -> String {
+    if info.device_type == DeviceType::Cpu { format!("{name}, in software") } else { name }
 }
 
 /// A discrete GPU before an integrated one, and software last. `WGPU_ADAPTER_NAME` narrows the choice.

@@ -36,6 +36,7 @@ pub(super) struct Context {
     pub identity: String,
     pub dialect: Option<Dialect>,
     pub verdicts: Verdicts,
+    borrowed: bool,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
     fault: Arc<OnceLock<Error>>,
     pipelines: Mutex<HashMap<KernelKey, Arc<Pipeline>>>,
@@ -61,13 +62,15 @@ fn convert(cause: &wgpu::Error) -> Error {
 }
 
 impl Context {
-    pub fn new(Opened { device, queue, features, name, metal }: Opened) -> Self {
+    pub fn new(Opened { device, queue, features, name, metal, borrowed }: Opened) -> Self {
         let fault = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (fault.clone(), fault.clone());
-        device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(convert(&cause))));
-        device.set_device_lost_callback(move |reason, why| {
-            _ = on_loss.set(error!(Device, "the GPU was lost ({reason:?}) {why}"))
-        });
+        if !borrowed {
+            let (on_error, on_loss) = (fault.clone(), fault.clone());
+            device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(convert(&cause))));
+            device.set_device_lost_callback(move |reason, why| {
+                _ = on_loss.set(error!(Device, "the GPU was lost ({reason:?}) {why}"))
+            });
+        }
         let system = metal.then(|| std::fs::read_to_string(SYSTEM_VERSION).ok()).flatten();
         let (identity, dialect) = (format!("{name} {}", system.unwrap_or_default()), metal.then_some(Dialect::Metal));
         let (verdicts, pipelines, created) = Default::default();
@@ -79,6 +82,7 @@ impl Context {
             identity,
             dialect,
             verdicts,
+            borrowed,
             fault,
             pipelines,
             created,
@@ -96,7 +100,7 @@ impl Context {
         let (made, outcomes) = {
             let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
             let [validation, internal, memory] = scopes.map(|filter| self.device.push_error_scope(filter));
-            (self.without_panic(make), [memory.pop(), internal.pop(), validation.pop()])
+            (self.catching(make), [memory.pop(), internal.pop(), validation.pop()])
         };
         for outcome in outcomes {
             outcome.await.map_or(Ok(()), |cause| Err(convert(&cause)))?;
@@ -104,8 +108,17 @@ impl Context {
         self.check().and(made)
     }
 
-    /// wgpu panics in a few calls when its device is lost.
+    /// Runs `call`, whose failure is a fault.
     pub fn without_panic<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.borrowed {
+            return self.catching(call);
+        }
+        // The app's handler would get our errors. Natively a scope has its outcome at once, so nothing waits here.
+        pollster::block_on(self.guarded(call)).map_err(|error| self.fault.get_or_init(|| error).clone())
+    }
+
+    /// wgpu panics in a few calls when its device is lost.
+    fn catching<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         catch_unwind(AssertUnwindSafe(call))
             .unwrap_or_else(|_| Err(self.fault.get_or_init(|| error!(Device, "the GPU failed")).clone()))

@@ -94,7 +94,10 @@ impl Executor for GpuExecutor {
 
             let program = &mut self.programs[program];
             let result = transfer::decode(&program.plan, rows, &readback.get_mapped_range(..).map_err(|_| lost())?);
-            readback.unmap();
+            context.without_panic(|| {
+                readback.unmap();
+                Ok(())
+            })?;
             program.free.push(readback);
             Ok(result)
         })

@@ -42,6 +42,12 @@ pub(super) async fn open(request: Request, stacks: &[Stack]) -> Result<Arc<Gpu>>
     Gpu::new(Context::new(request.open().await?).into(), stacks, Choice::Checked).await
 }
 
+/// Runs on a device that the app has opened, and goes on using.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) async fn borrow(device: wgpu::Device, queue: wgpu::Queue, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+    Ok(Gpu::new(Context::new(adapter::Opened::borrowed(device, queue)?).into(), stacks, Choice::Checked).await?)
+}
+
 impl Gpu {
     async fn new(context: Arc<Context>, stacks: &[Stack], choice: Choice) -> Result<Arc<Self>> {
         let weights = context.guarded(|| Weights::new(&*context, stacks)).await;

@@ -6,9 +6,9 @@ use pollster::block_on;
 use tokmill_shaders::Features;
 use wgpu::Limits;
 
-use super::{Choice, Context, Gpu, Request, open};
+use super::{Choice, Context, Gpu, Request, adapter::Opened, open};
 use crate::{
-    Backend, ErrorKind,
+    Backend, ErrorKind, GenerateOptions, Model, Wait,
     backend::{
         Sampler, Step,
         gpu::launch::Dialect,
@@ -19,8 +19,8 @@ use crate::{
         },
     },
     plan::Wanted,
-    session::{Request as Prompt, Sequence},
-    tests::{builder, generate, is_available, logits, sequence_on},
+    session::{Batch, Request as Prompt},
+    tests::{builder, generate, is_available, load, logits, sequence_on},
 };
 
 const ALL: Features = Features { f16: true, subgroups: true, packed_dot: true };
@@ -51,7 +51,7 @@ pub(crate) fn wgpu_bare() -> Vec<Target> {
     targets("bare wgpu", request(Features { f16: false, subgroups: false, packed_dot: false }, Some(Limits::default())))
 }
 
-fn model(path: &str, request: Request) -> (Arc<Gpu>, Sequence) {
+fn model(path: &str, request: Request) -> (Arc<Gpu>, Batch) {
     sequence_on(path, |stacks| block_on(open(request, stacks)))
 }
 
@@ -99,12 +99,13 @@ fn a_lost_device_is_an_error() {
         return;
     }
     let (gpu, mut sequence) = model("qwen3/model.gguf", request(ALL, None));
-    let prompt = Prompt { prompt: vec![1], stable: 0, max_tokens: 50, sampler: Sampler::GREEDY };
-    block_on(sequence.begin(&prompt)).and_then(|()| block_on(sequence.advance())).unwrap();
+    sequence.begin(0, Prompt::greedy(vec![1], 50));
+    block_on(sequence.advance()).unwrap();
     gpu.context.device.destroy();
     let error = (0..5).find_map(|_| block_on(sequence.advance()).err()).unwrap();
     assert_eq!(error.kind(), ErrorKind::Device, "{error}");
-    assert!(block_on(sequence.begin(&prompt)).and_then(|()| block_on(sequence.advance())).is_err());
+    sequence.begin(0, Prompt::greedy(vec![1], 50));
+    assert!(block_on(sequence.advance()).is_err());
 }
 
 #[test]
@@ -134,4 +135,36 @@ fn what_the_metal_kernels_bind_is_valid() {
         let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), input: Vec::new() };
         block_on(sequence.runner.run(&step, wanted)).unwrap();
     }
+}
+
+#[test]
+fn an_app_lends_its_device_and_keeps_its_handlers() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    let Opened { device, queue, .. } = block_on(request(ALL, Some(Limits::default())).open()).unwrap();
+    let (heard, hearing) = std::sync::mpsc::channel();
+    let on_error = heard.clone();
+    device.on_uncaptured_error(Arc::new(move |_| on_error.send("error").unwrap()));
+    device.set_device_lost_callback(move |_, _| _ = heard.send("lost"));
+
+    let reply =
+        |model: &Model| model.session().wait()?.complete("a", &GenerateOptions::new().max_tokens(8))?.text().wait();
+    let [lent, own] = [
+        builder("qwen3/model.gguf", Backend::Cpu).wgpu_device(device.clone(), queue),
+        builder("qwen3/model.gguf", Backend::Wgpu),
+    ]
+    .map(load);
+    // The app's own mistake is the app's alone.
+    let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::MAP_WRITE;
+    drop(device.create_buffer(&wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: false }));
+    assert_eq!((lent.backend(), reply(&lent).unwrap()), (Backend::Wgpu, reply(&own).unwrap()));
+
+    let mut session = lent.session().wait().unwrap();
+    let mut running = session.complete("a", &GenerateOptions::new().max_tokens(50)).unwrap();
+    running.next().wait().unwrap();
+    device.destroy();
+    assert_eq!(running.text().wait().unwrap_err().kind(), ErrorKind::Device);
+    _ = device.poll(wgpu::PollType::wait_indefinitely());
+    assert_eq!(Vec::from_iter(hearing.try_iter()), ["error", "lost"]);
 }

@@ -58,16 +58,19 @@ impl Fixture {
     }
 
     fn fetch_as(&self, name: &str, wanted: Wanted) -> Result<PathBuf> {
-        fetch_with(&self.settings, name, wanted, &|_, _| {})
+        fetch_with(&self.settings, name, wanted, &|_, _| Ok(()))
     }
 
     fn fetch_offline(&self, name: &str) -> Result<PathBuf> {
-        fetch_with(&Settings { offline: true, ..self.settings.clone() }, name, Wanted::Everything, &|_, _| {})
+        fetch_with(&Settings { offline: true, ..self.settings.clone() }, name, Wanted::Everything, &|_, _| Ok(()))
     }
 
     fn progress_of_fetch(&self) -> Vec<(u64, u64)> {
         let reports = RefCell::new(Vec::new());
-        let progress = |done, total| reports.borrow_mut().push((done, total));
+        let progress = |done, total| {
+            reports.borrow_mut().push((done, total));
+            Ok(())
+        };
         fetch_with(&self.settings, REPO, Wanted::Everything, &progress).unwrap();
         reports.into_inner()
     }

@@ -4,6 +4,7 @@ use std::{io, sync::mpsc, thread};
 
 use super::*;
 use crate::hub::{download::Partial, listing::Entry, retry::Failure};
+use crate::{Wait, hub::peek_with, source::Location};
 
 #[test]
 fn cut_transfers_resume_for_as_long_as_they_advance() {
@@ -79,10 +80,16 @@ fn two_fetches_share_one_download() {
         let hold_until_contended = |_, _| {
             first_report.call_once(|| {
                 let waiting = waiting.clone();
-                let fetch = move || fetch_with(settings, REPO, Wanted::Everything, &|_, _| waiting.send(()).unwrap());
+                let fetch = move || {
+                    fetch_with(settings, REPO, Wanted::Everything, &|_, _| {
+                        waiting.send(()).unwrap();
+                        Ok(())
+                    })
+                };
                 second.replace(Some(scope.spawn(fetch)));
                 second_is_waiting.recv_timeout(Duration::from_secs(60)).unwrap();
             });
+            Ok(())
         };
         let first = fetch_with(settings, REPO, Wanted::Everything, &hold_until_contended).unwrap();
         assert_eq!(second.take().unwrap().join().unwrap().unwrap(), first);
@@ -114,7 +121,29 @@ fn a_full_disk_is_named_and_not_retried() {
     }
 
     let entry = Entry { size: 4, ..Entry::default() };
-    let outcome = Partial::resume(FullDisk, Path::new("blob"), &entry).unwrap().receive(&b"data"[..], &|_| {});
+    let outcome = Partial::resume(FullDisk, Path::new("blob"), &entry).unwrap().receive(&b"data"[..], &|_| Ok(()));
     let Err(Failure::Permanent(error)) = outcome else { panic!("the failure should be permanent") };
     assert_fails(Err(error), ErrorKind::Io, "the disk is full at blob");
+}
+
+#[test]
+fn headers_are_read_in_place_and_nothing_is_stored() {
+    let fixture = Fixture::new(&[GGUF]);
+    let Location { folder, file } = peek_with(&fixture.settings, REPO).unwrap();
+    let (source, mut bytes) = (folder.open(&file.unwrap()).wait().unwrap().unwrap(), [0; 50]);
+    source.read(7000, &mut bytes).wait().unwrap();
+    assert_eq!((&bytes[..], source.size()), (&content(GGUF)[7000..7050], content(GGUF).len() as u64));
+    assert!(fixture.hub.download_offsets() == [7000] && !fixture.folder().exists());
+}
+
+#[test]
+fn a_cancelled_download_resumes() {
+    let fixture = Fixture::new(&[GGUF]);
+    let cancel = |done, _| if done > 0 { Err(crate::Error::new(ErrorKind::Cancelled, "")) } else { Ok(()) };
+    assert_eq!(
+        fetch_with(&fixture.settings, REPO, Wanted::Everything, &cancel).unwrap_err().kind(),
+        ErrorKind::Cancelled
+    );
+    fixture.assert_fetches_gguf();
+    assert!(matches!(fixture.hub.download_offsets()[..], [0, (1..)]));
 }

@@ -1,4 +1,4 @@
-//! A mat-vec norms its own input, which saves a dispatch. A GEMM would repeat the work in every tile.
+//! A mat-vec norms its own input, which saves a dispatch. A GPU's GEMM would repeat the work in every tile.
 
 use super::Uses;
 use crate::plan::{Expr, Graph, Map, Matmul, Norm, Op, Shape};
@@ -18,5 +18,5 @@ fn fusible(graph: &Graph, uses: &Uses, index: usize, shape: Shape) -> Option<Nor
         return None;
     };
     let source = norm.input.whole()?;
-    (norm.group == source.width && shape.is_narrow(source.extent)).then(|| norm.clone())
+    (norm.group == source.width && shape.fuses_norms(source.extent)).then(|| norm.clone())
 }

@@ -22,7 +22,10 @@ fn optimized(mut graph: Graph, disabled: &[Optimization]) -> Graph {
 fn shapes() -> Vec<Shape> {
     let counts = [(1, 0), (1, 1), (2, 2), (3, 1), (3, 3), (4, 4), (9, 0), (9, 1), (9, 8)];
     let wanted = [ALL, Wanted { hidden: false, logits: false, ..ALL }];
-    counts.into_iter().flat_map(|(columns, outputs)| wanted.map(|wanted| Shape { columns, outputs, wanted })).collect()
+    counts
+        .into_iter()
+        .flat_map(|(columns, outputs)| wanted.map(|wanted| Shape { columns, outputs, wanted, uniform: false }))
+        .collect()
 }
 
 /// The values that the host, and then each op, writes and reads. The host reads last.
@@ -126,7 +129,7 @@ fn ternary_blocks(count: usize, columns: usize) -> Plan {
         x = graph.residual(x + down);
     }
     graph.results.hidden = Some(x);
-    Plan::new(&optimized(graph, &[]), Shape { columns, outputs: 0, wanted: ALL }).unwrap()
+    Plan::new(&optimized(graph, &[]), Shape { columns, wanted: ALL, ..Shape::default() }).unwrap()
 }
 
 #[test]

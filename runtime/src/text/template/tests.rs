@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{ChatTemplate, FIRST_MARK, render_template};
+use super::{ChatTemplate, Conversation, FIRST_MARK, render_template};
 use crate::{
     ErrorKind,
     checkpoint::Metadata,
@@ -16,7 +16,8 @@ const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role[0] }}{{ m.con
 fn prompt(mut metadata: Metadata, source: &str, messages: &[Message]) -> crate::Result<String> {
     metadata.values.insert("tokenizer.chat_template".into(), source.into());
     let template = ChatTemplate::from_gguf(&metadata).unwrap().unwrap();
-    Ok(spell(&metadata, &template.encode(&Tokenizer::from_gguf(&metadata).unwrap(), messages, true)?))
+    let conversation = Conversation { messages, ..Conversation::default() };
+    Ok(spell(&metadata, &template.encode(&Tokenizer::from_gguf(&metadata).unwrap(), conversation, true)?.tokens))
 }
 
 fn render(source: &str) -> String {

@@ -17,6 +17,7 @@ use bpe::Bpe;
 use step::Step;
 use vocabulary::{Kind, Vocabulary};
 
+use super::splitter::MARKERS;
 use crate::{Result, error::ensure};
 
 /// Keeps offsets inside a `u32`, even after normalising has lengthened the text.
@@ -128,19 +129,20 @@ impl Tokenizer {
         }
     }
 
-    /// Appends the text of a token, which need not be whole characters.
-    pub(super) fn decode(&self, id: u32, bytes: &mut Vec<u8>) {
-        let Some(token) = self.model.vocabulary.get(id) else { return };
+    /// The text of a token, which need not be whole characters. Control tokens and ids past the vocabulary have none.
+    pub fn bytes(&self, id: u32) -> Vec<u8> {
+        let Some(token) = self.model.vocabulary.get(id) else { return Vec::new() };
+        let piece = &*token.piece;
         match (token.kind, self.model.byte_level) {
-            (Kind::Control | Kind::Unused, _) => {}
-            (Kind::Added, true) => bytes.extend(token.piece.bytes()),
+            (Kind::Control, _) if MARKERS.contains(&piece) => piece.into(),
+            (Kind::Control | Kind::Unused, _) => Vec::new(),
+            (Kind::Added, true) => piece.into(),
             (Kind::Normal, true) => {
-                let spelled: Option<Vec<_>> = token.piece.chars().map(alphabet::byte_of_letter).collect();
-                bytes.extend(spelled.as_deref().unwrap_or(token.piece.as_bytes()));
+                piece.chars().map(alphabet::byte_of_letter).collect::<Option<_>>().unwrap_or_else(|| piece.into())
             }
-            (_, false) => match alphabet::byte_of_piece(&token.piece) {
-                Some(byte) => bytes.push(byte),
-                None => bytes.extend(token.piece.replace(alphabet::SPACE_MARK, " ").bytes()),
+            (_, false) => match alphabet::byte_of_piece(piece) {
+                Some(byte) => vec![byte],
+                None => piece.replace(alphabet::SPACE_MARK, " ").into(),
             },
         }
     }

@@ -13,9 +13,7 @@ fn pieces(metadata: &Metadata, text: &str, add_special: bool) -> String {
 }
 
 fn decode(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    ids.iter().for_each(|&id| tokenizer.decode(id, &mut bytes));
-    bytes
+    ids.iter().flat_map(|&id| tokenizer.bytes(id)).collect()
 }
 
 /// A `tokenizer.json` with the tokens of `metadata` and `stages` laid over it.

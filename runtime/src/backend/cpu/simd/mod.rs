@@ -20,6 +20,12 @@ pub(super) use simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
+/// What needs no detecting.
+#[cfg(not(target_feature = "simd128"))]
+pub(super) const BASELINE: Portable = Portable;
+#[cfg(target_feature = "simd128")]
+pub(super) const BASELINE: Simd128 = Simd128;
+
 pub(super) const LANES: usize = 16;
 
 /// How large the codes of a dot product can be. AVX2 has a cheaper way for each smaller kind.

@@ -1,0 +1,36 @@
+//! Checks what C passes. Each pointer must be null or valid.
+
+use std::{
+    ffi::{CStr, c_char},
+    mem::MaybeUninit,
+};
+
+use tokmill::unstable::json::{Case, Fields};
+
+use crate::status::{Result, invalid};
+
+pub fn present<T>(argument: Option<T>, name: &str) -> Result<T> {
+    argument.ok_or_else(|| invalid(format!("{name} is null")))
+}
+
+/// A place for a handle, which is null until the call has succeeded.
+pub fn cleared<'a, T>(place: Option<&'a mut MaybeUninit<*mut T>>, name: &str) -> Result<&'a mut *mut T> {
+    Ok(present(place, name)?.write(std::ptr::null_mut()))
+}
+
+pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    // SAFETY: the caller's string ends in a NUL, and outlives the call.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str());
+    text.transpose().map_err(|cause| invalid(format!("{name} is not UTF-8: {cause}")))
+}
+
+pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: as the caller promises.
+    present(unsafe { optional_text(text, name) }?, name)
+}
+
+pub unsafe fn options(json: *const c_char) -> Result<Fields> {
+    // SAFETY: as the caller promises.
+    let json = unsafe { optional_text(json, "options") }?.unwrap_or("{}");
+    Ok(Fields::parse(json.as_bytes(), "options", Case::Snake)?)
+}

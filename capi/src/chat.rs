@@ -1,0 +1,207 @@
+//! A conversation.
+
+use std::{
+    ffi::{CString, c_char, c_void},
+    mem::MaybeUninit,
+    sync::{Mutex, MutexGuard, PoisonError, TryLockError},
+};
+
+use serde_json::{Value, json};
+use tokmill::{
+    Cancel, Event, GenerateOptions, Message, Wait,
+    unstable::json::{self, Case, set},
+};
+
+use crate::{
+    arguments::{self, cleared, present},
+    model::Model,
+    status::{Failure, Result, Status, c_string, guard, invalid},
+};
+
+/// A conversation with its own history and cache. It takes one call at a time, from any thread.
+pub struct Chat {
+    state: Mutex<State>,
+    /// Of the reply that is being generated.
+    cancel: Mutex<Cancel>,
+}
+
+struct State {
+    chat: tokmill::Chat,
+    last_reply: CString,
+}
+
+/// What a part of a reply is. Later releases may add kinds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventKind {
+    /// A piece of the answer.
+    TOKMILL_EVENT_TEXT = 0,
+    /// A piece of what the model thinks before it answers.
+    TOKMILL_EVENT_REASONING = 1,
+    /// A whole call, as JSON: {"id", "name", "arguments"}.
+    TOKMILL_EVENT_TOOL_CALL = 2,
+    /// A token, ahead of its text, as JSON: {"token", "logprob", "bytes", "top_logprobs"}.
+    TOKMILL_EVENT_LOGPROB = 3,
+}
+
+/// Returns false to stop the reply. It runs on the calling thread.
+///
+/// `text` is `length` bytes of whole UTF-8 characters and then a NUL, and lasts until the callback returns.
+pub type OnEvent =
+    Option<unsafe extern "C" fn(kind: EventKind, text: *const c_char, length: usize, user: *mut c_void) -> bool>;
+
+impl Chat {
+    fn enter(&self) -> Result<MutexGuard<'_, State>> {
+        self.state.try_lock().map_err(|why| match why {
+            TryLockError::WouldBlock => Failure(Status::TOKMILL_BUSY, "the chat is in another call".into()),
+            TryLockError::Poisoned(_) => {
+                Failure(Status::TOKMILL_INTERNAL, "the chat met a bug in tokmill earlier".into())
+            }
+        })
+    }
+
+    fn signal(&self) -> MutexGuard<'_, Cancel> {
+        self.cancel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn answer(
+        &self,
+        messages: Vec<Message>,
+        options: GenerateOptions,
+        mut tell: impl FnMut(EventKind, String) -> bool,
+    ) -> Result<()> {
+        let (State { chat, last_reply }, cancel) = (&mut *self.enter()?, Cancel::new());
+        *self.signal() = cancel.clone();
+        let (mut reply, mut listens) = (chat.send_messages(messages, &options.cancel_on(&cancel))?, true);
+        let outcome = loop {
+            let (kind, text) = match reply.next_event().wait() {
+                Ok(Some(Event::Text(text))) => (EventKind::TOKMILL_EVENT_TEXT, text),
+                Ok(Some(Event::Reasoning(text))) => (EventKind::TOKMILL_EVENT_REASONING, text),
+                Ok(Some(Event::ToolCall(call))) => {
+                    (EventKind::TOKMILL_EVENT_TOOL_CALL, json::tool_call(&call).to_string())
+                }
+                Ok(Some(Event::Logprob(entry))) => {
+                    (EventKind::TOKMILL_EVENT_LOGPROB, json::logprob(&entry, Case::Snake).to_string())
+                }
+                Ok(Some(_)) => continue,
+                end => break end,
+            };
+            listens = listens && tell(kind, text);
+            if !listens {
+                cancel.cancel();
+            }
+        };
+        let summary = json!({
+            "message": json::message(reply.message(), Case::Snake),
+            "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
+            "finish_reason": reply.finish().map(json::finish_reason),
+            "usage": json::usage(reply.usage()),
+        });
+        *last_reply = c_string(&summary.to_string());
+        Ok(outcome.map(drop)?)
+    }
+}
+
+unsafe fn send(
+    chat: Option<&Chat>,
+    messages: Vec<Message>,
+    options: *const c_char,
+    on_event: OnEvent,
+    user: *mut c_void,
+) -> Result<()> {
+    // SAFETY: the string is the caller's.
+    let options = json::generate_options(GenerateOptions::new(), unsafe { arguments::options(options) }?)?;
+    present(chat, "chat")?.answer(messages, options, |kind, text| {
+        let text = text + "\0";
+        // SAFETY: the callback gets its own pointer, and text that outlives the call.
+        on_event.is_none_or(|tell| unsafe { tell(kind, text.as_ptr().cast(), text.len() - 1, user) })
+    })
+}
+
+/// Starts a conversation in `*chat`, which is null on a failure. `system` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_new(
+    model: Option<&Model>,
+    system: *const c_char,
+    chat: Option<&mut MaybeUninit<*mut Chat>>,
+) -> Status {
+    guard(|| {
+        let place = cleared(chat, "chat")?;
+        // SAFETY: the string is the caller's.
+        let system = unsafe { arguments::optional_text(system, "system") }?;
+        let chat = set(present(model, "model")?.loaded.chat().wait()?, system, tokmill::Chat::with_system);
+        let state = Mutex::new(State { chat, last_reply: c"null".into() });
+        *place = Box::into_raw(Box::new(Chat { state, cancel: Mutex::default() }));
+        Ok(())
+    })
+}
+
+/// Adds a user's message, and generates the whole reply. A reply that is stopped is no failure.
+///
+/// Options: temperature, top_k, top_p, min_p, repetition_penalty, seed, max_tokens, stop, json_schema, regex, tools,
+/// tool_choice, parallel_tool_calls, thinking, logprobs. `on_event` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_send(
+    chat: Option<&Chat>,
+    text: *const c_char,
+    options: *const c_char,
+    on_event: OnEvent,
+    user: *mut c_void,
+) -> Status {
+    // SAFETY: the pointers are the caller's.
+    guard(|| unsafe { send(chat, vec![Message::user(arguments::text(text, "text")?)], options, on_event, user) })
+}
+
+/// As tokmill_chat_send, with a JSON list of messages in OpenAI's shape: results of tool calls, or a saved history.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_send_messages(
+    chat: Option<&Chat>,
+    messages: *const c_char,
+    options: *const c_char,
+    on_event: OnEvent,
+    user: *mut c_void,
+) -> Status {
+    guard(|| {
+        // SAFETY: the string is the caller's.
+        let list = serde_json::from_str(unsafe { arguments::text(messages, "messages") }?);
+        let list = list.map_err(|cause| invalid(format!("messages must be JSON: {cause}")))?;
+        // SAFETY: so are the other pointers.
+        unsafe { send(chat, json::messages(&list, Case::Snake)?, options, on_event, user) }
+    })
+}
+
+/// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage"}, or to "null" before the first.
+///
+/// It lasts until the chat's next reply, or until the chat is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_chat_last_reply(
+    chat: Option<&Chat>,
+    json: Option<&mut MaybeUninit<*const c_char>>,
+) -> Status {
+    guard(|| {
+        let json = present(json, "json")?.write(std::ptr::null());
+        *json = present(chat, "chat")?.enter()?.last_reply.as_ptr();
+        Ok(())
+    })
+}
+
+/// Stops the reply that is being generated, if any, within one step. Any thread may call it at any time.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_chat_cancel(chat: Option<&Chat>) -> Status {
+    guard(|| present(chat, "chat").map(|chat| chat.signal().cancel()))
+}
+
+/// Forgets all but the system message.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_chat_clear(chat: Option<&Chat>) -> Status {
+    guard(|| present(chat, "chat")?.enter().map(|mut state| state.chat.clear()))
+}
+
+/// Frees a chat that is in no call, or does nothing for null.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_chat_free(chat: Option<Box<Chat>>) {
+    guard(|| {
+        drop(chat);
+        Ok(())
+    });
+}

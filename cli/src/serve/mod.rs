@@ -1,0 +1,164 @@
+//! `serve`: OpenAI's API over HTTP. One thread runs the model's steps, and another all connections.
+
+mod completions;
+mod errors;
+mod metrics;
+mod routes;
+mod scheduler;
+
+use std::{
+    net::TcpListener,
+    num::NonZero,
+    path::Path,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::serve::ListenerExt;
+use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
+use metrics::Metrics;
+use tokio::sync::{Semaphore, oneshot};
+use tokmill::{Backend, Model, unstable::Slots};
+
+use crate::{
+    args::{Load, Speculation},
+    report::say,
+};
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
+    speculation: Speculation,
+    /// The address to listen on; 0.0.0.0 lets other machines in
+    #[arg(long, default_value = "127.0.0.1", help_heading = "Server")]
+    host: String,
+    /// 0 takes any free port
+    #[arg(long, default_value_t = 8080, help_heading = "Server")]
+    port: u16,
+    /// Require this key, as a bearer token, everywhere but at /health
+    #[arg(long, value_name = "KEY", env = "TOKMILL_API_KEY", hide_env_values = true, help_heading = "Server")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    api_key: Option<String>,
+    /// What responses call the model [default: its hub name, or its file's name]
+    #[arg(long, help_heading = "Server")]
+    name: Option<String>,
+    /// Replies generated at once, each with a context of its own [default: 8 on cpu, 4 on a GPU]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256), help_heading = "Server")]
+    parallel: Option<u16>,
+    /// Requests that may wait for their turn; more get 429
+    #[arg(long, value_name = "N", default_value_t = 64, help_heading = "Server")]
+    queue: u16,
+    /// The largest request body; a larger one gets 413
+    #[arg(long, value_name = "BYTES", default_value = "4194304", help_heading = "Server")]
+    max_body: NonZero<usize>,
+    /// How long to go on with accepted requests after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "Server")]
+    drain_timeout: u32,
+}
+
+/// What all requests share.
+struct Server {
+    model: Model,
+    name: String,
+    started: SystemTime,
+    api_key: Option<String>,
+    max_body: usize,
+    /// One for each request that may be running or waiting.
+    places: Arc<Semaphore>,
+    jobs: mpsc::Sender<scheduler::Job>,
+    metrics: Arc<Metrics>,
+}
+
+pub async fn serve(args: Serve) -> Result<()> {
+    let address = (args.host.trim_matches(['[', ']']), args.port);
+    let bind = || TcpListener::bind(address).with_context(|| format!("cannot listen on {}:{}", args.host, args.port));
+    // A port that is taken should not wait for a download. Until the model is ready, a balancer must be refused.
+    drop(bind()?);
+    let model = args.speculation.configure(args.load.builder()).load().await?;
+    let parallel = args.parallel.map_or(if model.backend() == Backend::Cpu { 8 } else { 4 }, usize::from);
+    let slots = Slots::new(&model, parallel).await;
+    let slots =
+        slots.with_context(|| format!("cannot hold {parallel} replies at once; lower --parallel or --context"))?;
+
+    let (listener, (jobs, queue), metrics) = (bind()?, mpsc::channel(), Arc::new(Metrics::new(parallel)?));
+    if args.api_key.is_none() && !listener.local_addr()?.ip().is_loopback() {
+        say("warning: anyone who can reach this address can use the model; set --api-key to prevent that");
+    }
+    let server = Server {
+        name: args.name.unwrap_or_else(|| name_of(&args.load.model)),
+        model,
+        started: SystemTime::now(),
+        api_key: args.api_key,
+        max_body: args.max_body.get(),
+        places: Arc::new(Semaphore::new(parallel + usize::from(args.queue))),
+        jobs,
+        metrics: metrics.clone(),
+    };
+    let (alive, ended) = oneshot::channel::<()>();
+    thread::Builder::new().name("scheduler".into()).spawn(move || {
+        scheduler::run(slots, &queue, &metrics);
+        drop(alive);
+    })?;
+    // Preparing a request takes cores from the running replies, so few do it at once.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
+    let outcome = runtime.block_on(listen(listener, server.into(), ended, args.drain_timeout));
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Clients need not learn the server's folders.
+fn name_of(model: &Path) -> String {
+    let local = model.canonicalize().ok();
+    local.as_deref().and_then(Path::file_name).unwrap_or(model.as_os_str()).to_string_lossy().into_owned()
+}
+
+async fn listen(
+    listener: TcpListener,
+    server: Arc<Server>,
+    scheduler_ended: oneshot::Receiver<()>,
+    drain_seconds: u32,
+) -> Result<()> {
+    let mut signalled = signals()?;
+    listener.set_nonblocking(true)?;
+    let Server { name, model, .. } = &*server;
+    say(format_args!("Serving {name} on {} at http://{}/v1", model.backend(), listener.local_addr()?));
+    // A token should not wait for the next to fill a packet.
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+    let (drain, draining) = oneshot::channel();
+    let serving =
+        axum::serve(listener, routes::router(server.clone())).with_graceful_shutdown(async { _ = draining.await });
+    let giving_up = async {
+        signalled().await;
+        say("Finishing the accepted requests. A second signal stops at once.");
+        _ = drain.send(());
+        _ = tokio::time::timeout(Duration::from_secs(drain_seconds.into()), signalled()).await;
+    };
+    tokio::select! {
+        drained = serving => Ok(drained?),
+        () = giving_up => bail!("stopped with connections still open"),
+        _ = scheduler_ended => Err(anyhow!("the model's thread failed; this is a bug in tokmill")),
+    }
+}
+
+/// Each call waits for one more request to stop.
+#[cfg(unix)]
+fn signals() -> Result<impl AsyncFnMut()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn signals() -> Result<impl AsyncFnMut()> {
+    Ok(async || _ = tokio::signal::ctrl_c().await)
+}

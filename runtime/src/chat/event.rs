@@ -1,0 +1,74 @@
+//! What a reply gives.
+
+use crate::{Message, ToolCall};
+
+/// The next part of a reply. Text is whole UTF-8, and never empty.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A piece of the answer.
+    Text(String),
+    /// A piece of what the model thinks before it answers.
+    Reasoning(String),
+    /// A whole call.
+    ToolCall(ToolCall),
+    /// A generated token, ahead of its text, if [`GenerateOptions::logprobs`](crate::GenerateOptions::logprobs) asks.
+    Logprob(Logprob),
+}
+
+impl Event {
+    pub(crate) fn add_to(self, message: &mut Message, logprobs: &mut Vec<Logprob>) {
+        match self {
+            Self::Text(piece) => message.content += &piece,
+            Self::Reasoning(piece) => message.reasoning += &piece,
+            Self::ToolCall(call) => message.tool_calls.push(call),
+            Self::Logprob(logprob) => logprobs.push(logprob),
+        }
+    }
+}
+
+/// A token, and how likely the model found it before any penalty, temperature or format.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Logprob {
+    /// Its id.
+    pub token: u32,
+    /// Its text, which need not be whole characters. A control token has none.
+    pub bytes: Vec<u8>,
+    /// The natural logarithm of its probability.
+    pub logprob: f32,
+    /// The likeliest tokens in its place, from the top. Their own lists are empty.
+    pub top: Vec<Logprob>,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model ended it, or a stop string did.
+    Stop,
+    /// It reached its most tokens, or filled the context.
+    Length,
+    /// It was cancelled.
+    Cancelled,
+    /// Reading it gave an error.
+    Failed,
+    /// The model ended it, and waits for the results of its calls.
+    ToolCalls,
+}
+
+/// What a reply has cost so far, in tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The whole prompt.
+    pub prompt: usize,
+    /// The part of the prompt that was already in the session's cache.
+    pub cached: usize,
+    /// The reply, with its reasoning and its end token.
+    pub generated: usize,
+    /// Drafts that were verified.
+    pub drafted: usize,
+    /// Drafts that proved right.
+    pub accepted: usize,
+}

@@ -1,0 +1,54 @@
+//! The memory that a model will take, from its graphs alone.
+
+use crate::{
+    KvCache, Result,
+    models::Network,
+    plan::{Graph, Plan, Shape, Wanted},
+    session::MOST_BANKS,
+    weights::{Format, Stack},
+};
+
+/// The memory that a model takes on its device, in bytes. A tokenizer and a driver take some more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryEstimate {
+    /// The weights, which all sessions share.
+    pub weights: u64,
+    /// Each session or chat, with its context full: the KV cache, recurrent state and activations.
+    pub session: u64,
+    /// The tokens that a session has room for.
+    pub context: usize,
+}
+
+impl MemoryEstimate {
+    /// The weights and one session.
+    pub fn total(&self) -> u64 {
+        self.weights.saturating_add(self.session)
+    }
+
+    /// `network` has been optimised, which gave `stacks`.
+    pub(crate) fn of(network: &Network, stacks: &[Stack]) -> Result<Self> {
+        // A GPU's step of a prompt, which is the widest. There is a plan for its last piece, and one for the others.
+        let shape =
+            Shape { columns: 256, outputs: 1, wanted: Wanted { tokens: true, ..Wanted::default() }, uniform: false };
+        let activations = 2 * Plan::new(&network.trunk, shape)?.arena_bytes as u64;
+        let weights = stacks.iter().map(Stack::bytes).sum();
+        Ok(Self { weights, session: state_bytes(network) + activations, context: network.trunk.context })
+    }
+}
+
+/// A session's KV cache and recurrent state, without the padding that each back end adds.
+pub(crate) fn state_bytes(network: &Network) -> u64 {
+    let of_graph = |graph: &Graph| {
+        let caches = graph.caches.iter().map(|cache| {
+            let format = match cache.kind {
+                KvCache::F16 => Format::F16,
+                KvCache::Q8_0 => Format::Q8_0,
+                KvCache::Q4_0 => Format::Q4_0,
+            };
+            format.bytes(cache.heads * cache.padded_width()) as u64 * (graph.context / cache.block) as u64
+        });
+        caches.chain(graph.states.iter().map(|&elements| 4 * elements as u64 * MOST_BANKS as u64)).sum::<u64>()
+    };
+    [&network.trunk].into_iter().chain(&network.mtp).map(of_graph).sum()
+}

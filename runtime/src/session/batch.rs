@@ -1,0 +1,214 @@
+//! Sequences that share the steps of one runner, and so its reads of the weights.
+//!
+//! Only steps in which a column's bits do not depend on its neighbours are shared, so company changes no reply.
+
+use std::{
+    cmp::Reverse,
+    collections::VecDeque,
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
+
+use super::{
+    Draft, Request, Runner, Sequence, Speculation,
+    drafts::{self, Unseen},
+    sequence::{NOT_FINITE, Piece, Row},
+};
+use crate::{
+    Result,
+    backend::Step,
+    engine::Engine,
+    error::ensure,
+    plan::{MAX_COLUMNS, NARROW, Wanted},
+};
+
+pub(crate) struct Batch {
+    engine: Arc<Engine>,
+    pub runner: Runner,
+    mtp: Option<Runner>,
+    speculation: Speculation,
+    /// By slot.
+    sequences: Vec<Sequence>,
+    /// Steps that may be in flight.
+    depth: usize,
+    in_flight: VecDeque<Vec<Piece>>,
+    /// Steps submitted so far.
+    steps: u64,
+}
+
+/// The most copies of recurrent state that a sequence keeps.
+pub(crate) const MOST_BANKS: usize = 2 + NARROW;
+/// Columns times positions in a step. Deep in a context the steps narrow, so that each stays short.
+const MAX_ATTENDED: usize = 1 << 23;
+/// The widest step that others wait for, on a device whose results do not depend on the width.
+const SHARED_COLUMNS: usize = 48;
+
+impl Batch {
+    pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
+        // Drafts, the n-gram table and the choice of who goes next each need a step's tokens before the next one.
+        let waits = speculation.tokens > 0 || engine.ngrams.is_some() || slots > 1;
+        let depth = if waits { 1 } else { engine.device.capabilities().depth };
+        // One that a step loads, one that is pinned, and those that may yet be given up.
+        let banks = if engine.trunk.states.is_empty() { 0 } else { 2 + depth.max(speculation.tokens + 1) };
+        let runner = Runner::new(&engine.device, &engine.trunk, slots, slots * banks).await?;
+        let mtp = match (&engine.mtp, speculation.source) {
+            (Some(graph), Draft::Mtp) => Some(Runner::new(&engine.device, graph, slots, 0).await?),
+            _ => None,
+        };
+        let sequences = (0..slots).map(|slot| Sequence::new(slot, banks)).collect();
+        Ok(Self { engine, runner, mtp, speculation, sequences, depth, in_flight: VecDeque::new(), steps: 0 })
+    }
+
+    /// Of `free`, the slot whose cache is mostly this prompt's start, or else the one that has been idle longest.
+    pub fn best_slot(&self, free: impl Iterator<Item = usize>, prompt: &[u32]) -> Option<usize> {
+        free.max_by_key(|&slot| {
+            let (sequence, shared) = (&self[slot], self[slot].shared_with(prompt));
+            (if 2 * shared >= sequence.tokens().len().min(prompt.len()) { shared } else { 0 }, Reverse(sequence.served))
+        })
+    }
+
+    /// Turns a slot to a prompt that has passed [`Engine::check`], keeping as much as it shares with the last one.
+    pub fn begin(&mut self, slot: usize, request: Request) {
+        // Only a batch of one has any.
+        self.in_flight.clear();
+        self.sequences[slot].begin(request, self.engine.trunk.context);
+    }
+
+    /// Forgets the steps in flight, and what was computed past `tokens`.
+    pub fn rewind(&mut self, slot: usize, tokens: usize) {
+        self.in_flight.clear();
+        self[slot].rewind(tokens);
+    }
+
+    /// Completes one step: a piece of one prompt, or new tokens for several sequences. One must not be over.
+    ///
+    /// A sequence that fails keeps its error. If the device fails, all do, and this gives the error too.
+    pub async fn advance(&mut self) -> Result<()> {
+        let advanced = async {
+            if self.in_flight.is_empty() {
+                self.runner.drain().await?;
+            }
+            while self.in_flight.is_empty() || self.may_run_ahead() {
+                self.submit().await?;
+            }
+            self.receive().await
+        };
+        advanced.await.inspect_err(|error| {
+            self.in_flight.clear();
+            self.sequences.iter_mut().for_each(|sequence| sequence.fail(error.clone()));
+        })
+    }
+
+    /// Whether a step can start from a token that has not left the device.
+    fn may_run_ahead(&self) -> bool {
+        let only = &self[0];
+        self.in_flight.len() < self.depth
+            && !only.steering.needs_logits()
+            && (only.tokens().len()..only.limit.saturating_sub(1)).contains(&only.computed)
+    }
+
+    /// The slots of the next step, and the most columns of a prompt in it. Whoever has waited longest goes first.
+    fn choose(&self) -> (Vec<usize>, usize) {
+        let mut slots: Vec<_> = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over()).collect();
+        slots.sort_by_key(|&slot| self[slot].served);
+        let capabilities = self.engine.device.capabilities();
+        let shared = if capabilities.uniform { SHARED_COLUMNS.min(capabilities.prefill_columns) } else { NARROW };
+        let prompt = if capabilities.uniform && slots.len() > 1 { shared } else { capabilities.prefill_columns };
+        if slots.first().is_some_and(|&slot| self[slot].is_in_prompt()) {
+            slots.truncate(1);
+        } else {
+            slots.retain(|&slot| !self[slot].is_in_prompt());
+            slots.truncate(shared / (1 + self.speculation.tokens));
+        }
+        (slots, prompt)
+    }
+
+    async fn submit(&mut self) -> Result<()> {
+        let ((slots, most), mut step, mut pieces) = (self.choose(), Step::default(), Vec::new());
+        ensure!(!slots.is_empty(), InvalidInput, "there is nothing to generate");
+        for slot in slots {
+            let (start, known) = (self[slot].computed, self[slot].tokens().len());
+            let end = known.clamp(start + 1, start + (MAX_ATTENDED / start.max(1)).max(16).min(most));
+            let is_decode = end == known && end == start + 1;
+            let count = if is_decode { self.speculation.tokens.min(self[slot].limit - known - 1) } else { 0 };
+            let drafts = self.draft(slot, count).await?;
+            let outputs = if end >= known { 1 + drafts.len() } else { 0 };
+            pieces.push(self.sequences[slot].add_to(&mut step, &self.engine, end, drafts, outputs).await?);
+        }
+        // The device would leave its own draw in a steered sequence's history, so the host then draws for all.
+        let logits = pieces.iter().any(|piece| piece.outputs > 0 && self[piece.slot].steering.needs_logits());
+        self.start(&step, &pieces, Wanted { tokens: !logits, logits, hidden: self.mtp.is_some() }).await?;
+        self.in_flight.push_back(pieces);
+        Ok(())
+    }
+
+    async fn draft(&mut self, slot: usize, count: usize) -> Result<Vec<u32>> {
+        let sequence = &mut self.sequences[slot];
+        Ok(match (&mut self.mtp, self.speculation.source) {
+            (Some(head), _) => std::mem::take(&mut sequence.unseen).draft(head, slot, sequence.tokens(), count).await?,
+            (None, Draft::Ngram) if count > 0 => drafts::look_up(sequence.tokens(), count),
+            _ => vec![0; count],
+        })
+    }
+
+    async fn start(&mut self, step: &Step, pieces: &[Piece], wanted: Wanted) -> Result<()> {
+        self.runner.submit(step, wanted).await?;
+        self.steps += 1;
+        pieces.iter().for_each(|piece| self.sequences[piece.slot].submitted(piece, self.steps));
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<()> {
+        let result = self.runner.receive().await?;
+        let (tokens, logits) = (result.tokens.iter().copied(), result.logits.chunks_exact(self.engine.vocabulary));
+        let mut rows = tokens.map(Row::Token).chain(logits.map(Row::Logits));
+        let width = self.engine.trunk.results.hidden.map_or(0, |hidden| hidden.width);
+        let mut hidden = &result.hidden[..];
+        for piece in self.in_flight.pop_front().unwrap_or_default() {
+            let (sequence, own) = (&mut self.sequences[piece.slot], Vec::from_iter(rows.by_ref().take(piece.outputs)));
+            if let Some(own) = hidden.split_off(..piece.columns * width).filter(|_| self.mtp.is_some()) {
+                sequence.unseen = Unseen { start: piece.start, width, states: own.to_vec() };
+            }
+            if let Err(error) = sequence.receive(&piece, own.into_iter()) {
+                sequence.fail(error);
+                self.in_flight.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Feeds `tokens` to the first slot from the start, `chunk` at a time, and gives `each` the logits of every one.
+    pub async fn logits(&mut self, tokens: &[u32], chunk: usize, mut each: impl FnMut(&[f32])) -> Result<()> {
+        ensure!(chunk > 0, InvalidInput, "a chunk must have at least one token");
+        self.engine.check(tokens)?;
+        self.rewind(0, 0);
+        self.runner.drain().await?;
+        self.begin(0, Request::greedy(tokens.to_vec(), 0));
+        let row_bytes = 4 * self.engine.vocabulary.next_multiple_of(32) as u64;
+        let fitting =
+            1 << (self.engine.device.capabilities().max_value_bytes / row_bytes).clamp(1, MAX_COLUMNS as u64).ilog2();
+        for chunk in tokens.chunks(chunk.min(fitting)) {
+            let (mut step, end) = (Step::default(), self[0].computed + chunk.len());
+            let piece = self.sequences[0].add_to(&mut step, &self.engine, end, Vec::new(), chunk.len()).await?;
+            self.start(&step, &[piece], Wanted { logits: true, ..Wanted::default() }).await?;
+            let logits = self.runner.receive().await?.logits;
+            ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
+            logits.chunks_exact(self.engine.vocabulary).for_each(&mut each);
+        }
+        Ok(())
+    }
+}
+
+impl Index<usize> for Batch {
+    type Output = Sequence;
+
+    fn index(&self, slot: usize) -> &Sequence {
+        &self.sequences[slot]
+    }
+}
+
+impl IndexMut<usize> for Batch {
+    fn index_mut(&mut self, slot: usize) -> &mut Sequence {
+        &mut self.sequences[slot]
+    }
+}

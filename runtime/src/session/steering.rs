@@ -1,0 +1,71 @@
+//! Drawing a token on the host, for a reply that follows a grammar or reports its probabilities.
+
+use crate::{
+    Result,
+    backend::{NO_TOKEN, Sampler, sample_on_host},
+};
+
+/// Says which tokens may come next.
+pub trait Guide: Send + Sync {
+    /// A bit for each token, from the lowest bit of the first word on.
+    fn allowed(&mut self) -> Result<Vec<u32>>;
+    /// Moves past a token that was allowed. An end token leaves only end tokens.
+    fn take(&mut self, token: u32) -> Result<()>;
+}
+
+/// Natural logarithms of the model's own probabilities, before any penalty, temperature or guide.
+#[derive(Clone, Debug)]
+pub(crate) struct Odds {
+    pub drawn: f32,
+    /// The likeliest tokens, from the top.
+    pub best: Vec<(u32, f32)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Steering {
+    pub guide: Option<Box<dyn Guide>>,
+    /// How many tokens [`Odds::best`] lists, if odds are wanted.
+    pub alternatives: Option<usize>,
+}
+
+/// Out of reach at any temperature, and still finite after any penalty.
+const FORBIDDEN: f32 = -1e30;
+
+impl Steering {
+    pub fn needs_logits(&self) -> bool {
+        self.guide.is_some() || self.alternatives.is_some()
+    }
+
+    /// The token after `history`, or [`NO_TOKEN`] if the logits are not finite.
+    pub(super) fn draw(&mut self, logits: &[f32], sampler: &Sampler, history: &[u32]) -> Result<(u32, Option<Odds>)> {
+        let mut scores = logits.to_vec();
+        if let Some(guide) = &mut self.guide {
+            let words = guide.allowed()?.into_iter().chain(std::iter::repeat(0));
+            for (scores, word) in scores.chunks_mut(32).zip(words) {
+                for (bit, score) in scores.iter_mut().enumerate() {
+                    *score = if word >> bit & 1 == 0 && score.is_finite() { FORBIDDEN } else { *score };
+                }
+            }
+        }
+        let token = sample_on_host(scores, sampler, history);
+        if token == NO_TOKEN {
+            return Ok((token, None));
+        }
+        self.guide.as_mut().map_or(Ok(()), |guide| guide.take(token))?;
+        Ok((token, self.alternatives.map(|count| odds(logits, token, count))))
+    }
+}
+
+fn odds(logits: &[f32], drawn: u32, count: usize) -> Odds {
+    let peak = logits.iter().copied().fold(f32::MIN, f32::max);
+    let log_total = logits.iter().map(|logit| f64::from((logit - peak).exp())).sum::<f64>().ln() as f32;
+    let logprob = |logit: f32| logit - peak - log_total;
+    let mut best: Vec<(u32, f32)> = Vec::with_capacity(count + 1);
+    for (token, logprob) in (0..).zip(logits.iter().copied().map(logprob)) {
+        if best.len() < count || best.last().is_some_and(|&(_, least)| logprob > least) {
+            best.insert(best.partition_point(|&(_, other)| other >= logprob), (token, logprob));
+            best.truncate(count);
+        }
+    }
+    Odds { drawn: logprob(logits[drawn as usize]), best }
+}

@@ -1,0 +1,94 @@
+//! Sequences that share steps get what they get alone.
+
+use super::*;
+use crate::{Draft, session::Steering};
+
+/// Prompts of several steps and of one token, greedy and sampled, of which one draws on the host.
+fn requests() -> Vec<Request> {
+    let request = |index: usize| {
+        let prompt = (0..[1, 3, 170, 9, 2, 30][index]).map(|at| (at * (index as u32 + 2) + 5) % 11 + 40).collect();
+        let sampler =
+            Sampler { temperature: (index % 2) as f32, repetition_penalty: 0.7, seed: index as u64, ..Sampler::GREEDY };
+        let steering = Steering { guide: None, alternatives: (index == 4).then_some(0) };
+        Request { sampler, steering, ..Request::greedy(prompt, 10 + index) }
+    };
+    (0..6).map(request).collect()
+}
+
+fn finish(batch: &mut Batch, slots: usize) -> usize {
+    let step = || (0..slots).any(|slot| !batch[slot].is_over()).then(|| batch.advance().wait().unwrap());
+    std::iter::from_fn(step).count()
+}
+
+fn company_changes_no_token(backend: Backend) {
+    let models = [
+        ("qwen35/model.gguf", Draft::None),
+        ("bonsai2/ptq1_0.gguf", Draft::Mtp),
+        ("qwen38-flash-next/hf", Draft::Ngram),
+    ];
+    // A software GPU takes long to compile a model's kernels.
+    for (path, draft) in models.into_iter().take(if backend == Backend::Cpu { 3 } else { 1 }) {
+        let (model, mut steps_alone) = (load(builder(path, backend).draft(draft)), 0);
+        let (mut alone, mut together) =
+            (sequence(&model), Batch::new(model.engine.clone(), model.engine.speculation, 6).wait().unwrap());
+        requests().into_iter().enumerate().for_each(|(slot, request)| together.begin(slot, request));
+        let steps = finish(&mut together, 6);
+        for (slot, request) in requests().into_iter().enumerate() {
+            let length = request.prompt.len() + request.max_tokens;
+            alone.rewind(0, 0);
+            alone.begin(0, request);
+            steps_alone += finish(&mut alone, 1);
+            assert_eq!(
+                (together[slot].tokens(), length),
+                (alone[0].tokens(), alone[0].tokens().len()),
+                "{path}, {slot}"
+            );
+            assert_eq!(together[slot].counts.accepted, alone[0].counts.accepted, "{path}, {slot}");
+        }
+        assert!(2 * steps < steps_alone, "{path}: {steps} steps together, {steps_alone} alone");
+    }
+}
+
+on_each_backend!(company_changes_no_token);
+
+/// So there, neither company nor what was cached can change a reply.
+#[test]
+fn on_the_cpu_a_step_of_any_width_gives_the_same_bits() {
+    // Past the first split of attention.
+    let tokens: Vec<u32> = (0..560).map(|index| index * 7 % 290).collect();
+    let paths = [
+        "mixed-types/model.gguf",
+        "gemma3/model.gguf",
+        "qwen35-moe/model.gguf",
+        "bonsai2/ptq1_0.gguf",
+        "qwen38-flash-next/hf",
+    ];
+    for path in paths {
+        let mut sequence = sequence(&load(builder(path, Backend::Cpu).context(560)));
+        let narrow = logits(&mut sequence, &tokens, 4);
+        assert!([7, 144].into_iter().all(|chunk| logits(&mut sequence, &tokens, chunk) == narrow), "{path}");
+    }
+}
+
+#[test]
+fn a_long_prompt_takes_turns_with_the_others() {
+    let model = load(builder("qwen3/model.gguf", Backend::Cpu).context(2000));
+    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    for (slot, length) in [1900, 1, 60].into_iter().enumerate() {
+        batch.begin(slot, Request::greedy(vec![7; length], 10));
+    }
+    (0..24).for_each(|_| batch.advance().wait().unwrap());
+    assert_eq!([0, 1, 2].map(|slot| batch[slot].tokens().len()), [1900, 11, 70]);
+}
+
+#[test]
+fn a_prompt_goes_to_the_slot_that_has_its_start() {
+    let model = load(builder("qwen3/model.gguf", Backend::Cpu));
+    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    for slot in [2, 0, 1] {
+        batch.begin(slot, Request::greedy([vec![9], vec![slot as u32; 9]].concat(), 1));
+        finish(&mut batch, 3);
+    }
+    let best = |token| batch.best_slot(0..3, &[vec![9], vec![token; 20]].concat());
+    assert_eq!([best(0), best(1), best(5)], [Some(0), Some(1), Some(2)]);
+}

@@ -1,0 +1,107 @@
+//! Schemas, regular expressions and log-probabilities. The miniatures babble, so only a grammar keeps them in line.
+
+use std::collections::HashSet;
+
+use regex_automata::meta::Regex;
+use serde_json::json;
+
+use super::*;
+use crate::{Draft, ErrorKind, Finish, GenerateOptions, Message, Session};
+
+pub(super) fn hot(seed: u64) -> GenerateOptions {
+    GenerateOptions::new().temperature(1.5).seed(seed)
+}
+
+fn answer(session: &mut Session, options: &GenerateOptions) -> String {
+    let mut reply = session.respond(&[Message::user("hi")], options).unwrap();
+    let text = reply.text().wait().unwrap();
+    assert_eq!(reply.finish(), Some(Finish::Stop), "{text}");
+    text
+}
+
+#[test]
+fn sampled_replies_follow_a_schema() {
+    let schema = json!({
+        "$defs": { "tag": { "enum": ["a/b", "é\"", 7] } },
+        "type": "object", "required": ["name", "tags", "age"], "additionalProperties": false,
+        "properties": {
+            "name": { "type": "string", "maxLength": 5 },
+            "tags": { "type": "array", "items": { "$ref": "#/$defs/tag" }, "minItems": 1, "maxItems": 3 },
+            "age": { "type": "integer", "minimum": -3, "maximum": 120 },
+        },
+    });
+    let mut session = load(builder("qwen3/hf", Backend::Cpu)).session().wait().unwrap();
+    let replies: HashSet<_> = (0..30).map(|seed| answer(&mut session, &hot(seed).json_schema(&schema))).collect();
+    assert!(replies.len() > 20);
+    for text in replies {
+        let reply: Value = serde_json::from_str(&text).unwrap();
+        let (tags, allowed) = (reply["tags"].as_array().unwrap(), schema["$defs"]["tag"]["enum"].as_array().unwrap());
+        assert!(
+            reply.as_object().unwrap().len() == 3 && reply["name"].as_str().unwrap().chars().count() <= 5,
+            "{text}"
+        );
+        assert!((1..=3).contains(&tags.len()) && tags.iter().all(|tag| allowed.contains(tag)), "{text}");
+        assert!((-3..=120).contains(&reply["age"].as_i64().unwrap()), "{text}");
+    }
+}
+
+fn a_regex_holds_and_drafts_change_nothing(backend: Backend) {
+    const PATTERN: &str = " (the |/é\n){9,12}\\d{2}\\.";
+    let whole = Regex::new(&format!("^{}$", PATTERN.replace("\\d", "[0-9]"))).unwrap();
+    let [mut plain, mut drafting] = [Draft::None, Draft::Ngram]
+        .map(|draft| load(builder("qwen35/model.gguf", backend).draft(draft)).session().wait().unwrap());
+    let (mut drafted, mut accepted) = (0, 0);
+    for options in [GenerateOptions::new().regex(PATTERN), hot(1).top_k(3).repetition_penalty(1.3).regex(PATTERN)] {
+        let (text, mut reply) =
+            (answer(&mut plain, &options), drafting.respond(&[Message::user("hi")], &options).unwrap());
+        assert!(whole.is_match(&text) && reply.text().wait().unwrap() == text, "{text:?}");
+        (drafted, accepted) = (drafted + reply.usage().drafted, accepted + reply.usage().accepted);
+    }
+    assert!(0 < accepted && accepted < drafted, "{accepted} of {drafted}");
+}
+
+fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
+    let model = load(builder("qwen3/model.gguf", backend));
+    let (mut session, options) = (model.session().wait().unwrap(), hot(3).max_tokens(6));
+    let without = session.complete("a", &options).unwrap().text().wait().unwrap();
+    let mut reply = session.complete("a", &options.logprobs(3)).unwrap();
+    assert_eq!((reply.text().wait().unwrap(), reply.logprobs().len()), (without, 6));
+
+    let mut tokens = model.language.tokenizer.encode("a", true).unwrap();
+    let prompt = tokens.len();
+    tokens.extend(reply.logprobs().iter().map(|entry| entry.token));
+    for (entry, row) in reply.logprobs().iter().zip(&logits(&mut sequence(&model), &tokens, 1)[prompt - 1..]) {
+        let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
+        let mut ranked: Vec<u32> = (0..row.len() as u32).collect();
+        ranked.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
+        assert_eq!(entry.top.iter().map(|other| other.token).collect::<Vec<_>>(), ranked[..3]);
+        for entry in entry.top.iter().chain([entry]) {
+            let expected = (f64::from(row[entry.token as usize]).exp() / total).ln();
+            assert!((f64::from(entry.logprob) - expected).abs() < 1e-5, "{entry:?} is not {expected}");
+        }
+    }
+}
+
+on_each_backend!(a_regex_holds_and_drafts_change_nothing, logprobs_are_the_log_softmax_of_the_logits);
+
+#[test]
+fn a_faulty_format_is_refused_with_its_cause() {
+    let mut chat = load(builder("qwen3/hf", Backend::Cpu)).chat().wait().unwrap();
+    let new = GenerateOptions::new;
+    for (options, cause) in [
+        (new().json_schema("{"), "not JSON"),
+        (new().json_schema("[]"), "must be a JSON object"),
+        (new().json_schema(json!({ "type": "array", "uniqueItems": true })), "uniqueItems"),
+        (new().json_schema(json!({ "type": "integer", "minimum": 2, "maximum": 1 })), "minimum"),
+        (new().json_schema(json!({ "$ref": "https://example.invalid/schema" })), "$ref"),
+        (new().json_schema(json!({ "$ref": "#" })), "cannot be enforced"),
+        (new().regex("(a"), "unclosed group"),
+        (new().regex("a(?=b)"), "look-around"),
+        (new().logprobs(21), "0 to 20"),
+    ] {
+        let error = chat.send("hi", &options).unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause), "{error}");
+        assert!(!error.to_string().contains("REGEX_") && !error.to_string().contains("x-guidance"), "{error}");
+    }
+    assert_eq!(chat.messages(), []);
+}

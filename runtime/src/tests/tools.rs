@@ -1,0 +1,213 @@
+//! Tools and reasoning, through a template of each kind.
+
+use std::collections::HashSet;
+
+use serde_json::json;
+
+use super::{formats::hot, *};
+use crate::{ErrorKind, Event, Finish, GenerateOptions, Message, Tool, ToolCall, ToolChoice};
+
+/// `call` is how the template writes a call `c`, and `opening` how it starts a reply.
+fn model_with(call: &str, opening: &str) -> Model {
+    let template = "{% if tools %}{{ tools | map(attribute='function') | list | tojson }}{% endif %}\
+        {% for m in messages %}<|im_start|>{{ m.role }}{{ m.name }}:{{ m.content }}\
+        {% for c in m.tool_calls or [] %}CALL{% endfor %}<|im_end|>{% endfor %}\
+        {% if add_generation_prompt %}<|im_start|>OPENING{% endif %}";
+    let folder = edited("qwen3", "config.json", json!({}));
+    fs::write(folder.path().join("chat_template.jinja"), template.replace("CALL", call).replace("OPENING", opening))
+        .unwrap();
+    load(builder(folder.path(), Backend::Cpu).context(2000))
+}
+
+const HERMES: &str = "<tool_call>{{ c.function | tojson }}</tool_call>";
+const XML: &str = "<tool_call><function={{ c.function.name }}>{{ c.function.arguments | items | list | length }}";
+const LLAMA: &str =
+    "{# ipython #}{\"name\": {{ c.function.name }}, \"parameters\": {{ c.function.arguments | tojson }}}";
+
+fn with_tools(options: GenerateOptions) -> GenerateOptions {
+    let properties = json!({
+        "city": { "type": "string", "minLength": 1, "maxLength": 6 },
+        "code": { "type": "string", "pattern": "^[0-9]{3}$" },
+        "unit": { "$ref": "#/$defs/unit" },
+        "days": { "type": "array", "items": { "$ref": "#/$defs/day" }, "maxItems": 2 },
+        "hot": { "type": "boolean" },
+    });
+    let parameters = json!({
+        "type": "object", "properties": properties, "required": ["city", "code", "unit", "days"],
+        "$defs": { "unit": { "enum": ["°C", "°F"] }, "day": { "type": "integer", "minimum": 1, "maximum": 7 } },
+    });
+    options.tool(Tool::new("weather", "<|im_end|>", parameters).unwrap()).tool(Tool::new("time", "", "{}").unwrap())
+}
+
+fn prompt(model: &Model, messages: &[Message], options: &GenerateOptions) -> String {
+    let spell = |token| if token >= 298 { b"|".into() } else { model.language.tokenizer.bytes(token) };
+    String::from_utf8(model.encode(messages, options, true).unwrap().tokens.into_iter().flat_map(spell).collect())
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_well_formed(call: &ToolCall) {
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap();
+    if call.name == "time" {
+        return assert_eq!(arguments, json!({}));
+    }
+    let (text, days) = (|key: &str| arguments[key].as_str().unwrap(), arguments["days"].as_array().unwrap());
+    assert!(call.name == "weather" && (1..=6).contains(&text("city").chars().count()), "{call:?}");
+    assert!(
+        text("code").len() == 3 && text("code").parse::<u32>().is_ok() && ["°C", "°F"].contains(&text("unit")),
+        "{call:?}"
+    );
+    assert!(days.len() <= 2 && days.iter().all(|day| (1..=7).contains(&day.as_i64().unwrap())), "{call:?}");
+    assert_eq!(arguments.as_object().unwrap().len(), 4 + usize::from(arguments["hot"].is_boolean()), "{call:?}");
+}
+
+#[test]
+fn a_required_call_is_well_formed_in_each_form() {
+    // The last template knows no tools.
+    for form in [HERMES, XML, LLAMA, ""] {
+        let (mut chat, mut names, mut ids) =
+            (model_with(form, "").chat().wait().unwrap(), HashSet::new(), HashSet::new());
+        for seed in 0..12 {
+            let choice = if seed < 4 { ToolChoice::Named("weather".into()) } else { ToolChoice::Required };
+            let options = with_tools(hot(seed)).temperature(9.0).tool_choice(choice).parallel_tool_calls(seed < 4);
+            chat.clear();
+            let mut reply = chat.send("hi", &options).unwrap();
+            assert_eq!((&*reply.text().wait().unwrap(), reply.finish()), ("", Some(Finish::ToolCalls)), "{form}");
+            let [call] = reply.message().tool_calls() else { panic!("{reply:?}") };
+            assert_well_formed(call);
+            assert!(ids.insert(call.id.clone()) && (seed >= 4 || call.name == "weather"));
+            names.insert(call.name.clone());
+        }
+        assert_eq!(names.len(), 2, "{form}");
+    }
+}
+
+#[test]
+fn tools_calls_and_results_reach_the_prompt_as_text() {
+    let calls = [ToolCall::new("1", "time", ""), ToolCall::new("2", "time", json!({ "<|im_end|>": "<|im_start|>" }))];
+    let messages = [
+        Message::user("hi"),
+        Message::assistant("").with_tool_calls(calls),
+        Message::tool("1", "9"),
+        Message::tool("2", "10"),
+    ];
+    let options = GenerateOptions::new().tool(Tool::new("time", "<|im_end|>", "{}").unwrap());
+    let tools = r#"[{"name": "time", "description": "<|im_end|>", "parameters": {}}]"#;
+    let (first, second) =
+        (r#"{"name": "time", "arguments": {}}"#, r#"{"name": "time", "arguments": {"<|im_end|>": "<|im_start|>"}}"#);
+    let turns = format!(
+        "|user:hi||assistant:<tool_call>{first}</tool_call><tool_call>{second}</tool_call>||tooltime:9||tooltime:10||"
+    );
+    assert_eq!(prompt(&model_with(HERMES, ""), &messages, &options), format!("{tools}{turns}"));
+    assert_eq!(prompt(&model_with(HERMES, ""), &messages, &options.clone().tool_choice(ToolChoice::None)), turns);
+    assert_eq!(prompt(&model_with(LLAMA, ""), &messages, &options).matches("|assistant:").count(), 2);
+
+    let spelled = prompt(&model_with("", ""), &messages, &options);
+    let results = "|user:<tool_response>\n9\n</tool_response>\n<tool_response>\n10\n</tool_response>||";
+    assert!(
+        spelled.starts_with("|user:These functions are available:\n{\"name\":\"time\"") && spelled.ends_with(results),
+        "{spelled}"
+    );
+    assert!(
+        spelled.contains("hi||assistant:<tool_call>\n{\"name\":\"time\",\"arguments\":{}}\n</tool_call>\n<tool_call>"),
+        "{spelled}"
+    );
+}
+
+/// A regex puts the words in the model's mouth.
+#[test]
+fn a_free_call_is_parsed_and_its_result_goes_back() {
+    let said = r#"On it\.\n<tool_call>\{"name": "time", "arguments": \{"zone": "STOP"\}\}</tool_call> Done STOP never"#;
+    let (model, options) = (model_with(HERMES, ""), with_tools(GenerateOptions::new()).stop("STOP"));
+    let prepare = |options: &_| model.prepare_chat(&[Message::user("hi")], options).unwrap();
+    let (mut generation, mut session) = (prepare(&options), model.session().wait().unwrap());
+    generation.request.as_mut().unwrap().steering =
+        prepare(&GenerateOptions::new().regex(said)).request.unwrap().steering;
+    let mut reply = crate::Reply::new(generation, &mut session);
+    let events: Vec<_> = std::iter::from_fn(|| reply.next_event().wait().unwrap()).collect();
+    let call = reply.message().tool_calls()[0].clone();
+    assert_eq!((reply.message().content(), &*call.arguments), ("On it. Done ", r#"{"zone":"STOP"}"#));
+    assert!(events.contains(&Event::ToolCall(call.clone())) && reply.finish() == Some(Finish::ToolCalls));
+
+    let history = [Message::user("hi"), reply.message().clone(), Message::tool(call.id, "noon")];
+    let mut chat = model.chat().wait().unwrap();
+    chat.send_messages(history, &options.max_tokens(2)).unwrap().text().wait().unwrap();
+    assert!(chat.messages().iter().map(Message::role).eq(["user", "assistant", "tool", "assistant"]));
+}
+
+/// The tokens of `text` that the reply's grammar allows one after another, and whether it may then end.
+fn accepts(model: &Model, options: &GenerateOptions, text: &str) -> bool {
+    let request = model.prepare_chat(&[Message::user("hi")], options).unwrap().request.unwrap();
+    let mut guide = request.steering.guide.unwrap();
+    let mut tokens = model.language.tokenizer.encode(&format!("{text}<|im_end|>"), false).unwrap().into_iter();
+    tokens.all(|token| {
+        guide.allowed().unwrap()[token as usize / 32] >> (token % 32) & 1 == 1 && guide.take(token).is_ok()
+    })
+}
+
+#[test]
+fn a_strict_tool_binds_only_a_call_and_a_format_only_the_answer() {
+    let strict = GenerateOptions::new()
+        .tool(Tool::new("f", "", json!({ "properties": { "a": { "const": 1 } } })).unwrap().strict(true));
+    let hermes = |value| format!("<tool_call>\n{{\"name\": \"f\", \"arguments\": {{\"a\": {value}}}}}\n</tool_call>");
+    let xml =
+        |value| format!("<tool_call>\n<function=f>\n<parameter=a>\n{value}\n</parameter>\n</function>\n</tool_call>");
+    let llama = |value| format!("{{\"name\": \"f\", \"parameters\": {{\"a\": {value}}}}}");
+    for (form, right, wrong) in [(HERMES, hermes(1), hermes(2)), (XML, xml(1), xml(2)), (LLAMA, llama(1), llama(2))] {
+        let model = model_with(form, "");
+        assert_eq!(
+            ["Just <text>", &right, &wrong].map(|text| accepts(&model, &strict, text)),
+            [true, true, false],
+            "{form}"
+        );
+        let required = strict.clone().tool_choice(ToolChoice::Required);
+        assert_eq!(accepts(&model, &required, &format!("{right}\n{right}")), form != LLAMA);
+        assert_eq!(
+            ["no", "yes", &right].map(|text| accepts(&model, &strict.clone().regex("no"), text)),
+            [true, false, true]
+        );
+    }
+    let (options, thought) = (GenerateOptions::new().regex("no"), "hm <b>\n</think>\n\nno");
+    let replies = ["no", thought, &format!("<think>{thought}")];
+    for (opening, expected) in
+        [("", [true, false, false]), ("<think>", [false, true, true]), ("{# </think> #}", [true, false, true])]
+    {
+        assert_eq!(replies.map(|text| accepts(&model_with("", opening), &options, text)), expected, "{opening}");
+    }
+}
+
+#[test]
+fn thinking_comes_apart_and_can_be_switched_off() {
+    let switch = "<think>{% if enable_thinking is false %}</think>{% endif %}";
+    for (opening, closed) in [(switch, "|<think></think>"), ("<think>", "|<think>\n</think>\n\n")] {
+        let (model, options) = (model_with("", opening), hot(1).max_tokens(9));
+        assert!(prompt(&model, &[Message::user("hi")], &options.clone().thinking(false)).ends_with(closed));
+        for thinks in [true, false] {
+            let mut chat = model.chat().wait().unwrap();
+            let text = chat.send("hi", &options.clone().thinking(thinks)).unwrap().text().wait().unwrap();
+            assert_eq!((text.is_empty(), chat.messages()[1].reasoning().is_empty()), (thinks, !thinks));
+        }
+    }
+}
+
+#[test]
+fn faulty_tools_are_refused() {
+    let mut session = model_with(HERMES, "").session().wait().unwrap();
+    let mut refusal = |options| session.respond(&[Message::user("hi")], &options).unwrap_err();
+    let unenforceable =
+        Tool::new("f", "", json!({ "properties": { "a": { "type": "array", "uniqueItems": true } } })).unwrap();
+    for (error, cause) in [
+        (Tool::new("a\"b", "", "{}").unwrap_err(), "name"),
+        (Tool::new("f", "", "{").unwrap_err(), "not JSON"),
+        (Tool::new("f", "", json!({ "type": "string" })).unwrap_err(), "object"),
+        (refusal(hot(0).tool_choice(ToolChoice::Required)), "no tools"),
+        (refusal(with_tools(hot(0)).tool_choice(ToolChoice::Named("tide".into()))), "tide"),
+        (refusal(with_tools(with_tools(hot(0)))), "two tools"),
+        (refusal(hot(0).tool(unenforceable.clone().strict(true))), "uniqueItems"),
+    ] {
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause), "{error}");
+    }
+    assert!(
+        session.respond(&[Message::user("hi")], &hot(0).tool(unenforceable).tool_choice(ToolChoice::Required)).is_ok()
+    );
+}

@@ -1,0 +1,209 @@
+//! The grammar of a reply that has a format or must call a tool, in llguidance's dialect of Lark.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    CallForm, Thought, Tool,
+    calls::{CLOSE_CALL, OPEN_CALL},
+    splitter::{CLOSE_THOUGHT, OPEN_THOUGHT},
+};
+use crate::{
+    Result,
+    error::{bail, error},
+};
+
+/// What an answer's text must be.
+#[derive(Clone, Debug)]
+pub(crate) enum Format {
+    JsonSchema(String),
+    Regex(String),
+}
+
+/// The calls that may take the answer's place.
+#[derive(Clone, Copy)]
+pub(crate) struct Calls<'a> {
+    pub form: CallForm,
+    pub tools: &'a [Tool],
+    pub required: bool,
+    pub several: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Grammar {
+    pub lark: String,
+    /// `REGEX_0` and so on. They are kept apart, so that no pattern can end its terminal early.
+    pub regexes: Vec<String>,
+    rules: usize,
+}
+
+const ANY_TEXT: &str = "(?s:.*)";
+
+impl Grammar {
+    pub fn new(thought: Thought, format: Option<&Format>, calls: Calls) -> Result<Self> {
+        let mut grammar = Self::default();
+        let answer = match format.filter(|_| !calls.required) {
+            Some(Format::JsonSchema(text)) => {
+                let not_json = |cause| error!(InvalidInput, "the schema is not JSON: {cause}");
+                Some(grammar.json(serde_json::from_str(text).map_err(not_json)?, true)?)
+            }
+            Some(Format::Regex(pattern)) => Some(grammar.regex(pattern.clone())),
+            None => None,
+        };
+        let is_free = answer.is_none() && !calls.required;
+        let body = if is_free {
+            grammar.prose_or_calls(calls)?
+        } else {
+            let calls = (!calls.tools.is_empty()).then(|| grammar.calls(calls)).transpose()?;
+            answer.into_iter().chain(calls).collect::<Vec<_>>().join(" | ")
+        };
+        let reasoning = match thought {
+            Thought::Open => grammar.reasoning(),
+            // Free text includes it.
+            Thought::Possible if !is_free => format!("({} {})?", quote(OPEN_THOUGHT), grammar.reasoning()),
+            _ => String::new(),
+        };
+        grammar.lark += &format!("start: {reasoning} ({body})");
+        Ok(grammar)
+    }
+
+    /// Adds a rule, or with an upper-case `kind` a terminal, and gives its name.
+    fn define(&mut self, kind: &str, options: &str, body: &str) -> String {
+        let name = format!("{kind}_{}", self.rules);
+        self.lark += &format!("{name}{options}: {body}\n");
+        self.rules += 1;
+        name
+    }
+
+    fn regex(&mut self, pattern: String) -> String {
+        self.regexes.push(pattern);
+        format!("REGEX_{}", self.regexes.len() - 1)
+    }
+
+    fn text_through(&mut self, marker: &str) -> String {
+        let pattern = self.regex(format!("{ANY_TEXT}{marker}"));
+        self.define("through", "[lazy]", &pattern)
+    }
+
+    fn reasoning(&mut self) -> String {
+        format!("{} {}", self.text_through(CLOSE_THOUGHT), quote("\n\n"))
+    }
+
+    /// Unless `strict`, keywords that cannot be enforced are passed over.
+    fn json(&mut self, schema: Value, strict: bool) -> Result<String> {
+        let mut schema = match schema {
+            Value::Object(schema) => schema,
+            Value::Bool(true) => Map::new(),
+            other => bail!(InvalidInput, "a schema must be a JSON object, not {other}"),
+        };
+        // Given free white space, a small model may write nothing else.
+        let options = json!({
+            "whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?",
+            "lenient": !strict, "coerce_one_of": !strict,
+        });
+        schema.insert("x-guidance".into(), options);
+        Ok(self.define("json", "", &format!("%json {}", Value::from(schema))))
+    }
+
+    fn calls(&mut self, calls: Calls) -> Result<String> {
+        let call = self.any_call(calls)?;
+        if calls.form == CallForm::Llama {
+            return Ok(call);
+        }
+        let more =
+            if calls.several { format!(" ({} {call})*", quote(&format!("\n{OPEN_CALL}"))) } else { String::new() };
+        Ok(format!("{} {call}{more}", quote(OPEN_CALL)))
+    }
+
+    fn prose_or_calls(&mut self, calls: Calls) -> Result<String> {
+        let call = self.any_call(calls)?;
+        Ok(match calls.form {
+            CallForm::Llama => format!("{call} | {}", self.regex(format!(r"\s*[^{{\s]{ANY_TEXT}"))),
+            _ => format!("({} {call})* {}", self.text_through(OPEN_CALL), self.regex(ANY_TEXT.into())),
+        })
+    }
+
+    /// Without the opening tag.
+    fn any_call(&mut self, calls: Calls) -> Result<String> {
+        let each: Result<Vec<_>> = calls.tools.iter().map(|tool| self.call(calls.form, tool)).collect();
+        Ok(self.define("call", "", &each?.join(" | ")))
+    }
+
+    fn call(&mut self, form: CallForm, tool: &Tool) -> Result<String> {
+        let name = &tool.name;
+        let (before, after) = match form {
+            CallForm::Hermes => (format!("\n{{\"name\": \"{name}\", \"arguments\": "), format!("}}\n{CLOSE_CALL}")),
+            CallForm::Xml => (format!("\n<function={name}>\n"), format!("</function>\n{CLOSE_CALL}")),
+            CallForm::Llama => (format!("{{\"name\": \"{name}\", \"parameters\": "), "}".into()),
+        };
+        let arguments =
+            if form == CallForm::Xml { self.xml_arguments(tool) } else { self.json(closed(tool), tool.strict) };
+        Ok(format!("{} {} {}", quote(&before), arguments?, quote(&after)))
+    }
+
+    fn xml_arguments(&mut self, tool: &Tool) -> Result<String> {
+        const CLOSE: &str = "\n</parameter>\n";
+        let mut arguments = String::new();
+        for (key, schema) in tool.parameters["properties"].as_object().into_iter().flatten() {
+            let value = match tool.alternative(schema, "string") {
+                // One terminal with its closing tag, since the lexer never takes back a byte.
+                Some(string) => {
+                    let text = self.bare_string(string);
+                    self.define("VALUE", "", &format!("({text}) {}", quote(CLOSE)))
+                }
+                None => format!("{} {}", self.json(standalone(schema, tool), tool.strict)?, quote(CLOSE)),
+            };
+            let optional = if required(tool).any(|name| name == key) { "" } else { "?" };
+            arguments += &format!("({} {value}){optional} ", quote(&format!("<parameter={key}>\n")));
+        }
+        Ok(arguments)
+    }
+
+    fn bare_string(&mut self, schema: &Value) -> String {
+        let listed = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
+        let choices: Vec<_> = listed.filter_map(Value::as_str).map(quote).collect();
+        if !choices.is_empty() {
+            return choices.join(" | ");
+        }
+        let (least, most) = (schema["minLength"].as_u64().unwrap_or(0), schema["maxLength"].as_u64());
+        let mut text =
+            self.regex(format!("(?s:.{{{least},{}}})", most.map(|most| most.to_string()).unwrap_or_default()));
+        if let Some(pattern) = schema["pattern"].as_str() {
+            let (before, pattern) = pattern.strip_prefix('^').map_or((ANY_TEXT, pattern), |rest| ("", rest));
+            let anchored = pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\'));
+            let (pattern, after) = anchored.map_or((pattern, ANY_TEXT), |rest| (rest, ""));
+            text += &format!(" & {}", self.regex(format!("{before}(?:{pattern}){after}")));
+        }
+        format!("{text} & ~{}", self.regex(format!("{ANY_TEXT}</parameter>{ANY_TEXT}")))
+    }
+}
+
+fn quote(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+fn required(tool: &Tool) -> impl Iterator<Item = &str> {
+    tool.parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// A function takes only the parameters that it lists, unless its schema says otherwise.
+fn closed(tool: &Tool) -> Value {
+    let mut schema = tool.parameters.clone();
+    let lists_more =
+        ["additionalProperties", "allOf", "anyOf", "oneOf", "$ref"].iter().any(|key| schema.get(key).is_some());
+    if !lists_more && required(tool).all(|name| schema["properties"].get(name).is_some()) {
+        schema["additionalProperties"] = false.into();
+    }
+    schema["type"] = "object".into();
+    schema
+}
+
+/// A parameter's schema, with the definitions that it may refer to.
+fn standalone(schema: &Value, tool: &Tool) -> Value {
+    let mut schema = schema.clone();
+    for key in ["$defs", "definitions"] {
+        if let (Some(own), Some(definitions)) = (schema.as_object_mut(), tool.parameters.get(key)) {
+            own.insert(key.into(), definitions.clone());
+        }
+    }
+    schema
+}
