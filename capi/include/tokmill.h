@@ -1,0 +1,157 @@
+// tokmill: chat with GGUF and safetensors models.
+//
+// Strings are UTF-8 and end in a NUL. Options are a JSON object, or NULL for none. A call that fails gives a status
+// other than TOKMILL_OK, and leaves its message in tokmill_last_error. A callback must return: it must not throw or
+// longjmp.
+//
+// cbindgen writes this file from capi/src.
+
+#ifndef TOKMILL_H
+#define TOKMILL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// How a call went. Later releases may add codes.
+typedef enum tokmill_status {
+  TOKMILL_OK = 0,
+  // A null pointer, bad UTF-8, a faulty option or schema, or a prompt that does not fit.
+  TOKMILL_INVALID_INPUT = 1,
+  // A file, folder or hub model does not exist.
+  TOKMILL_NOT_FOUND = 2,
+  // Reading or writing a local file failed.
+  TOKMILL_IO = 3,
+  // The hub could not be reached, or refused a request.
+  TOKMILL_DOWNLOAD = 4,
+  // A model's files are damaged.
+  TOKMILL_INVALID_MODEL = 5,
+  // A model needs something that tokmill does not implement.
+  TOKMILL_UNSUPPORTED = 6,
+  // The chat template is missing or faulty, or refused the conversation.
+  TOKMILL_TEMPLATE = 7,
+  // This machine does not have the back end.
+  TOKMILL_UNAVAILABLE = 8,
+  // The back end failed while running.
+  TOKMILL_DEVICE = 9,
+  // The model or its context does not fit.
+  TOKMILL_OUT_OF_MEMORY = 10,
+  // The progress callback ended a load.
+  TOKMILL_CANCELLED = 11,
+  // The chat is in another call.
+  TOKMILL_BUSY = 12,
+  // A bug in tokmill. A chat that it happens to can only be freed.
+  TOKMILL_INTERNAL = 13,
+} tokmill_status;
+
+// What a part of a reply is. Later releases may add kinds.
+typedef enum tokmill_event {
+  // A piece of the answer.
+  TOKMILL_EVENT_TEXT = 0,
+  // A piece of what the model thinks before it answers.
+  TOKMILL_EVENT_REASONING = 1,
+  // A whole call, as JSON: {"id", "name", "arguments"}.
+  TOKMILL_EVENT_TOOL_CALL = 2,
+  // A token, ahead of its text, as JSON: {"token", "logprob", "bytes", "top_logprobs"}.
+  TOKMILL_EVENT_LOGPROB = 3,
+} tokmill_event;
+
+// A part of a load. Later releases may add stages.
+typedef enum tokmill_stage {
+  // Counts bytes from the hub.
+  TOKMILL_STAGE_DOWNLOAD = 0,
+  // Counts kinds of step whose kernels are ready.
+  TOKMILL_STAGE_COMPILE = 1,
+  // Counts bytes of weights on the device.
+  TOKMILL_STAGE_UPLOAD = 2,
+} tokmill_stage;
+
+// A conversation with its own history and cache. It takes one call at a time, from any thread.
+typedef struct tokmill_chat tokmill_chat;
+
+// A loaded model. Any thread may use it, and its chats share its weights.
+typedef struct tokmill_model tokmill_model;
+
+// Returns false to stop the reply. It runs on the calling thread.
+//
+// `text` is `length` bytes of whole UTF-8 characters and then a NUL, and lasts until the callback returns.
+typedef bool (*tokmill_on_event)(enum tokmill_event kind, const char *text, size_t length, void *user);
+
+// Returns false to end the load. Calls may come from several threads, but one at a time.
+typedef bool (*tokmill_on_progress)(enum tokmill_stage stage, uint64_t done, uint64_t total, void *user);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, such as "0.1.0".
+const char *tokmill_version(void);
+
+// Starts a conversation in `*chat`, which is null on a failure. `system` may be null.
+enum tokmill_status tokmill_chat_new(const struct tokmill_model *model, const char *system, struct tokmill_chat **chat);
+
+// Adds a user's message, and generates the whole reply. A reply that is stopped is no failure.
+//
+// Options: temperature, top_k, top_p, min_p, repetition_penalty, seed, max_tokens, stop, json_schema, regex, tools,
+// tool_choice, parallel_tool_calls, thinking, logprobs. `on_event` may be null.
+enum tokmill_status tokmill_chat_send(const struct tokmill_chat *chat,
+                                      const char *text,
+                                      const char *options,
+                                      tokmill_on_event on_event,
+                                      void *user);
+
+// As tokmill_chat_send, with a JSON list of messages in OpenAI's shape: results of tool calls, or a saved history.
+enum tokmill_status tokmill_chat_send_messages(const struct tokmill_chat *chat,
+                                               const char *messages,
+                                               const char *options,
+                                               tokmill_on_event on_event,
+                                               void *user);
+
+// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage"}, or to "null" before the first.
+//
+// It lasts until the chat's next reply, or until the chat is freed.
+enum tokmill_status tokmill_chat_last_reply(const struct tokmill_chat *chat, const char **json);
+
+// Stops the reply that is being generated, if any, within one step. Any thread may call it at any time.
+enum tokmill_status tokmill_chat_cancel(const struct tokmill_chat *chat);
+
+// Forgets all but the system message.
+enum tokmill_status tokmill_chat_clear(const struct tokmill_chat *chat);
+
+// Frees a chat that is in no call, or does nothing for null.
+void tokmill_chat_free(struct tokmill_chat *chat);
+
+// Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
+//
+// Options: backend, threads, context, quantize, kv_cache, draft, draft_tokens, draft_model. `on_progress` may be null.
+enum tokmill_status tokmill_model_load(const char *name,
+                                       const char *options,
+                                       tokmill_on_progress on_progress,
+                                       void *user,
+                                       struct tokmill_model **model);
+
+// The bytes that a model's weights will take, and those of each chat. It reads only headers.
+//
+// `name` and `options` are as for tokmill_model_load.
+enum tokmill_status tokmill_model_estimate(const char *name,
+                                           const char *options,
+                                           uint64_t *weight_bytes,
+                                           uint64_t *chat_bytes);
+
+// "cuda", "metal", "wgpu" or "cpu", which lasts as long as the model; or "" for null.
+const char *tokmill_model_backend(const struct tokmill_model *model);
+
+// The most tokens that a prompt and its reply have together, or 0 for null.
+size_t tokmill_model_context(const struct tokmill_model *model);
+
+// Frees a model, or does nothing for null. Its chats keep the weights until they are freed too.
+void tokmill_model_free(struct tokmill_model *model);
+
+// The message of this thread's last failure, or "". It lasts until the thread's next one.
+const char *tokmill_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TOKMILL_H */
