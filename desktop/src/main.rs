@@ -1,0 +1,48 @@
+//! A window in which to chat with a model.
+
+// Without this, Windows opens a console beside the window.
+#![cfg_attr(not(debug_assertions), windows_subsystem = "windows")]
+
+mod state;
+mod view;
+
+use std::{env, path::PathBuf, process::ExitCode};
+
+use eframe::egui::{IconData, ViewportBuilder};
+
+const USAGE: &str = "Usage: tokmill-desktop [MODEL]
+
+MODEL is a GGUF file, a safetensors folder, or a hub name such as owner/repo or owner/repo:Q4_K_M.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    match &arguments[..] {
+        [] => open_window(None),
+        [flag] if flag == "--help" || flag == "-h" => {
+            println!("{USAGE}");
+            ExitCode::SUCCESS
+        }
+        [model] if !model.as_encoded_bytes().starts_with(b"-") => open_window(Some(model.into())),
+        _ => {
+            eprintln!("{USAGE}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn open_window(model: Option<PathBuf>) -> ExitCode {
+    let viewport = ViewportBuilder::default()
+        .with_inner_size([900.0, 700.0])
+        .with_min_inner_size([520.0, 400.0])
+        // The platform's own icon, in place of egui's logo.
+        .with_icon(IconData::default());
+    let options = eframe::NativeOptions { viewport, ..Default::default() };
+    let create = |creation: &eframe::CreationContext| Ok(Box::new(view::App::new(&creation.egui_ctx, model)) as _);
+    match eframe::run_native("tokmill", options, Box::new(create)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: the window could not be opened: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

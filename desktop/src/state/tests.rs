@@ -1,0 +1,162 @@
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokmill::{Backend, Finish, GenerateOptions};
+
+use super::{Conversation, State, Turn, Wake};
+
+const BABBLER: &str = "qwen3/model.gguf";
+/// It repeats one token until the context is full.
+const REPEATER: &str = "mistral/hf";
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/models").join(name)
+}
+
+fn no_wake() -> Wake {
+    Arc::new(|| {})
+}
+
+fn until(mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < Duration::from_secs(60), "the worker never got there");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn load(state: &mut State, name: &str, wake: Wake) {
+    state.load(&fixture(name), Backend::Cpu, wake);
+    until(|| {
+        state.poll();
+        !matches!(state, State::Loading { .. })
+    });
+}
+
+fn chat_with(name: &str, wake: Wake) -> Conversation {
+    let mut state = State::Empty;
+    load(&mut state, name, wake);
+    let State::Ready(conversation) = state else { panic!("{name} did not load") };
+    conversation
+}
+
+fn finished(conversation: &mut Conversation) -> &Turn {
+    until(|| {
+        conversation.poll();
+        !conversation.is_replying()
+    });
+    conversation.turns.last().unwrap()
+}
+
+fn ask<'a>(conversation: &'a mut Conversation, message: &str) -> &'a Turn {
+    assert!(conversation.send(message, GenerateOptions::new().temperature(0.0).max_tokens(8)));
+    finished(conversation)
+}
+
+/// A chat whose reply has begun. The model is tiny, so the worker is slowed whenever it wakes the window.
+fn mid_reply(on_wake: impl Fn() + Send + Sync + 'static) -> Conversation {
+    let wake = move || {
+        on_wake();
+        thread::sleep(Duration::from_millis(20));
+    };
+    let mut conversation = chat_with(REPEATER, Arc::new(wake));
+    assert!(conversation.send("Hi", GenerateOptions::new()));
+    until(|| {
+        conversation.poll();
+        !conversation.turns[0].reply.is_empty()
+    });
+    conversation
+}
+
+#[test]
+fn a_reply_arrives_with_its_back_end_and_its_rate() {
+    let mut conversation = chat_with(BABBLER, no_wake());
+    assert_eq!((&*conversation.model, conversation.device.backend), ("model.gguf", Backend::Cpu));
+    assert!(!conversation.send(" \n", GenerateOptions::new()));
+    let turn = ask(&mut conversation, "Hi");
+    assert!(!turn.reply.is_empty());
+    assert_eq!(turn.end, Some(Ok(Finish::Length)));
+    assert!(turn.cost.unwrap().tokens_per_second.unwrap() > 0.0);
+}
+
+#[test]
+fn turns_build_on_each_other_until_a_new_chat() {
+    let mut conversation = chat_with(BABBLER, no_wake());
+    let prompt = |conversation: &mut Conversation| ask(conversation, "Hi").cost.unwrap().usage.prompt;
+    let first = prompt(&mut conversation);
+    assert!(prompt(&mut conversation) > first);
+    conversation.clear();
+    assert_eq!(prompt(&mut conversation), first);
+}
+
+#[test]
+fn a_stopped_reply_keeps_its_text_and_the_chat_goes_on() {
+    let mut conversation = mid_reply(|| {});
+    assert!(!conversation.send("Too soon", GenerateOptions::new()));
+    conversation.stop();
+    let turn = finished(&mut conversation);
+    assert_eq!(turn.end, Some(Ok(Finish::Cancelled)));
+    assert!(!turn.reply.is_empty());
+    assert_eq!(ask(&mut conversation, "Again").end, Some(Ok(Finish::Length)));
+}
+
+#[test]
+fn a_new_chat_gets_nothing_of_the_reply_that_it_cut_off() {
+    let mut conversation = mid_reply(|| {});
+    conversation.clear();
+    assert_eq!(ask(&mut conversation, "Hi").reply, ask(&mut chat_with(REPEATER, no_wake()), "Hi").reply);
+}
+
+#[test]
+fn a_message_that_does_not_fit_fails_only_its_own_turn() {
+    let mut conversation = chat_with(BABBLER, no_wake());
+    assert!(matches!(ask(&mut conversation, &"word ".repeat(5000)).end, Some(Err(_))));
+    assert_eq!(ask(&mut conversation, "Hi").end, Some(Ok(Finish::Length)));
+}
+
+#[test]
+fn a_missing_file_is_named_and_another_can_be_loaded() {
+    let mut state = State::Empty;
+    load(&mut state, "missing.gguf", no_wake());
+    assert!(matches!(&state, State::Failed(error) if error.contains("missing.gguf")));
+    load(&mut state, BABBLER, no_wake());
+    assert!(matches!(state, State::Ready(_)));
+}
+
+#[test]
+fn a_cancelled_load_ends_its_worker() {
+    let (mut state, wake) = (State::Empty, no_wake());
+    state.load(&fixture(BABBLER), Backend::Cpu, wake.clone());
+    state.cancel_load();
+    until(|| Arc::strong_count(&wake) == 1);
+    state.poll();
+    assert!(matches!(state, State::Empty));
+}
+
+#[test]
+fn changing_model_mid_reply_ends_the_old_worker() {
+    let witness = Arc::new(());
+    let held = witness.clone();
+    let mut state = State::Ready(mid_reply(move || _ = Arc::strong_count(&held)));
+    load(&mut state, BABBLER, no_wake());
+    assert!(matches!(&state, State::Ready(conversation) if conversation.turns.is_empty()));
+    until(|| Arc::strong_count(&witness) == 1);
+}
+
+#[test]
+fn a_panic_on_the_worker_becomes_an_error() {
+    let fault = Arc::new(AtomicBool::new(false));
+    let pending = fault.clone();
+    let mut conversation = mid_reply(move || assert!(!pending.swap(false, Relaxed), "a planted fault"));
+    fault.store(true, Relaxed);
+    assert_eq!(finished(&mut conversation).end, Some(Ok(Finish::Failed)));
+    assert_eq!(conversation.failure.as_deref(), Some("tokmill crashed: a planted fault"));
+    assert!(!conversation.accepts("Hi"));
+}

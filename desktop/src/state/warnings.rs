@@ -1,0 +1,64 @@
+//! What the libraries log, kept for the window to show.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use super::Wake;
+
+const MOST_KEPT: usize = 20;
+
+/// What Metal's compiler says of a kernel, and why a file dialog did not open, are only in the log.
+const SOURCES: [(&str, Level); 3] = [("tokmill", Level::Warn), ("wgpu_core", Level::Error), ("rfd", Level::Error)];
+
+pub struct Warnings {
+    lines: Mutex<Vec<String>>,
+    wake: Wake,
+}
+
+impl Warnings {
+    /// Becomes the process's logger.
+    pub fn install(wake: Wake) -> &'static Self {
+        let warnings = Box::leak(Box::new(Self { lines: Mutex::default(), wake }));
+        if log::set_logger(warnings).is_ok() {
+            log::set_max_level(LevelFilter::Warn);
+        }
+        warnings
+    }
+
+    /// A copy, oldest first, so that drawing them can itself log.
+    pub fn lines(&self) -> Vec<String> {
+        self.lock().clone()
+    }
+
+    pub fn clear(&self) {
+        self.lock().clear();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<String>> {
+        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Log for Warnings {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        SOURCES.iter().any(|&(target, level)| metadata.level() <= level && metadata.target().starts_with(target))
+    }
+
+    fn log(&self, record: &Record) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let line = record.args().to_string();
+        let mut lines = self.lock();
+        lines.retain(|kept| *kept != line);
+        if lines.len() == MOST_KEPT {
+            lines.remove(0);
+        }
+        lines.push(line);
+        drop(lines);
+        (self.wake)();
+    }
+
+    fn flush(&self) {}
+}

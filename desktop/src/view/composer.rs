@@ -1,0 +1,76 @@
+//! The box in which a message is written, with Send and Stop.
+
+use eframe::egui::{Event, Frame, Key, KeyboardShortcut, Margin, Modifiers, ScrollArea, Sides, TextEdit, Ui};
+use tokmill::GenerateOptions;
+
+use super::{
+    theme::CORNERS,
+    widgets::{self, main_button, note},
+};
+use crate::state::Conversation;
+
+pub struct Composer {
+    draft: String,
+    thinking: bool,
+}
+
+impl Default for Composer {
+    fn default() -> Self {
+        Self { draft: String::new(), thinking: true }
+    }
+}
+
+impl Composer {
+    pub fn show(&mut self, ui: &mut Ui, conversation: &mut Conversation) {
+        ui.add_space(4.0);
+        if let Some(failure) = &conversation.failure {
+            widgets::error(ui, &format!("{failure}\nChoose Change model to load it again."));
+        } else {
+            let frame = Frame::group(ui.style()).fill(ui.visuals().extreme_bg_color).corner_radius(CORNERS);
+            frame.inner_margin(Margin::symmetric(12, 10)).show(ui, |ui| self.form(ui, conversation));
+        }
+        ui.add_space(16.0);
+    }
+
+    fn form(&mut self, ui: &mut Ui, conversation: &mut Conversation) {
+        let is_entered = self.field(ui);
+        let settings = |ui: &mut Ui| {
+            ui.checkbox(&mut self.thinking, "Think first")
+                .on_hover_text("Lets a model that can reason do so before it answers. Other models ignore it.");
+        };
+        let buttons = |ui: &mut Ui| {
+            if conversation.is_replying() {
+                if ui.button("Stop").clicked() || ui.input(|input| input.key_pressed(Key::Escape)) {
+                    conversation.stop();
+                }
+                return false;
+            }
+            let is_clicked = ui.add_enabled(conversation.accepts(&self.draft), main_button(ui, "Send")).clicked();
+            ui.label(note("Shift+Enter for a new line"));
+            is_clicked
+        };
+        let ((), is_clicked) = Sides::new().height(34.0).show(ui, settings, buttons);
+        if (is_entered || is_clicked) && conversation.send(&self.draft, GenerateOptions::new()) {
+            self.draft.clear();
+            ui.request_repaint();
+        }
+    }
+
+    /// Says whether Enter was pressed in it.
+    fn field(&mut self, ui: &mut Ui) -> bool {
+        let field = TextEdit::multiline(&mut self.draft)
+            .hint_text("Message")
+            .frame(Frame::NONE)
+            .desired_rows(1)
+            .desired_width(f32::INFINITY)
+            .return_key(KeyboardShortcut::new(Modifiers::SHIFT, Key::Enter));
+        // A panel offers only the height that it had, so the least height is what lets the box grow.
+        let scroll = ScrollArea::vertical().max_height(160.0).min_scrolled_height(160.0);
+        let response = scroll.show(ui, |ui| ui.add(field)).inner;
+        if ui.memory(|memory| memory.focused().is_none()) && !ui.input(|input| input.pointer.any_down()) {
+            response.request_focus();
+        }
+        let is_plain_enter = |event: &Event| matches!(event, Event::Key { key: Key::Enter, pressed: true, modifiers, .. } if !modifiers.shift);
+        response.has_focus() && ui.input(|input| input.events.iter().any(is_plain_enter))
+    }
+}

@@ -1,0 +1,76 @@
+//! A model's text, which is not trusted, drawn as Markdown.
+
+use eframe::egui::{OutputCommand, Ui};
+use egui_commonmark::{CommonMarkCache, CommonMarkViewer};
+
+#[derive(Default)]
+pub struct Markdown(CommonMarkCache);
+
+impl Markdown {
+    pub fn show(&mut self, ui: &mut Ui, text: &str) {
+        ui.scope(|ui| {
+            ui.spacing_mut().item_spacing.y = 2.0;
+            CommonMarkViewer::new().show(ui, &mut self.0, text);
+        });
+        // Any other scheme could open a local file or start a program.
+        let is_refused = |command: &_| matches!(command, OutputCommand::OpenUrl(link) if !is_web_address(&link.url));
+        if ui.output_mut(|output| output.commands.extract_if(.., |command| is_refused(command)).count()) > 0 {
+            log::warn!("the link was not opened, because it is neither http nor https");
+        }
+    }
+}
+
+fn is_web_address(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&&*scheme.to_ascii_lowercase()))
+}
+
+#[cfg(test)]
+mod tests {
+    use eframe::egui::{Context, Event, Modifiers, PointerButton, RawInput, pos2};
+
+    use super::*;
+
+    fn draw(context: &Context, text: &str, events: Vec<Event>) -> Vec<OutputCommand> {
+        let input = RawInput { events, ..Default::default() };
+        let mut output = context.run_ui(input, |ui| Markdown::default().show(ui, text));
+        output.textures_delta.clear();
+        output.platform_output.commands
+    }
+
+    fn opens_when_clicked(url: &str) -> bool {
+        let (context, text, pos) = (Context::default(), format!("[a link to click]({url})"), pos2(20.0, 8.0));
+        let button =
+            |pressed| Event::PointerButton { pos, button: PointerButton::Primary, pressed, modifiers: Modifiers::NONE };
+        let frames = [vec![], vec![Event::PointerMoved(pos)], vec![button(true)], vec![button(false)]];
+        let mut commands = frames.into_iter().flat_map(|events| draw(&context, &text, events));
+        commands.any(|command| matches!(command, OutputCommand::OpenUrl(_)))
+    }
+
+    #[test]
+    fn only_web_links_open() {
+        for url in ["http://example.com", "HTTPS://example.com/page"] {
+            assert!(opens_when_clicked(url), "{url}");
+        }
+        for url in ["file:///notes.txt", "notes.txt", "mailto:a@example.com", "app:http://example.com"] {
+            assert!(!opens_when_clicked(url), "{url}");
+        }
+    }
+
+    #[test]
+    fn nothing_can_load_an_image() {
+        let context = Context::default();
+        draw(&context, "![picture](picture.png)", vec![]);
+        assert!(context.loaders().image.lock().is_empty());
+        assert!(context.try_load_bytes(concat!("file://", env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")).is_err());
+    }
+
+    #[test]
+    fn a_reply_can_be_drawn_wherever_the_stream_has_got_to() {
+        let reply = "# Título\n\n1. **a** `b`\n   - [x] c\n     > d\n     > - e\n\n> [!NOTE]\n> > f\n\n\
+                     | g | h |\n|---|---|\n| [i](j) | ![k](l) |\n\n```rust\nfn m() {}\n```\nn\n: o[^p]\n\n[^p]: <b>q</b>";
+        let context = Context::default();
+        for (end, _) in reply.char_indices() {
+            draw(&context, &reply[..end], vec![]);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Pieces that several parts of the window use.
+
+use eframe::egui::{Align2, Button, Frame, Id, LayerId, Margin, Order, RichText, TextStyle, Ui, UiBuilder, vec2};
+use tokmill::Backend;
+
+use super::theme::CORNERS;
+
+/// Lays `contents` out down the middle, at most `width` wide.
+pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -> R {
+    let room = ui.available_rect_before_wrap();
+    let side = ((room.width() - width) / 2.0).max(16.0).round();
+    ui.scope_builder(UiBuilder::new().max_rect(room.shrink2(vec2(side, 0.0))), contents).inner
+}
+
+pub fn main_button(ui: &Ui, text: &str) -> Button<'static> {
+    let visuals = ui.visuals();
+    Button::new(RichText::new(text).color(visuals.extreme_bg_color)).fill(visuals.hyperlink_color)
+}
+
+pub fn note(text: impl Into<String>) -> RichText {
+    RichText::new(text).small().weak()
+}
+
+pub fn error(ui: &mut Ui, message: &str) {
+    let colour = ui.visuals().error_fg_color;
+    let frame = Frame::new().fill(colour.gamma_multiply(0.08)).stroke((1.0, colour.gamma_multiply(0.5)));
+    frame.corner_radius(CORNERS).inner_margin(Margin::symmetric(12, 10)).show(ui, |ui| {
+        ui.set_width(ui.available_width());
+        ui.colored_label(colour, message);
+    });
+}
+
+/// Covers the whole window with a line of text.
+pub fn veil(ui: &Ui, text: &str) {
+    let (painter, window) = (ui.layer_painter(LayerId::new(Order::Foreground, Id::unique("veil"))), ui.content_rect());
+    painter.rect_filled(window, 0.0, ui.visuals().panel_fill.gamma_multiply(0.92));
+    let font = TextStyle::Heading.resolve(ui.style());
+    painter.text(window.center(), Align2::CENTER_CENTER, text, font, ui.visuals().hyperlink_color);
+}
+
+pub fn backend_name(backend: Backend) -> String {
+    match backend {
+        Backend::Auto => "Automatic".into(),
+        Backend::Cpu | Backend::Cuda => backend.to_string().to_uppercase(),
+        Backend::Metal => "Metal".into(),
+        _ => backend.to_string(),
+    }
+}
