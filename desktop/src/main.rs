@@ -8,7 +8,7 @@ mod view;
 
 use std::{env, path::PathBuf, process::ExitCode};
 
-use eframe::egui::{IconData, ViewportBuilder};
+use egui::{IconData, ViewportBuilder};
 
 const USAGE: &str = "Usage: tokmill-desktop [MODEL]
 

@@ -1,6 +1,6 @@
 //! The box in which a message is written, with Send and Stop.
 
-use eframe::egui::{Event, Frame, Key, KeyboardShortcut, Margin, Modifiers, ScrollArea, Sides, TextEdit, Ui};
+use egui::{Event, Frame, Key, KeyboardShortcut, Margin, Modifiers, ScrollArea, Sides, TextEdit, Ui};
 use tokmill::GenerateOptions;
 
 use super::{

@@ -1,6 +1,6 @@
 //! The bar at the top: the model, its back end, and what can be done with the chat as a whole.
 
-use eframe::egui::{Button, Label, RichText, Sides, Theme, Ui};
+use egui::{Button, Label, RichText, Sides, Theme, Ui};
 
 use super::widgets::{backend_name, note};
 use crate::state::State;

@@ -1,7 +1,9 @@
 //! A model's text, which is not trusted, drawn as Markdown.
 
-use eframe::egui::{OutputCommand, Ui};
+use egui::{OutputCommand, Ui};
 use egui_commonmark::{CommonMarkCache, CommonMarkViewer};
+
+use super::theme::accent;
 
 #[derive(Default)]
 pub struct Markdown(CommonMarkCache);
@@ -10,6 +12,8 @@ impl Markdown {
     pub fn show(&mut self, ui: &mut Ui, text: &str) {
         ui.scope(|ui| {
             ui.spacing_mut().item_spacing.y = 2.0;
+            // The font has no bold, so strong text and headings stand out by colour.
+            ui.visuals_mut().widgets.active.fg_stroke.color = accent(ui);
             CommonMarkViewer::new().show(ui, &mut self.0, text);
         });
         // Any other scheme could open a local file or start a program.
@@ -26,7 +30,7 @@ fn is_web_address(url: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use eframe::egui::{Context, Event, Modifiers, PointerButton, RawInput, pos2};
+    use egui::{Context, Event, Modifiers, PointerButton, RawInput, pos2};
 
     use super::*;
 

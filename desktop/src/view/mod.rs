@@ -13,7 +13,7 @@ mod widgets;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use composer::Composer;
-use eframe::egui::{CentralPanel, Context, Frame, Margin, Panel, Ui};
+use egui::{CentralPanel, Context, Frame, Margin, Panel, Ui};
 use markdown::Markdown;
 use picker::Picker;
 

@@ -2,11 +2,12 @@
 
 use std::{env, path::PathBuf};
 
-use eframe::egui::{Button, Key, Margin, ProgressBar, ScrollArea, Sides, TextEdit, Ui};
+use egui::{Button, Key, Margin, ProgressBar, ScrollArea, Sides, TextEdit, Ui};
 use tokmill::{Backend, Progress, Stage};
 
 use super::{
     dialog::Dialog,
+    theme::accent,
     widgets::{self, backend_name, main_button, note},
 };
 use crate::state::{State, Wake};
@@ -84,7 +85,7 @@ fn status(ui: &mut Ui, state: &mut State) {
             let cancel = |ui: &mut Ui| ui.button("Cancel").clicked();
             let (_, is_cancelled) = Sides::new().height(36.0).show(ui, |ui| ui.label(text), cancel);
             ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.noninteractive.bg_stroke.color;
-            ui.add(ProgressBar::new(share).desired_height(6.0).fill(ui.visuals().hyperlink_color));
+            ui.add(ProgressBar::new(share).desired_height(6.0).fill(accent(ui)));
             if is_cancelled {
                 state.cancel_load();
             }

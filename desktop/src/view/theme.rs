@@ -1,6 +1,9 @@
 //! Colours and sizes. The colours are those of the chat page in `web/demo`.
 
-use eframe::egui::{Color32, Context, CornerRadius, FontId, Stroke, Style, TextStyle, Theme, vec2};
+use egui::{
+    Color32, Context, CornerRadius, FontId, Stroke, Style, TextStyle, Theme, Ui, epaint::FontColorTransferFunction,
+    vec2,
+};
 
 pub const CORNERS: CornerRadius = CornerRadius::same(8);
 
@@ -13,6 +16,10 @@ pub fn install(context: &Context) {
     }
 }
 
+pub fn accent(ui: &Ui) -> Color32 {
+    ui.visuals().selection.stroke.color
+}
+
 fn set_sizes(style: &mut Style) {
     style.text_styles.extend([
         (TextStyle::Small, FontId::proportional(13.0)),
@@ -23,6 +30,8 @@ fn set_sizes(style: &mut Style) {
     ]);
     style.spacing.item_spacing = vec2(8.0, 8.0);
     style.spacing.button_padding = vec2(12.0, 7.0);
+    style.spacing.icon_width = 16.0;
+    style.spacing.icon_spacing = 6.0;
     style.spacing.extra_text_line_spacing = 3.0;
     // A model chooses a link's text, which need not say where it leads.
     style.url_in_tooltip = true;
@@ -35,7 +44,6 @@ fn set_colours(style: &mut Style, theme: Theme) {
     };
     let (page, panel, field) = (colour(0xfbfaf8, 0x17181a), colour(0xf1efea, 0x26282c), colour(0xffffff, 0x101113));
     let (line, accent) = (colour(0xd3cfc6, 0x41444a), colour(0x0b6b5d, 0x6fd3bf));
-    // egui's font has no bold, so strong text differs by its colour alone.
     let (text, strong) = (colour(0x2b2c30, 0xd5d3ce), colour(0x000000, 0xffffff));
 
     let visuals = &mut style.visuals;
@@ -44,7 +52,9 @@ fn set_colours(style: &mut Style, theme: Theme) {
     visuals.weak_text_color = Some(colour(0x5d5e63, 0xa4a6ac));
     visuals.error_fg_color = colour(0xa8231a, 0xff9d94);
     visuals.warn_fg_color = colour(0x7d5200, 0xe8c06a);
-    visuals.hyperlink_color = accent;
+    visuals.hyperlink_color = colour(0x1a56b8, 0x8ab4f8);
+    // egui's font is light, and dark strokes on a pale page are too thin without this.
+    visuals.text_options.color_transfer_function = FontColorTransferFunction::TwoCoverageMinusCoverageSq;
     visuals.selection.bg_fill = accent.lerp_to_gamma(page, 0.75);
     visuals.selection.stroke = Stroke::new(1.0, accent);
     visuals.text_cursor.stroke.color = accent;
@@ -57,6 +67,6 @@ fn set_colours(style: &mut Style, theme: Theme) {
         (&mut widgets.open, panel, line, text),
     ] {
         (widget.weak_bg_fill, widget.bg_fill, widget.bg_stroke) = (fill, panel, Stroke::new(1.0, edge));
-        (widget.fg_stroke.color, widget.corner_radius, widget.expansion) = (ink, CornerRadius::same(6), 0.0);
+        (widget.fg_stroke.color, widget.corner_radius, widget.expansion) = (ink, CornerRadius::same(5), 0.0);
     }
 }

@@ -1,6 +1,6 @@
 //! The turns of a chat, in a view that follows the newest.
 
-use eframe::egui::{
+use egui::{
     Align, Button, CollapsingHeader, Frame, Label, Layout, Margin, RichText, ScrollArea, TextStyle, TextWrapMode, Ui,
     WidgetText,
 };
@@ -8,7 +8,7 @@ use tokmill::Finish;
 
 use super::{
     markdown::Markdown,
-    theme::CORNERS,
+    theme::{CORNERS, accent},
     widgets::{self, note},
 };
 use crate::state::{Conversation, Turn};
@@ -78,7 +78,7 @@ fn footer(ui: &mut Ui, turn: &Turn) {
     let parts: Vec<_> = [status.map(String::from), tokens, rate].into_iter().flatten().collect();
     ui.horizontal(|ui| {
         ui.label(note(parts.join(" · ")));
-        let copy = Button::new(RichText::new("Copy").small().color(ui.visuals().hyperlink_color)).frame(false);
+        let copy = Button::new(RichText::new("Copy").small().color(accent(ui))).frame(false);
         if turn.end.is_some() && !turn.reply.is_empty() && ui.add(copy).clicked() {
             ui.copy_text(turn.reply.clone());
         }

@@ -1,6 +1,6 @@
 //! A strip under the header, there only while something has been logged.
 
-use eframe::egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Sides, Ui};
+use egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Sides, Ui};
 
 use crate::state::Warnings;
 

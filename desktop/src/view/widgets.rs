@@ -1,9 +1,9 @@
 //! Pieces that several parts of the window use.
 
-use eframe::egui::{Align2, Button, Frame, Id, LayerId, Margin, Order, RichText, TextStyle, Ui, UiBuilder, vec2};
+use egui::{Align2, Button, Frame, Id, LayerId, Margin, Order, RichText, TextStyle, Ui, UiBuilder, vec2};
 use tokmill::Backend;
 
-use super::theme::CORNERS;
+use super::theme::{CORNERS, accent};
 
 /// Lays `contents` out down the middle, at most `width` wide.
 pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -> R {
@@ -13,8 +13,7 @@ pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -
 }
 
 pub fn main_button(ui: &Ui, text: &str) -> Button<'static> {
-    let visuals = ui.visuals();
-    Button::new(RichText::new(text).color(visuals.extreme_bg_color)).fill(visuals.hyperlink_color)
+    Button::new(RichText::new(text).color(ui.visuals().extreme_bg_color)).fill(accent(ui))
 }
 
 pub fn note(text: impl Into<String>) -> RichText {
@@ -35,7 +34,7 @@ pub fn veil(ui: &Ui, text: &str) {
     let (painter, window) = (ui.layer_painter(LayerId::new(Order::Foreground, Id::unique("veil"))), ui.content_rect());
     painter.rect_filled(window, 0.0, ui.visuals().panel_fill.gamma_multiply(0.92));
     let font = TextStyle::Heading.resolve(ui.style());
-    painter.text(window.center(), Align2::CENTER_CENTER, text, font, ui.visuals().hyperlink_color);
+    painter.text(window.center(), Align2::CENTER_CENTER, text, font, accent(ui));
 }
 
 pub fn backend_name(backend: Backend) -> String {
