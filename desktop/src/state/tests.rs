@@ -13,7 +13,7 @@ use tokmill::{Backend, Finish, GenerateOptions};
 use super::{Conversation, State, Turn, Wake};
 
 const BABBLER: &str = "qwen3/model.gguf";
-/// It repeats one token until the context is full.
+/// When greedy, it repeats one token until the context is full.
 const REPEATER: &str = "mistral/hf";
 
 fn fixture(name: &str) -> PathBuf {
@@ -67,7 +67,7 @@ fn mid_reply(on_wake: impl Fn() + Send + Sync + 'static) -> Conversation {
         thread::sleep(Duration::from_millis(20));
     };
     let mut conversation = chat_with(REPEATER, Arc::new(wake));
-    assert!(conversation.send("Hi", GenerateOptions::new()));
+    assert!(conversation.send("Hi", GenerateOptions::new().temperature(0.0)));
     until(|| {
         conversation.poll();
         !conversation.turns[0].reply.is_empty()

@@ -42,7 +42,10 @@ impl Warnings {
 
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        SOURCES.iter().any(|&(target, level)| metadata.level() <= level && metadata.target().starts_with(target))
+        let target = metadata.target();
+        // Without a portal rfd tries zenity, so only that failing is news.
+        !target.starts_with("rfd::backend::xdg_desktop_portal::portal")
+            && SOURCES.iter().any(|&(source, level)| metadata.level() <= level && target.starts_with(source))
     }
 
     fn log(&self, record: &Record) {

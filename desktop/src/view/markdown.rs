@@ -1,6 +1,6 @@
 //! A model's text, which is not trusted, drawn as Markdown.
 
-use egui::{OutputCommand, Ui};
+use egui::{OutputCommand, Ui, UiBuilder, vec2};
 use egui_commonmark::{CommonMarkCache, CommonMarkViewer};
 
 use super::theme::accent;
@@ -10,15 +10,19 @@ pub struct Markdown(CommonMarkCache);
 
 impl Markdown {
     pub fn show(&mut self, ui: &mut Ui, text: &str) {
-        ui.scope(|ui| {
-            ui.spacing_mut().item_spacing.y = 2.0;
-            // The font has no bold, so strong text and headings stand out by colour.
-            ui.visuals_mut().widgets.active.fg_stroke.color = accent(ui);
-            CommonMarkViewer::new().show(ui, &mut self.0, text);
-        });
+        // Only its height is passed on. egui can place a word that is longer than a line outside the margins,
+        // which would move them for all later turns.
+        let mut inner = ui.new_child(UiBuilder::new());
+        inner.spacing_mut().item_spacing.y = 2.0;
+        // The font has no bold, so strong text and headings stand out by colour.
+        inner.visuals_mut().widgets.active.fg_stroke.color = accent(ui);
+        CommonMarkViewer::new().show(&mut inner, &mut self.0, text);
+        ui.allocate_space(vec2(0.0, inner.min_rect().height()));
+
         // Any other scheme could open a local file or start a program.
-        let is_refused = |command: &_| matches!(command, OutputCommand::OpenUrl(link) if !is_web_address(&link.url));
-        if ui.output_mut(|output| output.commands.extract_if(.., |command| is_refused(command)).count()) > 0 {
+        let is_refused =
+            |command: &mut _| matches!(command, OutputCommand::OpenUrl(link) if !is_web_address(&link.url));
+        if ui.output_mut(|output| output.commands.extract_if(.., is_refused).count()) > 0 {
             log::warn!("the link was not opened, because it is neither http nor https");
         }
     }
@@ -58,6 +62,17 @@ mod tests {
         for url in ["file:///notes.txt", "notes.txt", "mailto:a@example.com", "app:http://example.com"] {
             assert!(!opens_when_clicked(url), "{url}");
         }
+    }
+
+    #[test]
+    fn a_very_long_word_leaves_the_margins_alone() {
+        let mut output = Context::default().run_ui(RawInput::default(), |ui| {
+            ui.set_max_width(150.0);
+            let margins = ui.max_rect().x_range();
+            Markdown::default().show(ui, &format!("**a {}", "b".repeat(100)));
+            assert_eq!(ui.max_rect().x_range(), margins);
+        });
+        output.textures_delta.clear();
     }
 
     #[test]

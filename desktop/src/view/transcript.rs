@@ -1,14 +1,14 @@
 //! The turns of a chat, in a view that follows the newest.
 
 use egui::{
-    Align, Button, CollapsingHeader, Frame, Label, Layout, Margin, RichText, ScrollArea, TextStyle, TextWrapMode, Ui,
+    Align, CollapsingHeader, Frame, Label, Layout, Margin, RichText, ScrollArea, TextStyle, TextWrapMode, Ui,
     WidgetText,
 };
 use tokmill::Finish;
 
 use super::{
     markdown::Markdown,
-    theme::{CORNERS, accent},
+    theme::CORNERS,
     widgets::{self, note},
 };
 use crate::state::{Conversation, Turn};
@@ -78,8 +78,7 @@ fn footer(ui: &mut Ui, turn: &Turn) {
     let parts: Vec<_> = [status.map(String::from), tokens, rate].into_iter().flatten().collect();
     ui.horizontal(|ui| {
         ui.label(note(parts.join(" · ")));
-        let copy = Button::new(RichText::new("Copy").small().color(accent(ui))).frame(false);
-        if turn.end.is_some() && !turn.reply.is_empty() && ui.add(copy).clicked() {
+        if turn.end.is_some() && !turn.reply.is_empty() && widgets::text_button(ui, "Copy").clicked() {
             ui.copy_text(turn.reply.clone());
         }
     });

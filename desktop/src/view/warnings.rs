@@ -2,6 +2,7 @@
 
 use egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Sides, Ui};
 
+use super::widgets::text_button;
 use crate::state::Warnings;
 
 pub fn show(ui: &mut Ui, warnings: &Warnings) {
@@ -22,7 +23,7 @@ pub fn show(ui: &mut Ui, warnings: &Warnings) {
     let frame = Frame::new().fill(ui.visuals().faint_bg_color).inner_margin(Margin::symmetric(16, 6));
     Panel::top("warnings").frame(frame).show(ui, |ui| {
         Sides::new().shrink_left().show(ui, list, |ui| {
-            if ui.small_button("Dismiss").clicked() {
+            if text_button(ui, "Dismiss").clicked() {
                 warnings.clear();
             }
         });

@@ -1,6 +1,8 @@
 //! Pieces that several parts of the window use.
 
-use egui::{Align2, Button, Frame, Id, LayerId, Margin, Order, RichText, TextStyle, Ui, UiBuilder, vec2};
+use egui::{
+    Align2, Button, CursorIcon, Frame, Id, LayerId, Margin, Order, Response, RichText, TextStyle, Ui, UiBuilder, vec2,
+};
 use tokmill::Backend;
 
 use super::theme::{CORNERS, accent};
@@ -14,6 +16,11 @@ pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -
 
 pub fn main_button(ui: &Ui, text: &str) -> Button<'static> {
     Button::new(RichText::new(text).color(ui.visuals().extreme_bg_color)).fill(accent(ui))
+}
+
+pub fn text_button(ui: &mut Ui, text: &str) -> Response {
+    let button = Button::new(RichText::new(text).small().color(accent(ui))).frame(false);
+    ui.add(button).on_hover_cursor(CursorIcon::PointingHand)
 }
 
 pub fn note(text: impl Into<String>) -> RichText {
