@@ -14,6 +14,8 @@ impl Markdown {
         // which would move them for all later turns.
         let mut inner = ui.new_child(UiBuilder::new());
         inner.spacing_mut().item_spacing.y = 2.0;
+        // This places a code block's copy button.
+        inner.spacing_mut().button_padding = vec2(6.0, 3.0);
         // The font has no bold, so strong text and headings stand out by colour.
         inner.visuals_mut().widgets.active.fg_stroke.color = accent(ui);
         CommonMarkViewer::new().show(&mut inner, &mut self.0, text);

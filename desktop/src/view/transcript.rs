@@ -25,7 +25,7 @@ pub fn show(ui: &mut Ui, conversation: &Conversation, markdown: &mut Markdown) {
             for (index, turn) in conversation.turns.iter().enumerate() {
                 ui.push_id(index, |ui| show_turn(ui, turn, markdown));
             }
-            ui.add_space(8.0);
+            ui.add_space(16.0);
         });
         // Sending a message returns to the end, from wherever the reader had scrolled.
         if conversation.turns.last().is_some_and(Turn::is_waiting) {
