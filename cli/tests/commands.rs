@@ -170,3 +170,23 @@ fn the_descriptive_commands_describe() {
     let prompt = text(&["template", "--file", "qwen3/hf/chat_template.jinja"], variables.as_bytes());
     assert_eq!(prompt, "<|im_start|>user\nhi<|im_end|>\n");
 }
+
+#[test]
+fn formats_and_tools_come_from_files_or_arguments() {
+    let run = |more: &[&str]| json(&[&["run", "qwen3/hf", "--context", "900", "--json"], more].concat(), b"hi");
+    let schema = tempfile::NamedTempFile::new().unwrap();
+    let utf16 = "\u{feff}{\r\n\"const\": [\"é\"]\r\n}".encode_utf16().flat_map(u16::to_le_bytes);
+    fs::write(&schema, utf16.collect::<Vec<_>>()).unwrap();
+    assert_eq!(run(&["--schema", schema.path().to_str().unwrap()])["text"], "[\"é\"]");
+
+    let matched = run(&["--regex", "é", "--logprobs", "3", "--thinking", "off"]);
+    assert_eq!((&matched["text"], &matched["logprobs"][1]["bytes"]), (&json!("é"), &json!([0xa9])));
+    assert_eq!(matched["logprobs"][0]["top_logprobs"].as_array().unwrap().len(), 3);
+
+    let tools = ["--tools", r#"[{"name": "tide"}, {"name": "time"}]"#, "--tool-choice", "time"];
+    let called = run(&[&tools[..], &["--messages", r#"[{"role": "user", "content": "hi"}]"#]].concat());
+    assert_eq!((&called["tool_calls"][0]["name"], &called["finish_reason"]), (&json!("time"), &json!("tool_calls")));
+    // The second line is the first call's result.
+    let calls = text(&[&["chat", "qwen3/hf", "--context", "900"], &tools[..]].concat(), b"hi\nnoon\n");
+    assert!(calls.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["name"].clone()).eq(["time"; 2]));
+}

@@ -1,6 +1,8 @@
 import type { Connection } from './connection.js';
 import type { Step } from './protocol.js';
-import { generate, Reply, type Run, requireText } from './reply.js';
+import { extended, generate, Reply } from './reply.js';
+import { requireText, toJson } from './json.js';
+import type { Run } from './steps.js';
 import type { GenerateOptions, Message } from './types.js';
 
 /** A conversation. It holds only text, so it needs no disposing. */
@@ -23,7 +25,7 @@ export class Chat {
 
   /** The history that the next turn builds on. */
   get messages(): Message[] {
-    return [...this.#system, ...this.#turns].map((message) => ({ ...message }));
+    return structuredClone([...this.#system, ...this.#turns]);
   }
 
   /** Forgets all but the system message. */
@@ -32,32 +34,35 @@ export class Chat {
   }
 
   /**
-   * Answers a user's message. The turn joins the history as far as its reply is read, so one that fails or is stopped
-   * before its first piece changes nothing. If the context is nearly full, the oldest turns are dropped.
+   * Answers a user's text, or a list of messages: the results of tool calls, or a history to start from.
+   *
+   * The turn joins the history as far as its reply is read, so one that fails or is stopped before its first piece
+   * changes nothing. If the context is nearly full, the oldest turns are dropped.
    */
-  stream(text: string, options: GenerateOptions = {}): Reply {
-    requireText('a message', text);
-    const question: Message = { role: 'user', content: text };
-    let answer: { role: 'assistant'; content: string } | undefined;
+  stream(input: string | readonly Message[], options: GenerateOptions = {}): Reply {
+    if (!Array.isArray(input)) requireText('a message', input);
+    const added: Message[] = typeof input === 'string' ? [{ role: 'user', content: input }] : JSON.parse(toJson(input));
+    let answer: Message | undefined;
     // A turn that `clear` overtakes joins the forgotten history.
     let turns = this.#turns;
     const unread: Step[] = [];
-    const join = ({ text, dropped }: Step): void => {
+    const join = ({ event, dropped }: Step): void => {
       if (!answer) {
         answer = { role: 'assistant', content: '' };
-        turns.splice(0, dropped);
-        turns.push(question, answer);
+        turns.push(...added, answer);
+        const first = turns.findIndex(({ role }) => role !== 'system');
+        turns.splice(first, dropped);
       }
-      answer.content += text;
+      Object.assign(answer, extended(answer, event));
     };
-    const run: Run = (onStep, signal) => {
+    const run: Run<Step> = (onStep, signal) => {
       const earlier = this.#idle;
       const done = Promise.race([earlier, aborted(signal)]).then(() => {
         signal.throwIfAborted();
         this.#joinUnread();
         this.#joinUnread = () => signal.aborted || unread.splice(0).forEach(join);
         turns = this.#turns;
-        const start = generate(this.#connection, { history: [...this.#system, ...turns, question] }, options);
+        const start = generate(this.#connection, { history: [...this.#system, ...turns, ...added] }, options);
         return start((step) => {
           unread.push(step);
           onStep(step);

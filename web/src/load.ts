@@ -1,5 +1,6 @@
 import { Connection } from './connection.js';
 import { TokmillError } from './errors.js';
+import { toJson } from './json.js';
 import { Model } from './model.js';
 import { HUB, type Loading, type Source } from './protocol.js';
 import type { LoadOptions, ModelSource, Verdict } from './types.js';
@@ -40,7 +41,7 @@ function loading(source: ModelSource, options: LoadOptions): Loading {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),
     access: { cache, hubUrl: hub === HUB ? undefined : hub, hubToken },
-    options: JSON.stringify(rest),
+    options: toJson(rest),
   };
 }
 

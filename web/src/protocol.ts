@@ -1,7 +1,7 @@
 // What the page and the worker say to each other.
 
 import type { ErrorCode } from './errors.js';
-import type { Backend, FinishReason, Message, Needs, Progress, Usage } from './types.js';
+import type { Backend, FinishReason, Message, Needs, Progress, ReplyEvent, Usage } from './types.js';
 
 export const HUB = 'https://huggingface.co';
 
@@ -41,10 +41,10 @@ export interface Description extends Placed {
 export type Finding = { needs: Needs; placed: Placed } | { needs?: Needs; failure: Failure };
 
 /** Of a `history`, the oldest turns are dropped when the context is nearly full. */
-export type Prompt = { text: string } | { messages: readonly Message[] } | { history: readonly Message[] };
+export type Prompt = { text: string } | { history: readonly Message[] };
 
 export interface Step {
-  text: string;
+  event: ReplyEvent | null;
   /** Messages of the history that the prompt leaves out. */
   dropped: number;
   finishReason: FinishReason | null;
@@ -56,6 +56,8 @@ export interface Methods {
   load: { input: Loading; event: Progress; output: Description };
   tokenize: { input: { text: string; addSpecial: boolean }; event: never; output: number[] };
   generate: { input: { prompt: string; options: string }; event: Step; output: undefined };
+  /** An OpenAI request as JSON, and the objects of its response. */
+  complete: { input: string; event: unknown; output: undefined };
 }
 
 export type Method = keyof Methods;

@@ -1,42 +1,46 @@
 import type { Connection } from './connection.js';
-import { TokmillError } from './errors.js';
+import { toJson } from './json.js';
 import type { Prompt, Step } from './protocol.js';
-import type { FinishReason, GenerateOptions, Usage } from './types.js';
-
-/** @internal Generates a reply, and settles when the worker has, or at once when `signal` is aborted. */
-export type Run = (onStep: (step: Step) => void, signal: AbortSignal) => Promise<void>;
+import { type Run, steps } from './steps.js';
+import type { FinishReason, GenerateOptions, Logprob, Message, ReplyEvent, Usage } from './types.js';
 
 /** @internal */
-export function generate(connection: Connection, prompt: Prompt, { signal, stop, ...rest }: GenerateOptions): Run {
-  if (rest.maxTokens === Number.POSITIVE_INFINITY) rest.maxTokens = undefined;
-  const input = {
-    prompt: toJson(prompt),
-    options: toJson({ ...rest, stop: typeof stop === 'string' ? [stop] : stop }),
-  };
+export function generate(connection: Connection, prompt: Prompt, { signal, ...options }: GenerateOptions): Run<Step> {
+  const input = { prompt: toJson(prompt), options: toJson(options) };
   return (onStep, stopped) => connection.call('generate', input, onStep, stopped);
 }
 
-/** Half of a surrogate pair, as cutting a string can leave, is no character. */
-function toJson(value: unknown): string {
-  return JSON.stringify(value, (_, item) => (typeof item === 'string' ? item.replace(/\p{Cs}/gu, '\ufffd') : item));
-}
-
 /** @internal */
-export function requireText(what: string, text: unknown): void {
-  if (typeof text !== 'string') throw new TokmillError('invalid-input', `${what} must be a string, not ${typeof text}`);
+export function extended(message: Message, event: ReplyEvent | null): Message {
+  if (event?.type === 'text') return { ...message, content: message.content + event.text };
+  if (event?.type === 'reasoning') return { ...message, reasoning: (message.reasoning ?? '') + event.text };
+  if (event?.type === 'tool-call') return { ...message, toolCalls: [...(message.toolCalls ?? []), event.call] };
+  return message;
 }
 
-/** A reply in pieces of whole characters. It starts when it is first read, and leaving the loop stops it. */
+/** An answer in pieces of whole characters. It starts when it is first read, and leaving the loop stops it. */
 export class Reply implements AsyncIterable<string> {
-  readonly #pieces: AsyncGenerator<string, void>;
-  readonly #stop = new AbortController();
+  readonly #steps: Required<AsyncIterator<Step, void>>;
+  readonly #onRead: () => void;
+  readonly #logprobs: Logprob[] = [];
+  #message: Message = { role: 'assistant', content: '' };
   #failure: { reason: unknown } | undefined;
   #last: Step | undefined;
-  #text = '';
 
   /** @internal */
-  constructor(run: Run, signal: AbortSignal | undefined, onRead: (step: Step) => void = () => {}) {
-    this.#pieces = this.#read(run, signal, onRead);
+  constructor(run: Run<Step>, signal: AbortSignal | undefined, onRead: () => void = () => {}) {
+    this.#steps = steps(run, signal);
+    this.#onRead = onRead;
+  }
+
+  /** The answer, the reasoning and the tool calls that have been read. */
+  get message(): Message {
+    return this.#message;
+  }
+
+  /** Of the tokens that have been read, without the end token, if the option `logprobs` asks. */
+  get logprobs(): readonly Logprob[] {
+    return this.#logprobs;
   }
 
   /** Set once the reply has been read to its end. */
@@ -50,57 +54,43 @@ export class Reply implements AsyncIterable<string> {
   }
 
   [Symbol.asyncIterator](): AsyncIterator<string, void> {
-    return {
-      next: () => this.#pieces.next(),
-      // A generator's own would wait for a `next` that is pending, which may be a whole prefill.
-      return: () => {
-        this.#stop.abort();
-        return this.#pieces.return();
-      },
-    };
+    return this.#iterate((event) => (event.type === 'text' ? event.text : undefined));
   }
 
-  /** Reads the rest, and gives the whole reply. */
+  /** Reasoning, tool calls and log-probabilities beside the answer. */
+  events(): AsyncIterable<ReplyEvent> {
+    return { [Symbol.asyncIterator]: () => this.#iterate((event) => event) };
+  }
+
+  /** Reads the rest, and gives the whole answer. */
   async text(): Promise<string> {
-    while (!(await this.#pieces.next()).done);
+    while (await this.#read());
     if (this.#failure) throw this.#failure.reason;
-    return this.#text;
+    return this.#message.content;
   }
 
-  async *#read(run: Run, signal: AbortSignal | undefined, onRead: (step: Step) => void): AsyncGenerator<string, void> {
-    const steps: Step[] = [];
-    let wake = (): void => {};
-    let running = true;
-    const onStep = (step: Step): void => {
-      steps.push(step);
-      wake();
+  #iterate<T>(pick: (event: ReplyEvent) => T | undefined): AsyncIterator<T, void> {
+    return {
+      next: async () => {
+        for (let step = await this.#read(); step; step = await this.#read()) {
+          const value = step.event ? pick(step.event) : undefined;
+          if (value !== undefined) return { done: false, value };
+        }
+        return { done: true, value: undefined };
+      },
+      return: () => this.#steps.return().then(() => ({ done: true, value: undefined })),
     };
-    const onEnd = (): void => {
-      running = false;
-      wake();
-    };
-    const stop = (): void => this.#stop.abort();
-    try {
-      signal?.throwIfAborted();
-      signal?.addEventListener('abort', stop);
-      const outcome = run(onStep, this.#stop.signal);
-      outcome.then(onEnd, onEnd);
-      while (!this.#stop.signal.aborted) {
-        const step = steps.shift();
-        if (step) {
-          this.#last = step;
-          this.#text += step.text;
-          onRead(step);
-          if (step.text) yield step.text;
-        } else if (running) await new Promise<void>((resolve) => (wake = resolve));
-        else return await outcome;
-      }
-      signal?.throwIfAborted();
-    } catch (reason) {
+  }
+
+  async #read(): Promise<Step | undefined> {
+    const { done, value: step } = await this.#steps.next().catch((reason) => {
       this.#failure = { reason };
       throw reason;
-    } finally {
-      signal?.removeEventListener('abort', stop);
-    }
+    });
+    if (done) return undefined;
+    [this.#last, this.#message] = [step, extended(this.#message, step.event)];
+    if (step.event?.type === 'logprob') this.#logprobs.push(step.event.logprob);
+    this.#onRead();
+    return step;
   }
 }

@@ -75,19 +75,76 @@ export interface GenerateOptions {
   seed?: number;
   /** The default is what the context has room for. */
   maxTokens?: number;
-  /** Texts before which the reply ends. */
+  /** Texts before which the answer ends. Reasoning and tool calls may contain them. */
   stop?: string | readonly string[];
+  /** Makes the answer JSON that follows this JSON Schema. The model does not see it, so the prompt should say. */
+  jsonSchema?: object;
+  /** Makes the whole answer match this regular expression. */
+  regex?: string;
+  tools?: readonly Tool[];
+  /** The default is `auto`. */
+  toolChoice?: 'auto' | 'none' | 'required' | { readonly name: string };
+  /** With `false`, the reply ends at its first call. */
+  parallelToolCalls?: boolean;
+  /** Whether a model that can reason before it answers does so. The default is its template's. */
+  thinking?: boolean;
+  /** Reports the log-probability of each token, and of this many of the likeliest in its place, from 0 to 20. */
+  logprobs?: number;
   signal?: AbortSignal;
 }
 
-export interface Message {
-  readonly role: 'system' | 'user' | 'assistant';
-  /** Only ever text: spelling a control token does not end the turn. */
-  readonly content: string;
+/** A function that the model may call. */
+export interface Tool {
+  readonly name: string;
+  readonly description?: string;
+  /** A JSON Schema of an object. */
+  readonly parameters?: object;
+  /** Holds a call to the schema even when the model is free not to call. */
+  readonly strict?: boolean | null;
 }
 
-/** `stop` if the model or a stop string ended the reply, and `length` if `maxTokens` or the context did. Later releases may add reasons. */
-export type FinishReason = 'stop' | 'length';
+export interface ToolCall {
+  readonly id: string;
+  readonly name: string;
+  /** A JSON object, as text. */
+  readonly arguments: string;
+}
+
+export interface Message {
+  readonly role: 'system' | 'user' | 'assistant' | 'tool';
+  /** Only ever text: spelling a control token does not end the turn. */
+  readonly content: string;
+  /** What an assistant thought before it answered. */
+  readonly reasoning?: string;
+  readonly toolCalls?: readonly ToolCall[];
+  /** The call that a tool's message answers. */
+  readonly toolCallId?: string;
+}
+
+export interface TokenLogprob {
+  readonly token: string;
+  /** They need not be whole characters. */
+  readonly bytes: readonly number[];
+  /** As the model gave it, before any penalty, temperature or format. */
+  readonly logprob: number;
+}
+
+export interface Logprob extends TokenLogprob {
+  /** The likeliest tokens in its place, from the top. */
+  readonly topLogprobs: readonly TokenLogprob[];
+}
+
+/** A token's log-probability comes ahead of its text. Later releases may add types. */
+export type ReplyEvent =
+  | { readonly type: 'text' | 'reasoning'; readonly text: string }
+  | { readonly type: 'tool-call'; readonly call: ToolCall }
+  | { readonly type: 'logprob'; readonly logprob: Logprob };
+
+/**
+ * `stop` if the model or a stop string ended the reply, `length` if `maxTokens` or the context did, and `tool_calls` if
+ * the model waits for results. Later releases may add reasons.
+ */
+export type FinishReason = 'stop' | 'length' | 'tool_calls';
 
 /** What a reply has cost, in tokens and time. */
 export interface Usage {

@@ -125,7 +125,7 @@ browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host })
   );
   assert.deepEqual(
     refusals.map((why) => why.split(':')[0]),
-    ['unsupported', 'unsupported', 'invalid-input', 'invalid-input'],
+    ['unsupported', 'invalid-input', 'invalid-input', 'invalid-input'],
   );
 });
 

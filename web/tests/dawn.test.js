@@ -56,7 +56,7 @@ test('the ternary model samples with f16 and a quantised cache', { skip }, async
   const sampling = { maxTokens: 20, temperature: 0.2, topK: 5, topP: 0.9, repetitionPenalty: 1.01, seed: 1 };
   let text = '';
   await session.generate('{"text":"The keeper climbs"}', JSON.stringify(sampling), async (step) => {
-    text += JSON.parse(step).text;
+    text += JSON.parse(step).event?.text ?? '';
     return true;
   });
   assertRecited(text);

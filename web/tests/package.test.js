@@ -11,11 +11,13 @@ import { browserTest } from './support/browser.js';
 import { scratch, WEB } from './support/fixtures.js';
 import { ask, makeApp } from './support/vite.js';
 
-test('the wasm and the JavaScript take at most 1.5 MB gzipped', (t) => {
+test('the wasm and the JavaScript take at most 1.5 MB gzipped, without the module that grammars fetch', (t) => {
   const files = readdirSync(join(WEB, 'dist'), { recursive: true }).filter((file) => /\.(js|wasm)$/.test(file));
-  const bytes = files.reduce((sum, file) => sum + gzipSync(readFileSync(join(WEB, 'dist', file))).length, 0);
-  t.diagnostic(`${bytes} bytes`);
-  assert.ok(files.some((file) => file.endsWith('.wasm')) && bytes <= 1_500_000, `${bytes} bytes`);
+  const size = (files) => files.reduce((sum, file) => sum + gzipSync(readFileSync(join(WEB, 'dist', file))).length, 0);
+  const optional = files.filter((file) => file.endsWith('grammar_bg.wasm'));
+  const bytes = size(files) - size(optional);
+  t.diagnostic(`${bytes} bytes, and ${size(optional)} for grammars`);
+  assert.ok(files.some((file) => file.endsWith('core_bg.wasm')) && bytes <= 1_500_000, `${bytes} bytes`);
 });
 
 browserTest(
@@ -25,7 +27,9 @@ browserTest(
     makeApp(root);
     const strictly = ['--noEmit', '--strict', '--target', 'es2022', '--module', 'preserve', 'main.ts'];
     execFileSync(join(WEB, 'node_modules/.bin/tsc'), strictly, { cwd: root, stdio: 'inherit' });
-    const text = await run(async (name) => (await load(name)).chat().stream('Hi', { maxTokens: 10 }).text(), name);
+    const sampling = { regex: '[a-z ]{12}' };
+    const say = async ([name, sampling]) => (await load(name)).chat().stream('Hi', sampling).text();
+    const text = await run(say, [name, sampling]);
 
     const loopback = { host: '127.0.0.1', port: 0 };
     const config = { root, logLevel: 'warn', server: loopback, preview: loopback };
@@ -41,7 +45,7 @@ browserTest(
         name,
         message: 'Hi',
         options: { backend: 'cpu' },
-        sampling: { maxTokens: 10 },
+        sampling,
       });
       assert.deepEqual(reply, { text, backend: 'cpu' });
       assert.deepEqual(origins, new Set([new URL(url).origin, host.url]));

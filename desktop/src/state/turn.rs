@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use tokmill::{Chat, Finish, GenerateOptions, Usage};
+use tokmill::{Chat, Event, Finish, GenerateOptions, Usage};
 
 use super::{
     Wake,
@@ -14,7 +14,7 @@ use super::{
 
 /// Each turn has a channel of its own, so the tail of an abandoned reply cannot reach the next.
 enum Update {
-    Text(String),
+    Event(Event),
     Cost(Cost),
     End(Result<Finish, String>),
 }
@@ -49,8 +49,8 @@ async fn stream(
 ) -> tokmill::Result<Finish> {
     let mut reply = chat.send(text, options)?;
     let mut first = None;
-    while let Some(piece) = reply.next().await? {
-        outbox.send(Update::Text(piece));
+    while let Some(event) = reply.next_event().await? {
+        outbox.send(Update::Event(event));
         let usage = reply.usage();
         let (start, before) = *first.get_or_insert_with(|| (Instant::now(), usage.generated));
         let rate = (usage.generated - before) as f64 / start.elapsed().as_secs_f64();
@@ -91,7 +91,9 @@ impl Turn {
     pub(super) fn poll(&mut self) {
         for update in self.updates.try_iter() {
             match update {
-                Update::Text(piece) => self.reply += &piece,
+                Update::Event(Event::Text(piece)) => self.reply += &piece,
+                Update::Event(Event::Reasoning(piece)) => self.reasoning += &piece,
+                Update::Event(_) => {}
                 Update::Cost(cost) => self.cost = Some(cost),
                 Update::End(end) => self.end = Some(end),
             }

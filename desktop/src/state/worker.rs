@@ -10,8 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pollster::FutureExt;
-use tokmill::{Backend, Cancel, ModelBuilder, Progress};
+use tokmill::{Backend, Cancel, ModelBuilder, Progress, Wait};
 
 use super::{Wake, turn::Question};
 
@@ -74,12 +73,12 @@ impl Worker {
         let ((commands, inbox), (sender, reports)) = (mpsc::channel(), mpsc::channel());
         let (outbox, progress) = (Outbox::new(sender.clone(), wake.clone()), Outbox::new(sender, wake));
         let load = CancelOnDrop::default();
-        let builder = builder.on_progress(move |now| progress.send(Report::Progress(now)));
+        let builder = builder.cancel_on(&load.0).on_progress(move |now| progress.send(Report::Progress(now)));
         thread::Builder::new().name("model".into()).spawn(move || {
             if let Some(previous) = previous {
                 previous.finish(Duration::from_secs(5));
             }
-            match panic::catch_unwind(AssertUnwindSafe(|| serve(builder, &inbox, &outbox).block_on())) {
+            match panic::catch_unwind(AssertUnwindSafe(|| serve(builder, &inbox, &outbox).wait())) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => outbox.send(Report::Failed(error.to_string())),
                 Err(payload) => outbox.send(Report::Failed(format!("tokmill crashed: {}", panic_message(&*payload)))),

@@ -50,7 +50,8 @@ impl Composer {
             is_clicked
         };
         let ((), is_clicked) = Sides::new().height(34.0).show(ui, settings, buttons);
-        if (is_entered || is_clicked) && conversation.send(&self.draft, GenerateOptions::new()) {
+        if (is_entered || is_clicked) && conversation.send(&self.draft, GenerateOptions::new().thinking(self.thinking))
+        {
             self.draft.clear();
             ui.request_repaint();
         }

@@ -6,8 +6,8 @@ use std::{
     thread,
 };
 
-use pollster::FutureExt;
 use rfd::{AsyncFileDialog, FileHandle};
+use tokmill::Wait;
 
 use crate::state::Wake;
 
@@ -45,7 +45,7 @@ impl Dialog {
     fn open(&mut self, dialog: impl Future<Output = Option<FileHandle>> + Send + 'static) {
         let ((sender, choice), wake) = (mpsc::channel(), self.wake.clone());
         let spawned = thread::Builder::new().name("dialog".into()).spawn(move || {
-            if sender.send(dialog.block_on().map(PathBuf::from)).is_ok() {
+            if sender.send(dialog.wait().map(PathBuf::from)).is_ok() {
                 wake();
             }
         });

@@ -39,12 +39,18 @@ async function show(text: string, reply: Reply, signal: AbortSignal): Promise<vo
   const end = (why: string): void => {
     note.textContent = [reply.usage && rates(reply.usage), why].filter(Boolean).join(' · ');
   };
+  const [reasoning, thought] = [element('details', 'note'), element('p', 'thought')];
+  reasoning.append(element('summary', '', 'Reasoning'), thought);
   log.append(element('p', 'user', text), answer, note);
   log.scrollTop = log.scrollHeight;
   try {
-    for await (const piece of reply) {
+    for await (const event of reply.events()) {
       following(() => {
-        answer.append(piece);
+        if (event.type === 'text') answer.append(event.text);
+        if (event.type === 'reasoning') {
+          if (!reasoning.parentNode) answer.before(reasoning);
+          thought.append(event.text);
+        }
         end('');
       });
     }

@@ -11,8 +11,7 @@ pub struct Compiler(tokmill_grammar::Compiler);
 #[wasm_bindgen]
 impl Compiler {
     /// `words` has them one after another.
-    #[wasm_bindgen(constructor)]
-    pub fn new(words: &[u8], lengths: &[usize], ends: &[u32]) -> Result<Self> {
+    pub fn open(words: &[u8], lengths: &[usize], ends: &[u32]) -> Result<Self> {
         let mut rest = words;
         let words = lengths.iter().map(|&length| rest.split_off(..length).unwrap_or_default().to_vec());
         tokmill_grammar::Compiler::new(words.collect(), ends).map(Self)

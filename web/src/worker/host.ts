@@ -5,6 +5,7 @@ import type { Description, Finding, Loading, Method, Methods, Step } from '../pr
 import type { Progress } from '../types.js';
 import * as core from './core/core.js';
 import { type Files, find } from './files.js';
+import { loadGrammar } from './grammar.js';
 
 export interface Caller<Event> {
   emit(event: Event): void;
@@ -64,27 +65,38 @@ const load: Handler<'load'> = async (loading, caller) => {
     loading.options,
     report,
   );
-  session = await model.session();
+  session = await model.session(loadGrammar);
   return JSON.parse(model.describe()) as Description;
 };
 
 const tokenize: Handler<'tokenize'> = async ({ text, addSpecial }) => Array.from(model.tokenize(text, addSpecial));
 
-const generate: Handler<'generate'> = async ({ prompt, options }, caller) => {
-  const reply = lastReply.then(async () => {
-    if (!(await caller.pause())) return;
+/** Runs a reply after those before it, unless it is no longer wanted by then. */
+async function inTurn(caller: Caller<never>, run: () => Promise<void>): Promise<undefined> {
+  const reply = lastReply.then(async () => (await caller.pause()) && run());
+  lastReply = reply.catch(() => {});
+  await reply;
+}
+
+const generate: Handler<'generate'> = ({ prompt, options }, caller) =>
+  inTurn(caller, () => {
     const start = performance.now();
     let firstToken: number | undefined;
-    await session.generate(prompt, options, (json) => {
+    return session.generate(prompt, options, (json) => {
       const [step, now] = [JSON.parse(json) as Step, performance.now()];
       if (step.usage.generated > 0) firstToken ??= now;
       const usage = { ...step.usage, prefillMs: (firstToken ?? now) - start, decodeMs: now - (firstToken ?? now) };
-      if (step.text || step.finishReason) caller.emit({ ...step, usage });
+      if (step.event || step.finishReason) caller.emit({ ...step, usage });
       return caller.pause();
     });
   });
-  lastReply = reply.catch(() => {});
-  await reply;
-};
 
-export const handlers: { [M in Method]: Handler<M> } = { check, load, tokenize, generate };
+const complete: Handler<'complete'> = (request, caller) =>
+  inTurn(caller, () =>
+    session.complete(request, (json) => {
+      for (const object of JSON.parse(json) as unknown[]) caller.emit(object);
+      return caller.pause();
+    }),
+  );
+
+export const handlers: { [M in Method]: Handler<M> } = { check, load, tokenize, generate, complete };

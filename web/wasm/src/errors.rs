@@ -55,11 +55,7 @@ pub fn caught(file: &str, thrown: &JsValue) -> Error {
 }
 
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|cause| invalid(cause.to_string().split(" at line ").next().unwrap_or_default()))
-}
-
-pub fn invalid(message: &str) -> Thrown {
-    Thrown(web::error(ErrorKind::InvalidInput, message.into()))
+    serde_json::from_str(json).map_err(|cause| Thrown(web::error(ErrorKind::InvalidInput, cause.to_string())))
 }
 
 #[wasm_bindgen]

@@ -65,8 +65,9 @@ impl Model {
         Ok(web::tokenize(&self.0, text, add_special)?)
     }
 
-    pub async fn session(&self) -> Result<Session> {
-        Ok(self.0.session().await?.into())
+    /// `load_grammar` gives the class `Compiler` of the second module.
+    pub async fn session(&self, load_grammar: Function) -> Result<Session> {
+        Session::new(&self.0, load_grammar).await
     }
 }
 

@@ -2,48 +2,41 @@
 
 use js_sys::{Function, Promise};
 use serde::Deserialize;
-use serde_json::json;
-use tokmill::{Finish, Message, Usage, unstable::web};
+use serde_json::{Value, json};
+use tokmill::{
+    Event, GenerateOptions, Model, Reply,
+    unstable::{
+        json::{self, Case, Fields},
+        openai::{Endpoint, Request, Response},
+        web,
+    },
+};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 use crate::{
     errors::{Result, parse},
-    settings::Options,
+    guides,
 };
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Prompt {
     Text(String),
-    Messages(Vec<Turn>),
     /// Messages of which the oldest may be dropped.
-    History(Vec<Turn>),
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "role", content = "content", rename_all = "lowercase")]
-enum Turn {
-    System(String),
-    User(String),
-    Assistant(String),
-}
-
-fn messages(turns: Vec<Turn>) -> Vec<Message> {
-    let message = |turn| match turn {
-        Turn::System(text) => Message::system(text),
-        Turn::User(text) => Message::user(text),
-        Turn::Assistant(text) => Message::assistant(text),
-    };
-    turns.into_iter().map(message).collect()
+    History(Value),
 }
 
 #[wasm_bindgen]
-pub struct Session(tokmill::Session);
+pub struct Session {
+    model: Model,
+    session: tokmill::Session,
+    load_grammar: Function,
+}
 
-impl From<tokmill::Session> for Session {
-    fn from(session: tokmill::Session) -> Self {
-        Self(session)
+impl Session {
+    pub async fn new(model: &Model, load_grammar: Function) -> Result<Self> {
+        Ok(Self { session: model.session().await?, model: model.clone(), load_grammar })
     }
 }
 
@@ -56,29 +49,73 @@ impl Session {
         options: &str,
         #[wasm_bindgen(unchecked_param_type = "(step: string) => Promise<boolean>")] on_step: Function,
     ) -> Result<()> {
-        let (options, mut dropped) = (parse::<Options>(options)?.for_reply()?, 0);
-        let mut reply = match parse(prompt)? {
-            Prompt::Text(text) => self.0.complete(&text, &options)?,
-            Prompt::Messages(turns) => self.0.respond(&messages(turns), &options)?,
-            Prompt::History(turns) => {
-                let (given, mut history) = (turns.len(), messages(turns));
-                web::converse(&mut self.0, &mut history, &options).inspect(|_| dropped = given - history.len())?
+        let options = json::generate_options(defaults(), Fields::parse(options.as_bytes(), "options", Case::Camel)?)?;
+        guides::provide(&self.model, &options, &self.load_grammar).await?;
+        let (reply, dropped) = match parse(prompt)? {
+            Prompt::Text(text) => (self.session.complete(&text, &options)?, 0),
+            Prompt::History(list) => {
+                let mut history = json::messages(&list, Case::Camel)?;
+                let given = history.len();
+                (web::converse(&mut self.session, &mut history, &options)?, given - history.len())
             }
         };
-        while reply.finish().is_none() {
-            let text = web::step(&mut reply).await?;
-            let Usage { prompt, cached, generated, drafted, accepted, .. } = reply.usage();
-            let step = json!({
-                "text": text,
+        let step = |reply: &Reply, event: Option<Event>| {
+            json!({
+                "event": event.and_then(describe),
                 "dropped": dropped,
-                "finishReason": reply.finish().map(|finish| if finish == Finish::Length { "length" } else { "stop" }),
-                "usage": { "prompt": prompt, "cached": cached, "generated": generated, "drafted": drafted, "accepted": accepted },
-            });
-            let Ok(answer) = on_step.call1(&JsValue::NULL, &step.to_string().into()) else { break };
-            if !JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy()) {
-                break;
-            }
-        }
-        Ok(())
+                "finishReason": reply.finish().map(json::finish_reason),
+                "usage": json::usage(reply.usage()),
+            })
+        };
+        run(reply, step, &on_step).await
     }
+
+    /// Answers an OpenAI request. `on_step` gets a list of the objects that are due, and says whether to go on.
+    pub async fn complete(
+        &mut self,
+        request: &str,
+        #[wasm_bindgen(unchecked_param_type = "(objects: string) => Promise<boolean>")] on_step: Function,
+    ) -> Result<()> {
+        let request = Request::parse(Endpoint::Chat, request.as_bytes(), defaults())?;
+        guides::provide(&self.model, &request.options, &self.load_grammar).await?;
+        let mut response = Response::new(&request, request.model.as_deref().unwrap_or("tokmill"), random());
+        let step = |reply: &Reply, event: Option<Event>| {
+            response.write(event.into_iter().collect(), reply.usage(), reply.finish()).into()
+        };
+        run(web::reply(&mut self.session, request.prepare(&self.model)?), step, &on_step).await
+    }
+}
+
+async fn run(
+    mut reply: Reply<'_>,
+    mut step: impl FnMut(&Reply, Option<Event>) -> Value,
+    on_step: &Function,
+) -> Result<()> {
+    while reply.finish().is_none() {
+        let event = web::step(&mut reply).await?;
+        let Ok(answer) = on_step.call1(&JsValue::NULL, &step(&reply, event).to_string().into()) else { break };
+        if !JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn describe(event: Event) -> Option<Value> {
+    Some(match event {
+        Event::Text(text) => json!({ "type": "text", "text": text }),
+        Event::Reasoning(text) => json!({ "type": "reasoning", "text": text }),
+        Event::ToolCall(call) => json!({ "type": "tool-call", "call": json::tool_call(&call) }),
+        Event::Logprob(entry) => json!({ "type": "logprob", "logprob": json::logprob(&entry, Case::Camel) }),
+        _ => return None,
+    })
+}
+
+fn defaults() -> GenerateOptions {
+    GenerateOptions::new().seed(random())
+}
+
+/// The standard library has no randomness in a browser.
+fn random() -> u64 {
+    js_sys::Math::random().to_bits()
 }
