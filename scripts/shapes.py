@@ -3,10 +3,11 @@
 
     shapes.py bonsai2-27b ptq1_0 model.gguf
 
-Its weights are noise and it has no tokenizer, so it times like the real model and says nothing else.
+Its weights and its words are noise, so it times like the real model and says nothing else. llama.cpp loads it too.
 """
 
 import argparse
+import itertools
 import math
 import random
 import struct
@@ -88,6 +89,23 @@ def tensors(shape: Shape) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[t
     return matrices, small
 
 
+def tokenizer(size: int) -> dict[str, Setting]:
+    """Every byte, and then words that each take a merge, so that it is as slow to load as a real one."""
+    visible = [code for code in range(33, 256) if not 127 <= code <= 160 and code != 173]
+    alphabet = [chr(code) for code in [*visible, *range(256, 512 - len(visible))]]
+    pairs = itertools.product(alphabet, repeat=2)
+    triples = (("".join(start), last) for *start, last in itertools.product(alphabet, repeat=3))
+    merges = list(itertools.islice(itertools.chain(pairs, triples), size - 257))
+    return {
+        "model": "gpt2",
+        "pre": "qwen2",
+        "tokens": [*alphabet, *map("".join, merges), "<|endoftext|>"],
+        "token_type": [1] * (size - 1) + [3],
+        "merges": [" ".join(merge) for merge in merges],
+        "eos_token_id": size - 1,
+    }
+
+
 def settings(shape: Shape, matrices: list[str]) -> dict[str, Setting]:
     own: dict[str, Setting] = {
         "block_count": shape.layers,
@@ -119,6 +137,7 @@ def settings(shape: Shape, matrices: list[str]) -> dict[str, Setting]:
         }
     return {
         "general.architecture": shape.architecture,
+        **{f"tokenizer.ggml.{key}": value for key, value in tokenizer(shape.vocabulary).items()},
         **{f"{shape.architecture}.{key}": value for key, value in own.items()},
         **{f"prism.hadamard.{key}": value for key, value in rotation.items()},
     }
@@ -129,13 +148,15 @@ def typed(value: Setting) -> tuple[bytes, bytes]:
     match value:
         case list():
             items = [typed(item) for item in value]
-            number, data = 9, items[0][0] + struct.pack("<Q", len(items)) + b"".join(item for _, item in items)
+            # llama.cpp wants a lone number unsigned, and those of a list signed.
+            kind = struct.pack("<I", 5) if isinstance(value[0], int) else items[0][0]
+            number, data = 9, kind + struct.pack("<Q", len(items)) + b"".join(item for _, item in items)
         case str():
-            number, data = 8, struct.pack("<Q", len(value)) + value.encode()
+            number, data = 8, struct.pack("<Q", len(value.encode())) + value.encode()
         case bool():
             number, data = 7, bytes([value])
         case int():
-            number, data = 5, struct.pack("<i", value)
+            number, data = 4, struct.pack("<I", value)
         case float():
             number, data = 6, struct.pack("<f", value)
     return struct.pack("<I", number), data

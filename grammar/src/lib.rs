@@ -6,6 +6,7 @@ use std::{
     fmt::Display,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    thread,
 };
 
 use llguidance::{
@@ -40,7 +41,9 @@ impl Compiler {
             ParserFactory::new_simple(&(Arc::new(ApproximateTokEnv::new(trie)) as TokEnv)).map_err(brief)
         };
         let mut factory = catch_unwind(AssertUnwindSafe(index)).map_err(|_| "its vocabulary cannot be indexed")??;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        // Enough for an object of 500 optional properties.
+        (limits.verbose_errors, limits.max_items_in_row) = (false, 4000);
         Ok(Self(factory))
     }
 
@@ -49,11 +52,24 @@ impl Compiler {
         // As in JSON Schema, `\d` and `\w` are ASCII.
         let terminal = |(index, regex): (_, &String)| format!("\nREGEX_{index}: /{}/", regex_to_lark(regex, "dw"));
         let lark = lark.to_owned() + &regexes.iter().enumerate().map(terminal).collect::<String>();
-        let parser = self.0.create_parser(TopLevelGrammar::from_lark(lark)).map_err(brief)?;
-        let mut matcher = Matcher(llguidance::Matcher::new(Ok(parser)));
-        // A grammar that nothing matches shows only now.
-        matcher.allowed().map(|_| matcher)
+        on_a_deep_stack(|| {
+            let parser = self.0.create_parser(TopLevelGrammar::from_lark(lark)).map_err(brief)?;
+            let mut matcher = Matcher(llguidance::Matcher::new(Ok(parser)));
+            // A grammar that nothing matches shows only now.
+            matcher.allowed().map(|_| matcher)
+        })
     }
+}
+
+/// llguidance recurses along a schema's references, and the caller's stack may be small.
+fn on_a_deep_stack(compile: impl FnOnce() -> Result<Matcher> + Send) -> Result<Matcher> {
+    if cfg!(target_family = "wasm") {
+        return compile();
+    }
+    thread::scope(|scope| {
+        let compiling = thread::Builder::new().stack_size(64 << 20).spawn_scoped(scope, compile).map_err(brief)?;
+        compiling.join().unwrap_or_else(|_| Err("llguidance failed on it".into()))
+    })
 }
 
 impl Matcher {

@@ -15,7 +15,7 @@
 //! ```
 //!
 //! In async code, write `.await` for [`.wait()`](Wait). Any executor will do: the futures are `Send`, and their
-//! work runs on other threads.
+//! work runs on other threads. Starting a reply is no future: it tokenizes, and compiles any grammar, at once.
 //!
 //! ```
 //! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");

@@ -131,7 +131,8 @@ mod tests {
     #[test]
     fn metal_slots_count_up_in_layout_order() {
         let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock")).unwrap();
-        let version = lock.lines().skip_while(|line| *line != "name = \"wgpu-hal\"").nth(1).unwrap();
+        // The desktop app's egui lists an older one, which comes first.
+        let version = lock.rsplit_once("name = \"wgpu-hal\"").unwrap().1.lines().nth(1).unwrap();
         assert_eq!(version, "version = \"31.0.1\"", "read wgpu-hal's Metal source for the order again");
 
         for kernel in [HandWritten::Matvec, HandWritten::Gemm, HandWritten::Attention] {

@@ -1,7 +1,7 @@
 import type { Connection } from './connection.js';
+import { requireText, toJson } from './json.js';
 import type { Step } from './protocol.js';
 import { extended, generate, Reply } from './reply.js';
-import { requireText, toJson } from './json.js';
 import type { Run } from './steps.js';
 import type { GenerateOptions, Message } from './types.js';
 

@@ -1,9 +1,9 @@
 import { Chat } from './chat.js';
 import type { Connection } from './connection.js';
+import { requireText } from './json.js';
 import { Completions } from './openai.js';
 import type { Description } from './protocol.js';
 import { generate, Reply } from './reply.js';
-import { requireText } from './json.js';
 import type { Backend, GenerateOptions } from './types.js';
 
 /** A loaded model. It generates one reply at a time, and others wait their turn. */

@@ -39,7 +39,10 @@ browserTest('a format holds, and its module is fetched when it is first needed',
       openai: await model.chat.completions.create({ messages: [{ role: 'user', content: 'Hi' }], response_format }),
     };
   }, CITY);
-  assert.match(failures.join('\n'), /^unavailable: .*grammar_bg.*\ninvalid-input: .*unclosed.*\ninvalid-input: .*unique/);
+  assert.match(
+    failures.join('\n'),
+    /^unavailable: .*grammar_bg.*\ninvalid-input: .*unclosed.*\ninvalid-input: .*unique/,
+  );
   [...replies, openai.choices[0].message.content].forEach(assertCity);
   assert.ok(new Set(replies).size > 1 && fetches === 2);
   assert.match(matched, /^(é中){3}\d$/);

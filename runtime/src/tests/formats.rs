@@ -84,6 +84,29 @@ fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
 
 on_each_backend!(a_regex_holds_and_drafts_change_nothing, logprobs_are_the_log_softmax_of_the_logits);
 
+fn chain(links: usize) -> Value {
+    let link = |index| (format!("a{index}"), json!({ "type": "array", "items": { "$ref": format!("#/$defs/a{}", index + 1) } }));
+    let definitions: Value = (0..links).map(link).chain([(format!("a{links}"), json!({ "const": 1 }))]).collect();
+    json!({ "$defs": definitions, "$ref": "#/$defs/a0" })
+}
+
+fn optional(count: usize) -> Value {
+    let properties: Value = (0..count).map(|index| (format!("p{index}"), json!({ "type": "null" }))).collect();
+    json!({ "type": "object", "properties": properties, "additionalProperties": false })
+}
+
+#[test]
+fn the_largest_schemas_run_from_a_small_stack() {
+    let mut session = load(builder("qwen3/hf", Backend::Cpu)).session().wait().unwrap();
+    let run = move || {
+        for (schema, start) in [(chain(660), '['), (optional(500), '{')] {
+            let options = hot(1).max_tokens(30).json_schema(schema);
+            assert!(session.complete("a", &options).unwrap().text().wait().unwrap().starts_with(start));
+        }
+    };
+    std::thread::Builder::new().stack_size(512 << 10).spawn(run).unwrap().join().unwrap();
+}
+
 #[test]
 fn a_faulty_format_is_refused_with_its_cause() {
     let mut chat = load(builder("qwen3/hf", Backend::Cpu)).chat().wait().unwrap();
@@ -97,6 +120,9 @@ fn a_faulty_format_is_refused_with_its_cause() {
         (new().json_schema(json!({ "$ref": "#" })), "cannot be enforced"),
         (new().regex("(a"), "unclosed group"),
         (new().regex("a(?=b)"), "look-around"),
+        (new().regex("a?".repeat(20_000)), "4096 bytes"),
+        (new().json_schema(chain(3000)), "too many different $refs"),
+        (new().json_schema(optional(501)), "500 properties"),
         (new().logprobs(21), "0 to 20"),
     ] {
         let error = chat.send("hi", &options).unwrap_err();

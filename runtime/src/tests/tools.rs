@@ -177,6 +177,46 @@ fn a_strict_tool_binds_only_a_call_and_a_format_only_the_answer() {
 }
 
 #[test]
+fn every_alternative_of_a_parameter_can_be_drawn_in_each_form() {
+    let cases = [
+        (json!({ "anyOf": [{ "const": "a" }, { "const": "b" }] }), json!(["a", "b"])),
+        (json!({ "type": ["string", "null"], "enum": ["a", null] }), json!(["a", null])),
+        (json!({ "anyOf": [{ "enum": ["auto", 7] }, { "type": "boolean" }] }), json!(["auto", 7, true, false])),
+        (json!({ "anyOf": [{ "type": "string", "pattern": "^1$" }, { "const": 2 }] }), json!(["1", 2])),
+        (json!({ "type": "array", "items": { "$ref": "#/$defs/one" }, "maxItems": 1 }), json!([[], [1]])),
+    ];
+    for form in [HERMES, XML] {
+        let mut session = model_with(form, "").session().wait().unwrap();
+        for (schema, values) in &cases {
+            let object = json!({ "properties": { "a": schema }, "required": ["a"], "additionalProperties": false });
+            let parameters = json!({ "$ref": "#/$defs/object", "$defs": { "object": object, "one": { "const": 1 } } });
+            let tool = Tool::new("f", "", parameters).unwrap().strict(true);
+            let draw = |seed| {
+                let options = hot(seed).temperature(99.0).tool(tool.clone()).tool_choice(ToolChoice::Named("f".into()));
+                let mut reply = session.respond(&[Message::user("hi")], &options).unwrap();
+                reply.text().wait().unwrap();
+                reply.message().tool_calls()[0].arguments.clone()
+            };
+            let expected = values.as_array().unwrap().iter().map(|value| json!({ "a": value }).to_string());
+            assert_eq!((0..30).map(draw).collect::<HashSet<_>>(), expected.collect(), "{form}");
+        }
+        let ahead = json!({ "properties": { "a": { "type": "string", "pattern": "^(?!a)" } } });
+        let options = hot(0).tool(Tool::new("f", "", ahead).unwrap()).tool_choice(ToolChoice::Required);
+        assert!(session.respond(&[Message::user("hi")], &options).is_ok());
+    }
+}
+
+#[test]
+fn an_answer_in_its_format_is_taken_for_nothing_else() {
+    let loose = GenerateOptions::new().regex("(?s).{1,20}");
+    assert_eq!(["<think>a", "<thing>a"].map(|text| accepts(&model_with("", "{# </think> #}"), &loose, text)), [false, true]);
+    let options = with_tools(GenerateOptions::new()).json_schema(json!({ "const": { "name": "time" } }));
+    let mut session = model_with(LLAMA, "").session().wait().unwrap();
+    let mut answer = |seed| session.respond(&[Message::user("hi")], &options.clone().temperature(99.0).seed(seed))?.text().wait();
+    assert!((0..9).any(|seed| answer(seed).unwrap().contains("time")));
+}
+
+#[test]
 fn thinking_comes_apart_and_can_be_switched_off() {
     let switch = "<think>{% if enable_thinking is false %}</think>{% endif %}";
     for (opening, closed) in [(switch, "|<think></think>"), ("<think>", "|<think>\n</think>\n\n")] {
@@ -193,6 +233,8 @@ fn thinking_comes_apart_and_can_be_switched_off() {
 #[test]
 fn faulty_tools_are_refused() {
     let mut session = model_with(HERMES, "").session().wait().unwrap();
+    let call = Message::assistant("").with_tool_calls([ToolCall::new("1", "f".repeat(129), "")]);
+    let long_name = session.respond(&[call], &hot(0)).unwrap_err();
     let mut refusal = |options| session.respond(&[Message::user("hi")], &options).unwrap_err();
     let unenforceable =
         Tool::new("f", "", json!({ "properties": { "a": { "type": "array", "uniqueItems": true } } })).unwrap();
@@ -202,6 +244,7 @@ fn faulty_tools_are_refused() {
         (Tool::new("f", "", json!({ "type": "string" })).unwrap_err(), "object"),
         (refusal(hot(0).tool_choice(ToolChoice::Required)), "no tools"),
         (refusal(with_tools(hot(0)).tool_choice(ToolChoice::Named("tide".into()))), "tide"),
+        (long_name, "128 bytes"),
         (refusal(with_tools(with_tools(hot(0)))), "two tools"),
         (refusal(hot(0).tool(unenforceable.clone().strict(true))), "uniqueItems"),
     ] {

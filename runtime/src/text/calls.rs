@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Tool, ToolCall};
+use super::{Tool, ToolCall, schema};
 
 pub(super) const OPEN_CALL: &str = "<tool_call>";
 pub(super) const CLOSE_CALL: &str = "</tool_call>";
@@ -39,11 +39,11 @@ impl CallForm {
     /// Reads a call of one of `tools` from the start of `text`. The reply's last call need not be closed.
     pub(super) fn read<'a>(self, text: &'a str, tools: &[Tool], at_end: bool) -> Read<'a, ToolCall> {
         if self == Self::Llama {
-            return json_call(text, tools);
+            return json_call(text, tools, true);
         }
         // Models mix up the two tagged forms, and the first character tells them apart.
         let body = after(text, OPEN_CALL)?.trim_start();
-        let (call, rest) = if body.starts_with('<') { xml_call(body, tools) } else { json_call(body, tools) }?;
+        let (call, rest) = if body.starts_with('<') { xml_call(body, tools) } else { json_call(body, tools, false) }?;
         match after(rest, CLOSE_CALL) {
             Err(NoCall::Yet) if at_end => Ok((call, "")),
             rest => Ok((call, rest?)),
@@ -65,12 +65,14 @@ fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool, NoCall> {
     tools.iter().find(|tool| tool.name == name).ok_or(NoCall::Ever)
 }
 
-fn json_call<'a>(text: &'a str, tools: &[Tool]) -> Read<'a, ToolCall> {
+/// With no tag around it, only its arguments tell a call from an answer in JSON.
+fn json_call<'a>(text: &'a str, tools: &[Tool], is_bare: bool) -> Read<'a, ToolCall> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Map<String, Value>>();
     let call =
         values.next().ok_or(NoCall::Yet)?.map_err(|cause| if cause.is_eof() { NoCall::Yet } else { NoCall::Ever })?;
     let tool = find(tools, call.get("name").and_then(Value::as_str).ok_or(NoCall::Ever)?)?;
     let arguments = match call.get("arguments").or(call.get("parameters")) {
+        None if is_bare => return Err(NoCall::Ever),
         None | Some(Value::Null) => Map::new(),
         Some(Value::Object(arguments)) => arguments.clone(),
         Some(Value::String(quoted)) => serde_json::from_str(quoted).map_err(|_| NoCall::Ever)?,
@@ -96,10 +98,14 @@ fn xml_call<'a>(text: &'a str, tools: &[Tool]) -> Read<'a, ToolCall> {
 
 /// Strings have no quotes, so only the schema tells `5` from `"5"`. Templates write constants as Python does.
 fn xml_value(tool: &Tool, key: &str, text: &str) -> Value {
-    let allows = |kind| tool.alternative(&tool.parameters["properties"][key], kind).is_some();
+    let alternatives = schema::alternatives(&tool.object()["properties"][key], &tool.parameters);
+    let takes_null = |one: &&Value| schema::types(one).any(|kind| kind == "null") || schema::listed(one).any(Value::is_null);
+    let only_strings = |one: &&Value| schema::has_strings(one) && schema::types(one).count() <= 1;
+    let is_string = alternatives.iter().any(|one| schema::has_strings(one) && schema::fits(text, one))
+        || alternatives.iter().all(|one| only_strings(one) && schema::listed(one).all(Value::is_string));
     match text.trim() {
-        "null" | "None" if allows("null") || !allows("string") => Value::Null,
-        _ if allows("string") => text.into(),
+        "null" | "None" if !is_string || alternatives.iter().any(takes_null) => Value::Null,
+        _ if is_string => text.into(),
         "True" => true.into(),
         "False" => false.into(),
         json => serde_json::from_str(json).unwrap_or_else(|_| text.into()),

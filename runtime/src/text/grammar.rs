@@ -5,11 +5,12 @@ use serde_json::{Map, Value, json};
 use super::{
     CallForm, Thought, Tool,
     calls::{CLOSE_CALL, OPEN_CALL},
+    schema,
     splitter::{CLOSE_THOUGHT, OPEN_THOUGHT},
 };
 use crate::{
     Result,
-    error::{bail, error},
+    error::{bail, ensure, error},
 };
 
 /// What an answer's text must be.
@@ -37,6 +38,10 @@ pub(crate) struct Grammar {
 }
 
 const ANY_TEXT: &str = "(?s:.*)";
+const MAX_BYTES: usize = 4 << 20;
+const CLOSE_PARAMETER: &str = "\n</parameter>\n";
+/// What narrows a value in ways that the XML form does not follow.
+const BEYOND_XML: [&str; 7] = ["$ref", "allOf", "anyOf", "dependentRequired", "if", "not", "oneOf"];
 
 impl Grammar {
     pub fn new(thought: Thought, format: Option<&Format>, calls: Calls) -> Result<Self> {
@@ -44,9 +49,19 @@ impl Grammar {
         let answer = match format.filter(|_| !calls.required) {
             Some(Format::JsonSchema(text)) => {
                 let not_json = |cause| error!(InvalidInput, "the schema is not JSON: {cause}");
-                Some(grammar.json(serde_json::from_str(text).map_err(not_json)?, true)?)
+                let schema = serde_json::from_str(text).map_err(not_json)?;
+                schema::check(&schema)?;
+                Some(grammar.json(schema, true)?)
             }
-            Some(Format::Regex(pattern)) => Some(grammar.regex(pattern.clone())),
+            Some(Format::Regex(pattern)) => {
+                schema::check_pattern(pattern)?;
+                let mut answer = grammar.regex(pattern.clone());
+                if thought == Thought::Possible {
+                    // Or the answer would be taken for reasoning.
+                    answer += &format!(" & ~{}", grammar.regex(format!(r"\s*{OPEN_THOUGHT}{ANY_TEXT}")));
+                }
+                Some(grammar.define("ANSWER", "", &answer))
+            }
             None => None,
         };
         let is_free = answer.is_none() && !calls.required;
@@ -101,6 +116,7 @@ impl Grammar {
             "lenient": !strict, "coerce_one_of": !strict,
         });
         schema.insert("x-guidance".into(), options);
+        ensure!(self.lark.len() <= MAX_BYTES, InvalidInput, "the tools' schemas are too large together");
         Ok(self.define("json", "", &format!("%json {}", Value::from(schema))))
     }
 
@@ -129,38 +145,60 @@ impl Grammar {
     }
 
     fn call(&mut self, form: CallForm, tool: &Tool) -> Result<String> {
-        let name = &tool.name;
+        schema::check(&tool.parameters)?;
+        let (name, mut tool) = (&tool.name, tool.clone());
+        if !tool.strict {
+            schema::drop_foreign_patterns(&mut tool.parameters);
+        }
         let (before, after) = match form {
             CallForm::Hermes => (format!("\n{{\"name\": \"{name}\", \"arguments\": "), format!("}}\n{CLOSE_CALL}")),
             CallForm::Xml => (format!("\n<function={name}>\n"), format!("</function>\n{CLOSE_CALL}")),
             CallForm::Llama => (format!("{{\"name\": \"{name}\", \"parameters\": "), "}".into()),
         };
         let arguments =
-            if form == CallForm::Xml { self.xml_arguments(tool) } else { self.json(closed(tool), tool.strict) };
+            if form == CallForm::Xml { self.xml_arguments(&tool) } else { self.json(closed(&tool), tool.strict) };
         Ok(format!("{} {} {}", quote(&before), arguments?, quote(&after)))
     }
 
     fn xml_arguments(&mut self, tool: &Tool) -> Result<String> {
-        const CLOSE: &str = "\n</parameter>\n";
-        let mut arguments = String::new();
-        for (key, schema) in tool.parameters["properties"].as_object().into_iter().flatten() {
-            let value = match tool.alternative(schema, "string") {
-                // One terminal with its closing tag, since the lexer never takes back a byte.
-                Some(string) => {
-                    let text = self.bare_string(string);
-                    self.define("VALUE", "", &format!("({text}) {}", quote(CLOSE)))
-                }
-                None => format!("{} {}", self.json(standalone(schema, tool), tool.strict)?, quote(CLOSE)),
-            };
-            let optional = if required(tool).any(|name| name == key) { "" } else { "?" };
-            arguments += &format!("({} {value}){optional} ", quote(&format!("<parameter={key}>\n")));
+        let (object, mut arguments) = (tool.object(), String::new());
+        check_xml(object, tool)?;
+        for (key, schema) in object["properties"].as_object().into_iter().flatten() {
+            let (value, open) = (self.xml_value(schema, tool)?, quote(&format!("<parameter={key}>\n")));
+            let optional = if required(object).any(|name| name == key) { "" } else { "?" };
+            arguments += &format!("({open} ({value})){optional} ");
         }
         Ok(arguments)
     }
 
+    /// With its closing tag. Strings are bare, and all else is JSON.
+    fn xml_value(&mut self, whole: &Value, tool: &Tool) -> Result<String> {
+        let (mut choices, close) = (Vec::new(), quote(CLOSE_PARAMETER));
+        let alternatives = schema::alternatives(whole, &tool.parameters);
+        let has_strings = alternatives.iter().any(|one| schema::has_strings(one));
+        for one in if has_strings { alternatives } else { vec![whole] } {
+            let mut rest = schema::standalone(one, &tool.parameters);
+            if schema::has_strings(one) {
+                check_xml(one, tool)?;
+                // One terminal with its closing tag, since the lexer never takes back a byte.
+                let text = self.bare_string(one);
+                choices.push(self.define("VALUE", "", &format!("({text}) {close}")));
+                let (keyword, others): (_, Vec<Value>) = match schema::listed(one).next() {
+                    Some(_) => ("enum", schema::listed(one).filter(|value| !value.is_string()).cloned().collect()),
+                    None => ("type", schema::types(one).filter(|&kind| kind != "string").map(Value::from).collect()),
+                };
+                if others.is_empty() {
+                    continue;
+                }
+                rest[keyword] = others.into();
+            }
+            choices.push(format!("{} {close}", self.json(rest, tool.strict)?));
+        }
+        Ok(choices.join(" | "))
+    }
+
     fn bare_string(&mut self, schema: &Value) -> String {
-        let listed = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
-        let choices: Vec<_> = listed.filter_map(Value::as_str).map(quote).collect();
+        let choices: Vec<_> = schema::listed(schema).filter_map(Value::as_str).map(quote).collect();
         if !choices.is_empty() {
             return choices.join(" | ");
         }
@@ -181,8 +219,15 @@ fn quote(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-fn required(tool: &Tool) -> impl Iterator<Item = &str> {
-    tool.parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+fn required(object: &Value) -> impl Iterator<Item = &str> {
+    schema::list(object, "required").iter().filter_map(Value::as_str)
+}
+
+fn check_xml(schema: &Value, tool: &Tool) -> Result<()> {
+    match BEYOND_XML.iter().find(|keyword| tool.strict && schema.get(keyword).is_some()) {
+        Some(keyword) => bail!(InvalidInput, "{keyword} in the tool {} cannot be enforced for this model", tool.name),
+        None => Ok(()),
+    }
 }
 
 /// A function takes only the parameters that it lists, unless its schema says otherwise.
@@ -190,20 +235,9 @@ fn closed(tool: &Tool) -> Value {
     let mut schema = tool.parameters.clone();
     let lists_more =
         ["additionalProperties", "allOf", "anyOf", "oneOf", "$ref"].iter().any(|key| schema.get(key).is_some());
-    if !lists_more && required(tool).all(|name| schema["properties"].get(name).is_some()) {
+    if !lists_more && required(&schema).all(|name| schema["properties"].get(name).is_some()) {
         schema["additionalProperties"] = false.into();
     }
     schema["type"] = "object".into();
-    schema
-}
-
-/// A parameter's schema, with the definitions that it may refer to.
-fn standalone(schema: &Value, tool: &Tool) -> Value {
-    let mut schema = schema.clone();
-    for key in ["$defs", "definitions"] {
-        if let (Some(own), Some(definitions)) = (schema.as_object_mut(), tool.parameters.get(key)) {
-            own.insert(key.into(), definitions.clone());
-        }
-    }
     schema
 }

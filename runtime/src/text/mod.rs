@@ -5,6 +5,7 @@ mod calls;
 mod fixtures;
 mod grammar;
 mod message;
+mod schema;
 mod special_tokens;
 mod splitter;
 mod stops;

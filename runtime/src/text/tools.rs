@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::schema;
 use crate::{
     Result,
     error::{ensure, error},
 };
+
+pub(super) const MAX_NAME_BYTES: usize = 128;
 
 /// A function that the model may call.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +61,7 @@ impl Tool {
         let name = name.into();
         let is_plain = name.chars().all(|character| character.is_alphanumeric() || "_-.:/".contains(character));
         ensure!(
-            is_plain && (1..=128).contains(&name.len()),
+            is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
             InvalidInput,
             "a tool's name has 1 to 128 letters, digits and _-.:/, unlike {name:?}"
         );
@@ -82,21 +85,11 @@ impl Tool {
         json!({ "type": "function", "function": function })
     }
 
-    /// The first alternative of a parameter's schema that has the type `kind`.
-    pub(super) fn alternative<'a>(&'a self, schema: &'a Value, kind: &str) -> Option<&'a Value> {
-        /// References may form a cycle.
-        const MOST_VISITS: usize = 64;
-        let mut waiting = vec![schema];
-        for _ in 0..MOST_VISITS {
-            let schema = waiting.pop()?;
-            let list = |key: &str| schema[key].as_array().map_or(&[][..], Vec::as_slice);
-            let is_listed = kind == "string" && list("enum").iter().chain([&schema["const"]]).any(Value::is_string);
-            if is_listed || list("type").iter().chain([&schema["type"]]).any(|name| name == kind) {
-                return Some(schema);
-            }
-            let target = schema["$ref"].as_str().and_then(|path| self.parameters.pointer(path.strip_prefix('#')?));
-            waiting.extend(["anyOf", "oneOf", "allOf"].into_iter().flat_map(list).chain(target).rev());
+    /// The schema that lists its parameters, which a reference may have moved.
+    pub(super) fn object(&self) -> &Value {
+        match schema::alternatives(&self.parameters, &self.parameters)[..] {
+            [only] if only.is_object() => only,
+            _ => &self.parameters,
         }
-        None
     }
 }

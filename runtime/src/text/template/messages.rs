@@ -1,5 +1,7 @@
 //! A conversation as a template's `messages`.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::text::{
@@ -9,16 +11,16 @@ use crate::text::{
 
 /// For a template that knows tools, and teaches `form`.
 pub(super) fn with_tools(messages: &[Message], form: CallForm) -> Vec<Value> {
-    let mut turns = Vec::new();
-    for (index, message) in messages.iter().enumerate() {
+    let (mut turns, mut names) = (Vec::new(), HashMap::<&str, &str>::new());
+    for message in messages {
         let mut turn = plain(message, message.content());
         if let Some(id) = message.tool_call_id() {
             turn["tool_call_id"] = id.into();
-            if let Some(call) = messages[..index].iter().rev().flat_map(Message::tool_calls).find(|call| call.id == id)
-            {
-                turn["name"] = call.name.as_str().into();
+            if let Some(&name) = names.get(id) {
+                turn["name"] = name.into();
             }
         }
+        names.extend(message.tool_calls().iter().map(|call| (&*call.id, &*call.name)));
         if message.tool_calls().is_empty() {
             turns.push(turn);
             continue;
@@ -27,7 +29,7 @@ pub(super) fn with_tools(messages: &[Message], form: CallForm) -> Vec<Value> {
         for calls in message.tool_calls().chunks(if form == CallForm::Llama { 1 } else { usize::MAX }) {
             let entry = |call: &ToolCall| json!({ "id": call.id, "type": "function", "function": function(call) });
             turn["tool_calls"] = calls.iter().map(entry).collect();
-            turns.push(turn.clone());
+            turns.push(std::mem::replace(&mut turn, json!({ "role": message.role(), "content": "" })));
         }
     }
     turns
@@ -54,7 +56,7 @@ pub(super) fn spelled_out(messages: &[Message], tools: &[Tool]) -> Vec<Value> {
         }
         turn
     };
-    messages.chunk_by(|a, b| is_result(a) && is_result(b)).map(turn).collect()
+    messages.chunk_by(|a, b| is_result(a) && (is_result(b) || b.role() == "user")).map(turn).collect()
 }
 
 fn instructions(tools: &[Tool]) -> String {

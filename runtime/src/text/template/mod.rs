@@ -18,11 +18,12 @@ use super::{
     CallForm, Message, Thought, Tokenizer, Tool,
     special_tokens::{self, SpecialTokens},
     splitter::{CLOSE_THOUGHT, OPEN_THOUGHT},
+    tools::MAX_NAME_BYTES,
 };
 use crate::{
     Result,
     checkpoint::Metadata,
-    error::{bail, error},
+    error::{bail, ensure, error},
     source::Folder,
 };
 
@@ -79,6 +80,9 @@ impl ChatTemplate {
     /// Only the template's own text can give control tokens.
     pub fn encode(&self, tokenizer: &Tokenizer, conversation: Conversation, for_reply: bool) -> Result<Prompt> {
         let Conversation { messages, tools, thinking } = conversation;
+        // Each result repeats its call's name.
+        let names_fit = messages.iter().flat_map(Message::tool_calls).all(|call| call.name.len() <= MAX_NAME_BYTES);
+        ensure!(names_fit, InvalidInput, "the name in a tool call can have {MAX_NAME_BYTES} bytes");
         let source = self.for_tools.as_ref().filter(|_| !tools.is_empty()).unwrap_or(&self.source);
         let (turns, tools) = match CallForm::of_template(source) {
             Some(form) => (messages::with_tools(messages, form), tools),
