@@ -28,7 +28,7 @@ jobs:
         with:
           init-shell: none
       - run: rustup update stable && rustup default stable && rustup target add aarch64-apple-darwin wasm32-unknown-unknown
-      - run: sudo apt-get update && sudo apt-get install -y nginx-light pkg-config valgrind
+      - run: sudo apt-get update && sudo apt-get install -y nginx-light pkg-config qemu-user valgrind
       - run: TOKMILL_REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct scripts/test
 
   # A GPU test says that it is skipped if the runner has no such device. Windows has DX12 in software.

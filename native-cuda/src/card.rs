@@ -56,7 +56,7 @@ pub(crate) use call;
 pub(crate) fn check(function: &str, code: CUresult) -> Result<()> {
     match code {
         CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory(String::new())),
         _ => {
             let mut text = ptr::null();
             // SAFETY: the driver leaves null, or a static string.

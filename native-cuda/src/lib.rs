@@ -30,9 +30,9 @@ pub enum Error {
     /// A kernel cannot be printed or compiled.
     #[error("{0}")]
     Kernel(String),
-    /// An allocation failed.
-    #[error("the GPU is out of memory")]
-    OutOfMemory,
+    /// An allocation failed. The text, which may be empty, says by how much.
+    #[error("the GPU is out of memory{0}")]
+    OutOfMemory(String),
     /// Any other call failed.
     #[error("{0}")]
     Driver(String),

@@ -28,13 +28,20 @@ impl MemoryEstimate {
 
     /// `network` has been optimised, which gave `stacks`.
     pub(crate) fn of(network: &Network, stacks: &[Stack]) -> Result<Self> {
-        // A GPU's step of a prompt, which is the widest. There is a plan for its last piece, and one for the others.
-        let shape =
-            Shape { columns: 256, outputs: 1, wanted: Wanted { tokens: true, ..Wanted::default() }, uniform: false };
-        let activations = 2 * Plan::new(&network.trunk, shape)?.arena_bytes as u64;
+        // A GPU's steps are the widest.
+        let activations = (WIDE_PLANS * widest_arena(network, 256)?) as u64;
         let weights = stacks.iter().map(Stack::bytes).sum();
         Ok(Self { weights, session: state_bytes(network) + activations, context: network.trunk.context })
     }
+}
+
+/// One for the last piece of a prompt, and one for the others.
+pub(super) const WIDE_PLANS: usize = 2;
+
+/// The bytes of activations in a step of a prompt.
+pub(super) fn widest_arena(network: &Network, columns: usize) -> Result<usize> {
+    let shape = Shape { columns, outputs: 1, wanted: Wanted { tokens: true, ..Wanted::default() }, uniform: false };
+    Ok(Plan::new(&network.trunk, shape)?.arena_bytes)
 }
 
 /// A session's KV cache and recurrent state, without the padding that each back end adds.

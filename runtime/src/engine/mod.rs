@@ -51,6 +51,7 @@ impl Engine {
         let graphs = &network;
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
+            placement::reserve(&device, graphs, stacks).await?;
             if rehearses && backend != Backend::Cpu {
                 placement::rehearse(&device, graphs, options, progress).await?;
             }
@@ -69,7 +70,7 @@ impl Engine {
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
-            placement::reserve(&device, network).await.map(|_| device)
+            placement::reserve(&device, network, stacks).await.map(|()| device)
         };
         placement::place(options.backend, fill).await
     }

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use super::{Options, Report};
+use super::{
+    MemoryEstimate, Options, Report,
+    estimate::{WIDE_PLANS, widest_arena},
+};
 use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
     backend::{self, Device},
     error::error,
     models::Network,
-    plan::Wanted,
+    plan::{Graph, Wanted},
     session::{MOST_BANKS, Runner},
+    weights::Stack,
 };
 
 /// The back ends that `auto` tried before the one that it took, each with its reason.
@@ -45,16 +49,30 @@ pub(super) async fn place<Filled: Future<Output = Result<Arc<dyn Device>>>>(
     }
 }
 
-/// Allocates the caches and the state that a session will. The trunk's runner is the first.
-pub(super) async fn reserve(device: &Arc<dyn Device>, network: &Network) -> Result<Vec<Runner>> {
-    let mut runners = Vec::new();
-    for (graph, banks) in [(&network.trunk, MOST_BANKS)].into_iter().chain(network.mtp.iter().map(|head| (head, 0))) {
-        runners.push(Runner::new(device, &Arc::new(graph.clone()), 1, banks).await?);
+/// Allocates what a session will, beside the weights' buffers, and lets it go again.
+pub(super) async fn reserve(device: &Arc<dyn Device>, network: &Network, stacks: &[Stack]) -> Result<()> {
+    // Buffers of the activations' size stand for them, since their own come with kernels to compile.
+    let mut activations = Graph::default();
+    activations.context = network.trunk.context;
+    activations.states = vec![widest_arena(network, device.capabilities().prefill_columns)? / 4; WIDE_PLANS];
+    let graphs =
+        [(&network.trunk, MOST_BANKS), (&activations, 1)].into_iter().chain(network.mtp.iter().map(|head| (head, 0)));
+    let mut held = Vec::new();
+    for (graph, banks) in graphs {
+        match device.clone().executor(graph, 1, banks).await {
+            Ok(executor) => held.push(executor),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                let MemoryEstimate { weights, session, context } = MemoryEstimate::of(network, stacks)?;
+                let needs = format!("the weights need {weights} bytes, and a context of {context} tokens {session}");
+                return Err(error!(OutOfMemory, "{error}; {needs}"));
+            }
+            Err(error) => return Err(error),
+        }
     }
-    Ok(runners)
+    Ok(())
 }
 
-/// Makes what a session will, and lets it go again, while there is still another back end to take if that fails.
+/// Compiles what a session will, while there is still another back end to take if that fails.
 /// The device keeps the kernels, so the session does not compile them again.
 pub(super) async fn rehearse(
     device: &Arc<dyn Device>,
@@ -63,11 +81,12 @@ pub(super) async fn rehearse(
     progress: &Report<'_>,
 ) -> Result<()> {
     let (prompt, decode) = (device.capabilities().prefill_columns, 1 + options.speculation().tokens);
-    let (steps, mut runners) = ([(prompt, 0), (prompt, 1), (decode, decode)], reserve(device, network).await?);
+    let steps = [(prompt, 0), (prompt, 1), (decode, decode)];
+    let mut runner = Runner::new(device, &Arc::new(network.trunk.clone()), 1, MOST_BANKS).await?;
     let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
     report(0)?;
     for ((columns, outputs), done) in steps.into_iter().zip(1..) {
-        runners[0].program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
+        runner.program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
         report(done)?;
     }
     Ok(())

@@ -85,7 +85,9 @@ fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
 on_each_backend!(a_regex_holds_and_drafts_change_nothing, logprobs_are_the_log_softmax_of_the_logits);
 
 fn chain(links: usize) -> Value {
-    let link = |index| (format!("a{index}"), json!({ "type": "array", "items": { "$ref": format!("#/$defs/a{}", index + 1) } }));
+    let link = |index| {
+        (format!("a{index}"), json!({ "type": "array", "items": { "$ref": format!("#/$defs/a{}", index + 1) } }))
+    };
     let definitions: Value = (0..links).map(link).chain([(format!("a{links}"), json!({ "const": 1 }))]).collect();
     json!({ "$defs": definitions, "$ref": "#/$defs/a0" })
 }

@@ -2,6 +2,7 @@
 
 mod batching;
 mod chat;
+mod damage;
 mod embedding;
 #[cfg(feature = "grammar")]
 mod formats;

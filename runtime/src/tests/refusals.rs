@@ -1,6 +1,5 @@
 //! What cannot be run right is an error that names the cause.
 
-use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
@@ -118,23 +117,3 @@ fn logits_that_are_not_finite(backend: Backend) {
 }
 
 on_each_backend!(logits_that_are_not_finite);
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
-
-    /// A damaged header may still describe a model. If it does, that model runs, or gives logits that are not finite.
-    #[test]
-    fn a_damaged_header_never_panics(
-        path in prop::sample::select(&["llama/model.gguf", "bonsai2/ptq1_0.gguf", "qwen38-flash-next/model.gguf"][..]),
-        edits in prop::collection::vec((0..14_000usize, prop_oneof![Just(0), Just(1), Just(255), any::<u8>()]), 1..4),
-    ) {
-        let (folder, mut file) = (TempDir::new().unwrap(), fs::read(fixture(path)).unwrap());
-        edits.into_iter().for_each(|(at, byte)| file[at] = byte);
-        fs::write(folder.path().join("model.gguf"), file).unwrap();
-        let outcome = block_on(async {
-            let mut session = builder(folder.path(), Backend::Cpu).load().await?.session().await?;
-            session.complete("the lamp", &GenerateOptions::new().max_tokens(2))?.text().await
-        });
-        prop_assert!(!outcome.is_err_and(|error| error.to_string().contains("bug")));
-    }
-}

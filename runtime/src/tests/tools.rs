@@ -209,11 +209,14 @@ fn every_alternative_of_a_parameter_can_be_drawn_in_each_form() {
 #[test]
 fn an_answer_in_its_format_is_taken_for_nothing_else() {
     let loose = GenerateOptions::new().regex("(?s).{1,20}");
-    assert_eq!(["<think>a", "<thing>a"].map(|text| accepts(&model_with("", "{# </think> #}"), &loose, text)), [false, true]);
-    let options = with_tools(GenerateOptions::new()).json_schema(json!({ "const": { "name": "time" } }));
-    let mut session = model_with(LLAMA, "").session().wait().unwrap();
-    let mut answer = |seed| session.respond(&[Message::user("hi")], &options.clone().temperature(99.0).seed(seed))?.text().wait();
-    assert!((0..9).any(|seed| answer(seed).unwrap().contains("time")));
+    assert_eq!(
+        ["<think>a", "<thing>a"].map(|text| accepts(&model_with("", "{# </think> #}"), &loose, text)),
+        [false, true]
+    );
+    let (model, answer) = (model_with(LLAMA, ""), json!({ "name": "time", "age": 3 }));
+    let options = with_tools(GenerateOptions::new()).json_schema(json!({ "const": answer }));
+    let texts = [&*answer.to_string(), r#"{"name": "time", "parameters": {}}"#, r#"{"name": "tide", "parameters": {}}"#];
+    assert_eq!(texts.map(|text| accepts(&model, &options, text)), [true, true, false]);
 }
 
 #[test]

@@ -65,14 +65,14 @@ fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool, NoCall> {
     tools.iter().find(|tool| tool.name == name).ok_or(NoCall::Ever)
 }
 
-/// With no tag around it, only its arguments tell a call from an answer in JSON.
+/// With no tag around it, an object with a name and other members but arguments is an answer.
 fn json_call<'a>(text: &'a str, tools: &[Tool], is_bare: bool) -> Read<'a, ToolCall> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Map<String, Value>>();
     let call =
         values.next().ok_or(NoCall::Yet)?.map_err(|cause| if cause.is_eof() { NoCall::Yet } else { NoCall::Ever })?;
     let tool = find(tools, call.get("name").and_then(Value::as_str).ok_or(NoCall::Ever)?)?;
     let arguments = match call.get("arguments").or(call.get("parameters")) {
-        None if is_bare => return Err(NoCall::Ever),
+        None if is_bare && call.len() > 1 => return Err(NoCall::Ever),
         None | Some(Value::Null) => Map::new(),
         Some(Value::Object(arguments)) => arguments.clone(),
         Some(Value::String(quoted)) => serde_json::from_str(quoted).map_err(|_| NoCall::Ever)?,
@@ -99,10 +99,11 @@ fn xml_call<'a>(text: &'a str, tools: &[Tool]) -> Read<'a, ToolCall> {
 /// Strings have no quotes, so only the schema tells `5` from `"5"`. Templates write constants as Python does.
 fn xml_value(tool: &Tool, key: &str, text: &str) -> Value {
     let alternatives = schema::alternatives(&tool.object()["properties"][key], &tool.parameters);
-    let takes_null = |one: &&Value| schema::types(one).any(|kind| kind == "null") || schema::listed(one).any(Value::is_null);
+    let takes_null =
+        |one: &&Value| schema::types(one).any(|kind| kind == "null") || schema::listed(one).any(Value::is_null);
     let only_strings = |one: &&Value| schema::has_strings(one) && schema::types(one).count() <= 1;
     let is_string = alternatives.iter().any(|one| schema::has_strings(one) && schema::fits(text, one))
-        || alternatives.iter().all(|one| only_strings(one) && schema::listed(one).all(Value::is_string));
+        || !alternatives.is_empty() && alternatives.iter().all(|one| only_strings(one) && schema::listed(one).all(Value::is_string));
     match text.trim() {
         "null" | "None" if !is_string || alternatives.iter().any(takes_null) => Value::Null,
         _ if is_string => text.into(),

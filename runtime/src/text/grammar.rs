@@ -44,12 +44,15 @@ const CLOSE_PARAMETER: &str = "\n</parameter>\n";
 const BEYOND_XML: [&str; 7] = ["$ref", "allOf", "anyOf", "dependentRequired", "if", "not", "oneOf"];
 
 impl Grammar {
-    pub fn new(thought: Thought, format: Option<&Format>, calls: Calls) -> Result<Self> {
+    pub fn new(thought: Thought, format: Option<&Format>, mut calls: Calls) -> Result<Self> {
         let mut grammar = Self::default();
         let answer = match format.filter(|_| !calls.required) {
             Some(Format::JsonSchema(text)) => {
                 let not_json = |cause| error!(InvalidInput, "the schema is not JSON: {cause}");
-                let schema = serde_json::from_str(text).map_err(not_json)?;
+                let mut schema = serde_json::from_str(text).map_err(not_json)?;
+                if calls.form == CallForm::Llama && !calls.tools.is_empty() {
+                    schema = or_bare_call(&schema, std::mem::take(&mut calls.tools));
+                }
                 schema::check(&schema)?;
                 Some(grammar.json(schema, true)?)
             }
@@ -228,6 +231,22 @@ fn check_xml(schema: &Value, tool: &Tool) -> Result<()> {
         Some(keyword) => bail!(InvalidInput, "{keyword} in the tool {} cannot be enforced for this model", tool.name),
         None => Ok(()),
     }
+}
+
+/// An answer and a call both start with `{`, and the lexer never takes back a byte. So they must be one schema.
+fn or_bare_call(answer: &Value, tools: &[Tool]) -> Value {
+    let mut whole = json!({ "$defs": { "answer": schema::rebased(answer, "answer").0 } });
+    let mut choices = vec![json!({ "$ref": "#/$defs/answer" })];
+    for (index, tool) in tools.iter().enumerate() {
+        let key = index.to_string();
+        whole["$defs"][&key] = if tool.strict { schema::rebased(&closed(tool), &key).0 } else { json!({ "type": "object" }) };
+        choices.push(json!({
+            "type": "object", "required": ["name", "parameters"], "additionalProperties": false,
+            "properties": { "name": { "const": tool.name }, "parameters": { "$ref": format!("#/$defs/{key}") } },
+        }));
+    }
+    whole["anyOf"] = choices.into();
+    whole
 }
 
 /// A function takes only the parameters that it lists, unless its schema says otherwise.

@@ -68,19 +68,21 @@ pub(super) fn drop_foreign_patterns(schema: &mut Value) {
     retain(schema, "pattern", &mut |pattern| syntax::parse(pattern).is_ok());
 }
 
+/// `schema` for when its root has moved to `$defs` under `name`, and whether that changed anything.
+pub(super) fn rebased(schema: &Value, name: &str) -> (Value, bool) {
+    let (mut schema, mut refers) = (schema.clone(), false);
+    retain(&mut schema, "$ref", &mut |path| {
+        (*path, refers) = (path.replacen('#', &format!("#/$defs/{name}"), 1), true);
+        true
+    });
+    (schema, refers)
+}
+
 /// A part of `root` as a schema of its own, whose references still hold.
 pub(super) fn standalone(part: &Value, root: &Value) -> Value {
-    let rebased = |value: &Value| {
-        let (mut value, mut refers) = (value.clone(), false);
-        retain(&mut value, "$ref", &mut |path| {
-            (*path, refers) = (path.replacen('#', "#/$defs/root", 1), true);
-            true
-        });
-        (value, refers)
-    };
-    let (mut part, refers) = rebased(part);
+    let (mut part, refers) = rebased(part, "root");
     if refers && part.is_object() {
-        part["$defs"] = json!({ "root": rebased(root).0 });
+        part["$defs"] = json!({ "root": rebased(root, "root").0 });
     }
     part
 }
@@ -117,7 +119,8 @@ pub(super) fn types(schema: &Value) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn has_strings(schema: &Value) -> bool {
-    listed(schema).any(Value::is_string) || listed(schema).next().is_none() && types(schema).any(|kind| kind == "string")
+    listed(schema).any(Value::is_string)
+        || listed(schema).next().is_none() && types(schema).any(|kind| kind == "string")
 }
 
 /// Whether `text`, as a string, follows a schema that [`has_strings`].

@@ -70,6 +70,13 @@ Code cuMemAlloc_v2(char** address, size_t bytes) {
     return card.allocate(address, bytes);
 }
 
+Code cuMemGetInfo_v2(size_t* free, size_t* total) {
+    IN_CONTEXT();
+    *total = setting("EMULATOR_MEMORY", 16l << 30);
+    *free = *total - card.used;
+    return SUCCESS;
+}
+
 Code cuMemFree_v2(char* address) {
     IN_CONTEXT();
     finish_all_streams();

@@ -2,6 +2,7 @@
 #![allow(clippy::needless_range_loop, reason = "counted loops over arrays are what unrolls into registers")]
 
 mod attention;
+mod available;
 mod cache;
 mod executor;
 mod frame;
@@ -29,7 +30,7 @@ use simd::Simd;
 use super::{Backend, Capabilities, Device, Executor};
 use crate::{
     Result,
-    error::error,
+    error::{ensure, error},
     plan::Graph,
     source::BoxFuture,
     weights::{BAND, Stack},
@@ -92,7 +93,14 @@ struct Cpu<S> {
 
 impl<S: Simd> Cpu<S> {
     fn open(simd: S, threads: usize, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
-        let purpose = &format!("weights, of {} in all", stacks.iter().map(Stack::bytes).sum::<u64>());
+        let (needed, available) =
+            (stacks.iter().map(Stack::bytes).sum::<u64>(), available::available_memory().unwrap_or(u64::MAX));
+        ensure!(
+            needed <= available,
+            OutOfMemory,
+            "the weights need {needed} bytes of memory, and {available} are available"
+        );
+        let purpose = &format!("weights, of {needed} in all");
         let weights = stacks.iter().map(|stack| memory::allocate_huge(stack.bytes(), purpose).map(RwLock::new));
         let capabilities = Capabilities {
             backend: Backend::Cpu,

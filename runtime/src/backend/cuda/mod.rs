@@ -86,7 +86,7 @@ fn convert(cause: tokmill_cuda::Error) -> Error {
     use tokmill_cuda::Error::*;
     let kind = match cause {
         NoCard(_) | NoCompiler(_) => ErrorKind::Unavailable,
-        OutOfMemory => ErrorKind::OutOfMemory,
+        OutOfMemory(_) => ErrorKind::OutOfMemory,
         Kernel(_) | Driver(_) => ErrorKind::Device,
     };
     Error::new(kind, cause.to_string())

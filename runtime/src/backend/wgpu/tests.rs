@@ -109,11 +109,41 @@ fn a_lost_device_is_an_error() {
 }
 
 #[test]
-fn a_context_that_does_not_fit_is_an_error() {
+fn a_device_lost_in_a_load_or_a_prompt_is_an_error_and_loading_again_works() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    let lent = || {
+        let Opened { device, queue, .. } = block_on(request(ALL, None).open()).unwrap();
+        (device.clone(), builder("qwen3/model.gguf", Backend::Wgpu).context(600).wgpu_device(device, queue))
+    };
+    let (prompt, options) = ("a ".repeat(280), GenerateOptions::new().max_tokens(3));
+    let answer = |model: &Model| model.session().wait()?.complete(&prompt, &options)?.text().wait();
+
+    let (device, loading) = lent();
+    assert_eq!(loading.on_progress(move |_| device.destroy()).load().wait().unwrap_err().kind(), ErrorKind::Device);
+
+    let (device, loading) = lent();
+    let model = load(loading);
+    let (expected, mut session) = (answer(&model).unwrap(), model.session().wait().unwrap());
+    let mut reply = session.complete(&prompt, &options).unwrap();
+    assert_eq!((reply.step().wait().unwrap(), reply.usage().generated), (None, 0));
+    device.destroy();
+    assert_eq!((reply.text().wait().unwrap_err().kind(), reply.message().content()), (ErrorKind::Device, ""));
+    assert_eq!(answer(&model).unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(answer(&load(lent().1)).unwrap(), expected);
+}
+
+#[test]
+fn a_context_that_does_not_fit_is_refused_before_the_upload() {
     if is_available(Backend::Wgpu) {
-        let model = block_on(builder("mixed-types/model.gguf", Backend::Wgpu).context(1 << 24).load()).unwrap();
-        let error = block_on(model.session()).unwrap_err();
-        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16777216 tokens"), "{error}");
+        let loading = builder("mixed-types/model.gguf", Backend::Wgpu).context(1 << 24);
+        let needed = loading.estimate().wait().unwrap().session;
+        let error = loading.on_progress(|at| panic!("{at:?}")).load().wait().unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::OutOfMemory && error.to_string().contains(&format!("16777216 tokens {needed}")),
+            "{error}"
+        );
     }
 }
 

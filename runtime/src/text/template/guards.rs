@@ -1,69 +1,114 @@
-//! Bounds on a template's values.
+//! Bounds on a template's values, and on the time that it takes to walk them.
 //!
-//! minijinja's fuel pays for making a value, but not for printing, comparing or dropping it. A loop can cheaply make
-//! one that is deep enough to overflow the stack, or that shares its parts until a walk over it never ends.
+//! minijinja's fuel pays for making a value, but not for printing, comparing or dropping it. A template can cheaply
+//! make one that is deep enough to overflow the stack, or that shares its parts until a walk over it never ends. So
+//! after each instruction that makes or walks a value, its result is measured and the clock is read.
 
-use minijinja::{Environment, Error, ErrorKind, State, Value, escape_formatter, value::ValueKind};
+use std::time::Duration;
 
-pub const VARIABLE_FILTER: &str = "_checked_variable";
-pub const ATTRIBUTE_FILTER: &str = "_checked_attribute";
+use minijinja::{
+    Environment, Error, ErrorKind, State, Value,
+    machinery::{Instruction, Instruction::*, Instructions},
+    value::ValueKind,
+};
+use web_time::Instant;
+
+const MADE: &str = "_made";
+/// For what goes into a namespace, the one value that can change after it is made.
+const STORED: &str = "_stored";
 
 const MAX_DEPTH: usize = 64;
 const ITEMS_PER_FUEL: u64 = 8;
 const BYTES_PER_FUEL: u64 = 64;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
-    Variable,
-    /// Of a namespace, the one thing that outlives a turn of a loop.
-    Attribute,
-    Printed,
-}
-
-pub fn install(environment: &mut Environment) {
-    for (name, usage) in [(VARIABLE_FILTER, Use::Variable), (ATTRIBUTE_FILTER, Use::Attribute)] {
-        environment.add_filter(name, move |state: &State, value: Value| check(state, &value, usage, 0).map(|()| value));
+/// A list or a map can have `max_bytes`, with a shared part counted as often as it occurs.
+pub fn install(environment: &mut Environment, max_bytes: usize, time: Duration) {
+    let start = Instant::now();
+    for (name, depth) in [(MADE, 0), (STORED, 1)] {
+        environment.add_test(name, move |state: &State, value: &Value| {
+            if start.elapsed() > time {
+                return Err(ErrorKind::OutOfFuel.into());
+            }
+            measure(state, value, depth, &mut { max_bytes }).map(|()| true)
+        });
     }
-    environment.set_formatter(|output, state, value| {
-        check_printed(state, value)?;
-        escape_formatter(output, state, value)
-    });
 }
 
-pub fn check_printed(state: &State, value: &Value) -> Result<(), Error> {
-    check(state, value, Use::Printed, 0)
+/// The program with the checks among its instructions.
+pub fn guarded<'a>(program: &Instructions<'a>) -> Instructions<'a> {
+    let expanded: Vec<_> = (0..).map_while(|index| program.get(index)).map(with_checks).collect();
+    let mut starts = vec![0];
+    expanded.iter().for_each(|group| starts.push(starts[starts.len() - 1] + group.len() as u32));
+    let mut guarded = Instructions::new(program.name(), program.source());
+    for (group, index) in expanded.into_iter().zip(0..) {
+        for mut instruction in group {
+            if let Iterate(to)
+            | Jump(to)
+            | JumpIfFalse(to)
+            | JumpIfFalseOrPop(to)
+            | JumpIfTrueOrPop(to)
+            | BuildMacro(_, to, _) = &mut instruction
+            {
+                *to = starts[*to as usize];
+            }
+            guarded.add_with_line(instruction, program.get_line(index).unwrap_or(1) as u16);
+        }
+    }
+    guarded
 }
 
-/// Pays beforehand for `str.format`, which pads a field to any width and repeats an argument any number of times.
+fn with_checks<'a>(own: &Instruction<'a>) -> Vec<Instruction<'a>> {
+    let check = |name| [DupTop, PerformTest(name, Some(1), !0), DiscardTop];
+    let then_check = || [own.clone()].into_iter().chain(check(MADE)).collect();
+    match own {
+        SetAttr(_) => [Swap].into_iter().chain(check(STORED)).chain([Swap, own.clone()]).collect(),
+        Add | Mul | StringConcat | BuildList(_) | BuildTuple(_) | BuildMap(_) | GetItem => then_check(),
+        Eq | Ne | Gt | Gte | Lt | Lte | In | CompareAndPreserve(_) => then_check(),
+        ApplyFilter(..) | PerformTest(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => then_check(),
+        _ => vec![own.clone()],
+    }
+}
+
+/// Pays beforehand for the methods of Python's strings whose result can be the product of their operands.
 pub fn check_method(state: &State, value: &Value, method: &str, arguments: &[Value]) -> Result<(), Error> {
-    let Some(format) = value.as_str().filter(|_| method == "format") else { return Ok(()) };
-    for (field, _) in format.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
-        let widths =
-            field.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-        state.consume_fuel(1 + widths.max().unwrap_or(0_u64) / BYTES_PER_FUEL)?;
-        arguments.iter().try_for_each(|argument| check_printed(state, argument))?;
-    }
-    Ok(())
+    let Some(text) = value.as_str() else { return Ok(()) };
+    let length = |value: &Value| value.as_str().map_or_else(|| value.to_string().len(), str::len) as u64;
+    let bytes = match (method, arguments) {
+        ("format", _) => {
+            let widths =
+                text.split(|character: char| !character.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+            let longest = arguments.iter().try_fold(0, |most: u64, argument| {
+                let bytes = length(argument);
+                state.consume_fuel(bytes / BYTES_PER_FUEL).map(|()| most.max(bytes))
+            })?;
+            let field = widths.max().filter(|_| text.contains(':')).unwrap_or(0).max(longest);
+            field.saturating_mul(text.matches('{').count() as u64)
+        }
+        ("join", [items]) => text.len() as u64 * items.try_iter()?.count() as u64,
+        ("replace", [old, new, ..]) => text.matches(old.as_str().unwrap_or_default()).count() as u64 * length(new),
+        _ => 0,
+    };
+    state.consume_fuel(bytes / BYTES_PER_FUEL)
 }
 
-/// Walks `value` once, paying fuel on the way.
-fn check(state: &State, value: &Value, usage: Use, depth: usize) -> Result<(), Error> {
+/// Walks `value` once, paying fuel on the way, and takes its size from `room`.
+fn measure(state: &State, value: &Value, depth: usize, room: &mut usize) -> Result<(), Error> {
     let refuse = |reason| Err(Error::new(ErrorKind::InvalidOperation, reason));
-    let Some(object) = value.as_object() else {
-        let printed = value.as_str().filter(|_| usage == Use::Printed);
-        return state.consume_fuel(printed.map_or(0, str::len) as u64 / BYTES_PER_FUEL);
-    };
+    if depth > 0 {
+        *room = room.checked_sub(1 + value.as_str().map_or(0, str::len)).ok_or(ErrorKind::OutOfFuel)?;
+    }
+    let Some(object) = value.as_object() else { return Ok(()) };
     if depth == MAX_DEPTH {
         return refuse("a value is nested too deeply");
     }
-    // These could close a cycle, or hide a chain from this walk. Their types are private, but not their names.
-    if usage == Use::Attribute && ["::Namespace", "::Loop"].iter().any(|name| object.type_name().ends_with(name)) {
-        return refuse("a namespace cannot hold a namespace or a loop");
+    // These could close a cycle, or grow after this walk. Their types are private, but not their names.
+    if depth > 0 && ["::Namespace", "::Loop"].iter().any(|name| object.type_name().ends_with(name)) {
+        return refuse("a value cannot hold a namespace or a loop");
     }
     state.consume_fuel(1 + value.len().unwrap_or(0) as u64 / ITEMS_PER_FUEL)?;
-    let check = |part| check(state, &part, usage, depth + 1);
+    let measure = |part| measure(state, &part, depth + 1, room);
     match value.kind() {
-        ValueKind::Map => object.try_iter_pairs().into_iter().flatten().flat_map(<[_; 2]>::from).try_for_each(check),
-        _ => object.try_iter().into_iter().flatten().try_for_each(check),
+        ValueKind::Map => object.try_iter_pairs().into_iter().flatten().flat_map(<[_; 2]>::from).try_for_each(measure),
+        _ => object.try_iter().into_iter().flatten().try_for_each(measure),
     }
 }

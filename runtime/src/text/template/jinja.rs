@@ -1,7 +1,10 @@
 //! Jinja as transformers sets it up, with limits fit for a stranger's template.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use minijinja::{
-    Environment, Error, ErrorKind, State, Value,
+    AutoEscape, Environment, Error, ErrorKind, Value,
+    machinery::{eval, get_compiled_template, make_string_output},
     syntax::SyntaxConfig,
     value::{Serde, ValueKind},
 };
@@ -18,6 +21,8 @@ const BASE_FUEL: u64 = 1_000_000;
 const FUEL_PER_INPUT_BYTE: u64 = 8;
 const BASE_OUTPUT_BYTES: usize = 1 << 20;
 const OUTPUT_BYTES_PER_INPUT_BYTE: usize = 8;
+/// For the walks that fuel does not pay for. It is tens of times what all the fuel takes to burn.
+const NANOSECONDS_PER_FUEL: u64 = 3000;
 const RECURSION_LIMIT: usize = 200;
 
 /// Renders `source` with the members of `variables`, a JSON object, as its variables.
@@ -29,15 +34,20 @@ pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Re
     let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
     let max_output = input_bytes.saturating_mul(OUTPUT_BYTES_PER_INPUT_BYTE).saturating_add(BASE_OUTPUT_BYTES);
 
-    let prompt = render(source, variables, fuel).map_err(explain)?;
+    let prompt = render(source, variables, fuel, max_output).map_err(explain)?;
     ensure!(prompt.len() <= max_output, Template, "the chat template's output is too large: {} bytes", prompt.len());
     Ok(prompt)
 }
 
-fn render(source: &str, variables: &serde_json::Value, fuel: u64) -> Result<String, Error> {
-    let environment = environment(fuel)?;
+fn render(source: &str, variables: &serde_json::Value, fuel: u64, max_bytes: usize) -> Result<String, Error> {
+    let mut environment = environment(fuel)?;
+    guards::install(&mut environment, max_bytes, Duration::from_nanos(fuel * NANOSECONDS_PER_FUEL));
     let source = rewrite(source, environment.syntax())?;
-    environment.render_named_str("template", &source, Serde(variables))
+    let template = environment.template_from_named_str("template", &source)?;
+    let (program, mut text) = (guards::guarded(&get_compiled_template(&template).instructions), String::new());
+    let (variables, no_blocks) = (Serde(variables).into(), BTreeMap::new());
+    eval(&environment, &program, variables, &no_blocks, &mut make_string_output(&mut text), AutoEscape::None)?;
+    Ok(text)
 }
 
 fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
@@ -46,7 +56,6 @@ fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
     environment.set_debug(false);
     environment.set_fuel(Some(fuel));
     environment.set_recursion_limit(RECURSION_LIMIT);
-    guards::install(&mut environment);
     environment.set_unknown_method_callback(|state, value, method, arguments| {
         guards::check_method(state, value, method, arguments)?;
         minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
@@ -62,8 +71,7 @@ fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
     Ok(environment)
 }
 
-fn raise_exception(state: &State, message: &Value) -> Result<Value, Error> {
-    guards::check_printed(state, message)?;
+fn raise_exception(message: &Value) -> Result<Value, Error> {
     Err(Error::new(ErrorKind::InvalidOperation, message.to_string()))
 }
 

@@ -103,7 +103,15 @@ fn tojson_writes_what_python_does() {
 }
 
 #[test]
-fn assignments_keep_their_meaning() {
+fn guarded_statements_keep_their_meaning() {
+    let tree = "{% for x in [[1, [2]], 3, 4] if x != 4 recursive %}{{ x if x is number else '(' ~ loop(x) ~ ')' }}{% endfor %}";
+    assert_eq!(render(tree), "(1(2))3");
+    assert_eq!(
+        render(
+            "{% for n in range(9) %}{% if 1 < n + 1 < 4 or n == 5 %}{{ n }}{% elif n > 5 %}{% break %}{% endif %}{% endfor %}"
+        ),
+        "125"
+    );
     assert_eq!(render("{% set a, b = 1, 2 if x else 3 -%} {{ a }}{{ b }}"), "12");
     assert_eq!(render("{% set a | indent(width=1, first=true) %}b{% endset %}{{ a }}"), " b");
     assert_eq!(render("{{ '{% set é = 1 %}{% generation %}' }}"), "{% set é = 1 %}{% generation %}");
@@ -117,7 +125,15 @@ fn time_and_memory_are_bounded() {
         &assign_repeatedly("[n.x, n.x]"),
         "{{ [['a' * 9999] * 9999] * 9999 }}",
         "{{ ([[[1] * 9999] * 9999] * 9999) | tojson }}",
+        "{{ ([[[1] * 9999] * 9999] * 9999) | string }}",
+        "{{ [[[1] * 9999] * 9999] * 9999 == [[[1] * 9999] * 9999] * 9999 }}",
+        "{% macro f(x, n) %}{{ f([x, x], n - 1) if n else (x | string)[0] }}{% endmacro %}{{ f(1, 35) }}",
+        "{% set a, b = [1] * 500000, [1] * 500000 %}{% for _ in range(99999) if a != b %}{% endfor %}",
         "{{ '{:99999999999}'.format(1) }}",
+        "{{ ('{0}' * 99999).format('a' * 999999) }}",
+        "{{ ('a' * 999999).join(['b'] * 99999) }}",
+        "{{ ('a' * 999999).replace('a', 'b' * 999999) }}",
+        "{{ ('a' * 999999) | replace('a', 'b' * 999999) }}",
     ] {
         assert!(failure(source).contains("too much time or memory"), "{source}");
     }
@@ -130,7 +146,6 @@ fn depth_is_bounded() {
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         (&assign_repeatedly("[n.x]"), "nested too deeply"),
         (&assign_repeatedly("[n]"), "cannot hold"),
-        (&assign_repeatedly("n) if 1 else (1"), "syntax"),
         (&assign_repeatedly("loop"), "cannot hold"),
         (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "too long"),
         (&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(9999)), "elif"),
