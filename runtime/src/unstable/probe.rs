@@ -58,10 +58,12 @@ impl Probe {
     }
 
     /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.
-    pub async fn time(&mut self, depth: usize, prompt: usize, steps: usize) -> Result<[Duration; 2]> {
+    ///
+    /// The third time is the part of those steps that the host took to submit them.
+    pub async fn time(&mut self, depth: usize, prompt: usize, steps: usize) -> Result<[Duration; 3]> {
         let vocabulary = self.engine.vocabulary;
         let tokens = |count| (0..count).map(|index| (index * 7919 % vocabulary) as u32).collect();
-        let mut times = [Duration::ZERO; 2];
+        let mut times = [Duration::ZERO; 3];
         // Like llama-bench, both start at the depth. The first pass computes the context, unless it is cached.
         let passes = [(depth + 1, 1), (depth + prompt, 1), (depth + 1, steps)];
         for (pass, (length, count)) in passes.into_iter().enumerate().filter(|&(_, (length, _))| length > depth) {
@@ -71,7 +73,7 @@ impl Probe {
             self.batch.runner.drain().await?;
             self.batch.begin(0, request);
             self.batch.rewind(0, depth);
-            let start = Instant::now();
+            let (start, submitting) = (Instant::now(), self.batch.runner.submitting);
             for _ in 0..count {
                 let before = self.batch[0].tokens().len();
                 ensure!(!self.batch[0].is_over(), InvalidInput, "the context is too short for this benchmark");
@@ -81,7 +83,7 @@ impl Probe {
                 }
             }
             if pass > 0 {
-                times[pass - 1] = start.elapsed();
+                (times[pass - 1], times[2]) = (start.elapsed(), self.batch.runner.submitting - submitting);
             }
         }
         Ok(times)
