@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde::Serialize;
 use serde_json::json;
-use tokmill::{ModelBuilder, unstable::Probe};
+use tokmill::{Backend, ModelBuilder, unstable::Probe};
 
 use crate::{
     args::{Load, Optimization},
@@ -40,10 +40,10 @@ pub struct Bench {
     json: bool,
 }
 
-/// A model with its timings: tokens a second of prefill, and steps a second of decode.
+/// A model with its timings: tokens a second of prefill, and steps a second of decode and of the host's work.
 struct Subject {
     probe: Probe,
-    rates: [Vec<f64>; 2],
+    rates: [Vec<f64>; 3],
 }
 
 #[derive(Serialize)]
@@ -51,6 +51,8 @@ struct Figures {
     prefill_tokens_per_second: f64,
     decode_tokens_per_second: f64,
     decode_step_milliseconds: f64,
+    /// For a GPU on Linux, the host's work to encode and submit a step and to read its result.
+    host_step_milliseconds: Option<f64>,
     weight_bytes_per_second: f64,
     weight_bytes_per_token: u64,
     dispatches_per_token: usize,
@@ -73,19 +75,21 @@ impl Subject {
 
     async fn time(&mut self, args: &Bench) -> Result<()> {
         let times = self.probe.time(args.depth as usize, args.prefill as usize, args.decode as usize).await?;
-        for ((rates, time), count) in self.rates.iter_mut().zip(times).zip([args.prefill, args.decode]) {
+        for ((rates, time), count) in self.rates.iter_mut().zip(times).zip([args.prefill, args.decode, args.decode]) {
             rates.push(f64::from(count) / time.as_secs_f64());
         }
         Ok(())
     }
 
     async fn figures(&mut self, args: &Bench) -> Result<Figures> {
-        let (dispatches, [prefill, decode]) = (self.probe.plan(args.columns).await?, self.rates.clone().map(median));
+        let (dispatches, [prefill, decode, host]) =
+            (self.probe.plan(args.columns).await?, self.rates.clone().map(median));
         let bytes = dispatches.iter().map(|dispatch| dispatch.weight_bytes).sum();
         Ok(Figures {
             prefill_tokens_per_second: prefill,
             decode_tokens_per_second: decode,
             decode_step_milliseconds: 1e3 / decode,
+            host_step_milliseconds: (self.probe.device().0 != Backend::Cpu && host.is_finite()).then(|| 1e3 / host),
             weight_bytes_per_second: bytes as f64 * decode,
             weight_bytes_per_token: bytes,
             dispatches_per_token: dispatches.len(),
@@ -136,6 +140,9 @@ pub async fn bench(args: Bench) -> Result<()> {
             figures.weight_bytes_per_second / 1e9,
             figures.dispatches_per_token
         )?;
+        if let Some(time) = figures.host_step_milliseconds {
+            writeln!(out, "{label}the host works {time:.2} ms a step")?;
+        }
     }
     for (Ratio { ratio, low, high }, phase) in gains.into_iter().flatten().zip(["prefill", "decode"]) {
         writeln!(out, "{phase}: on is {ratio:.3} times as fast as off (95% interval {low:.3} to {high:.3})")?;

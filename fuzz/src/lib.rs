@@ -15,8 +15,9 @@ use tokmill::{
     unstable::{self, web},
 };
 
-/// No file here has 2 MiB, so a larger request than this follows a size that was not checked.
-const MAX_ALLOCATION: usize = 64 << 20;
+/// A file here has about 1 MiB, each byte of which can be a value of 72 bytes in a list that doubles as it grows.
+/// A larger request follows a size that was not checked.
+const MAX_ALLOCATION: usize = 160 << 20;
 
 struct Bounded;
 

@@ -41,6 +41,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/kernel",
     "parts/kth",
     "parts/sum",
+    "parts/totals",
     "parts/values",
     "parts/weights",
     "parts/window",

@@ -10,8 +10,18 @@
 #include "parts/epilogue"
 #set int8 = input.type == "q8"
 {{ values.int8("input", input) if int8 else values.octets("input", input) }}
-#if norm
+#if norm and short_norm
+// Two to a word: one of an octet's first four in the low half, and one of its last four in the high half.
+@bind var<storage, read> short_norm_weight: array<vec4<u32>>;
+fn norm_octet(index: u32) -> mat2x4<f32> {
+    let words = short_norm_weight[index];
+    return mat2x4(bitcast<vec4<f32>>(words << vec4(16u)), bitcast<vec4<f32>>(words & vec4(0xffff0000u)));
+}
+#elif norm
 @bind var<storage, read> norm_weight: array<mat2x4<f32>>;
+fn norm_octet(index: u32) -> mat2x4<f32> {
+    return norm_weight[index];
+}
 #endif
 #if experts
 @bind var<storage, read_write> experts: array<u32>;
@@ -26,35 +36,9 @@ const COLUMNS = {{ columns }}u;
 const GROUPS_PER_BAND = 8u / PAIRS / TEAMS;
 const BANDS = {{ bands }}u;
 #set sums = pairs * columns
-
-// For each sum, what each subgroup or thread found. The last holds the columns' sums of squares.
-var<workgroup> partials: array<array<vec4<f32>, {{ 16 if features.subgroups else 64 }}>, {{ sums + 1 }}>;
-
-fn share(slot: u32, term: vec4<f32>, thread: u32, span: u32) {
-    var sum = term;
-#if features.subgroups
-    for (var mask = 1u; mask < span; mask *= 2u) {
-        sum += subgroupShuffleXor(sum, mask);
-    }
-#endif
-    if thread % span == 0u {
-        partials[slot][thread / span] = sum;
-    }
-}
-
-// Carries on the tree of pairs that `share` began. Drivers may give each variant another subgroup size, and
-// this way the order of the sum is the same for all. A team's totals end in its first place.
-fn gather(thread: u32, span: u32) {
-    workgroupBarrier();
-    for (var stride = span; stride < LANES; stride *= 2u) {
-        if thread % (2u * stride) == 0u {
-            for (var slot = 0u; slot < {{ sums + 1 if norm else sums }}u; slot++) {
-                partials[slot][thread / span] += partials[slot][(thread + stride) / span];
-            }
-        }
-        workgroupBarrier();
-    }
-}
+// The last holds the columns' sums of squares.
+#set slots = sums + 1 if norm else sums
+#include "parts/totals"
 
 fn run(group: u32, thread: u32, subgroup: u32) {
     let band = group / GROUPS_PER_BAND % BANDS;
@@ -124,24 +108,59 @@ fn run(group: u32, thread: u32, subgroup: u32) {
         }
 #endfor
 #else
+#set dense = layout.codes in ["F32", "F16", "Bf16"]
+#set raised = layout.codes == "Integer" and not layout.high_bits
+#set offset = layout.offset or layout.zero
+#set octets = 2 if layout.groups in ["Signed16", "Nibbles16"] else layout.chunk // 8
+#set into = "sum" if dense else "part"
+        // A scale and an offset factor out of the weights that share them.
+#for sum in range(0 if dense else sums)
+        var part{{ sum }}: vec4<f32>;
+#endfor
+#for c in range(columns if offset else 0)
+        var inputs{{ c }}: vec4<f32>;
+#endfor
 #for octet in range(layout.chunk // 8)
         {
+#if octet % octets == 0
+#for sum in range(0 if dense else sums)
+            part{{ sum }} = vec4(0.0);
+#endfor
+#for c in range(columns if offset else 0)
+            inputs{{ c }} = vec4(0.0);
+#endfor
+#endif
             let at = index * {{ layout.chunk // 8 }}u + {{ octet }}u;
+            let gains = {{ "norm_octet(at)" if norm else "mat2x4<f32>(vec4(1.0), vec4(1.0))" }};
 #for c in range(columns)
             var x{{ c }} = input_octet(source + {{ c }}u, at);
 #if norm
             // The norm's scale factors out of the sum, so its squares are gathered in the same pass.
             squares{{ c }} = fma(x{{ c }}[1], x{{ c }}[1], fma(x{{ c }}[0], x{{ c }}[0], squares{{ c }}));
-            x{{ c }} = mat2x4(x{{ c }}[0] * norm_weight[at][0], x{{ c }}[1] * norm_weight[at][1]);
+#endif
+#if offset
+            inputs{{ c }} = fma(x{{ c }}[1], gains[1], fma(x{{ c }}[0], gains[0], inputs{{ c }}));
+#endif
+            x{{ c }} = mat2x4(x{{ c }}[0] * gains[0], x{{ c }}[1] * gains[1]);
+#if raised
+            x{{ c }} = mat2x4(lowered(x{{ c }}[0], {{ 2 * octet }}u), lowered(x{{ c }}[1], {{ 2 * octet + 1 }}u));
 #endif
 #endfor
 #for half in range(2)
 #for p in range(pairs)
-            let weights{{ half }}_{{ p }} = transpose(mat4x4({{ rows(p, "weights_of(chunk%d_%d, " ~ (2 * octet + half) ~ "u)") }}));
+            let weights{{ half }}_{{ p }} = transpose(mat4x4({{ rows(p, ("weights_of" if dense else "raised_levels" if raised else "levels_of") ~ "(chunk%d_%d, " ~ (2 * octet + half) ~ "u)") }}));
 #for c in range(columns)
-            sum{{ p * columns + c }} = accumulate(sum{{ p * columns + c }}, weights{{ half }}_{{ p }}, x{{ c }}[{{ half }}]);
+            {{ into }}{{ p * columns + c }} = accumulate({{ into }}{{ p * columns + c }}, weights{{ half }}_{{ p }}, x{{ c }}[{{ half }}]);
 #endfor
 #endfor
+#endfor
+#for sum in range(sums if not dense and (octet + 1) % octets == 0 else 0)
+#set p, c, group = sum // columns, sum % columns, "xy"[octet // octets]
+#if offset
+            let total{{ sum }} = (inputs{{ c }}.x + inputs{{ c }}.y) + (inputs{{ c }}.z + inputs{{ c }}.w);
+            sum{{ sum }} = fma(vec4({{ rows(p, "chunk%d_%d.offset." ~ group) }}), vec4(-total{{ sum }}), sum{{ sum }});
+#endif
+            sum{{ sum }} = fma(vec4({{ rows(p, "chunk%d_%d.scale." ~ group) }}), part{{ sum }}, sum{{ sum }});
 #endfor
         }
 #endfor
@@ -159,14 +178,15 @@ fn run(group: u32, thread: u32, subgroup: u32) {
 #endfor
     share({{ sums }}u, squares, thread, span);
 #endif
-    gather(thread, span);
+    gather(thread);
 
     if thread < TEAMS * PAIRS * COLUMNS && present {
-        let place = thread / (PAIRS * COLUMNS) * LANES / span;
+        let team = thread / (PAIRS * COLUMNS);
         let column = thread % COLUMNS;
-        var sums = partials[thread % (PAIRS * COLUMNS)][place];
+        let slot = thread % (PAIRS * COLUMNS);
+        var sums = vec4(total(slot, team, 0u, span), total(slot, team, 1u, span), total(slot, team, 2u, span), total(slot, team, 3u, span));
 #if norm
-        sums *= inverseSqrt(fma(partials[{{ sums }}][place][column], 1.0 / {{ input.width }}.0, {{ norm }}));
+        sums *= inverseSqrt(fma(total({{ sums }}u, team, column, span), 1.0 / {{ input.width }}.0, {{ norm }}));
 #endif
         finish({{ first_band }}u + band, first_pair + thread / COLUMNS, task + column, sums);
     }

@@ -1,8 +1,6 @@
 //! Runs steps of one graph, preparing a plan the first time that each shape is met.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use web_time::Instant;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     Result,
@@ -17,15 +15,13 @@ pub(crate) struct Runner {
     pub uniform: bool,
     programs: HashMap<Shape, (usize, Vec<Dispatch>)>,
     in_flight: usize,
-    /// Spent on submitting steps, which for a GPU is the host's work to encode them.
-    pub submitting: Duration,
 }
 
 impl Runner {
     pub async fn new(device: &Arc<dyn Device>, graph: &Arc<Graph>, slots: usize, banks: usize) -> Result<Self> {
         let executor = device.clone().executor(graph, slots, banks).await?;
         let &Capabilities { prefill_columns, uniform, .. } = device.capabilities();
-        Ok(Self { executor, graph: graph.clone(), prefill_columns, uniform, programs: HashMap::new(), in_flight: 0, submitting: Duration::ZERO })
+        Ok(Self { executor, graph: graph.clone(), prefill_columns, uniform, programs: HashMap::new(), in_flight: 0 })
     }
 
     /// The program for a step, and its dispatches. Wide steps share a few capacities, and so a few plans.
@@ -45,9 +41,7 @@ impl Runner {
 
     pub async fn submit(&mut self, step: &Step, wanted: Wanted) -> Result<()> {
         let program = self.program(step.columns.len(), step.outputs.len(), wanted).await?.0;
-        let start = Instant::now();
         self.executor.submit(program, step)?;
-        self.submitting += start.elapsed();
         self.in_flight += 1;
         Ok(())
     }

@@ -215,7 +215,8 @@ fn an_answer_in_its_format_is_taken_for_nothing_else() {
     );
     let (model, answer) = (model_with(LLAMA, ""), json!({ "name": "time", "age": 3 }));
     let options = with_tools(GenerateOptions::new()).json_schema(json!({ "const": answer }));
-    let texts = [&*answer.to_string(), r#"{"name": "time", "parameters": {}}"#, r#"{"name": "tide", "parameters": {}}"#];
+    let texts =
+        [&*answer.to_string(), r#"{"name": "time", "parameters": {}}"#, r#"{"name": "tide", "parameters": {}}"#];
     assert_eq!(texts.map(|text| accepts(&model, &options, text)), [true, true, false]);
 }
 

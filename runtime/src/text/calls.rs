@@ -103,7 +103,8 @@ fn xml_value(tool: &Tool, key: &str, text: &str) -> Value {
         |one: &&Value| schema::types(one).any(|kind| kind == "null") || schema::listed(one).any(Value::is_null);
     let only_strings = |one: &&Value| schema::has_strings(one) && schema::types(one).count() <= 1;
     let is_string = alternatives.iter().any(|one| schema::has_strings(one) && schema::fits(text, one))
-        || !alternatives.is_empty() && alternatives.iter().all(|one| only_strings(one) && schema::listed(one).all(Value::is_string));
+        || !alternatives.is_empty()
+            && alternatives.iter().all(|one| only_strings(one) && schema::listed(one).all(Value::is_string));
     match text.trim() {
         "null" | "None" if !is_string || alternatives.iter().any(takes_null) => Value::Null,
         _ if is_string => text.into(),

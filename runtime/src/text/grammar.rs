@@ -239,7 +239,8 @@ fn or_bare_call(answer: &Value, tools: &[Tool]) -> Value {
     let mut choices = vec![json!({ "$ref": "#/$defs/answer" })];
     for (index, tool) in tools.iter().enumerate() {
         let key = index.to_string();
-        whole["$defs"][&key] = if tool.strict { schema::rebased(&closed(tool), &key).0 } else { json!({ "type": "object" }) };
+        whole["$defs"][&key] =
+            if tool.strict { schema::rebased(&closed(tool), &key).0 } else { json!({ "type": "object" }) };
         choices.push(json!({
             "type": "object", "required": ["name", "parameters"], "additionalProperties": false,
             "properties": { "name": { "const": tool.name }, "parameters": { "$ref": format!("#/$defs/{key}") } },

@@ -228,7 +228,10 @@ mod tests {
     #[test]
     fn llama_calls() {
         let answer = r#"{"name": "time", "age": 3}"#;
-        assert_eq!(Splitter::new(Thought::Never, CallForm::Llama, &[Tool::new("time", "", "{}").unwrap()]).push(answer, true), [Part::Text(answer.into())]);
+        assert_eq!(
+            Splitter::new(Thought::Never, CallForm::Llama, &[Tool::new("time", "", "{}").unwrap()]).push(answer, true),
+            [Part::Text(answer.into())]
+        );
         let text =
             " {\"type\": \"function\", \"name\": \"weather\", \"parameters\": {\"days\": 2}}; {\"name\": \"time\"}";
         assert_eq!(

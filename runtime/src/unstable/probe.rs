@@ -59,7 +59,7 @@ impl Probe {
 
     /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.
     ///
-    /// The third time is the part of those steps that the host took to submit them.
+    /// The third time is what this thread worked during those steps, or zero where the system does not tell.
     pub async fn time(&mut self, depth: usize, prompt: usize, steps: usize) -> Result<[Duration; 3]> {
         let vocabulary = self.engine.vocabulary;
         let tokens = |count| (0..count).map(|index| (index * 7919 % vocabulary) as u32).collect();
@@ -73,7 +73,7 @@ impl Probe {
             self.batch.runner.drain().await?;
             self.batch.begin(0, request);
             self.batch.rewind(0, depth);
-            let (start, submitting) = (Instant::now(), self.batch.runner.submitting);
+            let (start, worked) = (Instant::now(), thread_time());
             for _ in 0..count {
                 let before = self.batch[0].tokens().len();
                 ensure!(!self.batch[0].is_over(), InvalidInput, "the context is too short for this benchmark");
@@ -83,9 +83,17 @@ impl Probe {
                 }
             }
             if pass > 0 {
-                (times[pass - 1], times[2]) = (start.elapsed(), self.batch.runner.submitting - submitting);
+                (times[pass - 1], times[2]) = (start.elapsed(), thread_time().saturating_sub(worked));
             }
         }
         Ok(times)
     }
+}
+
+/// Not the clock around a submission, in which a driver may wait for the GPU.
+fn thread_time() -> Duration {
+    // Linux brings the count up to date when a thread yields.
+    std::thread::yield_now();
+    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    Duration::from_nanos(counts.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok()).unwrap_or(0))
 }

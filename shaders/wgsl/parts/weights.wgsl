@@ -113,9 +113,24 @@ fn signed_bytes(word: u32) -> vec4<i32> {
     return bitcast<vec4<i32>>(vec4(word) << vec4(24u, 16u, 8u, 0u)) >> vec4(24u);
 }
 
-fn weights_of(chunk: Chunk, quad: u32) -> vec4<f32> {
+#if codes == "Integer" and not layout.high_bits
+// A code is masked where it lies, with no shift. The power of two that this leaves is taken out of the other factor.
+fn places_of(quad: u32) -> vec4<u32> {
+    return vec4(0u, 8u, 16u, 24u) + quad / {{ layout.low_bits }}u * {{ layout.low_bits }}u;
+}
+
+fn raised_levels(chunk: Chunk, quad: u32) -> vec4<f32> {
+    return vec4<f32>(vec4(chunk.low[quad % {{ layout.low_bits }}u]) & (vec4({{ 2 ** layout.low_bits - 1 }}u) << places_of(quad)));
+}
+
+fn lowered(x: vec4<f32>, quad: u32) -> vec4<f32> {
+    return x * bitcast<vec4<f32>>((vec4(127u) - places_of(quad)) << vec4(23u));
+}
+#endif
+
+fn levels_of(chunk: Chunk, quad: u32) -> vec4<f32> {
 #if codes == "Byte"
-    let levels = vec4<f32>(signed_bytes(codes_of(chunk, quad)));
+    return vec4<f32>(signed_bytes(codes_of(chunk, quad)));
 #else
     let codes = (vec4(codes_of(chunk, quad)) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u);
 #if codes == "Lookup"
@@ -124,12 +139,15 @@ fn weights_of(chunk: Chunk, quad: u32) -> vec4<f32> {
     let first = select(vec4({{ layout.lookup[0] }}u), vec4({{ layout.lookup[1] }}u), odd);
     let second = select(vec4({{ layout.lookup[2] }}u), vec4({{ layout.lookup[3] }}u), odd);
     let words = select(first, second, codes >= vec4(8u));
-    let levels = vec4<f32>(bitcast<vec4<i32>>(words << (24u - codes % 4u * 8u)) >> vec4(24u));
+    return vec4<f32>(bitcast<vec4<i32>>(words << (24u - codes % 4u * 8u)) >> vec4(24u));
 #else
-    let levels = vec4<f32>(codes);
+    return vec4<f32>(codes);
 #endif
 #endif
-    return fma(levels, vec4(chunk.scale[quad / 4u % 2u]), vec4(-chunk.offset[quad / 4u % 2u]));
+}
+
+fn weights_of(chunk: Chunk, quad: u32) -> vec4<f32> {
+    return fma(levels_of(chunk, quad), vec4(chunk.scale[quad / 4u % 2u]), vec4(-chunk.offset[quad / 4u % 2u]));
 }
 
 // The dot products of four quads of codes with one quad of int8 activations.

@@ -155,6 +155,11 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
                             true => (2 * pair + half, term / UNIT, term % UNIT),
                             false => (term / LANES, term % LANES * units + pair, half),
                         };
+                        // Attention with few rows waits for memory, so it asks for the same line of the next span.
+                        if ROWS < 8 && (KEYS || half == 0) {
+                            let line = BITS * 2 * (unit * if KEYS { UNIT } else { 2 } + index);
+                            simd.prefetch(pages.as_ptr().wrapping_add((page + SPAN / LANES) * page_bytes + line));
+                        }
                         lines[half] = line::<S, KEYS, BITS>(simd, pages, page * page_bytes, scales_at, unit, index);
                     }
                     for row in 0..ROWS {

@@ -24,7 +24,7 @@ use crate::{
     Result,
     backend::{Dispatch, Executor, NO_TOKEN, Step, StepResult},
     error::error,
-    plan::{Graph, Op, Plan, Value},
+    plan::{Graph, Node, Op, Plan, Value},
     source::BoxFuture,
 };
 
@@ -99,8 +99,8 @@ impl<S: Simd> State<S> {
         if let Some(input) = graph.input {
             rows::fill(frame, pool, input, |row| step.input[row * input.width..][..input.width].to_vec());
         }
-        for node in &graph.nodes {
-            self.dispatch(frame, pool, &node.op);
+        for (index, node) in graph.nodes.iter().enumerate() {
+            self.dispatch(frame, pool, &node.op, &graph.nodes[index + 1..]);
         }
         let read = |value: Option<Value>| {
             let Some(value) = value else { return Vec::new() };
@@ -116,7 +116,7 @@ impl<S: Simd> State<S> {
         }
     }
 
-    fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op) {
+    fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op, later: &[Node]) {
         let (graph, columns, device) = (&frame.plan.graph, &frame.step.columns, &*self.device);
         let (history, length) = (cast_slice_mut::<_, u32>(&mut self.history), graph.context + 1);
         let weights = |stack: usize| device.weights[stack].read().unwrap_or_else(PoisonError::into_inner);
@@ -153,7 +153,12 @@ impl<S: Simd> State<S> {
                 }
             }
             Op::Matmul(op) => {
-                matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), &mut self.scratch)
+                let next =
+                    later.iter().find_map(|node| if let Op::Matmul(next) = &node.op { Some(next) } else { None });
+                // Which experts it will read is not known yet.
+                let next = next.filter(|next| next.experts.is_none()).map(|next| weights(next.stack).as_ptr_range());
+                let next = next.map_or(0..0, |bytes| bytes.start.addr()..bytes.end.addr());
+                matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), next, &mut self.scratch)
             }
             Op::Pick(op) => rows::pick(frame, pool, op),
             Op::Map(op) => rows::map(frame, pool, op),

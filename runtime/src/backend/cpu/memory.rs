@@ -1,6 +1,12 @@
 //! Large allocations, and access to them from several threads.
 
-use std::{marker::PhantomData, slice};
+use std::{
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+    ptr::NonNull,
+    slice,
+    sync::Arc,
+};
 
 #[cfg(not(target_family = "wasm"))]
 pub(super) use memmap2::MmapMut as Memory;
@@ -15,12 +21,54 @@ pub(super) fn allocate(bytes: u64, purpose: &str) -> Result<Memory> {
     memory.map_err(|cause| error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}: {cause}"))
 }
 
-/// For weights, which are all touched and are streamed faster with fewer TLB misses.
-pub(super) fn allocate_huge(bytes: u64, purpose: &str) -> Result<Memory> {
-    let memory = allocate(bytes, purpose)?;
-    #[cfg(target_os = "linux")]
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    Ok(memory)
+/// A part of an allocation, which nothing else uses.
+pub(super) struct Part {
+    bytes: NonNull<[u8]>,
+    _whole: Arc<Memory>,
+}
+
+// SAFETY: it owns its bytes, as a `Box` does.
+unsafe impl Send for Part {}
+// SAFETY: as above.
+unsafe impl Sync for Part {}
+
+impl Deref for Part {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: `_whole` keeps the bytes alive, and no other part has them.
+        unsafe { self.bytes.as_ref() }
+    }
+}
+
+impl DerefMut for Part {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+/// For weights, which are all touched and are streamed faster with fewer TLB misses. Parts share allocations, since a
+/// small model's matrices are each less than a huge page.
+pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Part>> {
+    const SHARED_BYTES: u64 = 256 << 20;
+    let (mut parts, mut sizes) = (Vec::new(), sizes.iter().map(|size| size.next_multiple_of(64)).peekable());
+    while let Some(first) = sizes.next() {
+        let (mut lengths, mut total) = (vec![first], first);
+        while let Some(size) = sizes.next_if(|size| total + size <= SHARED_BYTES) {
+            lengths.push(size);
+            total += size;
+        }
+        let mut memory = allocate(total, purpose)?;
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+        let mut rest = &mut memory[..];
+        let ranges: Vec<_> =
+            lengths.iter().filter_map(|&length| rest.split_off_mut(..length as usize)).map(NonNull::from).collect();
+        let whole = Arc::new(memory);
+        parts.extend(ranges.into_iter().map(|bytes| Part { bytes, _whole: whole.clone() }));
+    }
+    Ok(parts)
 }
 
 /// Memory whose parts several tasks use at once.

@@ -23,7 +23,6 @@ use std::{
     sync::{Arc, Mutex, PoisonError, RwLock},
 };
 
-use memory::Memory;
 pub(crate) use sample::sample_on_host;
 use simd::Simd;
 
@@ -88,7 +87,7 @@ struct Cpu<S> {
     pool: Mutex<pool::Pool>,
     stacks: Vec<Stack>,
     /// Written only while the model loads.
-    weights: Vec<RwLock<Memory>>,
+    weights: Vec<RwLock<memory::Part>>,
 }
 
 impl<S: Simd> Cpu<S> {
@@ -101,7 +100,7 @@ impl<S: Simd> Cpu<S> {
             "the weights need {needed} bytes of memory, and {available} are available"
         );
         let purpose = &format!("weights, of {needed} in all");
-        let weights = stacks.iter().map(|stack| memory::allocate_huge(stack.bytes(), purpose).map(RwLock::new));
+        let weights = memory::allocate_huge(&stacks.iter().map(Stack::bytes).collect::<Vec<_>>(), purpose)?;
         let capabilities = Capabilities {
             backend: Backend::Cpu,
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
@@ -110,7 +109,7 @@ impl<S: Simd> Cpu<S> {
             uniform: true,
             max_value_bytes: 256 << 20,
         };
-        let (weights, pool) = (weights.collect::<Result<_>>()?, pool::Pool::new(threads)?.into());
+        let (weights, pool) = (weights.into_iter().map(RwLock::new).collect(), pool::Pool::new(threads)?.into());
         Ok(Arc::new(Self { simd, capabilities, pool, stacks: stacks.to_vec(), weights }))
     }
 }

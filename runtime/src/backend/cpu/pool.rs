@@ -1,10 +1,11 @@
 //! Worker threads that share a loop with the caller.
 //!
 //! A decode step has hundreds of loops of some microseconds each, less than it takes to wake a thread. So workers
-//! spin between loops, and sleep only after a while without one.
+//! spin between loops, and sleep only after a while without one. While they spin, they fetch the weights of the next.
 
 use std::{
     hint::spin_loop,
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     ptr,
     sync::{
@@ -15,9 +16,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Result, error::error};
+use crate::{
+    Result,
+    error::{ensure, error},
+};
 
+const MAX_THREADS: usize = 4096;
 const SPIN: Duration = Duration::from_millis(1);
+/// What a worker fetches ahead must stay in its L2 cache.
+const AHEAD_BYTES: usize = 384 << 10;
 
 pub(super) struct Pool {
     shared: Arc<Shared>,
@@ -33,31 +40,51 @@ struct Shared {
     /// Workers that may be using `job`.
     inside: AtomicUsize,
     stopping: AtomicBool,
+    /// For each thread, the next task of its share of the loop.
+    cursors: Vec<Cursor>,
 }
+
+/// On cache lines of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
 
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     count: usize,
-    next: AtomicUsize,
+    /// The addresses that the next long loop will share out in the same way.
+    ahead: Range<usize>,
     panicked: AtomicBool,
 }
 
 impl Job<'_> {
-    fn work(&self) {
-        let tasks = std::iter::repeat_with(|| self.next.fetch_add(1, Relaxed)).take_while(|&index| index < self.count);
+    /// A thread takes its own share first, in order, so that it reads memory as one stream. Then it helps the others.
+    fn work(&self, thread: usize, cursors: &[Cursor]) {
+        let tasks = (thread..cursors.len()).chain(0..thread).flat_map(|owner| {
+            let (Cursor(cursor), end) = (&cursors[owner], share(self.count, owner, cursors.len()).end);
+            // Looking first leaves the line of a finished share in every cache.
+            let take = move || (cursor.load(Relaxed) < end).then(|| cursor.fetch_add(1, Relaxed));
+            std::iter::from_fn(take).take_while(move |&index| index < end)
+        });
         if catch_unwind(AssertUnwindSafe(|| tasks.for_each(self.task))).is_err() {
             self.panicked.store(true, Relaxed);
         }
     }
 }
 
+fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
+    (count * thread).div_ceil(threads)..(count * (thread + 1)).div_ceil(threads)
+}
+
 impl Pool {
     /// The caller is one of the `threads`.
     pub fn new(threads: usize) -> Result<Self> {
-        let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
-        for _ in 1..threads {
+        ensure!(threads <= MAX_THREADS, InvalidInput, "there can be {MAX_THREADS} threads, not {threads}");
+        let cursors = (0..threads).map(|_| Cursor::default()).collect();
+        let mut pool = Self { shared: Arc::new(Shared { cursors, ..Shared::default() }), workers: Vec::new() };
+        for thread in 1..threads {
             let shared = pool.shared.clone();
-            let worker = thread::Builder::new().name("tokmill".into()).spawn(move || serve(&shared));
+            let worker = thread::Builder::new().name("tokmill".into()).spawn(move || serve(&shared, thread));
             pool.workers.push(worker.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?);
         }
         Ok(pool)
@@ -69,14 +96,22 @@ impl Pool {
 
     /// Calls `task` once with each index below `count`, and returns when all are done.
     pub fn run(&mut self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.run_before(0..0, count, task);
+    }
+
+    /// As [`Self::run`], ahead of a loop that reads the memory at the addresses `ahead`.
+    pub fn run_before(&mut self, ahead: Range<usize>, count: usize, task: &(dyn Fn(usize) + Sync)) {
         if count <= 1 || self.workers.is_empty() {
             return (0..count).for_each(task);
         }
-        let (job, shared) = (Job { task, count, next: 0.into(), panicked: false.into() }, &*self.shared);
+        let (job, shared) = (Job { task, count, ahead, panicked: false.into() }, &*self.shared);
+        for (thread, Cursor(cursor)) in shared.cursors.iter().enumerate() {
+            cursor.store(share(count, thread, self.threads()).start, Relaxed);
+        }
         shared.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.generation.fetch_add(1, SeqCst);
         self.workers.iter().take(count - 1).for_each(|worker| worker.thread().unpark());
-        job.work();
+        job.work(0, &shared.cursors);
         // A worker that the system has set aside need not be waited for, unless it is in the middle of a task.
         shared.job.store(ptr::null_mut(), SeqCst);
         while !spin_until(|| shared.inside.load(SeqCst) == 0) {}
@@ -96,9 +131,12 @@ impl Pool {
     }
 }
 
-fn serve(shared: &Shared) {
-    let mut seen = 0;
+fn serve(shared: &Shared, thread: usize) {
+    let (mut seen, mut ahead) = (0, (0..0).step_by(1));
     loop {
+        while shared.generation.load(Relaxed) == seen && ahead.len() > 0 {
+            ahead.by_ref().take(8).for_each(prefetch);
+        }
         let idle_since = Instant::now();
         while !spin_until(|| shared.generation.load(SeqCst) != seen) {
             if idle_since.elapsed() > SPIN {
@@ -112,9 +150,22 @@ fn serve(shared: &Shared) {
         shared.inside.fetch_add(1, SeqCst);
         // SAFETY: `run` clears the pointer, then waits until nobody is inside, and only then drops the job.
         if let Some(job) = unsafe { shared.job.load(SeqCst).as_ref() } {
-            job.work();
+            job.work(thread, &shared.cursors);
+            if !job.ahead.is_empty() {
+                let own = share(job.ahead.len(), thread, shared.cursors.len());
+                let start = job.ahead.start + own.start;
+                ahead = (start..start + own.len().min(AHEAD_BYTES)).step_by(64);
+            }
         }
         shared.inside.fetch_sub(1, SeqCst);
+    }
+}
+
+fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it may have any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(ptr::without_provenance(_address));
     }
 }
 

@@ -88,9 +88,12 @@ fn merged_parts_keep_their_bits(target: &Target) {
 }
 
 fn gated_block_with_norm_and_residual(target: &Target) {
-    for (format, function, width, inner) in [(Q5_0, Function::Silu, 576, 96), (F16, Function::Gelu, 72, 41)] {
+    // A GPU packs a norm's weights if they fit in BF16.
+    let blocks = [(Q5_0, Function::Silu, 576, 96, 0xffff_0000), (F16, Function::Gelu, 72, 41, u32::MAX)];
+    for (format, function, width, inner, kept_bits) in blocks {
         let graph = graph(width, |graph, x, random| {
-            let normed = graph.map(norm(x, width, random.gains(width)));
+            let gains = random.gains(width).iter().map(|gain| f32::from_bits(gain.to_bits() & kept_bits)).collect();
+            let normed = graph.map(norm(x, width, gains));
             let [gate, up] = [(); 2].map(|()| biased(graph, random, format, inner, normed));
             let product = graph.map(function.of(gate) * up);
             let down = biased(graph, random, format, width, product);

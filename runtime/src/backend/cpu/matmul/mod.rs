@@ -79,12 +79,14 @@ struct Group {
     rows: Range<usize>,
 }
 
+/// `next_weights` are the addresses that the matmul after this one reads.
 pub(super) fn matmul<S: Simd>(
     frame: Frame<S>,
     pool: &mut Pool,
     op: &Matmul,
     stack: &Stack,
     weights: &[u8],
+    next_weights: Range<usize>,
     scratch: &mut Vec<u32>,
 ) {
     let (kernels, output) = (kernels::<S>(stack.format()), op.parts[0].output);
@@ -119,7 +121,7 @@ pub(super) fn matmul<S: Simd>(
     let bands = stack.bands_per_expert();
     let shares = (pool.threads() * TASKS_PER_THREAD).div_ceil(panels.len()).min(bands);
     let job = Job { frame, op, stack, weights, kernels, rows: &rows, prepared: scratch, column_words };
-    pool.run(panels.len() * shares, &|task| {
+    pool.run_before(next_weights, panels.len() * shares, &|task| {
         let share = task % shares;
         job.run(panels[task / shares], share * bands / shares..(share + 1) * bands / shares);
     });

@@ -1,6 +1,6 @@
 //! The launches that read weights: one for each shard of a stack.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use serde_json::{Value as Json, json};
 
@@ -100,11 +100,21 @@ impl Lowering<'_> {
         // A base-3 chunk takes seven registers, so eight rows of them would spill.
         let pairs = if stack.format().layout().codes == Codes::Base3 { 1 } else { 2 };
         let (columns, tasks) = if op.experts.is_some() { (1, rows) } else { (rows, 1) };
+        let short_norm = op.norm.as_ref().and_then(|norm| as_bf16(&norm.weight));
+        parameters["short_norm"] = short_norm.is_some().into();
         for (name, value) in [("lanes", lanes), ("pairs", pairs), ("columns", columns), ("tasks", tasks)] {
             parameters[name] = value.into();
         }
         Launch::new("matvec", parameters, move |_| tasks * bands * (8 / pairs) / (64 / lanes))
+            .bind("short_norm_weight", short_norm.map(Memory::Words))
     }
+}
+
+/// A mat-vec loads as many bytes of a norm's weights as of its own. Most were trained in BF16, and lose nothing in it.
+fn as_bf16(weights: &[f32]) -> Option<Arc<[u32]>> {
+    let word = |octet: &[f32], index: usize| octet[index].to_bits() >> 16 | octet[index + 4].to_bits();
+    let is_exact = weights.len().is_multiple_of(8) && weights.iter().all(|weight| weight.to_bits() as u16 == 0);
+    is_exact.then(|| weights.chunks(8).flat_map(|octet| (0..4).map(move |index| word(octet, index))).collect())
 }
 
 pub(super) fn gemm_groups(stack: &Stack, output: Value, routed: bool, bands: usize) -> Groups {
