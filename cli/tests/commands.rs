@@ -184,9 +184,19 @@ fn formats_and_tools_come_from_files_or_arguments() {
     assert_eq!(matched["logprobs"][0]["top_logprobs"].as_array().unwrap().len(), 3);
 
     let tools = ["--tools", r#"[{"name": "tide"}, {"name": "time"}]"#, "--tool-choice", "time"];
-    let called = run(&[&tools[..], &["--messages", r#"[{"role": "user", "content": "hi"}]"#]].concat());
+    let messages = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&messages, "\u{feff}[{\"role\": \"user\",\r\n\"content\": \"hi\"}]\r\n").unwrap();
+    let called = run(&[&tools[..], &["--messages", messages.path().to_str().unwrap()]].concat());
     assert_eq!((&called["tool_calls"][0]["name"], &called["finish_reason"]), (&json!("time"), &json!("tool_calls")));
     // The second line is the first call's result.
     let calls = text(&[&["chat", "qwen3/hf", "--context", "900"], &tools[..]].concat(), b"hi\nnoon\n");
     assert!(calls.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["name"].clone()).eq(["time"; 2]));
+}
+
+#[test]
+fn a_full_chat_says_that_it_drops_turns() {
+    let output =
+        call(&["chat", "qwen3/hf", "--context", "100", "--max-tokens", "4"], "the lamp\n".repeat(9).as_bytes());
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("messages were dropped"), "{said}");
 }

@@ -20,7 +20,10 @@ use axum::serve::ListenerExt;
 use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 use metrics::Metrics;
 use tokio::sync::{Semaphore, oneshot};
-use tokmill::{Backend, Model, unstable::Slots};
+use tokmill::{
+    Backend, Model,
+    unstable::{Slots, reserving},
+};
 
 use crate::{
     args::{Load, Speculation},
@@ -78,8 +81,9 @@ pub async fn serve(args: Serve) -> Result<()> {
     let bind = || TcpListener::bind(address).with_context(|| format!("cannot listen on {}:{}", args.host, args.port));
     // A port that is taken should not wait for a download. Until the model is ready, a balancer must be refused.
     drop(bind()?);
-    let model = args.speculation.configure(args.load.builder()).load().await?;
-    let parallel = args.parallel.map_or(if model.backend() == Backend::Cpu { 8 } else { 4 }, usize::from);
+    let [on_cpu, on_gpu] = [8, 4].map(|default| args.parallel.map_or(default, usize::from));
+    let model = reserving(args.speculation.configure(args.load.builder()), on_gpu).load().await?;
+    let parallel = if model.backend() == Backend::Cpu { on_cpu } else { on_gpu };
     let slots = Slots::new(&model, parallel).await;
     let slots =
         slots.with_context(|| format!("cannot hold {parallel} replies at once; lower --parallel or --context"))?;

@@ -51,7 +51,7 @@ impl Engine {
         let graphs = &network;
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
-            placement::reserve(&device, graphs, stacks).await?;
+            placement::reserve(&device, graphs, stacks, options).await?;
             if rehearses && backend != Backend::Cpu {
                 placement::rehearse(&device, graphs, options, progress).await?;
             }
@@ -70,7 +70,7 @@ impl Engine {
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
-            placement::reserve(&device, network, stacks).await.map(|()| device)
+            placement::reserve(&device, network, stacks, options).await.map(|()| device)
         };
         placement::place(options.backend, fill).await
     }

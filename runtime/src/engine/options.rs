@@ -20,6 +20,8 @@ pub(crate) struct Options {
     pub backend: Backend,
     pub threads: Option<NonZero<usize>>,
     pub context: Option<usize>,
+    /// The contexts that a load must find room for, if more than one.
+    pub slots: Option<usize>,
     pub quantization: Option<Quantization>,
     pub kv_cache: KvCache,
     pub disabled: Vec<Optimization>,

@@ -12,7 +12,7 @@ use crate::{
     error::error,
     models::Network,
     plan::{Graph, Wanted},
-    session::{MOST_BANKS, Runner},
+    session::{Batch, Runner},
     weights::Stack,
 };
 
@@ -49,21 +49,32 @@ pub(super) async fn place<Filled: Future<Output = Result<Arc<dyn Device>>>>(
     }
 }
 
-/// Allocates what a session will, beside the weights' buffers, and lets it go again.
-pub(super) async fn reserve(device: &Arc<dyn Device>, network: &Network, stacks: &[Stack]) -> Result<()> {
+/// Allocates what the first session will, beside the weights' buffers, and lets it go again.
+pub(super) async fn reserve(
+    device: &Arc<dyn Device>,
+    network: &Network,
+    stacks: &[Stack],
+    options: &Options,
+) -> Result<()> {
+    const PIECE_BYTES: usize = 4 << 20;
     // Buffers of the activations' size stand for them, since their own come with kernels to compile.
-    let mut activations = Graph::default();
+    let (bytes, mut activations) =
+        (WIDE_PLANS * widest_arena(network, device.capabilities().prefill_columns)?, Graph::default());
+    activations.states = vec![bytes.min(PIECE_BYTES) / 4; bytes.div_ceil(PIECE_BYTES)];
     activations.context = network.trunk.context;
-    activations.states = vec![widest_arena(network, device.capabilities().prefill_columns)? / 4; WIDE_PLANS];
-    let graphs =
-        [(&network.trunk, MOST_BANKS), (&activations, 1)].into_iter().chain(network.mtp.iter().map(|head| (head, 0)));
+    let slots = options.slots.unwrap_or(1);
+    let (_, banks) =
+        Batch::depth_and_banks(&**device, &network.trunk, network.ngrams.is_some(), options.speculation(), slots);
+    let graphs = [(&network.trunk, slots * banks), (&activations, 1)]
+        .into_iter()
+        .chain(network.mtp.iter().map(|head| (head, 0)));
     let mut held = Vec::new();
     for (graph, banks) in graphs {
-        match device.clone().executor(graph, 1, banks).await {
+        match device.clone().executor(graph, slots, banks).await {
             Ok(executor) => held.push(executor),
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 let MemoryEstimate { weights, session, context } = MemoryEstimate::of(network, stacks)?;
-                let needs = format!("the weights need {weights} bytes, and a context of {context} tokens {session}");
+                let needs = format!("the weights need {weights} bytes, and each context of {context} tokens {session}");
                 return Err(error!(OutOfMemory, "{error}; {needs}"));
             }
             Err(error) => return Err(error),
@@ -82,7 +93,7 @@ pub(super) async fn rehearse(
 ) -> Result<()> {
     let (prompt, decode) = (device.capabilities().prefill_columns, 1 + options.speculation().tokens);
     let steps = [(prompt, 0), (prompt, 1), (decode, decode)];
-    let mut runner = Runner::new(device, &Arc::new(network.trunk.clone()), 1, MOST_BANKS).await?;
+    let mut runner = Runner::new(device, &Arc::new(network.trunk.clone()), 1, 1).await?;
     let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
     report(0)?;
     for ((columns, outputs), done) in steps.into_iter().zip(1..) {

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     Result,
-    backend::Step,
+    backend::{Device, Step},
     engine::Engine,
     error::ensure,
-    plan::{MAX_COLUMNS, NARROW, Wanted},
+    plan::{Graph, MAX_COLUMNS, NARROW, Wanted},
 };
 
 pub(crate) struct Batch {
@@ -45,11 +45,8 @@ const SHARED_COLUMNS: usize = 48;
 
 impl Batch {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
-        // Drafts, the n-gram table and the choice of who goes next each need a step's tokens before the next one.
-        let waits = speculation.tokens > 0 || engine.ngrams.is_some() || slots > 1;
-        let depth = if waits { 1 } else { engine.device.capabilities().depth };
-        // One that a step loads, one that is pinned, and those that may yet be given up.
-        let banks = if engine.trunk.states.is_empty() { 0 } else { 2 + depth.max(speculation.tokens + 1) };
+        let (depth, banks) =
+            Self::depth_and_banks(&*engine.device, &engine.trunk, engine.ngrams.is_some(), speculation, slots);
         let runner = Runner::new(&engine.device, &engine.trunk, slots, slots * banks).await?;
         let mtp = match (&engine.mtp, speculation.source) {
             (Some(graph), Draft::Mtp) => Some(Runner::new(&engine.device, graph, slots, 0).await?),
@@ -57,6 +54,20 @@ impl Batch {
         };
         let sequences = (0..slots).map(|slot| Sequence::new(slot, banks)).collect();
         Ok(Self { engine, runner, mtp, speculation, sequences, depth, in_flight: VecDeque::new(), steps: 0 })
+    }
+
+    /// The steps that may be in flight, and the copies of recurrent state that each sequence keeps.
+    pub fn depth_and_banks(
+        device: &dyn Device,
+        trunk: &Graph,
+        has_ngrams: bool,
+        speculation: Speculation,
+        slots: usize,
+    ) -> (usize, usize) {
+        // Drafts, the n-gram table and the choice of who goes next each need a step's tokens before the next one.
+        let depth = if speculation.tokens > 0 || has_ngrams || slots > 1 { 1 } else { device.capabilities().depth };
+        // One that a step loads, one that is pinned, and those that may yet be given up.
+        (depth, if trunk.states.is_empty() { 0 } else { 2 + depth.max(speculation.tokens + 1) })
     }
 
     /// Of `free`, the slot whose cache is mostly this prompt's start, or else the one that has been idle longest.

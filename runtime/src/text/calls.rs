@@ -83,16 +83,20 @@ fn json_call<'a>(text: &'a str, tools: &[Tool], is_bare: bool) -> Read<'a, ToolC
 
 fn xml_call<'a>(text: &'a str, tools: &[Tool]) -> Read<'a, ToolCall> {
     let (name, mut rest) = until(after(text, "<function=")?, ">")?;
-    let (tool, mut arguments) = (find(tools, name)?, Map::new());
+    let (tool, mut arguments) = (find(tools, name)?, Vec::new());
     loop {
         match after(rest, "</function>") {
             Err(NoCall::Ever) => {}
-            rest => return Ok((ToolCall::new("", name, Value::from(arguments)), rest?)),
+            closed => {
+                let rest = closed?;
+                let typed = arguments.into_iter().map(|(key, text)| (key, xml_value(tool, key, text)));
+                return Ok((ToolCall::new("", name, typed.collect::<Value>()), rest));
+            }
         }
         let (key, text) = until(after(rest, "<parameter=")?, ">")?;
         let value;
         (value, rest) = until(text.strip_prefix('\n').unwrap_or(text), "</parameter>")?;
-        arguments.insert(key.into(), xml_value(tool, key, value.strip_suffix('\n').unwrap_or(value)));
+        arguments.push((key, value.strip_suffix('\n').unwrap_or(value)));
     }
 }
 

@@ -39,6 +39,7 @@ pub(crate) struct Grammar {
 
 const ANY_TEXT: &str = "(?s:.*)";
 const MAX_BYTES: usize = 4 << 20;
+const MAX_REGEXES: usize = 4096;
 const CLOSE_PARAMETER: &str = "\n</parameter>\n";
 /// What narrows a value in ways that the XML form does not follow.
 const BEYOND_XML: [&str; 7] = ["$ref", "allOf", "anyOf", "dependentRequired", "if", "not", "oneOf"];
@@ -84,6 +85,12 @@ impl Grammar {
         Ok(grammar)
     }
 
+    fn check_size(&self) -> Result<()> {
+        let fits = self.lark.len() <= MAX_BYTES && self.regexes.len() <= MAX_REGEXES;
+        ensure!(fits, InvalidInput, "the tools' schemas are too large together");
+        Ok(())
+    }
+
     /// Adds a rule, or with an upper-case `kind` a terminal, and gives its name.
     fn define(&mut self, kind: &str, options: &str, body: &str) -> String {
         let name = format!("{kind}_{}", self.rules);
@@ -119,7 +126,7 @@ impl Grammar {
             "lenient": !strict, "coerce_one_of": !strict,
         });
         schema.insert("x-guidance".into(), options);
-        ensure!(self.lark.len() <= MAX_BYTES, InvalidInput, "the tools' schemas are too large together");
+        self.check_size()?;
         Ok(self.define("json", "", &format!("%json {}", Value::from(schema))))
     }
 
@@ -180,7 +187,8 @@ impl Grammar {
         let alternatives = schema::alternatives(whole, &tool.parameters);
         let has_strings = alternatives.iter().any(|one| schema::has_strings(one));
         for one in if has_strings { alternatives } else { vec![whole] } {
-            let mut rest = schema::standalone(one, &tool.parameters);
+            self.check_size()?;
+            let mut rest = one.clone();
             if schema::has_strings(one) {
                 check_xml(one, tool)?;
                 // One terminal with its closing tag, since the lexer never takes back a byte.
@@ -195,7 +203,7 @@ impl Grammar {
                 }
                 rest[keyword] = others.into();
             }
-            choices.push(format!("{} {close}", self.json(rest, tool.strict)?));
+            choices.push(format!("{} {close}", self.json(schema::standalone(&rest, &tool.parameters), tool.strict)?));
         }
         Ok(choices.join(" | "))
     }

@@ -13,8 +13,6 @@ const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_PROPERTIES: usize = 500;
 /// It recurses through each reference once, so the depths of their targets add up to a bound on its stack.
 const MAX_REFERRED_DEPTH: usize = 2000;
-/// References may form a cycle.
-const MAX_VISITS: usize = 256;
 
 pub(super) fn check_pattern(pattern: &str) -> Result<()> {
     let bytes = pattern.len();
@@ -98,8 +96,12 @@ fn target<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
 /// The schemas of which a value must match one, with references followed and unions taken apart.
 pub(super) fn alternatives<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> {
     let (mut waiting, mut found) = (vec![schema], Vec::new());
-    for _ in 0..MAX_VISITS {
-        let Some(schema) = waiting.pop() else { break };
+    // References may form a cycle.
+    let mut seen = HashSet::new();
+    while let Some(schema) = waiting.pop() {
+        if !seen.insert(std::ptr::from_ref(schema)) {
+            continue;
+        }
         let only = Some(list(schema, "allOf")).filter(|all| all.len() == 1).unwrap_or_default();
         let parts = [list(schema, "anyOf"), list(schema, "oneOf"), only].into_iter().flatten();
         let parts: Vec<_> = parts.chain(target(schema, root)).collect();

@@ -11,7 +11,7 @@ pub mod web;
 
 pub use needs::{Needs, Placed, needs};
 pub use probe::Probe;
-pub use slots::{Slots, Update};
+pub use slots::{Slots, Update, reserving};
 pub use summary::{Summary, TensorSummary, inspect};
 
 use crate::{ModelBuilder, Result, chat::read_tokenizer, source::Need};

@@ -38,7 +38,7 @@ impl Placed {
     }
 }
 
-/// Fails if the model runs nowhere. No API tells how much memory a GPU has left, so it is reserved and let go again.
+/// Fails if the model runs nowhere. WebGPU does not tell how much memory is left, so it is reserved and let go again.
 pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
     let files = model.files(Need::Headers).await?;
     let mut network = model.network(&files, Reading::ToMeasure).await?;

@@ -1,6 +1,6 @@
 //! Several replies at once, which join and leave between steps.
 
-use crate::{Event, Finish, Model, Result, Usage, chat::Generation, session::Batch};
+use crate::{Event, Finish, Model, ModelBuilder, Result, Usage, chat::Generation, session::Batch};
 
 /// Room for a number of replies, each with its own state and a `T` of the caller's.
 pub struct Slots<T> {
@@ -16,6 +16,12 @@ pub struct Update {
     pub usage: Usage,
     /// With a finish or an error, this update is the last.
     pub finish: Result<Option<Finish>>,
+}
+
+/// Makes a load pass over, or refuse, a device that has no room for [`Slots`] of this many.
+pub fn reserving(mut builder: ModelBuilder, count: usize) -> ModelBuilder {
+    builder.options.slots = Some(count);
+    builder
 }
 
 impl<T> Slots<T> {

@@ -16,12 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    Result,
-    error::{ensure, error},
-};
+use crate::{Result, error::error};
 
-const MAX_THREADS: usize = 4096;
 const SPIN: Duration = Duration::from_millis(1);
 /// What a worker fetches ahead must stay in its L2 cache.
 const AHEAD_BYTES: usize = 384 << 10;
@@ -79,7 +75,6 @@ fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
 impl Pool {
     /// The caller is one of the `threads`.
     pub fn new(threads: usize) -> Result<Self> {
-        ensure!(threads <= MAX_THREADS, InvalidInput, "there can be {MAX_THREADS} threads, not {threads}");
         let cursors = (0..threads).map(|_| Cursor::default()).collect();
         let mut pool = Self { shared: Arc::new(Shared { cursors, ..Shared::default() }), workers: Vec::new() };
         for thread in 1..threads {

@@ -36,7 +36,7 @@ pub(super) struct Context {
     pub identity: String,
     pub dialect: Option<Dialect>,
     pub verdicts: Verdicts,
-    borrowed: bool,
+    pub borrowed: bool,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
     fault: Arc<OnceLock<Error>>,
     pipelines: Mutex<HashMap<KernelKey, Arc<Pipeline>>>,

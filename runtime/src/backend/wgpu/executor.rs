@@ -74,7 +74,8 @@ impl Executor for GpuExecutor {
                 context.queue.write_buffer(&program.arena, offset as u64, cast_slice(&rows));
             }
             let readback = program.free.pop().map_or_else(|| program.readback(context), Ok)?;
-            let (submission, (done, mapped)) = (program.submit(context, step, &readback), oneshot::channel());
+            let (submission, (done, mapped)) =
+                (program.submit(context, step, &readback, !self.in_flight.is_empty()), oneshot::channel());
             readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
             Ok(Flight { program: index, submission, readback, mapped, rows: transfer::rows(&program.plan, step) })
         })?;

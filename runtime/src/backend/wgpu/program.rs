@@ -72,9 +72,17 @@ impl Program {
     }
 
     /// Submits the launches, and a copy of the results, one after another, into `readback`.
-    pub fn submit(&self, context: &Context, step: &Step, readback: &Buffer) -> Option<wgpu::SubmissionIndex> {
+    pub fn submit(
+        &self,
+        context: &Context,
+        step: &Step,
+        readback: &Buffer,
+        is_busy: bool,
+    ) -> Option<wgpu::SubmissionIndex> {
         let longest = context.device.limits().max_compute_workgroups_per_dimension as usize;
-        let (mut rest, mut count) = (&self.launches[..], FIRST_SUBMISSION);
+        // A GPU that has a step in hand need not be hurried, unless an app wants to draw between the pieces.
+        let at_once = is_busy && step.columns.len() <= NARROW && !context.borrowed;
+        let (mut rest, mut count) = (&self.launches[..], if at_once { usize::MAX } else { FIRST_SUBMISSION });
         loop {
             let mut encoder = context.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default());

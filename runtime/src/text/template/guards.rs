@@ -17,12 +17,28 @@ const MADE: &str = "_made";
 /// For what goes into a namespace, the one value that can change after it is made.
 const STORED: &str = "_stored";
 
+/// Makes a list of a lazy view, since a chain of those is deep without looking so.
+const SETTLED: &str = "_settled";
+
 const MAX_DEPTH: usize = 64;
 const ITEMS_PER_FUEL: u64 = 8;
 const BYTES_PER_FUEL: u64 = 64;
 
 /// A list or a map can have `max_bytes`, with a shared part counted as often as it occurs.
 pub fn install(environment: &mut Environment, max_bytes: usize, time: Duration) {
+    // Jinja has none of these, and each can make far more than it pays for.
+    environment.remove_global("debug");
+    ["chain", "zip"].into_iter().for_each(|name| environment.remove_filter(name));
+    environment.add_filter("trim", |state: &State, text: Value, characters: Option<Value>| {
+        let (text, characters) = (Value::from(text.to_string()), Vec::from_iter(characters));
+        check_method(state, &text, "strip", &characters)?;
+        let (text, set) = (text.as_str().unwrap_or_default(), characters.first().and_then(Value::as_str));
+        Ok::<_, Error>(set.map_or(text.trim(), |set| text.trim_matches(|character| set.contains(character))).to_owned())
+    });
+    environment.add_filter(SETTLED, |value: Value| match value.kind() {
+        ValueKind::Seq | ValueKind::Iterable if !value.is_tuple() => value.try_iter().map(Value::from_iter),
+        _ => Ok(value),
+    });
     let start = Instant::now();
     for (name, depth) in [(MADE, 0), (STORED, 1)] {
         environment.add_test(name, move |state: &State, value: &Value| {
@@ -61,7 +77,15 @@ fn with_checks<'a>(own: &Instruction<'a>) -> Vec<Instruction<'a>> {
     let check = |name| [DupTop, PerformTest(name, Some(1), !0), DiscardTop];
     let then_check = || [own.clone()].into_iter().chain(check(MADE)).collect();
     match own {
-        SetAttr(_) => [Swap].into_iter().chain(check(STORED)).chain([Swap, own.clone()]).collect(),
+        SetAttr(_) => [&check(MADE)[..], &[Swap], &check(STORED), &[Swap, own.clone()]].concat(),
+        Slice | ApplyFilter("reverse", ..) => {
+            [&[own.clone(), ApplyFilter(SETTLED, Some(1), !0)], &check(MADE)[..]].concat()
+        }
+        CallMethod("changed", Some(2)) => [&check(STORED)[..], &[own.clone()], &check(MADE)].concat(),
+        // With no values `loop.cycle` divides by zero, and `loop.changed` keeps several unseen.
+        CallMethod("cycle", None | Some(1)) | CallMethod("changed", _) => {
+            vec![CallMethod("with these arguments", Some(1))]
+        }
         Add | Mul | StringConcat | BuildList(_) | BuildTuple(_) | BuildMap(_) | GetItem => then_check(),
         Eq | Ne | Gt | Gte | Lt | Lte | In | CompareAndPreserve(_) => then_check(),
         ApplyFilter(..) | PerformTest(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => then_check(),
@@ -69,7 +93,7 @@ fn with_checks<'a>(own: &Instruction<'a>) -> Vec<Instruction<'a>> {
     }
 }
 
-/// Pays beforehand for the methods of Python's strings whose result can be the product of their operands.
+/// Pays beforehand for the methods of Python's strings whose result or time can be the product of their operands.
 pub fn check_method(state: &State, value: &Value, method: &str, arguments: &[Value]) -> Result<(), Error> {
     let Some(text) = value.as_str() else { return Ok(()) };
     let length = |value: &Value| value.as_str().map_or_else(|| value.to_string().len(), str::len) as u64;
@@ -86,6 +110,7 @@ pub fn check_method(state: &State, value: &Value, method: &str, arguments: &[Val
         }
         ("join", [items]) => text.len() as u64 * items.try_iter()?.count() as u64,
         ("replace", [old, new, ..]) => text.matches(old.as_str().unwrap_or_default()).count() as u64 * length(new),
+        ("strip" | "lstrip" | "rstrip", [set]) => text.len() as u64 * length(set),
         _ => 0,
     };
     state.consume_fuel(bytes / BYTES_PER_FUEL)

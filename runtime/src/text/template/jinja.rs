@@ -1,6 +1,6 @@
 //! Jinja as transformers sets it up, with limits fit for a stranger's template.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, panic::catch_unwind, time::Duration};
 
 use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, Value,
@@ -34,7 +34,8 @@ pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Re
     let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
     let max_output = input_bytes.saturating_mul(OUTPUT_BYTES_PER_INPUT_BYTE).saturating_add(BASE_OUTPUT_BYTES);
 
-    let prompt = render(source, variables, fuel, max_output).map_err(explain)?;
+    let rendered = catch_unwind(|| render(source, variables, fuel, max_output));
+    let prompt = rendered.map_err(|_| error!(Template, "the chat template made its engine fail"))?.map_err(explain)?;
     ensure!(prompt.len() <= max_output, Template, "the chat template's output is too large: {} bytes", prompt.len());
     Ok(prompt)
 }

@@ -105,6 +105,10 @@ fn tojson_writes_what_python_does() {
 #[test]
 fn guarded_statements_keep_their_meaning() {
     let tree = "{% for x in [[1, [2]], 3, 4] if x != 4 recursive %}{{ x if x is number else '(' ~ loop(x) ~ ')' }}{% endfor %}";
+    let sliced =
+        format!("{{% set a = [1, 2] %}}{}{{{{ a }}}}", "{% set a = a[:][:][:][:][:][:] | reverse %}".repeat(4001));
+    assert_eq!(render(&sliced), "[2, 1]");
+    assert_eq!(render("{{ ' a ' | trim }}{{ 'xbx' | trim('x') }}{{ y | trim }}{{ 'abc'[1:] }}"), "abbc");
     assert_eq!(render(tree), "(1(2))3");
     assert_eq!(
         render(
@@ -129,6 +133,9 @@ fn time_and_memory_are_bounded() {
         "{{ [[[1] * 9999] * 9999] * 9999 == [[[1] * 9999] * 9999] * 9999 }}",
         "{% macro f(x, n) %}{{ f([x, x], n - 1) if n else (x | string)[0] }}{% endmacro %}{{ f(1, 35) }}",
         "{% set a, b = [1] * 500000, [1] * 500000 %}{% for _ in range(99999) if a != b %}{% endfor %}",
+        "{% set n, s = namespace(), 'a' * 999999 %}{% set n.a = s %}{% set n.b = s %}{% set n.c = s %}",
+        "{{ ('a' * 999999).strip('b' * 999999 ~ 'a') }}",
+        "{{ ('a' * 999999) | trim('b' * 999999 ~ 'a') }}",
         "{{ '{:99999999999}'.format(1) }}",
         "{{ ('{0}' * 99999).format('a' * 999999) }}",
         "{{ ('a' * 999999).join(['b'] * 99999) }}",
@@ -147,6 +154,10 @@ fn depth_is_bounded() {
         (&assign_repeatedly("[n.x]"), "nested too deeply"),
         (&assign_repeatedly("[n]"), "cannot hold"),
         (&assign_repeatedly("loop"), "cannot hold"),
+        (&assign_repeatedly("loop.changed(loop)"), "cannot hold"),
+        (&assign_repeatedly("loop.cycle()"), "with these arguments"),
+        (&assign_repeatedly("[] | chain(n.x)"), "chain"),
+        ("{{ debug() }}", "debug"),
         (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "too long"),
         (&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(9999)), "elif"),
     ] {

@@ -53,7 +53,9 @@ use of_wide_columns;
 
 /// Prepared columns that meet each band together stay within this, so that they come from the L2 cache.
 const PANEL_BYTES: usize = 384 << 10;
-const TASKS_PER_THREAD: usize = 8;
+/// A thread that runs out of tasks waits for half of one, so a large matrix gets more, of about this size.
+const TASK_BYTES: usize = 64 << 10;
+const TASKS_PER_THREAD: Range<usize> = 8..64;
 
 fn kernels<S: Simd>(format: Format) -> Kernels<S> {
     fn of<S: Simd, const FORMAT: usize>() -> Kernels<S> {
@@ -119,7 +121,9 @@ pub(super) fn matmul<S: Simd>(
     let panels: Vec<_> =
         batches.flat_map(|batch| batch.chunks(batch.len().div_ceil(batch.len().div_ceil(most)))).collect();
     let bands = stack.bands_per_expert();
-    let shares = (pool.threads() * TASKS_PER_THREAD).div_ceil(panels.len()).min(bands);
+    let tasks =
+        (bands * stack.band_bytes() / TASK_BYTES / pool.threads()).clamp(TASKS_PER_THREAD.start, TASKS_PER_THREAD.end);
+    let shares = (pool.threads() * tasks).div_ceil(panels.len()).min(bands);
     let job = Job { frame, op, stack, weights, kernels, rows: &rows, prepared: scratch, column_words };
     pool.run_before(next_weights, panels.len() * shares, &|task| {
         let share = task % shares;
