@@ -125,7 +125,11 @@ class Lacking(Scenario):
             backend, warning = self.recite(2, EMULATOR_MEMORY=size)
             self.assertEqual("out of memory" in warning, backend != "cuda", warning)
             warnings.append(warning)
-        for stage in ("cannot place .* of weights", "cannot hold a context.* weights need", r"\d+ of its \d+ bytes are free"):
+        for stage in (
+            "cannot place .* of weights",
+            "cannot hold a context.* weights need",
+            r"\d+ of its \d+ bytes are free",
+        ):
             self.assertRegex("".join(warnings), stage)
         self.assertEqual(backend, "cuda")
 

@@ -50,7 +50,9 @@ def test_a_text_completion_stops_and_counts(start):
 
 def test_formats_hold(server):
     response_format = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
-    replies = {server.chat(response_format=response_format, temperature=2).choices[0].message.content for _ in range(20)}
+    replies = {
+        server.chat(response_format=response_format, temperature=2).choices[0].message.content for _ in range(20)
+    }
     assert len(replies) > 1
     for reply in replies:
         jsonschema.validate(json.loads(reply), CITY)

@@ -40,7 +40,9 @@ def test_decodes_share_steps_and_go_on_during_a_long_prompt(start):
 
     def counts():
         text = server.fetch("/metrics")[1]
-        return [int(re.search(rf"^tokmill_{name}_total (\d+)", text, re.M)[1]) for name in ("steps", "generated_tokens")]
+        return [
+            int(re.search(rf"^tokmill_{name}_total (\d+)", text, re.M)[1]) for name in ("steps", "generated_tokens")
+        ]
 
     steps, tokens = counts()
     until(lambda: counts()[0] > steps + 200)

@@ -40,7 +40,9 @@ def test_streamed_text_is_the_unstreamed_text(server):
 def test_fifty_sampled_replies_follow_a_schema(server):
     def ask(seed):
         response_format = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON}}
-        reply = server.chat(user("Invent a person, as JSON."), response_format=response_format, temperature=1, seed=seed)
+        reply = server.chat(
+            user("Invent a person, as JSON."), response_format=response_format, temperature=1, seed=seed
+        )
         return reply.choices[0].message.content
 
     with ThreadPoolExecutor(8) as pool:
