@@ -43,7 +43,7 @@ mod tests {
             Engine::optimize(&mut builder.network(&files, Reading::ToMeasure).wait().unwrap(), &[]).remove(0);
         let (Rows::Plain(matrix) | Rows::Paired(matrix, _)) = &mut stack.parts[0];
         matrix.rows = 1 << 42;
-        let error = super::super::Isa::chosen().unwrap().open(None, &[stack.clone()]).err().unwrap();
+        let error = super::super::Isa::chosen().unwrap().open(None, std::slice::from_ref(&stack)).err().unwrap();
         let sizes = format!("need {} bytes of memory, and ", stack.bytes());
         assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains(&sizes), "{error}");
     }

@@ -81,7 +81,7 @@ fn with_checks<'a>(own: &Instruction<'a>) -> Vec<Instruction<'a>> {
         Slice | ApplyFilter("reverse", ..) => {
             [&[own.clone(), ApplyFilter(SETTLED, Some(1), !0)], &check(MADE)[..]].concat()
         }
-        CallMethod("changed", Some(2)) => [&check(STORED)[..], &[own.clone()], &check(MADE)].concat(),
+        CallMethod("changed", Some(2)) => [&check(STORED)[..], std::slice::from_ref(own), &check(MADE)].concat(),
         // With no values `loop.cycle` divides by zero, and `loop.changed` keeps several unseen.
         CallMethod("cycle", None | Some(1)) | CallMethod("changed", _) => {
             vec![CallMethod("with these arguments", Some(1))]
