@@ -35,7 +35,7 @@ impl Conversation {
         if accepted {
             let (turn, question) = Turn::begin(message.trim().into(), options);
             self.turns.push(turn);
-            self.worker.command(Command::Answer(question));
+            self.worker.command(Command::Answer(question.into()));
         }
         accepted
     }

@@ -15,7 +15,7 @@ use tokmill::{Backend, Cancel, ModelBuilder, Progress, Wait};
 use super::{Wake, turn::Question};
 
 pub enum Command {
-    Answer(Question),
+    Answer(Box<Question>),
     Forget,
 }
 
