@@ -146,6 +146,18 @@ impl Context {
         self.check()
     }
 
+    /// As [`Self::flush`], and then reads something back, since a device that is lost takes writes in silence.
+    pub async fn confirm(&self) -> Result<()> {
+        let (done, mapped) = oneshot::channel();
+        let _buffer = self.without_panic(|| {
+            let buffer = self.buffer("a probe", 16, BufferUsages::MAP_READ)?;
+            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
+            Ok(buffer)
+        })?;
+        self.flush().await?;
+        mapped.await.ok().and_then(Result::ok).ok_or_else(|| error!(Device, "the GPU was lost during the load"))
+    }
+
     pub fn buffer(&self, purpose: &str, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
         let most = self.device.limits().max_buffer_size;
         ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU allows {most}");

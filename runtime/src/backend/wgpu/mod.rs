@@ -35,6 +35,7 @@ pub(super) struct Gpu {
     capabilities: Capabilities,
     weights: Weights<wgpu::Buffer>,
     choice: Choice,
+    weight_bytes: u64,
     uploaded: AtomicU64,
 }
 
@@ -53,8 +54,9 @@ impl Gpu {
         let weights = context.guarded(|| Weights::new(&*context, stacks)).await;
         let weights = weights.map_err(|error| gpu::no_room_for_weights(error, stacks, &context.name))?;
         let backend = if context.dialect.is_some() { Backend::Metal } else { Backend::Wgpu };
+        let weight_bytes = stacks.iter().map(Stack::bytes).sum();
         let capabilities = gpu::capabilities(backend, &context.name, context.max_binding());
-        Ok(Arc::new(Self { context, capabilities, weights, choice, uploaded: 0.into() }))
+        Ok(Arc::new(Self { context, capabilities, weights, choice, weight_bytes, uploaded: 0.into() }))
     }
 }
 
@@ -73,7 +75,10 @@ impl Device for Gpu {
                 }
                 Ok(())
             })?;
-            if before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
+            // A browser reports a loss by itself.
+            if before + bands.len() as u64 == self.weight_bytes && !cfg!(target_family = "wasm") {
+                context.confirm().await
+            } else if before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
                 context.flush().await
             } else {
                 context.check()

@@ -133,7 +133,7 @@ fn time_and_memory_are_bounded() {
         "{{ [[[1] * 9999] * 9999] * 9999 == [[[1] * 9999] * 9999] * 9999 }}",
         "{% macro f(x, n) %}{{ f([x, x], n - 1) if n else (x | string)[0] }}{% endmacro %}{{ f(1, 35) }}",
         "{% set a, b = [1] * 500000, [1] * 500000 %}{% for _ in range(99999) if a != b %}{% endfor %}",
-        "{% set n, s = namespace(), 'a' * 999999 %}{% set n.a = s %}{% set n.b = s %}{% set n.c = s %}",
+        "{% set n = namespace() %}{% set s = 'a' * 999999 %}{% set n.a = s %}{% set n.b = s %}{% set n.c = s %}",
         "{{ ('a' * 999999).strip('b' * 999999 ~ 'a') }}",
         "{{ ('a' * 999999) | trim('b' * 999999 ~ 'a') }}",
         "{{ '{:99999999999}'.format(1) }}",
