@@ -21,7 +21,7 @@ jobs:
   # The linters, a software GPU, the emulator, NVIDIA's compilers, and the runner's Chrome.
   linux:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
@@ -29,7 +29,7 @@ jobs:
           init-shell: none
       - run: rustup update stable && rustup default stable && rustup target add aarch64-apple-darwin wasm32-unknown-unknown
       - run: sudo apt-get update && sudo apt-get install -y nginx-light pkg-config qemu-user valgrind
-      - run: TOKMILL_REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct scripts/test
+      - run: TOKMILL_TEST_ALL=1 TOKMILL_REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct scripts/test
 
   # A GPU test says that it is skipped if the runner has no such device. Windows has DX12 in software.
   test:

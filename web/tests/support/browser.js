@@ -23,12 +23,12 @@ let browser;
  * A test with storage of its own. `app` serves the page, and `host`, another origin, the fixtures and a hub.
  * `inWorker(code)` runs code first in each later worker of the package.
  */
-export function browserTest(name, body) {
+export function browserTest(name, body, { skip } = {}) {
   if (browser === undefined) {
     browser = chromium.launch(launchOptions());
     after(async () => (await browser).close());
   }
-  test(name, { timeout: 600_000 }, async (t) => {
+  test(name, { timeout: 600_000, skip }, async (t) => {
     const app = await Server.start({ '/dist/': join(WEB, 'dist'), '/demo/': join(WEB, 'demo/dist') });
     const host = await Server.start({ '/models/': MODELS });
     const context = await (await browser).newContext();

@@ -14,8 +14,8 @@ async function logits({ paths, backend, tokens, chunks }) {
   });
 }
 
-export function testLogits(name, models, backend, chunks) {
-  browserTest(`${name} on ${backend}`, async ({ run }) => {
+export function testLogits(name, models, backend, chunks, options) {
+  const body = async ({ run }) => {
     for (const model of models) {
       const rows = await run(logits, {
         paths: filesOf(`${name}/${model}`),
@@ -25,13 +25,18 @@ export function testLogits(name, models, backend, chunks) {
       });
       assertMatchesReference(name, rows, chunks.length);
     }
-  });
+  };
+  browserTest(`${name} on ${backend}`, body, options);
 }
+
+/** A model takes SwiftShader 15 to 40 seconds. These three differ most from those that run on Dawn. */
+const ALWAYS_ON_WEBGPU = ['bonsai2', 'gemma3-softcap', 'qwen35-moe'];
 
 /** A browser compiles shaders on one thread, so two test files each take half of the cases. */
 export function testHalfOnWebGpu(half) {
   for (const [name, { models }] of Object.entries(CASES).filter((_, index) => index % 2 === half)) {
+    const skip = !ALWAYS_ON_WEBGPU.includes(name) && !process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1';
     // The files of a case differ in what the loader does, so one serves a software GPU.
-    testLogits(name, models.slice(-1), 'webgpu', [23, 1]);
+    testLogits(name, models.slice(-1), 'webgpu', [23, 1], { skip });
   }
 }
