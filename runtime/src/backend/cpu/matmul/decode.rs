@@ -10,10 +10,10 @@ pub(super) const PREFETCH_BYTES: usize = 2048;
 pub(super) trait Sink<S: Simd> {
     fn begin(&mut self, unit: usize, group: usize);
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words);
-    /// A quad that is the leading base-3 digits of `bytes`. What `tripled` holds is `3 × bytes − 256 × digits`.
+    /// A quad that is the base-3 digits at `place` of `bytes`.
     #[inline(always)]
-    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, _tripled: S::Words) {
-        self.quad(unit, quad, simd.leading_trits(bytes));
+    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
+        self.quad(unit, quad, simd.trits(bytes, place));
     }
     /// A weight is `scale × (code − zero) − offset`.
     fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
@@ -145,12 +145,12 @@ fn scaled<S: Simd>(
     (simd.mul(scale, simd.to_floats(scales)), simd.mul(offset, simd.to_floats(offsets)))
 }
 
-/// Each byte gives its leading digit, and is then tripled to bring up the next.
+/// A byte is a base-3 fraction of five digits.
 #[inline(always)]
 fn base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
     // The last two bytes hold eight weights. Beside their own triples they make a word, which gives two quads.
     let tail = simd.widen_u16(at(record, 6 * 64));
-    let mut words = [simd.add_bytes(tail, simd.shift_left(triple(simd, tail), 16)); 7];
+    let mut words = [simd.add_bytes(tail, simd.shift_left(simd.triple(tail, 1), 16)); 7];
     unrolled!(word in [0, 1, 2, 3, 4, 5] {
         words[word] = simd.load_words(at(record, 64 * word));
     });
@@ -158,20 +158,13 @@ fn base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sin
     unrolled!(unit in [0, 1, 2, 3] {
         sink.begin(first_unit + unit, 0);
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let word = match 8 * unit + quad {
-                0..20 => quad % 4,
-                20..30 => 4 + quad % 2,
-                _ => 6,
+            let (word, place) = match 8 * unit + quad {
+                index @ 0..20 => (index % 4, index / 4),
+                index @ 20..30 => (4 + index % 2, (index - 20) / 2),
+                index => (6, 2 * (index - 30)),
             };
-            let tripled = triple(simd, words[word]);
-            let bytes = std::mem::replace(&mut words[word], if word == 6 { triple(simd, tripled) } else { tripled });
-            sink.trits(simd, first_unit + unit, quad, bytes, tripled);
+            sink.trits(simd, first_unit + unit, quad, words[word], place);
         });
         sink.end(first_unit + unit, 0, scale, scale);
     });
-}
-
-#[inline(always)]
-fn triple<S: Simd>(simd: S, bytes: S::Words) -> S::Words {
-    simd.add_bytes(simd.add_bytes(bytes, bytes), bytes)
 }

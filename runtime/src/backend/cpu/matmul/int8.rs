@@ -124,10 +124,11 @@ impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, F
     }
 
     #[inline(always)]
-    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, tripled: S::Words) {
+    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
         if !Self::IMPLICIT_TRITS {
-            return self.quad(unit, quad, simd.leading_trits(bytes));
+            return self.quad(unit, quad, simd.trits(bytes, place));
         }
+        let (bytes, tripled) = (simd.triple(bytes, place), simd.triple(bytes, place + 1));
         for column in 0..C {
             let x = &self.x[unit][column].quads[quad];
             self.dots[column] = simd.dot(self.dots[column], bytes, x, Magnitude::Byte);

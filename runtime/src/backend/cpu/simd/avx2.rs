@@ -76,14 +76,18 @@ impl Simd for Avx2 {
         fn look_up(self, table: [u8; 16], indices: Words) -> Words {
             each!(2, i => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(table)), indices[i]))
         }
-        fn leading_trits(self, bytes: Words) -> Words {
-            each!(2, i => {
-                // Comparisons are signed, and give −1.
-                let centred = _mm256_xor_si256(bytes[i], _mm256_set1_epi8(i8::MIN));
-                let below_one = _mm256_cmpgt_epi8(_mm256_set1_epi8(-42), centred);
-                let below_two = _mm256_cmpgt_epi8(_mm256_set1_epi8(43), centred);
-                _mm256_add_epi8(_mm256_add_epi8(below_one, below_two), _mm256_set1_epi8(2))
-            })
+        fn trits(self, bytes: Words, place: usize) -> Words {
+            // As the top of a 16-bit fraction, a byte gives two digits to one multiplication. A table parts them.
+            const DIGITS: [[u8; 16]; 2] =
+                [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
+            let (zero, is_last) = (_mm256_setzero_si256(), place == 4);
+            let (skip, take) = (_mm256_set1_epi16([1, 9, 81][place / 2]), _mm256_set1_epi16(if is_last { 3 } else { 9 }));
+            let leading = each!(2, i => {
+                let low = _mm256_mullo_epi16(_mm256_unpacklo_epi8(zero, bytes[i]), skip);
+                let high = _mm256_mullo_epi16(_mm256_unpackhi_epi8(zero, bytes[i]), skip);
+                _mm256_packus_epi16(_mm256_mulhi_epu16(low, take), _mm256_mulhi_epu16(high, take))
+            });
+            if is_last { leading } else { self.look_up(DIGITS[place % 2], leading) }
         }
 
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Words {

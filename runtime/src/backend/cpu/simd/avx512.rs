@@ -70,7 +70,8 @@ impl Simd for Avx512 {
         fn look_up(self, table: [u8; 16], indices: __m512i) -> __m512i {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
         }
-        fn leading_trits(self, bytes: __m512i) -> __m512i {
+        fn trits(self, bytes: __m512i, place: usize) -> __m512i {
+            let bytes = self.triple(bytes, place);
             let one = _mm512_maskz_mov_epi8(_mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(85)), _mm512_set1_epi8(1));
             let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(170u8 as i8));
             _mm512_mask_mov_epi8(one, is_two, _mm512_set1_epi8(2))

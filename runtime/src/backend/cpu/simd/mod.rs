@@ -97,8 +97,18 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn add_bytes(self, a: Self::Words, b: Self::Words) -> Self::Words;
     /// Replaces each byte, which is under 16, by its entry.
     fn look_up(self, table: [u8; 16], indices: Self::Words) -> Self::Words;
-    /// The leading digit of each byte as a base-3 fraction: 0 below 86, 1 below 171, else 2.
-    fn leading_trits(self, bytes: Self::Words) -> Self::Words;
+    /// The digit at `place`, from 0 to 4, of each byte as a base-3 fraction. The first is 0 below 86, 1 below 171, else 2.
+    ///
+    /// Calls for the places of one vector share their work, once they are inlined.
+    fn trits(self, bytes: Self::Words, place: usize) -> Self::Words;
+    /// Each time drops a byte's leading digit, and brings up the next.
+    #[inline(always)]
+    fn triple(self, mut bytes: Self::Words, times: usize) -> Self::Words {
+        for _ in 0..times {
+            bytes = self.add_bytes(self.add_bytes(bytes, bytes), bytes);
+        }
+        bytes
+    }
 
     /// Starts dot products. `start` goes to [`Self::end_dot`] too, and one of them adds it.
     #[inline(always)]

@@ -91,7 +91,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
         fn add_bytes(self, a: Words, b: Words) -> Words { each!(4, i => vaddq_u8(a[i], b[i])) }
         fn look_up(self, table: [u8; 16], indices: Words) -> Words { each!(4, i => vqtbl1q_u8(cast(table), indices[i])) }
-        fn leading_trits(self, bytes: Words) -> Words {
+        fn trits(self, bytes: Words, place: usize) -> Words {
+            let bytes = self.triple(bytes, place);
             // Comparisons give −1.
             each!(4, i => {
                 let below = vaddq_u8(vcltq_u8(bytes[i], vdupq_n_u8(86)), vcltq_u8(bytes[i], vdupq_n_u8(171)));

@@ -110,7 +110,8 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
-    fn leading_trits(self, bytes: Words) -> Words {
+    fn trits(self, bytes: Words, place: usize) -> Words {
+        let bytes = self.triple(bytes, place);
         cast(cast::<_, [u8; 64]>(bytes).map(|byte| u8::from(byte > 85) + u8::from(byte > 170)))
     }
 

@@ -103,7 +103,8 @@ impl Simd for Simd128 {
 
         fn add_bytes(self, a: Vector, b: Vector) -> Vector { each!(4, i => u8x16_add(a[i], b[i])) }
         fn look_up(self, table: [u8; 16], indices: Vector) -> Vector { each!(4, i => u8x16_swizzle(cast(table), indices[i])) }
-        fn leading_trits(self, bytes: Vector) -> Vector {
+        fn trits(self, bytes: Vector, place: usize) -> Vector {
+            let bytes = self.triple(bytes, place);
             each!(4, i => {
                 // x86 compares only signed bytes. Comparisons give −1.
                 let centred = v128_xor(bytes[i], u8x16_splat(128));
