@@ -81,7 +81,8 @@ impl Simd for Avx2 {
             const DIGITS: [[u8; 16]; 2] =
                 [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
             let (zero, is_last) = (_mm256_setzero_si256(), place == 4);
-            let (skip, take) = (_mm256_set1_epi16([1, 9, 81][place / 2]), _mm256_set1_epi16(if is_last { 3 } else { 9 }));
+            let skip = _mm256_set1_epi16([1, 9, 81][place / 2]);
+            let take = _mm256_set1_epi16(if is_last { 3 } else { 9 });
             let leading = each!(2, i => {
                 let low = _mm256_mullo_epi16(_mm256_unpacklo_epi8(zero, bytes[i]), skip);
                 let high = _mm256_mullo_epi16(_mm256_unpackhi_epi8(zero, bytes[i]), skip);

@@ -97,9 +97,8 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn add_bytes(self, a: Self::Words, b: Self::Words) -> Self::Words;
     /// Replaces each byte, which is under 16, by its entry.
     fn look_up(self, table: [u8; 16], indices: Self::Words) -> Self::Words;
-    /// The digit at `place`, from 0 to 4, of each byte as a base-3 fraction. The first is 0 below 86, 1 below 171, else 2.
-    ///
-    /// Calls for the places of one vector share their work, once they are inlined.
+    /// The digit at `place`, from 0 to 4, of each byte as a base-3 fraction. The first is 0 below 86, 1 below 171,
+    /// else 2. Calls for the places of one vector share their work, once they are inlined.
     fn trits(self, bytes: Self::Words, place: usize) -> Self::Words;
     /// Each time drops a byte's leading digit, and brings up the next.
     #[inline(always)]
