@@ -1,6 +1,6 @@
 //! AVX-512 with VNNI: a vector is one register.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
@@ -23,6 +23,16 @@ impl Avx512 {
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 fn with_features<R>(work: impl FnOnce() -> R) -> R {
     work()
+}
+
+/// Hides where a value came from. LLVM would turn two additions of bytes into a multiplication, which takes four
+/// instructions on the ports that the dot products need.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut bytes: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) bytes, options(pure, nomem, nostack, preserves_flags)) };
+    bytes
 }
 
 impl Simd for Avx512 {
@@ -70,8 +80,19 @@ impl Simd for Avx512 {
         fn look_up(self, table: [u8; 16], indices: __m512i) -> __m512i {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
         }
+        fn triple(self, bytes: __m512i, times: usize) -> __m512i {
+            let mut bytes = bytes;
+            for _ in 0..times {
+                bytes = _mm512_add_epi8(opaque(_mm512_add_epi8(bytes, bytes)), bytes);
+            }
+            bytes
+        }
         fn trits(self, bytes: __m512i, place: usize) -> __m512i {
-            let bytes = self.triple(bytes, place);
+            // Not by `triple`, whose chains would spill registers beside three or four columns.
+            let mut bytes = bytes;
+            for _ in 0..place {
+                bytes = _mm512_add_epi8(_mm512_add_epi8(bytes, bytes), bytes);
+            }
             let one = _mm512_maskz_mov_epi8(_mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(85)), _mm512_set1_epi8(1));
             let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(170u8 as i8));
             _mm512_mask_mov_epi8(one, is_two, _mm512_set1_epi8(2))
