@@ -103,8 +103,8 @@ impl Tensors {
             let most = tensor.count().map_or(u64::MAX, |count| count.saturating_mul(8)).min(tensor.room);
             if (tensor.shape.len() == 1 || name.contains("conv1d")) && most <= MAX_SMALL_BYTES {
                 let mut bytes = vec![0; most as usize];
-                // Integers are the sizes of tables.
-                if reading == Reading::ToRun || tensor.kind == Type::Integers {
+                // Integers are the sizes of tables. A tensor with no room may lie past the end of the file.
+                if most > 0 && (reading == Reading::ToRun || tensor.kind == Type::Integers) {
                     tensor.source.read(tensor.offset, &mut bytes).await?;
                 }
                 small.insert(name.clone(), bytes);

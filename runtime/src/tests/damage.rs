@@ -1,10 +1,16 @@
 //! Seeded damage to each kind of header. `fuzz/` searches further.
 
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::GenerateOptions;
+use crate::{
+    ErrorKind, GenerateOptions,
+    source::{BoxFuture, Folder, Location, Source},
+    unstable::web,
+};
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
@@ -49,6 +55,50 @@ proptest! {
         }
         fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
         assert_no_bug(folder.path());
+    }
+}
+
+/// A folder of one file, which panics at any read outside it, even of no bytes.
+#[derive(Clone)]
+struct Strict(Vec<u8>);
+
+impl Source for Strict {
+    fn name(&self) -> &str {
+        "model.gguf"
+    }
+
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, crate::Result<()>> {
+        into.copy_from_slice(&self.0[offset as usize..][..into.len()]);
+        Box::pin(async { Ok(()) })
+    }
+}
+
+impl Folder for Strict {
+    fn name(&self) -> &str {
+        "the folder"
+    }
+
+    fn list(&self) -> crate::Result<Vec<String>> {
+        Ok(vec!["model.gguf".into()])
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, crate::Result<Option<Arc<dyn Source>>>> {
+        Box::pin(async move { Ok((file == "model.gguf").then(|| Arc::new(self.clone()) as _)) })
+    }
+}
+
+#[test]
+fn a_cut_file_is_refused_without_a_read_past_its_end() {
+    let file = fs::read(fixture("gemma3/model.gguf")).unwrap();
+    for tenths in 1..10 {
+        let folder = Arc::new(Strict(file[..file.len() * tenths / 10].to_vec()));
+        let error = block_on(web::builder(Location { folder, file: None }, None).backend(Backend::Cpu).load());
+        let error = error.unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidModel && error.to_string().contains("truncated"), "{error}");
     }
 }
 
