@@ -43,6 +43,8 @@ class Type:
     # Where a block has its f16 scale, and the root mean square of a level.
     scale_at: int
     level: float
+    # 2 if an f16 offset follows the scale.
+    halves: int = 1
 
 
 SHAPES = {
@@ -57,6 +59,7 @@ TYPES = {
     "f16": Type(1, 1, 2, 0, 1.0),
     "q8_0": Type(8, 32, 34, 0, 74.0),
     "q4_0": Type(2, 32, 18, 0, 4.6),
+    "q4_k": Type(12, 256, 144, 0, 320.0, halves=2),
     "q2_0": Type(42, 64, 18, 0, 1.2),
     "ptq1_0": Type(143, 128, 28, 26, 0.8),
 }
@@ -167,7 +170,8 @@ def noise(kind: Type, width: int) -> bytes:
     generator, scale = random.Random(width), 1 / kind.level / math.sqrt(width)
     blocks = bytearray(generator.randbytes(PERIOD * kind.size))
     for start in range(kind.scale_at, len(blocks), kind.size):
-        struct.pack_into("<e", blocks, start, generator.choice((scale, -scale)))
+        for half in range(kind.halves):
+            struct.pack_into("<e", blocks, start + 2 * half, generator.choice((scale, -scale)))
     return bytes(blocks)
 
 

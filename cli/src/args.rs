@@ -9,7 +9,7 @@ use tokmill::{
     unstable::json::{self, set},
 };
 
-use crate::{bench, generate, input, inspect, logits, report, serve};
+use crate::{bench, generate, input, inspect, logits, report, serve, tune};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
@@ -46,6 +46,8 @@ pub enum Command {
     },
     /// List the dispatches of one step
     Plan(inspect::Plan),
+    /// Check and time every variant of a model's GPU kernels, and keep the fastest
+    Tune(tune::Tune),
 }
 
 /// Declares the command line's spelling of one of the library's enums.

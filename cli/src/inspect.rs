@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::json;
@@ -32,6 +32,9 @@ pub struct Plan {
     /// Tokens in the step: 1 to 4 for decoding, more for the end of a prompt
     #[arg(long, value_name = "N", default_value_t = 1)]
     tokens: usize,
+    /// Print the source of each kernel that a GPU compiles for the step
+    #[arg(long)]
+    source: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -81,11 +84,28 @@ pub async fn inspect(args: Inspect) -> Result<()> {
 }
 
 pub async fn plan(args: Plan) -> Result<()> {
-    let dispatches = Probe::load(&args.load.builder(), 1).await?.plan(args.tokens).await?;
+    let mut probe = Probe::without_weights(&args.load.builder()).await?;
+    let dispatches = probe.plan(args.tokens).await?;
+    let sources = if args.source { probe.sources(args.tokens).await? } else { Vec::new() };
+    ensure!(
+        !args.source || !sources.is_empty(),
+        "the {} back end compiles no kernels; name a GPU's with --backend",
+        probe.device().0
+    );
     if args.json {
-        return report::json(&json!({ "dispatches": dispatches }));
+        let mut object = json!({ "dispatches": dispatches });
+        if args.source {
+            object["kernels"] = json!(sources);
+        }
+        return report::json(&object);
     }
     let mut out = io::stdout().lock();
+    if args.source {
+        for kernel in &sources {
+            writeln!(out, "// ==== {} ({}) ====\n{}", kernel.name, kernel.language, kernel.source)?;
+        }
+        return Ok(());
+    }
     for dispatch in &dispatches {
         let layer = dispatch.layer.map(|layer| layer.to_string()).unwrap_or_default();
         writeln!(

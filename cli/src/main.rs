@@ -9,6 +9,7 @@ mod logits;
 mod report;
 mod serve;
 mod show;
+mod tune;
 
 use std::{
     io::{self, Write},
@@ -46,6 +47,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Devices => inspect::devices().await?,
         Command::Inspect(args) => inspect::inspect(args).await?,
         Command::Plan(args) => inspect::plan(args).await?,
+        Command::Tune(args) => tune::tune(args).await?,
         Command::Bench(args) => bench::bench(args).await?,
         Command::Perplexity(args) => logits::perplexity(args).await?,
         Command::Logits(args) => logits::logits(args).await?,

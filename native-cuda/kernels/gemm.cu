@@ -1,70 +1,115 @@
-// Weights times the many columns of a prompt, on tensor cores: f16 with an f32 sum, or int8 after a rotation.
+// Weights times the many columns of a prompt, on tensor cores: int8, or f16 with an f32 sum.
 //
-// Columns are the A operand of `mma` and weights are B. A warp takes 8 rows from each half of one band, so a thread's
-// sums are just the four rows that `finish` wants. One `mma` takes 32 bytes of a row, whichever the type.
-
-#define ELEMENT_BYTES (INPUT == Q8 ? 1 : 2)
+// Weights are the A operand of `mma` and columns are B. A warp takes one band and half of the tile's columns, and a
+// thread's sums are just the fours of rows that `finish` wants. Two stages take turns, so a round has one barrier.
+//
+// Where the tiles alone would not fill the card, the grid has several blocks for each, which share the rounds. The last
+// of them to arrive adds up their sums, always in the same order.
 
 #include "prelude.cuh"
+#include "mma.cuh"
+
+#define TILE_PITCH 4
+
+// The quarters of a row change places, so that the eight rows of a matrix meet in no bank.
+FUNCTION uint tile_at(uint row, uint quarter) {
+    return row * TILE_PITCH + (quarter ^ row / 2 % 4);
+}
+
 #include "tiles.h"
 
+// A warp's columns, in eights.
 #define ACROSS (COLUMNS / 16)
 
+// By eight columns, by the band's tile, and then as `mma` has them.
+struct Sums {
+    float at[ACROSS][2][4];
+};
+
 #if INPUT == Q8
-FUNCTION void mma(int* d, const uint* a, const uint* b) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-#else
-    UNROLL for (uint i = 0; i < 4; i++) {
-        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-            : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])
-            : "r"(a[i]), "r"(b[i / 2]));
+// An integer sum that starts from the bits of this ends as a float, which saves a conversion at a quarter of the rate.
+#define MAGIC 12582912.0f
+
+// Adds the products of one unit of the band, `rows`, with that of the eight columns from `column`.
+FUNCTION void add_products(float (&sums)[2][4], const Stage& stage, const Words* rows, uint b0, uint b1, uint unit,
+                           uint four, uint column) {
+    const Words inputs = *(const Words*)&stage.units[unit][column];
+    UNROLL for (uint group = 0; group < 32 / GROUP; group++) {
+        const Quad scales = stage.scales[unit * (32 / GROUP) + group][four];
+        const Quad offsets = stage.offsets[unit * (32 / GROUP) + group][four];
+        UNROLL for (uint tile = 0; tile < 2; tile++) {
+            int dots[4];
+            UNROLL for (uint i = 0; i < 4; i++) dots[i] = int(to_bits(MAGIC));
+            if (GROUP == 32) {
+                mma(dots, rows[tile], b0, b1);
+            } else {
+                half_mma(dots, rows[tile][2 * group], rows[tile][2 * group + 1], group == 0 ? b0 : b1);
+            }
+            UNROLL for (uint i = 0; i < 4; i++) {
+                // A scale has few enough bits for its product with MAGIC to be exact.
+                const float scale = scales[2 * tile + i / 2];
+                float product = fused(from_bits(dots[i]), scale, -MAGIC * scale);
+                if (HAS_OFFSET) product = fused(offsets[2 * tile + i / 2], -float(sum_of(inputs[i % 2 * 2 + 1], group)), product);
+                sums[tile][i] = fused(product, from_bits(inputs[i % 2 * 2]), sums[tile][i]);
+            }
+        }
     }
-#endif
 }
 #else
-FUNCTION void mma(float* d, const uint* a, const uint* b) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-#else
-    UNROLL for (uint i = 0; i < 2; i++) {
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-            : "r"(a[2 * i]), "r"(a[2 * i + 1]), "r"(b[i]));
-    }
-#endif
+FUNCTION void add_products(float (&sums)[2][4], const Stage& stage, const Words* rows, uint b0, uint b1, uint unit,
+                           uint four, uint column) {
+    UNROLL for (uint tile = 0; tile < 2; tile++) mma(sums[tile], rows[tile], b0, b1);
 }
 #endif
 
-// A lane's word of 16 bytes of the eight rows from `row`.
-FUNCTION uint word_of(const Shared& shared, uint row, uint piece, uint lane) {
-    return shared.rows[(row + lane / 4) * PITCH + piece][lane % 4];
-}
-
-// Adds a quarter of a round to the sums of 16 columns from `column` and 8 rows from `row`.
-FUNCTION void add_product(float* sums, const Shared& shared, uint quarter, uint column, uint row, uint lane) {
-    uint a[4], b[2];
-    UNROLL for (uint i = 0; i < 4; i++) a[i] = word_of(shared, 64 + column + i % 2 * 8, 2 * quarter + i / 2, lane);
-    UNROLL for (uint i = 0; i < 2; i++) b[i] = word_of(shared, row, 2 * quarter + i, lane);
-#if INPUT == Q8
-    // A quarter is a unit, with scales of its own. A sum that starts from the bits of 1.5 × 2²³ ends as a float.
-    int dots[4] = {0x4b400000, 0x4b400000, 0x4b400000, 0x4b400000};
-    mma(dots, a, b);
-    UNROLL for (uint i = 0; i < 4; i++) {
-        const float* scales = shared.scales[quarter];
-        const float scale = scales[row + lane % 4 * 2 + i % 2] * scales[64 + column + i / 2 * 8 + lane / 4];
-        sums[i] = fused(from_bits(dots[i]) - 12582912.0f, scale, sums[i]);
+FUNCTION void multiply(Sums& sums, const Stage& stage, uint first_column, uint member) {
+    const uint lane = member % 32, band = member / 64;
+    UNROLL for (uint side = 0; side < 2; side++) {
+        Words rows[2];
+        UNROLL for (uint tile = 0; tile < 2; tile++) {
+            rows[tile] = load_matrices(&stage.weights[tile_at(32 * band + 16 * tile + lane % 16, 2 * side + lane / 16)]);
+        }
+        // One load serves two eights of columns.
+        UNROLL for (uint first = 0; first < ACROSS; first += 2) {
+            const uint loaded = first_column + 8 * ((first + lane / 16) % ACROSS) + lane % 8;
+            const Words columns = load_matrices(&stage.input[tile_at(loaded, 2 * side + lane / 8 % 2)]);
+            UNROLL for (uint next = 0; next < 2 && next < ACROSS; next++) {
+                const uint column = first_column + 8 * (first + next) + lane % 4 * 2;
+                add_products(sums.at[first + next], stage, rows, columns[2 * next], columns[2 * next + 1], side,
+                             8 * band + lane / 4, column);
+            }
+        }
     }
-#else
-    mma(sums, a, b);
-#endif
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+// Leaves this block's sums for the others. True for the last to arrive, which then has the sums of them all.
+FUNCTION bool gather_splits(Sums& sums, float* split_sums, uint* arrivals, uint tiles, uint splits) {
+    __shared__ uint arrived;
+    const uint count = 8 * ACROSS, index = blockIdx.x % tiles;
+    UNROLL for (uint i = 0; i < count; i++) {
+        split_sums[(blockIdx.x * count + i) * THREADS + threadIdx.x] = sums.at[i / 8][i / 4 % 2][i % 4];
+    }
+    __threadfence();
+    sync_group();
+    if (threadIdx.x == 0) arrived = atomicAdd(&arrivals[index], 1) + 1;
+    sync_group();
+    if (arrived < splits) return false;
+    __threadfence();
+    if (threadIdx.x == 0) arrivals[index] = 0;
+    sums = {};
+    ROLLED for (uint block = index; block < tiles * splits; block += tiles) {
+        UNROLL for (uint i = 0; i < count; i++) {
+            // Past the L1 cache, which does not see what other multiprocessors write.
+            sums.at[i / 8][i / 4 % 2][i % 4] += *(volatile float*)&split_sums[(block * count + i) * THREADS + threadIdx.x];
+        }
+    }
+    return true;
+}
+
+// The largest tile of int8 needs over 128 registers a thread, which leaves room for one block on a multiprocessor.
+#define BLOCKS (INPUT == Q8 && COLUMNS == 128 ? 1 : 2)
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     gemm(const Arguments arguments,
          const Step* __restrict__ current,
          const Words* __restrict__ weights,
@@ -72,36 +117,44 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
          const uint* __restrict__ tiles,
          const float* __restrict__ bias,
          const uint* __restrict__ residual,
-         uint* __restrict__ output) {
-    __shared__ Shared shared;
-    Tile tile;
-    if (!find_tile(arguments, current, tiles, blockIdx.x, tile)) return;
-    const uint member = threadIdx.x, lane = member % 32, own = member / 64, first_pair = member / 32 % 2 * 4;
-    const bool has_rows = tile.first_band + own < arguments.bands;
+         uint* __restrict__ output,
+         float* split_sums,
+         uint* arrivals) {
+    __shared__ Stage stages[2];
+    const uint member = threadIdx.x;
+    const uint tile_count = IS_ROUTED ? gridDim.x : row_tiles(arguments) * column_tiles(arguments, current);
+    const Tile tile = tile_of(arguments, current, tiles, blockIdx.x % tile_count);
+    if (!tile.exists) return;
+    const uint band = tile.first_band + member / 64;
+    const uint first_column = member / 32 % 2 * (COLUMNS / 2);
+    const bool is_needed = band < arguments.bands && output_row(tile, first_column) != NONE;
 
-    float sums[ACROSS][2][4] = {};
-    Fetched fetched = fetch(arguments, tile, weights, input, 0, member);
-    for (uint start = 0; start < arguments.stride; start += ROUND) {
-        stage(arguments, shared, fetched, start, member);
+    const uint splits = gridDim.x / tile_count, split = blockIdx.x / tile_count;
+    const uint first_round = split * rounds_of(arguments) / splits;
+    const uint end_round = (split + 1) * rounds_of(arguments) / splits;
+    const Sources sources = sources_of(arguments, tile, member);
+    Sums sums = {};
+    Chunk chunk = fetch_weights(arguments, tile, weights, first_round, member);
+    copy_input(arguments, stages[first_round % 2], input, sources, first_round, member);
+    ROLLED for (uint round = first_round; round < end_round; round++) {
+        stage_weights(arguments, stages[round % 2], chunk, round, member);
+        wait_for_copies();
         sync_group();
-        fetched = fetch(arguments, tile, weights, input, start + ROUND, member);
-        UNROLL for (uint c = 0; c < ACROSS; c++) {
-            if (has_rows && (c == 0 || output_row(tile, 16 * c) != NONE)) {
-                UNROLL for (uint i = 0; i < 8; i++) {
-                    add_product(sums[c][i % 2], shared, i / 2, 16 * c, 32 * own + i % 2 * 16 + 2 * first_pair, lane);
-                }
-            }
+        if (round + 1 < end_round) {
+            chunk = fetch_weights(arguments, tile, weights, round + 1, member);
+            copy_input(arguments, stages[1 - round % 2], input, sources, round + 1, member);
         }
-        sync_group();
+        if (is_needed) multiply(sums, stages[round % 2], first_column, member);
     }
+    if (splits > 1 && !gather_splits(sums, split_sums, arrivals, tile_count, splits)) return;
+    if (!is_needed) return;
 
-    const uint band = arguments.first_band + tile.first_band + own;
     const Part part = part_of(arguments, band);
     const Results results = {bias, residual, output};
-    UNROLL for (uint i = 0; i < 2 * ACROSS; i++) {
-        const uint row = output_row(tile, 8 * i + lane / 4);
-        Quad quad;
-        UNROLL for (uint r = 0; r < 4; r++) quad[r] = sums[i / 2][r / 2][i % 2 * 2 + r % 2];
-        if (has_rows && row != NONE) finish(arguments, results, part, band, first_pair + lane % 4, row, quad);
+    UNROLL for (uint index = 0; index < 2 * ACROSS; index++) {
+        const uint row = output_row(tile, first_column + index / 2 * 8 + member % 4 * 2 + index % 2);
+        Quad four;
+        UNROLL for (uint i = 0; i < 4; i++) four[i] = sums.at[index / 2][i / 2][i % 2 * 2 + index % 2];
+        if (row != NONE) finish(arguments, results, part, band, member % 32 / 4, row, four);
     }
 }

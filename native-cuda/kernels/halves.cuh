@@ -1,6 +1,7 @@
 // Conversions of f16, in PTX because NVRTC comes without `cuda_fp16.h`.
 
 #define FUNCTION static __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
 
 typedef unsigned char uchar;
 typedef unsigned short ushort;

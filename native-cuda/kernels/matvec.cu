@@ -1,11 +1,12 @@
 #include "prelude.cuh"
 #include "matvec.h"
 
-// Left to choose how many blocks share a multiprocessor, ptxas spills a register or two to fit one more.
-#define BLOCKS (COLUMNS == 1 ? 4 : INPUT == Q8 ? 3 : 2)
+// The registers that a thread may have. Left to choose, ptxas spills a few to fit one more block.
+#define REGISTERS (CODES == CODES_BASE3 ? 255 : 128)
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+extern "C" __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREADS)
     matvec(const Arguments arguments,
+           const Step* __restrict__ current,
            const Words* __restrict__ weights,
            const Words* __restrict__ input,
            const Words* __restrict__ norm_weight,
@@ -14,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
            const uint* __restrict__ residual,
            uint* __restrict__ output) {
     __shared__ Shared shared;
+    const Operands operands = {weights, input, norm_weight};
     const Results results = {bias, residual, output};
-    multiply(arguments, weights, input, norm_weight, experts, results, shared, blockIdx.x, threadIdx.x);
+    multiply(arguments, current, operands, experts, results, shared, blockIdx.x, threadIdx.x);
 }

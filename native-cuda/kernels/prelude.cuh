@@ -2,7 +2,6 @@
 
 #include "halves.cuh"
 
-#define UNROLL _Pragma("unroll")
 #define UNROLL_FOUR _Pragma("unroll 4")
 #define ROLLED _Pragma("unroll 1")
 #define DEVICE
@@ -12,15 +11,16 @@
 #define ALL_LANES 0xffffffffu
 
 // Aligned, so that one instruction loads it.
-template <class T>
-struct alignas(16) Four {
-    T at[4];
+template <class T, uint COUNT>
+struct alignas(4 * COUNT) Several {
+    T at[COUNT];
     __device__ __forceinline__ T& operator[](uint index) { return at[index]; }
     __device__ __forceinline__ T operator[](uint index) const { return at[index]; }
 };
 
-typedef Four<uint> Words;
-typedef Four<float> Quad;
+typedef Several<uint, 2> Pair;
+typedef Several<uint, 4> Words;
+typedef Several<float, 4> Quad;
 
 FUNCTION float from_bits(uint bits) {
     return __uint_as_float(bits);
@@ -42,9 +42,21 @@ FUNCTION float inverse_root(float x) {
     return rsqrtf(x);
 }
 
-// The byte becomes the low bits of 2²³, since a conversion from an integer runs at a quarter of the rate.
-FUNCTION float byte_less(uint word, uint index, int zero) {
-    return from_bits(__byte_perm(word, 0x4b000000u, 0x7440u | index)) - float(0x800000 + zero);
+// For weights that are rounded to f16 anyway.
+FUNCTION float quick_exponential(float x) {
+    return __expf(x);
+}
+
+// The integer nearest to a small product. At 1.5 × 2²³ a float has no fraction.
+FUNCTION float nearest_product(float a, float b) {
+    return fused(a, b, 12582912.0f) - 12582912.0f;
+}
+
+// Each byte less `zero`. It becomes the low bits of 2²³, since a conversion from an integer runs at a quarter of the rate.
+FUNCTION Quad floats_of_bytes(uint word, int zero) {
+    Quad floats;
+    UNROLL for (uint i = 0; i < 4; i++) floats[i] = from_bits(__byte_perm(word, 0x4b000000u, 0x7440u | i)) - float(0x800000 + zero);
+    return floats;
 }
 
 // The high bytes of the 16-bit lanes of two words, in turn.
@@ -63,25 +75,8 @@ FUNCTION int dot_bytes(uint a, uint b, int sum) {
     return __dp4a(int(a), int(b), sum);
 }
 
-// The sum over 8, 16 or 32 neighbouring lanes.
-FUNCTION float team_sum(float x, uint lanes) {
-    UNROLL for (uint mask = 1; mask < 32; mask *= 2) {
-        if (mask < 8 || mask < lanes) x += __shfl_xor_sync(ALL_LANES, x, mask);
-    }
-    return x;
-}
-
-FUNCTION float warp_max(float x) {
-    UNROLL for (uint mask = 1; mask < 32; mask *= 2) x = max(x, __shfl_xor_sync(ALL_LANES, x, mask));
-    return x;
-}
-
-FUNCTION uint warp_ballot(bool vote) {
-    return __ballot_sync(ALL_LANES, vote);
-}
-
-FUNCTION void sync_warp() {
-    __syncwarp();
+FUNCTION float shuffle_xor(float x, uint mask) {
+    return __shfl_xor_sync(ALL_LANES, x, mask);
 }
 
 FUNCTION void sync_group() {

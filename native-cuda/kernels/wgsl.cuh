@@ -31,6 +31,10 @@ FUNCTION T sign(T x) {
     return T((x > T(0)) - (x < T(0)));
 }
 
+FUNCTION float fract(float x) {
+    return x - floorf(x);
+}
+
 FUNCTION uint pack2x16float(Vector<float, 2> pair) {
     return to_halves(pair.v[0], pair.v[1]);
 }

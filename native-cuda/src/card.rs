@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// As the driver spells 12.0. It has every function that we call, and cudarc panics on one that is missing.
 const OLDEST_DRIVER: i32 = 12_000;
-/// The first compute capability with tensor cores for both f16 and int8.
+/// The first compute capability with `mma` for both f16 and int8. The GTX 16 series runs it slowly, without tensor cores.
 const OLDEST_CARD: i32 = 75;
 
 /// A card, with its primary context, which it shares with any other user of CUDA in the process.
@@ -24,6 +24,8 @@ pub struct Card {
     pub capability: i32,
     /// The major and minor version of CUDA that the driver supports.
     pub driver: (i32, i32),
+    /// Its streaming multiprocessors.
+    pub multiprocessors: usize,
     device: sys::CUdevice,
     context: Handle<sys::CUctx_st>,
 }
@@ -88,16 +90,31 @@ impl Card {
         for ordinal in 0..count {
             let (device, name, capability) = describe(ordinal)?;
             if capability >= OLDEST_CARD {
+                let multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize;
                 // SAFETY: the device is the driver's own. `drop` releases the context.
                 let context =
                     unsafe { receive("cuDevicePrimaryCtxRetain", |into| sys::cuDevicePrimaryCtxRetain(into, device)) }?;
                 let driver = (version / 1000, version % 1000 / 10);
-                return Ok(Arc::new(Self { name, capability, driver, device, context: Handle(context) }));
+                return Ok(Arc::new(Self {
+                    name,
+                    capability,
+                    driver,
+                    multiprocessors,
+                    device,
+                    context: Handle(context),
+                }));
             }
             let (major, minor) = (capability / 10, capability % 10);
             refusal = format!("{name} has compute capability {major}.{minor}, and the CUDA kernels need 7.5");
         }
         Err(Error::NoCard(refusal))
+    }
+
+    /// The bytes of its memory that are free. Under Windows the driver grants more, from the system's slower memory.
+    pub fn free_bytes(&self) -> Result<usize> {
+        let mut total = 0;
+        // SAFETY: the driver writes both counts.
+        unsafe { call!(self, cuMemGetInfo_v2 -> _(&mut total)) }
     }
 
     pub(crate) fn make_current(&self) -> Result<()> {
@@ -133,6 +150,11 @@ fn start_driver() -> Result<i32> {
     }
 }
 
+fn attribute(device: sys::CUdevice, which: sys::CUdevice_attribute) -> Result<i32> {
+    // SAFETY: the driver has started, and writes the value.
+    unsafe { receive("cuDeviceGetAttribute", |into| sys::cuDeviceGetAttribute(into, which, device)) }
+}
+
 /// A card's handle, name and compute capability.
 fn describe(ordinal: i32) -> Result<(sys::CUdevice, String, i32)> {
     let mut name = [0u8; 256];
@@ -140,9 +162,8 @@ fn describe(ordinal: i32) -> Result<(sys::CUdevice, String, i32)> {
     unsafe {
         let device = receive("cuDeviceGet", |device| sys::cuDeviceGet(device, ordinal))?;
         check("cuDeviceGetName", sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
-        let attribute = |which| receive("cuDeviceGetAttribute", |into| sys::cuDeviceGetAttribute(into, which, device));
-        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         Ok((device, CStr::from_ptr(name.as_ptr().cast()).to_string_lossy().into_owned(), 10 * major + minor))
     }
 }

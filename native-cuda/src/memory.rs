@@ -17,17 +17,12 @@ pub struct Buffer {
 impl Buffer {
     /// It holds zeros.
     pub fn new(card: &Arc<Card>, bytes: usize) -> Result<Self> {
+        let free = card.free_bytes()?;
+        if bytes > free {
+            return Err(Error::OutOfMemory(format!(": {free} bytes are free, and the next buffer takes {bytes}")));
+        }
         // SAFETY: the driver writes the address.
-        let address = unsafe { call!(card, cuMemAlloc_v2 -> _(bytes)) }.map_err(|error| {
-            let mut total = 0;
-            // SAFETY: the driver writes both counts.
-            match (&error, unsafe { call!(card, cuMemGetInfo_v2 -> _(&mut total)) }) {
-                (Error::OutOfMemory(_), Ok(free)) => Error::OutOfMemory(format!(
-                    ": {free} of its {total} bytes are free, and the next buffer takes {bytes}"
-                )),
-                _ => error,
-            }
-        })?;
+        let address = unsafe { call!(card, cuMemAlloc_v2 -> _(bytes)) }?;
         let buffer = Self { card: card.clone(), address, bytes };
         buffer.fill(0).map(|()| buffer)
     }

@@ -1,6 +1,6 @@
 //! Kernels as CUDA C.
 
-use tokmill_shaders::{Features, Variant, with_includes};
+use tokmill_shaders::{Features, NativeKernel, with_includes};
 
 use crate::{Error, Result, print};
 
@@ -11,10 +11,10 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] =
-    &files!("attention.cu", "gemm.cu", "halves.cuh", "matvec.cu", "prelude.cuh", "rotate.cu", "wgsl.cuh");
+    &files!("attention.cu", "gemm.cu", "halves.cuh", "matvec.cu", "mma.cuh", "prelude.cuh", "wgsl.cuh");
 
 /// What WGSL may use if it is to be printed.
-pub const FEATURES: Features = Features { f16: false, subgroups: true, packed_dot: true };
+pub const FEATURES: Features = Features { subgroup_lanes: 32, packed_dot: true, matrices: None };
 
 /// One kernel, in a text that needs no header.
 #[derive(Clone, Debug)]
@@ -29,8 +29,8 @@ pub struct Source {
 
 impl Source {
     /// It takes its struct of arguments, and then a pointer for each of the kernel's bindings.
-    pub fn hand_written(variant: &Variant) -> Self {
-        Self { text: variant.source("cu", FILES), entry: variant.kernel.name().into(), threads: variant.threads }
+    pub fn hand_written(kernel: &NativeKernel) -> Self {
+        Self { text: kernel.source("cu", FILES), entry: kernel.kernel.name().into(), threads: kernel.threads }
     }
 
     /// The entry point of `wgsl`, which takes a pointer for each binding, in order.
@@ -50,8 +50,8 @@ mod tests {
 
     #[test]
     fn parameters_are_in_the_order_of_the_bindings() {
-        for kernel in [Matvec, Gemm, Attention, Rotate] {
-            let text = Source::hand_written(&Variant { kernel, threads: 128, macros: Vec::new() }).text;
+        for kernel in [Matvec, Gemm, Attention] {
+            let text = Source::hand_written(&NativeKernel { kernel, threads: 128, macros: Vec::new() }).text;
             let (_, rest) = text.split_once(&format!(" {}(const Arguments arguments,", kernel.name())).unwrap();
             let declared = rest.split_once(')').unwrap().0.split(',').filter_map(|text| text.rsplit(' ').next());
             assert!(declared.eq(kernel.bindings().iter().map(|(name, _)| *name)), "{kernel:?}");

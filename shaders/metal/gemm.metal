@@ -1,22 +1,38 @@
-// Weights times the many columns of a prompt, on `simdgroup_matrix`, with a float sum.
-//
-// A SIMD-group takes one band and half of the tile's columns. Metal has no int8 matrices, so int8 input and its
-// weights become floats, which hold their range.
-
-#define ELEMENT_BYTES (INPUT == Q8 ? 4 : 2)
+// Weights times the many f16 columns of a prompt, on `simdgroup_matrix`, with a float sum.
+// A SIMD-group takes one band and half of the tile's columns.
 
 #include "prelude.h"
+
+// The spare 16 bytes spread rows over the banks.
+#define TILE_PITCH 5
+
+FUNCTION uint tile_at(uint row, uint quarter) {
+    return row * TILE_PITCH + quarter;
+}
+
 #include "tiles.h"
 
-#if INPUT == Q8
-typedef float Element;
-#else
-typedef half Element;
-#endif
-
 // Elements from one row to the next, and 8 by 8 matrices across a SIMD-group's columns.
-#define STRIDE (16 * PITCH / ELEMENT_BYTES)
+#define STRIDE (8 * TILE_PITCH)
 #define ACROSS (COLUMNS / 16)
+
+// `sums` go by 8 columns, and then by 8 rows.
+FUNCTION void multiply(threadgroup Stage& stage, thread Floats* sums, uint first_row, uint first_column) {
+    threadgroup const half* weights = (threadgroup const half*)stage.weights + first_row * STRIDE;
+    threadgroup const half* input = (threadgroup const half*)stage.input + first_column * STRIDE;
+    UNROLL for (uint at = 0; at < ROUND; at += 8) {
+        Halves rows[4], columns;
+        UNROLL for (uint down = 0; down < 4; down++) {
+            simdgroup_load(rows[down], weights + 8 * down * STRIDE + at, STRIDE, ulong2(0, 0), true);
+        }
+        UNROLL for (uint across = 0; across < ACROSS; across++) {
+            simdgroup_load(columns, input + 8 * across * STRIDE + at, STRIDE);
+            UNROLL for (uint down = 0; down < 4; down++) {
+                simdgroup_multiply_accumulate(sums[4 * across + down], columns, rows[down], sums[4 * across + down]);
+            }
+        }
+    }
+}
 
 kernel void gemm(constant Arguments& arguments [[buffer(0)]],
                  constant Step* current [[buffer(1)]],
@@ -26,57 +42,46 @@ kernel void gemm(constant Arguments& arguments [[buffer(0)]],
                  device const float* bias [[buffer(5)]],
                  device const uint* residual [[buffer(6)]],
                  device uint* output [[buffer(7)]],
+                 device float* split_sums [[buffer(8)]],
+                 device uint* arrivals [[buffer(9)]],
                  uint3 id [[threadgroup_position_in_grid]],
                  uint3 grid [[threadgroups_per_grid]],
                  uint member [[thread_index_in_threadgroup]]) {
-    threadgroup Shared shared;
-    Tile tile;
-    if (!find_tile(arguments, current, tiles, id.y * grid.x + id.x, tile)) return;
-    const uint first_row = member / 64 * 32, first_column = member / 32 % 2 * (COLUMNS / 2);
-    const bool is_needed = output_row(tile, first_column) != NONE && tile.first_band + member / 64 < arguments.bands;
+    threadgroup Stage stage;
+    const Tile tile = tile_of(arguments, current, tiles, id.y * grid.x + id.x);
+    if (!tile.exists) return;
+    const uint band = tile.first_band + member / 64;
+    const uint first_column = member / 32 % 2 * (COLUMNS / 2);
+    const bool is_needed = band < arguments.bands && output_row(tile, first_column) != NONE;
 
-    simdgroup_matrix<float, 8, 8> sums[4][ACROSS];
-    UNROLL for (uint r = 0; r < 4; r++) {
-        UNROLL for (uint c = 0; c < ACROSS; c++) sums[r][c] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
-    }
-    threadgroup const Element* elements = (threadgroup const Element*)shared.rows;
-    Fetched fetched = fetch(arguments, tile, weights, input, 0, member);
-    for (uint start = 0; start < arguments.stride; start += ROUND) {
-        stage(arguments, shared, fetched, start, member);
+    Floats sums[4 * ACROSS];
+    UNROLL for (uint index = 0; index < 4 * ACROSS; index++) sums[index] = no_sums();
+    const Sources sources = sources_of(arguments, tile, member);
+    const uint rounds = rounds_of(arguments);
+    Chunk chunk = fetch_weights(arguments, tile, weights, 0, member);
+    for (uint round = 0; round < rounds; round++) {
+        copy_input(arguments, stage, input, sources, round, member);
+        stage_weights(arguments, stage, chunk, round, member);
         sync_group();
-        fetched = fetch(arguments, tile, weights, input, start + ROUND, member);
-        if (is_needed) {
-            UNROLL for (uint at = 0; at < ROUND; at += 8) {
-                simdgroup_matrix<Element, 8, 8> rows[4], columns;
-                UNROLL for (uint r = 0; r < 4; r++) {
-                    simdgroup_load(rows[r], elements + (first_row + 8 * r) * STRIDE + at, STRIDE, ulong2(0, 0), true);
-                }
-                UNROLL for (uint c = 0; c < ACROSS; c++) {
-                    simdgroup_load(columns, elements + (64 + first_column + 8 * c) * STRIDE + at, STRIDE);
-                    UNROLL for (uint r = 0; r < 4; r++) {
-                        simdgroup_multiply_accumulate(sums[r][c], columns, rows[r], sums[r][c]);
-                    }
-                }
-            }
-        }
+        chunk = fetch_weights(arguments, tile, weights, round + 1, member);
+        if (is_needed) multiply(stage, sums, member / 64 * 32, first_column);
         sync_group();
     }
+    if (!is_needed) return;
 
-    // Which lane holds which element is not specified, so the sums go through the tiles' memory, by column.
-    threadgroup float* totals = (threadgroup float*)shared.rows;
-    UNROLL for (uint r = 0; r < 4; r++) {
-        UNROLL for (uint c = 0; c < ACROSS; c++) {
-            simdgroup_store(sums[r][c], totals + (first_column + 8 * c) * 64 + first_row + 8 * r, 64);
-        }
-    }
-    sync_group();
-    const uint pair = member % 8, own = member / 8 % 2, band = arguments.first_band + tile.first_band + own;
-    if (tile.first_band + own >= arguments.bands) return;
+    // Which lane holds which sum is not specified, so they go through the tile's memory, 8 columns at a time.
+    threadgroup float* totals = (threadgroup float*)stage.weights + member / 32 * 8 * 32;
     const Part part = part_of(arguments, band);
     const Results results = {bias, residual, output};
-    for (uint column = member / 16; column < COLUMNS && output_row(tile, column) != NONE; column += THREADS / 16) {
-        Quad quad;
-        UNROLL for (uint i = 0; i < 4; i++) quad[i] = totals[column * 64 + 32 * own + row_of(pair, i)];
-        finish(arguments, results, part, band, pair, output_row(tile, column), quad);
+    UNROLL for (uint across = 0; across < ACROSS; across++) {
+        UNROLL for (uint down = 0; down < 4; down++) simdgroup_store(sums[4 * across + down], totals + 8 * down, 32);
+        sync_warp();
+        for (uint column = member % 32 / 8; column < 8; column += 4) {
+            const uint row = output_row(tile, first_column + 8 * across + column);
+            Quad four;
+            UNROLL for (uint i = 0; i < 4; i++) four[i] = totals[32 * column + 8 * i + member % 8];
+            if (row != NONE) finish(arguments, results, part, band, member % 8, row, four);
+        }
+        sync_warp();
     }
 }

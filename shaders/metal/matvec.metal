@@ -2,17 +2,19 @@
 #include "matvec.h"
 
 kernel void matvec(constant Arguments& arguments [[buffer(0)]],
-                   device const Words* weights [[buffer(1)]],
-                   device const Words* input [[buffer(2)]],
-                   device const Words* norm_weight [[buffer(3)]],
-                   device const uint* experts [[buffer(4)]],
-                   device const float* bias [[buffer(5)]],
-                   device const uint* residual [[buffer(6)]],
-                   device uint* output [[buffer(7)]],
+                   constant Step* current [[buffer(1)]],
+                   device const Words* weights [[buffer(2)]],
+                   device const Words* input [[buffer(3)]],
+                   device const Words* norm_weight [[buffer(4)]],
+                   device const uint* experts [[buffer(5)]],
+                   device const float* bias [[buffer(6)]],
+                   device const uint* residual [[buffer(7)]],
+                   device uint* output [[buffer(8)]],
                    uint3 id [[threadgroup_position_in_grid]],
                    uint3 grid [[threadgroups_per_grid]],
                    uint member [[thread_index_in_threadgroup]]) {
     threadgroup Shared shared;
+    const Operands operands = {weights, input, norm_weight};
     const Results results = {bias, residual, output};
-    multiply(arguments, weights, input, norm_weight, experts, results, shared, id.y * grid.x + id.x, member);
+    multiply(arguments, current, operands, experts, results, shared, id.y * grid.x + id.x, member);
 }

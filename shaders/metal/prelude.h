@@ -10,15 +10,17 @@ using namespace metal;
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
-#define UNROLL_FOUR _Pragma("clang loop unroll_count(4)")
 #define ROLLED _Pragma("clang loop unroll(disable)")
 #define DEVICE device
 #define CONSTANT constant
 #define SHARED threadgroup
 #define THREAD thread
 
+typedef uint2 Pair;
 typedef uint4 Words;
 typedef float4 Quad;
+typedef simdgroup_matrix<half, 8, 8> Halves;
+typedef simdgroup_matrix<float, 8, 8> Floats;
 
 FUNCTION float from_bits(uint bits) {
     return as_type<float>(bits);
@@ -49,8 +51,27 @@ FUNCTION float inverse_root(float x) {
     return rsqrt(x);
 }
 
-FUNCTION float byte_less(uint word, uint index, int zero) {
-    return float(int(word >> (8 * index) & 255) - zero);
+FUNCTION float quick_exponential(float x) {
+    return exponential(x);
+}
+
+// The integer nearest to a small product. At 1.5 × 2²³ a float has no fraction, but fast maths would cancel that out.
+FUNCTION float nearest_product(float a, float b) {
+#if __METAL_VERSION__ >= 320
+    return fused(a, b, 12582912.0f) - 12582912.0f;
+#else
+    return rint(a * b);
+#endif
+}
+
+// Each byte less `zero`. Two at a time become the low bits of the half 1024, since Apple's GPUs convert integers at a
+// quarter of the rate and halves for nothing.
+FUNCTION Quad floats_of_bytes(uint word, int zero) {
+    const uint even = (word & 0x00ff00ffu) | 0x64006400u;
+    const uint odd = (word >> 8 & 0x00ff00ffu) | 0x64006400u;
+    Quad floats;
+    UNROLL for (uint i = 0; i < 4; i++) floats[i] = from_half((i % 2 == 0 ? even : odd) >> (i / 2 * 16)) - float(1024 + zero);
+    return floats;
 }
 
 // The high bytes of the 16-bit lanes of two words, in turn.
@@ -69,24 +90,12 @@ FUNCTION uint look_up(Words table, uint codes) {
     return found;
 }
 
-FUNCTION int dot_bytes(uint a, uint b, int sum) {
-    UNROLL for (uint shift = 0; shift < 32; shift += 8) sum += (int(a << shift) >> 24) * (int(b << shift) >> 24);
-    return sum;
+FUNCTION float shuffle_xor(float x, uint mask) {
+    return simd_shuffle_xor(x, ushort(mask));
 }
 
-// The sum over 8 or 32 neighbouring lanes.
-FUNCTION float team_sum(float x, uint lanes) {
-    if (lanes == 32) return simd_sum(x);
-    UNROLL for (ushort mask = 1; mask < 8; mask *= 2) x += simd_shuffle_xor(x, mask);
-    return x;
-}
-
-FUNCTION float warp_max(float x) {
-    return simd_max(x);
-}
-
-FUNCTION uint warp_ballot(bool vote) {
-    return uint(static_cast<simd_vote::vote_t>(simd_ballot(vote)));
+FUNCTION Floats no_sums() {
+    return make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
 }
 
 FUNCTION void sync_warp() {
@@ -96,3 +105,5 @@ FUNCTION void sync_warp() {
 FUNCTION void sync_group() {
     threadgroup_barrier(mem_flags::mem_threadgroup);
 }
+
+#include "copies.h"

@@ -1,7 +1,7 @@
 // The activation functions, as in `parts/functions.wgsl`.
 
 FUNCTION float apply_sigmoid(float x) {
-    return 1.0f / (1.0f + exponential(min(-x, 80.0f)));
+    return 1.0f / (1.0f + exponential(x < -80.0f ? 80.0f : -x));
 }
 
 FUNCTION float apply_silu(float x) {

@@ -1,30 +1,51 @@
-// What mat-vec and GEMM have in common: their arguments, and what they do with their sums.
+// What mat-vec and GEMM have in common: their arguments, their weights, and what they do with their sums.
 
 #include "values.h"
 #include "functions.h"
-#include "weights.h"
 
 #define SILU 1
 #define GELU 2
 
-struct Part {
-    uint first_band, activation, type, stride, offset;
+// `CODES`
+#define CODES_F32 1
+#define CODES_F16 2
+#define CODES_BF16 3
+#define CODES_INTEGER 4
+#define CODES_BYTE 5
+#define CODES_LOOKUP 6
+#define CODES_SIGN 7
+#define CODES_BASE3 8
+#define IS_DENSE (CODES <= CODES_BF16)
+
+// `GROUPS`
+#define GROUPS_NONE 0
+#define GROUPS_SIGNED16 1
+#define GROUPS_SIGNED32 2
+#define GROUPS_NIBBLES16 3
+#define GROUPS_PAIRS32 4
+
+// The bytes of one row in each plane.
+struct Planes {
+    uint low, high, groups, scales;
 };
 
-// `launch/native/matmul.rs` writes these.
+struct Part {
+    uint first_band, activation;
+    Layout into;
+};
+
+// As `launch/native/matmul.rs` declares it.
 struct Arguments {
     // Of this shard, or of one expert.
     uint first_band, bands;
     uint width, stride;
     Planes planes;
-    // Experts that a column chooses, or 0; those in this shard; and output rows for each row of the input.
-    uint used, first_expert, experts, fan_out;
-    uint has_bias, residual_type;
+    // The experts that a column chooses; output rows for each row of the input; the shard's experts; and the most tiles.
+    uint used, fan_out, first_expert, experts, tiles;
+    // Whether rows are counted by the step's outputs.
+    uint by_outputs;
+    uint has_bias, residual_kind;
     float epsilon;
-    // For the mat-vec: lanes in a team, teams for each four rows, and separate problems.
-    uint lanes, teams, tasks;
-    // For the GEMM: whether rows are counted by the step's outputs, and the most tiles of experts.
-    uint by_outputs, tiles;
     // Those not in use start at NONE.
     Part parts[8];
 };
@@ -35,24 +56,41 @@ struct Results {
     DEVICE uint* output;
 };
 
-// Of a band's rows, the `i`th of the four that belong to `pair`. In a paired part the first two are gate.
-FUNCTION uint row_of(uint pair, uint i) {
-    return 2 * pair + i % 2 + i / 2 * 16;
+#if IS_DENSE
+#include "dense_weights.h"
+#else
+#include "quantized_weights.h"
+#endif
+#if INPUT == Q8
+#include "int8.h"
+#endif
+
+FUNCTION uint rows_of(CONSTANT Arguments& a, CONSTANT Step* current) {
+    return a.by_outputs ? current->outputs : current->columns;
 }
 
+// A band's rows go in eight fours, each a pair from both of its tiles. In a paired part those are gate and up.
+FUNCTION uint row_of(uint four, uint index) {
+    return 2 * four + index % 2 + index / 2 * 16;
+}
+
+// `band` counts within the shard.
 FUNCTION Part part_of(CONSTANT Arguments& a, uint band) {
     Part part = {};
     UNROLL for (uint index = 0; index < 8; index++) {
         CONSTANT Part& next = a.parts[index];
-        if (band >= next.first_band) part = {next.first_band, next.activation, next.type, next.stride, next.offset};
+        if (a.first_band + band >= next.first_band) {
+            part = {next.first_band, next.activation, {next.into.kind, next.into.offset, next.into.stride}};
+        }
     }
     return part;
 }
 
 // Bias, SwiGLU, residual, and the part's own output.
-FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint band, uint pair, uint row, Quad sums) {
+FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint band, uint four, uint row, Quad sums) {
+    const uint own = a.first_band + band;
     if (a.has_bias) {
-        UNROLL for (uint i = 0; i < 4; i++) sums[i] += results.bias[32 * band + row_of(pair, i)];
+        UNROLL for (uint i = 0; i < 4; i++) sums[i] += results.bias[32 * own + row_of(four, i)];
     }
     if (part.activation) {
         UNROLL for (uint i = 0; i < 2; i++) {
@@ -62,13 +100,14 @@ FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint ban
     const uint tiles = part.activation ? 1 : 2;
     UNROLL for (uint tile = 0; tile < 2; tile++) {
         if (tile < tiles) {
-            const uint at = row * part.stride + ((band - part.first_band) * tiles + tile) * 16 + 2 * pair;
+            const uint index = ((own - part.first_band) * tiles + tile) * 16 + 2 * four;
             float first = sums[2 * tile], second = sums[2 * tile + 1];
-            if (a.residual_type) {
-                first += load_element(results.residual, a.residual_type, at);
-                second += load_element(results.residual, a.residual_type, at + 1);
+            if (a.residual_kind) {
+                const Layout stream = {a.residual_kind, 0, part.into.stride};
+                first += load_element(results.residual, stream, row, index);
+                second += load_element(results.residual, stream, row, index + 1);
             }
-            store_pair(results.output + part.offset, part.type, at, first, second);
+            store_pair(results.output, part.into, row, index, first, second);
         }
     }
 }

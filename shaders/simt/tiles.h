@@ -1,165 +1,145 @@
-// The tiles of a GEMM: two bands of weights by 64 columns, or by 16 of one expert's.
+// The tiles of a GEMM: `THREADS / 2` rows of weights by `COLUMNS` columns.
 //
-// A round takes 128 bytes of each row, as int8, f16 or f32 by `ELEMENT_BYTES`. Threads fetch the next round into
-// registers while this one is multiplied, and then decode it into shared memory, once for all its columns.
+// A round takes 64 bytes of each row and column: two units of int8, or one of f16. Two threads fetch each row's weights
+// while the round before is multiplied, and then decode them into shared memory, once for all the columns.
+// The dialect defines `TILE_PITCH` and `tile_at`, which place 16 bytes of a row in a tile.
+
+#define CARRIES_DIGITS 0
 
 #include "matmul.h"
 
-#define ROUND (128 / ELEMENT_BYTES)
-// The weights that a thread decodes, and the chunks that hold them.
-#define SHARE (ROUND / 2)
-#define CHUNKS (SHARE > CHUNK ? SHARE / CHUNK : 1)
-// The 16-byte pieces of input that a thread moves.
-#define PIECES (8 * COLUMNS / THREADS)
-// Pieces from one row to the next. The spare one spreads rows over the banks.
-#define PITCH 9
+#define TILE_ROWS (THREADS / 2)
+#define TILE_BANDS (TILE_ROWS / 32)
+// The weights of a row in a round, and the pieces of them that one thread decodes.
+#define ROUND (INPUT == Q8 ? 64 : 32)
+#define OWN_PIECES (ROUND / 32)
+#define ROUND_GROUPS (ROUND / GROUP)
 
-struct Shared {
-    // The weights' rows, and then the columns.
-    Words rows[(64 + COLUMNS) * PITCH];
-#if ELEMENT_BYTES == 1
-    float scales[4][64 + COLUMNS];
+struct Stage {
+    // A band's rows go by their place in a four, so that rows 8 apart here belong to one.
+    Words weights[TILE_ROWS * TILE_PITCH];
+    Words input[COLUMNS * TILE_PITCH];
+#if INPUT == Q8
+    // For each group, the scales and the offsets of each four. For each unit, each column's scale and sums.
+    Quad scales[ROUND_GROUPS][TILE_ROWS / 4];
+    Quad offsets[ROUND_GROUPS][TILE_ROWS / 4];
+    Pair units[2][COLUMNS];
 #endif
 };
 
 struct Tile {
     // Of the stored bands, where this expert's start; and of its own, the tile's first.
-    uint stored, first_band;
-    // The tile's output rows are listed from here on for an expert, and otherwise counted.
+    uint stored_band, first_band;
+    // The tile's output rows are listed from here on for an expert, and otherwise counted up to `rows`.
     uint first_row, rows;
     DEVICE const uint* listed;
+    bool exists;
 };
 
-struct Fetched {
-    Chunk chunks[CHUNKS];
-    Words pieces[PIECES];
-    float scales[PIECES];
-};
+FUNCTION uint row_tiles(CONSTANT Arguments& a) {
+    return (a.bands + TILE_BANDS - 1) / TILE_BANDS;
+}
 
-// False if this group has nothing to do.
-FUNCTION bool find_tile(CONSTANT Arguments& a, CONSTANT Step* current, DEVICE const uint* tiles, uint group,
-                        THREAD Tile& tile) {
-    tile.listed = tiles;
-    tile.rows = a.by_outputs ? current->outputs : current->columns;
-#if COLUMNS == 16
-    // `group_experts` gives each tile its expert and then its 16 output rows.
-    const uint per_tile = (a.bands + 1) / 2, index = group / per_tile;
-    if (index >= a.tiles) return false;
-    const uint expert = tiles[17 * index] - a.first_expert;
-    tile.stored = expert * a.bands;
-    tile.first_band = group % per_tile * 2;
-    tile.first_row = 17 * index + 1;
-    return expert < a.experts;
-#else
+FUNCTION uint column_tiles(CONSTANT Arguments& a, CONSTANT Step* current) {
+    return (rows_of(a, current) + COLUMNS - 1) / COLUMNS;
+}
+
+FUNCTION Tile tile_of(CONSTANT Arguments& a, CONSTANT Step* current, DEVICE const uint* tiles, uint group) {
+    if (IS_ROUTED) {
+        // `group_experts` gives each tile its expert and then its output rows.
+        const uint index = group / row_tiles(a);
+        const uint start = index * (1 + COLUMNS);
+        const uint expert = index < a.tiles ? tiles[start] - a.first_expert : NONE;
+        return {expert * a.bands, group % row_tiles(a) * TILE_BANDS, start + 1, 0, tiles, expert < a.experts};
+    }
     // Neighbouring groups share their weights.
-    const uint count = (tile.rows + COLUMNS - 1) / COLUMNS;
-    tile.stored = 0;
-    tile.first_band = group / count * 2;
-    tile.first_row = group % count * COLUMNS;
-    return tile.first_band < a.bands;
-#endif
+    const uint count = column_tiles(a, current);
+    const uint first_band = group / count * TILE_BANDS;
+    return {0, first_band, group % count * COLUMNS, rows_of(a, current), tiles, first_band < a.bands};
 }
 
 // NONE past the tile's last column.
 FUNCTION uint output_row(Tile tile, uint column) {
     const uint at = tile.first_row + column;
-    return COLUMNS == 16 ? tile.listed[at] : at < tile.rows ? at : NONE;
+    return IS_ROUTED ? tile.listed[at] : at < tile.rows ? at : NONE;
 }
 
-// What lies past the row's end, or past the last column, is zero.
-FUNCTION Fetched fetch(CONSTANT Arguments& a, Tile tile, DEVICE const Words* weights, DEVICE const Words* input,
-                       uint start, uint member) {
-    Fetched fetched = {};
-    const uint band = tile.first_band + member % 64 / 32;
-    UNROLL for (uint c = 0; c < CHUNKS; c++) {
-        const uint at = start + member / 64 * SHARE + c * CHUNK;
-        if (at < a.stride && band < a.bands) {
-            fetched.chunks[c] = load_chunk(weights, a.planes, tile.stored + band, member % 32, at / CHUNK);
-        }
-    }
-    const uint at = start + member % 8 * (16 / ELEMENT_BYTES);
-    UNROLL for (uint p = 0; p < PIECES; p++) {
-        const uint output = output_row(tile, p * (THREADS / 8) + member / 8);
-        if (output != NONE && at < a.width) {
-            const uint row = COLUMNS == 16 ? output / a.fan_out : output;
+FUNCTION uint rounds_of(CONSTANT Arguments& a) {
+    return (a.stride + ROUND - 1) / ROUND;
+}
+
+// The first of the thread's pieces. A row of int8 may end in half a round, and then its last unit is read again.
+FUNCTION uint own_piece(CONSTANT Arguments& a, uint round, uint member) {
+    return min((2 * round + member % 2) * OWN_PIECES, a.stride / 16 - OWN_PIECES);
+}
+
+FUNCTION Chunk fetch_weights(CONSTANT Arguments& a, Tile tile, DEVICE const Words* weights, uint round, uint member) {
+    const uint slot = member / 2;
+    const uint band = tile.stored_band + min(tile.first_band + slot / 32, a.bands - 1);
+    return load_chunk(weights, a.planes, band, row_of(slot % 8, slot % 32 / 8), own_piece(a, round, member) / (CHUNK / 16));
+}
+
+FUNCTION void stage_weights(CONSTANT Arguments& a, SHARED Stage& stage, THREAD const Chunk& chunk, uint round, uint member) {
+    const uint slot = member / 2, side = member % 2;
+    const uint first = own_piece(a, round, member) % (CHUNK / 16);
+    UNROLL for (uint own = 0; own < 2; own++) {
 #if INPUT == Q8
-            DEVICE const uint* words = (DEVICE const uint*)input;
-            const uint piece = q8_at(a.width, row, at % 128 / 16, at / 128);
-            if (ELEMENT_BYTES == 1) {
-                fetched.pieces[p] = input[piece];
-            } else {
-                fetched.pieces[p][0] = words[4 * piece + at % 16 / 4];
-            }
-            fetched.scales[p] = from_bits(words[4 * q8_at(a.width, row, 8, at / 128) + at % 128 / 32]);
+        const uint piece = CHUNK == 32 ? own : first + own;
+        Words levels;
+        UNROLL for (uint quad = 0; quad < 4; quad++) {
+            // The top bits keep one byte from borrowing from the next.
+            const uint codes = codes_of(chunk, piece, quad);
+            levels[quad] = ZERO ? ((codes | 0x80808080u) - ZERO * 0x01010101u) ^ 0x80808080u : codes;
+        }
+        stage.weights[tile_at(slot, 2 * side + own)] = levels;
+        if (own < 32 / GROUP) {
+            const bool is_past_end = 32 * (2 * round + side) >= a.stride;
+            const uint group = side * (32 / GROUP) + own, four = slot / 32 * 8 + slot % 8;
+            stage.scales[group][four][slot % 32 / 8] = is_past_end ? 0.0f : scale_of(chunk, piece);
+            if (HAS_OFFSET) stage.offsets[group][four][slot % 32 / 8] = is_past_end ? 0.0f : offset_of(chunk, piece);
+        }
 #else
-            fetched.pieces[p] = input[(row * a.stride + at) / 8];
+        stage.weights[tile_at(slot, 2 * side + own)] = halves_of(chunk, first, own);
 #endif
+    }
+}
+
+// Four threads move each column. The copies are complete after `wait_for_copies`.
+#define COLUMN_TURNS ((4 * COLUMNS + THREADS - 1) / THREADS)
+
+// The input's rows for this thread's columns. A column that the tile lacks repeats its first.
+struct Sources {
+    uint rows[COLUMN_TURNS];
+};
+
+FUNCTION Sources sources_of(CONSTANT Arguments& a, Tile tile, uint member) {
+    Sources sources;
+    UNROLL for (uint turn = 0; turn < COLUMN_TURNS; turn++) {
+        const uint own = output_row(tile, (turn * THREADS + member) / 4 % COLUMNS);
+        const uint row = own == NONE ? output_row(tile, 0) : own;
+        sources.rows[turn] = IS_ROUTED ? row / a.fan_out : row;
+    }
+    return sources;
+}
+
+FUNCTION void copy_input(CONSTANT Arguments& a, SHARED Stage& stage, DEVICE const Words* input, Sources sources,
+                         uint round, uint member) {
+    const uint quarter = member % 4;
+    UNROLL for (uint turn = 0; turn < COLUMN_TURNS; turn++) {
+        const uint column = (turn * THREADS + member) / 4, row = sources.rows[turn];
+        if (4 * COLUMNS < THREADS && column >= COLUMNS) return;
+        SHARED Words* into = &stage.input[tile_at(column, quarter)];
+#if INPUT == Q8
+        const uint unit = min(2 * round + quarter / 2, a.stride / 32 - 1);
+        start_copy(into, piece_at(input, a.width, row, unit / LANE_UNITS, unit % LANE_UNITS * 2 + quarter % 2), 16);
+        if (quarter % 2 == 0) {
+            start_copy(&stage.units[quarter / 2][column], unit_at(input, a.width, row, unit / LANE_UNITS, unit % LANE_UNITS));
         }
-    }
-    return fetched;
-}
-
-FUNCTION Quad weights_of(THREAD const Chunk& chunk, uint quad) {
-    Quad weights = levels_of(chunk, quad);
-    if (!IS_DENSE) {
-        const float scale = scale_of(chunk, quad / 4), offset = offset_of(chunk, quad / 4);
-        UNROLL for (uint i = 0; i < 4; i++) weights[i] = fused(weights[i], scale, -offset);
-    }
-    return weights;
-}
-
-// Sixteen bytes of a tile, from weight `at` of a chunk on.
-FUNCTION Words decode(THREAD const Chunk& chunk, uint at) {
-    Words words = chunk.low;
-#if ELEMENT_BYTES == 1
-    UNROLL for (uint i = 0; i < 4; i++) {
-        // The top bits keep one byte from borrowing from the next.
-        const uint codes = codes_of(chunk, at / 4 + i);
-        words[i] = ZERO ? ((codes | 0x80808080u) - ZERO * 0x01010101u) ^ 0x80808080u : codes;
-    }
-#elif ELEMENT_BYTES == 4
-    const Quad weights = weights_of(chunk, at / 4);
-    UNROLL for (uint i = 0; i < 4; i++) words[i] = to_bits(weights[i]);
-#elif CODES != DENSE_F16
-    UNROLL for (uint quad = 0; quad < 2; quad++) {
-        const Quad weights = weights_of(chunk, at / 4 + quad);
-        words[2 * quad] = to_halves(weights[0], weights[1]);
-        words[2 * quad + 1] = to_halves(weights[2], weights[3]);
-    }
-#endif
-    return words;
-}
-
-FUNCTION void stage(CONSTANT Arguments& a, SHARED Shared& shared, THREAD const Fetched& fetched, uint start,
-                    uint member) {
-    const uint row = member % 64, side = member / 64;
-    // Where a chunk holds several shares, a warp branches to the code for its own.
-    UNROLL for (uint first = 0; first < CHUNK; first += SHARE) {
-        if (CHUNK <= SHARE || (start + side * SHARE) % CHUNK == first) {
-            UNROLL for (uint piece = 0; piece < 4; piece++) {
-                const uint at = first + piece * (16 / ELEMENT_BYTES);
-                shared.rows[row * PITCH + 4 * side + piece] = decode(fetched.chunks[at / CHUNK], at % CHUNK);
-#if ELEMENT_BYTES == 1
-                if (piece % 2 == 0) shared.scales[2 * side + piece / 2][row] = scale_of(fetched.chunks[at / CHUNK], 0);
-#endif
-            }
-        }
-    }
-    UNROLL for (uint p = 0; p < PIECES; p++) {
-        const uint column = 64 + p * (THREADS / 8) + member / 8;
-        Words piece = fetched.pieces[p];
-#if ELEMENT_BYTES == 1
-        if (member % 2 == 0) shared.scales[member % 8 / 2][column] = fetched.scales[p];
-#elif ELEMENT_BYTES == 4
-        const uint codes = piece[0] ^ 0x80808080u;
-        UNROLL for (uint i = 0; i < 4; i++) piece[i] = to_bits(byte_less(codes, i, 128) * fetched.scales[p]);
-#elif IS_DENSE
+#else
         // A row's padding may hold anything.
-        UNROLL for (uint i = 0; i < 4; i++) {
-            const uint at = start + member % 8 * 8 + 2 * i;
-            piece[i] &= at + 1 < a.width ? NONE : at < a.width ? 0xffffu : 0;
-        }
+        const uint at = ROUND * round + 8 * quarter;
+        const uint bytes = IS_DENSE ? 2 * (min(at + 8, a.width) - min(at, a.width)) : 16;
+        start_copy(into, input + row_start({INPUT, 0, a.stride}, row) / 4 + at / 8, bytes);
 #endif
-        shared.rows[column * PITCH + member % 8] = piece;
     }
 }

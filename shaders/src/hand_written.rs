@@ -1,6 +1,6 @@
 //! The hand-written kernels. CUDA and Metal share their bodies in `simt`, and each adds a prelude and entry points.
 //!
-//! Only types and counts of registers are fixed when one is compiled. Shapes are arguments, so a model needs few.
+//! Only types and the sizes of teams and tiles are fixed when one is compiled. Shapes are arguments, so a model needs few.
 
 use crate::Access::{self, Read, ReadWrite, Uniform};
 
@@ -10,8 +10,10 @@ macro_rules! files {
     };
 }
 
-const BODIES: &[(&str, &str)] =
-    &files!("simt": ["attention.h", "functions.h", "matmul.h", "matvec.h", "tiles.h", "values.h", "weights.h"]);
+const BODIES: &[(&str, &str)] = &files!("simt": [
+    "attention.h", "base3.h", "copies.h", "dense_weights.h", "functions.h", "int8.h", "matmul.h", "matvec.h", "matvec_dense.h", "matvec_float.h",
+    "matvec_int8.h", "quantized_weights.h", "tiles.h", "values.h"
+]);
 const METAL: &[(&str, &str)] = &files!("metal": ["attention.metal", "gemm.metal", "matvec.metal", "prelude.h"]);
 
 /// A kernel that can stand in for a WGSL one, its twin.
@@ -21,15 +23,13 @@ pub enum HandWritten {
     Matvec,
     /// Weights times a prompt.
     Gemm,
-    /// Attention, split or whole.
+    /// The attention of a prompt.
     Attention,
-    /// A rotation with int8 quantisation. Only CUDA has it.
-    Rotate,
 }
 
 /// A hand-written kernel with the macros that specialise it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Variant {
+pub struct NativeKernel {
     /// Which one.
     pub kernel: HandWritten,
     /// Threads in a group.
@@ -45,7 +45,6 @@ impl HandWritten {
             Self::Matvec => "matvec",
             Self::Gemm => "gemm",
             Self::Attention => "attention",
-            Self::Rotate => "rotate",
         }
     }
 
@@ -54,6 +53,7 @@ impl HandWritten {
     pub fn bindings(self) -> &'static [(&'static str, Access)] {
         match self {
             Self::Matvec => &[
+                ("current", Uniform),
                 ("weights", Read),
                 ("input", ReadWrite),
                 ("norm_weight", Read),
@@ -70,32 +70,24 @@ impl HandWritten {
                 ("bias", Read),
                 ("residual", ReadWrite),
                 ("output", ReadWrite),
+                ("split_sums", ReadWrite),
+                ("arrivals", ReadWrite),
             ],
             Self::Attention => &[
                 ("current", Uniform),
                 ("queries", ReadWrite),
+                ("pages", Read),
                 ("keys", Read),
                 ("values", Read),
                 ("mask", ReadWrite),
-                ("partials", ReadWrite),
-                ("output", ReadWrite),
-            ],
-            Self::Rotate => &[
-                ("current", Uniform),
-                ("input0", ReadWrite),
-                ("input1", ReadWrite),
-                ("input2", ReadWrite),
-                ("input3", ReadWrite),
-                ("input4", ReadWrite),
-                ("norm_weight", Read),
-                ("signs", Read),
+                ("sinks", Read),
                 ("output", ReadWrite),
             ],
         }
     }
 }
 
-impl Variant {
+impl NativeKernel {
     /// Its source in the Metal Shading Language.
     pub fn metal(&self) -> String {
         // The library comes first, out of reach of our macros.
@@ -136,7 +128,7 @@ mod tests {
         assert_eq!(version, "version = \"31.0.1\"", "read wgpu-hal's Metal source for the order again");
 
         for kernel in [HandWritten::Matvec, HandWritten::Gemm, HandWritten::Attention] {
-            let source = Variant { kernel, threads: 128, macros: Vec::new() }.metal();
+            let source = NativeKernel { kernel, threads: 128, macros: Vec::new() }.metal();
             let declared: Vec<_> = source.lines().filter(|line| line.contains("[[buffer(")).collect();
             let layout = [&[("arguments", Uniform)], kernel.bindings()].concat();
             assert_eq!(declared.len(), layout.len(), "{kernel:?}");

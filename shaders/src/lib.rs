@@ -3,8 +3,8 @@
 mod hand_written;
 mod wgsl;
 
-pub use hand_written::{HandWritten, Variant, with_includes};
-pub use wgsl::{Error, Features, Kernel, specialize};
+pub use hand_written::{HandWritten, NativeKernel, with_includes};
+pub use wgsl::{Error, Features, Matrices, Rendered, WgslKernel, fingerprint};
 
 /// How a kernel uses a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,16 @@
 //! The WGSL kernels, and the means to specialise one.
 //!
-//! A source is a Jinja template in which a line that starts with `#` is a statement. Shapes and types are its
-//! parameters, so a kernel sees them as constants, and loops over registers are unrolled before any driver can
-//! decide otherwise. A line that starts with `@bind` declares the next binding of group 0.
+//! A source is WGSL with a little Jinja, in which a line that starts with `#` is a statement. The template only chooses
+//! parts and sets constants. A line that starts with `@bind` declares the next binding of group 0.
 
-use std::sync::LazyLock;
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::LazyLock,
+};
 
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::Access;
 
@@ -18,49 +21,111 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
-    "attention",
     "attention_combine",
+    "attention_decode",
+    "attention_prompt",
     "block_scores",
     "conv",
+    "count_submission",
     "delta",
     "dot",
     "embed",
-    "gemm",
+    "gemm_float",
+    "gemm_int8",
+    "gemm_matrices",
     "group_experts",
     "map",
-    "matvec",
+    "matvec_dense",
+    "matvec_float",
+    "matvec_int8",
     "penalize",
     "rope",
     "route",
     "sample",
+    "sample_collect",
+    "sample_histogram",
     "select",
+    "transform",
     "parts/argmax",
+    "parts/attention",
     "parts/cache",
+    "parts/codes_base3",
+    "parts/codes_bytes",
+    "parts/codes_fields",
+    "parts/dense_weights",
     "parts/epilogue",
+    "parts/formula",
+    "parts/four_rows",
+    "parts/fresh_heads",
+    "parts/from_half",
     "parts/functions",
+    "parts/halves",
+    "parts/heads",
+    "parts/histogram",
+    "parts/inputs",
+    "parts/int8",
+    "parts/int8_input",
     "parts/kernel",
     "parts/kth",
+    "parts/mask",
+    "parts/output",
+    "parts/pages",
+    "parts/quantize",
+    "parts/quantized_weights",
+    "parts/repair",
+    "parts/sampling",
+    "parts/scales",
+    "parts/sinks",
+    "parts/splits",
+    "parts/stored_queries",
     "parts/sum",
-    "parts/totals",
-    "parts/values",
-    "parts/weights",
-    "parts/window",
+    "parts/teams",
+    "parts/thread_tiles",
+    "parts/tiles",
 ];
 
 /// What a device offers beyond core WebGPU. Kernels use each where it is present, and need none.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Features {
-    /// The `f16` type.
-    pub f16: bool,
-    /// Subgroup operations, on at least 4 lanes.
-    pub subgroups: bool,
+    /// The fewest lanes that a subgroup can have: at least 4, or 1 if there are no subgroup operations.
+    pub subgroup_lanes: u32,
     /// `dot4I8Packed`.
     pub packed_dot: bool,
+    /// Cooperative matrices of f16, with f32 sums.
+    pub matrices: Option<Matrices>,
+}
+
+/// The cooperative matrices of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Matrices {
+    /// 8 or 16.
+    pub side: u32,
+    /// The most lanes that a subgroup can have.
+    pub most_lanes: u32,
+}
+
+impl Features {
+    /// Core WebGPU.
+    pub const NONE: Self = Self { subgroup_lanes: 1, packed_dot: false, matrices: None };
+
+    /// Whether there are subgroup operations.
+    pub fn has_subgroups(self) -> bool {
+        self.subgroup_lanes > 1
+    }
+}
+
+/// A template with its parameters. Equal ones render the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WgslKernel {
+    name: &'static str,
+    /// As JSON, which is quicker to compare than the kernel is to render.
+    parameters: String,
+    has_subgroups: bool,
 }
 
 /// A specialised kernel. Its entry point is `main`.
 #[derive(Clone, Debug)]
-pub struct Kernel {
+pub struct Rendered {
     /// Plain WGSL.
     pub source: String,
     /// The name and use of each binding, in order.
@@ -69,8 +134,14 @@ pub struct Kernel {
 
 /// A kernel does not exist, or its parameters do not suit it.
 #[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-pub struct Error(#[from] minijinja::Error);
+pub enum Error {
+    /// Its template failed.
+    #[error("{0:#}")]
+    Template(#[from] minijinja::Error),
+    /// Its parameters are no struct.
+    #[error("{0}")]
+    Parameters(#[from] serde_json::Error),
+}
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     let mut templates = Environment::new();
@@ -84,29 +155,46 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates
 });
 
-/// Specialises the kernel `name` with a JSON object of parameters.
-pub fn specialize(name: &str, parameters: &serde_json::Value, features: Features) -> Result<Kernel, Error> {
-    let mut parameters = parameters.clone();
-    parameters["features"] = serde_json::json!(features);
-    let mut kernel = Kernel { source: String::new(), bindings: Vec::new() };
-    // Browsers require this directive, and naga rejects it.
-    if features.subgroups && cfg!(target_family = "wasm") {
-        kernel.source += "enable subgroups;\n";
+/// It changes with the text of any WGSL kernel.
+pub fn fingerprint() -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(SOURCES)
+}
+
+impl WgslKernel {
+    /// The kernel `name`, for a struct of parameters.
+    pub fn new(name: &'static str, parameters: &impl Serialize, features: Features) -> Self {
+        let parameters = serde_json::to_string(&(parameters, features)).unwrap_or_default();
+        Self { name, parameters, has_subgroups: features.has_subgroups() }
     }
-    if features.f16 {
-        kernel.source += "enable f16;\n";
+
+    /// As in its file's name.
+    pub fn name(&self) -> &'static str {
+        self.name
     }
-    for line in TEMPLATES.get_template(name)?.render(Serde(&parameters))?.lines() {
-        match line.strip_prefix("@bind ") {
-            Some(declaration) => {
-                kernel.source += &format!("@group(0) @binding({}) {declaration}", kernel.bindings.len());
-                kernel.bindings.push(binding(declaration));
-            }
-            None => kernel.source += line,
+
+    /// Its plain WGSL and its bindings.
+    pub fn render(&self) -> Result<Rendered, Error> {
+        let (mut parameters, features): (Map<String, Value>, Value) = serde_json::from_str(&self.parameters)?;
+        parameters.insert("features".into(), features);
+        let mut rendered = Rendered { source: String::new(), bindings: Vec::new() };
+        // Browsers require this directive, and naga rejects it.
+        if self.has_subgroups && cfg!(target_family = "wasm") {
+            rendered.source += "enable subgroups;\n";
         }
-        kernel.source.push('\n');
+        for line in TEMPLATES.get_template(self.name)?.render(Serde(&parameters))?.lines() {
+            match line.strip_prefix("@bind ") {
+                Some(declaration) => {
+                    rendered.source += &format!("@group(0) @binding({}) {declaration}", rendered.bindings.len());
+                    rendered.bindings.push(binding(declaration));
+                }
+                // Templates leave runs of empty lines.
+                None if line.is_empty() && rendered.source.ends_with("\n\n") => continue,
+                None => rendered.source += line,
+            }
+            rendered.source.push('\n');
+        }
+        Ok(rendered)
     }
-    Ok(kernel)
 }
 
 /// The name and use in `var<storage, read> name: type;`.

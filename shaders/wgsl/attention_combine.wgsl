@@ -1,36 +1,53 @@
-// Merges the splits of `attention`, in order. A workgroup takes one head of one column.
+// Merges the splits of `attention_decode`, in order. A workgroup takes one head of one column, and a thread a quad.
 
-#import "parts/values" as values
 #include "parts/kernel"
-#include "parts/window"
-{{ values.output() }}
+#include "parts/attention"
+#include "parts/sinks"
+#include "parts/splits"
+#include "parts/quantize" if output.type == "q8" else "parts/output"
 @bind var<storage, read> partials: array<vec4<f32>>;
 
-const THREADS = 64u;
-const QUADS = {{ keys.width // 4 }}u;
+// No fewer than the splits.
+const THREADS = {{ threads }}u;
 
-fn run(group: u32, thread: u32, subgroup: u32) {
-    let column = group / {{ heads }}u;
-    if column >= current.columns || 4u * thread >= {{ width }}u {
+var<workgroup> scratch: array<vec4<f32>, THREADS>;
+var<workgroup> shares: array<f32, SPLITS>;
+
+fn run(group: u32, thread: u32) {
+    let column = group / QUERY_HEADS;
+    let head = group % QUERY_HEADS;
+    if column >= current.columns {
         return;
     }
-    let position = current.items[column].column.position;
-    let count = min(position / {{ split }}u - window_start(position) / {{ split }}u + 1u, {{ splits }}u);
-    var peak = -1e29;
-    var total = 0.0;
+    let count = split_count(range_of(current.items[column].column));
+    let own = partials[partial_start(column, head, min(thread, count - 1u)) + QUADS];
+    scratch[thread] = own;
+    workgroupBarrier();
+    var peak = max(sink_of(head), NO_PEAK);
+    for (var split = 0u; split < count; split++) {
+        peak = max(peak, scratch[split].x);
+    }
+    if thread < count {
+        shares[thread] = exp(own.x - peak);
+    }
+    workgroupBarrier();
+
+    var total = exp(sink_of(head) - peak);
     var sum = vec4(0.0);
     for (var split = 0u; split < count; split++) {
-        let at = (group * {{ splits }}u + split) * (QUADS + 1u);
-        let weights = partials[at + QUADS].xy;
-        let highest = max(peak, weights.x);
-        let shares = exp(vec2(peak, weights.x) - highest);
-        sum = sum * shares.x + partials[at + thread] * shares.y;
-        total = total * shares.x + weights.y * shares.y;
-        peak = highest;
+        total = fma(scratch[split].y, shares[split], total);
+        sum = fma(partials[partial_start(column, head, split) + min(thread, QUADS - 1u)], vec4(shares[split]), sum);
     }
-    let at = column * {{ output.stride }}u + group % {{ heads }}u * {{ width }}u + 4u * thread;
-{{ values.put(output.type, "at", "sum.xy / total") }}
-    if 4u * thread + 2u < {{ width }}u {
-{{ values.put(output.type, "at + 2u", "sum.zw / total") }}
+    let mixed = sum / total;
+#if output.type == "q8"
+    workgroupBarrier();
+    store_quad(mixed, thread, column, head * QUADS + thread, thread < QUADS);
+#else
+    if 4u * thread < HEAD_WIDTH {
+        store_pair(OUTPUT, column, head * HEAD_WIDTH + 4u * thread, mixed.xy);
     }
+    if 4u * thread + 2u < HEAD_WIDTH {
+        store_pair(OUTPUT, column, head * HEAD_WIDTH + 4u * thread + 2u, mixed.zw);
+    }
+#endif
 }

@@ -1,35 +1,39 @@
 // The indexer's score of each complete block, a thread for each. `select` follows.
 
-#import "parts/values" as values
-#import "parts/cache" as cache
+#import "parts/inputs" as inputs
+#import "parts/cache" as caches
 #include "parts/kernel"
-{{ values.octets("queries", queries) }}
-{{ cache.reader("keys", keys) }}
+#include "parts/from_half"
+#include "parts/pages"
+{{ inputs.quads("queries", queries) }}
+{{ caches.reader("keys", keys) }}
 @bind var<storage, read_write> scores: array<f32>;
 
 const THREADS = 64u;
+const HEADS = {{ heads }}u;
 const OCTETS = {{ keys.width // 8 }}u;
+const BLOCK = {{ keys.block }}u;
+const MOST_BLOCKS = {{ most_blocks }}u;
 
-fn run(group: u32, thread: u32, subgroup: u32) {
+fn run(group: u32, thread: u32) {
     let row = group % current.columns;
     let block = group / current.columns * THREADS + thread;
     let column = current.items[row].column;
-    if block >= (column.position + 1u) / {{ keys.block }}u {
+    if block >= (column.position + 1u) / BLOCK {
         return;
     }
-#for head in range(heads)
-    var sum{{ head }} = 0.0;
-#endfor
+    let start = keys_entry(page_of(column.slot, block), 0u, block);
+    var sums: array<f32, HEADS>;
     for (var octet = 0u; octet < OCTETS; octet++) {
-        let key = keys_octet(column.slot, 0u, block, octet);
-#for head in range(heads)
-        let query{{ head }} = queries_octet(row, {{ head }}u * OCTETS + octet);
-        sum{{ head }} += dot(query{{ head }}[0], key[0]) + dot(query{{ head }}[1], key[1]);
-#endfor
+        let key = keys_octet(start, octet);
+        for (var head = 0u; head < HEADS; head++) {
+            let quad = 2u * (head * OCTETS + octet);
+            sums[head] += dot(queries_quad(row, quad), key[0]) + dot(queries_quad(row, quad + 1u), key[1]);
+        }
     }
     var score = 0.0;
-#for head in range(heads)
-    score += max(sum{{ head }}, 0.0);
-#endfor
-    scores[row * {{ keys.entries }}u + block] = score;
+    for (var head = 0u; head < HEADS; head++) {
+        score += max(sums[head], 0.0);
+    }
+    scores[row * MOST_BLOCKS + block] = score;
 }

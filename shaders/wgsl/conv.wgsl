@@ -1,27 +1,32 @@
 // A causal depthwise convolution. A thread takes two channels of one column.
 
-#import "parts/values" as values
+#import "parts/inputs" as inputs
 #include "parts/kernel"
 #include "parts/functions"
-{{ values.scalars("input", input.type) }}
-{{ values.output() }}
+#include "parts/output"
+{{ inputs.scalars("input", input) }}
 @bind var<storage, read> weights: array<f32>;
 // For each bank, the latest inputs, the newest first.
 @bind var<storage, read_write> state: array<f32>;
 
 const THREADS = 64u;
 const WIDTH = {{ input.width }}u;
+const STRIDE = {{ input.stride }}u;
+const TAPS = {{ taps }}u;
+const DILATION = {{ dilation }}u;
+const REACH = (TAPS - 1u) * DILATION;
+const BANK = {{ bank }}u;
 const PARTS = (WIDTH + 2u * THREADS - 1u) / (2u * THREADS);
 
 fn input_back(row: u32, back: u32, channel: u32) -> f32 {
     let column = current.items[row].column;
     if back <= column.earlier {
-        return input_at((row - back) * {{ input.stride }}u + channel);
+        return input_at((row - back) * STRIDE + channel);
     }
     if column.load == NONE {
         return 0.0;
     }
-    return state[column.load * {{ bank }}u + (back - column.earlier - 1u) * WIDTH + channel];
+    return state[column.load * BANK + (back - column.earlier - 1u) * WIDTH + channel];
 }
 
 fn convolve(row: u32, channel: u32) -> f32 {
@@ -29,22 +34,21 @@ fn convolve(row: u32, channel: u32) -> f32 {
         return 0.0;
     }
     let save = current.items[row].column.save;
-    for (var back = 0u; back < {{ reach }}u && save != NONE; back++) {
-        state[save * {{ bank }}u + back * WIDTH + channel] = input_back(row, back, channel);
+    for (var back = 0u; back < REACH && save != NONE; back++) {
+        state[save * BANK + back * WIDTH + channel] = input_back(row, back, channel);
     }
     var sum = 0.0;
-    for (var tap = 0u; tap < {{ taps }}u; tap++) {
-        sum = fma(weights[tap * WIDTH + channel], input_back(row, {{ reach }}u - tap * {{ dilation }}u, channel), sum);
+    for (var tap = 0u; tap < TAPS; tap++) {
+        sum = fma(weights[tap * WIDTH + channel], input_back(row, REACH - tap * DILATION, channel), sum);
     }
     return {{ "apply_%s(sum)" | format(activation) if activation else "sum" }};
 }
 
-fn run(group: u32, thread: u32, subgroup: u32) {
+fn run(group: u32, thread: u32) {
     let row = group / PARTS;
     let channel = 2u * (group % PARTS * THREADS + thread);
     if row >= current.columns || channel >= WIDTH {
         return;
     }
-    let pair = vec2(convolve(row, channel), convolve(row, channel + 1u));
-{{ values.put(output.type, "row * %du + channel" | format(output.stride), "pair") }}
+    store_pair(OUTPUT, row, channel, vec2(convolve(row, channel), convolve(row, channel + 1u)));
 }

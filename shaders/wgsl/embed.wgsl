@@ -1,38 +1,39 @@
-// Looks up each column's token, if this shard of the table has it. A thread decodes eight weights.
+// Looks up each column's token, if this shard of the table has it. A thread decodes 16 weights.
 
-#import "parts/values" as values
 #include "parts/kernel"
-#include "parts/weights"
-{{ values.output() }}
+#include "parts/dense_weights" if weights.is_dense else "parts/quantized_weights"
+#include "parts/output"
 @bind var<storage, read_write> history: array<u32>;
 
 const THREADS = 64u;
-const OCTETS = {{ output.stride // 8 }}u;
-const PARTS = (OCTETS + THREADS - 1u) / THREADS;
+const PIECES = OUTPUT.stride / 16u;
+const PARTS = (PIECES + THREADS - 1u) / THREADS;
+const HISTORY_LENGTH = {{ context + 1 }}u;
+const FIRST_BAND = {{ first_band }}u;
+const BANDS = {{ bands }}u;
+const SCALE = {{ scale }};
 
-fn run(group: u32, thread: u32, subgroup: u32) {
-    let index = group / PARTS;
-    let octet = group % PARTS * THREADS + thread;
-    if index >= current.columns || octet >= OCTETS {
+fn run(group: u32, thread: u32) {
+    let row = group / PARTS;
+    let piece = group % PARTS * THREADS + thread;
+    if row >= current.columns || piece >= PIECES {
         return;
     }
-    let column = current.items[index].column;
-    let recorded = column.slot * {{ context + 1 }}u + column.position;
+    let column = current.items[row].column;
+    let recorded = column.slot * HISTORY_LENGTH + column.position;
     var token = column.token;
     if token == NONE {
         token = history[recorded];
-    } else if octet == 0u {
+    } else if piece == 0u {
         history[recorded] = token;
     }
-    let band = token / 32u - {{ first_band }}u;
-    if band >= {{ bands }}u {
+    let band = token / 32u - FIRST_BAND;
+    if band >= BANDS {
         return;
     }
-    let chunk = load_chunk(band, token % 32u, 8u * octet / CHUNK);
-    for (var half = 0u; half < 2u; half++) {
-        let weights = weights_of(chunk, 8u * octet % CHUNK / 4u + half) * {{ scale }};
-        let at = 8u * (index * OCTETS + octet) + 4u * half;
-{{ values.put(output.type, "at", "weights.xy") }}
-{{ values.put(output.type, "at + 2u", "weights.zw") }}
+    var quads = weights_of(load_chunk(band, token % 32u, piece / (CHUNK / 16u)), piece % (CHUNK / 16u)) * SCALE;
+    for (var quad = 0u; quad < 4u; quad++) {
+        store_pair(OUTPUT, row, 16u * piece + 4u * quad, quads[quad].xy);
+        store_pair(OUTPUT, row, 16u * piece + 4u * quad + 2u, quads[quad].zw);
     }
 }

@@ -1,81 +1,66 @@
 // Norms and rotates heads, and stores them for attention. A workgroup takes one head of one column.
 
-#import "parts/values" as values
-#import "parts/cache" as cache
+#import "parts/cache" as caches
 #include "parts/kernel"
-#include "parts/sum"
-#for type in inputs
-{{ values.scalars("input" ~ loop.index0, type) }}
+#include "parts/output"
+#include "parts/from_half"
+#include "parts/pages"
+#include "parts/heads"
+#for set in sets if set.cache
+{{ caches.writer("cache" ~ set.index, set.cache) }}
 #endfor
-{{ values.output() }}
-// In 2⁻³² turns a position. A uniform, because the storage bindings can all be taken.
-@bind var<uniform> frequencies: array<vec4<u32>, {{ (pairs + 3) // 4 }}>;
+
+const THREADS = 32u;
+const HEAD_ROWS = 1u;
+// Of all the sets.
+const HEADS = {{ heads }}u;
+
+var<workgroup> heads: array<f32, PADDED>;
+
+// `block` is the number of tokens that share an entry of the set's cache.
+struct Set { kind: u32, first_head: u32, block: u32 }
+
+fn set_of(group: u32) -> Set {
+    var found: Set;
 #for set in sets
-#if set.norm
-@bind var<storage, read> norm{{ loop.index0 }}: array<f32>;
-#endif
-#if set.cache
-{{ cache.writer("cache" ~ loop.index0, set.cache) }}
-#endif
-#endfor
-
-const THREADS = 64u;
-const WIDTH = {{ width }}u;
-const PADDED = (WIDTH + 31u) / 32u * 32u;
-const PAIRS = {{ pairs }}u;
-
-var<workgroup> scratch: array<f32, THREADS>;
-var<workgroup> finished: array<f32, PADDED>;
-
-fn rotate(thread: u32, position: u32) {
-    for (var pair = thread; pair < PAIRS; pair += THREADS) {
-        // The product wraps into −π to π, where sin and cos are accurate.
-        let angle = f32(bitcast<i32>(frequencies[pair / 4u][pair % 4u] * position)) * (6.283185307179586 / 4294967296.0);
-        let turn = vec2(cos(angle), sin(angle)) * {{ gain }};
-        let at = {{ "vec2(2u * pair, 2u * pair + 1u)" if adjacent else "vec2(pair, pair + PAIRS)" }};
-        let x = vec2(finished[at.x], finished[at.y]);
-        finished[at.x] = x.x * turn.x - x.y * turn.y;
-        finished[at.y] = x.x * turn.y + x.y * turn.x;
+    if group % HEADS >= {{ set.first_head }}u {
+        found = Set({{ set.index }}u, {{ set.first_head }}u, {{ set.cache.block if set.cache else 1 }}u);
     }
-    workgroupBarrier();
+#endfor
+    return found;
 }
 
-fn run(group: u32, thread: u32, subgroup: u32) {
-    let row = group / {{ heads }}u;
+fn head_in_row(group: u32, row: u32) -> Head {
+    return Head(set_of(group).kind, group % HEADS - set_of(group).first_head);
+}
+
+fn store_in_output(row: u32, head: Head, thread: u32) {
+    for (var index = 2u * thread; index < PADDED; index += 2u * THREADS) {
+        store_pair(OUTPUT, row, head.index * PADDED + index, vec2(heads[index], heads[index + 1u]));
+    }
+}
+
+fn run(group: u32, thread: u32) {
+    let row = group / HEADS;
     if row >= current.columns {
         return;
     }
     let column = current.items[row].column;
+    // A block's entry is written by its last token, and rotated to the position of its first.
+    let block = set_of(group).block;
+    if (column.position + 1u) % block != 0u {
+        return;
+    }
+    prepare_heads(group, row, column.position + 1u - block, 0u, thread);
+
+    let head = head_in_row(group, 0u);
+    let entry = column.position / block;
 #for set in sets
-#set block = set.cache.block if set.cache else 1
-    if group % {{ heads }}u - {{ set.first }}u < {{ set.heads }}u && (column.position + 1u) % {{ block }}u == 0u {
-        let head = group % {{ heads }}u - {{ set.first }}u;
-        var squares = 0.0;
-        for (var index = thread; index < PADDED; index += THREADS) {
-            let i = head * WIDTH + min(index, WIDTH - 1u);
-            let element = select(0.0, {{ set.input }}, index < WIDTH);
-            squares = fma(element, element, squares);
-            finished[index] = element;
-        }
-#if set.norm
-        let scale = inverseSqrt(team_sum(squares, thread, THREADS, subgroup) / f32(WIDTH) + {{ epsilon }});
-        for (var index = thread; index < WIDTH; index += THREADS) {
-            finished[index] *= scale * norm{{ loop.index0 }}[index];
-        }
-#endif
-        workgroupBarrier();
-#if set.rotate
-        rotate(thread, column.position - {{ block - 1 }}u);
-#endif
+    if head.kind == {{ set.index }}u {
 #if set.cache
-        for (var cell = thread; cell < {{ set.cache.cells }}u; cell += THREADS) {
-            cache{{ loop.index0 }}_store(column.slot, head, column.position / {{ block }}u, cell);
-        }
+        cache{{ set.index }}_store(cache{{ set.index }}_entry(page_of(column.slot, entry), head.index, entry), 0u, thread);
 #else
-        for (var index = 2u * thread; index < PADDED; index += 2u * THREADS) {
-            let at = (row * {{ set.heads }}u + head) * PADDED + index;
-{{ values.put(output.type, "at", "vec2(finished[index], finished[index + 1u])") }}
-        }
+        store_in_output(row, head, thread);
 #endif
     }
 #endfor

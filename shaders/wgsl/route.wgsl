@@ -8,17 +8,20 @@
 
 const THREADS = 256u;
 const COUNT = {{ logits.width }}u;
+const STRIDE = {{ logits.stride }}u;
 const USED = {{ used }}u;
+// Whether the softmax is over the chosen experts alone.
+const IS_NORMALIZED = {{ normalized | lower }};
 
-var<workgroup> scratch: array<f32, THREADS>;
+var<workgroup> scratch: array<vec4<f32>, THREADS>;
 var<workgroup> keys: array<i32, COUNT>;
 var<workgroup> chosen: array<f32, USED>;
 
-fn run(row: u32, thread: u32, subgroup: u32) {
+fn run(row: u32, thread: u32) {
     if row >= current.columns {
         return;
     }
-    let first = row * {{ logits.stride }}u;
+    let first = row * STRIDE;
     for (var expert = thread; expert < COUNT; expert += THREADS) {
         // Integers in the floats' order. Even NaN has a rank then, so every choice is a real expert.
         let bits = bitcast<i32>(logits[first + expert]);
@@ -37,10 +40,10 @@ fn run(row: u32, thread: u32, subgroup: u32) {
     }
     workgroupBarrier();
     var total = 0.0;
-    for (var index = thread; index < {{ "USED" if normalized else "COUNT" }}; index += THREADS) {
-        total += exp({{ "chosen[index]" if normalized else "logits[first + index]" }} - chosen[0]);
+    for (var index = thread; index < select(COUNT, USED, IS_NORMALIZED); index += THREADS) {
+        total += exp(select(logits[first + index], chosen[index % USED], IS_NORMALIZED) - chosen[0]);
     }
-    total = team_sum(total, thread, THREADS, subgroup);
+    total = team_sum(total, thread, THREADS);
     if thread < USED {
         weights[row * 32u + thread] = exp(chosen[thread] - chosen[0]) / total;
     }

@@ -1,118 +1,91 @@
-// Draws a token, as `Sampler` describes, and leaves it in the history for the next step. A workgroup takes one row.
-//
-// A token's key is the bits of its distance below the best score. Top-k and top-p each lower a limit on the
-// keys, and pages whose best is past the limit are never read.
+// Takes the winner of a row's draw, and leaves it in the history for the next step. A workgroup takes one row.
+// `parts/sampling` has the whole plan.
 
 #include "parts/kernel"
-#include "parts/argmax"
+#include "parts/sampling"
 #include "parts/kth"
-#include "parts/sum"
-@bind var<storage, read> scores: array<vec4<f32>>;
-@bind var<storage, read> peaks: array<Best>;
+@bind var<storage, read> doubtful: array<vec2<u32>>;
 @bind var<storage, read_write> history: array<u32>;
 @bind var<storage, read_write> output: array<u32>;
 
-const THREADS = 256u;
-const PAGES = {{ pages }}u;
-// All the probability, in the fixed point in which atomics add it up.
-const WHOLE = 0x1p31f;
+var<workgroup> kept_mass: atomic<u32>;
 
-var<workgroup> scratch: array<f32, THREADS>;
+// Among the doubtful tokens up to `limit`, whose keys are the bits of their distances.
+// Each counts 1 if `all_odds` is 0, and otherwise its probability.
+struct Search { row: u32, count: u32, limit: u32, all_odds: f32 }
 
-// Tokens count 1 each if `total` is 0, and otherwise their probability. With `peaks_only`, a page is its best.
-struct Search { row: u32, best: f32, temperature: f32, limit: u32, total: f32, peaks_only: bool }
-
-fn key_of_peak(search: Search, page: u32) -> u32 {
-    return bitcast<u32>(abs(search.best - peaks[search.row * PAGES + page].score) / search.temperature);
+fn listed(search: Search, index: u32) -> vec2<u32> {
+    return doubtful[search.row * PAGES * PAGE + index];
 }
 
-// The keys of this thread's four tokens of a page, with NONE for those past the limit.
-fn keys_of(search: Search, page: u32, thread: u32) -> vec4<u32> {
-    let at = search.row * PAGES + page;
-    if key_of_peak(search, page) > search.limit {
-        return vec4(NONE);
-    }
-    let keys = bitcast<vec4<u32>>(abs(search.best - scores[at * THREADS + thread]) / search.temperature);
-    let exists = 1024u * page + 4u * thread + vec4(0u, 1u, 2u, 3u) < vec4({{ logits.width }}u);
-    return select(vec4(NONE), keys, exists & (keys <= vec4(search.limit)));
+fn weight_of(search: Search, key: u32) -> u32 {
+    let weight = select(mass_of(bitcast<f32>(key), max(search.all_odds, 1.0)), 1u, search.all_odds == 0.0);
+    return select(0u, weight, key <= search.limit);
 }
 
 fn tally(search: Search, thread: u32, prefix: u32, shift: u32) {
-    for (var page = thread; page < PAGES && search.peaks_only; page += THREADS) {
-        count(key_of_peak(search, page), 1u, prefix, shift);
-    }
-    for (var page = 0u; page < PAGES && !search.peaks_only; page++) {
-        let keys = keys_of(search, page, thread);
-        for (var lane = 0u; lane < 4u && any(keys != vec4(NONE)); lane++) {
-            if keys[lane] != NONE {
-                let mass = u32(exp(-bitcast<f32>(keys[lane])) / max(search.total, 1.0) * WHOLE + 0.5);
-                count(keys[lane], select(mass, 1u, search.total == 0.0), prefix, shift);
-            }
-        }
+    for (var index = thread; index < search.count; index += THREADS) {
+        count(listed(search, index).x, weight_of(search, listed(search, index).x), prefix, shift);
     }
 }
 
-fn mix_bits(seed: u32) -> u32 {
-    var bits = (seed ^ (seed >> 16u)) * 0x7feb352du;
-    bits = (bits ^ (bits >> 15u)) * 0x846ca68bu;
-    return bits ^ (bits >> 16u);
+fn total_weight(search: Search, thread: u32) -> u32 {
+    if thread == 0u {
+        atomicStore(&kept_mass, 0u);
+    }
+    workgroupBarrier();
+    for (var index = thread; index < search.count; index += THREADS) {
+        atomicAdd(&kept_mass, weight_of(search, listed(search, index).x));
+    }
+    workgroupBarrier();
+    return atomicLoad(&kept_mass);
 }
 
-fn gumbel(stream: u32, token: u32) -> f32 {
-    let chance = (f32(mix_bits(stream ^ mix_bits(token)) >> 9u) + 0.5) * 0x1p-23f;
-    // Unlikely tokens win just where the chance is near 1, and there `log` has no relative accuracy.
-    let rest = 1.0 - chance;
-    return -log(select(-log(chance), rest * (1.0 + rest * (0.5 + rest / 3.0)), rest < 0.01));
-}
-
-fn draw(row: u32, best: f32, thread: u32, subgroup: u32) -> u32 {
-    let settings = current.items[row].output;
-    var search = Search(row, best, settings.temperature, bitcast<u32>(f32({{ horizon }})), 0.0, false);
-    // The best k pages hold k tokens at least, so a first search among the peaks rules out all other pages.
-    for (var round = u32(settings.top_k > PAGES); round < 2u && settings.top_k > 0u; round++) {
-        search.peaks_only = round == 0u;
-        search.limit = min(search.limit, kth(search, settings.top_k, thread).x);
+// The doubtful tokens, with the limit at which the filters cut them.
+fn filtered(row: u32, best: f32, settings: Output, thread: u32) -> Search {
+    var search = Search(row, atomicLoad(&tallies[row].doubtful), NONE, 0.0);
+    var wanted = tallies[row].wanted;
+    if settings.top_k > 0u {
+        search.limit = kth(search, wanted, thread).x;
     }
     if settings.top_p < 1.0 {
-        var total = 0.0;
-        for (var page = 0u; page < PAGES; page++) {
-            let keys = keys_of(search, page, thread);
-            total += dot(select(exp(-bitcast<vec4<f32>>(keys)), vec4(0.0), keys == vec4(NONE)), vec4(1.0));
+        search.all_odds = odds_of_row(row, best, thread);
+        if settings.top_k > 0u {
+            wanted = share_of(total_weight(search, thread), settings.top_p);
         }
-        search.total = team_sum(total, thread, THREADS, subgroup);
-        search.limit = min(search.limit, kth(search, max(u32(settings.top_p * WHOLE), 1u), thread).x);
+        search.limit = min(search.limit, kth(search, wanted, thread).x);
     }
-    search.limit = min(search.limit, bitcast<u32>(settings.reach));
+    return search;
+}
 
+fn draw(row: u32, best: f32, thread: u32) -> u32 {
+    let settings = current.items[row].output;
+    let search = filtered(row, best, settings, thread);
     var own = WORST;
-    for (var page = 0u; page < PAGES; page++) {
-        let keys = keys_of(search, page, thread);
-        for (var lane = 0u; lane < 4u && any(keys != vec4(NONE)); lane++) {
-            let token = 1024u * page + 4u * thread + lane;
-            if keys[lane] != NONE {
-                own = better(own, Best(gumbel(settings.stream, token) - bitcast<f32>(keys[lane]), token));
-            }
+    for (var page = thread; page < PAGES; page += THREADS) {
+        own = better(own, summaries[row][page].drawn);
+    }
+    for (var index = thread; index < search.count; index += THREADS) {
+        let entry = listed(search, index);
+        if entry.x <= search.limit {
+            own = better(own, lot_of(settings, entry.y, bitcast<f32>(entry.x)));
         }
     }
     return argmax(own, thread).index;
 }
 
-fn run(row: u32, thread: u32, subgroup: u32) {
+fn run(row: u32, thread: u32) {
     if row >= current.outputs {
         return;
     }
-    var own = WORST;
-    for (var page = thread; page < PAGES; page += THREADS) {
-        own = better(own, peaks[row * PAGES + page]);
-    }
-    let best = argmax(own, thread);
+    let best = best_of_row(row, thread);
     var token = best.index;
     if current.items[row].output.temperature > 0.0 && token != NONE {
-        token = draw(row, best.score, thread, subgroup);
+        token = draw(row, best.score, thread);
     }
     if thread == 0u {
         let column = current.items[current.items[row].output.column].column;
-        history[column.slot * {{ context + 1 }}u + column.position + 1u] = select(token, 0u, token == NONE);
+        history[column.slot * HISTORY_LENGTH + column.position + 1u] = select(token, 0u, token == NONE);
         output[row * 32u] = token;
     }
 }

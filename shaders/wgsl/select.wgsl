@@ -6,13 +6,18 @@
 @bind var<storage, read_write> output: array<u32>;
 
 const THREADS = 256u;
+const BLOCK = {{ keys.block }}u;
+const MOST_BLOCKS = {{ most_blocks }}u;
+const CHOSEN = {{ count }}u;
+const WORDS = {{ output.width }}u;
+const STRIDE = {{ output.stride }}u;
 
 // Searches by score, or, if `tied` is set, by index among the blocks whose key is `limit`.
 struct Search { row: u32, complete: u32, tied: bool, limit: u32 }
 
 // Lower for a better score. No score is negative.
 fn key_of(row: u32, block: u32) -> u32 {
-    return ~scores[row * {{ keys.entries }}u + block] & 0x7fffffffu;
+    return ~scores[row * MOST_BLOCKS + block] & 0x7fffffffu;
 }
 
 fn tally(search: Search, thread: u32, prefix: u32, shift: u32) {
@@ -24,24 +29,24 @@ fn tally(search: Search, thread: u32, prefix: u32, shift: u32) {
     }
 }
 
-fn run(row: u32, thread: u32, subgroup: u32) {
+fn run(row: u32, thread: u32) {
     if row >= current.columns {
         return;
     }
-    let complete = (current.items[row].column.position + 1u) / {{ keys.block }}u;
+    let complete = (current.items[row].column.position + 1u) / BLOCK;
     var limit = NONE;
     var last_tied = NONE;
-    if complete > {{ count }}u {
-        let edge = kth(Search(row, complete, false, 0u), {{ count }}u, thread);
+    if complete > CHOSEN {
+        let edge = kth(Search(row, complete, false, 0u), CHOSEN, thread);
         limit = edge.x;
         last_tied = kth(Search(row, complete, true, limit), edge.y, thread).x;
     }
-    for (var word = thread; word < {{ output.width }}u; word += THREADS) {
+    for (var word = thread; word < WORDS; word += THREADS) {
         var bits = select(0u, 1u << (complete % 32u), word == complete / 32u);
         for (var block = 32u * word; block < min(32u * word + 32u, complete); block++) {
             let key = key_of(row, block);
             bits |= u32(key < limit || (key == limit && block <= last_tied)) << (block % 32u);
         }
-        output[row * {{ output.stride }}u + word] = bits;
+        output[row * STRIDE + word] = bits;
     }
 }

@@ -35,7 +35,6 @@ def entry(name: str, threads: str, types: list[str], arguments: list[str]) -> st
     sizes = ", ".join(f"sizeof({kind})" for kind in types)
     return f"""
 EMULATOR_SHARED __attribute__((used)) char never_empty;
-extern char __start_shared_memory[], __stop_shared_memory[];
 static const unsigned sizes[] = {{{sizes}}};
 static void run_thread(void* const* parameters) {{ {name}({", ".join(arguments)}); }}
 extern "C" __attribute__((visibility("default"))) const emulator::Entry entry = {{
@@ -44,8 +43,8 @@ extern "C" __attribute__((visibility("default"))) const emulator::Entry entry = 
 
 
 def from_cuda(source: str) -> str:
-    source = re.sub(r'asm\("(?P<name>\S+) (?P<pattern>[^"]*)"(?P<operands>[^;]*)\);', instruction, source)
-    [(threads, name, parameters)] = re.findall(r"__launch_bounds__\((\w+)[^)]*\)\s+(\w+)\(([^)]*)\)", source)
+    source = re.sub(r'asm(?: volatile)?\("(?P<name>[\w.]+)(?P<pattern>[^"]*)"(?P<operands>[^;]*)\);', instruction, source)
+    [(threads, name, parameters)] = re.findall(r"__launch_bounds__\((\w+).*\)\s+(\w+)\(([^)]*)\)", source)
     types = [parameter.rsplit(maxsplit=1)[0] for parameter in parameters.split(",\n")]
     arguments = [f"*({kind}*)parameters[{index}]" for index, kind in enumerate(types)]
     return f'#include "cuda.h"\n{source}{entry(name, threads, types, arguments)}'

@@ -128,49 +128,65 @@ class Lacking(Scenario):
         for stage in (
             "cannot place .* of weights",
             "cannot hold a context.* weights need",
-            r"\d+ of its \d+ bytes are free",
+            r"\d+ bytes are free, and the next buffer",
         ):
             self.assertRegex("".join(warnings), stage)
         self.assertEqual(backend, "cuda")
 
 
 class Planted(Scenario):
-    def assert_twin_runs(self, kernel, old, new, reason):
+    def assert_caught(self, kernel, old, new, reason):
         """Strictly it is an error. Otherwise the answer is right, and later runs remember without checking."""
         plant = {"EMULATOR_REPLACE": old, "EMULATOR_WITH": new}
-        failure = f"hand-written {kernel} kernel .* failed its self-check: .*{reason}"
-        self.assertRegex(self.call(*REPLY, "6", **plant).stderr, f"^error: the {failure}")
+        failure = f"the .*{kernel}.* kernel .hand-written.* failed its self-check: .*{reason}"
+        self.assertRegex(self.call(*REPLY, "6", **plant).stderr, f"^error: {failure}")
         for variables in (plant, {}):
             backend, warnings = self.recite(TOKMILL_STRICT=None, **variables)
             self.assertEqual(backend, "cuda")
-            self.assertRegex(warnings, f"^warning: the {failure}")
+            self.assertRegex(warnings, f"^warning: {failure}")
 
-    def test_a_wrong_mat_vec(self):
-        self.assert_twin_runs("matvec", "-ZERO * total", "ZERO * total", "where its twin gives")
-        dispatches = json.loads(self.call(*PLAN, "1", TOKMILL_STRICT=None).stdout)["dispatches"]
-        hand_written = {dispatch["kernel"] for dispatch in dispatches if dispatch["hand_written"]}
-        self.assertTrue({"attention", "rotate"} <= hand_written and "matvec_swiglu" not in hand_written)
+    def variants(self, **variables):
+        """Those that the ternary mat-vec with SwiGLU takes."""
+        dispatches = json.loads(self.call(*PLAN, "1", TOKMILL_STRICT=None, **variables).stdout)["dispatches"]
+        return {dispatch["variant"] for dispatch in dispatches if dispatch["kernel"] == "matvec_swiglu"}
+
+    def test_a_wrong_mat_vec_gives_way_to_the_next_variant_unless_the_check_is_off(self):
+        self.assert_caught("mat-vec", "-ZERO * input_sum", "ZERO * input_sum", "where the CPU gives")
+        self.assertEqual(self.variants(), {"hand-written float, small"})
+        self.assertEqual(self.variants(TOKMILL_SELF_CHECK=0), {"hand-written int8, small"})
+
+    def test_tune_checks_again_and_times_every_variant(self):
+        self.call(*PLAN, "1", EMULATOR_REPLACE="-ZERO * input_sum", EMULATOR_WITH="ZERO * input_sum")
+        command = ["tune", MODEL / "ptq1_0.gguf", "--backend", "cuda", "--context", "32", "--json"]
+        tuned = json.loads(self.call(*command).stdout)
+        ternary = [timing for timing in tuned["timings"] if timing["kernel"] == "PTQ1_0 mat-vec"]
+        self.assertEqual([timing["chosen"] for timing in ternary], [True, False, False, False])
+        self.assertTrue(all(timing["seconds"] > 0 and timing["bytes"] > 0 for timing in tuned["timings"]))
+        self.assertGreater(tuned["copy_bytes_per_second"], 0)
+        self.assertEqual(self.variants(), {"hand-written int8, small"})
 
     def test_bits_that_depend_on_the_columns(self):
-        self.assert_twin_runs("matvec", "scale * scales[c]", "scale * scales[c] * (1 + (COLUMNS == 3) * 1e-6f)", "bits")
+        self.assert_caught("mat-vec", "from_bits(unit[0])", "from_bits(unit[0]) * (1 + (COLUMNS == 3) * 1e-6f)", "bits")
 
     def test_a_gemm_with_its_fragments_mixed_up(self):
-        self.assert_twin_runs("gemm", '"r"(a[1]), "r"(a[2])', '"r"(a[2]), "r"(a[1])', "where its twin gives")
+        self.assert_caught("GEMM", '"r"(a[1]), "r"(a[2])', '"r"(a[2]), "r"(a[1])', "where the CPU gives")
+
+    def test_a_gemm_that_does_not_wait_for_its_copies(self):
+        old = "member);\n        wait_for_copies();\n        sync_group();\n        if (round"
+        new = "member);\n        sync_group();\n        wait_for_copies();\n        if (round"
+        self.assert_caught("GEMM", old, new, "where the CPU gives")
 
     def test_a_kernel_that_does_not_compile(self):
-        self.assert_twin_runs("rotate", "Quad sums = {};", "Quad sums = nothing;", "does not compile.*nothing")
+        self.assert_caught("attention", "Query own[2];", "Query own[nothing];", "does not compile.*nothing")
 
     def test_a_missing_barrier(self):
-        self.assert_twin_runs("matvec", "sync_group();\n\n    const uint own", "const uint own", "where its twin gives")
-
-    def test_a_missing_barrier_within_a_warp(self):
-        self.assert_twin_runs("attention", "}\n    sync_warp();\n    if", "}\n    if", "where its twin gives")
+        self.assert_caught("mat-vec", "sync_group();\n\n    const uint team", "const uint team", "where the CPU gives")
 
     def test_after_a_fault_auto_moves_on_and_the_next_run_takes_the_twin(self):
         cases = [
-            ("signs[at / 4]", "signs[at / 4 + 1]", "outside any buffer in rotate"),
-            ("shared.quads[member]", "shared.quads[member + 2]", "out of bounds.* in rotate"),
-            ("shared.quads[member] = y;", "if (member == 3) sync_warp();", "different barriers in rotate"),
+            ("{sinks[query.head],", "{sinks[query.head + 32],", "outside any buffer in attention"),
+            ("loaded.starts[side] =", "loaded.starts[side + member] =", "out of bounds.* in attention"),
+            ("Query own[2];", "if (member == 3) sync_group(); Query own[2];", "different barriers in attention"),
         ]
         for index, (old, new, reason) in enumerate(cases):
             with self.subTest(new):

@@ -1,5 +1,5 @@
-// The f16 kernels through Chromium's shader compiler. Chromium's own software adapter has no f16, so this runs the
-// same wasm on Dawn in Node, over whichever Vulkan driver is there.
+// More models through Chromium's shader compiler. Chromium's own software adapter is slow, so this runs the same wasm
+// on Dawn in Node, over whichever Vulkan driver is there.
 
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
@@ -11,7 +11,7 @@ import { folderOf } from '../dist/worker/files.js';
 import { assertMatchesReference, assertRecited, CASES, filesOf, MODELS, WEB } from './support/fixtures.js';
 
 const gpu = create([]);
-const skip = !(await gpu.requestAdapter())?.features.has('shader-f16') && 'Dawn found no adapter with f16';
+const skip = !(await gpu.requestAdapter()) && 'Dawn found no adapter';
 assert.ok(!skip || process.env.CI !== 'true', skip);
 
 // wgpu needs real Sets, and a global that passes for a Window.
@@ -20,6 +20,9 @@ const requestAdapter = async () => asSet(await gpu.requestAdapter(), 'features')
 const navigator = { gpu: { requestAdapter, wgslLanguageFeatures: new Set(gpu.wgslLanguageFeatures) } };
 Object.defineProperty(globalThis, 'navigator', { value: navigator });
 Object.assign(globalThis, globals, { Window: Object, window: globalThis, self: globalThis });
+
+let isFallback = true;
+Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', { get: () => isFallback });
 
 const shaders = [];
 const compile = GPUDevice.prototype.createShaderModule;
@@ -37,7 +40,7 @@ const folder = (model) =>
   folderOf(filesOf(model).map((path) => new File([readFileSync(join(MODELS, path))], basename(path))));
 
 for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
-  test(`${name} with f16`, { skip }, async () => {
+  test(`${name} on Dawn`, { skip }, async () => {
     const [{ models, tokens }, chunks] = [CASES[name], [23, 3]];
     shaders.length = 0;
     const options = JSON.stringify({ backend: 'webgpu', context: 256 });
@@ -46,11 +49,32 @@ for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
       await core.logits(folder(`${name}/${models.at(-1)}`), options, tokens, chunks),
       chunks.length,
     );
-    assert.ok(shaders.some((code) => code.includes('enable f16') && /<f16>/.test(code)));
+    assert.ok(shaders.some((code) => code.includes('enable subgroups') && code.includes('subgroupShuffleXor')));
   });
 }
 
-test('the ternary model samples with f16 and a quantised cache', { skip }, async () => {
+test('a load that thinks it has hardware times the variants, and the next one keeps its choices', { skip }, async () => {
+  const options = JSON.stringify({ backend: 'webgpu', context: 32 });
+  const load = async (kernels) => {
+    shaders.length = 0;
+    core.openKernelCache(kernels);
+    (await core.Model.load(folder('bonsai2/ptq1_0.gguf'), undefined, options, () => {})).free();
+    return { kernels: core.kernelCache(), compiled: [...shaders] };
+  };
+  isFallback = false;
+  const first = await load('damaged');
+  const second = await load(first.kernels);
+  isFallback = true;
+  core.openKernelCache('{}');
+  const values = Object.values(JSON.parse(first.kernels));
+  assert.ok(values.includes('sound') && values.some((value) => /^(int8|float), (small|large)$/.test(value)));
+  // Int8 is not the default where the vendor is unknown, so it was compiled to be tried.
+  assert.ok(first.compiled.some((code) => code.includes('dot4I8Packed')));
+  assert.equal(second.kernels, first.kernels);
+  assert.ok(second.compiled.length < first.compiled.length);
+});
+
+test('the ternary model samples with a quantised cache', { skip }, async () => {
   const options = JSON.stringify({ backend: 'webgpu', context: 256, kvCache: 'q8_0' });
   const session = await (await core.Model.load(folder('bonsai2/ptq1_0.gguf'), undefined, options, () => {})).session();
   const sampling = { maxTokens: 20, temperature: 0.2, topK: 5, topP: 0.9, repetitionPenalty: 1.01, seed: 1 };

@@ -77,7 +77,7 @@ fn globals(module: &Module) -> Result<(Vec<String>, String)> {
         let kind = types::name(module, &TypeResolution::Handle(pointee))?;
         let constant = match global.space {
             AddressSpace::WorkGroup => {
-                shared += &format!("__shared__ {kind} {name};\n");
+                shared += &format!("__shared__ __align__(16) {kind} {name};\n");
                 continue;
             }
             AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => "",
@@ -97,7 +97,6 @@ fn builtin(binding: &Option<Binding>) -> Result<&'static str> {
         Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "{{blockIdx.x, 0, 0}}",
         Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => "{{gridDim.x, 1, 1}}",
         Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => "threadIdx.x",
-        Some(Binding::BuiltIn(BuiltIn::SubgroupSize)) => "32",
         other => return unknown(other),
     })
 }
@@ -144,7 +143,10 @@ impl<'a> Scope<'a> {
     fn function(mut self, name: &str, function: &Function) -> Result<String> {
         let result = function.result.as_ref().map_or(Ok("void".into()), |result| self.type_name(result.ty))?;
         let parameter = |(index, argument): (usize, &naga::FunctionArgument)| {
-            Ok(format!(", {} a{index}", self.type_name(argument.ty)?))
+            Ok(match self.module.types[argument.ty].inner {
+                TypeInner::Pointer { base, .. } => format!(", {}& a{index}", self.type_name(base)?),
+                _ => format!(", {} a{index}", self.type_name(argument.ty)?),
+            })
         };
         let parameters = function.arguments.iter().enumerate().map(parameter).collect::<Result<String>>()?;
         self.line(format!("\nFUNCTION {result} {name}(const Bindings& bound{parameters}) {{"));

@@ -89,6 +89,7 @@ impl Scope<'_> {
             (Clamp, _) => "clamp",
             (Sign, _) => "sign",
             (Floor, _) => "floorf",
+            (Fract, _) => "fract",
             (Round, _) => "rintf",
             (Fma, _) => "fmaf",
             (Sqrt, _) => "sqrtf",

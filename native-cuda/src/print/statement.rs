@@ -1,8 +1,10 @@
 //! Statements.
 
-use naga::{AtomicFunction, Barrier, Block, Expression, GatherMode, Handle, Statement};
+use naga::{AtomicFunction, Barrier, BinaryOperator, Block, Expression, GatherMode, Handle, Literal, Statement};
 
 use super::{Result, Scope, function_name, types, unknown};
+
+const MOST_UNROLLED: u32 = 8;
 
 impl Scope<'_> {
     pub(super) fn statements(&mut self, block: &Block) -> Result<()> {
@@ -29,6 +31,23 @@ impl Scope<'_> {
         Ok(())
     }
 
+    /// Whether a loop starts by comparing its counter with a small constant. Its arrays stay in registers only if it is
+    /// unrolled.
+    fn is_short(&self, body: &Block) -> bool {
+        let Some(&Statement::If { condition, .. }) = body.iter().find(|first| !matches!(first, Statement::Emit(_)))
+        else {
+            return false;
+        };
+        let Expression::Binary { op: BinaryOperator::Less, right, .. } = self.expressions()[condition] else {
+            return false;
+        };
+        let bound = match self.expressions()[right] {
+            Expression::Constant(constant) => &self.module.global_expressions[self.module.constants[constant].init],
+            ref other => other,
+        };
+        matches!(*bound, Expression::Literal(Literal::U32(count)) if count <= MOST_UNROLLED)
+    }
+
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         match *statement {
             Statement::Emit(ref range) => {
@@ -49,6 +68,9 @@ impl Scope<'_> {
                 self.loops.1 += 1;
                 let label = self.loops.1;
                 self.loops.0.push(label);
+                if self.is_short(body) {
+                    self.line("UNROLL".into());
+                }
                 self.braced("while (true) {\n", body)?;
                 self.loops.0.pop();
                 self.braced(&format!("next{label}: "), continuing)?;
@@ -78,6 +100,7 @@ impl Scope<'_> {
             Statement::Atomic { pointer, fun, value, result } => {
                 let name = match fun {
                     AtomicFunction::Add => "atomicAdd",
+                    AtomicFunction::Max => "atomicMax",
                     AtomicFunction::InclusiveOr => "atomicOr",
                     AtomicFunction::Exchange { compare: None } => "atomicExch",
                     other => return unknown(other),

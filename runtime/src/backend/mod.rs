@@ -9,6 +9,7 @@ mod gpu;
 mod step;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tune;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
@@ -17,14 +18,18 @@ use std::sync::Arc;
 pub use choose::{Backend, DeviceInfo, devices};
 pub(crate) use choose::{DeviceOptions, default_threads, is_strict, open};
 pub(crate) use cpu::sample_on_host;
+#[cfg(all(feature = "wgpu", target_family = "wasm"))]
+pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
 use serde::Serialize;
 pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step, StepResult};
+pub(crate) use tune::{Effort, Tune, tune};
+pub use tune::{Timing, Tuned};
 
 #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
 pub(crate) use self::wgpu::borrow as borrow_wgpu;
 use crate::{
     Result,
-    plan::{Graph, Node, Op, Plan, Type, Value},
+    plan::{Graph, Node, Op, Plan, Preferences, Type, Value},
     source::BoxFuture,
     weights::Stack,
 };
@@ -36,6 +41,12 @@ pub(crate) trait Device: Send + Sync {
     /// Stores whole bands of a stack. Several threads may call it at once.
     fn upload<'a>(&'a self, stack: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>>;
 
+    /// The means to check and time its kernels, if it is a GPU.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    fn as_gpu(&self) -> Option<&dyn gpu::Gpu> {
+        None
+    }
+
     /// Allocates a graph's caches for `slots` sequences, and `banks` copies of its recurrent state.
     fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize)
     -> BoxFuture<'_, Result<Box<dyn Executor>>>;
@@ -45,6 +56,11 @@ pub(crate) trait Device: Send + Sync {
 pub(crate) trait Executor: Send {
     /// Makes everything that running `plan` takes. Programs are numbered from 0 as they are prepared.
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>>;
+
+    /// The kernels that were compiled for a program, each once.
+    fn sources(&self, _program: usize) -> Result<Vec<KernelSource>> {
+        Ok(Vec::new())
+    }
 
     /// Starts a step. At most [`Capabilities::depth`] may be waiting for [`Self::receive`].
     fn submit(&mut self, program: usize, step: &Step) -> Result<()>;
@@ -65,10 +81,22 @@ pub(crate) struct Capabilities {
     pub depth: usize,
     /// Columns of a prompt that a step takes.
     pub prefill_columns: usize,
-    /// Whether a column has the same bits in a step of any width, and not only of up to four columns.
-    pub uniform: bool,
+    pub preferences: Preferences,
+    /// The most [work](crate::plan::Work) that one op should be given, since a driver ends a launch that runs for long.
+    pub max_op_work: u64,
     /// The most bytes that one value may take.
     pub max_value_bytes: u64,
+}
+
+/// A kernel as a GPU's compiler gets it.
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelSource {
+    /// As in its file's name.
+    pub name: &'static str,
+    /// `wgsl`, `cuda` or `metal`.
+    pub language: &'static str,
+    /// The text.
+    pub source: String,
 }
 
 /// One kernel launch of a step.
@@ -76,6 +104,8 @@ pub(crate) struct Capabilities {
 pub struct Dispatch {
     /// What it does.
     pub kernel: String,
+    /// Which of the kernel's variants the device has chosen, if it has several.
+    pub variant: Option<String>,
     /// `None` before the first layer and after the last.
     pub layer: Option<usize>,
     /// The matrices that it reads, named as in the file.
@@ -90,7 +120,7 @@ pub struct Dispatch {
 #[derive(Clone, Debug, Serialize)]
 struct Written {
     #[serde(rename = "type")]
-    kind: Type,
+    kind: &'static str,
     width: usize,
 }
 
@@ -105,9 +135,12 @@ impl Dispatch {
             }
             _ => (None, 0),
         };
-        let written = |value: Value| Written { kind: plan.graph.type_of(value), width: value.width };
+        let written = |value: Value| Written { kind: plan.graph.type_of(value).name(), width: value.width };
+        let quantizes =
+            matches!(&node.op, Op::Map(op) if op.rotation.is_none() && plan.graph.type_of(op.output) == Type::Q8);
         Self {
-            kernel: node.op.name().to_owned(),
+            kernel: if quantizes { "quantize" } else { node.op.name() }.to_owned(),
+            variant: None,
             layer: node.layer,
             weights: stack.map(Stack::names).unwrap_or_default(),
             weight_bytes,
@@ -118,6 +151,6 @@ impl Dispatch {
 
     /// The type and width of each value that it writes, such as `f16[1536]`.
     pub fn outputs(&self) -> Vec<String> {
-        self.outputs.iter().map(|Written { kind, width }| format!("{kind:?}[{width}]").to_lowercase()).collect()
+        self.outputs.iter().map(|Written { kind, width }| format!("{kind}[{width}]")).collect()
     }
 }

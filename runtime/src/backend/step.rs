@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::plan::{Extent, Value};
+use crate::plan::{Extent, Load, Value};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
@@ -24,6 +24,29 @@ pub(crate) struct Column {
     pub load: Option<usize>,
     /// The bank that receives the recurrent state after this column. It is never one that the step loads.
     pub save: Option<usize>,
+    /// The positions that it may attend to. They include its own, and none after its run.
+    pub visible: Span,
+}
+
+/// A range of positions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Column {
+    /// It attends to every position up to its own, and has no recurrent state.
+    pub fn causal(token: Option<u32>, slot: usize, position: usize) -> Self {
+        Self { token, slot, position, load: None, save: None, visible: Span { start: 0, end: position + 1 } }
+    }
+
+    /// Its visible positions that are less than `window` from its own.
+    pub fn attended(&self, window: Option<usize>) -> Range<usize> {
+        let window = window.unwrap_or(usize::MAX);
+        let start = self.visible.start.max((self.position + 1).saturating_sub(window));
+        start..self.visible.end.min(self.position.saturating_add(window))
+    }
 }
 
 /// A column whose logits are needed.
@@ -70,6 +93,15 @@ impl Step {
         runs
     }
 
+    /// One past the furthest position that a column may attend to.
+    pub fn depth(&self) -> usize {
+        self.columns.iter().map(|column| column.visible.end).max().unwrap_or(0)
+    }
+
+    pub fn load(&self) -> Load {
+        Load { columns: self.columns.len(), outputs: self.outputs.len(), depth: self.depth() }
+    }
+
     /// Rows of `value` that this step fills.
     pub fn rows(&self, value: Value) -> usize {
         value.repeat * if value.extent == Extent::Columns { self.columns.len() } else { self.outputs.len() }
@@ -94,7 +126,7 @@ impl Sampler {
     }
 }
 
-/// A 32-bit bijection with full avalanche (Chris Wellons's `lowbias32`). `sample.wgsl` has the same.
+/// A 32-bit bijection with full avalanche (Chris Wellons's `lowbias32`). `parts/sampling.wgsl` has the same.
 pub(super) fn mix(mut bits: u32) -> u32 {
     bits = (bits ^ bits >> 16).wrapping_mul(0x7feb_352d);
     bits = (bits ^ bits >> 15).wrapping_mul(0x846c_a68b);

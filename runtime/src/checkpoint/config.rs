@@ -122,7 +122,9 @@ pub(super) const MAX_EXPERTS: usize = 1 << 10;
 pub(super) const MAX_WIDTH: usize = 1 << 20;
 /// For taps, streams, chosen experts and the like, over which kernels are unrolled.
 pub(super) const MAX_SMALL: usize = 32;
-/// The widest head that the attention and recurrence kernels take.
+/// The widest head that the attention kernels take.
+pub(crate) const MAX_ATTENTION_WIDTH: usize = 512;
+/// The widest head of the recurrence and of the indexer.
 pub(super) const MAX_HEAD_WIDTH: usize = 256;
 
 impl Metadata {
@@ -164,7 +166,7 @@ impl Config {
     pub(super) fn checked(self, origin: &str) -> Result<Self> {
         let Self { heads, kv_heads, head_width, epsilon, .. } = self;
         ensure!(heads % kv_heads == 0, InvalidModel, "{origin}: {heads} query heads cannot share {kv_heads} KV heads");
-        let supported = (2..=MAX_HEAD_WIDTH).contains(&head_width) && head_width % 2 == 0;
+        let supported = (2..=MAX_ATTENTION_WIDTH).contains(&head_width) && head_width % 2 == 0;
         ensure!(supported, Unsupported, "{origin}: a head width of {head_width} is not supported");
         ensure!((0.0..1.0).contains(&epsilon), InvalidModel, "{origin}: the norm epsilon {epsilon} is out of range");
         let narrowest = self.indexer.map_or(head_width, |indexer| indexer.width.min(head_width));

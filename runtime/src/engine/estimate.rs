@@ -3,9 +3,9 @@
 use crate::{
     KvCache, Result,
     models::Network,
-    plan::{Graph, Plan, Shape, Wanted},
+    plan::{Graph, Plan, Preferences, Shape, Wanted},
     session::MOST_BANKS,
-    weights::{Format, Stack},
+    weights::{Format, FormatSet, Stack},
 };
 
 /// The memory that a model takes on its device, in bytes. A tokenizer and a driver take some more.
@@ -40,7 +40,10 @@ pub(super) const WIDE_PLANS: usize = 2;
 
 /// The bytes of activations in a step of a prompt.
 pub(super) fn widest_arena(network: &Network, columns: usize) -> Result<usize> {
-    let shape = Shape { columns, outputs: 1, wanted: Wanted { tokens: true, ..Wanted::default() }, uniform: false };
+    // Int8 copies of the inputs take the most room.
+    let preferences = Preferences { prompt_int8: FormatSet::of(|format| !format.is_float()), ..Preferences::default() };
+    let wanted = Wanted { tokens: true, ..Wanted::default() };
+    let shape = Shape { columns, outputs: 1, wanted, batched: false, preferences };
     Ok(Plan::new(&network.trunk, shape)?.arena_bytes)
 }
 

@@ -15,7 +15,7 @@ pub(crate) use upload::upload;
 
 use crate::{
     Backend, Optimization, Progress, Result, Stage,
-    backend::{self, Device, DeviceOptions},
+    backend::{self, Device, DeviceOptions, Effort, Tune, Tuned},
     error::{bail, ensure, error},
     models::{Network, NgramTable},
     plan::{Graph, optimize},
@@ -52,8 +52,12 @@ impl Engine {
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
             placement::reserve(&device, graphs, stacks, options).await?;
+            let device = backend::tune(device, &tuning_request(graphs, options, Effort::Load)).await?.0;
             if rehearses && backend != Backend::Cpu {
                 placement::rehearse(&device, graphs, options, progress).await?;
+            }
+            if options.skips_upload {
+                return Ok(device);
             }
             let uploaded = |done, total| progress(Progress { stage: Stage::Upload, done, total });
             upload(&*device, stacks, loaders, &uploaded).await.map(|()| device)
@@ -73,6 +77,13 @@ impl Engine {
             placement::reserve(&device, network, stacks, options).await.map(|()| device)
         };
         placement::place(options.backend, fill).await
+    }
+
+    /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.
+    pub async fn tune(mut network: Network, options: &Options) -> Result<Tuned> {
+        let stacks = Self::optimize(&mut network, &options.disabled);
+        let (device, _) = Self::try_out(&network, &stacks, options).await?;
+        Ok(backend::tune(device, &tuning_request(&network, options, Effort::Thorough)).await?.1)
     }
 
     /// Runs the passes, and gives what a device must store.
@@ -106,6 +117,13 @@ impl Engine {
         let (trunk, mtp, speculation) = (trunk.into(), mtp.map(Arc::new), options.speculation());
         Self { device, passed_over: Vec::new(), trunk, mtp, ngrams, vocabulary, speculation }
     }
+}
+
+fn tuning_request<'a>(network: &'a Network, options: &Options, effort: Effort) -> Tune<'a> {
+    let graphs = [&network.trunk].into_iter().chain(&network.mtp).collect();
+    let is_automatic = options.backend == Backend::Auto && effort == Effort::Load;
+    let rival_threads = is_automatic.then(|| options.threads.map_or_else(backend::default_threads, NonZero::get));
+    Tune { graphs, effort, rival_threads }
 }
 
 async fn open(backend: Backend, options: &Options, stacks: &[Stack]) -> Result<Arc<dyn Device>> {

@@ -25,6 +25,8 @@ pub(crate) struct Options {
     pub quantization: Option<Quantization>,
     pub kv_cache: KvCache,
     pub disabled: Vec<Optimization>,
+    /// Leaves the weights as zeros, for a caller that only wants to see the plan.
+    pub skips_upload: bool,
     pub draft: Draft,
     pub draft_tokens: Option<usize>,
     /// The app's own device.

@@ -97,7 +97,8 @@ pub(super) async fn rehearse(
     let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
     report(0)?;
     for ((columns, outputs), done) in steps.into_iter().zip(1..) {
-        runner.program(columns, outputs, Wanted { tokens: outputs > 0, ..Wanted::default() }).await?;
+        let wanted = Wanted { tokens: outputs > 0, ..Wanted::default() };
+        runner.program(runner.shape(columns, outputs, wanted)).await?;
         report(done)?;
     }
     Ok(())

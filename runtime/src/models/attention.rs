@@ -4,7 +4,7 @@ use super::Builder;
 use crate::{
     Result,
     checkpoint::{Config, Indexer, Mixer},
-    plan::{Angles, Cache, Function, Heads, KvCache, Rope, Target, Value},
+    plan::{Angles, Cache, Function, Heads, KvCache, Rope, Softmax, Target, Value},
 };
 
 pub(super) fn attention(model: &mut Builder, x: Value, mixer: Mixer) -> Result<Value> {
@@ -33,7 +33,8 @@ pub(super) fn attention(model: &mut Builder, x: Value, mixer: Mixer) -> Result<V
     ];
     let queries = model.graph.rope(per_head(0), q_norm, Rope { sets, head_width, epsilon, angles });
 
-    let mut mixed = model.graph.attention(queries, caches, config.attention_scale, window, mask);
+    let softmax = Softmax { scale: config.attention_scale, window, mask, sinks: None };
+    let mut mixed = model.graph.attention(queries, caches, softmax);
     if gated {
         mixed = model.graph.map(mixed * Function::Sigmoid.of(per_head(head_width)));
     }

@@ -21,6 +21,10 @@ pub(super) fn mlp(model: &mut Builder, x: Value, suffix: &str, width: usize, exp
     let [gate, up, down, joined] = ["gate", "up", "down", "gate_up"].map(|name| format!("ffn_{name}{suffix}"));
     let [gate, up] = model.project_each(&joined, [(&gate, width), (&up, width)], x, experts)?;
     let product = model.graph.map(model.config.activation.of(gate) * up);
+    // In released models these pass 65504.
+    for value in [gate, up, product] {
+        model.graph.unbounded(value);
+    }
     model.project_experts(&down, product, x.width, experts)
 }
 

@@ -21,7 +21,7 @@ pub enum KvCache {
     Q4_0,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CacheId(pub usize);
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,8 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
+    pub const MAX_HEAD_WIDTH: usize = checkpoint::MAX_ATTENTION_WIDTH;
+
     pub fn padded_width(&self) -> usize {
         self.head_width.next_multiple_of(UNIT)
     }
@@ -73,6 +75,8 @@ pub(crate) struct Graph {
     pub(super) types: Vec<Type>,
     /// Values that must keep the range and precision of f32, by id.
     pub(super) precise: Vec<bool>,
+    /// Values that need the range of f32, but not its precision, by id.
+    pub(super) unbounded: Vec<bool>,
     pub caches: Vec<Cache>,
     /// The f32 elements of each recurrent state.
     pub states: Vec<usize>,
@@ -94,9 +98,10 @@ impl Graph {
         self.types[value.id]
     }
 
-    fn value(&mut self, width: usize, repeat: usize, extent: Extent, kind: Type) -> Value {
+    pub(super) fn value(&mut self, width: usize, repeat: usize, extent: Extent, kind: Type) -> Value {
         self.types.push(kind);
         self.precise.push(false);
+        self.unbounded.push(false);
         Value { id: self.types.len() - 1, width, repeat, extent }
     }
 
@@ -112,6 +117,12 @@ impl Graph {
     /// Keeps `value` in f32.
     pub fn precise(&mut self, value: Value) -> Value {
         self.precise[value.id] = true;
+        value
+    }
+
+    /// Lets `value` pass the range of f16.
+    pub fn unbounded(&mut self, value: Value) -> Value {
+        self.unbounded[value.id] = true;
         value
     }
 
@@ -168,6 +179,7 @@ impl Graph {
         let views = formula.views();
         let repeat = views.iter().map(|view| view.value.repeat).min().unwrap_or(1);
         let output = self.value(formula.width(), repeat, views[0].value.extent, Type::F32);
+        self.unbounded[output.id] = formula.whole().is_some_and(|input| self.unbounded[input.id]);
         self.push(Op::Map(Map { formula, rotation, output }));
         output
     }
@@ -187,18 +199,11 @@ impl Graph {
         output
     }
 
-    pub fn attention(
-        &mut self,
-        queries: Value,
-        [keys, values]: [CacheId; 2],
-        scale: f32,
-        window: Option<usize>,
-        mask: Option<(Value, usize)>,
-    ) -> Value {
+    pub fn attention(&mut self, queries: Value, [keys, values]: [CacheId; 2], softmax: Softmax) -> Value {
         let cache = self.caches[values.0];
         let heads = queries.width / cache.padded_width();
         let output = self.beside(queries, heads * cache.head_width);
-        self.push(Op::Attention(Attention { queries, keys, values, heads, scale, window, mask, output }));
+        self.push(Op::Attention(Attention { queries, rope: None, keys, values, heads, softmax, output }));
         output
     }
 

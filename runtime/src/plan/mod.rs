@@ -5,44 +5,26 @@ mod graph;
 mod op;
 mod passes;
 mod place;
+mod shape;
 #[cfg(test)]
 pub(crate) mod tests;
 mod value;
 mod verify;
+mod work;
 
 pub(crate) use expr::{Expr, Function, Norm};
 pub use graph::KvCache;
 pub(crate) use graph::{Cache, CacheId, Graph, Node, Results, StateId};
 pub(crate) use op::*;
 pub use passes::Optimization;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
+pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Preferences, Shape, Wanted};
 pub(crate) use value::{Extent, Place, Type, Value, View};
+pub(crate) use work::{Load, Work};
 
 use crate::Result;
-
-/// The most columns that take the mat-vec path, on which a column's bits do not depend on its neighbours.
-pub(crate) const NARROW: usize = 4;
-/// The most columns in any step.
-pub(crate) const MAX_COLUMNS: usize = 512;
-
-/// What a plan is specialised for. A count over [`NARROW`] is a capacity; a step may use less of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Shape {
-    pub columns: usize,
-    /// Columns that go on to the output matrix.
-    pub outputs: usize,
-    pub wanted: Wanted,
-    /// A wide step rounds just as a narrow one does.
-    pub uniform: bool,
-}
-
-/// The results that the host reads after a step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Wanted {
-    pub tokens: bool,
-    pub logits: bool,
-    pub hidden: bool,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -74,16 +56,5 @@ impl Plan {
 
     pub fn place(&self, value: Value) -> Place {
         Place { value, kind: self.graph.type_of(value), offset: self.offsets[value.id], bytes: self.bytes(value) }
-    }
-}
-
-impl Shape {
-    /// Whether a matmul norms its own input.
-    pub fn fuses_norms(self, extent: Extent) -> bool {
-        self.uniform || self.is_narrow(extent)
-    }
-
-    pub fn is_narrow(self, extent: Extent) -> bool {
-        NARROW >= if extent == Extent::Columns { self.columns } else { self.outputs }
     }
 }

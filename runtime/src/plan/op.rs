@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{CacheId, Expr, Function, Norm, StateId, Value, View};
-use crate::{checkpoint, weights::Rows};
+use super::{CacheId, Expr, Extent, Function, Norm, StateId, Value, View};
+use crate::{
+    checkpoint,
+    weights::{Format, Rows},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
@@ -115,25 +118,37 @@ pub(crate) struct Heads {
 }
 
 /// Either way, each head is padded with zeros to a whole number of units.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
     Value(Value),
     /// A block's entry is written by its last token, and rotated to the position of its first.
     Cache(CacheId),
 }
 
-/// Causal attention. It reads even the newest keys and values from their caches.
+/// Each column attends to its visible positions. It reads even the newest keys and values from their caches.
 #[derive(Clone, Debug)]
 pub(crate) struct Attention {
+    /// Never stored, if there is a `rope`.
     pub queries: Value,
+    /// Runs first, with the queries, the keys and the values as its sets.
+    pub rope: Option<Rope>,
     pub keys: CacheId,
     pub values: CacheId,
     pub heads: usize,
+    pub softmax: Softmax,
+    pub output: Value,
+}
+
+/// How attention turns its dot products into weights.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Softmax {
     pub scale: f32,
+    /// A column attends only to positions that are less than this far from its own.
     pub window: Option<usize>,
     /// The output of a [`Select`], and the tokens in one of its blocks.
     pub mask: Option<(Value, usize)>,
-    pub output: Value,
+    /// For each head, the score of one more position, whose value is zero.
+    pub sinks: Option<Arc<[f32]>>,
 }
 
 /// Sets a bit for each of the `count` complete blocks with the highest `Σ relu(query · key)`, and for the
@@ -190,6 +205,26 @@ pub(crate) struct Sample {
     pub output: Value,
 }
 
+impl Matmul {
+    pub fn format(&self) -> Format {
+        self.parts[0].rows.first().format()
+    }
+
+    /// The rows of weights that one column meets.
+    pub fn rows_read(&self) -> u64 {
+        let matrices = self.parts.iter().flat_map(|part| part.rows.matrices());
+        matrices.map(|matrix| matrix.rows as u64).sum::<u64>() * self.parts[0].output.repeat as u64
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.rows_read() * self.format().bytes(self.input.width) as u64
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.parts[0].output.extent
+    }
+}
+
 impl Conv {
     pub fn taps(&self) -> usize {
         self.weights.len() / self.input.width
@@ -209,8 +244,10 @@ impl Op {
             Self::Matmul(op) => [Some(op.input), op.experts, op.residual].into_iter().flatten().collect(),
             Self::Map(op) => op.formula.views().iter().map(|view| view.value).collect(),
             Self::Dot(op) => vec![op.left, op.right],
-            Self::Rope(op) => op.sets.iter().map(|set| set.input.value).collect(),
-            Self::Attention(op) => [op.queries].into_iter().chain(op.mask.map(|(mask, _)| mask)).collect(),
+            Self::Rope(op) | Self::Attention(Attention { rope: Some(op), .. }) => {
+                op.sets.iter().map(|set| set.input.value).collect()
+            }
+            Self::Attention(op) => [op.queries].into_iter().chain(op.softmax.mask.map(|(mask, _)| mask)).collect(),
             Self::Select(op) => vec![op.queries],
             Self::Conv(op) => vec![op.input],
             Self::Delta(op) => vec![op.input, op.alpha, op.beta],
@@ -241,7 +278,14 @@ impl Op {
 
     /// Whether later steps need it to run, even if this one reads none of its outputs.
     pub fn keeps_state(&self) -> bool {
-        matches!(self, Self::Embed(_) | Self::Rope(_) | Self::Conv(_) | Self::Delta(_))
+        matches!(
+            self,
+            Self::Embed(_)
+                | Self::Rope(_)
+                | Self::Attention(Attention { rope: Some(_), .. })
+                | Self::Conv(_)
+                | Self::Delta(_)
+        )
     }
 
     pub fn name(&self) -> &'static str {

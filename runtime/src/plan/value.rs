@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
-
 use crate::weights::UNIT;
 
 /// What a value has rows for.
@@ -23,15 +21,16 @@ pub(crate) struct Value {
     pub extent: Extent,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Type {
+    /// What is out of range becomes an infinity, which ends as an error.
     F16,
+    /// f16 that holds any f32's range. Each row is followed by one of f32, which is written and read only where the f16
+    /// is an infinity or a NaN. So an ordinary value costs the memory traffic of f16, and none is clipped.
+    EscapingF16,
     F32,
     U32,
-    /// Int8 with a scale for each unit. A row of `n` blocks of 128 is ten planes of `n` times 16 bytes: plane
-    /// `t < 8` has bytes `16t..16t + 16` of every block, plane 8 its four f32 scales, plane 9 its four i32 sums.
-    /// GPU lanes that take neighbouring blocks then load neighbouring bytes.
+    /// Int8 with a scale and a sum for each unit. Each back end lays a row out for its own kernels.
     Q8,
 }
 
@@ -41,8 +40,19 @@ impl Type {
     pub fn row_bytes(self, width: usize) -> usize {
         match self {
             Self::F16 => 2 * width.next_multiple_of(UNIT),
+            Self::EscapingF16 => 6 * width.next_multiple_of(UNIT),
             Self::F32 | Self::U32 => 4 * width.next_multiple_of(UNIT),
             Self::Q8 => 160 * width.div_ceil(Self::Q8_BLOCK),
+        }
+    }
+
+    /// Of its ordinary elements.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 | Self::EscapingF16 => "f16",
+            Self::F32 => "f32",
+            Self::U32 => "u32",
+            Self::Q8 => "q8",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Sequences that share the steps of one runner, and so its reads of the weights.
 //!
-//! Only steps in which a column's bits do not depend on its neighbours are shared, so company changes no reply.
+//! Only steps in which a column's bits do not depend on its neighbours are shared, so batching does not change a reply.
 
 use std::{
     cmp::Reverse,
@@ -19,7 +19,7 @@ use crate::{
     backend::{Device, Step},
     engine::Engine,
     error::ensure,
-    plan::{Graph, MAX_COLUMNS, NARROW, Wanted},
+    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Wanted, Work},
 };
 
 pub(crate) struct Batch {
@@ -42,6 +42,10 @@ pub(crate) const MOST_BANKS: usize = 2 + NARROW;
 const MAX_ATTENDED: usize = 1 << 23;
 /// The widest step that others wait for, on a device whose results do not depend on the width.
 const SHARED_COLUMNS: usize = 48;
+/// No step of a prompt is narrowed below this.
+const MIN_PROMPT_COLUMNS: usize = 16;
+/// Each step in flight costs every slot a copy of its recurrent state, and two already hide the wait for a token.
+const RECURRENT_SERVER_DEPTH: usize = 2;
 
 impl Batch {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
@@ -64,8 +68,11 @@ impl Batch {
         speculation: Speculation,
         slots: usize,
     ) -> (usize, usize) {
-        // Drafts, the n-gram table and the choice of who goes next each need a step's tokens before the next one.
-        let depth = if speculation.tokens > 0 || has_ngrams || slots > 1 { 1 } else { device.capabilities().depth };
+        // Drafts and the n-gram table each need a step's tokens before the next one.
+        let mut depth = if speculation.tokens > 0 || has_ngrams { 1 } else { device.capabilities().depth };
+        if slots > 1 && !trunk.states.is_empty() {
+            depth = depth.min(RECURRENT_SERVER_DEPTH);
+        }
         // One that a step loads, one that is pinned, and those that may yet be given up.
         (depth, if trunk.states.is_empty() { 0 } else { 2 + depth.max(speculation.tokens + 1) })
     }
@@ -80,21 +87,39 @@ impl Batch {
 
     /// Turns a slot to a prompt that has passed [`Engine::check`], keeping as much as it shares with the last one.
     pub fn begin(&mut self, slot: usize, request: Request) {
-        // Only a batch of one has any.
-        self.in_flight.clear();
+        self.abandon_steps_of(slot);
         self.sequences[slot].begin(request, self.engine.trunk.context);
     }
 
-    /// Forgets the steps in flight, and what was computed past `tokens`.
+    /// Forgets a slot's steps in flight, and what was computed past `tokens`.
     pub fn rewind(&mut self, slot: usize, tokens: usize) {
-        self.in_flight.clear();
+        self.abandon_steps_of(slot);
         self[slot].rewind(tokens);
+    }
+
+    /// The slot whose steps are in flight. Between calls of [`Self::advance`] no other has a part in them.
+    fn slot_in_flight(&self) -> Option<usize> {
+        Some(self.in_flight.front()?.first()?.slot)
+    }
+
+    #[cfg(test)]
+    pub fn steps_in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
+    fn abandon_steps_of(&mut self, slot: usize) {
+        if self.slot_in_flight() == Some(slot) {
+            self.in_flight.clear();
+        }
     }
 
     /// Completes one step: a piece of one prompt, or new tokens for several sequences. One must not be over.
     ///
     /// A sequence that fails keeps its error. If the device fails, all do, and this gives the error too.
     pub async fn advance(&mut self) -> Result<()> {
+        if self.slot_in_flight().is_some_and(|slot| self[slot].is_over()) {
+            self.in_flight.clear();
+        }
         let advanced = async {
             if self.in_flight.is_empty() {
                 self.runner.drain().await?;
@@ -110,21 +135,38 @@ impl Batch {
         })
     }
 
-    /// Whether a step can start from a token that has not left the device.
+    fn active_slots(&self) -> impl Iterator<Item = usize> {
+        (0..self.sequences.len()).filter(|&slot| !self[slot].is_over())
+    }
+
+    /// Whether a step can start from a token that has not left the device. With several sequences it cannot, since
+    /// their tokens decide who goes next.
     fn may_run_ahead(&self) -> bool {
-        let only = &self[0];
+        let Some(slot) = self.slot_in_flight() else { return false };
+        let only = &self[slot];
         self.in_flight.len() < self.depth
+            && self.active_slots().eq([slot])
             && !only.steering.needs_logits()
             && (only.tokens().len()..only.limit.saturating_sub(1)).contains(&only.computed)
     }
 
+    /// The most columns of a prompt that a step from position `start` takes, so that each of its ops stays short.
+    fn prompt_chunk_at(&self, start: usize) -> usize {
+        let trunk = &self.engine.trunk;
+        let heaviest = trunk.nodes.iter().map(|node| Work::of(&node.op, trunk).of_column_at(start)).max();
+        let affordable = self.engine.device.capabilities().max_op_work / heaviest.unwrap_or(0).max(1);
+        let by_depth = MAX_ATTENDED / start.max(1);
+        (affordable.min(by_depth as u64) as usize).max(MIN_PROMPT_COLUMNS)
+    }
+
     /// The slots of the next step, and the most columns of a prompt in it. Whoever has waited longest goes first.
     fn choose(&self) -> (Vec<usize>, usize) {
-        let mut slots: Vec<_> = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over()).collect();
+        let mut slots: Vec<_> = self.active_slots().collect();
         slots.sort_by_key(|&slot| self[slot].served);
         let capabilities = self.engine.device.capabilities();
-        let shared = if capabilities.uniform { SHARED_COLUMNS.min(capabilities.prefill_columns) } else { NARROW };
-        let prompt = if capabilities.uniform && slots.len() > 1 { shared } else { capabilities.prefill_columns };
+        let uniform = capabilities.preferences.uniform;
+        let shared = if uniform { SHARED_COLUMNS.min(capabilities.prefill_columns) } else { MAX_DECODE_COLUMNS };
+        let prompt = if uniform && slots.len() > 1 { shared } else { capabilities.prefill_columns };
         if slots.first().is_some_and(|&slot| self[slot].is_in_prompt()) {
             slots.truncate(1);
         } else {
@@ -139,7 +181,8 @@ impl Batch {
         ensure!(!slots.is_empty(), InvalidInput, "there is nothing to generate");
         for slot in slots {
             let (start, known) = (self[slot].computed, self[slot].tokens().len());
-            let end = known.clamp(start + 1, start + (MAX_ATTENDED / start.max(1)).max(16).min(most));
+            let end =
+                if known > start + 1 { known.min(start + self.prompt_chunk_at(start).min(most)) } else { start + 1 };
             let is_decode = end == known && end == start + 1;
             let count = if is_decode { self.speculation.tokens.min(self[slot].limit - known - 1) } else { 0 };
             let drafts = self.draft(slot, count).await?;

@@ -69,7 +69,7 @@ impl Unseen {
         let (Self { mut start, width, states: mut input }, mut drafts) = (self, Vec::new());
         let mut next: Vec<_> = tokens.iter().copied().skip(start + 1).take(input.len() / width.max(1)).collect();
         while !next.is_empty() {
-            let column = |(&token, position)| Column { token: Some(token), slot, position, load: None, save: None };
+            let column = |(&token, position)| Column::causal(Some(token), slot, position);
             let output = (count > 0).then_some(Output { column: next.len() - 1, sampler: Sampler::GREEDY });
             let step = Step {
                 columns: next.iter().zip(start..).map(column).collect(),

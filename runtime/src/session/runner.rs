@@ -4,44 +4,70 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     Result,
-    backend::{Capabilities, Device, Dispatch, Executor, Step, StepResult},
-    plan::{Graph, MAX_COLUMNS, NARROW, Plan, Shape, Wanted},
+    backend::{Capabilities, Device, Dispatch, Executor, KernelSource, Step, StepResult},
+    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Plan, Preferences, Shape, Wanted},
 };
 
 pub(crate) struct Runner {
     executor: Box<dyn Executor>,
     graph: Arc<Graph>,
     prefill_columns: usize,
-    pub uniform: bool,
-    programs: HashMap<Shape, (usize, Vec<Dispatch>)>,
+    preferences: Preferences,
+    programs: HashMap<Shape, Program>,
     in_flight: usize,
+}
+
+/// A plan that the executor has prepared.
+pub(crate) struct Program {
+    number: usize,
+    pub dispatches: Vec<Dispatch>,
 }
 
 impl Runner {
     pub async fn new(device: &Arc<dyn Device>, graph: &Arc<Graph>, slots: usize, banks: usize) -> Result<Self> {
         let executor = device.clone().executor(graph, slots, banks).await?;
-        let &Capabilities { prefill_columns, uniform, .. } = device.capabilities();
-        Ok(Self { executor, graph: graph.clone(), prefill_columns, uniform, programs: HashMap::new(), in_flight: 0 })
+        let &Capabilities { prefill_columns, preferences, .. } = device.capabilities();
+        let programs = HashMap::new();
+        Ok(Self { executor, graph: graph.clone(), prefill_columns, preferences, programs, in_flight: 0 })
     }
 
-    /// The program for a step, and its dispatches. Wide steps share a few capacities, and so a few plans.
-    pub async fn program(&mut self, columns: usize, outputs: usize, wanted: Wanted) -> Result<&(usize, Vec<Dispatch>)> {
-        let columns = [columns.min(NARROW), self.prefill_columns]
-            .into_iter()
-            .find(|&room| room >= columns)
-            .unwrap_or(MAX_COLUMNS);
+    /// For a step of one sequence. Wide steps share a few capacities, and so a few plans.
+    pub fn shape(&self, columns: usize, outputs: usize, wanted: Wanted) -> Shape {
+        let capacities = [columns.min(NARROW), self.prefill_columns];
+        let columns = capacities.into_iter().find(|&room| room >= columns).unwrap_or(MAX_COLUMNS);
         let outputs = if outputs > NARROW { outputs.next_power_of_two() } else { outputs };
-        let shape = Shape { columns, outputs, wanted, uniform: self.uniform };
+        Shape { columns, outputs, wanted, batched: false, preferences: self.preferences }
+    }
+
+    /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
+    pub fn shape_of(&self, step: &Step, wanted: Wanted) -> Shape {
+        let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
+        let is_batch = (NARROW + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
+            && step.runs().iter().all(|run| run.len() <= NARROW);
+        if !is_batch || self.preferences.uniform {
+            return shape;
+        }
+        let columns = step.columns.len().next_power_of_two();
+        let outputs = if step.outputs.is_empty() { 0 } else { columns };
+        Shape { columns, outputs, batched: true, ..shape }
+    }
+
+    pub async fn program(&mut self, shape: Shape) -> Result<&Program> {
         if !self.programs.contains_key(&shape) {
             let dispatches = self.executor.prepare(Plan::new(&self.graph, shape)?).await?;
-            self.programs.insert(shape, (self.programs.len(), dispatches));
+            self.programs.insert(shape, Program { number: self.programs.len(), dispatches });
         }
         Ok(&self.programs[&shape])
     }
 
+    pub async fn sources(&mut self, shape: Shape) -> Result<Vec<KernelSource>> {
+        let number = self.program(shape).await?.number;
+        self.executor.sources(number)
+    }
+
     pub async fn submit(&mut self, step: &Step, wanted: Wanted) -> Result<()> {
-        let program = self.program(step.columns.len(), step.outputs.len(), wanted).await?.0;
-        self.executor.submit(program, step)?;
+        let number = self.program(self.shape_of(step, wanted)).await?.number;
+        self.executor.submit(number, step)?;
         self.in_flight += 1;
         Ok(())
     }

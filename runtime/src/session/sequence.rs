@@ -66,7 +66,8 @@ pub(super) struct Piece {
     banks: Banks,
 }
 
-pub(super) const NOT_FINITE: &str = "the model gave logits that are not finite; its weights may be damaged";
+pub(super) const NOT_FINITE: &str = "the model gave logits that are not finite; its weights may be damaged, \
+    or an activation or a cached value has passed the range of f16";
 
 impl Sequence {
     pub(super) fn new(slot: usize, banks: usize) -> Self {
@@ -153,7 +154,8 @@ impl Sequence {
         for (token, position) in tokens.zip(start..) {
             let (seen, is_stable) = (position + 1, position + 1 == self.stable);
             let save = if seen >= end || is_stable { banks.claim(seen, load, is_stable) } else { None };
-            step.columns.push(Column { token, slot, position, load: load.map(on_device), save: save.map(on_device) });
+            let column = Column::causal(token, slot, position);
+            step.columns.push(Column { load: load.map(on_device), save: save.map(on_device), ..column });
         }
         let last = step.columns.len();
         step.outputs.extend((last - outputs..last).map(|column| Output { column, sampler: self.sampler }));

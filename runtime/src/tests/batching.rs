@@ -1,7 +1,10 @@
 //! Sequences that share steps get what they get alone.
 
 use super::*;
-use crate::{Draft, session::Steering};
+use crate::{
+    Draft,
+    session::{Speculation, Steering},
+};
 
 /// Prompts of several steps and of one token, greedy and sampled, of which one draws on the host.
 fn requests() -> Vec<Request> {
@@ -20,7 +23,7 @@ fn finish(batch: &mut Batch, slots: usize) -> usize {
     std::iter::from_fn(step).count()
 }
 
-fn company_changes_no_token(backend: Backend) {
+fn batching_changes_no_token(backend: Backend) {
     let models = [
         ("qwen35/model.gguf", Draft::None),
         ("bonsai2/ptq1_0.gguf", Draft::Mtp),
@@ -49,7 +52,61 @@ fn company_changes_no_token(backend: Backend) {
     }
 }
 
-on_each_backend!(company_changes_no_token);
+/// With a draft each, they fill all 32 columns.
+fn sixteen_sequences_decode_in_one_step(backend: Backend) {
+    const SEQUENCES: usize = 16;
+    const TOKENS: usize = 5;
+    let request = |slot: usize| {
+        let sampler = Sampler { temperature: 1.0, top_k: 20, seed: slot as u64, ..Sampler::GREEDY };
+        Request { sampler, ..Request::greedy(vec![40 + slot as u32], TOKENS) }
+    };
+    let model = load(builder("qwen3/hf", backend).quantize(crate::Quantization::Q4_0));
+    let mut alone = sequence(&model);
+    let mut expected = Vec::new();
+    for slot in 0..SEQUENCES {
+        alone.begin(0, request(slot));
+        finish(&mut alone, 1);
+        expected.push(alone[0].tokens().to_vec());
+    }
+    for tokens in [0, 1] {
+        let speculation = Speculation { source: Draft::None, tokens };
+        let mut together = Batch::new(model.engine.clone(), speculation, SEQUENCES).wait().unwrap();
+        (0..SEQUENCES).for_each(|slot| together.begin(slot, request(slot)));
+        assert_eq!(finish(&mut together, SEQUENCES), TOKENS);
+        assert_eq!(Vec::from_iter((0..SEQUENCES).map(|slot| together[slot].tokens())), expected);
+    }
+}
+
+/// A server's only client has steps in flight. Clients that join, and slots that are used again, change no reply.
+fn steps_stay_in_flight_for_a_lone_client(backend: Backend) {
+    let model = load(builder("qwen35/model.gguf", backend));
+    let expected = [7, 8, 9].map(|first| generate(&mut sequence(&model), &[first, 5], 12, Sampler::GREEDY));
+    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let advance = |batch: &mut Batch, steps| (0..steps).for_each(|_| batch.advance().wait().unwrap());
+
+    batch.begin(1, Request::greedy(vec![7, 5], 12));
+    advance(&mut batch, 3);
+    assert_eq!(batch.steps_in_flight() > 0, backend != Backend::Cpu);
+    batch.begin(2, Request::greedy(vec![8, 5], 12));
+    finish(&mut batch, 3);
+    assert_eq!([1, 2].map(|slot| &batch[slot].tokens()[2..]), expected[..2]);
+
+    // One is cancelled with steps in flight, and the next client takes another slot, or the same.
+    for next in [2, 0] {
+        batch.begin(0, Request::greedy(vec![6, 5], 12));
+        advance(&mut batch, 2);
+        batch[0].stop();
+        batch.begin(next, Request::greedy(vec![9, 5], 12));
+        finish(&mut batch, 3);
+        assert_eq!(batch[next].tokens()[2..], expected[2]);
+    }
+}
+
+on_each_backend!(
+    batching_changes_no_token,
+    sixteen_sequences_decode_in_one_step,
+    steps_stay_in_flight_for_a_lone_client
+);
 
 /// So there, neither company nor what was cached can change a reply.
 #[test]

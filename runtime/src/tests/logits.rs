@@ -102,6 +102,27 @@ fn swiglu_can_be_switched_off(backend: Backend) {
     }
 }
 
+/// `up` times 2¹⁷ and `down` times 2⁻¹⁷ is the same function, though its product is far past 65504.
+fn the_swiglu_product_is_not_clipped(backend: Backend) {
+    let folder = edited("qwen3", "config.json", serde_json::json!({}));
+    let path = folder.path().join("model.safetensors");
+    let mut file = fs::read(&path).unwrap();
+    let start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
+    let header: Value = serde_json::from_slice(&file[8..start]).unwrap();
+    for (name, factor) in [("up", 131_072.0), ("down", 1.0 / 131_072.0)] {
+        let tensor = &header[format!("model.layers.0.mlp.{name}_proj.weight")];
+        assert_eq!(tensor["dtype"], "BF16");
+        let [from, to] = [0, 1].map(|end| start + tensor["data_offsets"][end].as_u64().unwrap() as usize);
+        for weight in file[from..to].as_chunks_mut().0 {
+            *weight = half::bf16::from_f32(half::bf16::from_le_bytes(*weight).to_f32() * factor).to_le_bytes();
+        }
+    }
+    fs::write(path, file).unwrap();
+    for chunk in [1, 41] {
+        assert_within("qwen3", builder(folder.path(), backend), chunk, FLOAT);
+    }
+}
+
 /// Each median error lies where the bits put it: above the next finer type's, and far below a wrong answer's.
 fn quantizing_costs_what_its_bits_do(backend: Backend) {
     let (plain, median) = (|| builder("qwen3/hf", backend), |errors: Vec<f32>| errors[errors.len() / 2]);
@@ -133,6 +154,7 @@ on_each_backend!(
     poisoned_and_reused_buffers_change_nothing,
     f32_activations_leave_only_the_caches_rounding,
     swiglu_can_be_switched_off,
+    the_swiglu_product_is_not_clipped,
     quantizing_costs_what_its_bits_do,
     generation_follows_the_logits,
 );

@@ -122,13 +122,17 @@ pub(crate) fn sequence(model: &Model) -> Batch {
     block_on(Batch::new(model.engine.clone(), model.engine.speculation, 1)).unwrap()
 }
 
-/// A model on a device that the test opens in its own way.
+/// A model on a device that the test opens in its own way, and that checks its kernels if it `tunes`.
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     path: &str,
+    tunes: bool,
     open: impl FnOnce(&[crate::weights::Stack]) -> crate::Result<std::sync::Arc<D>>,
 ) -> (std::sync::Arc<D>, Batch) {
-    use crate::engine::{Engine, Options, upload};
+    use crate::{
+        backend::{Device, Effort, Tune, tune},
+        engine::{Engine, Options, upload},
+    };
 
     let builder = builder(path, Backend::Auto);
     let mut network =
@@ -136,8 +140,13 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
             .unwrap();
     let stacks = Engine::optimize(&mut network, &[]);
     let device = open(&stacks).unwrap();
-    block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
-    let engine = std::sync::Arc::new(Engine::new(network, device.clone(), &Options::default()));
+    let mut used: std::sync::Arc<dyn Device> = device.clone();
+    if tunes {
+        let request = Tune { graphs: vec![&network.trunk], effort: Effort::Load, rival_threads: None };
+        used = block_on(tune(used, &request)).unwrap().0;
+    }
+    block_on(upload(&*used, &stacks, 1, &|_, _| Ok(()))).unwrap();
+    let engine = std::sync::Arc::new(Engine::new(network, used, &Options::default()));
     (device, block_on(Batch::new(engine.clone(), engine.speculation, 1)).unwrap())
 }
 

@@ -8,7 +8,7 @@ use crate::{
 
 /// The dispatches of each layer.
 fn layers(builder: &ModelBuilder, tokens: usize) -> Vec<Vec<Dispatch>> {
-    let plan = block_on(async { Probe::load(builder, 1).await?.plan(tokens).await }).unwrap();
+    let plan = block_on(async { Probe::without_weights(builder).await?.plan(tokens).await }).unwrap();
     plan.chunk_by(|a, b| a.layer == b.layer).filter(|layer| layer[0].layer.is_some()).map(<[_]>::to_vec).collect()
 }
 
@@ -23,11 +23,15 @@ fn together<'a>(layer: &'a [Dispatch], names: &[&str]) -> Option<&'a Dispatch> {
 }
 
 fn decoding_is_fused_in_every_layer(backend: Backend) {
-    for (path, most) in
-        [("llama/model.gguf", 7), ("qwen3/model.gguf", 7), ("gemma3/model.gguf", 9), ("bonsai2/ptq1_0.gguf", 12)]
-    {
-        for layer in [1, 4].into_iter().flat_map(|tokens| layers(&builder(path, backend), tokens)) {
-            assert!(layer.len() <= most, "{path}: {layer:#?}");
+    let quantised = builder("qwen3/model.gguf", backend).quantize(crate::Quantization::Q4_0);
+    let paths =
+        [("llama/model.gguf", 6), ("qwen3/model.gguf", 6), ("gemma3/model.gguf", 8), ("bonsai2/ptq1_0.gguf", 12)];
+    let models = paths.map(|(path, most)| (path, builder(path, backend), most));
+    for (path, builder, most) in models.into_iter().chain([("qwen3 in Q4_0", quantised, 6)]) {
+        for layer in [1, 4].into_iter().flat_map(|tokens| layers(&builder, tokens)) {
+            // Q, K and V share one quantisation, gate and up another, and down has the third.
+            let quantisations = layer.iter().filter(|dispatch| dispatch.kernel == "quantize").count();
+            assert!(layer.len() - quantisations <= most && quantisations <= 3, "{path}: {layer:#?}");
             together(&layer, &["attn_q", "attn_k", "attn_v"])
                 .or_else(|| together(&layer, &["attn_qkv", "attn_gate"]))
                 .unwrap();
@@ -46,19 +50,23 @@ fn merging_finds_the_groups_of_flash_next(backend: Backend) {
     }
 }
 
+/// A real card may find a twin faster, so this asks only where the defaults hold.
 fn hand_written_kernels_take_the_heavy_work(backend: Backend) {
+    if matches!(backend, Backend::Cuda | Backend::Metal) && std::env::var_os("EMULATOR_BUILDS").is_none() {
+        return skip("the device chooses by timing");
+    }
     let heavy: &[_] = match backend {
-        Backend::Cuda => &["matvec", "matvec_swiglu", "gemm", "gemm_swiglu", "attention", "rotate"],
-        Backend::Metal => &["matvec", "matvec_swiglu", "gemm", "gemm_swiglu", "attention"],
+        Backend::Cuda | Backend::Metal => &["matvec", "matvec_swiglu", "gemm", "gemm_swiglu", "attention"],
         _ => &[],
     };
     let builder = builder("bonsai2/ptq1_0.gguf", backend);
     let dispatches: Vec<_> = [1, 32].into_iter().flat_map(|tokens| layers(&builder, tokens)).flatten().collect();
     assert!(heavy.iter().all(|name| dispatches.iter().any(|dispatch| dispatch.kernel == *name)));
-    // These two are f32, which tensor cores would round.
-    let is_exempt = |dispatch: &Dispatch| dispatch.kernel == "gemm" && dispatch.weights[0].contains("ssm_alpha");
-    for dispatch in dispatches.iter().filter(|dispatch| !is_exempt(dispatch)) {
-        assert_eq!(dispatch.hand_written, heavy.contains(&&*dispatch.kernel), "{dispatch:?}");
+    for dispatch in &dispatches {
+        // These two are f32, which tensor cores would round. Decode attention is the launch with no output.
+        let is_f32 = dispatch.kernel == "gemm" && dispatch.weights[0].contains("ssm_alpha");
+        let is_expected = heavy.contains(&&*dispatch.kernel) && !is_f32 && !dispatch.outputs().is_empty();
+        assert_eq!(dispatch.hand_written, is_expected, "{dispatch:?}");
     }
 }
 

@@ -14,12 +14,21 @@ pub use probe::Probe;
 pub use slots::{Slots, Update, reserving};
 pub use summary::{Summary, TensorSummary, inspect};
 
-use crate::{ModelBuilder, Result, chat::read_tokenizer, source::Need};
-pub use crate::{backend::Dispatch, chat::Generation};
+use crate::{ModelBuilder, Result, chat::read_tokenizer, checkpoint::Reading, engine::Engine, source::Need};
+pub use crate::{
+    backend::{Dispatch, KernelSource, Timing, Tuned},
+    chat::Generation,
+};
 
 /// Needs no weights, and takes any architecture.
 pub async fn tokenize(model: &ModelBuilder, text: &str, add_special: bool) -> Result<Vec<u32>> {
     read_tokenizer(&model.files(Need::Tokenizer).await?).await?.encode(text, add_special)
+}
+
+/// Checks and times every variant of the kernels that a model needs on its GPU, and keeps the winners for later loads.
+pub async fn tune(model: &ModelBuilder) -> Result<Tuned> {
+    let network = model.network(&model.files(Need::Weights).await?, Reading::ToRun).await?;
+    Engine::tune(network, &model.options).await
 }
 
 /// Renders a chat template with the variables in a JSON object.

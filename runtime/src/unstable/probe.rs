@@ -6,11 +6,11 @@ use web_time::Instant;
 
 use crate::{
     Draft, ModelBuilder, Result,
-    backend::Dispatch,
+    backend::{Dispatch, KernelSource},
     checkpoint::Reading,
     engine::Engine,
     error::ensure,
-    plan::{MAX_COLUMNS, NARROW, Wanted},
+    plan::{MAX_COLUMNS, NARROW, Shape, Wanted},
     session::{Batch, Request, Speculation},
     source::Need,
 };
@@ -35,6 +35,13 @@ impl Probe {
         Ok(Self { engine, batch })
     }
 
+    /// It reads no weights, so only its plans mean anything.
+    pub async fn without_weights(model: &ModelBuilder) -> Result<Self> {
+        let mut model = model.clone();
+        model.options.skips_upload = true;
+        Self::load(&model, 1).await
+    }
+
     /// The back end and its device.
     pub fn device(&self) -> (crate::Backend, &str) {
         let capabilities = self.engine.device.capabilities();
@@ -48,13 +55,21 @@ impl Probe {
 
     /// What a step of generation runs: a decode or verify step of up to 4 tokens, or the end of a prompt.
     pub async fn plan(&mut self, tokens: usize) -> Result<Vec<Dispatch>> {
-        ensure!(
-            (1..=MAX_COLUMNS).contains(&tokens),
-            InvalidInput,
-            "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}"
-        );
-        let wanted = Wanted { tokens: true, ..Wanted::default() };
-        Ok(self.batch.runner.program(tokens, if tokens > NARROW { 1 } else { tokens }, wanted).await?.1.clone())
+        let shape = self.shape(tokens)?;
+        Ok(self.batch.runner.program(shape).await?.dispatches.clone())
+    }
+
+    /// The kernels that a GPU compiles for that step.
+    pub async fn sources(&mut self, tokens: usize) -> Result<Vec<KernelSource>> {
+        let shape = self.shape(tokens)?;
+        self.batch.runner.sources(shape).await
+    }
+
+    fn shape(&self, tokens: usize) -> Result<Shape> {
+        let is_in_range = (1..=MAX_COLUMNS).contains(&tokens);
+        ensure!(is_in_range, InvalidInput, "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}");
+        let outputs = if tokens > NARROW { 1 } else { tokens };
+        Ok(self.batch.runner.shape(tokens, outputs, Wanted { tokens: true, ..Wanted::default() }))
     }
 
     /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.

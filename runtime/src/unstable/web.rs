@@ -1,5 +1,7 @@
 //! What the npm package needs beyond the public API: it finds the files itself, and pauses between steps.
 
+#[cfg(all(feature = "wgpu", target_family = "wasm"))]
+pub use crate::backend::{kernel_cache, open_kernel_cache};
 use crate::{
     Draft, Error, ErrorKind, Event, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session,
     chat::Generation, checkpoint::Files, model::Origin,

@@ -141,6 +141,21 @@ impl Format {
     }
 }
 
+/// A set of formats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FormatSet(u64);
+
+impl FormatSet {
+    /// The formats for which `is_member` holds.
+    pub fn of(is_member: impl Fn(Format) -> bool) -> Self {
+        Self(Format::ALL.into_iter().filter(|&format| is_member(format)).map(|format| 1 << format as u32).sum())
+    }
+
+    pub fn contains(self, format: Format) -> bool {
+        self.0 >> format as u32 & 1 == 1
+    }
+}
+
 /// Evaluates `$body` with `$constant` as the index of `$format` in [`Format::ALL`], for use as a const generic.
 macro_rules! with_format {
     ($format:expr, $constant:ident => $body:expr) => {

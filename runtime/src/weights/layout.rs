@@ -136,9 +136,4 @@ impl Layout {
     pub const fn band_bytes(self, width: usize) -> usize {
         BAND * self.row_planes(width).total()
     }
-
-    /// Whether a unit is small integers under one scale, so that a GPU can multiply it with int8 activations.
-    pub const fn takes_int8(self) -> bool {
-        !matches!(self.codes, Codes::Dense(_) | Codes::Lookup) && matches!(self.groups, Groups::None) && !self.offset
-    }
 }

@@ -12,7 +12,9 @@ mod stack;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use format::{Format, with_format};
+pub(crate) use format::{Format, FormatSet, with_format};
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) use layout::Planes;
 pub(crate) use layout::{BAND, Codes, Float, Groups, LOOKUP, Layout, TILE, UNIT};
 pub(crate) use matrix::{Matrix, Tensor};
 pub use quantize::Quantization;

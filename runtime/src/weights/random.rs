@@ -57,6 +57,7 @@ impl Random {
         (0..count).map(|_| self.between(0.5, 1.5)).collect()
     }
 
+    #[cfg(test)]
     pub fn signs(&mut self, count: usize) -> Arc<[f32]> {
         (0..count).map(|_| [-1.0, 1.0][self.below(2)]).collect()
     }

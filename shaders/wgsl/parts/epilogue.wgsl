@@ -1,34 +1,73 @@
 // What mat-vec and GEMM do with their sums: bias, SwiGLU, residual, and each part's own output.
 
-#import "parts/values" as values
+#import "parts/inputs" as inputs
 #include "parts/functions"
-{{ values.output() }}
-#if bias
+#include "parts/output"
+#if has_bias
 @bind var<storage, read> bias: array<vec2<f32>>;
 #endif
 #if residual
-{{ values.scalars("residual", residual) }}
+{{ inputs.scalars("residual", residual) }}
 #endif
 
-// `sums` are rows `2 pair` and `2 pair + 1` of each tile of a band. In a paired part those are gate and up.
-fn finish(band: u32, pair: u32, row: u32, sums: vec4<f32>) {
-    var results = sums;
-#if bias
-    results += vec4(bias[16u * band + pair], bias[16u * band + 8u + pair]);
-#endif
+// The bands of this shard, or of one expert.
+const FIRST_BAND = {{ first_band }}u;
+const BANDS = {{ bands }}u;
+
+// `activation` is 0, or counts from 1 among those of this kernel.
+struct Part { first_band: u32, activation: u32, into: Destination }
+
+fn part_of(band: u32) -> Part {
+    var part: Part;
 #for part in parts
-    if band - {{ part.first_band }}u < {{ part.bands }}u {
-        let at = row * {{ part.stride }}u + (band - {{ part.first_band }}u) * {{ 16 if part.activation else 32 }}u + 2u * pair;
-#if part.activation
-        results = vec4(apply_{{ part.activation }}(results.x), apply_{{ part.activation }}(results.y), 0.0, 0.0) * results.zwzw;
-#endif
-#for tile in range(1 if part.activation else 2)
-#set at, pair = "at + %du" | format(16 * tile), "results." ~ ("zw" if tile else "xy")
-#if residual
-#set pair = "vec2(residual_at(%s), residual_at(%s + 1u)) + %s" | format(at, at, pair)
-#endif
-{{ values.put(part.type, at, pair, part.offset) }}
-#endfor
+    if band >= {{ part.first_band }}u {
+        part = Part({{ part.first_band }}u, {{ part.activation }}u, Destination({{ part.kind }}, {{ part.offset }}u, {{ part.stride }}u));
     }
 #endfor
+    return part;
+}
+
+fn activated(activation: u32, gate: vec2<f32>) -> vec2<f32> {
+#for name in activations
+    if activation == {{ loop.index }}u {
+        return vec2(apply_{{ name }}(gate.x), apply_{{ name }}(gate.y));
+    }
+#endfor
+    return gate;
+}
+
+// A band's rows go in eight fours, each a pair from both of its tiles. In a paired part those are gate and up.
+fn row_of(four: u32, index: u32) -> u32 {
+    return 2u * four + index % 2u + index / 2u * 16u;
+}
+
+// Where a band's outputs start in their part.
+fn first_output(part: Part, band: u32) -> u32 {
+    return (band - part.first_band) * select(32u, 16u, part.activation != 0u);
+}
+
+fn store_result(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
+#if residual
+    let at = row * into.stride + index;
+    store_pair(into, row, index, vec2(residual_at(at), residual_at(at + 1u)) + pair);
+#else
+    store_pair(into, row, index, pair);
+#endif
+}
+
+// `band` counts within the shard.
+fn finish(band: u32, four: u32, row: u32, sums: vec4<f32>) {
+    let own = FIRST_BAND + band;
+    var results = sums;
+#if has_bias
+    results += vec4(bias[16u * own + four], bias[16u * own + 8u + four]);
+#endif
+    let part = part_of(own);
+    let index = first_output(part, own) + 2u * four;
+    if part.activation != 0u {
+        store_result(part.into, row, index, activated(part.activation, results.xy) * results.zw);
+    } else {
+        store_result(part.into, row, index, results.xy);
+        store_result(part.into, row, index + 16u, results.zw);
+    }
 }

@@ -1,7 +1,8 @@
-// The activation functions. Arguments are clamped, since some drivers give NaN for large ones.
+// The activation functions. Arguments are bounded, since some drivers give NaN for large ones.
 
 fn apply_sigmoid(x: f32) -> f32 {
-    return 1.0 / (1.0 + exp(min(-x, 80.0)));
+    // Unlike `min`, this keeps a NaN.
+    return 1.0 / (1.0 + exp(select(-x, 80.0, x < -80.0)));
 }
 
 fn apply_silu(x: f32) -> f32 {

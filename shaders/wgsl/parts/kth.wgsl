@@ -1,11 +1,10 @@
 // Finds a threshold without sorting, a byte of the key at a time. The workgroup has 256 threads.
 // The kernel defines `Search`, and `tally`, which calls `count` for each of the thread's items.
 
-var<workgroup> histogram: array<atomic<u32>, 256>;
-var<workgroup> found: vec2<u32>;
+#include "parts/histogram"
 
 fn count(key: u32, weight: u32, prefix: u32, shift: u32) {
-    if (key ^ prefix) >> shift < 256u {
+    if (key ^ prefix) >> shift < BINS {
         atomicAdd(&histogram[(key >> shift) & 255u], weight);
     }
 }
@@ -18,16 +17,8 @@ fn kth(search: Search, wanted: u32, thread: u32) -> vec2<u32> {
         atomicStore(&histogram[thread], 0u);
         workgroupBarrier();
         tally(search, thread, state.x, shift);
-        workgroupBarrier();
-        if thread == 0u {
-            var bin = 0u;
-            var left = state.y;
-            for (; bin < 255u && atomicLoad(&histogram[bin]) < left; bin++) {
-                left -= atomicLoad(&histogram[bin]);
-            }
-            found = vec2(state.x | (bin << shift), left);
-        }
-        state = workgroupUniformLoad(&found);
+        let bin = bin_that_reaches(state.y, thread);
+        state = vec2(state.x | (bin.x << shift), bin.y);
     }
     return state;
 }

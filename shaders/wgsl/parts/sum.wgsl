@@ -1,23 +1,25 @@
-// Sums across threads. The kernel defines `scratch`, with at least an f32 for each thread.
+// Sums across threads. The kernel defines `scratch`, with at least a quad for each thread.
 
 // The sum over this thread's team, a power of two of neighbours. Afterwards `scratch` is free again.
-fn team_sum(term: f32, thread: u32, team: u32, subgroup: u32) -> f32 {
-    let span = min(subgroup, team);
+fn team_sum(term: f32, thread: u32, team: u32) -> f32 {
     var sum = term;
-#if features.subgroups
-    for (var mask = 1u; mask < span; mask *= 2u) {
-        sum += subgroupShuffleXor(sum, mask);
+#if features.subgroup_lanes > 1
+    for (var level = 0u; level < 7u; level++) {
+        if (1u << level) < min(SUBGROUP, team) {
+            sum += subgroupShuffleXor(sum, 1u << level);
+        }
     }
 #endif
-    scratch[thread] = sum;
-    workgroupBarrier();
-    for (var stride = span; stride < team; stride *= 2u) {
-        if thread % (2u * stride) == 0u {
-            scratch[thread] += scratch[thread + stride];
+    // Each round adds up to eight neighbouring sums.
+    for (var span = SUBGROUP; span < team; span *= 8u) {
+        scratch[thread] = vec4(sum);
+        workgroupBarrier();
+        let reach = min(8u * span, team);
+        sum = 0.0;
+        for (var other = 0u; other < reach; other += span) {
+            sum += scratch[(thread & ~(reach - 1u)) + other].x;
         }
         workgroupBarrier();
     }
-    sum = scratch[thread / team * team];
-    workgroupBarrier();
     return sum;
 }

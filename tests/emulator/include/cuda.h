@@ -8,6 +8,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ EMULATOR_SHARED
 
 struct Dimension {
@@ -23,6 +24,7 @@ float expf(float), logf(float), sinf(float), cosf(float), tanhf(float), sqrtf(fl
 float rintf(float), fmodf(float, float), fmaf(float, float, float);
 }
 
+inline float __expf(float x) { return expf(x); }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
 // For floats, a NaN loses to a number.
@@ -43,9 +45,8 @@ inline unsigned __float2uint_rz(float x) { return x >= 0x1p32f ? ~0u : x > 0.0f 
 inline int __float2int_rz(float x) {
     return x >= 0x1p31f ? 0x7fffffff : x < -0x1p31f ? ~0x7fffffff : x == x ? int(x) : 0;
 }
-inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 
-inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned long __cvta_generic_to_shared(const void* place) { return (const char*)place - __start_shared_memory; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;
@@ -62,17 +63,13 @@ inline int __dp4a(int a, int b, int sum) {
 }
 
 inline void __syncthreads() { emulator::sync_block(); }
-inline void __syncwarp() { emulator::exchange(nullptr, 0); }
+// Blocks run one after another.
+inline void __threadfence() {}
 
 template <class T>
 inline T __shfl_xor_sync(unsigned lanes, T own, unsigned mask) {
     if (lanes != ~0u || mask > 31) __builtin_trap();
     return emulator::from_lane(own, emulator::lane() ^ mask);
-}
-
-inline unsigned __ballot_sync(unsigned lanes, bool vote) {
-    if (lanes != ~0u) __builtin_trap();
-    return emulator::ballot(vote);
 }
 
 // One thread runs at a time, so every operation is atomic.
@@ -82,4 +79,5 @@ inline unsigned atomicExch(unsigned* place, unsigned value) {
     return old;
 }
 inline unsigned atomicAdd(unsigned* place, unsigned term) { return atomicExch(place, *place + term); }
+inline int atomicMax(int* place, int value) { return atomicExch((unsigned*)place, max(*place, value)); }
 inline unsigned atomicOr(unsigned* place, unsigned bits) { return atomicExch(place, *place | bits); }

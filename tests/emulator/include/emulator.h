@@ -44,14 +44,8 @@ inline unsigned lane() {
     return position.member % 32;
 }
 
-inline unsigned ballot(bool vote) {
-    unsigned own = vote, votes = 0;
-    const Lanes& lanes = exchange(&own, 1);
-    for (unsigned lane = 0; lane < 32; lane++) votes |= lanes[lane][0] << lane;
-    return votes;
-}
-
 }  // namespace emulator
 
 // Shared memory is one section, which is filled with NaN before each block.
+extern char __start_shared_memory[], __stop_shared_memory[];
 #define EMULATOR_SHARED static __attribute__((section("shared_memory")))

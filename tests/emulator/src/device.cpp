@@ -13,7 +13,7 @@ long objects;
 
 namespace {
 
-constexpr int CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76;
+constexpr int MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76;
 
 int retained;
 thread_local void* current;
@@ -65,6 +65,11 @@ Code cuDeviceGetName(char* name, int size, int) {
 }
 
 Code cuDeviceGetAttribute(int* value, int attribute, int) {
+    if (attribute == MULTIPROCESSOR_COUNT) {
+        // So few that the tests' small GEMMs run both whole and split.
+        *value = 4;
+        return SUCCESS;
+    }
     *value = attribute == CAPABILITY_MAJOR ? capability() / 10 : capability() % 10;
     return attribute == CAPABILITY_MAJOR || attribute == CAPABILITY_MINOR ? SUCCESS : INVALID_VALUE;
 }

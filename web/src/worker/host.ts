@@ -6,6 +6,7 @@ import type { Progress } from '../types.js';
 import * as core from './core/core.js';
 import { type Files, find } from './files.js';
 import { loadGrammar } from './grammar.js';
+import { withKernelCache } from './kernels.js';
 
 export interface Caller<Event> {
   emit(event: Event): void;
@@ -59,12 +60,9 @@ const load: Handler<'load'> = async (loading, caller) => {
     caller.emit({ stage, done, total });
   };
   const onDownload = (done: number, total: number): void => report('download', done, total);
-  model = await core.Model.load(
-    await files.obtain(onDownload),
-    await draft?.obtain(onDownload),
-    loading.options,
-    report,
-  );
+  const folder = await files.obtain(onDownload);
+  const draftFolder = await draft?.obtain(onDownload);
+  model = await withKernelCache(() => core.Model.load(folder, draftFolder, loading.options, report));
   session = await model.session(loadGrammar);
   return JSON.parse(model.describe()) as Description;
 };

@@ -39,6 +39,17 @@ pub async fn check_whole(files: ModelFolder) -> Result<()> {
     Ok(web::check_whole(locate(&files)).await?)
 }
 
+/// Lets loads keep what they find out about the GPU's kernels. `json` is what `kernelCache` gave on an earlier visit.
+#[wasm_bindgen(js_name = openKernelCache)]
+pub fn open_kernel_cache(json: &str) {
+    web::open_kernel_cache(json);
+}
+
+#[wasm_bindgen(js_name = kernelCache)]
+pub fn kernel_cache() -> String {
+    web::kernel_cache()
+}
+
 #[wasm_bindgen]
 pub struct Model(tokmill::Model);
 

@@ -43,14 +43,16 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
     let [keys, values] =
         [op.keys, op.values].map(|id| (Pages::new(graph.caches[id.0], graph.context), &caches[id.0][..]));
     let job = Job { frame, op, keys, values, group: op.heads / keys.0.cache.heads };
-    let (narrow, columns_per_task) = (frame.plan.shape.is_narrow(Extent::Columns), (ROWS_PER_TASK / job.group).max(4));
+    let (narrow, columns_per_task) = (frame.plan.shape.is_decode(Extent::Columns), (ROWS_PER_TASK / job.group).max(4));
 
     let mut tasks = Vec::new();
     for run in frame.step.runs() {
         // The longest come first, so that the short ones even out the threads.
         for first in run.clone().step_by(columns_per_task).rev() {
             let columns = first..run.end.min(first + columns_per_task);
-            let (start, end) = (job.visible(first).start / SPAN * SPAN, job.visible(columns.end - 1).end);
+            let ranges = columns.clone().map(|column| job.visible(column));
+            let start = ranges.clone().map(|range| range.start / SPAN * SPAN).min().unwrap_or(0);
+            let end = ranges.map(|range| range.end).max().unwrap_or(0);
             for kv_head in 0..keys.0.cache.heads {
                 tasks.extend((start / SPLIT * SPLIT..end).step_by(SPLIT).map(|from| Task {
                     columns: columns.clone(),
@@ -79,15 +81,14 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
 
 impl<S: Simd> Job<'_, S> {
     fn visible(&self, column: usize) -> Range<usize> {
-        let end = self.frame.step.columns[column].position + 1;
-        self.op.window.map_or(0, |window| end.saturating_sub(window))..end
+        self.frame.step.columns[column].attended(self.op.softmax.window)
     }
 
     /// A bit for each of the positions from `first` that `column` attends to.
     fn mask(&self, column: usize, first: usize) -> u64 {
         let below = |position: usize| u64::MAX.unbounded_shr((SPAN - position.saturating_sub(first).min(SPAN)) as u32);
         let visible = below(self.visible(column).end) & !below(self.visible(column).start);
-        let Some((mask, block)) = self.op.mask else { return visible };
+        let Some((mask, block)) = self.op.softmax.mask else { return visible };
         let words = self.frame.words(mask, column);
         let chosen = |index: &usize| {
             visible >> index & 1 == 1 && words[(first + index) / block / 32] >> ((first + index) / block % 32) & 1 == 1
@@ -118,7 +119,7 @@ impl<S: Simd> Job<'_, S> {
                 || {
                     for (row, (scores, sums)) in scores.iter_mut().zip(task.sums.chunks_exact_mut(width)).enumerate() {
                         let mask = masks[row / self.group];
-                        soften(scores, mask, self.op.scale, &mut task.peaks[row], &mut task.totals[row], sums);
+                        soften(scores, mask, self.op.softmax.scale, &mut task.peaks[row], &mut task.totals[row], sums);
                     }
                 },
             );
@@ -131,15 +132,18 @@ impl<S: Simd> Job<'_, S> {
         let (Task { columns, kv_head, .. }, width) = (&splits[0], self.keys.0.cache.head_width);
         let (place, mut sums) = (self.frame.plan.place(self.op.output), vec![0.0; width]);
         for row in 0..columns.len() * self.group {
-            let peak = splits.iter().fold(f32::MIN, |peak, split| peak.max(split.peaks[row]));
+            let column = columns.start + row / self.group;
+            let head = kv_head * self.group + row % self.group;
+            let sink = self.op.softmax.sinks.as_ref().map(|sinks| sinks[head]);
+            let peak = splits.iter().fold(sink.unwrap_or(f32::MIN), |peak, split| peak.max(split.peaks[row]));
             let share = |split: &Task| math::exp(split.peaks[row] - peak);
             let total: f32 = splits.iter().map(|split| share(split) * split.totals[row]).sum();
+            let total = total + sink.map_or(0.0, |sink| math::exp(sink - peak));
             sums.fill(0.0);
             for split in splits {
                 let (share, terms) = (share(split) / total, &split.sums[row * self.keys.0.width..]);
                 sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += share * term);
             }
-            let (column, head) = (columns.start + row / self.group, kv_head * self.group + row % self.group);
             // SAFETY: one task has each head of each column.
             unsafe { self.frame.write(place, column, head * width, &sums) };
         }

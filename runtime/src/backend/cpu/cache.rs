@@ -61,7 +61,7 @@ impl Pages {
         let locate = |index: usize| if is_keys { index * LANES + entry } else { entry * self.width + index };
         let quantization = match self.cache.kind {
             KvCache::F16 => {
-                let halves = &mut [0; 512][..2 * values.len()];
+                let halves = &mut [0; 2 * Cache::MAX_HEAD_WIDTH][..2 * values.len()];
                 simd.vectorized(
                     #[inline(always)]
                     || store_f16(simd, values, halves),

@@ -22,7 +22,8 @@ pub(super) struct Frame<'a, S> {
     pub arena: Shared<'a>,
 }
 
-const F16_MAX: f32 = 65504.0;
+/// The first power of two past the range of f16. Every conversion makes an infinity of it.
+const PAST_F16: f32 = 65536.0;
 
 impl<'a, S: Simd> Frame<'a, S> {
     /// The bytes of a row of one of the op's inputs.
@@ -65,13 +66,17 @@ impl<'a, S: Simd> Frame<'a, S> {
             #[inline(always)]
             || match place.kind {
                 Type::F32 | Type::U32 => into.copy_from_slice(&cast_slice(bytes)[start..][..into.len()]),
-                Type::F16 => {
+                Type::F16 | Type::EscapingF16 => {
                     let (halves, rest) = bytes[2 * start..][..2 * into.len()].as_chunks::<32>();
                     let (vectors, last) = into.as_chunks_mut::<LANES>();
                     for (vector, halves) in vectors.iter_mut().zip(halves) {
                         *vector = simd.store(simd.load_f16(halves));
                     }
                     last.iter_mut().zip(cast_slice::<_, f16>(rest)).for_each(|(value, half)| *value = half.to_f32());
+                    if place.kind == Type::EscapingF16 {
+                        let floats = &cast_slice(&bytes[2 * value.stride()..])[start..];
+                        escaped(&bytes[2 * start..][..2 * into.len()]).for_each(|index| into[index] = floats[index]);
+                    }
                 }
                 Type::Q8 => {
                     let (pieces, scales) = bytes.split_at(bytes.len() / 10 * 8);
@@ -91,11 +96,12 @@ impl<'a, S: Simd> Frame<'a, S> {
     /// `place` is an output of the running op, and no other task writes these elements.
     #[inline(always)]
     pub unsafe fn write(&self, place: Place, row: usize, start: usize, values: &[f32]) {
-        let (simd, offset) = (self.simd, place.offset + row * place.row_bytes());
+        let simd = self.simd;
+        let row_start = place.offset + row * place.row_bytes();
         let (offset, length) = match place.kind {
-            Type::F16 => (offset + 2 * start, 2 * values.len()),
-            Type::F32 | Type::U32 => (offset + 4 * start, 4 * values.len()),
-            Type::Q8 => (offset, place.row_bytes()),
+            Type::F16 | Type::EscapingF16 => (row_start + 2 * start, 2 * values.len()),
+            Type::F32 | Type::U32 => (row_start + 4 * start, 4 * values.len()),
+            Type::Q8 => (row_start, place.row_bytes()),
         };
         // SAFETY: the plan keeps outputs apart from every live value, and the caller keeps tasks apart.
         let bytes = unsafe { self.arena.write(offset, length) };
@@ -104,6 +110,13 @@ impl<'a, S: Simd> Frame<'a, S> {
             || match place.kind {
                 Type::F32 | Type::U32 => bytes.copy_from_slice(cast_slice(values)),
                 Type::F16 => store_f16(simd, values, bytes),
+                Type::EscapingF16 => {
+                    store_f16(simd, values, bytes);
+                    // SAFETY: as above, for the same elements of the row of f32.
+                    let floats =
+                        unsafe { self.arena.write(row_start + 2 * place.value.stride() + 4 * start, 2 * length) };
+                    escaped(bytes).for_each(|index| cast_slice_mut(floats)[index] = values[index]);
+                }
                 Type::Q8 => {
                     let (pieces, rest) = bytes.split_at_mut(length / 10 * 8);
                     let (pieces, (scales, sums)) = (pieces.as_chunks_mut::<LANES>().0, rest.split_at_mut(length / 10));
@@ -121,24 +134,32 @@ impl<'a, S: Simd> Frame<'a, S> {
     }
 }
 
-/// Where the `index`th 16 codes of an int8 row lie among its `count` pieces.
+/// Where the `index`th 16 codes of an int8 row lie among its `count` pieces. The scales follow, and then the sums.
 #[inline(always)]
 fn q8_piece(index: usize, count: usize) -> usize {
     index % 8 * (count / 8) + index / 8
 }
 
-/// Values out of range saturate, since one infinity would make NaN of everything after it.
+/// The indices of those halves that are infinities or NaNs. There seldom are any, so one quick pass looks first.
+#[inline(always)]
+fn escaped(halves: &[u8]) -> impl Iterator<Item = usize> {
+    let halves: &[f16] = cast_slice(halves);
+    let has_any = halves.iter().fold(false, |found, half| found | !half.is_finite());
+    (0..if has_any { halves.len() } else { 0 }).filter(|&index| !halves[index].is_finite())
+}
+
+/// What is out of range becomes an infinity, and so ends as an error and never as a clipped value.
 #[inline(always)]
 pub(super) fn store_f16<S: Simd>(simd: S, values: &[f32], bytes: &mut [u8]) {
     let ((vectors, last), (halves, rest)) = (values.as_chunks::<LANES>(), bytes.as_chunks_mut::<32>());
     for (vector, halves) in vectors.iter().zip(halves) {
         let mut bounded = *vector;
         for value in &mut bounded {
-            *value = value.clamp(-F16_MAX, F16_MAX);
+            *value = value.clamp(-PAST_F16, PAST_F16);
         }
         *halves = simd.store_f16(simd.load(&bounded));
     }
     for (value, half) in last.iter().zip(rest.as_chunks_mut().0) {
-        *half = f16::from_f32(value.clamp(-F16_MAX, F16_MAX)).to_le_bytes();
+        *half = f16::from_f32(value.clamp(-PAST_F16, PAST_F16)).to_le_bytes();
     }
 }

@@ -30,9 +30,9 @@ use super::{Backend, Capabilities, Device, Executor};
 use crate::{
     Result,
     error::{ensure, error},
-    plan::Graph,
+    plan::{Graph, Preferences},
     source::BoxFuture,
-    weights::{BAND, Stack},
+    weights::{BAND, FormatSet, Stack},
 };
 
 type Open = Box<dyn Fn(usize, &[Stack]) -> Result<Arc<dyn Device>>>;
@@ -101,12 +101,14 @@ impl<S: Simd> Cpu<S> {
         );
         let purpose = &format!("weights, of {needed} in all");
         let weights = memory::allocate_huge(&stacks.iter().map(Stack::bytes).collect::<Vec<_>>(), purpose)?;
+        let quantised = FormatSet::of(|format| !format.is_float());
         let capabilities = Capabilities {
             backend: Backend::Cpu,
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
             depth: 1,
             prefill_columns: prefill_columns(stacks),
-            uniform: true,
+            preferences: Preferences { uniform: true, decode_int8: quantised, prompt_int8: quantised },
+            max_op_work: u64::MAX,
             max_value_bytes: 256 << 20,
         };
         let (weights, pool) = (weights.into_iter().map(RwLock::new).collect(), pool::Pool::new(threads)?.into());

@@ -1,13 +1,12 @@
 //! A card with its compiler, and the kernels that have been loaded onto it.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, Once, PoisonError},
     thread,
 };
 
 use tokmill_cuda::{Buffer, Card, Compiler, FEATURES, Kernel, Source};
-use tokmill_shaders::Variant;
 
 use super::convert;
 use crate::{
@@ -15,28 +14,27 @@ use crate::{
     backend::{
         default_threads,
         gpu::{
-            check::Verdicts,
-            launch::{Dialect, KernelKey, Launch},
+            launch::{self, Code, Launch},
             memory::{Allocator, MAX_BINDING, padded},
+            profile::{Class, Dialect, Profile, Vendor},
             store::Store,
         },
     },
     error::error,
 };
 
+/// The blocks of a GEMM that one multiprocessor runs at once.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
+
 pub(super) struct Context {
     pub card: Arc<Card>,
     compiler: Compiler,
-    pub name: String,
-    /// All that machine code depends on, besides its source.
-    pub identity: String,
-    /// Tests on the emulator give it Metal's kernels too.
-    pub dialect: Dialect,
+    /// Tests on the emulator give it Metal's dialect too.
+    pub profile: Profile,
     /// Tests lower it.
     pub max_binding: u64,
-    pub verdicts: Verdicts,
     store: Store,
-    kernels: Mutex<HashMap<KernelKey, Arc<Loaded>>>,
+    kernels: Mutex<HashMap<Code, Arc<Loaded>>>,
 }
 
 pub(super) struct Loaded {
@@ -60,41 +58,45 @@ impl Context {
             "{} (sm_{}, CUDA {}.{}, NVRTC {}.{})",
             card.name, card.capability, driver.0, driver.1, nvrtc.0, nvrtc.1
         );
-        let identity = format!("{name} {}", compiler.options.join(" "));
-        let (verdicts, kernels) = Default::default();
-        Ok(Self {
-            card,
-            compiler,
+        let profile = Profile {
+            identity: format!("{name} {}", compiler.options.join(" ")),
+            class: if name.starts_with("Emulated") { Class::Software } else { Class::Discrete },
             name,
-            identity,
-            dialect: Dialect::Cuda,
-            max_binding: MAX_BINDING,
-            verdicts,
-            store,
-            kernels,
-        })
+            features: FEATURES,
+            dialect: Some(Dialect::Cuda),
+            vendor: Vendor::Nvidia,
+            saturating_groups: BLOCKS_PER_MULTIPROCESSOR * card.multiprocessors,
+        };
+        Ok(Self { card, compiler, profile, max_binding: MAX_BINDING, store, kernels: Mutex::default() })
     }
 
-    pub fn hand_written(&self, variant: &Variant) -> Source {
-        let source = Source::hand_written(variant);
-        #[cfg(test)]
-        if self.dialect == Dialect::Metal {
-            return Source { text: variant.metal(), ..source };
+    /// A kernel as CUDA C, and the names of its bindings.
+    pub fn source(&self, code: &Code) -> Result<(Source, Vec<String>)> {
+        match code {
+            Code::Native(native) => {
+                let mut source = Source::hand_written(native);
+                if self.profile.dialect == Some(Dialect::Metal) {
+                    source.text = native.metal();
+                }
+                Ok((source, native.kernel.bindings().iter().map(|(name, _)| name.to_string()).collect()))
+            }
+            Code::Wgsl(kernel) => {
+                let wgsl = launch::render(kernel)?;
+                let source = Source::printed(kernel.name(), &wgsl.source).map_err(convert)?;
+                Ok((source, wgsl.bindings.into_iter().map(|(name, _)| name).collect()))
+            }
         }
-        source
     }
 
     /// The kernel of each launch. Those that are new are compiled side by side.
-    pub fn kernels(&self, launches: &[&Launch]) -> Result<Vec<Arc<Loaded>>> {
+    pub fn kernels(&self, launches: &[Launch]) -> Result<Vec<Arc<Loaded>>> {
         let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
-        let keys: Vec<_> = launches.iter().map(|launch| launch.key()).collect();
-        let missing: HashMap<_, _> = keys.iter().zip(launches).filter(|(key, _)| !kernels.contains_key(key)).collect();
+        let codes = || launches.iter().map(|launch| &launch.code);
+        let missing: HashSet<_> = codes().filter(|code| !kernels.contains_key(code)).collect();
         let (helpers, waiting) = (default_threads().min(missing.len()), Mutex::new(missing.into_iter()));
         let work = || {
             let next = || waiting.lock().ok()?.next();
-            std::iter::from_fn(next)
-                .map(|(key, launch)| Ok((key.clone(), self.load(launch)?.into())))
-                .collect::<Vec<Result<_>>>()
+            std::iter::from_fn(next).map(|code| Ok((code.clone(), self.load(code)?.into()))).collect::<Vec<Result<_>>>()
         };
         let loaded = thread::scope(|scope| {
             // NVRTC recurses deeply. Where a thread cannot be started, the others do its share.
@@ -106,25 +108,15 @@ impl Context {
             joined.flatten().collect::<Vec<_>>()
         });
         kernels.extend(loaded.into_iter().chain(work()).collect::<Result<Vec<_>>>()?);
-        Ok(keys.iter().map(|key| kernels[key].clone()).collect())
+        Ok(codes().map(|code| kernels[code].clone()).collect())
     }
 
-    fn load(&self, launch: &Launch) -> Result<Loaded> {
-        let (source, bindings) = match &launch.native {
-            Some(native) => {
-                let bindings = native.variant.kernel.bindings().iter().map(|(name, _)| name.to_string());
-                (self.hand_written(&native.variant), bindings.collect())
-            }
-            None => {
-                let wgsl = launch.wgsl(FEATURES)?;
-                let source = Source::printed(launch.kernel, &wgsl.source).map_err(convert)?;
-                (source, wgsl.bindings.into_iter().map(|(name, _)| name).collect())
-            }
-        };
-        let key = ["machine code", &self.identity, &source.text];
+    fn load(&self, code: &Code) -> Result<Loaded> {
+        let (source, bindings) = self.source(code)?;
+        let key = ["machine code", &self.profile.identity, &source.text];
         let image = match self.store.get(&key) {
             Some(image) => image,
-            None => self.compiler.compile(&source).map_err(convert).inspect(|image| self.store.put(&key, image))?,
+            None => self.compiler.compile(&source).map_err(convert).inspect(|image| _ = self.store.put(&key, image))?,
         };
         // SAFETY: the compiler has just made the image, or the store has checked its hash.
         let kernel = unsafe { Kernel::load(&self.card, &source, &image) }.map_err(convert)?;
@@ -137,6 +129,10 @@ impl Allocator for Context {
 
     fn max_binding(&self) -> u64 {
         self.max_binding
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        self.card.free_bytes().ok().map(|bytes| bytes as u64)
     }
 
     fn zeros(&self, _: &str, bytes: u64) -> Result<Arc<Buffer>> {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, Step, StepResult,
+        Dispatch, Executor, KernelSource, Step, StepResult,
         gpu::{self, launch, memory::State, transfer},
     },
     error::error,
@@ -48,7 +48,8 @@ impl CudaExecutor {
     ///
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
     unsafe fn start(&self, program: &Program, step: &Step, mailbox: &mut Mailbox) -> tokmill_cuda::Result<()> {
-        let (stream, words) = (&self.stream, transfer::encode(step));
+        // CUDA reports work that fails, so a step needs no serial.
+        let (stream, words) = (&self.stream, transfer::encode(step, 0));
         let (input, end) = (transfer::input(&program.plan, step), 4 * words.len());
         mailbox.sent.bytes()[..end].copy_from_slice(cast_slice(&words));
         if let Some((_, rows)) = &input {
@@ -72,13 +73,17 @@ impl CudaExecutor {
 impl Executor for CudaExecutor {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let (cuda, context) = (&*self.cuda, &self.cuda.context);
-            let mut lowered = launch::lower(&plan, &cuda.weights, Some(context.dialect))?;
-            context.verdicts.vet(&mut lowered, cuda, &cuda.choice).await?;
-            let (program, dispatches) = Program::new(cuda, &mut self.state, plan, lowered)?;
-            self.programs.push(program);
+            let cuda = &*self.cuda;
+            let (lowered, dispatches) =
+                launch::lower(&plan, &cuda.weights.stacks, &cuda.weights.shards, &cuda.choices)?;
+            self.programs.push(Program::new(cuda, &mut self.state, plan, lowered)?);
             Ok(dispatches)
         })
+    }
+
+    fn sources(&self, program: usize) -> Result<Vec<KernelSource>> {
+        let launches = self.programs[program].launches.iter().map(|(launch, _)| launch);
+        launch::sources(launches, |code| Ok(("cuda", self.cuda.context.source(code)?.0.text)))
     }
 
     fn submit(&mut self, index: usize, step: &Step) -> Result<()> {

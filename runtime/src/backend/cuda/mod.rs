@@ -6,18 +6,21 @@ mod program;
 #[cfg(test)]
 pub(super) mod tests;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use context::Context;
-use tokmill_cuda::Buffer;
-use tokmill_shaders::Variant;
+use tokmill_cuda::{Buffer, Stream};
 
 use super::{
     Backend, Capabilities, Device, Executor,
     gpu::{
-        self,
-        check::{Choice, Host},
-        memory::Weights,
+        self, Gpu,
+        memory::{Allocator, Weights},
+        profile::Profile,
+        variants::Choices,
     },
 };
 use crate::{Error, ErrorKind, Result, plan::Graph, source::BoxFuture, weights::Stack};
@@ -25,21 +28,27 @@ use crate::{Error, ErrorKind, Result, plan::Graph, source::BoxFuture, weights::S
 pub(super) struct Cuda {
     context: Arc<Context>,
     capabilities: Capabilities,
-    weights: Weights<Arc<Buffer>>,
-    choice: Choice,
+    weights: Arc<Weights<Arc<Buffer>>>,
+    choices: Choices,
 }
 
 /// If `automatic`, nobody will see the error, so a missing compiler is mentioned.
 pub(super) fn open(automatic: bool, stacks: &[Stack]) -> Result<Arc<Cuda>> {
-    Cuda::new(Context::open(automatic)?.into(), stacks, Choice::Checked)
+    let context = Context::open(automatic)?;
+    let choices = Choices::defaults(&context.profile);
+    Cuda::allocate(context.into(), stacks, choices)
 }
 
 impl Cuda {
-    fn new(context: Arc<Context>, stacks: &[Stack], choice: Choice) -> Result<Arc<Self>> {
-        let weights =
-            Weights::new(&*context, stacks).map_err(|error| gpu::no_room_for_weights(error, stacks, &context.name))?;
-        let capabilities = gpu::capabilities(Backend::Cuda, &context.name, context.max_binding);
-        Ok(Arc::new(Self { context, capabilities, weights, choice }))
+    fn allocate(context: Arc<Context>, stacks: &[Stack], choices: Choices) -> Result<Arc<Self>> {
+        let weights = Weights::new(&*context, stacks);
+        let weights = weights.map_err(|error| gpu::no_room_for_weights(error, stacks, &context.profile.name))?;
+        Ok(Self::new(context, weights.into(), choices))
+    }
+
+    fn new(context: Arc<Context>, weights: Arc<Weights<Arc<Buffer>>>, choices: Choices) -> Arc<Self> {
+        let capabilities = gpu::capabilities(Backend::Cuda, &choices, context.max_binding);
+        Arc::new(Self { context, capabilities, weights, choices })
     }
 }
 
@@ -55,6 +64,10 @@ impl Device for Cuda {
         })
     }
 
+    fn as_gpu(&self) -> Option<&dyn Gpu> {
+        Some(self)
+    }
+
     fn executor(
         self: Arc<Self>,
         graph: &Graph,
@@ -67,17 +80,28 @@ impl Device for Cuda {
     }
 }
 
-impl Host for Cuda {
-    fn identity(&self) -> &str {
-        &self.context.identity
+impl Gpu for Cuda {
+    fn profile(&self) -> &Profile {
+        &self.context.profile
     }
 
-    fn source(&self, variant: &Variant) -> String {
-        self.context.hand_written(variant).text
+    fn with_choices(&self, choices: Choices) -> Arc<dyn Device> {
+        Self::new(self.context.clone(), self.weights.clone(), choices)
     }
 
-    fn sibling<'a>(&'a self, stacks: &'a [Stack], choice: Choice) -> BoxFuture<'a, Result<Arc<dyn Device>>> {
-        Box::pin(async move { Ok(Self::new(self.context.clone(), stacks, choice)? as Arc<dyn Device>) })
+    fn with_stacks<'a>(&'a self, stacks: &'a [Stack], choices: Choices) -> BoxFuture<'a, Result<Arc<dyn Device>>> {
+        Box::pin(async move { Ok(Self::allocate(self.context.clone(), stacks, choices)? as Arc<dyn Device>) })
+    }
+
+    fn time_copies(&self, bytes: u64, times: u32) -> BoxFuture<'_, Result<Duration>> {
+        Box::pin(async move {
+            let from = self.context.constant(&gpu::noise(bytes))?;
+            let to = self.context.zeros("a copy", bytes)?;
+            let stream = Stream::new(&self.context.card).map_err(convert)?;
+            let start = Instant::now();
+            (0..times).try_for_each(|_| stream.copy(&from, &to, bytes as usize)).map_err(convert)?;
+            stream.wait().map_err(convert).map(|()| start.elapsed())
+        })
     }
 }
 

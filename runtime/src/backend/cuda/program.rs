@@ -8,7 +8,7 @@ use super::{Cuda, convert};
 use crate::{
     Result,
     backend::{
-        Column, Dispatch, Output, Sampler, Step,
+        Column, Output, Sampler, Step,
         gpu::{
             launch::Launch,
             memory::{Allocator, Binder, State},
@@ -16,15 +16,15 @@ use crate::{
         },
     },
     error::ensure,
-    plan::{NARROW, Plan},
+    plan::{Extent, Plan},
 };
 
 pub(super) struct Program {
     pub plan: Plan,
     pub arena: Arc<Buffer>,
-    /// For a narrow step. It is dropped before the calls that it uses.
+    /// For a decode step. It is dropped before the calls that it uses.
     graph: Option<Graph>,
-    launches: Vec<(Launch, Call)>,
+    pub launches: Vec<(Launch, Call)>,
     /// Mailboxes that no step is using.
     pub free: Vec<Mailbox>,
 }
@@ -37,41 +37,37 @@ pub(super) struct Mailbox {
 }
 
 impl Program {
-    pub fn new(
-        cuda: &Cuda,
-        state: &mut State<Arc<Buffer>>,
-        plan: Plan,
-        lowered: Vec<(Launch, Dispatch)>,
-    ) -> Result<(Self, Vec<Dispatch>)> {
-        let (context, (lowered, dispatches)): (_, (Vec<_>, _)) = (&*cuda.context, lowered.into_iter().unzip());
-        let (kernels, arena) =
-            (context.kernels(&Vec::from_iter(&lowered))?, context.zeros("activations", plan.arena_bytes as u64)?);
-        let (mut binder, mut launches) = (Binder::new(context, &cuda.weights, state, &arena), Vec::new());
+    pub fn new(cuda: &Cuda, state: &mut State<Arc<Buffer>>, plan: Plan, lowered: Vec<Launch>) -> Result<Self> {
+        let context = &*cuda.context;
+        let kernels = context.kernels(&lowered)?;
+        let arena = context.zeros("activations", plan.arena_bytes as u64)?;
+        let mut binder = Binder::new(context, &cuda.weights, state, &arena);
+        let mut launches = Vec::new();
         for (launch, loaded) in lowered.into_iter().zip(kernels) {
             let mut buffers = Vec::new();
             for name in &loaded.bindings {
                 let bound = launch.memory(name).map(|memory| binder.bind(memory)).transpose()?;
                 // A hand-written kernel's arguments tell it what is absent.
                 ensure!(
-                    bound.is_some() || launch.native.is_some(),
+                    bound.is_some() || launch.arguments.is_some(),
                     Device,
                     "the kernel {} lacks its {name}",
-                    launch.kernel
+                    launch.code.name()
                 );
                 buffers.push(bound.map(|(buffer, range)| (buffer, range.map_or(0, |range| range.start))));
             }
-            let arguments = launch.native.as_ref().map(|native| native.arguments.clone());
+            let arguments = launch.arguments.clone();
             // SAFETY: the bindings are the kernel's own, and a launch has the arguments that its variant declares.
             let call = unsafe { Call::new(loaded.kernel.clone(), arguments, buffers) }.map_err(convert)?;
             launches.push((launch, call));
         }
         let mut program = Self { plan, arena, graph: None, launches, free: Vec::new() };
-        if program.plan.shape.columns <= NARROW {
+        if program.plan.shape.is_decode(Extent::Columns) {
             let largest = largest_step(&program.plan);
             program.graph = Some(Graph::new(&context.card, program.calls(&largest)).map_err(convert)?);
         }
         program.free = (0..transfer::mailboxes(&program.plan)).map(|_| program.mailbox(cuda)).collect::<Result<_>>()?;
-        Ok((program, dispatches))
+        Ok(program)
     }
 
     pub fn mailbox(&self, cuda: &Cuda) -> Result<Mailbox> {
@@ -99,9 +95,10 @@ impl Program {
 }
 
 /// A graph's grids are fixed, so they are those of the step that needs most: each column in a slot of its own, at
-/// the end of the context. Groups that another step does not need return at once.
+/// the end of the context, with a sampler that filters. Groups that another step does not need return at once.
 fn largest_step(plan: &Plan) -> Step {
-    let column = |slot| Column { token: None, slot, position: plan.graph.context - 1, load: None, save: None };
-    let outputs = (0..plan.shape.outputs).map(|column| Output { column, sampler: Sampler::GREEDY }).collect();
+    let column = |slot| Column::causal(None, slot, plan.graph.context - 1);
+    let sampler = Sampler { temperature: 1.0, top_k: 1, ..Sampler::GREEDY };
+    let outputs = (0..plan.shape.outputs).map(|column| Output { column, sampler }).collect();
     Step { columns: (0..plan.shape.columns).map(column).collect(), outputs, input: Vec::new() }
 }

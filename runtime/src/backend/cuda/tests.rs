@@ -2,72 +2,109 @@
 
 use std::sync::Arc;
 
+use tokmill_shaders::Features;
+
 use super::{Context, Cuda};
 use crate::{
     Backend, Result,
     backend::{
         Sampler,
-        gpu::{check::Choice, launch::Dialect, memory::MAX_BINDING},
+        gpu::{
+            memory::MAX_BINDING,
+            profile::{Dialect, Vendor},
+            variants::Choices,
+        },
         tests::{
-            devices::{Arithmetic, Target},
+            devices::Target,
             shards::{SMALL_BINDING, check_split_tensors},
+            variants::{arithmetic, other_ranks},
         },
     },
     tests::{generate, is_available, sequence_on, skip},
     weights::Stack,
 };
 
-fn open(dialect: Dialect, max_binding: u64, choice: Choice, stacks: &[Stack]) -> Result<Arc<Cuda>> {
+/// The emulator compiles MSL too, so under it the Metal kernels can take the place of CUDA's.
+fn open(dialect: Dialect, max_binding: u64, rank: usize, stacks: &[Stack]) -> Result<Arc<Cuda>> {
     let mut context = Context::open(false)?;
-    (context.dialect, context.max_binding) = (dialect, max_binding);
-    Cuda::new(context.into(), stacks, choice)
+    context.max_binding = max_binding;
+    if dialect == Dialect::Metal {
+        let profile = &mut context.profile;
+        profile.identity += " as Metal";
+        profile.dialect = Some(dialect);
+        profile.vendor = Vendor::Apple;
+        profile.features = Features { packed_dot: false, ..profile.features };
+    }
+    let choices = Choices::ranked(&context.profile, rank);
+    Cuda::allocate(context.into(), stacks, choices)
 }
 
-fn target(dialect: Dialect, max_binding: u64) -> Target {
-    let arithmetic = Arithmetic { int8_inputs: false, f16_gemm: true, nearest_f16: true };
-    Target {
-        name: format!("{dialect:?} kernels"),
-        arithmetic,
-        open: Box::new(move |stacks| Ok(open(dialect, max_binding, Choice::Unchecked, stacks)? as _)),
+fn can_run(dialect: Dialect) -> bool {
+    if dialect == Dialect::Metal && std::env::var_os("EMULATOR_BUILDS").is_none() {
+        skip("it needs scripts/emulate-cuda");
+        return false;
     }
+    is_available(Backend::Cuda)
+}
+
+fn target(dialect: Dialect, max_binding: u64, rank: usize) -> Target {
+    Target {
+        name: format!("{dialect:?} kernels of rank {rank}"),
+        arithmetic: arithmetic(&open(dialect, max_binding, rank, &[]).unwrap().choices),
+        open: Box::new(move |stacks| Ok(open(dialect, max_binding, rank, stacks)? as _)),
+    }
+}
+
+fn defaults(dialect: Dialect) -> Vec<Target> {
+    Vec::from_iter(can_run(dialect).then(|| target(dialect, MAX_BINDING, 0)))
+}
+
+fn variants(dialect: Dialect) -> Vec<Target> {
+    if !can_run(dialect) {
+        return Vec::new();
+    }
+    let ranks = other_ranks(&open(dialect, MAX_BINDING, 0, &[]).unwrap().choices);
+    ranks.map(|rank| target(dialect, MAX_BINDING, rank)).collect()
 }
 
 pub(crate) fn cuda() -> Vec<Target> {
-    Vec::from_iter(is_available(Backend::Cuda).then(|| target(Dialect::Cuda, MAX_BINDING)))
+    defaults(Dialect::Cuda)
 }
 
-/// The emulator compiles MSL too, so under it the Metal kernels can take the place of CUDA's.
+pub(crate) fn cuda_variants() -> Vec<Target> {
+    variants(Dialect::Cuda)
+}
+
 pub(crate) fn emulated_metal() -> Vec<Target> {
-    if std::env::var_os("EMULATOR_BUILDS").is_none() {
-        skip("it needs scripts/emulate-cuda");
-        return Vec::new();
-    }
-    vec![target(Dialect::Metal, MAX_BINDING)]
+    defaults(Dialect::Metal)
+}
+
+pub(crate) fn emulated_metal_variants() -> Vec<Target> {
+    variants(Dialect::Metal)
 }
 
 #[test]
 fn emulated_metal_passes_its_self_check_and_runs_a_model() {
-    if emulated_metal().is_empty() {
-        return;
+    if can_run(Dialect::Metal) {
+        let [cuda, metal] = [Dialect::Cuda, Dialect::Metal].map(|dialect| {
+            let (_, mut sequence) =
+                sequence_on("bonsai2/ptq1_0.gguf", true, |stacks| open(dialect, MAX_BINDING, 0, stacks));
+            generate(&mut sequence, &crate::tests::case("bonsai2").tokens[..9], 8, Sampler::GREEDY)
+        });
+        assert_eq!(cuda, metal);
     }
-    let [cuda, metal] = [Dialect::Cuda, Dialect::Metal].map(|dialect| {
-        let (_, mut sequence) =
-            sequence_on("bonsai2/ptq1_0.gguf", |stacks| open(dialect, MAX_BINDING, Choice::Checked, stacks));
-        generate(&mut sequence, &crate::tests::case("bonsai2").tokens[..9], 8, Sampler::GREEDY)
-    });
-    assert_eq!(cuda, metal);
 }
 
 #[test]
 fn tensors_over_the_binding_limit_are_split() {
-    if is_available(Backend::Cuda) {
-        check_split_tensors(&target(Dialect::Cuda, SMALL_BINDING));
+    if can_run(Dialect::Cuda) {
+        check_split_tensors(&target(Dialect::Cuda, SMALL_BINDING, 0));
     }
 }
 
 #[test]
 fn emulated_metal_takes_split_tensors() {
-    if !emulated_metal().is_empty() {
-        check_split_tensors(&target(Dialect::Metal, SMALL_BINDING));
+    if can_run(Dialect::Metal) {
+        check_split_tensors(&target(Dialect::Metal, SMALL_BINDING, 0));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use bytemuck::cast_slice;
 
-use super::launch::{Memory, cache_bytes};
+use super::launch::{Memory, cache_bytes, page_table};
 use crate::{Result, error::ensure, plan::Graph, weights::Stack};
 
 /// Kernels address bytes with 32 bits.
@@ -18,10 +18,20 @@ pub(in crate::backend) trait Allocator {
 
     /// The most bytes in a buffer that a kernel can bind whole.
     fn max_binding(&self) -> u64;
+    /// The bytes that the driver says are left for this process, if it says. Drivers grant more, and then run slowly or
+    /// fail later.
+    fn free_bytes(&self) -> Option<u64>;
     /// Zeros, in at least [`padded`] bytes.
     fn zeros(&self, purpose: &str, bytes: u64) -> Result<Self::Buffer>;
     /// `bytes`, and then zeros. Kernels only read it.
     fn constant(&self, bytes: &[u8]) -> Result<Self::Buffer>;
+
+    /// Fails unless the budget has room for `bytes`.
+    fn afford(&self, bytes: u64) -> Result<()> {
+        let free = self.free_bytes().unwrap_or(u64::MAX);
+        ensure!(bytes <= free, OutOfMemory, "the GPU is out of memory: {bytes} bytes are needed, and {free} are free");
+        Ok(())
+    }
 
     fn storage(&self, purpose: &str, bytes: u64) -> Result<Self::Buffer> {
         let most = self.max_binding();
@@ -45,6 +55,7 @@ pub(in crate::backend) struct Weights<B> {
 impl<B> Weights<B> {
     pub fn new(allocator: &impl Allocator<Buffer = B>, stacks: &[Stack]) -> Result<Self> {
         let shards = stacks.iter().map(|stack| shard(stack, allocator.max_binding())).collect::<Result<Vec<_>>>()?;
+        allocator.afford(stacks.iter().map(Stack::bytes).sum())?;
         let allocate = |(stack, shards): (&Stack, &Vec<Range<usize>>)| {
             shards.iter().map(|bands| allocator.storage("weights", (bands.len() * stack.band_bytes()) as u64)).collect()
         };
@@ -86,6 +97,7 @@ fn shard(stack: &Stack, limit: u64) -> Result<Vec<Range<usize>>> {
 pub(in crate::backend) struct State<B> {
     pub step: B,
     history: B,
+    pages: B,
     pub caches: Vec<B>,
     pub banks: Vec<B>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
@@ -94,12 +106,17 @@ pub(in crate::backend) struct State<B> {
 
 impl<B> State<B> {
     pub fn new(allocator: &impl Allocator<Buffer = B>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
+        let cache_total: u64 = graph.caches.iter().map(|cache| cache_bytes(cache, graph.context)).sum();
+        let bank_total: u64 = graph.states.iter().map(|&elements| 4 * elements as u64).sum();
+        allocator.afford(cache_total * slots as u64 + bank_total * banks as u64)?;
         let cache = |cache| allocator.storage("the KV cache", cache_bytes(cache, graph.context) * slots as u64);
         let bank = |&elements| allocator.storage("recurrent state", 4 * elements as u64 * banks as u64);
+        let caches = graph.caches.iter().map(cache).collect::<Result<_>>()?;
         Ok(Self {
             step: allocator.constant(&[0; super::transfer::STEP_BYTES])?,
             history: allocator.storage("the history", 4 * (graph.context as u64 + 1) * slots as u64)?,
-            caches: graph.caches.iter().map(cache).collect::<Result<_>>()?,
+            pages: allocator.constant(cast_slice(&page_table(graph.context, slots)))?,
+            caches,
             banks: graph.states.iter().map(bank).collect::<Result<_>>()?,
             constants: HashMap::new(),
         })
@@ -142,6 +159,7 @@ impl<'a, A: Allocator> Binder<'a, A> {
             Memory::Floats(values) => self.constant(memory, cast_slice(values))?,
             Memory::Words(values) => self.constant(memory, cast_slice(values))?,
             Memory::Cache(id) => &self.state.caches[id.0],
+            Memory::Pages => &self.state.pages,
             Memory::State(id) => &self.state.banks[id.0],
             Memory::History => &self.state.history,
             &Memory::Scratch { name, bytes } => {

@@ -1,22 +1,58 @@
-//! What the GPU back ends share: launches, the buffers that they bind, and the check of hand-written kernels.
+//! What the GPU back ends share: launches, the buffers that they bind, and the choice among kernel variants.
 
-pub(super) mod check;
 pub(super) mod launch;
 pub(super) mod memory;
-mod probe;
-pub(super) mod store;
+pub(super) mod profile;
+pub(crate) mod store;
 pub(super) mod transfer;
+pub(super) mod tuning;
+pub(super) mod variants;
 
-use super::{Backend, Capabilities};
-use crate::{Error, plan::Graph, weights::Stack};
+use std::{sync::Arc, time::Duration};
+
+use profile::Profile;
+use variants::Choices;
+
+use super::{Backend, Capabilities, Device};
+use crate::{Error, Result, plan::Graph, source::BoxFuture, weights::Stack};
 
 /// Steps in flight. Two hide the wait for a token, and the third a browser's coarser polling.
 const DEPTH: usize = 3;
+const PREFILL_COLUMNS: usize = 256;
+/// Leaves room in the arena for other values.
+const MAX_VALUE_BYTES: u64 = 256 << 20;
+/// One op may take as long as this many submissions should.
+const SUBMISSIONS_PER_OP: u64 = 4;
 
-pub(super) fn capabilities(backend: Backend, name: &str, max_binding: u64) -> Capabilities {
-    // Leaves room in the arena for other values.
-    let max_value_bytes = max_binding.min(256 << 20);
-    Capabilities { backend, name: name.to_owned(), depth: DEPTH, prefill_columns: 256, uniform: false, max_value_bytes }
+/// A device that can try out its kernels.
+pub(crate) trait Gpu: Sync {
+    fn profile(&self) -> &Profile;
+
+    /// The same device and weights, with other kernels.
+    fn with_choices(&self, choices: Choices) -> Arc<dyn Device>;
+
+    /// The same device, with other weights.
+    fn with_stacks<'a>(&'a self, stacks: &'a [Stack], choices: Choices) -> BoxFuture<'a, Result<Arc<dyn Device>>>;
+
+    /// How long it takes to copy `bytes` from one buffer to another, `times` times over.
+    fn time_copies(&self, bytes: u64, times: u32) -> BoxFuture<'_, Result<Duration>>;
+}
+
+pub(super) fn capabilities(backend: Backend, choices: &Choices, max_binding: u64) -> Capabilities {
+    Capabilities {
+        backend,
+        name: choices.profile.name.clone(),
+        depth: DEPTH,
+        prefill_columns: PREFILL_COLUMNS,
+        preferences: choices.preferences(),
+        max_op_work: SUBMISSIONS_PER_OP * choices.profile.submission_work(),
+        max_value_bytes: max_binding.min(MAX_VALUE_BYTES),
+    }
+}
+
+/// What to copy, since a card may compress zeros.
+pub(super) fn noise(bytes: u64) -> Vec<u8> {
+    (0..bytes as u32 / 4).flat_map(|index| index.wrapping_mul(0x9e37_79b9).to_le_bytes()).collect()
 }
 
 pub(super) fn no_room_for_weights(error: Error, stacks: &[Stack], device: &str) -> Error {

@@ -18,21 +18,24 @@ pub(in crate::backend) const STEP_BYTES: usize = 4 * (HEADER_WORDS + MAX_COLUMNS
 pub(in crate::backend) type Rows = [usize; 3];
 
 /// The step as `parts/kernel.wgsl` reads it, up to its last column.
-pub(in crate::backend) fn encode(step: &Step) -> Vec<u32> {
+/// `serial` lets the device show that it got this step and no earlier one.
+pub(in crate::backend) fn encode(step: &Step, serial: u32) -> Vec<u32> {
     let mut words = vec![0; HEADER_WORDS + step.columns.len() * ITEM_WORDS];
-    (words[0], words[1]) = (step.columns.len() as u32, step.outputs.len() as u32);
+    words[..3].copy_from_slice(&[step.columns.len() as u32, step.outputs.len() as u32, serial]);
     let items = words[HEADER_WORDS..].as_chunks_mut::<ITEM_WORDS>().0;
     let bank = |bank: Option<usize>| bank.map_or(NONE, |bank| bank as u32);
     for (earlier, index) in step.runs().into_iter().flat_map(Iterator::enumerate) {
         let column = step.columns[index];
         let (token, slot, position) = (column.token.unwrap_or(NONE), column.slot as u32, column.position as u32);
-        items[index][..6].copy_from_slice(&[
+        items[index][..8].copy_from_slice(&[
             token,
             slot,
             position,
             earlier as u32,
             bank(column.load),
             bank(column.save),
+            column.visible.start as u32,
+            column.visible.end as u32,
         ]);
     }
     for (output, item) in step.outputs.iter().zip(items) {

@@ -7,11 +7,20 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    plan::{self, Angles, Cache, Graph, Heads, KvCache, Rope, Value},
+    backend::{Column, step::Span},
+    plan::{self, Angles, Cache, Graph, Heads, KvCache, Rope, Softmax, Value},
     weights::Random,
 };
 
-on_every_device!(rope, head_shapes_and_cache_types, several_splits, windows, sharp_scores, sparse_blocks);
+on_every_device!(
+    rope,
+    head_shapes_and_cache_types,
+    several_splits,
+    windows,
+    sharp_scores,
+    sinks_and_two_way_ranges,
+    sparse_blocks
+);
 
 #[derive(Clone, Copy)]
 struct Layer {
@@ -24,6 +33,7 @@ struct Layer {
     sharpness: f32,
     /// The tokens in a block, and the blocks that the indexer chooses.
     sparse: Option<(usize, usize)>,
+    has_sinks: bool,
     context: usize,
 }
 
@@ -35,6 +45,7 @@ const LAYER: Layer = Layer {
     window: None,
     sharpness: 1.0,
     sparse: None,
+    has_sinks: false,
     context: 1200,
 };
 
@@ -69,7 +80,9 @@ impl Layer {
             let sets = vec![set(0, Some(random.gains(width)), true), set(1, None, false)];
             let rope = Rope { sets, head_width: width, epsilon: 1e-6, angles: angles(width / 2, false) };
             let queries = graph.rope(x.part(0, group * kv_heads * width), Some(random.gains(width)), rope);
-            let mixed = graph.attention(queries, caches, self.sharpness / (width as f32).sqrt(), self.window, mask);
+            let sinks = self.has_sinks.then(|| random.values(group * kv_heads).iter().map(|x| 3.0 * x).collect());
+            let softmax = Softmax { scale: self.sharpness / (width as f32).sqrt(), window: self.window, mask, sinks };
+            let mixed = graph.attention(queries, caches, softmax);
             // Attention writes f16, as in a model.
             graph.map(mixed)
         });
@@ -95,8 +108,15 @@ fn rope(target: &Target) {
 
 fn head_shapes_and_cache_types(target: &Target) {
     use KvCache::*;
-    let cases =
-        [(2, 3, 64, F16), (3, 1, 128, Q8_0), (1, 11, 256, F16), (2, 2, 40, F16), (1, 3, 80, Q8_0), (2, 4, 64, Q4_0)];
+    let cases = [
+        (2, 3, 64, F16),
+        (3, 1, 128, Q8_0),
+        (1, 11, 256, F16),
+        (2, 2, 40, F16),
+        (1, 3, 80, Q8_0),
+        (2, 4, 64, Q4_0),
+        (1, 3, 512, F16),
+    ];
     for (kv_heads, group, width, kind) in cases {
         // The last position of the context is used.
         let mut bench = Layer { kv_heads, group, width, kind, context: 71, ..LAYER }.bench(target);
@@ -105,6 +125,7 @@ fn head_shapes_and_cache_types(target: &Target) {
         bench.fill(run(0, WIDE..62));
         bench.check_narrow(run(0, 62..66));
         bench.check([run(1, 6..8), run(0, 66..68)].concat());
+        bench.check_batched([run(1, 8..12), run(0, 68..71)].concat());
         // Going back leaves stale entries past the position.
         bench.check(run(1, 3..4));
         bench.check(run(0, 66..71));
@@ -144,6 +165,33 @@ fn sharp_scores(target: &Target) {
     bench.fill(run(0, 0..600));
     bench.check(run(0, 600..602));
     bench.check(run(0, 602..609));
+}
+
+/// A column sees the rest of its run, as in an encoder, and nothing before some start, as when texts are packed.
+fn sinks_and_two_way_ranges(target: &Target) {
+    let seeing = |columns: Vec<Column>, start: usize| -> Vec<Column> {
+        let visible = Span { start, end: columns[columns.len() - 1].position + 1 };
+        columns.into_iter().map(|column| Column { visible, ..column }).collect()
+    };
+    for window in [None, Some(20)] {
+        let mut bench = Layer { has_sinks: true, window, ..LAYER }.bench(target);
+        bench.check([seeing(run(0, 0..126), 0), run(1, 0..7)].concat());
+        // The run straddles two splits.
+        bench.check(seeing(run(0, 126..130), 70));
+        bench.check(seeing(run(0, 130..139), 130));
+        bench.check(run(1, 7..8));
+    }
+}
+
+/// The heads whose work a GPU's variants share out in different ways.
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(super) fn wide_heads_and_large_groups(target: &Target) {
+    for (group, width, kind) in [(7, 64, KvCache::Q8_0), (2, 288, KvCache::F16)] {
+        let mut bench = Layer { kv_heads: 1, group, width, kind, has_sinks: true, ..LAYER }.bench(target);
+        bench.fill(run(0, 0..120));
+        bench.check([run(0, 120..130), run(1, 0..5)].concat());
+        bench.check_batched([run(0, 130..134), run(1, 5..6)].concat());
+    }
 }
 
 /// With two indexer heads, a quarter of the blocks tie at zero. A budget of 250 of about 280 ends among those.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     backend::{Column, Output, Sampler, Step, StepResult},
     engine::upload,
-    plan::{Expr, Graph, NARROW, Norm, Optimization, Plan, Shape, Value, View, Wanted, optimize},
+    plan::{Expr, Graph, NARROW, Norm, Op, Optimization, Plan, Type, Value, View, Wanted, optimize},
     session::Runner,
     weights::{Random, Stack},
 };
@@ -50,7 +50,10 @@ pub(crate) fn norm(input: impl Into<View>, group: usize, weight: Arc<[f32]>) -> 
 /// A run that starts from the state in `load`, and saves the state after its last columns in `saves`.
 pub(crate) fn resumed(slot: usize, positions: Range<usize>, load: Option<usize>, saves: &[usize]) -> Vec<Column> {
     let save = |position: usize| (position + saves.len()).checked_sub(positions.end).map(|index| saves[index]);
-    positions.clone().map(|position| Column { token: Some(0), slot, position, load, save: save(position) }).collect()
+    positions
+        .clone()
+        .map(|position| Column { load, save: save(position), ..Column::causal(Some(0), slot, position) })
+        .collect()
 }
 
 pub(crate) fn run(slot: usize, positions: Range<usize>) -> Vec<Column> {
@@ -94,15 +97,18 @@ impl Bench {
         Step { columns, outputs: Vec::new(), input }
     }
 
-    /// The ops of a step, so that a test can show that it reaches the fused kernel that it means to.
+    /// The ops of a step apart from quantisation, so that a test can show that it reaches the fused kernel that it means to.
     pub fn ops(&self, columns: usize) -> Vec<&'static str> {
-        let shape = Shape { columns, wanted: Wanted { hidden: true, ..Wanted::default() }, ..Shape::default() };
-        Plan::new(&self.optimized, shape).unwrap().graph.nodes.iter().map(|node| node.op.name()).collect()
+        let shape = self.runner.shape(columns, 0, Wanted { hidden: true, ..Wanted::default() });
+        let graph = Plan::new(&self.optimized, shape).unwrap().graph;
+        let only_quantizes =
+            |op: &Op| matches!(op, Op::Map(op) if op.rotation.is_none() && graph.type_of(op.output) == Type::Q8);
+        graph.nodes.iter().map(|node| &node.op).filter(|op| !only_quantizes(op)).map(Op::name).collect()
     }
 
     /// Runs a step on the device alone, in a poisoned arena.
     pub fn execute(&mut self, step: &Step, wanted: Wanted) -> StepResult {
-        block_on(self.runner.program(step.columns.len(), step.outputs.len(), wanted)).unwrap();
+        block_on(self.runner.program(self.runner.shape_of(step, wanted))).unwrap();
         self.runner.poison();
         block_on(self.runner.run(step, wanted)).unwrap()
     }
@@ -146,17 +152,31 @@ impl Bench {
         }
     }
 
+    /// Checks several short runs in one step, and that each gives the bits that it gives alone.
+    #[track_caller]
+    pub fn check_batched(&mut self, columns: Vec<Column>) {
+        let step = self.step(columns);
+        let together = bits(&self.check_step(&step).hidden);
+        let inputs = step.input.len() / step.columns.len();
+        let results = together.len() / step.columns.len();
+        for Range { start, end } in step.runs() {
+            let input = step.input[start * inputs..end * inputs].to_vec();
+            let part = Step { columns: step.columns[start..end].to_vec(), outputs: Vec::new(), input };
+            let alone = bits(&self.execute(&part, Wanted { hidden: true, ..Wanted::default() }).hidden);
+            assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
+        }
+    }
+
     #[track_caller]
     fn compare(&mut self, step: &Step, wanted: Wanted) -> StepResult {
         let (result, results) = (self.execute(step, wanted), self.graph.results);
         let pairs = [(wanted.hidden, results.hidden, &result.hidden), (wanted.logits, results.logits, &result.logits)];
         let (values, actual): (Vec<_>, Vec<_>) =
             pairs.into_iter().filter_map(|(wanted, value, actual)| Some((value.filter(|_| wanted)?, actual))).unzip();
-        let shape =
-            Shape { columns: step.columns.len(), outputs: step.outputs.len(), wanted, uniform: self.runner.uniform };
+        let shape = self.runner.shape_of(step, wanted);
         let plan = &Plan::new(&self.optimized, shape).unwrap();
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
-        let context = format!("{}, {} columns from {}", self.name, shape.columns, step.columns[0].position);
+        let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].position);
         for (expected, actual) in self.oracle.run(&rounding, step, &values).iter().zip(actual) {
             assert_close(actual, expected, self.vaguest, &context);
         }

@@ -5,7 +5,7 @@ use std::{num::NonZero, sync::Arc};
 use crate::{
     Result,
     backend::{Device, cpu::Isa},
-    weights::Stack,
+    weights::{FormatSet, Stack},
 };
 
 type Open = Box<dyn Fn(&[Stack]) -> Result<Arc<dyn Device>>>;
@@ -19,10 +19,10 @@ pub(crate) struct Target {
 /// The roundings that a device may add to those of f32 and of a plan's types.
 #[derive(Clone, Copy)]
 pub(crate) struct Arithmetic {
-    /// Any input of a quantised matrix is rounded to int8, and not only a Q8 value.
-    pub int8_inputs: bool,
-    /// A wide matmul of an f16 value may round its weights to f16.
-    pub f16_gemm: bool,
+    /// The types whose GEMM may round its weights to f16, if its input is f16.
+    pub f16_gemm: FormatSet,
+    /// A prompt's attention may round its weights, and what it reads of a quantised cache, to f16.
+    pub f16_attention: bool,
     /// Conversion to f16 gives the nearest value. WGSL allows either neighbour.
     pub nearest_f16: bool,
 }
@@ -31,18 +31,18 @@ pub(crate) struct Arithmetic {
 pub(crate) fn cpu() -> Vec<Target> {
     let target = |isa: Isa| Target {
         name: isa.name.into(),
-        arithmetic: Arithmetic { int8_inputs: true, f16_gemm: false, nearest_f16: true },
+        arithmetic: Arithmetic { f16_gemm: FormatSet::default(), f16_attention: false, nearest_f16: true },
         open: Box::new(move |stacks| isa.open(NonZero::new(if cfg!(target_family = "wasm") { 1 } else { 3 }), stacks)),
     };
     Isa::available().into_iter().map(target).collect()
 }
 
 #[cfg(feature = "cuda")]
-pub(crate) use crate::backend::cuda::tests::{cuda, emulated_metal};
+pub(crate) use crate::backend::cuda::tests::{cuda, cuda_variants, emulated_metal, emulated_metal_variants};
 #[cfg(all(feature = "wgpu", target_vendor = "apple"))]
-pub(crate) use crate::backend::wgpu::tests::metal;
+pub(crate) use crate::backend::wgpu::tests::{metal, metal_variants};
 #[cfg(feature = "wgpu")]
-pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare};
+pub(crate) use crate::backend::wgpu::tests::{wgpu, wgpu_bare, wgpu_variants};
 
 #[cfg(target_family = "wasm")]
 pub(crate) fn report_panics() {
@@ -85,3 +85,20 @@ macro_rules! on_every_device {
 }
 
 pub(crate) use on_every_device;
+
+/// As [`on_every_device`], for the variants that are no GPU's default.
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+macro_rules! on_other_variants {
+    ($($body:ident),+ $(,)?) => {$(
+        mod $body {
+            use $crate::backend::tests::devices::on_every_device;
+
+            on_every_device!($body if feature = "wgpu": wgpu_variants);
+            on_every_device!($body if feature = "cuda": cuda_variants emulated_metal_variants);
+            on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal_variants);
+        }
+    )+};
+}
+
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) use on_other_variants;

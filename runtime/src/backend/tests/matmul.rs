@@ -5,7 +5,7 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    plan::{Expr, Function, Graph, Optimization, Rotation, Value},
+    plan::{Expr, Function, Graph, Optimization, Rotation, Value, Wanted},
     weights::{Format, Format::*, Quantization, Random},
 };
 
@@ -16,6 +16,9 @@ on_every_device!(
     merged_parts_keep_their_bits,
     gated_block_with_norm_and_residual,
     residual_passes_the_range_of_f16,
+    products_pass_the_range_of_f16,
+    a_value_out_of_range_is_never_clipped,
+    many_sequences_decode_together,
     rotated_int8_input,
     experts,
     rotated_experts,
@@ -25,7 +28,7 @@ fn project(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, 
     graph.matmul(random.matrix(format, rows, x.width), None, x, None)
 }
 
-fn biased(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, x: Value) -> Value {
+pub(super) fn biased(graph: &mut Graph, random: &mut Random, format: Format, rows: usize, x: Value) -> Value {
     graph.matmul(random.matrix(format, rows, x.width), Some(random.values(rows)), x, None)
 }
 
@@ -79,8 +82,9 @@ fn merged_parts_keep_their_bits(target: &Target) {
         graph.map(first * single.stretched(45) + product)
     });
     let [mut merged, mut apart] = [&[][..], &[Optimization::Merge]].map(|off| Bench::without(off, target, &graph));
-    assert_eq!(merged.ops(1), ["map", "matmul_swiglu", "map"]);
-    assert_eq!(apart.ops(1), ["map", "matmul", "matmul", "matmul_swiglu", "map"]);
+    let matmuls = |bench: &Bench| Vec::from_iter(bench.ops(1).into_iter().filter(|&name| name != "map"));
+    assert_eq!(matmuls(&merged), ["matmul_swiglu"]);
+    assert_eq!(matmuls(&apart), ["matmul", "matmul", "matmul_swiglu"]);
     for columns in [3, WIDE] {
         let step = merged.step(run(0, 0..columns));
         assert_eq!(bits(&merged.check_step(&step).hidden), bits(&apart.check_step(&step).hidden));
@@ -121,6 +125,58 @@ fn residual_passes_the_range_of_f16(target: &Target) {
     }
 }
 
+/// Some columns' `up` and products are far past 65504, some columns have a few such, and some have none.
+pub(super) fn products_pass_the_range_of_f16(target: &Target) {
+    for (format, disabled) in [(F16, &[][..]), (Q4_0, &[]), (BF16, &[Optimization::SwiGlu])] {
+        let graph = graph(64, |graph, x, random| {
+            let x = graph.map(x);
+            let gate = project(graph, random, format, 96, x);
+            let up = graph.matmul(random.matrix(format, 96, 64), Some(vec![2e3; 96]), x, None);
+            let product = graph.map(Function::Silu.of(gate) * up);
+            for value in [gate, up, product] {
+                graph.unbounded(value);
+            }
+            project(graph, random, format, 40, product)
+        });
+        let mut bench = Bench::without(disabled, target, &graph);
+        for columns in [3, WIDE] {
+            let mut step = bench.step(run(0, 0..columns));
+            for (row, size) in step.input.chunks_mut(64).zip([2e4, 1.0, 20.0]) {
+                row.iter_mut().for_each(|x| *x *= size);
+            }
+            assert!(bench.check_step(&step).hidden.iter().any(|x| x.abs() > 1e7));
+        }
+    }
+}
+
+/// Where a graph has not allowed for the range, the results are not finite, which a session reports.
+fn a_value_out_of_range_is_never_clipped(target: &Target) {
+    for format in [F16, Q4_0] {
+        let graph = graph(64, |graph, x, random| {
+            let hidden = graph.matmul(random.matrix(F16, 64, 64), Some(vec![7e4; 64]), x, None);
+            project(graph, random, format, 40, hidden)
+        });
+        let mut bench = Bench::new(target, &graph);
+        for columns in [1, 6] {
+            let step = bench.step(run(0, 0..columns));
+            let result = bench.execute(&step, Wanted { hidden: true, ..Wanted::default() });
+            assert!(result.hidden.iter().all(|x| !x.is_finite()), "{}: {format:?}, {columns}", target.name);
+        }
+    }
+}
+
+/// Thirty columns, whose runs straddle the mat-vec's fours.
+fn many_sequences_decode_together(target: &Target) {
+    for format in [Q4_K, F16] {
+        let graph = graph(256, |graph, x, random| {
+            let normed = graph.map(norm(x, 256, random.gains(256)));
+            project(graph, random, format, 70, normed)
+        });
+        let runs = (0..14).flat_map(|slot| run(slot, 0..[1, 3][slot % 2])).chain(run(14, 0..1)).chain(run(15, 0..1));
+        Bench::new(target, &graph).check_batched(runs.collect());
+    }
+}
+
 fn rotated_int8_input(target: &Target) {
     let cases = [
         (PTQ1_0, 5120, 1024, 5120),
@@ -149,7 +205,7 @@ fn rotated_int8_input(target: &Target) {
     }
 }
 
-fn experts(target: &Target) {
+pub(super) fn experts(target: &Target) {
     let (count, used, width) = (7, 3, 64);
     for format in [Q4_0, F16] {
         let graph = graph(width + count, |graph, input, random| {
@@ -171,6 +227,7 @@ fn experts(target: &Target) {
             (row[width + 5], row[width + 2]) = (3.0, -9.0);
         }
         bench.check_step(&step);
+        bench.check_batched([run(0, 0..3), run(1, 0..3)].concat());
     }
 }
 

@@ -13,3 +13,5 @@ mod rows;
 mod sampling;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod shards;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) mod variants;

@@ -100,9 +100,9 @@ impl Pass<'_> {
             let (column, choice) = (row / output.repeat, row % output.repeat);
             let expert = op.experts.map_or(0, |experts| self.row(experts, column)[choice].value as usize);
             let x = self.row(op.input, if op.input.repeat == 1 { column } else { row });
-            let x = if matrix.format().is_float() { x.clone() } else { self.rounding.for_quantised(op.input, x) };
+            let x = self.rounding.input(op, x);
             let weights: &Vec<Row> = experts.entry(expert).or_insert_with(|| {
-                (0..matrix.rows).map(|row| self.rounding.weights(op.input, row_of(matrix, expert, row))).collect()
+                (0..matrix.rows).map(|row| self.rounding.weights(op, row_of(matrix, expert, row))).collect()
             });
             let bias = |index: usize| exact(biases[0].as_ref().map_or(0.0, |bias| bias[index]));
             weights.iter().enumerate().map(|(index, weights)| inner(weights, &x) + bias(index)).collect()
@@ -159,19 +159,25 @@ impl Pass<'_> {
     }
 
     fn attention(&self, op: &Attention, row: usize) -> Row {
-        let (Column { slot, position, .. }, cache) = (self.step.columns[row], self.rounding.graph.caches[op.keys.0]);
-        let near = |at: &usize| op.window.is_none_or(|window| position - at < window);
-        let chosen = |at: &usize| op.mask.is_none_or(|(mask, block)| self.row(mask, row)[at / block].value == 1.0);
-        let entry = |id: CacheId, at| &self.oracle.caches[&(id.0, slot, at)];
-        let seen: Vec<_> =
-            (0..=position).filter(near).filter(chosen).map(|at| (entry(op.keys, at), entry(op.values, at))).collect();
+        let Column { slot, position, visible, .. } = self.step.columns[row];
+        let cache = self.rounding.graph.caches[op.keys.0];
+        let Softmax { scale, window, mask, sinks } = &op.softmax;
+        let near = |at: &usize| window.is_none_or(|window| position.abs_diff(*at) < window);
+        let chosen = |at: &usize| mask.is_none_or(|(mask, block)| self.row(mask, row)[at / block].value == 1.0);
+        let seen: Vec<_> = (visible.start..visible.end).filter(near).filter(chosen).collect();
         let mut output = Vec::new();
         for (head, query) in self.row(op.queries, row).chunks(cache.padded_width()).enumerate() {
-            let shared = head * cache.heads / op.heads;
-            let scores: Row = seen.iter().map(|(keys, _)| inner(query, &keys[shared]) * exact(op.scale)).collect();
+            let entries = |id: CacheId| -> Vec<Row> {
+                let stored = |&at| &self.oracle.caches[&(id.0, slot, at)][head * cache.heads / op.heads];
+                seen.iter().map(|at| self.rounding.cached(cache.kind, stored(at))).collect()
+            };
+            let mut scores: Row = entries(op.keys).iter().map(|key| inner(query, key) * exact(*scale)).collect();
+            scores.extend(sinks.as_ref().map(|sinks| exact(sinks[head])));
             let odds = odds(&scores);
             let share = sum(&odds).through(f64::recip);
-            let mixed = |at: usize| dot(odds.iter().zip(&seen).map(|(&odds, (_, values))| (odds, values[shared][at])));
+            let weights: Row = odds.into_iter().map(|odds| self.rounding.attention_weight(odds)).collect();
+            let values = entries(op.values);
+            let mixed = |at: usize| dot(weights.iter().zip(&values).map(|(&weight, value)| (weight, value[at])));
             output.extend((0..cache.head_width).map(|at| mixed(at) * share));
         }
         output

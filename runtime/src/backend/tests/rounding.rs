@@ -4,7 +4,7 @@ use super::{
     approx::{Approx, exact},
     devices::Arithmetic,
 };
-use crate::plan::{Expr, Graph, KvCache, Map, Op, Plan, Type, Value};
+use crate::plan::{Expr, Extent, Graph, KvCache, Map, Matmul, Op, Plan, Type, Value};
 
 /// Only the types of values come from the plan, never what is computed.
 pub(super) struct Rounding<'a> {
@@ -22,19 +22,30 @@ impl Rounding<'_> {
 
     /// Whether a reader may evaluate the formula again, and so not see the stored value's rounding.
     fn may_be_bypassed(&self, value: Value) -> bool {
+        let is_formula = self.plan.graph.nodes.iter().any(|node| matches!(&node.op, Op::Map(op) if op.output == value));
         self.graph.nodes.iter().any(|node| match &node.op {
             Op::Map(Map { formula, rotation: Some(_), .. }) => formula.whole() == Some(value),
             Op::Map(Map { formula: Expr::Norm(_), output, .. }) => {
                 *output == value && self.plan.shape.fuses_norms(value.extent)
             }
+            Op::Matmul(op) => {
+                op.input == value && is_formula && self.takes_int8(op) && !self.plan.shape.preferences.uniform
+            }
             _ => false,
         })
     }
 
+    fn takes_int8(&self, op: &Matmul) -> bool {
+        self.plan.shape.takes_int8(op.format(), op.extent())
+    }
+
     pub fn store(&self, value: Value, row: Vec<Approx>) -> Vec<Approx> {
         match self.stored_as(value) {
-            Some(Type::F16) if self.may_be_bypassed(value) => row.into_iter().map(|x| self.perhaps_f16(x)).collect(),
+            Some(Type::F16 | Type::EscapingF16) if self.may_be_bypassed(value) => {
+                row.into_iter().map(|x| self.perhaps_f16(x)).collect()
+            }
             Some(Type::F16) => row.into_iter().map(|x| self.f16(x)).collect(),
+            Some(Type::EscapingF16) => row.into_iter().map(|x| self.escaping_f16(x)).collect(),
             Some(Type::Q8) => by_unit(&row, |unit| int8(unit, |scale| scale)),
             _ => row,
         }
@@ -48,22 +59,47 @@ impl Rounding<'_> {
         }
     }
 
-    /// A row of `input` as a quantised matrix meets it.
-    pub fn for_quantised(&self, input: Value, row: &[Approx]) -> Vec<Approx> {
-        let rounds = self.arithmetic.int8_inputs && self.stored_as(input) != Some(Type::Q8);
+    /// A row of a matmul's input as its weights meet it.
+    pub fn input(&self, op: &Matmul, row: &[Approx]) -> Vec<Approx> {
+        let rounds = self.takes_int8(op) && self.stored_as(op.input) != Some(Type::Q8);
         if rounds { by_unit(row, |unit| int8(unit, |scale| scale)) } else { row.to_vec() }
     }
 
-    /// A row of weights as it meets `input`.
-    pub fn weights(&self, input: Value, row: Vec<f64>) -> Vec<Approx> {
-        let wide = !self.plan.shape.is_narrow(input.extent);
-        let rounds = self.arithmetic.f16_gemm && wide && self.stored_as(input) == Some(Type::F16);
+    /// A row of its weights as they meet the input.
+    pub fn weights(&self, op: &Matmul, row: Vec<f64>) -> Vec<Approx> {
+        let is_f16 = matches!(self.stored_as(op.input), Some(Type::F16 | Type::EscapingF16));
+        let rounds =
+            is_f16 && self.arithmetic.f16_gemm.contains(op.format()) && !self.plan.shape.is_decode(op.extent());
         row.into_iter().map(|weight| if rounds { self.perhaps_f16(exact(weight)) } else { exact(weight) }).collect()
+    }
+
+    fn has_f16_attention(&self) -> bool {
+        self.arithmetic.f16_attention && !self.plan.shape.is_decode(Extent::Columns)
+    }
+
+    /// A cached head as attention meets it.
+    pub fn cached(&self, kind: KvCache, head: &[Approx]) -> Vec<Approx> {
+        let rounds = self.has_f16_attention() && kind != KvCache::F16;
+        head.iter().map(|&x| if rounds { self.perhaps_f16(x) } else { x }).collect()
+    }
+
+    /// A weight of the softmax as it meets a value. It was rounded against an earlier peak, so in any binade.
+    pub fn attention_weight(&self, weight: Approx) -> Approx {
+        if self.has_f16_attention() { self.perhaps_f16(weight).blurred(f16_step(weight) / 2.0) } else { weight }
     }
 
     /// It has no largest value, so a test fails if a large one is stored as f16.
     fn f16(&self, x: Approx) -> Approx {
         if self.arithmetic.nearest_f16 { x.rounded(f16_step(x)) } else { self.perhaps_f16(x) }
+    }
+
+    fn escaping_f16(&self, x: Approx) -> Approx {
+        const TOO_LARGE: f64 = 65520.0;
+        match x.value.abs() - TOO_LARGE {
+            past if past > x.tolerance() => x,
+            past if past < -x.tolerance() => self.f16(x),
+            _ => self.perhaps_f16(x),
+        }
     }
 
     fn perhaps_f16(&self, x: Approx) -> Approx {

@@ -18,6 +18,7 @@ on_every_device!(
     filters_keep_exactly_their_tokens,
     draws_follow_the_softmax,
     large_vocabulary,
+    flat_logits_are_filtered_exactly,
     logits_that_are_not_finite_give_no_token,
     a_sampled_token_feeds_the_next_step,
 );
@@ -164,6 +165,25 @@ fn large_vocabulary(target: &Target) {
     for seed in 0..4 {
         let samplers = [(0, 1.0, 0.0), (40, 1.0, 0.0), (0, 0.3, 0.0), (3000, 0.8, 0.2)]
             .map(|(top_k, top_p, min_p)| Sampler { temperature: 0.8, top_k, top_p, min_p, seed, ..PLAIN });
+        let expected: Vec<_> = (0..4).map(|position| reference(&ranked, &samplers[position], position)).collect();
+        assert_eq!(draw(&mut bench, &logits, samplers), expected, "{}: seed {seed}", target.name);
+    }
+}
+
+/// Every token is within a thousandth of the best, so that no histogram of distances tells any two apart.
+fn flat_logits_are_filtered_exactly(target: &Target) {
+    let vocabulary = 5003;
+    let mut bench = bench(target, vocabulary);
+    let logits: Vec<_> = (0..vocabulary).map(|token| (token * 1237 % vocabulary) as f32 * -1e-7).collect();
+    let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    for seed in 0..8 {
+        let samplers = [(3, 1.0), (0, 0.0011), (2000, 1.0), (40, 0.11)].map(|(top_k, top_p)| Sampler {
+            top_k,
+            top_p,
+            seed,
+            ..PLAIN
+        });
         let expected: Vec<_> = (0..4).map(|position| reference(&ranked, &samplers[position], position)).collect();
         assert_eq!(draw(&mut bench, &logits, samplers), expected, "{}: seed {seed}", target.name);
     }

@@ -1,12 +1,20 @@
 //! Chooses an adapter, and opens a device with as much as it offers.
 
-use tokmill_shaders::Features;
-use wgpu::{DeviceType, DownlevelFlags, Limits};
+use tokmill_shaders::{Features, Matrices};
+use wgpu::{CooperativeScalarType, DeviceType, DownlevelFlags, Limits};
 
 use crate::{
     Result,
+    backend::gpu::profile::{Class, Dialect, Profile, Vendor},
     error::{ensure, error},
 };
+
+/// Metal's compiler is part of the system, whose version is here.
+const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
+/// Of every Apple GPU. wgpu gives the range of all that Metal runs on.
+const APPLE_LANES: u32 = 32;
+/// What the GEMM on cooperative matrices needs of workgroup memory.
+const MATRIX_TILE_BYTES: u32 = 24 << 10;
 
 /// What to ask of a device. Tests ask for less, to run the paths that lesser devices take.
 #[derive(Clone, Debug)]
@@ -15,7 +23,9 @@ pub(in crate::backend) struct Request {
     /// Takes only a GPU that can run the hand-written MSL.
     pub metal: bool,
     /// Each is used only if the adapter has it.
-    pub features: Features,
+    pub matrices: bool,
+    pub subgroups: bool,
+    pub packed_dot: bool,
     /// `None` takes the adapter's own.
     pub limits: Option<Limits>,
 }
@@ -23,9 +33,7 @@ pub(in crate::backend) struct Request {
 pub(super) struct Opened {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    pub features: Features,
-    pub name: String,
-    pub metal: bool,
+    pub profile: Profile,
     /// It is the app's, and so are its handlers of errors and of loss.
     pub borrowed: bool,
 }
@@ -33,75 +41,136 @@ pub(super) struct Opened {
 #[cfg(not(target_family = "wasm"))]
 impl Opened {
     pub fn borrowed(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
-        let (info, has) = (device.adapter_info(), |feature| device.features().contains(feature));
-        let (name, limits, least) = (usable_name(&info)?, device.limits(), Limits::default());
+        let info = device.adapter_info();
+        let name = usable_name(&info)?;
+        let (limits, least) = (device.limits(), Limits::default());
         let is_able = limits.max_compute_invocations_per_workgroup >= least.max_compute_invocations_per_workgroup
             && limits.max_compute_workgroup_storage_size >= least.max_compute_workgroup_storage_size
             && limits.max_storage_buffers_per_shader_stage >= least.max_storage_buffers_per_shader_stage;
         ensure!(is_able, Unavailable, "{name} was opened with compute limits below wgpu's defaults");
-        let subgroups = has(wgpu::Features::SUBGROUP) && info.subgroup_min_size >= 4;
-        // Natively, naga writes the packed dot product out where a device lacks it.
-        let features = Features { f16: has(wgpu::Features::SHADER_F16), subgroups, packed_dot: true };
-        Ok(Self { device, queue, features, name: marked(name, &info), metal: false, borrowed: true })
+        // Natively, naga writes the packed dot product out where a device lacks it. Only an adapter lists matrices.
+        let features =
+            Features { subgroup_lanes: subgroup_lanes(device.features(), &info), packed_dot: true, matrices: None };
+        Ok(Self { device, queue, profile: profile(name, &info, features, false), borrowed: true })
     }
 }
 
 impl Request {
     /// Everything, less what `TOKMILL_WGPU_WITHOUT` lists.
     pub fn new(hardware_only: bool, metal: bool) -> Result<Self> {
-        const NAMES: [&str; 4] = ["f16", "subgroups", "packed-dot", "large-limits"];
+        const NAMES: [&str; 5] = ["f16", "matrices", "subgroups", "packed-dot", "large-limits"];
         let listed = std::env::var("TOKMILL_WGPU_WITHOUT").unwrap_or_default();
         let without: Vec<_> = listed.split(',').filter(|name| !name.is_empty()).collect();
         let known = without.iter().all(|name| NAMES.contains(name));
         ensure!(known, InvalidInput, "TOKMILL_WGPU_WITHOUT is {listed}, but can list only {}", NAMES.join(", "));
-        let [f16, subgroups, packed_dot, large_limits] = NAMES.map(|name| !without.contains(&name));
-        Ok(Self {
-            hardware_only,
-            metal,
-            features: Features { f16, subgroups, packed_dot },
-            limits: (!large_limits).then(Limits::default),
-        })
+        let [f16, matrices, subgroups, packed_dot, large_limits] = NAMES.map(|name| !without.contains(&name));
+        let limits = (!large_limits).then(Limits::default);
+        Ok(Self { hardware_only, metal, matrices: matrices && f16, subgroups, packed_dot, limits })
     }
 
     pub(super) async fn open(self) -> Result<Opened> {
         ensure!(!self.metal || cfg!(target_vendor = "apple"), Unavailable, "only Apple's systems have Metal");
-        // wgpu turns on Vulkan's validation in debug builds, which an embedding app has not asked for.
-        let settings = wgpu::InstanceDescriptor {
-            flags: wgpu::InstanceFlags::empty(),
-            ..wgpu::InstanceDescriptor::new_without_display_handle()
-        };
-        let instance = wgpu::Instance::new(settings.with_env());
-        let adapter = best_adapter(&instance).await?;
+        let (instance, adapter) = instance_and_adapter().await?;
         let info = adapter.get_info();
         let name = usable_name(&info)?;
         let is_software = info.device_type == DeviceType::Cpu;
         ensure!(!(is_software && self.hardware_only), Unavailable, "{name} is a software adapter");
 
-        let has = |feature| adapter.features().contains(feature);
         // The kernels need 32 lanes and `simdgroup_matrix`, which wgpu reports as cooperative matrices.
-        // A virtual machine's GPU may claim them and have neither.
-        let runs_msl = info.backend == wgpu::Backend::Metal
-            && info.name.starts_with("Apple")
-            && !info.name.contains("virtual")
-            && has(wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::PASSTHROUGH_SHADERS);
+        let needed = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::PASSTHROUGH_SHADERS;
+        let runs_msl = is_apple_silicon(&info) && adapter.features().contains(needed);
         ensure!(runs_msl || !self.metal, Unavailable, "the Metal kernels need an Apple M1, A14 or later, not {name}");
-        let features = Features {
-            f16: self.features.f16 && has(wgpu::Features::SHADER_F16),
-            subgroups: self.features.subgroups && has(wgpu::Features::SUBGROUP) && info.subgroup_min_size >= 4,
-            packed_dot: self.features.packed_dot
-                && instance.wgsl_language_features().contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct),
-        };
-        let mut required_features = wgpu::Features::empty();
-        required_features.set(wgpu::Features::SHADER_F16, features.f16);
-        required_features.set(wgpu::Features::SUBGROUP, features.subgroups);
-        required_features.set(wgpu::Features::PASSTHROUGH_SHADERS, self.metal);
+
         let required_limits = self.limits.unwrap_or_else(|| adapter.limits());
-        let descriptor =
-            wgpu::DeviceDescriptor { label: Some("tokmill"), required_features, required_limits, ..Default::default() };
+        let subgroup_lanes = if self.subgroups { subgroup_lanes(adapter.features(), &info) } else { 1 };
+        let has_room = required_limits.max_compute_workgroup_storage_size >= MATRIX_TILE_BYTES;
+        let wants_matrices = self.matrices && !self.metal && subgroup_lanes > 1 && has_room;
+        let language = instance.wgsl_language_features();
+        let features = Features {
+            subgroup_lanes,
+            packed_dot: self.packed_dot && language.contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct),
+            matrices: if wants_matrices { matrices(&adapter, &info) } else { None },
+        };
+        let mut descriptor = wgpu::DeviceDescriptor { label: Some("tokmill"), required_limits, ..Default::default() };
+        descriptor.required_features.set(wgpu::Features::SUBGROUP, features.has_subgroups());
+        descriptor.required_features.set(wgpu::Features::PASSTHROUGH_SHADERS, self.metal);
+        if features.matrices.is_some() {
+            descriptor.required_features |=
+                wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::SHADER_F16;
+            // SAFETY: one kernel uses them, with a shape that the adapter lists, and it is checked before it is trusted.
+            descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         let (device, queue) =
             adapter.request_device(&descriptor).await.map_err(|cause| error!(Device, "cannot open {name}: {cause}"))?;
-        Ok(Opened { device, queue, features, name: marked(name, &info), metal: self.metal, borrowed: false })
+        Ok(Opened { device, queue, profile: profile(name, &info, features, self.metal), borrowed: false })
     }
+}
+
+async fn instance_and_adapter() -> Result<(wgpu::Instance, wgpu::Adapter)> {
+    // wgpu turns on Vulkan's validation in debug builds, which an embedding app has not asked for.
+    let settings = || {
+        let plain = wgpu::InstanceDescriptor::new_without_display_handle();
+        wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..plain }.with_env()
+    };
+    let mut instance = wgpu::Instance::new(settings());
+    let mut adapter = best_adapter(&instance).await?;
+    // On Vulkan this setting would also judge staging buffers by a card's small mappable heap, so `budget.rs` asks there.
+    if cfg!(windows) && adapter.get_info().backend == wgpu::Backend::Dx12 {
+        let mut budgeted = wgpu::InstanceDescriptor { backends: wgpu::Backends::DX12, ..settings() };
+        budgeted.memory_budget_thresholds.for_resource_creation = Some(100);
+        instance = wgpu::Instance::new(budgeted);
+        adapter = best_adapter(&instance).await?;
+    }
+    Ok((instance, adapter))
+}
+
+/// A virtual machine's GPU may claim what Apple's have, and lack it.
+fn is_apple_silicon(info: &wgpu::AdapterInfo) -> bool {
+    info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple") && !info.name.contains("virtual")
+}
+
+fn subgroup_lanes(features: wgpu::Features, info: &wgpu::AdapterInfo) -> u32 {
+    let lanes = if is_apple_silicon(info) { APPLE_LANES } else { info.subgroup_min_size };
+    if features.contains(wgpu::Features::SUBGROUP) && lanes >= 4 { lanes } else { 1 }
+}
+
+/// The largest square ones of f16 with f32 sums.
+fn matrices(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Matrices> {
+    let needed = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::SHADER_F16;
+    if cfg!(target_family = "wasm") || !adapter.features().contains(needed) {
+        return None;
+    }
+    let shapes = adapter.cooperative_matrix_properties();
+    let has_side = |&side: &u32| {
+        shapes.iter().any(|shape| {
+            [shape.m_size, shape.n_size, shape.k_size] == [side; 3]
+                && [shape.ab_type, shape.cr_type] == [CooperativeScalarType::F16, CooperativeScalarType::F32]
+        })
+    };
+    let most_lanes = if is_apple_silicon(info) { APPLE_LANES } else { info.subgroup_max_size };
+    [16, 8].into_iter().find(has_side).map(|side| Matrices { side, most_lanes })
+}
+
+fn profile(name: String, info: &wgpu::AdapterInfo, features: Features, metal: bool) -> Profile {
+    let class = match info.device_type {
+        DeviceType::DiscreteGpu => Class::Discrete,
+        DeviceType::IntegratedGpu => Class::Integrated,
+        DeviceType::Cpu => Class::Software,
+        DeviceType::VirtualGpu | DeviceType::Other => Class::Unknown,
+    };
+    // The ids are PCI's, and for Mesa Khronos's.
+    let vendor = match info.vendor {
+        _ if info.name.starts_with("Apple") => Vendor::Apple,
+        0x1002 => Vendor::Amd,
+        0x8086 => Vendor::Intel,
+        0x10de => Vendor::Nvidia,
+        0x10005 => Vendor::Mesa,
+        _ => Vendor::Other,
+    };
+    let name = if class == Class::Software { format!("{name}, in software") } else { name };
+    let system = if cfg!(target_vendor = "apple") { std::fs::read_to_string(SYSTEM_VERSION).ok() } else { None };
+    let identity = format!("{name} {features:?} {metal} {}", system.unwrap_or_default());
+    Profile { name, identity, features, dialect: metal.then_some(Dialect::Metal), class, vendor, saturating_groups: 0 }
 }
 
 /// Fails for an adapter that is known to give wrong results.
@@ -117,10 +186,6 @@ fn usable_name(info: &wgpu::AdapterInfo) -> Result<String> {
         "{name} ends long loops early and so gives wrong results; update Mesa"
     );
     Ok(name)
-}
-
-fn marked(name: String, info: &wgpu::AdapterInfo) -> String {
-    if info.device_type == DeviceType::Cpu { format!("{name}, in software") } else { name }
 }
 
 /// A discrete GPU before an integrated one, and software last. `WGPU_ADAPTER_NAME` narrows the choice.

@@ -10,41 +10,39 @@ use std::{
 };
 
 use futures_channel::oneshot;
-use tokmill_shaders::{Access, Features, Variant};
+use tokmill_shaders::{Access, NativeKernel, Rendered};
 use wgpu::{BufferUsages, ErrorFilter};
 
-use super::adapter::Opened;
+use super::{adapter::Opened, budget};
 use crate::{
     Error, Result,
     backend::gpu::{
-        check::Verdicts,
-        launch::{Dialect, KernelKey, Launch},
+        launch::{self, Code},
         memory::{Allocator, MAX_BINDING, padded},
+        profile::Profile,
     },
     error::{ensure, error},
 };
 
-/// Metal's compiler is part of the system, whose version is here.
-const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
+/// What a flush writes beside the uploads, and reads back.
+const STAMP: [u8; 4] = *b"done";
 
 pub(super) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    features: Features,
-    pub name: String,
-    /// All that a hand-written kernel's verdict depends on, besides its source.
-    pub identity: String,
-    pub dialect: Option<Dialect>,
-    pub verdicts: Verdicts,
+    pub profile: Profile,
     pub borrowed: bool,
+    /// The most workgroups along one dimension.
+    pub longest_grid: usize,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
     fault: Arc<OnceLock<Error>>,
-    pipelines: Mutex<HashMap<KernelKey, Arc<Pipeline>>>,
+    pipelines: Mutex<HashMap<Code, Arc<Pipeline>>>,
+    /// Held from a flush's stamp to its submission, so that no other flush takes the stamp along.
+    flushing: Mutex<()>,
     /// Buffers, pipelines and bind groups made so far. A decode step must make none.
     pub created: AtomicUsize,
-    /// Lets a test on any adapter take the Metal back end's path.
     #[cfg(test)]
-    pub empty_msl: bool,
+    pub plants: super::tests::Plants,
 }
 
 pub(super) struct Pipeline {
@@ -52,6 +50,11 @@ pub(super) struct Pipeline {
     layout: wgpu::BindGroupLayout,
     /// In order.
     pub bindings: Vec<(String, Access)>,
+}
+
+/// A browser never runs MSL, and need not download it.
+pub(super) fn msl(kernel: &NativeKernel) -> String {
+    if cfg!(target_family = "wasm") { String::new() } else { kernel.metal() }
 }
 
 fn convert(cause: &wgpu::Error) -> Error {
@@ -62,7 +65,7 @@ fn convert(cause: &wgpu::Error) -> Error {
 }
 
 impl Context {
-    pub fn new(Opened { device, queue, features, name, metal, borrowed }: Opened) -> Self {
+    pub fn new(Opened { device, queue, profile, borrowed }: Opened) -> Self {
         let fault = Arc::new(OnceLock::new());
         if !borrowed {
             let (on_error, on_loss) = (fault.clone(), fault.clone());
@@ -71,28 +74,41 @@ impl Context {
                 _ = on_loss.set(error!(Device, "the GPU was lost ({reason:?}) {why}"))
             });
         }
-        let system = metal.then(|| std::fs::read_to_string(SYSTEM_VERSION).ok()).flatten();
-        let (identity, dialect) = (format!("{name} {}", system.unwrap_or_default()), metal.then_some(Dialect::Metal));
-        let (verdicts, pipelines, created) = Default::default();
         Self {
+            longest_grid: device.limits().max_compute_workgroups_per_dimension as usize,
             device,
             queue,
-            features,
-            name,
-            identity,
-            dialect,
-            verdicts,
+            profile,
             borrowed,
             fault,
-            pipelines,
-            created,
+            pipelines: Mutex::default(),
+            flushing: Mutex::default(),
+            created: AtomicUsize::default(),
             #[cfg(test)]
-            empty_msl: false,
+            plants: Default::default(),
         }
     }
 
     pub fn check(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Work that was dropped has left caches or weights wrong, so it is a fault of the whole device.
+    pub fn ensure_ran(&self, has_run: bool) -> Result<()> {
+        if !has_run {
+            _ = self
+                .fault
+                .set(error!(Device, "the GPU dropped some of its work, as it does for a watchdog or a lack of memory"));
+        }
+        self.check()
+    }
+
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) -> Option<wgpu::SubmissionIndex> {
+        #[cfg(test)]
+        if self.plants.drops_this_submission() {
+            return self.queue.submit([]);
+        }
+        self.queue.submit([encoder.finish()])
     }
 
     /// Runs `make`, whose failures spoil only what it makes.
@@ -135,27 +151,26 @@ impl Context {
         self.check().and(polled).map(drop)
     }
 
-    /// Submits what has been written to buffers, and waits until the GPU has taken it.
+    /// Submits what has been written to buffers, and waits for a stamp that was written with it. A device that is lost
+    /// takes writes in silence.
     pub async fn flush(&self) -> Result<()> {
-        self.wait(self.without_panic(|| Ok(self.queue.submit([])))?)?;
-        if cfg!(target_family = "wasm") {
-            let (done, taken) = oneshot::channel();
-            self.queue.on_submitted_work_done(move || _ = done.send(()));
-            _ = taken.await;
-        }
-        self.check()
-    }
-
-    /// As [`Self::flush`], and then reads something back, since a device that is lost takes writes in silence.
-    pub async fn confirm(&self) -> Result<()> {
         let (done, mapped) = oneshot::channel();
-        let _buffer = self.without_panic(|| {
-            let buffer = self.buffer("a probe", 16, BufferUsages::MAP_READ)?;
-            buffer.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            Ok(buffer)
+        let (readback, submission) = self.without_panic(|| {
+            let bytes = STAMP.len() as u64;
+            let stamp = self.buffer("a stamp", bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
+            let readback = self.buffer("a stamp", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(&stamp, 0, &readback, 0, bytes);
+            let _alone = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
+            self.queue.write_buffer(&stamp, 0, &STAMP);
+            let submission = self.submit(encoder);
+            readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
+            Ok((readback, submission))
         })?;
-        self.flush().await?;
-        mapped.await.ok().and_then(Result::ok).ok_or_else(|| error!(Device, "the GPU was lost during the load"))
+        self.wait(submission)?;
+        let lost = || error!(Device, "the GPU was lost during the load");
+        mapped.await.ok().and_then(Result::ok).ok_or_else(lost)?;
+        self.ensure_ran(readback.get_mapped_range(..).map_err(|_| lost())?.starts_with(&STAMP))
     }
 
     pub fn buffer(&self, purpose: &str, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
@@ -171,23 +186,25 @@ impl Context {
         }))
     }
 
-    pub fn pipeline(&self, launch: &Launch) -> Result<Arc<Pipeline>> {
-        let (key, mut pipelines) = (launch.key(), self.pipelines.lock().unwrap_or_else(PoisonError::into_inner));
-        if !pipelines.contains_key(&key) {
-            let pipeline = match &launch.native {
-                Some(native) => self.compile_msl(&native.variant),
-                None => self.compile_wgsl(launch.kernel, launch.wgsl(self.features)?),
+    pub fn pipeline(&self, code: &Code) -> Result<Arc<Pipeline>> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if !pipelines.contains_key(code) {
+            let pipeline = match code {
+                Code::Native(kernel) => self.compile_msl(kernel),
+                Code::Wgsl(kernel) => self.compile_wgsl(kernel.name(), launch::render(kernel)?),
             };
-            pipelines.insert(key.clone(), pipeline.into());
+            pipelines.insert(code.clone(), pipeline.into());
         }
-        Ok(pipelines[&key].clone())
+        Ok(pipelines[code].clone())
     }
 
     pub fn forget_pipelines(&self) {
         self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    fn compile_wgsl(&self, name: &str, kernel: tokmill_shaders::Kernel) -> Pipeline {
+    fn compile_wgsl(&self, name: &str, kernel: Rendered) -> Pipeline {
+        #[cfg(test)]
+        let kernel = Rendered { source: self.plants.edited(kernel.source), ..kernel };
         let source =
             wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(kernel.source.into()) };
         let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
@@ -196,21 +213,21 @@ impl Context {
         self.link(name, &module, "main", kernel.bindings)
     }
 
-    fn compile_msl(&self, variant: &Variant) -> Pipeline {
-        let name = variant.kernel.name();
-        let entry = wgpu::PassthroughShaderEntryPoint { name: name.into(), workgroup_size: (variant.threads, 1, 1) };
+    fn compile_msl(&self, native: &NativeKernel) -> Pipeline {
+        let name = native.kernel.name();
+        let entry = wgpu::PassthroughShaderEntryPoint { name: name.into(), workgroup_size: (native.threads, 1, 1) };
         let source = wgpu::ShaderModuleDescriptorPassthrough {
             label: Some(name),
             entry_points: vec![entry].into(),
-            msl: Some(variant.metal().into()),
+            msl: Some(msl(native).into()),
             ..Default::default()
         };
-        let bindings = [("arguments", Access::Uniform)].iter().chain(variant.kernel.bindings());
+        let bindings = [("arguments", Access::Uniform)].iter().chain(native.kernel.bindings());
         let bindings = bindings.map(|&(name, access)| (name.into(), access)).collect();
         #[cfg(test)]
-        if self.empty_msl {
+        if self.plants.empty_msl {
             let source = "@compute @workgroup_size(1) fn main() {}".into();
-            return self.compile_wgsl(name, tokmill_shaders::Kernel { source, bindings });
+            return self.compile_wgsl(name, Rendered { source, bindings });
         }
         // SAFETY: the kernel's slots are in the layout's order, which a test pins, and it stays inside its buffers.
         let module = unsafe { self.device.create_shader_module_passthrough(source) };
@@ -283,6 +300,14 @@ impl Allocator for Context {
     fn max_binding(&self) -> u64 {
         let limits = self.device.limits();
         limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING)
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        #[cfg(test)]
+        if self.plants.free_bytes.is_some() {
+            return self.plants.free_bytes;
+        }
+        budget::free_bytes(&self.device)
     }
 
     fn zeros(&self, purpose: &str, bytes: u64) -> Result<wgpu::Buffer> {

@@ -5,12 +5,21 @@ use std::{collections::VecDeque, sync::Arc};
 use bytemuck::cast_slice;
 use futures_channel::oneshot;
 
-use super::{Gpu, program::Program};
+use super::{
+    WgpuDevice,
+    program::Program,
+    receipt::{Counter, RECEIPT_BYTES},
+};
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, Step, StepResult,
-        gpu::{self, launch, memory::State, transfer},
+        Dispatch, Executor, KernelSource, Step, StepResult,
+        gpu::{
+            self,
+            launch::{self, Code},
+            memory::State,
+            transfer,
+        },
     },
     error::error,
     plan::{Graph, Plan},
@@ -18,8 +27,9 @@ use crate::{
 };
 
 pub(super) struct GpuExecutor {
-    gpu: Arc<Gpu>,
+    gpu: Arc<WgpuDevice>,
     state: State<wgpu::Buffer>,
+    counter: Counter,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
 }
@@ -30,13 +40,16 @@ struct Flight {
     readback: wgpu::Buffer,
     mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
     rows: transfer::Rows,
+    /// What the counter must hold after this step.
+    count: u32,
 }
 
 impl GpuExecutor {
-    pub async fn new(gpu: Arc<Gpu>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
+    pub async fn new(gpu: Arc<WgpuDevice>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
         let state = gpu.context.guarded(|| State::new(&*gpu.context, graph, slots, banks)).await;
         let state = state.map_err(|error| gpu::no_room_for_context(error, graph))?;
-        Ok(Self { gpu, state, programs: Vec::new(), in_flight: VecDeque::new() })
+        let counter = gpu.context.guarded(|| Counter::new(&gpu.context, &state.step)).await?;
+        Ok(Self { gpu, state, counter, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 }
 
@@ -53,11 +66,10 @@ impl Executor for GpuExecutor {
     fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
             let (gpu, context) = (&*self.gpu, &self.gpu.context);
-            let mut lowered = launch::lower(&plan, &gpu.weights, context.dialect)?;
-            context.verdicts.vet(&mut lowered, gpu, &gpu.choice).await?;
+            let (lowered, dispatches) = launch::lower(&plan, &gpu.weights.stacks, &gpu.weights.shards, &gpu.choices)?;
             let made = context.guarded(|| Program::new(gpu, &mut self.state, plan, lowered)).await;
             // What was cached on the way may be what failed.
-            let (program, dispatches) = made.inspect_err(|_| {
+            let program = made.inspect_err(|_| {
                 self.state.constants.clear();
                 context.forget_pipelines();
             })?;
@@ -66,18 +78,30 @@ impl Executor for GpuExecutor {
         })
     }
 
+    fn sources(&self, program: usize) -> Result<Vec<KernelSource>> {
+        launch::sources(self.programs[program].launches.iter().map(|bound| &bound.launch), |code| match code {
+            Code::Wgsl(kernel) => Ok(("wgsl", launch::render(kernel)?.source)),
+            Code::Native(kernel) => Ok(("metal", super::context::msl(kernel))),
+        })
+    }
+
     fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
         let (context, program) = (&self.gpu.context, &mut self.programs[index]);
         let flight = context.without_panic(|| {
-            context.queue.write_buffer(&self.state.step, 0, cast_slice(&transfer::encode(step)));
+            context.queue.write_buffer(
+                &self.state.step,
+                0,
+                cast_slice(&transfer::encode(step, self.counter.next_serial())),
+            );
             if let Some((offset, rows)) = transfer::input(&program.plan, step) {
                 context.queue.write_buffer(&program.arena, offset as u64, cast_slice(&rows));
             }
             let readback = program.free.pop().map_or_else(|| program.readback(context), Ok)?;
-            let (submission, (done, mapped)) =
-                (program.submit(context, step, &readback, !self.in_flight.is_empty()), oneshot::channel());
+            let submission = program.submit(context, &mut self.counter, step, &readback, !self.in_flight.is_empty());
+            let (done, mapped) = oneshot::channel();
             readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            Ok(Flight { program: index, submission, readback, mapped, rows: transfer::rows(&program.plan, step) })
+            let rows = transfer::rows(&program.plan, step);
+            Ok(Flight { program: index, submission, readback, mapped, rows, count: self.counter.expected })
         })?;
         context.check().map(|()| self.in_flight.push_back(flight))
     }
@@ -90,11 +114,16 @@ impl Executor for GpuExecutor {
                 Ok(()) => (&mut oldest.mapped).await.ok().and_then(Result::ok).ok_or_else(lost),
                 failed => failed,
             };
-            let Flight { program, readback, rows, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
+            let Flight { program, readback, rows, count, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
             context.check().and(mapped)?;
 
             let program = &mut self.programs[program];
-            let result = transfer::decode(&program.plan, rows, &readback.get_mapped_range(..).map_err(|_| lost())?);
+            let result = {
+                let bytes = readback.get_mapped_range(..).map_err(|_| lost())?;
+                let (receipt, results) = bytes.split_at(RECEIPT_BYTES as usize);
+                context.ensure_ran(receipt == count.to_le_bytes())?;
+                transfer::decode(&program.plan, rows, results)
+            };
             context.without_panic(|| {
                 readback.unmap();
                 Ok(())

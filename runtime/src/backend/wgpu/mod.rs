@@ -2,27 +2,34 @@
 //! that take the time, it is the Metal back end.
 
 mod adapter;
+mod budget;
 mod context;
 mod executor;
 mod program;
+mod receipt;
 #[cfg(test)]
 pub(super) mod tests;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 pub(super) use adapter::Request;
 use context::Context;
-use tokmill_shaders::Variant;
+use web_time::Instant;
+use wgpu::BufferUsages;
 
 use super::{
     Backend, Capabilities, Device, Executor,
     gpu::{
-        self,
-        check::{Choice, Host},
+        self, Gpu,
         memory::{Allocator, Weights},
+        profile::Profile,
+        variants::Choices,
     },
 };
 use crate::{Result, plan::Graph, source::BoxFuture, weights::Stack};
@@ -30,37 +37,46 @@ use crate::{Result, plan::Graph, source::BoxFuture, weights::Stack};
 /// Uploads are staged in host memory until they are submitted.
 const STAGING_BYTES: u64 = 64 << 20;
 
-pub(super) struct Gpu {
+pub(super) struct WgpuDevice {
     context: Arc<Context>,
     capabilities: Capabilities,
-    weights: Weights<wgpu::Buffer>,
-    choice: Choice,
+    weights: Arc<Weights<wgpu::Buffer>>,
+    choices: Choices,
     weight_bytes: u64,
     uploaded: AtomicU64,
 }
 
-pub(super) async fn open(request: Request, stacks: &[Stack]) -> Result<Arc<Gpu>> {
-    Gpu::new(Context::new(request.open().await?).into(), stacks, Choice::Checked).await
+pub(super) async fn open(request: Request, stacks: &[Stack]) -> Result<Arc<WgpuDevice>> {
+    WgpuDevice::with_defaults(Context::new(request.open().await?), stacks).await
 }
 
 /// Runs on a device that the app has opened, and goes on using.
 #[cfg(not(target_family = "wasm"))]
 pub(crate) async fn borrow(device: wgpu::Device, queue: wgpu::Queue, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
-    Ok(Gpu::new(Context::new(adapter::Opened::borrowed(device, queue)?).into(), stacks, Choice::Checked).await?)
+    Ok(WgpuDevice::with_defaults(Context::new(adapter::Opened::borrowed(device, queue)?), stacks).await?)
 }
 
-impl Gpu {
-    async fn new(context: Arc<Context>, stacks: &[Stack], choice: Choice) -> Result<Arc<Self>> {
+impl WgpuDevice {
+    async fn with_defaults(context: Context, stacks: &[Stack]) -> Result<Arc<Self>> {
+        let choices = Choices::defaults(&context.profile);
+        Self::allocate(context.into(), stacks, choices).await
+    }
+
+    async fn allocate(context: Arc<Context>, stacks: &[Stack], choices: Choices) -> Result<Arc<Self>> {
         let weights = context.guarded(|| Weights::new(&*context, stacks)).await;
-        let weights = weights.map_err(|error| gpu::no_room_for_weights(error, stacks, &context.name))?;
-        let backend = if context.dialect.is_some() { Backend::Metal } else { Backend::Wgpu };
-        let weight_bytes = stacks.iter().map(Stack::bytes).sum();
-        let capabilities = gpu::capabilities(backend, &context.name, context.max_binding());
-        Ok(Arc::new(Self { context, capabilities, weights, choice, weight_bytes, uploaded: 0.into() }))
+        let weights = weights.map_err(|error| gpu::no_room_for_weights(error, stacks, &context.profile.name))?;
+        Ok(Self::new(context, weights.into(), choices))
+    }
+
+    fn new(context: Arc<Context>, weights: Arc<Weights<wgpu::Buffer>>, choices: Choices) -> Arc<Self> {
+        let backend = if context.profile.dialect.is_some() { Backend::Metal } else { Backend::Wgpu };
+        let weight_bytes = weights.stacks.iter().map(Stack::bytes).sum();
+        let capabilities = gpu::capabilities(backend, &choices, context.max_binding());
+        Arc::new(Self { context, capabilities, weights, choices, weight_bytes, uploaded: 0.into() })
     }
 }
 
-impl Device for Gpu {
+impl Device for WgpuDevice {
     fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
@@ -75,15 +91,17 @@ impl Device for Gpu {
                 }
                 Ok(())
             })?;
-            // A browser reports a loss by itself.
-            if before + bands.len() as u64 == self.weight_bytes && !cfg!(target_family = "wasm") {
-                context.confirm().await
-            } else if before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
+            let is_last = before + bands.len() as u64 == self.weight_bytes;
+            if is_last || before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
                 context.flush().await
             } else {
                 context.check()
             }
         })
+    }
+
+    fn as_gpu(&self) -> Option<&dyn Gpu> {
+        Some(self)
     }
 
     fn executor(
@@ -98,16 +116,37 @@ impl Device for Gpu {
     }
 }
 
-impl Host for Gpu {
-    fn identity(&self) -> &str {
-        &self.context.identity
+impl Gpu for WgpuDevice {
+    fn profile(&self) -> &Profile {
+        &self.context.profile
     }
 
-    fn source(&self, variant: &Variant) -> String {
-        variant.metal()
+    fn with_choices(&self, choices: Choices) -> Arc<dyn Device> {
+        Self::new(self.context.clone(), self.weights.clone(), choices)
     }
 
-    fn sibling<'a>(&'a self, stacks: &'a [Stack], choice: Choice) -> BoxFuture<'a, Result<Arc<dyn Device>>> {
-        Box::pin(async move { Ok(Self::new(self.context.clone(), stacks, choice).await? as Arc<dyn Device>) })
+    fn with_stacks<'a>(&'a self, stacks: &'a [Stack], choices: Choices) -> BoxFuture<'a, Result<Arc<dyn Device>>> {
+        Box::pin(async move { Ok(Self::allocate(self.context.clone(), stacks, choices).await? as Arc<dyn Device>) })
+    }
+
+    fn time_copies(&self, bytes: u64, times: u32) -> BoxFuture<'_, Result<Duration>> {
+        Box::pin(async move {
+            let context = &self.context;
+            let make = || {
+                context.afford(2 * bytes)?;
+                let from = context.buffer("a copy", bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
+                context.queue.write_buffer(&from, 0, &gpu::noise(bytes));
+                Ok([from, context.buffer("a copy", bytes, BufferUsages::COPY_DST)?])
+            };
+            let [from, to] = context.guarded(make).await?;
+            context.flush().await?;
+            let start = Instant::now();
+            context.without_panic(|| {
+                let mut encoder = context.device.create_command_encoder(&Default::default());
+                (0..times).for_each(|_| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes));
+                Ok(context.submit(encoder))
+            })?;
+            context.flush().await.map(|()| start.elapsed())
+        })
     }
 }

@@ -6,48 +6,53 @@ use tokmill_shaders::Access;
 use wgpu::{Buffer, BufferUsages};
 
 use super::{
-    Gpu,
+    WgpuDevice,
     context::{Context, Pipeline},
+    receipt::{Counter, RECEIPT_BYTES},
 };
 use crate::{
     Result,
     backend::{
-        Dispatch, Step,
+        Step,
         gpu::{
             launch::{Launch, Memory},
-            memory::{Binder, State},
+            memory::{Allocator, Binder, State},
             transfer,
         },
     },
     error::error,
-    plan::{NARROW, Plan},
+    plan::Plan,
 };
 
 pub(super) struct Program {
     pub plan: Plan,
     pub arena: Buffer,
-    launches: Vec<(Launch, Arc<Pipeline>, wgpu::BindGroup)>,
+    pub launches: Vec<Bound>,
     /// Buffers for reading results back that no step is using.
     pub free: Vec<Buffer>,
 }
 
-/// The first submission is short, so that the GPU starts while the rest is encoded. Each next one doubles, but not
-/// for a prompt: its launches are long, and a driver ends a submission that runs for seconds.
-const FIRST_SUBMISSION: usize = 32;
+pub(super) struct Bound {
+    pub launch: Launch,
+    pipeline: Arc<Pipeline>,
+    bind_group: wgpu::BindGroup,
+}
+
+/// An idle GPU first gets this share of a step, so that it starts while the rest is encoded.
+const HEAD_START: u64 = 8;
+/// An app that has lent its device gets this many more chances to draw.
+const LENDER_TURNS: u64 = 4;
 
 impl Program {
-    pub fn new(
-        gpu: &Gpu,
-        state: &mut State<Buffer>,
-        plan: Plan,
-        lowered: Vec<(Launch, Dispatch)>,
-    ) -> Result<(Self, Vec<Dispatch>)> {
-        let (context, (lowered, dispatches)): (_, (Vec<_>, _)) = (&*gpu.context, lowered.into_iter().unzip());
+    pub fn new(gpu: &WgpuDevice, state: &mut State<Buffer>, plan: Plan, lowered: Vec<Launch>) -> Result<Self> {
+        let context = &*gpu.context;
+        context.afford(plan.arena_bytes as u64)?;
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let arena = context.buffer("activations", plan.arena_bytes as u64, usage)?;
-        let (mut binder, mut launches) = (Binder::new(context, &gpu.weights, state, &arena), Vec::new());
+        let mut binder = Binder::new(context, &gpu.weights, state, &arena);
+        let mut launches = Vec::new();
         for launch in lowered {
-            let pipeline = context.pipeline(&launch)?;
+            let pipeline = context.pipeline(&launch.code)?;
             let bind = |(name, access): &(String, Access)| binder.bind(&memory(&launch, name, *access)?);
             let buffers = pipeline.bindings.iter().map(bind).collect::<Result<Vec<_>>>()?;
             let bindings = buffers.iter().map(|(buffer, range)| {
@@ -55,73 +60,110 @@ impl Program {
                 wgpu::BufferBinding { buffer, offset, size: NonZero::new(bytes) }
             });
             let bind_group = context.bind_group(&pipeline, bindings.collect());
-            launches.push((launch, pipeline, bind_group));
+            launches.push(Bound { launch, pipeline, bind_group });
         }
         let mut program = Self { plan, arena, launches, free: Vec::new() };
         program.free =
             (0..transfer::mailboxes(&program.plan)).map(|_| program.readback(context)).collect::<Result<_>>()?;
-        Ok((program, dispatches))
+        Ok(program)
     }
 
     pub fn readback(&self, context: &Context) -> Result<Buffer> {
-        context.buffer(
-            "results",
-            transfer::result_bytes(&self.plan) as u64,
-            BufferUsages::MAP_READ | BufferUsages::COPY_DST,
-        )
+        let bytes = RECEIPT_BYTES + transfer::result_bytes(&self.plan) as u64;
+        context.buffer("results", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    /// Submits the launches, and a copy of the results, one after another, into `readback`.
+    /// Submits the launches, and a copy into `readback` of the count and then the results.
     pub fn submit(
         &self,
         context: &Context,
+        counter: &mut Counter,
         step: &Step,
         readback: &Buffer,
         is_busy: bool,
     ) -> Option<wgpu::SubmissionIndex> {
-        let longest = context.device.limits().max_compute_workgroups_per_dimension as usize;
-        // A GPU that has a step in hand need not be hurried, unless an app wants to draw between the pieces.
-        let at_once = is_busy && step.columns.len() <= NARROW && !context.borrowed;
-        let (mut rest, mut count) = (&self.launches[..], if at_once { usize::MAX } else { FIRST_SUBMISSION });
-        loop {
+        let load = step.load();
+        let works: Vec<_> = self.launches.iter().map(|bound| bound.launch.work.under(load)).collect();
+        let budget = context.profile.submission_work() / if context.borrowed { LENDER_TURNS } else { 1 };
+        let first_budget = if is_busy { budget } else { budget.min(works.iter().sum::<u64>() / HEAD_START) };
+        let mut start = 0;
+        let mut submission = None;
+        for end in cuts(&works, first_budget, budget) {
             let mut encoder = context.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default());
-            let (piece, after) = rest.split_at(count.min(rest.len()));
-            for (launch, pipeline, bind_group) in piece {
-                let groups = launch.groups(step);
-                let folds = groups.div_ceil(longest).max(1);
-                pass.set_pipeline(&pipeline.pipeline);
-                pass.set_bind_group(0, bind_group, &[]);
-                pass.dispatch_workgroups(groups.div_ceil(folds) as u32, folds as u32, 1);
-            }
+            self.launches[start..end].iter().for_each(|bound| bound.dispatch(&mut pass, context, step));
+            counter.end_submission(&mut pass);
             drop(pass);
-            if after.is_empty() {
+            if end == self.launches.len() {
+                counter.copy_to(&mut encoder, readback);
                 for (bytes, offset) in transfer::results(&self.plan, step) {
+                    let destination = RECEIPT_BYTES + offset as u64;
                     encoder.copy_buffer_to_buffer(
                         &self.arena,
                         bytes.start as u64,
                         readback,
-                        offset as u64,
+                        destination,
                         bytes.len() as u64,
                     );
                 }
-                return context.queue.submit([encoder.finish()]);
             }
-            context.queue.submit([encoder.finish()]);
-            (rest, count) = (after, if step.columns.len() > NARROW { count } else { 2 * count });
+            submission = context.submit(encoder);
+            start = end;
+        }
+        submission
+    }
+}
+
+impl Bound {
+    fn dispatch(&self, pass: &mut wgpu::ComputePass, context: &Context, step: &Step) {
+        let groups = self.launch.groups(step);
+        if groups > 0 {
+            let folds = groups.div_ceil(context.longest_grid);
+            pass.set_pipeline(&self.pipeline.pipeline);
+            pass.set_bind_group(0, &self.bind_group, &[]);
+            pass.dispatch_workgroups(groups.div_ceil(folds) as u32, folds as u32, 1);
         }
     }
 }
 
+/// Where each submission ends. None is over its budget, unless one launch is.
+fn cuts(works: &[u64], first_budget: u64, budget: u64) -> Vec<usize> {
+    let mut ends = Vec::new();
+    let mut sum = 0;
+    for (index, &work) in works.iter().enumerate() {
+        let allowed = if ends.is_empty() { first_budget } else { budget };
+        if sum > 0 && work > 0 && sum + work > allowed {
+            ends.push(index);
+            sum = 0;
+        }
+        sum += work;
+    }
+    ends.push(works.len());
+    ends
+}
+
 /// Metal's slots count up without gaps, so what a hand-written kernel does not use here is bound too.
 fn memory(launch: &Launch, name: &str, access: Access) -> Result<Memory> {
-    match (launch.memory(name), &launch.native) {
+    match (launch.memory(name), &launch.arguments) {
         (Some(memory), _) => Ok(memory.clone()),
-        (None, Some(native)) if name == "arguments" => Ok(Memory::Words(native.arguments.clone())),
+        (None, Some(arguments)) if name == "arguments" => Ok(Memory::Words(arguments.clone())),
         // One buffer cannot be both read-only and writable in a dispatch.
         (None, Some(_)) => {
             Ok(Memory::Scratch { name: if access == Access::Read { "unread" } else { "unused" }, bytes: 16 })
         }
-        (None, None) => Err(error!(Device, "the kernel {} lacks its {name}", launch.kernel)),
+        (None, None) => Err(error!(Device, "the kernel {} lacks its {name}", launch.code.name())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cuts;
+
+    #[test]
+    fn submissions_are_cut_by_work_and_not_by_launches() {
+        assert_eq!(cuts(&[1; 500], 1000, 1000), [500]);
+        assert_eq!(cuts(&[0, 60, 0, 60, 30, 0, 500, 0, 1], 100, 100), [3, 6, 8, 9]);
+        assert_eq!(cuts(&[10; 12], 20, 50), [2, 7, 12]);
+        assert_eq!(cuts(&[], 20, 50), [0]);
     }
 }

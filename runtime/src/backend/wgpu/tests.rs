@@ -1,64 +1,183 @@
 //! What only a GPU can get wrong. Each case is reached by asking the device for less.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use pollster::block_on;
-use tokmill_shaders::Features;
 use wgpu::Limits;
 
-use super::{Choice, Context, Gpu, Request, adapter::Opened, open};
+use super::{Context, Request, WgpuDevice, adapter::Opened, open};
 use crate::{
-    Backend, ErrorKind, GenerateOptions, Model, Wait,
+    Backend, ErrorKind, GenerateOptions, Model, Result, Wait,
     backend::{
-        Sampler, Step,
-        gpu::launch::Dialect,
+        Device, Sampler, Step,
+        gpu::{profile::Dialect, variants::Choices},
         tests::{
             bench::{greedy, run},
-            devices::{Arithmetic, Target},
+            devices::Target,
             shards::{SMALL_BINDING, check_split_tensors},
+            variants::{arithmetic, other_ranks},
         },
     },
     plan::Wanted,
     session::{Batch, Request as Prompt},
     tests::{builder, generate, is_available, load, logits, sequence_on},
+    weights::{Format, Random, Rows, Stack},
 };
 
-const ALL: Features = Features { f16: true, subgroups: true, packed_dot: true };
+/// Faults that a test gives a device.
+#[derive(Default)]
+pub(in crate::backend) struct Plants {
+    /// Lets a test on any adapter take the Metal back end's path.
+    pub empty_msl: bool,
+    /// Text of the WGSL, and what replaces it.
+    pub edit: Option<[&'static str; 2]>,
+    pub free_bytes: Option<u64>,
+    /// Counts down with each submission, and drops the one that takes it from 1 to 0.
+    pub submissions_until_drop: AtomicUsize,
+}
 
-fn request(features: Features, limits: Option<Limits>) -> Request {
-    Request { hardware_only: false, metal: false, features, limits }
+impl Plants {
+    pub fn edited(&self, source: String) -> String {
+        self.edit.iter().fold(source, |source, [old, new]| source.replace(old, new))
+    }
+
+    pub fn drops_this_submission(&self) -> bool {
+        self.submissions_until_drop.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
+    }
+}
+
+fn request(limits: Option<Limits>) -> Request {
+    Request { hardware_only: false, metal: false, matrices: true, subgroups: true, packed_dot: true, limits }
+}
+
+fn open_ranked(request: Request, rank: usize, stacks: &[Stack]) -> Result<Arc<WgpuDevice>> {
+    let context = Context::new(block_on(request.open())?);
+    let choices = Choices::ranked(&context.profile, rank);
+    block_on(WgpuDevice::allocate(context.into(), stacks, choices))
+}
+
+pub(in crate::backend) fn open_planted(plants: Plants, stacks: &[Stack]) -> Result<Arc<WgpuDevice>> {
+    let mut context = Context::new(block_on(request(None).open())?);
+    context.profile.dialect = plants.empty_msl.then_some(Dialect::Metal);
+    context.plants = plants;
+    block_on(WgpuDevice::with_defaults(context, stacks))
+}
+
+fn can_run(request: &Request) -> bool {
+    is_available(if request.metal { Backend::Metal } else { Backend::Wgpu })
+}
+
+fn target(name: &str, request: Request, rank: usize) -> Target {
+    Target {
+        name: format!("{name} of rank {rank}"),
+        arithmetic: arithmetic(&open_ranked(request.clone(), rank, &[]).unwrap().choices),
+        open: Box::new(move |stacks| Ok(open_ranked(request.clone(), rank, stacks)? as _)),
+    }
 }
 
 /// None, if the machine has no GPU.
 fn targets(name: &str, request: Request) -> Vec<Target> {
-    let arithmetic = Arithmetic { int8_inputs: false, f16_gemm: request.features.f16, nearest_f16: true };
-    let backend = if request.metal { Backend::Metal } else { Backend::Wgpu };
-    let open = Box::new(move |stacks: &_| Ok(block_on(open(request.clone(), stacks))? as _));
-    Vec::from_iter(is_available(backend).then(|| Target { name: name.into(), arithmetic, open }))
+    Vec::from_iter(can_run(&request).then(|| target(name, request, 0)))
+}
+
+fn variants(name: &str, request: Request) -> Vec<Target> {
+    if !can_run(&request) {
+        return Vec::new();
+    }
+    let ranks = other_ranks(&open_ranked(request.clone(), 0, &[]).unwrap().choices);
+    ranks.map(|rank| target(name, request.clone(), rank)).collect()
 }
 
 pub(crate) fn wgpu() -> Vec<Target> {
-    targets("wgpu", request(ALL, None))
+    targets("wgpu", request(None))
+}
+
+/// Without a packed dot product, the second rank has the large float kernels.
+pub(crate) fn wgpu_variants() -> Vec<Target> {
+    let mut variants = variants("wgpu", request(None));
+    if !variants.is_empty() {
+        variants.push(target(
+            "wgpu without int8",
+            Request { packed_dot: false, ..request(Some(Limits::default())) },
+            1,
+        ));
+    }
+    variants
 }
 
 #[cfg(target_vendor = "apple")]
 pub(crate) fn metal() -> Vec<Target> {
-    targets("metal", Request { metal: true, ..request(ALL, None) })
+    targets("metal", Request { metal: true, ..request(None) })
+}
+
+#[cfg(target_vendor = "apple")]
+pub(crate) fn metal_variants() -> Vec<Target> {
+    variants("metal", Request { metal: true, ..request(None) })
 }
 
 /// Only what every WebGPU device has.
 pub(crate) fn wgpu_bare() -> Vec<Target> {
-    targets("bare wgpu", request(Features { f16: false, subgroups: false, packed_dot: false }, Some(Limits::default())))
+    let limits = Some(Limits::default());
+    targets("bare wgpu", Request { matrices: false, subgroups: false, packed_dot: false, ..request(limits) })
 }
 
-fn model(path: &str, request: Request) -> (Arc<Gpu>, Batch) {
-    sequence_on(path, |stacks| block_on(open(request, stacks)))
+fn model(path: &str, request: Request) -> (Arc<WgpuDevice>, Batch) {
+    sequence_on(path, false, |stacks| block_on(open(request, stacks)))
+}
+
+fn one_stack() -> [Stack; 1] {
+    [Stack { parts: vec![Rows::Plain(Random(1).matrix(Format::F32, 64, 64))] }]
+}
+
+/// As when Metal aborts a command buffer, which wgpu does not report.
+#[test]
+fn a_dropped_submission_is_an_error_and_gives_no_token() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    // An idle GPU gets a step in two submissions. Either may be lost, of a prompt's first piece or of a later token.
+    for (prompt, dropped) in [(250, 1), (250, 2), (1, 1), (1, 6)] {
+        let (gpu, mut sequence) = model("qwen3/model.gguf", request(None));
+        let expected = generate(&mut sequence, &vec![7; prompt], 6, Sampler::GREEDY);
+        sequence.rewind(0, 0);
+        gpu.context.plants.submissions_until_drop.store(dropped, Relaxed);
+        sequence.begin(0, Prompt::greedy(vec![7; prompt], 6));
+        let error = (0..6).find_map(|_| block_on(sequence.advance()).err()).unwrap();
+        assert!(error.kind() == ErrorKind::Device && error.to_string().contains("dropped"), "{error}");
+        let given = &sequence[0].tokens()[prompt..];
+        assert!(given.len() < dropped.max(2) - 1 && expected.starts_with(given), "{given:?}");
+    }
+}
+
+#[test]
+fn a_dropped_upload_is_an_error() {
+    if is_available(Backend::Wgpu) {
+        let stacks = one_stack();
+        let gpu = open_planted(Plants { submissions_until_drop: 1.into(), ..Plants::default() }, &stacks).unwrap();
+        let error = block_on(gpu.upload(0, 0, &vec![0; stacks[0].bytes() as usize])).unwrap_err();
+        assert!(error.to_string().contains("dropped"), "{error}");
+    }
+}
+
+#[test]
+fn weights_over_the_drivers_budget_are_refused_though_it_would_grant_them() {
+    if is_available(Backend::Wgpu) {
+        let stacks = one_stack();
+        let with_free =
+            |bytes| open_planted(Plants { free_bytes: Some(bytes), ..Plants::default() }, &stacks).map(drop);
+        with_free(16384).unwrap();
+        let error = with_free(16383).unwrap_err();
+        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16383 are free"), "{error}");
+    }
 }
 
 #[test]
 fn tensors_over_the_binding_limit_are_split() {
     let limits = Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Limits::default() };
-    targets("a small GPU", request(ALL, Some(limits))).iter().for_each(check_split_tensors);
+    targets("a small GPU", request(Some(limits))).iter().for_each(check_split_tensors);
 }
 
 #[test]
@@ -70,7 +189,7 @@ fn a_grid_over_the_limit_is_folded() {
     let tokens: Vec<u32> = (0..47).map(|index| index * 31 % 300).collect();
     for path in ["bonsai2/ptq1_0.gguf", "qwen38-flash-next/hf"] {
         let [straight, folded] = [None, Some(folded.clone())].map(|limits| {
-            let mut sequence = model(path, request(ALL, limits)).1;
+            let mut sequence = model(path, request(limits)).1;
             (logits(&mut sequence, &tokens, 44), generate(&mut sequence, &tokens, 3, Sampler::GREEDY))
         });
         assert!(straight == folded, "{path}");
@@ -82,7 +201,7 @@ fn a_decode_step_creates_nothing() {
     if !is_available(Backend::Wgpu) {
         return;
     }
-    let (gpu, mut sequence) = model("qwen35/model.gguf", request(ALL, None));
+    let (gpu, mut sequence) = model("qwen35/model.gguf", request(None));
     generate(&mut sequence, &[1], 1, Sampler::GREEDY);
     let created = gpu.context.created.load(Relaxed);
     // Past the first split of attention.
@@ -98,7 +217,7 @@ fn a_lost_device_is_an_error() {
     if !is_available(Backend::Wgpu) {
         return;
     }
-    let (gpu, mut sequence) = model("qwen3/model.gguf", request(ALL, None));
+    let (gpu, mut sequence) = model("qwen3/model.gguf", request(None));
     sequence.begin(0, Prompt::greedy(vec![1], 50));
     block_on(sequence.advance()).unwrap();
     gpu.context.device.destroy();
@@ -114,7 +233,7 @@ fn a_device_lost_in_a_load_or_a_prompt_is_an_error_and_loading_again_works() {
         return;
     }
     let lent = || {
-        let Opened { device, queue, .. } = block_on(request(ALL, None).open()).unwrap();
+        let Opened { device, queue, .. } = block_on(request(None).open()).unwrap();
         (device.clone(), builder("qwen3/model.gguf", Backend::Wgpu).context(600).wgpu_device(device, queue))
     };
     let (prompt, options) = ("a ".repeat(280), GenerateOptions::new().max_tokens(3));
@@ -153,14 +272,12 @@ fn what_the_metal_kernels_bind_is_valid() {
     if !is_available(Backend::Wgpu) {
         return;
     }
-    let (_, mut sequence) = sequence_on("qwen3-moe/model.gguf", |stacks| {
-        let mut context = Context::new(block_on(request(ALL, None).open())?);
-        (context.dialect, context.empty_msl) = (Some(Dialect::Metal), true);
-        block_on(Gpu::new(context.into(), stacks, Choice::Unchecked))
-    });
+    let plants = Plants { empty_msl: true, ..Plants::default() };
+    let (_, mut sequence) = sequence_on("qwen3-moe/model.gguf", false, |stacks| open_planted(plants, stacks));
     for columns in [1, 9] {
         let wanted = Wanted { logits: true, ..Wanted::default() };
-        let dispatches = &block_on(sequence.runner.program(columns, 1, wanted)).unwrap().1;
+        let shape = sequence.runner.shape(columns, 1, wanted);
+        let dispatches = &block_on(sequence.runner.program(shape)).unwrap().dispatches;
         assert!(dispatches.iter().any(|dispatch| dispatch.hand_written));
         let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), input: Vec::new() };
         block_on(sequence.runner.run(&step, wanted)).unwrap();
@@ -172,7 +289,7 @@ fn an_app_lends_its_device_and_keeps_its_handlers() {
     if !is_available(Backend::Wgpu) {
         return;
     }
-    let Opened { device, queue, .. } = block_on(request(ALL, Some(Limits::default())).open()).unwrap();
+    let Opened { device, queue, .. } = block_on(request(Some(Limits::default())).open()).unwrap();
     let (heard, hearing) = std::sync::mpsc::channel();
     let on_error = heard.clone();
     device.on_uncaptured_error(Arc::new(move |_| on_error.send("error").unwrap()));

@@ -4,7 +4,7 @@ use crate::plan::{Graph, Matmul, Node, Op};
 
 /// A later matmul moves up to the first of its group. That is always safe, as its inputs are the same.
 pub(super) fn merge(graph: &mut Graph) {
-    let key = |op: &Matmul| (op.input, op.experts, op.parts[0].rows.first().format());
+    let key = |op: &Matmul| (op.input, op.experts, op.format());
     let mut merged: Vec<Node> = Vec::new();
     for node in std::mem::take(&mut graph.nodes) {
         let first = merged.iter_mut().rev().find_map(|earlier| match (&mut earlier.op, &node.op) {

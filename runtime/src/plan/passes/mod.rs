@@ -1,12 +1,17 @@
 //! Rewrites of a graph. None knows a model or a back end.
 
+mod int8;
 mod merge;
 mod norm;
 mod precision;
 mod residual;
+mod rope;
 mod rotation;
 mod stacks;
 mod swiglu;
+
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) use int8::QUANTIZED_SPAN;
 
 use super::{Graph, Matmul, NARROW, Op, Results, Shape, Value};
 use crate::weights::Stack;
@@ -36,11 +41,10 @@ pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mu
     if !disabled.contains(&Optimization::F16) {
         precision::narrow_to_f16(graph);
     }
-    precision::quantize_rotations(graph);
     stacks::assign(graph, stacks);
 }
 
-/// The passes that depend on the number of columns and on what the host reads.
+/// The passes that depend on the number of columns, on what the host reads, and on the device.
 pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     let (mut graph, wanted) = (graph.clone(), shape.wanted);
     graph.results = Results {
@@ -51,9 +55,11 @@ pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     if shape.outputs == shape.columns && shape.columns <= NARROW {
         skip_picks(&mut graph);
     }
+    int8::quantize_inputs(&mut graph, shape);
     norm::fuse(&mut graph, shape);
     prune(&mut graph);
     residual::fuse(&mut graph);
+    rope::fold(&mut graph, shape);
     graph
 }
 
@@ -106,9 +112,14 @@ impl Uses {
         self.writer[value.id].map(|index| &graph.nodes[index].op)
     }
 
-    /// The index of the matmul whose one output is `value`, if `value` is read once and not by the host.
+    /// Whether `value` is read once, and not by the host.
+    fn is_private(&self, value: Value) -> bool {
+        self.readers[value.id].len() == 1 && self.results.values().all(|result| result != value)
+    }
+
+    /// The index of the matmul whose one output is `value`, if that is private.
     fn private_matmul(&self, graph: &Graph, value: Value) -> Option<usize> {
-        let private = self.readers[value.id].len() == 1 && self.results.values().all(|result| result != value);
+        let private = self.is_private(value);
         let alone =
             matches!(self.writer(graph, value)?, Op::Matmul(op) if op.parts.len() == 1 && op.residual.is_none());
         self.writer[value.id].filter(|_| private && alone)

@@ -1,7 +1,7 @@
-//! A mat-vec norms its own input, which saves a dispatch. A GPU's GEMM would repeat the work in every tile.
+//! A mat-vec norms its own float input, which saves a dispatch. A GPU's GEMM would repeat the work in every tile.
 
 use super::Uses;
-use crate::plan::{Expr, Graph, Map, Matmul, Norm, Op, Shape};
+use crate::plan::{Expr, Graph, Map, Matmul, Norm, Op, Shape, Type};
 
 pub(super) fn fuse(graph: &mut Graph, shape: Shape) {
     let uses = Uses::of(graph);
@@ -18,5 +18,6 @@ fn fusible(graph: &Graph, uses: &Uses, index: usize, shape: Shape) -> Option<Nor
         return None;
     };
     let source = norm.input.whole()?;
-    (norm.group == source.width && shape.fuses_norms(source.extent)).then(|| norm.clone())
+    let is_float = graph.type_of(input) != Type::Q8;
+    (is_float && norm.group == source.width && shape.fuses_norms(source.extent)).then(|| norm.clone())
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// With the output, the norm's weight and the signs, this fills WebGPU's eight storage bindings.
-const MAX_READS: usize = 5;
+pub(super) const MAX_READS: usize = 5;
 
 pub(super) fn absorb_formulas(graph: &mut Graph) {
     let uses = Uses::of(graph);

@@ -5,9 +5,10 @@ use proptest::prelude::*;
 use super::random::{PASSES, config, disabled_passes, recipes};
 use crate::{
     plan::{
-        Expr, Function, Graph, Norm, Optimization, Plan, Rotation, Shape, Type, Value, Wanted, optimize, verify::verify,
+        Expr, Function, Graph, Norm, Optimization, Plan, Preferences, Rotation, Shape, Type, Value, Wanted, optimize,
+        verify::verify,
     },
-    weights::{Format, Random},
+    weights::{Format, FormatSet, Random},
 };
 
 /// The coarsest that WebGPU may ask of a binding.
@@ -19,12 +20,19 @@ fn optimized(mut graph: Graph, disabled: &[Optimization]) -> Graph {
     graph
 }
 
+/// As a GPU with a packed dot product has them.
+fn int8() -> Preferences {
+    let quantised = FormatSet::of(|format| !format.is_float());
+    Preferences { uniform: false, decode_int8: quantised, prompt_int8: quantised }
+}
+
 fn shapes() -> Vec<Shape> {
     let counts = [(1, 0), (1, 1), (2, 2), (3, 1), (3, 3), (4, 4), (9, 0), (9, 1), (9, 8)];
     let wanted = [ALL, Wanted { hidden: false, logits: false, ..ALL }];
     counts
         .into_iter()
-        .flat_map(|(columns, outputs)| wanted.map(|wanted| Shape { columns, outputs, wanted, uniform: false }))
+        .flat_map(|(columns, outputs)| wanted.map(|wanted| Shape { columns, outputs, wanted, ..Shape::default() }))
+        .flat_map(|shape| [shape, Shape { preferences: int8(), ..shape }])
         .collect()
 }
 
@@ -129,7 +137,7 @@ fn ternary_blocks(count: usize, columns: usize) -> Plan {
         x = graph.residual(x + down);
     }
     graph.results.hidden = Some(x);
-    Plan::new(&optimized(graph, &[]), Shape { columns, wanted: ALL, ..Shape::default() }).unwrap()
+    Plan::new(&optimized(graph, &[]), Shape { columns, wanted: ALL, preferences: int8(), ..Shape::default() }).unwrap()
 }
 
 #[test]
@@ -145,7 +153,7 @@ fn a_fused_output_on_its_own_input_is_rejected() {
     for columns in 1..=4 {
         let mut plan = ternary_blocks(1, columns);
         let ops: Vec<_> = plan.graph.nodes.iter().map(|node| node.op.clone()).collect();
-        assert_eq!(ops.iter().map(|op| op.name()).collect::<Vec<_>>(), ["rotate", "matmul_swiglu", "matmul"]);
+        assert_eq!(ops.iter().map(|op| op.name()).collect::<Vec<_>>(), ["rotate", "matmul_swiglu", "map", "matmul"]);
         let (rows, product) = (ops[1].inputs()[0], ops[1].outputs()[0]);
         assert_eq!([rows, product].map(|value| plan.graph.type_of(value)), [Type::Q8, Type::F16]);
 

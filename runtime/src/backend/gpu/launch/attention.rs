@@ -1,167 +1,210 @@
-//! The launches that write and read the KV cache.
+//! The launches that read the KV cache.
 
-use serde_json::{Value as Json, json};
+use serde::Serialize;
 
-use super::{Launch, Lowering, Memory, float, rows::Inputs};
+use super::{
+    Launch, Lowering, Memory,
+    cache::{CacheLayout, HeadParameters, PAGE, pages_of},
+    parameters::{Literal, ValueLayout},
+};
 use crate::{
-    backend::Step,
-    plan::{Attention, Cache, CacheId, Extent, KvCache, Rope, Select, Target},
-    weights::UNIT,
+    backend::{
+        Step,
+        gpu::variants::{HeadShape, Role, Size, Variant},
+    },
+    plan::{Attention, Extent, MAX_DECODE_COLUMNS, Select, Type},
 };
 
-/// Positions that a workgroup takes at a time.
-const TILE: usize = 64;
-/// Query rows that a workgroup has registers for.
-const MAX_ROWS: usize = 8;
-/// Positions that a split takes before the next one has its turn.
-const SPLIT: usize = 2 * TILE;
-const MAX_SPLITS: usize = 128;
+/// When decoding: the threads of a workgroup, and the positions that it takes at a time.
+const DECODE_TILE: usize = 128;
+/// The floats of workgroup memory for its queries, a key and a value.
+const HEAD_FLOATS: usize = 2048;
+const MAX_SPLITS: usize = 64;
+/// For the partial results of the widest decode step. Many wide heads get fewer splits.
+const MAX_PARTIAL_BYTES: usize = 64 << 20;
+/// The queries in a workgroup of a prompt.
+const PROMPT_QUERIES: usize = 32;
+/// Longer than any context.
+const NO_WINDOW: usize = 1 << 30;
 
-pub(super) fn bits(cache: &Cache) -> usize {
-    match cache.kind {
-        KvCache::F16 => 16,
-        KvCache::Q8_0 => 8,
-        KvCache::Q4_0 => 4,
-    }
+/// What every attention kernel is told.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Layer {
+    pub heads: usize,
+    pub width: usize,
+    pub keys: CacheLayout,
+    values: CacheLayout,
+    pub pages: usize,
+    pub scale: Literal,
+    pub window: usize,
+    pub mask: Option<Mask>,
+    pub has_sinks: bool,
+    pub queries: ValueLayout,
+    pub output: ValueLayout,
 }
 
-/// The cells of an entry and the bytes of a cell, as `parts/cache.wgsl` lays them out.
-fn cells(cache: &Cache) -> (usize, usize) {
-    let width = cache.padded_width();
-    if cache.kind == KvCache::F16 {
-        (width / 8, 16)
-    } else {
-        (width * bits(cache) / 32 + (width / UNIT).div_ceil(2), 4)
-    }
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct Mask {
+    pub block: usize,
+    pub stride: usize,
 }
 
-pub(super) fn entries(cache: &Cache, context: usize) -> usize {
-    context.div_ceil(cache.block).next_multiple_of(TILE)
+#[derive(Serialize)]
+struct DecodeParameters {
+    #[serde(flatten)]
+    layer: Layer,
+    rope: Option<HeadParameters>,
+    /// The query heads of a workgroup.
+    shared: usize,
+    splits: usize,
 }
 
-/// For one slot.
-pub(in crate::backend::gpu) fn cache_bytes(cache: &Cache, context: usize) -> u64 {
-    (cache.heads * cells(cache).0 * cells(cache).1) as u64 * entries(cache, context) as u64
+#[derive(Serialize)]
+struct CombineParameters {
+    #[serde(flatten)]
+    layer: Layer,
+    splits: usize,
+    threads: usize,
 }
 
-/// One past the furthest position in a step.
-fn length(step: &Step) -> usize {
-    step.columns.iter().map(|column| column.position + 1).max().unwrap_or(0)
+#[derive(Serialize)]
+struct PromptParameters {
+    #[serde(flatten)]
+    layer: Layer,
+    /// The dimensions of the output that a workgroup has.
+    slice: usize,
 }
 
-/// How attention is shared among workgroups.
-#[derive(Clone, Copy)]
-pub(super) struct Grid {
+#[derive(Serialize)]
+struct SelectParameters {
+    queries: ValueLayout,
+    output: ValueLayout,
+    keys: CacheLayout,
+    pages: usize,
     heads: usize,
-    /// The query heads and the columns of a workgroup.
-    pub shared: usize,
-    pub columns: usize,
-    pub window: Option<usize>,
-    /// The most parts into which a narrow step splits the context.
-    pub splits: Option<usize>,
+    count: usize,
+    most_blocks: usize,
 }
 
-impl Grid {
-    pub fn groups(self, step: &Step) -> usize {
-        let splits = self.splits.map_or(1, |splits| length(step).div_ceil(SPLIT).min(splits));
-        self.heads / self.shared * step.columns.len().div_ceil(self.columns) * splits
+impl Layer {
+    /// The workgroups of a prompt kernel, each of which has so many queries and so many dimensions of their output.
+    pub fn prompt_groups(self, queries: usize, slice: usize) -> impl Fn(&Step) -> usize + use<> {
+        let group = self.heads / self.keys.heads;
+        move |step| (step.columns.len() * group).div_ceil(queries) * self.keys.heads * self.keys.width.div_ceil(slice)
     }
+}
+
+/// The query heads that a workgroup of decode attention takes: as many as it has room for, in equal shares.
+fn shared_heads(shape: HeadShape, size: Size) -> usize {
+    let most = size.pick(4, 8).min(HEAD_FLOATS / shape.width - 2);
+    shape.group.div_ceil(shape.group.div_ceil(most))
 }
 
 impl Lowering<'_> {
-    fn cache(&self, id: CacheId) -> Json {
-        let (cache, context) = (&self.plan.graph.caches[id.0], self.plan.graph.context);
-        json!({
-            "bits": bits(cache), "heads": cache.heads, "width": cache.padded_width(), "block": cache.block,
-            "entries": entries(cache, context), "cells": cells(cache).0, "is_keys": cache.is_keys,
-        })
-    }
-
-    pub(super) fn rope(&self, op: &Rope) -> Launch {
-        let heads: usize = op.sets.iter().map(|set| set.input.width() / op.head_width).sum();
-        let parameters = json!({
-            "heads": heads, "width": op.head_width, "epsilon": float(op.epsilon),
-            "pairs": op.angles.frequencies.len(), "gain": float(op.angles.gain), "adjacent": op.angles.adjacent,
-        });
-        let launch = Launch::new("rope", parameters, move |step| step.columns.len() * heads);
-        let mut launch = launch.bind("frequencies", Memory::Words(op.angles.frequencies.clone()));
-        let (mut inputs, mut sets, mut first) = (Inputs::default(), Vec::new(), 0);
-        for (index, set) in op.sets.iter().enumerate() {
-            let (cache, heads) = (
-                if let Target::Cache(id) = set.target { Some(self.cache(id)) } else { None },
-                set.input.width() / op.head_width,
-            );
-            sets.push(json!({
-                "first": first, "heads": heads, "input": inputs.read(&set.input, 1, "i"), "norm": set.norm.is_some(),
-                "rotate": set.rotate, "cache": cache,
-            }));
-            first += heads;
-            launch = launch.bind(format!("norm{index}"), set.norm.clone().map(Memory::Floats));
-            launch = match set.target {
-                Target::Cache(id) => launch.bind(format!("cache{index}"), Memory::Cache(id)),
-                Target::Value(output) => {
-                    launch.parameters["output"] = self.describe(output);
-                    launch.bind("output", self.memory(output))
-                }
-            };
-        }
-        launch.parameters["sets"] = sets.into();
-        self.with_inputs(launch, inputs)
-    }
-
     pub(super) fn attention(&self, op: &Attention) -> Vec<Launch> {
-        let (cache, context, heads) = (self.plan.graph.caches[op.keys.0], self.plan.graph.context, op.heads);
-        let narrow = self.plan.shape.is_narrow(Extent::Columns);
-        let shared = (1..=MAX_ROWS).rfind(|&shared| (heads / cache.heads).is_multiple_of(shared)).unwrap_or(1);
-        let columns = if narrow { 1 } else { MAX_ROWS / shared };
+        let layer = Layer {
+            heads: op.heads,
+            width: self.plan.graph.caches[op.keys.0].head_width,
+            keys: self.cache(op.keys),
+            values: self.cache(op.values),
+            pages: self.pages(),
+            scale: Literal(op.softmax.scale),
+            window: op.softmax.window.map_or(NO_WINDOW, |window| window.min(NO_WINDOW)),
+            mask: op.softmax.mask.map(|(mask, block)| Mask { block, stride: mask.stride() }),
+            has_sinks: op.softmax.sinks.is_some(),
+            queries: self.layout(op.queries),
+            output: self.layout(op.output),
+        };
+        let shape = HeadShape::of(op, &self.plan.graph);
+        if self.plan.shape.is_decode(Extent::Columns) {
+            self.decode_attention(op, layer, shape)
+        } else {
+            vec![self.prompt_attention(op, layer, shape)]
+        }
+    }
 
-        let window = op.window.filter(|&window| window < context);
-        let splits = window.map_or(context.div_ceil(SPLIT), |window| window.div_ceil(SPLIT) + 1).min(MAX_SPLITS);
-        let parameters = json!({
-            "queries": self.describe(op.queries), "output": self.describe(op.output), "keys": self.cache(op.keys),
-            "values_cache": self.cache(op.values), "heads": heads, "width": cache.head_width, "shared": shared,
-            "columns": columns, "scale": float(op.scale), "window": window, "split": narrow.then_some(SPLIT), "splits": splits,
-            "mask": op.mask.map(|(mask, block)| json!({ "block": block, "stride": mask.stride() })),
-        });
-        let grid = Grid { heads, shared, columns, window, splits: narrow.then_some(splits) };
-        let attend = Launch::new("attention", parameters.clone(), move |step| grid.groups(step))
-            .or_native(self.native_attention(op, grid))
-            .bind("queries", self.memory(op.queries))
+    fn decode_attention(&self, op: &Attention, layer: Layer, shape: HeadShape) -> Vec<Launch> {
+        let variant = self.choices.of(Role::DecodeAttention(shape));
+        let shared = shared_heads(shape, variant.size);
+        let split_bytes = 4 * layer.heads * (shape.width + 4);
+        let affordable = (MAX_PARTIAL_BYTES / (MAX_DECODE_COLUMNS * split_bytes)).clamp(1, MAX_SPLITS);
+        // A window reaches both ways for a column that is not causal, and need not start at a tile.
+        let reach = self.plan.graph.context.min(layer.window + DECODE_TILE);
+        let splits = reach.div_ceil(DECODE_TILE).min(affordable);
+        let partials = Memory::Scratch { name: "partials", bytes: self.plan.shape.columns * splits * split_bytes };
+
+        let team = (DECODE_TILE / (shared + 2).next_power_of_two()).min(32);
+        let (rope, inputs) = op.rope.as_ref().map(|rope| self.heads(rope, team)).unzip();
+        let per_split = layer.keys.heads * shape.group.div_ceil(shared);
+        let groups = move |step: &Step| per_split * step.columns.len() * step.depth().div_ceil(DECODE_TILE).min(splits);
+        let attend =
+            Launch::new(self.wgsl("attention_decode", &DecodeParameters { layer, rope, shared, splits }), groups);
+        let attend = match op.rope.as_ref().zip(inputs) {
+            Some((rope, inputs)) => self.bind_heads(attend, rope, &inputs),
+            None => attend.bind("queries", self.memory(op.queries)),
+        };
+        let attend = self.bind_caches(attend, op).bind("partials", partials.clone());
+
+        let threads = (shape.width / 4).next_power_of_two().max(MAX_SPLITS);
+        let code = self.wgsl("attention_combine", &CombineParameters { layer, splits, threads });
+        let combine = Launch::new(code, move |step| step.columns.len() * layer.heads).bind("partials", partials);
+        vec![
+            attend.heavy("attention", variant).preparatory(),
+            self.bind_result(combine, op).labelled("attention_combine"),
+        ]
+    }
+
+    fn prompt_attention(&self, op: &Attention, layer: Layer, shape: HeadShape) -> Launch {
+        let mut variant = self.choices.of(Role::PromptAttention(shape));
+        // Tensor cores would round queries of any other type.
+        if variant.hand_written && self.plan.graph.type_of(op.queries) != Type::F16 {
+            variant = Variant::PLAIN;
+        }
+        let launch = if variant.hand_written {
+            self.native_attention(layer)
+        } else {
+            let slice = shape.width.next_power_of_two().clamp(64, variant.size.pick(128, 256));
+            let code = self.wgsl("attention_prompt", &PromptParameters { layer, slice });
+            Launch::new(code, layer.prompt_groups(PROMPT_QUERIES, slice))
+        };
+        let launch = self.bind_caches(launch, op).bind("queries", self.memory(op.queries));
+        self.bind_result(launch, op).heavy("attention", variant)
+    }
+
+    fn bind_caches(&self, launch: Launch, op: &Attention) -> Launch {
+        launch
+            .bind("pages", Memory::Pages)
             .bind("keys", Memory::Cache(op.keys))
             .bind("values", Memory::Cache(op.values))
-            .bind("mask", op.mask.map(|(mask, _)| self.memory(mask)));
-        if !narrow {
-            return vec![attend.bind("output", self.memory(op.output))];
-        }
-        let bytes = self.plan.shape.columns * heads * splits * 4 * (cache.padded_width() + 4);
-        let partials = Memory::Scratch { name: "partials", bytes };
-        let combine = Launch::new("attention_combine", parameters, move |step| step.columns.len() * heads);
-        vec![
-            attend.bind("partials", partials.clone()).preparatory(),
-            combine.bind("partials", partials).bind("output", self.memory(op.output)),
-        ]
+            .bind("mask", op.softmax.mask.map(|(mask, _)| self.memory(mask)))
+    }
+
+    fn bind_result(&self, launch: Launch, op: &Attention) -> Launch {
+        launch.bind("sinks", op.softmax.sinks.clone().map(Memory::Floats)).bind("output", self.memory(op.output))
     }
 
     pub(super) fn select(&self, op: &Select) -> Vec<Launch> {
         let cache = self.plan.graph.caches[op.keys.0];
-        let parameters = json!({
-            "queries": self.describe(op.queries), "output": self.describe(op.output), "keys": self.cache(op.keys),
-            "heads": op.heads, "count": op.count,
-        });
-        let scores = Memory::Scratch {
-            name: "block scores",
-            bytes: 4 * self.plan.shape.columns * entries(&cache, self.plan.graph.context),
+        let most_blocks = pages_of(&cache, self.plan.graph.context) * PAGE;
+        let parameters = SelectParameters {
+            queries: self.layout(op.queries),
+            output: self.layout(op.output),
+            keys: self.cache(op.keys),
+            pages: self.pages(),
+            heads: op.heads,
+            count: op.count,
+            most_blocks,
         };
-        let score = Launch::new("block_scores", parameters.clone(), move |step| {
-            step.columns.len() * length(step).div_ceil(cache.block * TILE)
-        });
-        let select = Launch::new("select", parameters, |step| step.columns.len());
+        let scores = Memory::Scratch { name: "block scores", bytes: 4 * self.plan.shape.columns * most_blocks };
+        let groups = move |step: &Step| step.columns.len() * step.depth().div_ceil(cache.block * PAGE);
+        let score = Launch::new(self.wgsl("block_scores", &parameters), groups)
+            .bind("queries", self.memory(op.queries))
+            .bind("pages", Memory::Pages)
+            .bind("keys", Memory::Cache(op.keys))
+            .bind("scores", scores.clone());
+        let select = Launch::new(self.wgsl("select", &parameters), |step| step.columns.len());
         vec![
-            score
-                .bind("queries", self.memory(op.queries))
-                .bind("keys", Memory::Cache(op.keys))
-                .bind("scores", scores.clone())
-                .preparatory(),
+            score.labelled("block_scores").preparatory(),
             select.bind("scores", scores).bind("output", self.memory(op.output)),
         ]
     }

@@ -1,29 +1,158 @@
 //! The launches that read weights: one for each shard of a stack.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
-use serde_json::{Value as Json, json};
+use serde::Serialize;
+use tokmill_shaders::Matrices;
 
-use super::{Groups, Launch, Lowering, Memory, extent, float};
+use super::{
+    Launch, Lowering, Memory,
+    parameters::{Literal, ValueLayout, WeightLayout, extent},
+};
 use crate::{
-    plan::{Embed, Matmul, Value},
-    weights::{Codes, LOOKUP, Stack, UNIT},
+    backend::{
+        Step,
+        gpu::variants::{Arithmetic, Role, Variant},
+    },
+    plan::{Embed, Function, Matmul, NARROW, Type, Value},
+    weights::{BAND, Stack},
 };
 
-/// Columns in a tile of the GEMM, and in one of an expert's.
-pub(super) const TILE_COLUMNS: usize = 64;
-pub(super) const EXPERT_TILE_COLUMNS: usize = 16;
+/// A band's rows go to teams and threads in fours.
+const FOURS: usize = BAND / 4;
+const MATVEC_THREADS: usize = 128;
+const EMBED_THREADS: usize = 64;
+/// The narrowest and the widest tile of one expert's columns.
+const EXPERT_COLUMNS: [usize; 2] = [16, 64];
+
+/// One shard of a matmul, as every mat-vec and GEMM is told it.
+#[derive(Clone, Serialize)]
+pub(super) struct Product {
+    pub weights: WeightLayout,
+    /// Of the shard, or of one expert.
+    pub first_band: usize,
+    pub bands: usize,
+    pub parts: Vec<PartParameters>,
+    /// Those that the parts have.
+    pub activations: Vec<Function>,
+    pub experts: Option<Experts>,
+    pub input: ValueLayout,
+    extent: &'static str,
+    /// The norm's epsilon.
+    pub norm: Option<Literal>,
+    pub has_bias: bool,
+    pub residual: Option<ValueLayout>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct PartParameters {
+    pub first_band: usize,
+    /// 0, or one more than its index in [`Product::activations`].
+    pub activation: usize,
+    pub kind: u32,
+    pub stride: usize,
+    /// Words from the start of the first part.
+    pub offset: usize,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Experts {
+    /// Those that a column chooses, and the output rows for each row of the input.
+    pub used: usize,
+    pub fan_out: usize,
+    /// Those in the shard.
+    pub first: usize,
+    pub count: usize,
+    /// The most tiles that a prompt's choices fill.
+    pub tiles: usize,
+}
+
+/// How a mat-vec shares its work.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Teams {
+    pub threads: usize,
+    pub lanes: usize,
+    pub columns: usize,
+}
+
+/// The size of a GEMM's tile.
+#[derive(Clone, Copy)]
+pub(super) struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+#[derive(Serialize)]
+struct MatvecParameters<'a> {
+    #[serde(flatten)]
+    product: &'a Product,
+    #[serde(flatten)]
+    teams: Teams,
+}
+
+#[derive(Serialize)]
+struct GemmParameters<'a> {
+    #[serde(flatten)]
+    product: &'a Product,
+    threads: usize,
+    columns: usize,
+    matrices: Option<Matrices>,
+    repairs: bool,
+}
+
+#[derive(Serialize)]
+struct GroupingParameters {
+    used: usize,
+    count: usize,
+    tiles: usize,
+    columns: usize,
+}
+
+#[derive(Serialize)]
+struct EmbedParameters {
+    weights: WeightLayout,
+    first_band: usize,
+    bands: usize,
+    output: ValueLayout,
+    scale: Literal,
+    context: usize,
+}
+
+/// How a prompt's choices of experts are sorted into tiles.
+#[derive(Clone, Copy)]
+struct Grouping {
+    experts: usize,
+    columns: usize,
+}
+
+impl Grouping {
+    /// A tile has room for an expert's mean load, so that most experts are decoded once and few columns are idle.
+    fn of(stack: &Stack, rows: usize) -> Self {
+        let [least, most] = EXPERT_COLUMNS;
+        let load = rows.div_ceil(stack.experts());
+        Self { experts: stack.experts(), columns: load.next_power_of_two().clamp(least, most) }
+    }
+
+    /// However `rows` choices fall among the experts, they fill no more tiles than this.
+    fn most_tiles(self, rows: usize) -> usize {
+        rows / self.columns + self.experts.min(rows)
+    }
+}
 
 impl Lowering<'_> {
     pub(super) fn embed(&self, op: &Embed) -> Vec<Launch> {
-        let parts = (op.output.stride() / 8).div_ceil(64);
+        let parts = (op.output.stride() / 16).div_ceil(EMBED_THREADS);
         let launch = |(shard, bands): (usize, &Range<usize>)| {
-            let parameters = json!({
-                "layout": layout(&self.stacks[op.stack]), "first_band": bands.start, "bands": bands.len(),
-                "output": self.describe(op.output), "scale": float(op.scale), "context": self.plan.graph.context,
-            });
-            let launch = Launch::new("embed", parameters, move |step| step.columns.len() * parts);
-            with_weights(launch, op.stack, shard)
+            let parameters = EmbedParameters {
+                weights: WeightLayout::of(&self.stacks[op.stack]),
+                first_band: bands.start,
+                bands: bands.len(),
+                output: self.layout(op.output),
+                scale: Literal(op.scale),
+                context: self.plan.graph.context,
+            };
+            let launch = Launch::new(self.wgsl("embed", &parameters), move |step| step.columns.len() * parts);
+            bind_weights(launch, op.stack, shard)
                 .bind("output", self.memory(op.output))
                 .bind("history", Memory::History)
         };
@@ -31,130 +160,195 @@ impl Lowering<'_> {
     }
 
     pub(super) fn matmul(&mut self, op: &Matmul) -> Vec<Launch> {
-        let (stack, output) = (&self.stacks[op.stack], op.parts[0].output);
-        let (narrow, mut launches) = (self.plan.shape.is_narrow(output.extent), Vec::new());
-        let tiles = op.experts.filter(|_| !narrow).map(|experts| {
-            let count = most_tiles(self.plan.rows(output), stack.experts());
-            let tiles = Memory::Scratch { name: "tiles", bytes: 4 * (1 + EXPERT_TILE_COLUMNS) * count };
-            if self.grouped.replace(experts) != Some(experts) {
-                let parameters = json!({ "used": experts.width, "count": stack.experts(), "tiles": count });
-                let launch = Launch::new("group_experts", parameters, |_| 1).preparatory();
-                launches.push(launch.bind("experts", self.memory(experts)).bind("tiles", tiles.clone()));
-            }
-            tiles
-        });
-        let span = self.plan.place(output).offset..self.plan.place(op.parts[op.parts.len() - 1].output).range().end;
+        let is_decode = self.plan.shape.is_decode(op.extent());
+        let mut launches = Vec::new();
+        if let (Some(experts), false) = (op.experts, is_decode)
+            && self.grouped.replace(experts) != Some(experts)
+        {
+            launches.push(self.group_experts(op, experts));
+        }
         for (shard, bands) in self.shards[op.stack].iter().enumerate() {
-            let (parameters, native) = (self.parameters(op, bands), self.native_matmul(op, bands));
-            let bands = if op.experts.is_some() { stack.bands_per_expert() } else { bands.len() };
-            let launch = if narrow {
-                self.matvec(op, parameters, bands)
-            } else {
-                Launch::new("gemm", parameters, gemm_groups(stack, output, op.experts.is_some(), bands))
-            };
-            let launch = with_weights(launch.or_native(native), op.stack, shard)
-                .bind("input", self.memory(op.input))
-                .bind("output", Memory::Arena(span.clone()))
-                .bind("norm_weight", op.norm.as_ref().map(|norm| Memory::Floats(norm.weight.clone())))
-                .bind("bias", op.bias.clone().map(Memory::Floats))
-                .bind("residual", op.residual.map(|residual| self.memory(residual)))
-                .bind("experts", op.experts.map(|experts| self.memory(experts)))
-                .bind("tiles", tiles.clone());
-            launches.push(launch);
+            let product = self.product(op, bands);
+            let own = if is_decode { vec![self.matvec(op, &product)] } else { self.gemm(op, &product) };
+            launches.extend(own.into_iter().map(|launch| self.bind_matmul(launch, op, shard)));
         }
         launches
     }
 
-    /// What mat-vec and GEMM have in common, for the shard that holds `bands`.
-    fn parameters(&self, op: &Matmul, bands: &Range<usize>) -> Json {
-        let (stack, output, mut first_band, mut parts) = (&self.stacks[op.stack], op.parts[0].output, 0, Vec::new());
+    fn bind_matmul(&self, launch: Launch, op: &Matmul, shard: usize) -> Launch {
+        let first = self.plan.place(op.parts[0].output);
+        let last = self.plan.place(op.parts[op.parts.len() - 1].output);
+        bind_weights(launch, op.stack, shard)
+            .bind("input", self.memory(op.input))
+            .bind("output", Memory::Arena(first.offset..last.range().end))
+            .bind("norm_weight", op.norm.as_ref().map(|norm| Memory::Floats(norm.weight.clone())))
+            .bind("bias", op.bias.clone().map(Memory::Floats))
+            .bind("residual", op.residual.map(|residual| self.memory(residual)))
+            .bind("experts", op.experts.map(|experts| self.memory(experts)))
+            .bind("tiles", op.experts.map(|_| self.expert_tiles(op)))
+    }
+
+    /// For the shard that holds `bands`.
+    fn product(&self, op: &Matmul, bands: &Range<usize>) -> Product {
+        let stack = &self.stacks[op.stack];
+        let output = op.parts[0].output;
+        let mut activations: Vec<_> = op.parts.iter().filter_map(|part| part.activation).collect();
+        activations.dedup();
+        let mut parts = Vec::new();
+        let mut first_band = 0;
         for part in &op.parts {
-            let place = self.plan.place(part.output);
-            parts.push(json!({
-                "first_band": first_band, "bands": part.rows.bands(), "activation": part.activation, "type": place.kind,
-                "stride": part.output.stride(), "offset": (place.offset - self.plan.place(output).offset) / 4,
-            }));
+            let activation = activations.iter().position(|&known| Some(known) == part.activation);
+            parts.push(PartParameters {
+                first_band,
+                activation: activation.map_or(0, |index| index + 1),
+                kind: self.layout(part.output).kind,
+                stride: part.output.stride(),
+                offset: (self.plan.place(part.output).offset - self.plan.place(output).offset) / 4,
+            });
             first_band += part.rows.bands();
         }
         // A shard of experts holds whole ones.
         let per_expert = stack.bands_per_expert();
-        let experts = op.experts.map(|experts| {
-            let tiles = most_tiles(self.plan.rows(output), stack.experts());
-            json!({ "used": experts.width, "first": bands.start / per_expert, "count": bands.len() / per_expert, "tiles": tiles })
+        let is_decode = self.plan.shape.is_decode(op.extent());
+        let experts = op.experts.map(|experts| Experts {
+            used: experts.width,
+            fan_out: output.repeat / op.input.repeat,
+            first: bands.start / per_expert,
+            count: bands.len() / per_expert,
+            tiles: if is_decode { 0 } else { self.grouping(op).most_tiles(self.plan.rows(output)) },
         });
         let bands = if experts.is_some() { 0..per_expert } else { bands.clone() };
-        json!({
-            "layout": layout(stack), "first_band": bands.start, "bands": bands.len(), "parts": parts, "experts": experts,
-            "input": self.describe(op.input), "extent": extent(output), "bias": op.bias.is_some(),
-            "norm": op.norm.as_ref().map(|norm| float(norm.epsilon)),
-            "residual": op.residual.map(|residual| self.plan.graph.type_of(residual)),
-        })
-    }
-
-    fn matvec(&self, op: &Matmul, mut parameters: Json, bands: usize) -> Launch {
-        let (stack, rows) = (&self.stacks[op.stack], self.plan.rows(op.parts[0].output));
-        let chunks = stack.width().next_multiple_of(UNIT) / chunk(stack);
-        // The widest team that leaves few lanes idle in its last round.
-        let lanes =
-            [64, 32, 16].into_iter().find(|&lanes| 4 * chunks >= 3 * chunks.next_multiple_of(lanes)).unwrap_or(16);
-        // A base-3 chunk takes seven registers, so eight rows of them would spill.
-        let pairs = if stack.format().layout().codes == Codes::Base3 { 1 } else { 2 };
-        let (columns, tasks) = if op.experts.is_some() { (1, rows) } else { (rows, 1) };
-        let short_norm = op.norm.as_ref().and_then(|norm| as_bf16(&norm.weight));
-        parameters["short_norm"] = short_norm.is_some().into();
-        for (name, value) in [("lanes", lanes), ("pairs", pairs), ("columns", columns), ("tasks", tasks)] {
-            parameters[name] = value.into();
+        Product {
+            weights: WeightLayout::of(stack),
+            first_band: bands.start,
+            bands: bands.len(),
+            parts,
+            activations,
+            experts,
+            input: self.layout(op.input),
+            extent: extent(output),
+            norm: op.norm.as_ref().map(|norm| Literal(norm.epsilon)),
+            has_bias: op.bias.is_some(),
+            residual: op.residual.map(|residual| self.layout(residual)),
         }
-        Launch::new("matvec", parameters, move |_| tasks * bands * (8 / pairs) / (64 / lanes))
-            .bind("short_norm_weight", short_norm.map(Memory::Words))
+    }
+
+    fn matvec(&self, op: &Matmul, product: &Product) -> Launch {
+        let mut variant = self.choices.of(Role::Matvec(op.format()));
+        variant.hand_written &= product.suits_native();
+        let output = op.parts[0].output;
+        let columns = if op.experts.is_some() { 1 } else { self.plan.rows(output).min(NARROW) };
+        let (name, teams) = if product.weights.is_dense {
+            ("matvec_dense", self.direct_teams(product, variant, columns))
+        } else if variant.arithmetic == Arithmetic::Int8 {
+            ("matvec_int8", self.direct_teams(product, variant, columns))
+        } else {
+            ("matvec_float", self.staging_teams(variant, columns))
+        };
+        let per_batch = product.bands * FOURS / (teams.threads / teams.lanes);
+        let groups = move |step: &Step| per_batch * step.rows(output).div_ceil(columns);
+        let launch = if variant.hand_written {
+            self.native_matvec(op, product, teams, groups)
+        } else {
+            Launch::new(self.wgsl(name, &MatvecParameters { product, teams }), groups)
+        };
+        launch.heavy("matvec", variant)
+    }
+
+    /// The widest team that leaves few lanes idle in its last round.
+    fn direct_teams(&self, product: &Product, variant: Variant, columns: usize) -> Teams {
+        const NARROWEST: usize = 8;
+        let chunks = product.weights.stride / product.weights.chunk;
+        let is_busy = |&lanes: &usize| 4 * chunks >= 3 * chunks.next_multiple_of(lanes);
+        // Without subgroups, one thread adds up a whole team.
+        let widest =
+            if self.features().has_subgroups() { variant.size.pick(32, 128) } else { variant.size.pick(16, 64) };
+        let lanes = (0..).map(|halvings| widest >> halvings).take_while(|&lanes| lanes > NARROWEST).find(is_busy);
+        let lanes = lanes.unwrap_or(NARROWEST);
+        Teams { threads: MATVEC_THREADS.min(FOURS * lanes), lanes, columns }
+    }
+
+    /// A whole band shares each staged input. Without subgroups, the sums leave less workgroup memory for that.
+    fn staging_teams(&self, variant: Variant, columns: usize) -> Teams {
+        let lanes = if self.features().has_subgroups() { variant.size.pick(8, 16) } else { 8 };
+        Teams { threads: FOURS * lanes, lanes, columns }
+    }
+
+    fn gemm(&self, op: &Matmul, product: &Product) -> Vec<Launch> {
+        let mut variant = self.choices.of(Role::Gemm(op.format()));
+        let input = self.plan.graph.type_of(op.input);
+        variant.hand_written &= product.suits_native();
+        // Matrices would round f32.
+        let has_matrices = input != Type::F32 && (variant.hand_written || self.features().matrices.is_some());
+        if variant.arithmetic == Arithmetic::Matrices && !has_matrices {
+            variant = Variant::PLAIN;
+        }
+        let launch = if variant.hand_written {
+            self.native_gemm(op, product, variant)
+        } else {
+            self.wgsl_gemm(op, product, variant, false)
+        };
+        let mut launches = vec![launch.heavy("gemm", variant)];
+        if variant.arithmetic == Arithmetic::Matrices && input == Type::EscapingF16 {
+            launches.push(self.wgsl_gemm(op, product, Variant::PLAIN, true).labelled("gemm_repair").preparatory());
+        }
+        launches
+    }
+
+    /// A thread has 8 rows by 8 columns of a large tile, and by 4 of a small one.
+    fn wgsl_gemm(&self, op: &Matmul, product: &Product, variant: Variant, repairs: bool) -> Launch {
+        let tile = self.tile(op, Tile { rows: 128, columns: variant.size.pick(32, 64) });
+        let name = match variant.arithmetic {
+            Arithmetic::Float => "gemm_float",
+            Arithmetic::Int8 => "gemm_int8",
+            Arithmetic::Matrices => "gemm_matrices",
+        };
+        let matrices = self.features().matrices;
+        let parameters = GemmParameters { product, threads: tile.rows, columns: tile.columns, matrices, repairs };
+        Launch::new(self.wgsl(name, &parameters), self.tiles_in_step(op, product, tile))
+    }
+
+    /// `wanted`, or for experts as many columns as their load calls for.
+    pub(super) fn tile(&self, op: &Matmul, wanted: Tile) -> Tile {
+        if op.experts.is_some() { Tile { columns: self.grouping(op).columns, ..wanted } } else { wanted }
+    }
+
+    pub(super) fn tiles_in_step(&self, op: &Matmul, product: &Product, tile: Tile) -> impl Fn(&Step) -> usize + use<> {
+        let output = op.parts[0].output;
+        let grouping = op.experts.map(|_| self.grouping(op));
+        let down = (product.bands * BAND).div_ceil(tile.rows);
+        move |step| {
+            let rows = step.rows(output);
+            down * grouping.map_or(rows.div_ceil(tile.columns), |grouping| grouping.most_tiles(rows))
+        }
+    }
+
+    fn grouping(&self, op: &Matmul) -> Grouping {
+        Grouping::of(&self.stacks[op.stack], self.plan.rows(op.parts[0].output))
+    }
+
+    fn expert_tiles(&self, op: &Matmul) -> Memory {
+        let grouping = self.grouping(op);
+        let tiles = grouping.most_tiles(self.plan.rows(op.parts[0].output));
+        Memory::Scratch { name: "tiles", bytes: 4 * (1 + grouping.columns) * tiles }
+    }
+
+    fn group_experts(&self, op: &Matmul, experts: Value) -> Launch {
+        let grouping = self.grouping(op);
+        let parameters = GroupingParameters {
+            used: experts.width,
+            count: grouping.experts,
+            tiles: grouping.most_tiles(self.plan.rows(op.parts[0].output)),
+            columns: grouping.columns,
+        };
+        Launch::new(self.wgsl("group_experts", &parameters), |_| 1)
+            .bind("experts", self.memory(experts))
+            .bind("tiles", self.expert_tiles(op))
+            .labelled("group_experts")
+            .preparatory()
     }
 }
 
-/// A mat-vec loads as many bytes of a norm's weights as of its own. Most were trained in BF16, and lose nothing in it.
-fn as_bf16(weights: &[f32]) -> Option<Arc<[u32]>> {
-    let word = |octet: &[f32], index: usize| octet[index].to_bits() >> 16 | octet[index + 4].to_bits();
-    let is_exact = weights.len().is_multiple_of(8) && weights.iter().all(|weight| weight.to_bits() as u16 == 0);
-    is_exact.then(|| weights.chunks(8).flat_map(|octet| (0..4).map(move |index| word(octet, index))).collect())
-}
-
-pub(super) fn gemm_groups(stack: &Stack, output: Value, routed: bool, bands: usize) -> Groups {
-    let experts = stack.experts();
-    Box::new(move |step| {
-        bands.div_ceil(2)
-            * if routed { most_tiles(step.rows(output), experts) } else { step.rows(output).div_ceil(TILE_COLUMNS) }
-    })
-}
-
-/// However `rows` choices fall among the experts, they fill no more tiles than this.
-pub(super) fn most_tiles(rows: usize, experts: usize) -> usize {
-    rows / EXPERT_TILE_COLUMNS + experts.min(rows)
-}
-
-fn with_weights(launch: Launch, stack: usize, shard: usize) -> Launch {
-    let names = ["low_plane", "planes", "weights"];
-    names.into_iter().fold(launch, |launch, name| launch.bind(name, Memory::Weights { stack, shard }))
-}
-
-/// The weights that one lane loads at a time: 16 bytes of codes, but from 8 weights to a unit, or a base-3 block.
-fn chunk(stack: &Stack) -> usize {
-    let layout = stack.format().layout();
-    if layout.codes == Codes::Base3 { layout.block } else { (128 / layout.bits().0).clamp(8, UNIT) }
-}
-
-fn layout(stack: &Stack) -> Json {
-    let layout = stack.format().layout();
-    let (codes, zero) = match layout.codes {
-        Codes::Dense(float) => (json!(float), 0),
-        Codes::Integer { zero, .. } => (json!("Integer"), zero),
-        Codes::Byte => (json!("Byte"), 0),
-        Codes::Lookup => (json!("Lookup"), 0),
-        Codes::Sign => (json!("Sign"), 1),
-        Codes::Base3 => (json!("Base3"), 1),
-    };
-    json!({
-        "codes": codes, "zero": zero, "low_bits": layout.bits().0, "high_bits": layout.bits().1, "block": layout.block,
-        "groups": layout.groups, "offset": layout.offset, "row": layout.row_planes(stack.width()),
-        "chunk": chunk(stack), "chunks": stack.width().next_multiple_of(UNIT) / chunk(stack),
-        "lookup": bytemuck::cast::<_, [u32; 4]>(LOOKUP),
-    })
+fn bind_weights(launch: Launch, stack: usize, shard: usize) -> Launch {
+    launch.bind("weights", Memory::Weights { stack, shard }).bind("weight_words", Memory::Weights { stack, shard })
 }

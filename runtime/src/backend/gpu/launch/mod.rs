@@ -1,25 +1,28 @@
 //! A plan as kernel launches: which kernel, specialised how, on what memory. It touches no device.
 
 mod attention;
+mod cache;
 mod matmul;
 mod native;
+mod parameters;
 mod recurrent;
 mod rows;
 mod sample;
+#[cfg(test)]
+mod snapshots;
 
 use std::{ops::Range, sync::Arc};
 
-pub(super) use attention::cache_bytes;
-pub(in crate::backend) use native::{AttentionKind, MatmulKind, Native, Subject};
-use serde_json::{Value as Json, json};
-use tokmill_shaders::{Features, Kernel, Variant};
+pub(super) use cache::{cache_bytes, page_table};
+use serde::Serialize;
+use tokmill_shaders::{Features, NativeKernel, Rendered, WgslKernel};
 
-use super::memory::Weights;
+use super::variants::{Choices, Variant};
 use crate::{
     Result,
-    backend::{Dispatch, Step},
+    backend::{Dispatch, KernelSource, Step},
     error::error,
-    plan::{CacheId, Extent, Op, Plan, StateId, Value},
+    plan::{CacheId, Op, Plan, StateId, Value, Work},
     weights::Stack,
 };
 
@@ -35,53 +38,63 @@ pub(in crate::backend) enum Memory {
     Floats(Arc<[f32]>),
     Words(Arc<[u32]>),
     Cache(CacheId),
+    Pages,
     State(StateId),
     History,
-    /// Passes results between the launches of one op. A program has one buffer for each name.
+    /// Passes results between the launches of one op. A program has one buffer for each name and size.
     Scratch {
         name: &'static str,
         bytes: usize,
     },
 }
 
-/// Whose hand-written kernels a device takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(all(feature = "cuda", feature = "wgpu")), allow(dead_code))]
-pub(in crate::backend) enum Dialect {
-    Cuda,
-    Metal,
+/// What a launch runs. Launches with equal code share a pipeline.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(in crate::backend) enum Code {
+    Wgsl(WgslKernel),
+    Native(NativeKernel),
 }
 
 /// Workgroups for a step.
 type Groups = Box<dyn Fn(&Step) -> usize + Send + Sync>;
 
 pub(in crate::backend) struct Launch {
-    pub kernel: &'static str,
-    parameters: Json,
+    pub code: Code,
+    /// The `Arguments` struct of a hand-written kernel.
+    pub arguments: Option<Arc<[u32]>>,
     bindings: Vec<(String, Memory)>,
     groups: Groups,
-    /// The hand-written kernel that runs instead.
-    pub native: Option<Native>,
+    /// What `tokmill plan` calls it, if not by the name of its op.
+    label: Option<&'static str>,
+    variant: Option<Variant>,
     /// Whether it writes the op's outputs, and not just scratch.
     finishes: bool,
+    /// Whether it has a share of the op's work.
+    is_heavy: bool,
+    pub work: Work,
 }
 
-/// Launches with equal keys run the same code.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(in crate::backend) enum KernelKey {
-    Wgsl(&'static str, String),
-    HandWritten(Variant),
+impl Code {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Wgsl(kernel) => kernel.name(),
+            Self::Native(kernel) => kernel.kernel.name(),
+        }
+    }
 }
 
 impl Launch {
-    fn new(kernel: &'static str, parameters: Json, groups: impl Fn(&Step) -> usize + Send + Sync + 'static) -> Self {
+    fn new(code: Code, groups: impl Fn(&Step) -> usize + Send + Sync + 'static) -> Self {
         Self {
-            kernel,
-            parameters,
+            code,
+            arguments: None,
             bindings: vec![("current".into(), Memory::Step)],
             groups: Box::new(groups),
-            native: None,
+            label: None,
+            variant: None,
             finishes: true,
+            is_heavy: false,
+            work: Work::default(),
         }
     }
 
@@ -90,32 +103,43 @@ impl Launch {
         self
     }
 
+    fn labelled(self, label: &'static str) -> Self {
+        Self { label: Some(label), ..self }
+    }
+
+    /// It does the work of a role, as `variant`.
+    fn heavy(self, label: &'static str, variant: Variant) -> Self {
+        Self { variant: Some(variant), is_heavy: true, ..self.labelled(label) }
+    }
+
     fn preparatory(self) -> Self {
         Self { finishes: false, ..self }
     }
 
-    fn or_native(self, native: Option<Native>) -> Self {
-        Self { native, ..self }
-    }
-
-    pub fn key(&self) -> KernelKey {
-        match &self.native {
-            Some(native) => KernelKey::HandWritten(native.variant.clone()),
-            None => KernelKey::Wgsl(self.kernel, self.parameters.to_string()),
-        }
-    }
-
-    pub fn wgsl(&self, features: Features) -> Result<Kernel> {
-        tokmill_shaders::specialize(self.kernel, &self.parameters, features)
-            .map_err(|cause| error!(Device, "the kernel {} is faulty: {cause}", self.kernel))
-    }
-
     pub fn groups(&self, step: &Step) -> usize {
-        self.native.as_ref().map_or(&self.groups, |native| &native.groups)(step)
+        (self.groups)(step)
     }
 
     pub fn memory(&self, name: &str) -> Option<&Memory> {
         self.bindings.iter().find(|(bound, _)| bound == name).map(|(_, memory)| memory)
+    }
+
+    /// `whole` describes the op, of which `finishing` launches write the outputs.
+    fn describe(&self, whole: &Dispatch, finishing: usize) -> Dispatch {
+        let mut dispatch = whole.clone();
+        dispatch.weight_bytes /= finishing as u64;
+        dispatch.hand_written = matches!(self.code, Code::Native(_));
+        dispatch.variant = self.variant.map(|variant| variant.to_string());
+        if !self.finishes {
+            dispatch.weights.clear();
+            dispatch.outputs.clear();
+            dispatch.weight_bytes = 0;
+        }
+        if let Some(label) = self.label {
+            let is_gated = self.finishes && whole.kernel.ends_with("_swiglu");
+            dispatch.kernel = if is_gated { format!("{label}_swiglu") } else { label.into() };
+        }
+        dispatch
     }
 }
 
@@ -124,71 +148,92 @@ struct Lowering<'a> {
     stacks: &'a [Stack],
     /// For each stack, the bands that each of its buffers holds.
     shards: &'a [Vec<Range<usize>>],
-    dialect: Option<Dialect>,
+    choices: &'a Choices,
     /// The choice of experts that was last sorted into tiles.
     grouped: Option<Value>,
 }
 
-/// The launches of a plan, in order, each with its description.
-pub(in crate::backend) fn lower<B>(
+/// The launches of a plan, in order, and the description of each.
+pub(in crate::backend) fn lower(
     plan: &Plan,
-    weights: &Weights<B>,
-    dialect: Option<Dialect>,
-) -> Result<Vec<(Launch, Dispatch)>> {
-    let (stacks, shards) = (&weights.stacks, &weights.shards);
-    let (mut lowering, mut all) = (Lowering { plan, stacks, shards, dialect, grouped: None }, Vec::new());
+    stacks: &[Stack],
+    shards: &[Vec<Range<usize>>],
+    choices: &Choices,
+) -> Result<(Vec<Launch>, Vec<Dispatch>)> {
+    let mut lowering = Lowering { plan, stacks, shards, choices, grouped: None };
+    let mut all = Vec::new();
+    let mut dispatches = Vec::new();
     for node in &plan.graph.nodes {
-        let launches = match &node.op {
-            Op::Embed(op) => lowering.embed(op),
-            Op::Matmul(op) => lowering.matmul(op),
-            Op::Pick(op) => vec![lowering.pick(op)?],
-            Op::Map(op) => vec![lowering.map(op)?],
-            Op::Dot(op) => vec![lowering.dot(op)],
-            Op::Route(op) => vec![lowering.route(op)],
-            Op::Rope(op) => vec![lowering.rope(op)],
-            Op::Attention(op) => lowering.attention(op),
-            Op::Select(op) => lowering.select(op),
-            Op::Conv(op) => vec![lowering.conv(op)],
-            Op::Delta(op) => vec![lowering.delta(op)],
-            Op::Sample(op) => lowering.sample(op),
-        };
-        let (whole, finishing) =
-            (Dispatch::of(node, plan, stacks), launches.iter().filter(|launch| launch.finishes).count());
-        all.extend(launches.into_iter().map(|launch| {
-            let mut dispatch = Dispatch { weight_bytes: whole.weight_bytes / finishing as u64, ..whole.clone() };
-            if !launch.finishes {
-                (dispatch.weights, dispatch.weight_bytes, dispatch.outputs) = (Vec::new(), 0, Vec::new());
-            }
-            if launch.kernel != "map" {
-                dispatch.kernel = format!(
-                    "{}{}",
-                    launch.kernel,
-                    whole.kernel.strip_prefix("matmul").filter(|_| launch.finishes).unwrap_or("")
-                );
-            }
-            (launch, dispatch)
-        }));
+        let mut launches = lowering.lower(&node.op)?;
+        let whole = Dispatch::of(node, plan, stacks);
+        let finishing = launches.iter().filter(|launch| launch.finishes).count();
+        dispatches.extend(launches.iter().map(|launch| launch.describe(&whole, finishing)));
+        let heavy = launches.iter().filter(|launch| launch.is_heavy).count();
+        for launch in launches.iter_mut().filter(|launch| launch.is_heavy) {
+            launch.work = Work::of(&node.op, &plan.graph).shared_among(heavy);
+        }
+        all.extend(launches);
     }
-    Ok(all)
+    Ok((all, dispatches))
+}
+
+pub(in crate::backend) fn render(kernel: &WgslKernel) -> Result<Rendered> {
+    kernel.render().map_err(|cause| error!(Device, "the kernel {} is faulty: {cause}", kernel.name()))
+}
+
+/// The text of each kernel among `launches`, once.
+pub(in crate::backend) fn sources<'a>(
+    launches: impl Iterator<Item = &'a Launch>,
+    text_of: impl Fn(&Code) -> Result<(&'static str, String)>,
+) -> Result<Vec<KernelSource>> {
+    let mut seen = Vec::new();
+    let mut sources = Vec::new();
+    for launch in launches {
+        if !seen.contains(&&launch.code) {
+            seen.push(&launch.code);
+            let (language, source) = text_of(&launch.code)?;
+            sources.push(KernelSource { name: launch.code.name(), language, source });
+        }
+    }
+    Ok(sources)
+}
+
+/// The kernel that ends a submission, to prove that it ran.
+#[cfg(feature = "wgpu")]
+pub(in crate::backend) fn count_submission() -> Code {
+    #[derive(Serialize)]
+    struct NoParameters {}
+
+    Code::Wgsl(WgslKernel::new("count_submission", &NoParameters {}, Features::NONE))
 }
 
 impl Lowering<'_> {
+    fn lower(&mut self, op: &Op) -> Result<Vec<Launch>> {
+        Ok(match op {
+            Op::Embed(op) => self.embed(op),
+            Op::Matmul(op) => self.matmul(op),
+            Op::Pick(op) => vec![self.pick(op)?],
+            Op::Map(op) => vec![self.map(op)?],
+            Op::Dot(op) => vec![self.dot(op)],
+            Op::Route(op) => vec![self.route(op)],
+            Op::Rope(op) => vec![self.rope(op)],
+            Op::Attention(op) => self.attention(op),
+            Op::Select(op) => self.select(op),
+            Op::Conv(op) => vec![self.conv(op)],
+            Op::Delta(op) => vec![self.delta(op)],
+            Op::Sample(op) => self.sample(op),
+        })
+    }
+
+    fn features(&self) -> Features {
+        self.choices.features
+    }
+
+    fn wgsl(&self, name: &'static str, parameters: &impl Serialize) -> Code {
+        Code::Wgsl(WgslKernel::new(name, parameters, self.features()))
+    }
+
     fn memory(&self, value: Value) -> Memory {
         Memory::Arena(self.plan.place(value).range())
     }
-
-    /// What a kernel needs to know of a value.
-    fn describe(&self, value: Value) -> Json {
-        json!({ "type": self.plan.graph.type_of(value), "width": value.width, "stride": value.stride(), "repeat": value.repeat })
-    }
-}
-
-/// The field of the step that counts a value's rows.
-fn extent(value: Value) -> &'static str {
-    if value.extent == Extent::Columns { "columns" } else { "outputs" }
-}
-
-/// A WGSL literal with exactly this value.
-fn float(value: f32) -> String {
-    format!("{:e}f", f64::from(value))
 }

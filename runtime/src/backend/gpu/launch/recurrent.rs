@@ -1,21 +1,54 @@
 //! The launches whose state lives in banks.
 
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Launch, Lowering, Memory};
+use super::{Launch, Lowering, Memory, parameters::ValueLayout};
 use crate::{
-    plan::{Conv, Delta},
+    backend::Step,
+    plan::{Conv, Delta, Function},
     weights::UNIT,
 };
 
+/// The channels of a workgroup.
+const CONV_SPAN: usize = 128;
+
+#[derive(Serialize)]
+struct ConvParameters {
+    input: ValueLayout,
+    output: ValueLayout,
+    taps: usize,
+    dilation: usize,
+    activation: Option<Function>,
+    /// The floats in a bank.
+    bank: usize,
+}
+
+#[derive(Serialize)]
+struct DeltaParameters {
+    input: ValueLayout,
+    output: ValueLayout,
+    /// Of alpha and beta.
+    scalar_stride: usize,
+    key_heads: usize,
+    value_heads: usize,
+    key_width: usize,
+    value_width: usize,
+    tiled: bool,
+    bank: usize,
+}
+
 impl Lowering<'_> {
     pub(super) fn conv(&self, op: &Conv) -> Launch {
-        let parameters = json!({
-            "input": self.describe(op.input), "output": self.describe(op.output), "taps": op.taps(), "reach": op.reach(),
-            "dilation": op.dilation, "activation": op.activation, "bank": self.plan.graph.states[op.history.0],
-        });
-        let parts = op.input.width.div_ceil(128);
-        Launch::new("conv", parameters, move |step| step.columns.len() * parts)
+        let parameters = ConvParameters {
+            input: self.layout(op.input),
+            output: self.layout(op.output),
+            taps: op.taps(),
+            dilation: op.dilation,
+            activation: op.activation,
+            bank: self.plan.graph.states[op.history.0],
+        };
+        let parts = op.input.width.div_ceil(CONV_SPAN);
+        Launch::new(self.wgsl("conv", &parameters), move |step| step.columns.len() * parts)
             .bind("input", self.memory(op.input))
             .bind("output", self.memory(op.output))
             .bind("weights", Memory::Floats(op.weights.clone()))
@@ -24,14 +57,21 @@ impl Lowering<'_> {
 
     pub(super) fn delta(&self, op: &Delta) -> Launch {
         let shape = op.shape;
-        let parameters = json!({
-            "input": self.describe(op.input), "output": self.describe(op.output), "scalar_stride": op.alpha.stride(),
-            "key_heads": shape.key_heads, "value_heads": shape.value_heads, "key_width": shape.key_width,
-            "value_width": shape.value_width, "tiled": shape.tiled, "bank": self.plan.graph.states[op.state.0],
-        });
+        let parameters = DeltaParameters {
+            input: self.layout(op.input),
+            output: self.layout(op.output),
+            scalar_stride: op.alpha.stride(),
+            key_heads: shape.key_heads,
+            value_heads: shape.value_heads,
+            key_width: shape.key_width,
+            value_width: shape.value_width,
+            tiled: shape.tiled,
+            bank: self.plan.graph.states[op.state.0],
+        };
         // Only the groups of a run's first column do anything.
         let per_column = shape.value_heads * shape.value_width.div_ceil(UNIT);
-        Launch::new("delta", parameters, move |step| per_column * step.runs().last().map_or(0, |run| run.start + 1))
+        let groups = move |step: &Step| per_column * step.runs().last().map_or(0, |run| run.start + 1);
+        Launch::new(self.wgsl("delta", &parameters), groups)
             .bind("input", self.memory(op.input))
             .bind("alpha", self.memory(op.alpha))
             .bind("beta", self.memory(op.beta))

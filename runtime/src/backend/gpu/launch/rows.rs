@@ -1,13 +1,64 @@
 //! The launches that work on each row by itself, and the printing of formulas as WGSL.
 
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Launch, Lowering, Memory, extent, float};
+use super::{
+    Launch, Lowering, Memory,
+    parameters::{Literal, ValueLayout, extent},
+};
 use crate::{
     Result,
+    backend::Step,
     error::ensure,
-    plan::{Dot, Expr, Map, Pick, Route, Type, Value, View},
+    plan::{Dot, Expr, Map, Pick, QUANTIZED_SPAN, Route, Type, Value, View},
 };
+
+/// The elements of a workgroup, where nothing else decides that.
+const PLAIN_SPAN: usize = 512;
+
+/// As `parts/formula.wgsl` reads them, for `map` and `transform`.
+#[derive(Serialize)]
+struct MapParameters {
+    values: Vec<ValueLayout>,
+    formula: String,
+    norm: Option<NormParameters>,
+    rotation: Option<RotationParameters>,
+    output: ValueLayout,
+    extent: &'static str,
+    span: usize,
+    threads: usize,
+    teams: usize,
+    picks: bool,
+}
+
+#[derive(Serialize)]
+struct NormParameters {
+    element: String,
+    group: usize,
+    epsilon: Literal,
+}
+
+#[derive(Serialize)]
+struct RotationParameters {
+    inverse: bool,
+}
+
+#[derive(Serialize)]
+struct DotParameters {
+    values: Vec<ValueLayout>,
+    left: String,
+    right: String,
+    output: ValueLayout,
+    extent: &'static str,
+    part: usize,
+}
+
+#[derive(Serialize)]
+struct RouteParameters {
+    logits: ValueLayout,
+    used: usize,
+    normalized: bool,
+}
 
 /// The values that a kernel reads through views. Each is bound once, as `input0`, `input1` and so on.
 #[derive(Default)]
@@ -48,73 +99,99 @@ impl Inputs {
                     self.read(first, repeat, &format!("min(i, {}u)", width - 1))
                 )
             }
-            Expr::Constant(constant) => float(*constant),
+            Expr::Constant(constant) => Literal(*constant).to_string(),
             Expr::Add(left, right) => format!("({} + {})", self.print(left, repeat), self.print(right, repeat)),
             Expr::Mul(left, right) => format!("({} * {})", self.print(left, repeat), self.print(right, repeat)),
             Expr::Apply(function, argument) => {
-                format!("apply_{}({})", json!(function).as_str().unwrap_or_default(), self.print(argument, repeat))
+                format!(
+                    "apply_{}({})",
+                    serde_json::json!(function).as_str().unwrap_or_default(),
+                    self.print(argument, repeat)
+                )
             }
         }
     }
 }
 
 impl Lowering<'_> {
-    /// Gives a launch its `inputs` parameter and their bindings.
-    pub(super) fn with_inputs(&self, mut launch: Launch, Inputs(values): Inputs) -> Launch {
-        launch.parameters["inputs"] =
-            json!(values.iter().map(|&value| self.plan.graph.type_of(value)).collect::<Vec<Type>>());
-        values
-            .into_iter()
-            .enumerate()
-            .fold(launch, |launch, (index, value)| launch.bind(format!("input{index}"), self.memory(value)))
+    pub(super) fn layouts(&self, inputs: &Inputs) -> Vec<ValueLayout> {
+        inputs.0.iter().map(|&value| self.layout(value)).collect()
+    }
+
+    pub(super) fn bind_inputs(&self, launch: Launch, inputs: &Inputs) -> Launch {
+        let bind = |launch: Launch, (index, &value)| launch.bind(format!("input{index}"), self.memory(value));
+        inputs.0.iter().enumerate().fold(launch, bind)
     }
 
     pub(super) fn map(&self, op: &Map) -> Result<Launch> {
-        let (output, norm, mut inputs) = (op.output, op.formula.norm(), Inputs::default());
-        let span = op.rotation.as_ref().map(|rotation| rotation.block).or(norm.map(|norm| norm.group)).unwrap_or(512);
-        // Threads write pairs.
-        ensure!(
-            span.is_multiple_of(2) || span == output.width,
-            Unsupported,
-            "norms of {span} values each need the CPU back end"
-        );
-        let formula = inputs.print(&op.formula, output.repeat);
-        let norm_input = norm.map(|norm| inputs.read(&norm.input, output.repeat, "i"));
-        let parameters = json!({
-            "formula": formula, "output": self.describe(output), "extent": extent(output),
-            "span": span, "threads": (span.next_power_of_two() / 2).clamp(32, 256),
-            "teams": norm.map_or(1, |norm| (span / norm.group).max(1)),
-            "rotation": op.rotation.as_ref().map(|rotation| json!({ "inverse": rotation.inverse })),
-            "norm": norm.map(|norm| json!({ "input": norm_input, "group": norm.group, "epsilon": float(norm.epsilon) })),
-        });
-        let launch = Launch::new("map", parameters, move |step| step.rows(output) * output.width.div_ceil(span))
-            .or_native(self.native_rotation(op, &formula, norm_input.as_deref(), &inputs.0))
-            .bind("output", self.memory(output))
-            .bind("norm_weight", norm.map(|norm| Memory::Floats(norm.weight.clone())))
-            .bind("signs", op.rotation.as_ref().map(|rotation| Memory::Floats(rotation.signs.clone())));
-        Ok(self.with_inputs(launch, inputs))
+        self.formula(op, false)
     }
 
     pub(super) fn pick(&self, op: &Pick) -> Result<Launch> {
-        let mut launch = self.map(&Map { formula: op.input.into(), rotation: None, output: op.output })?;
-        launch.parameters["picked"] = true.into();
-        Ok(launch)
+        self.formula(&Map { formula: op.input.into(), rotation: None, output: op.output }, true)
+    }
+
+    fn formula(&self, op: &Map, picks: bool) -> Result<Launch> {
+        let output = op.output;
+        let norm = op.formula.norm();
+        let quantizes = self.plan.graph.type_of(output) == Type::Q8;
+        let span = match (&op.rotation, norm) {
+            (Some(rotation), _) => rotation.block,
+            _ if quantizes => QUANTIZED_SPAN.min(output.width.next_power_of_two()),
+            (_, Some(norm)) => norm.group,
+            _ => PLAIN_SPAN,
+        };
+        let is_in_pairs = span.is_multiple_of(2) || span == output.width;
+        ensure!(is_in_pairs, Unsupported, "norms of {span} values each need the CPU back end");
+        // A thread of `transform` takes quads, and one of `map` pairs.
+        let (name, own) = if quantizes || op.rotation.is_some() { ("transform", 4) } else { ("map", 2) };
+
+        let mut inputs = Inputs::default();
+        let formula = inputs.print(&op.formula, output.repeat);
+        let norm_parameters = norm.map(|norm| NormParameters {
+            element: inputs.read(&norm.input, output.repeat, "i"),
+            group: norm.group,
+            epsilon: Literal(norm.epsilon),
+        });
+        let parameters = MapParameters {
+            values: self.layouts(&inputs),
+            formula,
+            norm: norm_parameters,
+            rotation: op.rotation.as_ref().map(|rotation| RotationParameters { inverse: rotation.inverse }),
+            output: self.layout(output),
+            extent: extent(output),
+            span,
+            threads: (span.next_power_of_two() / own).clamp(32, 256),
+            teams: norm.map_or(1, |norm| (span / norm.group).max(1)),
+            picks,
+        };
+        let groups = move |step: &Step| step.rows(output) * output.width.div_ceil(span);
+        let launch = Launch::new(self.wgsl(name, &parameters), groups)
+            .bind("output", self.memory(output))
+            .bind("norm_weight", norm.map(|norm| Memory::Floats(norm.weight.clone())))
+            .bind("signs", op.rotation.as_ref().map(|rotation| Memory::Floats(rotation.signs.clone())));
+        Ok(self.bind_inputs(launch, &inputs))
     }
 
     pub(super) fn dot(&self, op: &Dot) -> Launch {
-        let (output, mut inputs) = (op.output, Inputs::default());
-        let parameters = json!({
-            "left": inputs.read(&op.left.into(), 1, "i"), "right": inputs.read(&op.right.into(), 1, "i"),
-            "output": self.describe(output), "extent": extent(output), "part": op.left.width / output.width,
-        });
-        let launch = Launch::new("dot", parameters, move |step| step.rows(output) * output.width);
-        self.with_inputs(launch.bind("output", self.memory(output)), inputs)
+        let output = op.output;
+        let mut inputs = Inputs::default();
+        let parameters = DotParameters {
+            left: inputs.read(&op.left.into(), 1, "i"),
+            right: inputs.read(&op.right.into(), 1, "i"),
+            values: self.layouts(&inputs),
+            output: self.layout(output),
+            extent: extent(output),
+            part: op.left.width / output.width,
+        };
+        let launch = Launch::new(self.wgsl("dot", &parameters), move |step| step.rows(output) * output.width);
+        self.bind_inputs(launch.bind("output", self.memory(output)), &inputs)
     }
 
     pub(super) fn route(&self, op: &Route) -> Launch {
         let parameters =
-            json!({ "logits": self.describe(op.logits), "used": op.experts.width, "normalized": op.normalized });
-        Launch::new("route", parameters, |step| step.columns.len())
+            RouteParameters { logits: self.layout(op.logits), used: op.experts.width, normalized: op.normalized };
+        Launch::new(self.wgsl("route", &parameters), |step| step.columns.len())
             .bind("logits", self.memory(op.logits))
             .bind("experts", self.memory(op.experts))
             .bind("weights", self.memory(op.weights))

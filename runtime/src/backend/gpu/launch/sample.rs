@@ -1,30 +1,69 @@
-//! Sampling: many workgroups scan the logits, then one draws the token.
+//! Sampling, in the four launches that `parts/sampling.wgsl` describes.
 
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Launch, Lowering, Memory, float};
-use crate::{backend::Sampler, plan::Sample};
+use super::{
+    Launch, Lowering, Memory,
+    parameters::{Literal, ValueLayout},
+};
+use crate::{
+    backend::{Sampler, Step},
+    plan::Sample,
+};
 
+/// The logits of a workgroup.
 const PAGE: usize = 1024;
+/// The sizes of the kernels' `Page` and `Tally`.
+const SUMMARY_BYTES: usize = 24;
+const TALLY_BYTES: usize = 4 * (256 + 2);
+
+#[derive(Serialize)]
+struct SampleParameters {
+    logits: ValueLayout,
+    context: usize,
+    horizon: Literal,
+}
+
+fn draws(sampler: &Sampler) -> bool {
+    sampler.temperature > 0.0
+}
+
+fn filters(sampler: &Sampler) -> bool {
+    draws(sampler) && (sampler.top_k > 0 || sampler.top_p < 1.0)
+}
 
 impl Lowering<'_> {
     pub(super) fn sample(&self, op: &Sample) -> Vec<Launch> {
-        let (pages, rows) = (op.logits.width.div_ceil(PAGE), self.plan.rows(op.logits));
-        let parameters = json!({
-            "logits": self.describe(op.logits), "pages": pages, "context": self.plan.graph.context,
-            "horizon": float(Sampler::HORIZON),
-        });
+        let pages = op.logits.width.div_ceil(PAGE);
+        let rows = self.plan.rows(op.logits);
+        let parameters = SampleParameters {
+            logits: self.layout(op.logits),
+            context: self.plan.graph.context,
+            horizon: Literal(Sampler::HORIZON),
+        };
+        // A step in which no sampler needs a kernel leaves it out.
+        let over_pages = |name, is_needed: fn(&Sampler) -> bool| {
+            let groups = move |step: &Step| {
+                let has_work = step.outputs.iter().any(|output| is_needed(&output.sampler));
+                if has_work { step.outputs.len() * pages } else { 0 }
+            };
+            Launch::new(self.wgsl(name, &parameters), groups).labelled(name).preparatory()
+        };
+        let launches = [
+            over_pages("penalize", |_| true).bind("logits", self.memory(op.logits)),
+            over_pages("sample_histogram", filters),
+            over_pages("sample_collect", draws),
+            Launch::new(self.wgsl("sample", &parameters), |step| step.outputs.len())
+                .bind("output", self.memory(op.output)),
+        ];
         let with_scratch = |launch: Launch| {
             launch
                 .bind("history", Memory::History)
                 .bind("scores", Memory::Scratch { name: "scores", bytes: 4 * rows * pages * PAGE })
-                .bind("peaks", Memory::Scratch { name: "peaks", bytes: 8 * rows * pages })
+                .bind("summaries", Memory::Scratch { name: "summaries", bytes: SUMMARY_BYTES * rows * pages })
+                .bind("tallies", Memory::Scratch { name: "tallies", bytes: TALLY_BYTES * rows })
+                .bind("doubtful", Memory::Scratch { name: "doubtful tokens", bytes: 8 * rows * pages * PAGE })
         };
-        let penalize = Launch::new("penalize", parameters.clone(), move |step| step.outputs.len() * pages);
-        let sample = Launch::new("sample", parameters, |step| step.outputs.len());
-        vec![
-            with_scratch(penalize).bind("logits", self.memory(op.logits)).preparatory(),
-            with_scratch(sample).bind("output", self.memory(op.output)),
-        ]
+        launches.map(with_scratch).into()
     }
 }

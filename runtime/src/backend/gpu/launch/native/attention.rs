@@ -1,60 +1,61 @@
-//! The hand-written attention.
+//! The hand-written attention of a prompt.
 
-use tokmill_shaders::{HandWritten, Variant};
+use bytemuck::{Pod, Zeroable};
+use tokmill_shaders::{HandWritten, NativeKernel};
 
 use super::{
-    super::{
-        Lowering,
-        attention::{Grid, bits, entries},
-    },
-    Native, Subject, THREADS, macros, type_code,
+    super::{Launch, Lowering, attention::Layer},
+    launch, macros,
 };
-use crate::plan::{Attention, KvCache, Type};
+use crate::backend::gpu::profile::Dialect;
 
-/// A warp has a lane for every eight dimensions.
-const MAX_WIDTH: usize = 256;
+const THREADS: u32 = 128;
+/// The most dimensions of the output that a workgroup has.
+const MAX_SLICE: usize = 128;
 
-pub(in crate::backend) struct AttentionKind {
-    pub cache: KvCache,
-    pub width: usize,
-    /// Query heads in a group of threads.
-    pub heads: usize,
-    pub queries: Type,
-    pub masked: bool,
-    pub wide: bool,
+/// As `simt/attention.h` declares it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Arguments {
+    heads: u32,
+    kv_heads: u32,
+    width: u32,
+    pages: u32,
+    query_stride: u32,
+    output_stride: u32,
+    output_kind: u32,
+    scale: f32,
+    window: u32,
+    mask_block: u32,
+    mask_stride: u32,
+    has_sinks: u32,
 }
 
 impl Lowering<'_> {
-    pub(in super::super) fn native_attention(&self, op: &Attention, grid: Grid) -> Option<Native> {
-        let (graph, cache) = (&self.plan.graph, self.plan.graph.caches[op.keys.0]);
-        if self.dialect.is_none() || cache.head_width > MAX_WIDTH || graph.caches[op.values.0].kind != cache.kind {
-            return None;
-        }
-        let (queries, (mask_block, mask_stride)) =
-            (graph.type_of(op.queries), op.mask.map_or((0, 0), |(mask, block)| (block, mask.stride())));
-        let arguments = [
-            [op.heads, cache.heads, entries(&cache, graph.context), cache.head_width].map(|word| word as u32),
-            [
-                op.queries.stride() as u32,
-                op.output.stride() as u32,
-                type_code(graph.type_of(op.output)),
-                op.scale.to_bits(),
-            ],
-            [grid.window.unwrap_or(u32::MAX as usize), mask_block, mask_stride, grid.splits.unwrap_or(1)]
-                .map(|word| word as u32),
-        ];
+    pub(in super::super) fn native_attention(&self, layer: Layer) -> Launch {
+        let mask = layer.mask.unwrap_or_default();
+        let arguments = Arguments {
+            heads: layer.heads as u32,
+            kv_heads: layer.keys.heads as u32,
+            width: layer.width as u32,
+            pages: layer.pages as u32,
+            query_stride: layer.queries.stride as u32,
+            output_stride: layer.output.stride as u32,
+            output_kind: layer.output.kind,
+            scale: layer.scale.0,
+            window: layer.window as u32,
+            mask_block: mask.block as u32,
+            mask_stride: mask.stride as u32,
+            has_sinks: layer.has_sinks.into(),
+        };
+        // Each of the four warps has as many queries as a matrix has rows.
+        let queries = if self.choices.profile.dialect == Some(Dialect::Cuda) { 64 } else { 32 };
+        let slice = layer.keys.width.min(MAX_SLICE);
         let macros = macros![
-            WIDTH: cache.padded_width(), BITS: bits(&cache), HEADS: grid.shared, COLUMNS: grid.columns,
-            IS_SPLIT: u8::from(grid.splits.is_some()), INPUT: type_code(queries),
+            WIDTH: layer.keys.width, BITS: layer.keys.bits, QUERIES: queries, SLICE: slice,
+            HAS_MASK: u8::from(layer.mask.is_some()),
         ];
-        let (masked, wide) = (op.mask.is_some(), grid.splits.is_none());
-        let kind =
-            AttentionKind { cache: cache.kind, width: cache.padded_width(), heads: grid.shared, queries, masked, wide };
-        Some(Native {
-            variant: Variant { kernel: HandWritten::Attention, threads: THREADS as u32, macros },
-            arguments: arguments.as_flattened().into(),
-            groups: Box::new(move |step| grid.groups(step)),
-            subject: Subject::Attention(kind),
-        })
+        let kernel = NativeKernel { kernel: HandWritten::Attention, threads: THREADS, macros };
+        launch(kernel, &arguments, layer.prompt_groups(queries, slice))
     }
 }

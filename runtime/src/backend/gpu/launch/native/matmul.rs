@@ -1,140 +1,167 @@
 //! The hand-written mat-vec and GEMM.
 
-use std::ops::Range;
-
-use tokmill_shaders::{HandWritten, Variant};
+use bytemuck::{Pod, Zeroable};
+use tokmill_shaders::{HandWritten, NativeKernel};
 
 use super::{
     super::{
-        Lowering,
-        matmul::{EXPERT_TILE_COLUMNS, TILE_COLUMNS, gemm_groups, most_tiles},
+        Launch, Lowering, Memory,
+        matmul::{Product, Teams, Tile},
     },
-    Native, Subject, THREADS, macros, type_code,
+    launch, macros,
 };
 use crate::{
-    plan::{Extent, Function, Matmul, Type},
-    weights::{Codes, Float, Format, Groups, LOOKUP, Layout, UNIT},
+    backend::{
+        Step,
+        gpu::{profile::Dialect, variants::Variant},
+    },
+    plan::{Extent, Function, Matmul, Op},
+    weights::BAND,
 };
 
 const MAX_PARTS: usize = 8;
-/// The ways in which a mat-vec's threads can share four rows, as lanes and teams, from the most threads down.
-const TEAMS: [(usize, usize); 6] = [(32, 2), (8, 5), (32, 1), (8, 3), (8, 2), (8, 1)];
+/// `simt/matmul.h` numbers them from 1.
+const ACTIVATIONS: [Function; 2] = [Function::Silu, Function::Gelu];
+/// Splitting K pays only while each split keeps this many weights of a row.
+const MIN_SPLIT_WIDTH: usize = 256;
+const MAX_SPLITS: usize = 8;
 
-pub(in crate::backend) struct MatmulKind {
-    pub format: Format,
-    pub input: Type,
-    pub norm: bool,
-    pub routed: bool,
-    pub wide: bool,
-    /// A width that takes the same paths as the model's.
-    pub width: usize,
+/// As `simt/matmul.h` declares it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Arguments {
+    first_band: u32,
+    bands: u32,
+    width: u32,
+    stride: u32,
+    planes: [u32; 4],
+    used: u32,
+    fan_out: u32,
+    first_expert: u32,
+    experts: u32,
+    tiles: u32,
+    by_outputs: u32,
+    has_bias: u32,
+    residual_kind: u32,
+    epsilon: f32,
+    parts: [Part; MAX_PARTS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Part {
+    first_band: u32,
+    activation: u32,
+    kind: u32,
+    offset: u32,
+    stride: u32,
+}
+
+impl Product {
+    /// Whether the hand-written kernels have room for its parts, and know their activations.
+    pub(in super::super) fn suits_native(&self) -> bool {
+        self.parts.len() <= MAX_PARTS && self.activations.iter().all(|activation| ACTIVATIONS.contains(activation))
+    }
+
+    fn arguments(&self, op: &Matmul) -> Arguments {
+        let mut parts = [Part { first_band: u32::MAX, ..Part::zeroed() }; MAX_PARTS];
+        for ((into, part), own) in parts.iter_mut().zip(&self.parts).zip(&op.parts) {
+            let activation = ACTIVATIONS.iter().position(|&known| Some(known) == own.activation);
+            *into = Part {
+                first_band: part.first_band as u32,
+                activation: activation.map_or(0, |index| index as u32 + 1),
+                kind: part.kind,
+                offset: part.offset as u32,
+                stride: part.stride as u32,
+            };
+        }
+        let mut arguments = Arguments {
+            first_band: self.first_band as u32,
+            bands: self.bands as u32,
+            width: op.input.width as u32,
+            stride: self.input.stride as u32,
+            planes: self.weights.row.to_array().map(|bytes| bytes as u32),
+            by_outputs: (op.extent() == Extent::Outputs).into(),
+            has_bias: self.has_bias.into(),
+            residual_kind: self.residual.map_or(0, |residual| residual.kind),
+            epsilon: self.norm.map_or(0.0, |epsilon| epsilon.0),
+            parts,
+            ..Arguments::zeroed()
+        };
+        if let Some(experts) = self.experts {
+            arguments.used = experts.used as u32;
+            arguments.fan_out = experts.fan_out as u32;
+            arguments.first_expert = experts.first as u32;
+            arguments.experts = experts.count as u32;
+            arguments.tiles = experts.tiles as u32;
+        }
+        arguments
+    }
+
+    fn macros(&self) -> Vec<(&'static str, String)> {
+        let weights = self.weights;
+        macros![
+            CODES: format!("CODES_{}", weights.codes.to_uppercase()),
+            GROUPS: format!("GROUPS_{:?}", weights.groups).to_uppercase(),
+            ZERO: weights.zero, LOW_BITS: weights.low_bits, HIGH_BITS: weights.high_bits,
+            BLOCK: weights.block, GROUP: weights.group, HAS_OFFSET: u8::from(weights.has_offset),
+            LOOKUP_TABLE: weights.lookup.map(|word| format!("{word}u")).join(", "),
+            INPUT: self.input.kind, LANE_UNITS: self.input.lane_units.max(1),
+            IS_ROUTED: u8::from(self.experts.is_some()),
+        ]
+    }
 }
 
 impl Lowering<'_> {
-    /// For the shard that holds `bands`.
-    pub(in super::super) fn native_matmul(&self, op: &Matmul, bands: &Range<usize>) -> Option<Native> {
-        let (stack, output, input) = (&self.stacks[op.stack], op.parts[0].output, self.plan.graph.type_of(op.input));
-        let (format, routed, wide) = (stack.format(), op.experts.is_some(), !self.plan.shape.is_narrow(output.extent));
-        // Tensor cores would round f32.
-        if self.dialect.is_none() || wide && (input == Type::F32 || format == Format::F32) {
-            return None;
+    pub(in super::super) fn native_matvec(
+        &self,
+        op: &Matmul,
+        product: &Product,
+        teams: Teams,
+        groups: impl Fn(&Step) -> usize + Send + Sync + 'static,
+    ) -> Launch {
+        let own = macros![COLUMNS: teams.columns, LANES: teams.lanes, HAS_NORM: u8::from(op.norm.is_some())];
+        let macros = [own, product.macros()].concat();
+        let kernel = NativeKernel { kernel: HandWritten::Matvec, threads: teams.threads as u32, macros };
+        launch(kernel, &product.arguments(op), groups)
+    }
+
+    /// Two threads decode each row of a tile.
+    pub(in super::super) fn native_gemm(&self, op: &Matmul, product: &Product, variant: Variant) -> Launch {
+        let is_cuda = self.choices.profile.dialect == Some(Dialect::Cuda);
+        let rows = variant.size.pick(64, 128);
+        let tile = self.tile(op, Tile { rows, columns: if is_cuda { rows } else { 64 } });
+        let macros = [macros![COLUMNS: tile.columns], product.macros()].concat();
+        let kernel = NativeKernel { kernel: HandWritten::Gemm, threads: 2 * tile.rows as u32, macros };
+        let tiles = self.tiles_in_step(op, product, tile);
+        if !is_cuda || op.experts.is_some() {
+            return launch(kernel, &product.arguments(op), tiles);
         }
-        let (layout, rows, per_expert) = (format.layout(), self.plan.rows(output), stack.bands_per_expert());
-        let (first_band, count) = if routed { (0, per_expert) } else { (bands.start, bands.len()) };
-        let (first_expert, experts) =
-            if routed { (bands.start / per_expert, bands.len() / per_expert) } else { (0, 1) };
-        let chunk = chunk(layout, wide);
-        let ((lanes, teams), tasks) = (teams(op.input.stride() / chunk), if routed { rows } else { 1 });
+        // The kernel learns the number of splits from its grid.
+        let splits = self.splits_in_step(op, tile);
+        let most_groups = self.choices.profile.saturating_groups;
+        launch(kernel, &product.arguments(op), move |step| tiles(step) * splits(step))
+            .bind(
+                "split_sums",
+                Memory::Scratch { name: "split sums", bytes: 4 * most_groups * tile.rows * tile.columns },
+            )
+            .bind("arrivals", Memory::Scratch { name: "arrivals", bytes: 4 * most_groups })
+    }
 
-        let mut arguments = vec![first_band, count, op.input.width, op.input.stride()];
-        arguments.extend(layout.row_planes(stack.width()).to_array());
-        arguments.extend([
-            op.experts.map_or(0, |chosen| chosen.width),
-            first_expert,
-            experts,
-            output.repeat / op.input.repeat,
-        ]);
-        arguments.extend([
-            usize::from(op.bias.is_some()),
-            op.residual.map_or(0, |residual| type_code(self.plan.graph.type_of(residual))) as usize,
-            op.norm.as_ref().map_or(0, |norm| norm.epsilon.to_bits()) as usize,
-        ]);
-        arguments.extend([
-            lanes,
-            teams,
-            tasks,
-            usize::from(output.extent == Extent::Outputs),
-            most_tiles(rows, stack.experts()),
-        ]);
-        let arguments = arguments.into_iter().map(|word| word as u32).chain(self.parts(op)?).collect();
-
-        let (kernel, columns, groups, chunks) = if wide {
-            let columns = if routed { EXPERT_TILE_COLUMNS } else { TILE_COLUMNS };
-            (HandWritten::Gemm, columns, gemm_groups(stack, output, routed, count), 512 / chunk)
-        } else {
-            let groups = tasks * (8 * count).div_ceil(THREADS / (lanes * teams));
-            (HandWritten::Matvec, rows / tasks, Box::new(move |_: &_| groups) as _, if lanes == 32 { 96 } else { 40 })
+    /// Into how many parts K is split, so that the grid fills the card. It counts the rows of every matrix that merging
+    /// would join, so that the sums are the same merged or not.
+    fn splits_in_step(&self, op: &Matmul, tile: Tile) -> impl Fn(&Step) -> usize + use<> {
+        let bands_of = |other: &Op| match other {
+            Op::Matmul(other) if (other.input, other.format()) == (op.input, op.format()) => {
+                self.stacks[other.stack].bands_per_expert()
+            }
+            _ => 0,
         };
-        let mut macros = macros![COLUMNS: columns, INPUT: type_code(input), HAS_NORM: u8::from(op.norm.is_some())];
-        macros.extend(layout_macros(layout, chunk));
-        // Only a float matrix can have a ragged last unit.
-        let width = chunks * chunk - if format.is_float() { 3 } else { 0 };
-        let subject = Subject::Matmul(MatmulKind { format, input, norm: op.norm.is_some(), routed, wide, width });
-        Some(Native { variant: Variant { kernel, threads: THREADS as u32, macros }, arguments, groups, subject })
+        let bands: usize = self.plan.graph.nodes.iter().map(|node| bands_of(&node.op)).sum();
+        let down = (bands * BAND).div_ceil(tile.rows);
+        let most = (op.input.stride() / MIN_SPLIT_WIDTH).clamp(1, MAX_SPLITS);
+        let wanted = self.choices.profile.saturating_groups;
+        let output = op.parts[0].output;
+        move |step| (wanted / (down * step.rows(output).div_ceil(tile.columns)).max(1)).clamp(1, most)
     }
-
-    /// `None` if the kernels have no room for them all, or lack an activation.
-    fn parts(&self, op: &Matmul) -> Option<Vec<u32>> {
-        let (mut words, mut first_band, start) = (Vec::new(), 0, self.plan.place(op.parts[0].output).offset);
-        for part in &op.parts {
-            let activation = [None, Some(Function::Silu), Some(Function::Gelu)]
-                .iter()
-                .position(|&known| known == part.activation)?;
-            let place = self.plan.place(part.output);
-            let kind = type_code(place.kind) as usize;
-            words.extend(
-                [first_band, activation, kind, part.output.stride(), (place.offset - start) / 4]
-                    .map(|word| word as u32),
-            );
-            first_band += part.rows.bands();
-        }
-        words.extend(std::iter::repeat_n(u32::MAX, 5 * MAX_PARTS.checked_sub(op.parts.len())?));
-        Some(words)
-    }
-}
-
-/// The most threads for which three quarters of a group have work. It depends on nothing but the row.
-fn teams(chunks: usize) -> (usize, usize) {
-    let is_busy = |&(lanes, teams): &(usize, usize)| {
-        let sharing = lanes * teams;
-        4 * chunks * (THREADS / sharing) >= 3 * chunks.div_ceil(sharing) * THREADS
-    };
-    TEAMS.into_iter().find(is_busy).unwrap_or((8, 1))
-}
-
-/// The weights in 16 bytes of the low plane, but at least 8. A thread of a GEMM takes less, where it can.
-fn chunk(layout: Layout, wide: bool) -> usize {
-    (128 / layout.bits().0).clamp(8, if wide && layout.codes != Codes::Base3 { UNIT } else { 128 })
-}
-
-fn layout_macros(layout: Layout, chunk: usize) -> Vec<(&'static str, String)> {
-    let (codes, zero) = match layout.codes {
-        Codes::Dense(Float::F32) => ("DENSE_F32", 0),
-        Codes::Dense(Float::F16) => ("DENSE_F16", 0),
-        Codes::Dense(Float::Bf16) => ("DENSE_BF16", 0),
-        Codes::Integer { zero, .. } => ("INTEGER", zero),
-        Codes::Byte => ("BYTE", 0),
-        Codes::Lookup => ("LOOKUP", 0),
-        Codes::Sign => ("SIGN", 1),
-        Codes::Base3 => ("BASE3", 1),
-    };
-    let groups = match layout.groups {
-        Groups::None => "NO_GROUPS".into(),
-        other => format!("{other:?}").to_uppercase(),
-    };
-    macros![
-        CODES: codes, ZERO: zero, LOW_BITS: layout.bits().0, HIGH_BITS: layout.bits().1, BLOCK: layout.block,
-        CHUNK: chunk, GROUPS: groups, HAS_OFFSET: u8::from(layout.offset),
-        LOOKUP_TABLE: bytemuck::cast::<_, [u32; 4]>(LOOKUP).map(|word| format!("{word}u")).join(", "),
-    ]
 }

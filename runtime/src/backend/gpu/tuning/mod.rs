@@ -1,0 +1,78 @@
+//! A GPU picks its own kernels. Each variant is checked there against the CPU before it is timed or used, and the
+//! winner of each role is stored, so that replies repeat from run to run.
+
+mod choose;
+mod probe;
+mod rival;
+#[cfg(test)]
+mod tests;
+mod timing;
+mod trials;
+
+use std::sync::Arc;
+
+use choose::Chooser;
+use trials::DeviceTrials;
+
+use super::{
+    Gpu,
+    profile::Class,
+    store::Store,
+    variants::{Choices, HeadShape, Role},
+};
+use crate::{
+    Result,
+    backend::{Device, Effort, Tune, Tuned, is_strict},
+    plan::{Graph, Op},
+};
+
+pub(crate) async fn tune(gpu: &dyn Gpu, request: &Tune<'_>) -> Result<(Arc<dyn Device>, Tuned)> {
+    let profile = gpu.profile();
+    let mut tuned = Tuned { device: profile.name.clone(), ..Tuned::default() };
+    let is_skipped = std::env::var_os("TOKMILL_SELF_CHECK").is_some_and(|value| value == "0");
+    if is_skipped && request.effort == Effort::Load {
+        return Ok((gpu.with_choices(Choices::defaults(profile)), tuned));
+    }
+    let store = Store::open();
+    let trials = DeviceTrials { gpu, graphs: &request.graphs, store: &store, effort: request.effort };
+    let mut chooser = Chooser::new(&trials, &store, request.effort, is_strict());
+    let choices = chooser.choose(profile, &roles(&request.graphs)).await?;
+    tuned.timings = chooser.timings;
+    if request.effort == Effort::Thorough {
+        tuned.copy_bytes_per_second = Some(timing::copy_bandwidth(gpu).await?);
+    }
+    if let (Class::Integrated, Some(threads)) = (profile.class, request.rival_threads) {
+        rival::ensure_beats_cpu(gpu, &choices, request.graphs[0], threads, &store).await?;
+    }
+    Ok((gpu.with_choices(choices), tuned))
+}
+
+/// The roles of an op, for decoding and for a prompt.
+fn roles_of(op: &Op, graph: &Graph) -> Option<[Role; 2]> {
+    match op {
+        Op::Matmul(op) => Some([Role::Matvec(op.format()), Role::Gemm(op.format())]),
+        Op::Attention(op) => {
+            let shape = HeadShape::of(op, graph);
+            Some([Role::DecodeAttention(shape), Role::PromptAttention(shape)])
+        }
+        _ => None,
+    }
+}
+
+/// Those that the graphs have, in the order in which they deserve the time: matmuls first, and decoding first.
+fn roles(graphs: &[&Graph]) -> Vec<Role> {
+    let mut roles = Vec::new();
+    for graph in graphs {
+        for role in graph.nodes.iter().filter_map(|node| roles_of(&node.op, graph)).flatten() {
+            if !roles.contains(&role) {
+                roles.push(role);
+            }
+        }
+    }
+    roles.sort_by_key(|role| match role {
+        Role::Matvec(_) => 0,
+        Role::Gemm(_) => 1,
+        Role::DecodeAttention(_) | Role::PromptAttention(_) => 2,
+    });
+    roles
+}

@@ -1,0 +1,151 @@
+//! Times a role on the model's own shapes. The weights are still zeros, which takes a kernel no less time.
+
+use std::sync::Arc;
+
+use web_time::Instant;
+
+use super::{
+    super::{Gpu, launch::cache_bytes, profile::Class, variants::Role},
+    choose::Measurement,
+    roles_of,
+};
+use crate::{
+    ErrorKind, Result,
+    backend::{Column, Device, Effort, Output, Sampler, Step},
+    error::error,
+    plan::{Graph, Node, Op, Plan, Shape, Wanted, Work},
+};
+
+/// The position at which attention is timed, if the context is that long.
+const DEPTH: usize = 2048;
+/// The output matrix takes a GEMM only where a text is scored, and is timed with so many columns.
+const SCORED_COLUMNS: usize = 32;
+/// A timed step ends at so many ops, or at this much work. That reads more than a GPU's cache holds.
+const MOST_OPS: usize = 64;
+const MOST_WORK: u64 = 4_000_000_000;
+
+/// The mean of the model's ops of this role. `device` has the variant.
+pub(super) async fn time_role(
+    device: Arc<dyn Device>,
+    graphs: &[&Graph],
+    role: Role,
+    effort: Effort,
+) -> Result<Measurement> {
+    let has_role = |op: &Op, graph: &Graph| roles_of(op, graph).is_some_and(|roles| roles.contains(&role));
+    let graph = graphs.iter().find(|graph| graph.nodes.iter().any(|node| has_role(&node.op, graph)));
+    let mut graph = (*graph.ok_or_else(|| error!(Device, "the model has no {role}"))?).clone();
+    graph.context = graph.context.min(DEPTH);
+
+    let is_decode = matches!(role, Role::Matvec(_) | Role::DecodeAttention(_));
+    let is_in_layers = graph.nodes.iter().any(|node| node.layer.is_some() && has_role(&node.op, &graph));
+    let (columns, outputs) = match (is_decode, is_in_layers) {
+        (true, _) => (1, 1),
+        (false, true) => (device.capabilities().prefill_columns, 0),
+        (false, false) => (SCORED_COLUMNS, SCORED_COLUMNS),
+    };
+    let step = step_at_end(&graph, columns, outputs);
+    let wanted = Wanted { tokens: true, logits: false, hidden: true };
+    let shape = Shape { columns, outputs, wanted, batched: false, preferences: device.capabilities().preferences };
+    let mut plan = Plan::new(&graph, shape)?;
+
+    let own: Vec<_> = plan.graph.nodes.iter().filter(|node| has_role(&node.op, &graph)).collect();
+    let mut nodes = Vec::new();
+    let mut work = 0;
+    let mut bytes = 0;
+    let mut count = 0u32;
+    for node in own.into_iter().cycle().take(MOST_OPS) {
+        nodes.extend(preparation_of(node, &plan.graph).chain([node]).cloned());
+        work += Work::of(&node.op, &graph).under(step.load());
+        bytes += bytes_read(&node.op, &graph);
+        count += 1;
+        if work >= MOST_WORK {
+            break;
+        }
+    }
+    plan.graph.nodes = nodes;
+    let seconds = time_plan(device, plan, &step, effort).await?;
+    Ok(Measurement { seconds: seconds / f64::from(count.max(1)), bytes: bytes / u64::from(count.max(1)) })
+}
+
+/// The ops that make a matmul's input, whose cost differs between variants, and that choose its experts.
+fn preparation_of<'a>(node: &'a Node, graph: &'a Graph) -> impl Iterator<Item = &'a Node> {
+    graph.nodes.iter().filter(move |other| match (&other.op, &node.op) {
+        (Op::Map(map), Op::Matmul(op)) => map.output == op.input,
+        (Op::Route(route), Op::Matmul(op)) => Some(route.experts) == op.experts,
+        (Op::Select(select), Op::Attention(op)) => op.softmax.mask.is_some_and(|(mask, _)| mask == select.output),
+        _ => false,
+    })
+}
+
+fn bytes_read(op: &Op, graph: &Graph) -> u64 {
+    match op {
+        Op::Matmul(op) => op.weight_bytes(),
+        Op::Attention(op) => {
+            let attended = op.softmax.window.map_or(graph.context, |window| window.min(graph.context));
+            2 * cache_bytes(&graph.caches[op.keys.0], attended)
+        }
+        _ => 0,
+    }
+}
+
+/// The last columns of the context, with up to so many outputs.
+pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step {
+    let positions = graph.context.saturating_sub(columns)..graph.context;
+    let columns: Vec<_> = positions.map(|position| Column::causal(Some(0), 0, position)).collect();
+    let outputs = (0..outputs.min(columns.len())).map(|column| Output { column, sampler: Sampler::GREEDY }).collect();
+    let input = vec![0.0; columns.len() * graph.input.map_or(0, |input| input.width)];
+    Step { columns, outputs, input }
+}
+
+/// The seconds that a step takes. Several are in flight at once, so that the wait for the last counts for little.
+pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &Step, effort: Effort) -> Result<f64> {
+    // Nothing is read back but the proof that the step ran.
+    plan.graph.results = Default::default();
+    plan.graph.states.clear();
+    let depth = device.capabilities().depth;
+    let mut executor = device.executor(&plan.graph, 1, 0).await?;
+    executor.prepare(plan).await?;
+    let mut time_steps = async |steps: usize| -> Result<f64> {
+        let start = Instant::now();
+        for _ in 0..steps {
+            executor.submit(0, step)?;
+        }
+        for _ in 0..steps {
+            executor.receive().await?;
+        }
+        Ok(start.elapsed().as_secs_f64() / steps as f64)
+    };
+    // The first step also compiles, clears memory and raises the clocks.
+    time_steps(1).await?;
+    let (most_rounds, enough_seconds) = if effort == Effort::Load { (5, 0.05) } else { (50, 0.5) };
+    let start = Instant::now();
+    let mut least = f64::INFINITY;
+    for _ in 0..most_rounds {
+        least = least.min(time_steps(depth).await?);
+        if start.elapsed().as_secs_f64() > enough_seconds {
+            break;
+        }
+    }
+    Ok(least)
+}
+
+/// Bytes read and written a second, at the best of a few rounds.
+pub(super) async fn copy_bandwidth(gpu: &dyn Gpu) -> Result<f64> {
+    const ROUNDS: usize = 3;
+    let copies = if gpu.profile().class == Class::Software { 2 } else { 20 };
+    // Several times the largest cache that a GPU has, if there is room for that.
+    let mut bytes = 256 << 20;
+    let mut best: f64 = 0.0;
+    let mut rounds = 0;
+    while rounds < ROUNDS {
+        match gpu.time_copies(bytes, copies).await {
+            Ok(time) => {
+                best = best.max((2 * bytes * u64::from(copies)) as f64 / time.as_secs_f64());
+                rounds += 1;
+            }
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > 1 << 20 => bytes /= 4,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(best)
+}

@@ -1,0 +1,164 @@
+//! The self-check: a variant runs a probe on the device, and must agree with the CPU, which shares no code with it.
+
+use std::{
+    num::NonZero,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use web_time::Instant;
+
+use super::{
+    super::{
+        Gpu,
+        store::Store,
+        variants::{Choices, Role},
+    },
+    choose::{Measurement, Trials, Verdict},
+    probe::Probe,
+    timing,
+};
+use crate::{
+    ErrorKind, Result,
+    backend::{Device, Effort, Step, cpu::Isa},
+    error::ensure,
+    plan::{Graph, Op, Plan, Shape, Wanted},
+};
+
+/// Of a result plus the size of its row. Rounding to f16 on the other side of a tie moves one by far less.
+const TOLERANCE: f32 = 0.01;
+
+/// Stands for what else a verdict depends on: the kernels, the probe, and how arguments are packed.
+static BUILD: LazyLock<String> = LazyLock::new(|| {
+    let program = std::env::current_exe().and_then(std::fs::metadata).ok();
+    let file = program.map(|file| (file.len(), file.modified().ok()));
+    format!("{} {file:?} {:x}", env!("CARGO_PKG_VERSION"), tokmill_shaders::fingerprint())
+});
+
+pub(super) struct DeviceTrials<'a> {
+    pub gpu: &'a dyn Gpu,
+    pub graphs: &'a [&'a Graph],
+    pub store: &'a Store,
+    pub effort: Effort,
+}
+
+impl Trials for DeviceTrials<'_> {
+    async fn check(&self, choices: &Choices, role: Role) -> Result<Verdict> {
+        let is_routed = self.has_experts(role);
+        let subject = format!("{role} {} {:?} {is_routed}", choices.of(role), choices.features);
+        let key = ["verdict", &BUILD, &choices.profile.identity, &subject];
+        if let (Effort::Load, Some(stored)) = (self.effort, self.store.get(&key)) {
+            return Ok(Verdict::from_stored(&stored));
+        }
+        let probe = Probe::new(role, is_routed);
+        let cpu = Isa::chosen()?.open(NonZero::new(1), &probe.stacks)?;
+        let expected = run(&probe, cpu, &probe.sizes[..1]).await?.concat();
+        let outcome =
+            async { run(&probe, self.gpu.with_stacks(&probe.stacks, choices.clone()).await?, &probe.sizes).await };
+        let error = match outcome.await {
+            Ok(results) => {
+                let verdict = judge(&results, &expected, expected.len() / probe.step.columns.len());
+                self.store.put(&key, verdict.to_stored().as_bytes());
+                return Ok(verdict);
+            }
+            Err(error) => error,
+        };
+        // That says nothing about the kernel.
+        if error.kind() == ErrorKind::OutOfMemory {
+            return Err(error);
+        }
+        let verdict = Verdict::Wrong(error.to_string());
+        self.store.put(&key, verdict.to_stored().as_bytes());
+        // A kernel that faults takes the device with it, and the other variants must not be blamed for that.
+        let is_alive = self.gpu.time_copies(256, 1).await.is_ok();
+        ensure!(is_alive, Device, "the {role} kernel ({}) failed its self-check: {error}", choices.of(role));
+        Ok(verdict)
+    }
+
+    async fn time(&self, choices: &Choices, role: Role) -> Result<Measurement> {
+        timing::time_role(self.gpu.with_choices(choices.clone()), self.graphs, role, self.effort).await
+    }
+
+    fn now(&self) -> Duration {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
+    }
+}
+
+impl DeviceTrials<'_> {
+    fn has_experts(&self, role: Role) -> bool {
+        let (Role::Matvec(format) | Role::Gemm(format)) = role else { return false };
+        let mut ops = self.graphs.iter().flat_map(|graph| &graph.nodes).map(|node| &node.op);
+        ops.any(|op| matches!(op, Op::Matmul(op) if op.format() == format && op.experts.is_some()))
+    }
+}
+
+impl Verdict {
+    fn to_stored(&self) -> String {
+        match self {
+            Self::Sound => "sound".into(),
+            Self::Inexact => "inexact".into(),
+            Self::Wrong(fault) => fault.clone(),
+        }
+    }
+
+    fn from_stored(stored: &[u8]) -> Self {
+        match stored {
+            b"sound" => Self::Sound,
+            b"inexact" => Self::Inexact,
+            fault => Self::Wrong(String::from_utf8_lossy(fault).into_owned()),
+        }
+    }
+}
+
+/// `results` has the same rows of `width` several times, from steps of different sizes.
+fn judge(results: &[Vec<f32>], expected: &[f32], width: usize) -> Verdict {
+    for result in results {
+        for (actual, expected) in result.chunks(width).zip(expected.chunks(width)) {
+            let size = (expected.iter().map(|x| x * x).sum::<f32>() / width as f32).sqrt();
+            let agrees = |actual: f32, expected: f32| (actual - expected).abs() <= TOLERANCE * (expected.abs() + size);
+            if let Some((actual, expected)) = actual.iter().zip(expected).find(|&(&a, &e)| !agrees(a, e)) {
+                return Verdict::Wrong(format!("it gives {actual} where the CPU gives {expected}"));
+            }
+        }
+    }
+    let has_same_bits = |other: &Vec<f32>| other.iter().zip(&results[0]).all(|(a, b)| a.to_bits() == b.to_bits());
+    if results.iter().all(has_same_bits) { Verdict::Sound } else { Verdict::Inexact }
+}
+
+/// The results of the probe's step, taken so many columns at a time, for each of `sizes`.
+async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<Vec<Vec<f32>>> {
+    for (index, stack) in probe.stacks.iter().enumerate() {
+        for piece in stack.pieces() {
+            device.upload(index, piece.first_band, &stack.read(&piece).await?).await?;
+        }
+    }
+    let preferences = device.capabilities().preferences;
+    let mut executor = device.executor(&probe.graph, Probe::SLOTS, 0).await?;
+    let mut shapes = Vec::new();
+    let mut run_step = async |step: &Step, hidden| -> Result<Vec<f32>> {
+        let wanted = Wanted { hidden, ..Wanted::default() };
+        let shape = Shape { columns: step.columns.len(), wanted, preferences, ..Shape::default() };
+        let program = shapes.iter().position(|&known| known == shape).unwrap_or(shapes.len());
+        if program == shapes.len() {
+            executor.prepare(Plan::new(&probe.graph, shape)?).await?;
+            shapes.push(shape);
+        }
+        executor.submit(program, step)?;
+        Ok(executor.receive().await?.hidden)
+    };
+    if let Some(earlier) = &probe.earlier {
+        run_step(earlier, false).await?;
+    }
+    let width = probe.step.input.len() / probe.step.columns.len();
+    let mut results = Vec::new();
+    for &size in sizes {
+        let mut rows = Vec::new();
+        for (columns, input) in probe.step.columns.chunks(size).zip(probe.step.input.chunks(size * width)) {
+            let step = Step { columns: columns.to_vec(), outputs: Vec::new(), input: input.to_vec() };
+            rows.extend(run_step(&step, true).await?);
+        }
+        results.push(rows);
+    }
+    Ok(results)
+}

@@ -1,0 +1,119 @@
+// The decoder of quantised weights, for bands as `weights/layout.rs` describes them.
+//
+// A chunk is what one lane loads of one row: a unit, or a base-3 block. It stays as it was loaded until it is used, so
+// that the loads of several are in flight together. A piece is 16 of its weights, each (code − ZERO) × scale − offset.
+
+#define CHUNK (CODES == CODES_BASE3 ? 128 : 32)
+
+struct Chunk {
+    Words low, high;
+    uint groups, scales;
+};
+
+// A unit has a word for each bit of a plane. Fewer than four are repeated.
+FUNCTION Words load_plane(DEVICE const Words* weights, uint row_start, uint index, uint bits) {
+    if (bits == 4) return weights[row_start / 16 + index];
+    Words words;
+    if (bits == 2) {
+        const Pair pair = ((DEVICE const Pair*)weights)[row_start / 8 + index];
+        UNROLL for (uint i = 0; i < 4; i++) words[i] = pair[i % 2];
+    } else {
+        const uint word = ((DEVICE const uint*)weights)[row_start / 4 + index];
+        UNROLL for (uint i = 0; i < 4; i++) words[i] = word;
+    }
+    return words;
+}
+
+FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
+    const uint low = band * 32 * (planes.low + planes.high + planes.groups + planes.scales);
+    const uint high = low + 32 * planes.low;
+    const uint groups = high + 32 * planes.high;
+    const uint scales = groups + 32 * planes.groups;
+    Chunk chunk = {};
+    if (CODES == CODES_BYTE) {
+        chunk.low = load_plane(weights, low + row * planes.low, 2 * index, 4);
+        chunk.high = load_plane(weights, low + row * planes.low, 2 * index + 1, 4);
+    } else {
+        const uint high_bits = CODES == CODES_BASE3 ? 2 : HIGH_BITS;
+        chunk.low = load_plane(weights, low + row * planes.low, index, CODES == CODES_BASE3 ? 4 : LOW_BITS);
+        if (high_bits > 0) chunk.high = load_plane(weights, high + row * planes.high, index, high_bits);
+    }
+    DEVICE const ushort* shorts = (DEVICE const ushort*)weights;
+    if (GROUPS == GROUPS_SIGNED32) {
+        chunk.groups = ((DEVICE const uchar*)weights)[groups + row * planes.groups + index];
+    } else if (GROUPS != GROUPS_NONE) {
+        chunk.groups = shorts[(groups + row * planes.groups) / 2 + index];
+    }
+    const uint block = index / (BLOCK / CHUNK);
+    if (HAS_OFFSET || CODES == CODES_BASE3) {
+        chunk.scales = ((DEVICE const uint*)weights)[(scales + row * planes.scales) / 4 + block];
+    } else {
+        chunk.scales = shorts[(scales + row * planes.scales) / 2 + block];
+    }
+    return chunk;
+}
+
+// The byte or the two that scale the piece's group.
+FUNCTION uint group_of(THREAD const Chunk& chunk, uint piece) {
+    return GROUP == 16 ? chunk.groups >> (8 * piece) : chunk.groups;
+}
+
+FUNCTION float scale_of(THREAD const Chunk& chunk, uint piece) {
+    const float scale = from_half(CODES == CODES_BASE3 ? chunk.scales >> 16 : chunk.scales);
+    const uint group = group_of(chunk, piece);
+    if (GROUPS == GROUPS_NONE) return scale;
+    if (GROUPS == GROUPS_NIBBLES16) return scale * floats_of_bytes(group & 15, 0)[0];
+    if (GROUPS == GROUPS_PAIRS32) return scale * floats_of_bytes(group, 0)[0];
+    return scale * floats_of_bytes(group ^ 128, 128)[0];
+}
+
+FUNCTION float offset_of(THREAD const Chunk& chunk, uint piece) {
+    const float offset = HAS_OFFSET ? from_half(chunk.scales >> 16) : 0.0f;
+    const uint group = group_of(chunk, piece);
+    if (GROUPS == GROUPS_NIBBLES16) return offset * floats_of_bytes(group >> 4 & 15, 0)[0];
+    if (GROUPS == GROUPS_PAIRS32) return offset * floats_of_bytes(group, 0)[1];
+    return offset;
+}
+
+#if CODES == CODES_BASE3
+#include "base3.h"
+#else
+
+FUNCTION uint field_of(uint word, uint bits, uint piece, uint quad) {
+    return word >> (4 * piece + quad / bits * bits) & ((1u << bits) - 1) * 0x01010101u;
+}
+
+// Four codes of a piece, a signed byte each.
+FUNCTION uint codes_of(THREAD const Chunk& chunk, uint piece, uint quad) {
+#if CODES == CODES_BYTE
+    return piece == 0 ? chunk.low[quad] : chunk.high[quad];
+#else
+    uint codes = field_of(chunk.low[quad], LOW_BITS, piece, quad);
+#if HIGH_BITS
+    codes |= field_of(chunk.high[quad], HIGH_BITS, piece, quad) << LOW_BITS;
+#endif
+    const Words table = {LOOKUP_TABLE};
+    return CODES == CODES_LOOKUP ? look_up(table, codes) : CODES == CODES_SIGN ? 2 * codes : codes;
+#endif
+}
+
+// The same less `ZERO`, as floats.
+FUNCTION Quad levels_of(THREAD const Chunk& chunk, uint piece, uint quad) {
+    const uint codes = codes_of(chunk, piece, quad);
+    if (CODES == CODES_BYTE || CODES == CODES_LOOKUP) return floats_of_bytes(codes ^ 0x80808080u, 128);
+    return floats_of_bytes(codes, ZERO);
+}
+
+#endif
+
+// Eight of a piece's weights, as f16.
+FUNCTION Words halves_of(THREAD const Chunk& chunk, uint piece, uint octet) {
+    const float scale = scale_of(chunk, piece);
+    const float shift = -offset_of(chunk, piece);
+    Words halves;
+    UNROLL for (uint pair = 0; pair < 4; pair++) {
+        const Quad levels = levels_of(chunk, piece, 2 * octet + pair / 2);
+        halves[pair] = to_halves(fused(levels[pair % 2 * 2], scale, shift), fused(levels[pair % 2 * 2 + 1], scale, shift));
+    }
+    return halves;
+}
