@@ -462,6 +462,10 @@ fn offsets_of(chunks: ptr<function, Chunks>, piece: u32) -> vec4<f32> {
     return vec4(first, offset_of((*chunks)[2], piece), offset_of((*chunks)[3], piece));
 }
 
+const GROUPS = CHUNK / GROUP;
+// In an unrolled loop, compilers load all of a chunk's input first. That takes too many registers past this many bytes.
+const IS_ROLLED = CHUNK * COLUMNS > 256u;
+
 fn add_dots(sum: i32, codes: vec4<u32>, x: vec4<u32>) -> i32 {
     return sum + dot4I8Packed(codes.x, x.x) + dot4I8Packed(codes.y, x.y) + dot4I8Packed(codes.z, x.z) + dot4I8Packed(codes.w, x.w);
 }
@@ -500,8 +504,10 @@ fn run(group: u32, thread: u32) {
     var sums: Sums;
     for (var index = thread % LANES; index < CHUNKS; index += LANES) {
         var chunks = load_chunks(task, thread, index);
-        for (var own = 0u; own < CHUNK / GROUP; own++) {
-            add_group(&sums, &chunks, task, index, own);
+        // A loop whose start the compiler does not know stays rolled. This start is the same in every lane.
+        let first = select(0u, task.stored_band * GROUPS, IS_ROLLED);
+        for (var own = first; own < first + GROUPS; own++) {
+            add_group(&sums, &chunks, task, index, own % GROUPS);
         }
     }
     finish_teams(task, &sums, array<f32, 4>(), LANES, thread);

@@ -43,7 +43,9 @@ extern "C" __attribute__((visibility("default"))) const emulator::Entry entry = 
 
 
 def from_cuda(source: str) -> str:
-    source = re.sub(r'asm(?: volatile)?\("(?P<name>[\w.]+)(?P<pattern>[^"]*)"(?P<operands>[^;]*)\);', instruction, source)
+    source = re.sub(
+        r'asm(?: volatile)?\("(?P<name>[\w.]+)(?P<pattern>[^"]*)"(?P<operands>[^;]*)\);', instruction, source
+    )
     [(threads, name, parameters)] = re.findall(r"__launch_bounds__\((\w+).*\)\s+(\w+)\(([^)]*)\)", source)
     types = [parameter.rsplit(maxsplit=1)[0] for parameter in parameters.split(",\n")]
     arguments = [f"*({kind}*)parameters[{index}]" for index, kind in enumerate(types)]

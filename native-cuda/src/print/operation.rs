@@ -96,8 +96,9 @@ impl Scope<'_> {
             (InverseSqrt, _) => "rsqrtf",
             (Exp, _) => "expf",
             (Log, _) => "logf",
-            (Sin, _) => "sinf",
-            (Cos, _) => "cosf",
+            // WGSL promises them only from −π to π. `sinf` takes local memory for larger angles.
+            (Sin, _) => "__sinf",
+            (Cos, _) => "__cosf",
             (Tanh, _) => "tanhf",
             (Pack2x16float, _) => return whole("pack2x16float"),
             (Unpack2x16float, _) => return whole("unpack2x16float"),

@@ -25,6 +25,8 @@ float rintf(float), fmodf(float, float), fmaf(float, float, float);
 }
 
 inline float __expf(float x) { return expf(x); }
+inline float __sinf(float x) { return sinf(x); }
+inline float __cosf(float x) { return cosf(x); }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
 // For floats, a NaN loses to a number.

@@ -62,7 +62,8 @@ const load: Handler<'load'> = async (loading, caller) => {
   const onDownload = (done: number, total: number): void => report('download', done, total);
   const folder = await files.obtain(onDownload);
   const draftFolder = await draft?.obtain(onDownload);
-  model = await withKernelCache(() => core.Model.load(folder, draftFolder, loading.options, report));
+  const open = (): Promise<core.Model> => core.Model.load(folder, draftFolder, loading.options, report);
+  model = await (loading.access.cache ? withKernelCache(open) : open());
   session = await model.session(loadGrammar);
   return JSON.parse(model.describe()) as Description;
 };

@@ -44,7 +44,7 @@ fn gate_and_up(columns: usize, packed_dot: bool) -> (&'static str, String) {
     });
     let wanted = Wanted { hidden: true, ..Wanted::default() };
     let shape = Shape { columns, wanted, preferences: choices.preferences(), ..Shape::default() };
-    let shards: Vec<_> = stacks.iter().map(|stack| Vec::from_iter([0..stack.bands()])).collect();
+    let shards: Vec<_> = stacks.iter().map(|stack| Vec::from_iter(std::iter::once(0..stack.bands()))).collect();
     let (launches, _) = lower(&Plan::new(&graph, shape).unwrap(), &stacks, &shards, &choices).unwrap();
     let launch = launches.iter().find(|launch| launch.is_heavy).unwrap();
     let Code::Wgsl(kernel) = &launch.code else { unreachable!("the device has no dialect") };
