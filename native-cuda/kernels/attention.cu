@@ -10,8 +10,8 @@
 #include "mma.cuh"
 #include "attention.h"
 
-// Wider queries would take too many registers, and are loaded again for each tile.
-#define HOLDS_QUERIES (WIDTH <= 256)
+// The dimensions of a query that stay in registers. The others are loaded again for each tile.
+#define HELD (WIDTH < 192 ? WIDTH : 192)
 
 struct Shared {
     Words keys[KEYS * (OCTETS + 1)];
@@ -21,7 +21,7 @@ struct Shared {
 // Where the lane's two queries start, at its own pair of dimensions, and their registers for each 16 dimensions.
 struct Queries {
     const uint* starts[2];
-    Words held[HOLDS_QUERIES ? WIDTH / 16 : 1];
+    Words held[HELD / 16];
 };
 
 FUNCTION Words load_queries(const Queries& queries, uint index) {
@@ -40,24 +40,31 @@ FUNCTION void add_scores(float (&scores)[KEYS / 8][4], const Shared& shared, Wor
 }
 
 FUNCTION void score(float (&scores)[KEYS / 8][4], const Shared& shared, const Queries& queries, uint lane) {
-#if HOLDS_QUERIES
-    UNROLL for (uint unit = 0; unit < WIDTH / 32; unit++) {
+    UNROLL for (uint unit = 0; unit < HELD / 32; unit++) {
         add_scores(scores, shared, queries.held[2 * unit], queries.held[2 * unit + 1], unit, lane);
     }
-#else
-    UNROLL_FOUR for (uint unit = 0; unit < WIDTH / 32; unit++) {
+    UNROLL_FOUR for (uint unit = HELD / 32; unit < WIDTH / 32; unit++) {
         add_scores(scores, shared, load_queries(queries, 2 * unit), load_queries(queries, 2 * unit + 1), unit, lane);
     }
-#endif
+}
+
+// How far the key of one of a lane's scores is from that of its first.
+FUNCTION uint key_of(uint index) {
+    return index / 2 * 8 + index % 2;
 }
 
 // Turns the scores of one of the lane's queries into weights, and rescales its sums.
 FUNCTION void weigh(const Arguments& a, const uint* mask, Query query, Range range, Softmax& softmax, uint side,
                     float (&scores)[KEYS / 8][4], float (&sums)[SLICE / 8][4], uint position) {
+    // Unrolled, the mask's loads would take more registers than are left.
+    uint unchosen = 0;
+    ROLLED for (uint index = 0; HAS_MASK && index < KEYS / 4; index++) {
+        unchosen |= uint(!is_chosen(a, mask, query, range, position + key_of(index))) << index;
+    }
     float highest = MASKED;
     UNROLL for (uint index = 0; index < KEYS / 4; index++) {
         float& own = scores[index / 2][2 * side + index % 2];
-        own = masked(a, mask, query, range, position + index / 2 * 8 + index % 2, own);
+        own = masked(a, range, position + key_of(index), (unchosen >> index & 1) == 0, own);
         highest = max(highest, own);
     }
     const float fade = raise_peak(softmax, highest);
@@ -106,9 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         softmaxes[side] = first_softmax(arguments, sinks, own[side], member);
         loaded.starts[side] = queries + query_start(arguments, own[side]) / 2 + lane % 4;
     }
-    if (HOLDS_QUERIES) {
-        UNROLL for (uint index = 0; index < WIDTH / 16; index++) loaded.held[HOLDS_QUERIES * index] = load_queries(loaded, index);
-    }
+    UNROLL for (uint index = 0; index < HELD / 16; index++) loaded.held[index] = load_queries(loaded, index);
 
     float sums[SLICE / 8][4] = {};
     for (uint next = block.first_column; next < block.end_column;) {

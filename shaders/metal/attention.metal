@@ -51,7 +51,8 @@ FUNCTION void weigh(constant Arguments& a, threadgroup Own& own, device const ui
     float scores[8];
     float highest = MASKED;
     UNROLL for (uint i = 0; i < 8; i++) {
-        scores[i] = masked(a, mask, query, range, tile + lane % 4 * 8 + i, own.scores[8 * lane + i]);
+        const uint position = tile + lane % 4 * 8 + i;
+        scores[i] = masked(a, range, position, is_chosen(a, mask, query, range, position), own.scores[8 * lane + i]);
         highest = max(highest, scores[i]);
     }
     const float fade = raise_peak(softmax, highest);

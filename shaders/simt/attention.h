@@ -88,13 +88,19 @@ FUNCTION Range range_in(CONSTANT Arguments& a, CONSTANT Step* current, Run run, 
     return range_of(a, current, query.column);
 }
 
-FUNCTION float masked(CONSTANT Arguments& a, DEVICE const uint* mask, Query query, Range range, uint position, float product) {
-    bool is_seen = position - range.start < range.end - range.start;
-    if (HAS_MASK && is_seen) {
-        const uint block = position / a.mask_block;
-        is_seen = (mask[query.column * a.mask_stride + block / 32] >> (block % 32) & 1) == 1;
-    }
-    return is_seen ? product * a.scale : MASKED;
+FUNCTION bool is_within(Range range, uint position) {
+    return position - range.start < range.end - range.start;
+}
+
+// Whether sparse attention has chosen a position. The mask has no bits outside the range.
+FUNCTION bool is_chosen(CONSTANT Arguments& a, DEVICE const uint* mask, Query query, Range range, uint position) {
+    if (!HAS_MASK) return true;
+    const uint block = position / a.mask_block;
+    return is_within(range, position) && (mask[query.column * a.mask_stride + block / 32] >> (block % 32) & 1) == 1;
+}
+
+FUNCTION float masked(CONSTANT Arguments& a, Range range, uint position, bool chosen, float product) {
+    return is_within(range, position) && chosen ? product * a.scale : MASKED;
 }
 
 // A sink counts as a first position. Of the four lanes that have a query, the first takes its weight.

@@ -128,7 +128,7 @@ class Lacking(Scenario):
         for stage in (
             "cannot place .* of weights",
             "cannot hold a context.* weights need",
-            r"\d+ bytes are free, and the next buffer",
+            r"\d+ bytes are needed, and \d+ are free",
         ):
             self.assertRegex("".join(warnings), stage)
         self.assertEqual(backend, "cuda")

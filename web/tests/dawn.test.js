@@ -53,7 +53,7 @@ for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
   });
 }
 
-test('a load that thinks it has hardware times the variants, and the next one keeps its choices', { skip }, async () => {
+test('a load on supposed hardware times the variants, and the next keeps its choices', { skip }, async () => {
   const options = JSON.stringify({ backend: 'webgpu', context: 32 });
   const load = async (kernels) => {
     shaders.length = 0;
