@@ -53,7 +53,10 @@ for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
   });
 }
 
-test('a load on supposed hardware times the variants, and the next keeps its choices', { skip }, async () => {
+test('a load on supposed hardware times the variants, and the next keeps its choices', { skip }, async (t) => {
+  // By this clock the search has time for every variant, however slow the machine is.
+  let milliseconds = 0;
+  t.mock.method(performance, 'now', () => ++milliseconds);
   const options = JSON.stringify({ backend: 'webgpu', context: 32 });
   const load = async (kernels) => {
     shaders.length = 0;
