@@ -12,10 +12,14 @@ const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/mod
 const RECITER: &str = "bonsai2/ptq1_0.gguf";
 const OPENING: &str = "The keeper climbs";
 
-fn start(args: &[&str]) -> Child {
+fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokmill"));
     command.args(args).current_dir(MODELS).env("HF_HUB_OFFLINE", "1").env("TOKMILL_STRICT", "1");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    command
+}
+
+fn start(args: &[&str]) -> Child {
+    command(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 fn call(args: &[&str], input: &[u8]) -> Output {
@@ -199,4 +203,47 @@ fn a_full_chat_says_that_it_drops_turns() {
         call(&["chat", "qwen3/hf", "--context", "100", "--max-tokens", "4"], "the lamp\n".repeat(9).as_bytes());
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("messages were dropped"), "{said}");
+}
+
+fn has_wgpu() -> bool {
+    let devices = text(&["devices"], b"");
+    let is_there = devices.lines().any(|line| line.starts_with("wgpu") && !line.contains("unavailable"));
+    if !is_there {
+        assert!(!std::env::var("TOKMILL_REQUIRE").is_ok_and(|required| required.contains("wgpu")), "{devices}");
+        writeln!(std::io::stderr(), "SKIPPED: wgpu has no adapter").unwrap();
+    }
+    is_there
+}
+
+#[test]
+fn tune_checks_and_times_every_variant_with_subgroups_of_any_size() {
+    if !has_wgpu() {
+        return;
+    }
+    // They give lavapipe subgroups of 4 and of 16, with which it lists cooperative matrices that it cannot run.
+    for vector_bits in ["128", "512"] {
+        let cache = tempfile::tempdir().unwrap();
+        let mut tune =
+            command(&["tune", "qwen3/model.gguf", "--quantize=q4_0", "--backend=wgpu", "--context=64", "--json"]);
+        let output =
+            tune.env("LP_NATIVE_VECTOR_WIDTH", vector_bits).env("TOKMILL_CACHE", cache.path()).output().unwrap();
+        assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+        let tuned: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let timings = tuned["timings"].as_array().unwrap();
+        assert!(timings.iter().all(|timing| timing["seconds"].is_f64()), "{tuned}");
+        let matvecs: Vec<_> = timings.iter().filter(|timing| timing["kernel"] == "Q4_0 mat-vec").collect();
+        assert!(matvecs.len() >= 2, "{tuned}");
+        assert_eq!(matvecs.iter().filter(|timing| timing["chosen"] == true).count(), 1);
+    }
+}
+
+#[test]
+fn plan_prints_the_source_of_a_steps_kernels() {
+    if !has_wgpu() {
+        return;
+    }
+    let mut plan = command(&["plan", "qwen3/model.gguf", "--backend=wgpu", "--tokens=1", "--source"]);
+    let printed = String::from_utf8(plan.env("TOKMILL_SELF_CHECK", "0").output().unwrap().stdout).unwrap();
+    assert!(printed.contains("@compute") && printed.contains("fn scores_of("), "{printed}");
+    assert!(!printed.contains("#include") && !printed.contains("{{"));
 }

@@ -1,8 +1,9 @@
 //! Chooses an adapter, and opens a device with as much as it offers.
 
-use tokmill_shaders::{Features, Matrices};
-use wgpu::{CooperativeScalarType, DeviceType, DownlevelFlags, Limits};
+use tokmill_shaders::Features;
+use wgpu::{DeviceType, DownlevelFlags, Limits};
 
+use super::matrices;
 use crate::{
     Result,
     backend::gpu::profile::{Class, Dialect, Profile, Vendor},
@@ -85,11 +86,12 @@ impl Request {
         let subgroup_lanes = if self.subgroups { subgroup_lanes(adapter.features(), &info) } else { 1 };
         let has_room = required_limits.max_compute_workgroup_storage_size >= MATRIX_TILE_BYTES;
         let wants_matrices = self.matrices && !self.metal && subgroup_lanes > 1 && has_room;
+        let most_lanes = if is_apple_silicon(&info) { APPLE_LANES } else { info.subgroup_max_size };
         let language = instance.wgsl_language_features();
         let features = Features {
             subgroup_lanes,
             packed_dot: self.packed_dot && language.contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct),
-            matrices: if wants_matrices { matrices(&adapter, &info) } else { None },
+            matrices: if wants_matrices { matrices::of(&adapter, most_lanes) } else { None },
         };
         let mut descriptor = wgpu::DeviceDescriptor { label: Some("tokmill"), required_limits, ..Default::default() };
         descriptor.required_features.set(wgpu::Features::SUBGROUP, features.has_subgroups());
@@ -132,23 +134,6 @@ fn is_apple_silicon(info: &wgpu::AdapterInfo) -> bool {
 fn subgroup_lanes(features: wgpu::Features, info: &wgpu::AdapterInfo) -> u32 {
     let lanes = if is_apple_silicon(info) { APPLE_LANES } else { info.subgroup_min_size };
     if features.contains(wgpu::Features::SUBGROUP) && lanes >= 4 { lanes } else { 1 }
-}
-
-/// The largest square ones of f16 with f32 sums.
-fn matrices(adapter: &wgpu::Adapter, info: &wgpu::AdapterInfo) -> Option<Matrices> {
-    let needed = wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX | wgpu::Features::SHADER_F16;
-    if cfg!(target_family = "wasm") || !adapter.features().contains(needed) {
-        return None;
-    }
-    let shapes = adapter.cooperative_matrix_properties();
-    let has_side = |&side: &u32| {
-        shapes.iter().any(|shape| {
-            [shape.m_size, shape.n_size, shape.k_size] == [side; 3]
-                && [shape.ab_type, shape.cr_type] == [CooperativeScalarType::F16, CooperativeScalarType::F32]
-        })
-    };
-    let most_lanes = if is_apple_silicon(info) { APPLE_LANES } else { info.subgroup_max_size };
-    [16, 8].into_iter().find(has_side).map(|side| Matrices { side, most_lanes })
 }
 
 fn profile(name: String, info: &wgpu::AdapterInfo, features: Features, metal: bool) -> Profile {

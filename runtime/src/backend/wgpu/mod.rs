@@ -5,6 +5,7 @@ mod adapter;
 mod budget;
 mod context;
 mod executor;
+mod matrices;
 mod program;
 mod receipt;
 #[cfg(test)]
