@@ -210,7 +210,8 @@ fn has_wgpu() -> bool {
     let is_there = devices.lines().any(|line| line.starts_with("wgpu") && !line.contains("unavailable"));
     if !is_there {
         assert!(!std::env::var("TOKMILL_REQUIRE").is_ok_and(|required| required.contains("wgpu")), "{devices}");
-        writeln!(std::io::stderr(), "SKIPPED: wgpu has no adapter").unwrap();
+        // Past the harness, which hides what a passing test prints.
+        std::io::stderr().write_all(b"SKIPPED: wgpu has no adapter\n").unwrap();
     }
     is_there
 }
