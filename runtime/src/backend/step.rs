@@ -94,10 +94,12 @@ impl Step {
     }
 
     /// One past the furthest position that a column may attend to.
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
     pub fn depth(&self) -> usize {
         self.columns.iter().map(|column| column.visible.end).max().unwrap_or(0)
     }
 
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
     pub fn load(&self) -> Load {
         Load { columns: self.columns.len(), outputs: self.outputs.len(), depth: self.depth() }
     }

@@ -10,6 +10,7 @@ mod shape;
 pub(crate) mod tests;
 mod value;
 mod verify;
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 mod work;
 
 pub(crate) use expr::{Expr, Function, Norm};
