@@ -2,7 +2,14 @@
 #include "matvec.h"
 
 // The registers that a thread may have. Left to choose, ptxas spills a few to fit one more block.
-#define REGISTERS (CODES == CODES_BASE3 ? 255 : 128)
+#if CODES == CODES_BASE3 && INPUT != Q8
+#define REGISTERS 255
+#elif CODES == CODES_BASE3 && COLUMNS == 4
+// Hopper's code alone does not fit in 128.
+#define REGISTERS (__CUDA_ARCH__ == 900 ? 168 : 128)
+#else
+#define REGISTERS 128
+#endif
 
 extern "C" __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREADS)
     matvec(const Arguments arguments,

@@ -1,4 +1,5 @@
 // Where a row of int8 activations keeps its parts, as `parts/int8.wgsl` describes it.
+// Offsets are summed in 32 bits, because each partial sum of a pointer would hold two registers.
 
 #define SUM_BIAS 0x8000
 
@@ -8,12 +9,14 @@ FUNCTION uint int8_units(uint width) {
 
 // Piece `piece` of the `LANE_UNITS` units that are number `index` of the row.
 FUNCTION DEVICE const Words* piece_at(DEVICE const Words* input, uint width, uint row, uint index, uint piece) {
-    return input + row * (int8_units(width) / 2 * 5) + piece * (int8_units(width) / LANE_UNITS) + index;
+    const uint offset = row * (int8_units(width) / 2 * 5) + piece * (int8_units(width) / LANE_UNITS) + index;
+    return input + offset;
 }
 
 // The scale and the sums of one of those units.
 FUNCTION DEVICE const Pair* unit_at(DEVICE const Words* input, uint width, uint row, uint index, uint unit) {
-    return (DEVICE const Pair*)input + (5 * row + 4) * int8_units(width) + unit * (int8_units(width) / LANE_UNITS) + index;
+    const uint offset = (5 * row + 4) * int8_units(width) + unit * (int8_units(width) / LANE_UNITS) + index;
+    return (DEVICE const Pair*)input + offset;
 }
 
 // Of the codes that meet one group of weights.

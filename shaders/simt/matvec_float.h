@@ -5,6 +5,13 @@
 
 #define READERS THREADS
 
+// Unrolled, the eight pieces of a ternary block would spill at three or four columns.
+#if CODES == CODES_BASE3 && !CARRIES_DIGITS
+#define UNROLL_PIECES ROLLED
+#else
+#define UNROLL_PIECES UNROLL
+#endif
+
 // By column, quad and lane. The spare lane spreads a unit's quads over the banks.
 struct Staged {
     Quad quads[COLUMNS][8][LANES + 1];
@@ -60,7 +67,7 @@ FUNCTION void accumulate(CONSTANT Arguments& a, Operands operands, Task task, SH
         UNROLL for (uint row = 0; row < 4; row++) {
             chunks[row] = load_chunk(operands.weights, a.planes, task.stored_band, row_of(four, row), index);
         }
-        UNROLL for (uint piece = 0; piece < CHUNK / 16; piece++) {
+        UNROLL_PIECES for (uint piece = 0; piece < CHUNK / 16; piece++) {
             if (piece % 2 == 0) stage(a, operands, task, staged, sums, first, piece / 2, member);
             add_piece(staged, sums, chunks, piece, member % LANES);
         }

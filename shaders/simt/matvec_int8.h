@@ -11,22 +11,27 @@ FUNCTION void add_group(CONSTANT Arguments& a, Operands operands, Task task, THR
     const uint first = group * GROUP / 16;
     // A row that other matrices read too may be laid out for fewer units a lane than a chunk has.
     const uint place = index * (CHUNK / 32 / LANE_UNITS) + first / 2 / LANE_UNITS;
-    UNROLL for (uint column = 0; column < COLUMNS; column++) {
-        const uint source = task.input_row + column;
-        const Pair unit = *unit_at(operands.input, a.width, source, place, first / 2 % LANE_UNITS);
-        const int input_sum = sum_of(unit[1], first % 2);
-        int dots[4];
-        UNROLL for (uint row = 0; row < 4; row++) dots[row] = -ZERO * input_sum;
-        UNROLL for (uint piece = first; piece < first + GROUP / 16; piece++) {
-            const Words x = *piece_at(operands.input, a.width, source, place, piece % (2 * LANE_UNITS));
-            UNROLL for (uint row = 0; row < 4; row++) {
-                UNROLL for (uint quad = 0; quad < 4; quad++) {
-                    dots[row] = dot_bytes(codes_of(chunks[row], piece, quad), x[quad], dots[row]);
+    int dots[COLUMNS][4] = {};
+    UNROLL for (uint piece = first; piece < first + GROUP / 16; piece++) {
+        Words inputs[COLUMNS];
+        UNROLL for (uint column = 0; column < COLUMNS; column++) {
+            inputs[column] = *piece_at(operands.input, a.width, task.input_row + column, place, piece % (2 * LANE_UNITS));
+        }
+        // Four codes meet every column before the next are decoded, so that they hold one register.
+        UNROLL for (uint row = 0; row < 4; row++) {
+            UNROLL for (uint quad = 0; quad < 4; quad++) {
+                const uint codes = codes_of(chunks[row], piece, quad);
+                UNROLL for (uint column = 0; column < COLUMNS; column++) {
+                    dots[column][row] = dot_bytes(codes, inputs[column][quad], dots[column][row]);
                 }
             }
         }
+    }
+    UNROLL for (uint column = 0; column < COLUMNS; column++) {
+        const Pair unit = *unit_at(operands.input, a.width, task.input_row + column, place, first / 2 % LANE_UNITS);
+        const int input_sum = sum_of(unit[1], first % 2);
         UNROLL for (uint row = 0; row < 4; row++) {
-            float product = float(dots[row]) * scale_of(chunks[row], first);
+            float product = float(dots[column][row] - ZERO * input_sum) * scale_of(chunks[row], first);
             if (HAS_OFFSET) product = fused(offset_of(chunks[row], first), -float(input_sum), product);
             sums.rows[column][row] = fused(product, from_bits(unit[0]), sums.rows[column][row]);
         }

@@ -72,7 +72,7 @@ def check(nvidia: Path, exact: bool, path: Path) -> tuple[str, int, list[str]]:
     [name] = re.findall(r"__launch_bounds__\(.*\)\s+(\w+)\(", source)
     try:
         for architecture in ARCHITECTURES:
-            if not ptx or exact or "__CUDA_ARCH__" in source and architecture == 80:
+            if not ptx or exact or "__CUDA_ARCH__" in source:
                 ptx = to_ptx(nvidia, source, architecture)
             registers, local = assemble(nvidia, ptx, architecture)
             most = max(most, registers)
