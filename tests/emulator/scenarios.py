@@ -151,12 +151,13 @@ class Planted(Scenario):
         return {dispatch["variant"] for dispatch in dispatches if dispatch["kernel"] == "matvec_swiglu"}
 
     def test_a_wrong_mat_vec_gives_way_to_the_next_variant_unless_the_check_is_off(self):
-        self.assert_caught("mat-vec", "-ZERO * input_sum", "ZERO * input_sum", "where the CPU gives")
+        self.assert_caught("mat-vec", "- ZERO * input_sum", "+ ZERO * input_sum", "where the CPU gives")
         self.assertEqual(self.variants(), {"hand-written float, small"})
         self.assertEqual(self.variants(TOKMILL_SELF_CHECK=0), {"hand-written int8, small"})
 
     def test_tune_checks_again_and_times_every_variant(self):
-        self.call(*PLAN, "1", EMULATOR_REPLACE="-ZERO * input_sum", EMULATOR_WITH="ZERO * input_sum")
+        planted = self.call(*PLAN, "1", EMULATOR_REPLACE="- ZERO * input_sum", EMULATOR_WITH="+ ZERO * input_sum")
+        self.assertIn("failed its self-check", planted.stderr)
         command = ["tune", MODEL / "ptq1_0.gguf", "--backend", "cuda", "--context", "32", "--json"]
         tuned = json.loads(self.call(*command).stdout)
         ternary = [timing for timing in tuned["timings"] if timing["kernel"] == "PTQ1_0 mat-vec"]
