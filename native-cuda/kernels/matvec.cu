@@ -2,8 +2,11 @@
 #include "matvec.h"
 
 // The registers that a thread may have. Left to choose, ptxas spills a few to fit one more block.
-#if CODES == CODES_BASE3 && INPUT != Q8
+#define DECODES_TO_FLOATS (!IS_DENSE && INPUT != Q8)
+#if DECODES_TO_FLOATS && CODES == CODES_BASE3
 #define REGISTERS 255
+#elif DECODES_TO_FLOATS && COLUMNS > 2
+#define REGISTERS 168
 #elif CODES == CODES_BASE3 && COLUMNS == 4
 // Hopper's code alone does not fit in 128.
 #define REGISTERS (__CUDA_ARCH__ == 900 ? 168 : 128)
