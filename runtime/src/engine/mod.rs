@@ -50,9 +50,11 @@ impl Engine {
         let rehearses = options.backend == Backend::Auto || cfg!(target_family = "wasm");
         let graphs = &network;
         let fill = |backend| async move {
-            let device = open(backend, options, stacks).await?;
+            let mut device = open(backend, options, stacks).await?;
             placement::reserve(&device, graphs, stacks, options).await?;
-            let device = backend::tune(device, &tuning_request(graphs, options, Effort::Load)).await?.0;
+            if options.tunes() {
+                device = backend::tune(device, &tuning_request(graphs, options, Effort::Load)).await?.0;
+            }
             if rehearses && backend != Backend::Cpu {
                 placement::rehearse(&device, graphs, options, progress).await?;
             }

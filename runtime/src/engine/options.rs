@@ -27,6 +27,8 @@ pub(crate) struct Options {
     pub disabled: Vec<Optimization>,
     /// Leaves the weights as zeros, for a caller that only wants to see the plan.
     pub skips_upload: bool,
+    /// Takes the vendor's default kernels, unchecked and untimed.
+    pub skips_tuning: bool,
     pub draft: Draft,
     pub draft_tokens: Option<usize>,
     /// The app's own device.
@@ -37,6 +39,11 @@ pub(crate) struct Options {
 impl Options {
     pub fn speculation(&self) -> Speculation {
         Speculation::new(self.draft, self.draft_tokens.unwrap_or(2))
+    }
+
+    /// Whether a load checks a GPU's kernels, and chooses among them.
+    pub fn tunes(&self) -> bool {
+        !self.skips_tuning && std::env::var_os("TOKMILL_SELF_CHECK").is_none_or(|value| value != "0")
     }
 
     /// Builds the graphs, and so finds most of what can be wrong with a model, before any weights are read.

@@ -42,6 +42,13 @@ impl Probe {
         Self::load(&model, 1).await
     }
 
+    /// Takes the vendor's default kernels, so that no self-check can hide a wrong one.
+    pub async fn untuned(model: &ModelBuilder) -> Result<Self> {
+        let mut model = model.clone();
+        model.options.skips_tuning = true;
+        Self::load(&model, 1).await
+    }
+
     /// The back end and its device.
     pub fn device(&self) -> (crate::Backend, &str) {
         let capabilities = self.engine.device.capabilities();

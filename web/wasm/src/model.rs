@@ -85,7 +85,8 @@ impl Model {
 /// The logits of every token, once for each size of chunk. The tests judge the released module by it.
 #[wasm_bindgen]
 pub async fn logits(model: ModelFolder, options: &str, tokens: &[u32], chunks: &[usize]) -> Result<Vec<f32>> {
-    let (mut probe, mut rows) = (Probe::load(&builder(&model, None, options)?, 1).await?, Vec::new());
+    let mut probe = Probe::untuned(&builder(&model, None, options)?).await?;
+    let mut rows = Vec::new();
     for &chunk in chunks {
         probe.logits(tokens, chunk, |row| rows.extend_from_slice(row)).await?;
     }

@@ -18,7 +18,7 @@ use super::{
     Gpu,
     profile::Class,
     store::Store,
-    variants::{Choices, HeadShape, Role},
+    variants::{HeadShape, Role},
 };
 use crate::{
     Result,
@@ -29,10 +29,6 @@ use crate::{
 pub(crate) async fn tune(gpu: &dyn Gpu, request: &Tune<'_>) -> Result<(Arc<dyn Device>, Tuned)> {
     let profile = gpu.profile();
     let mut tuned = Tuned { device: profile.name.clone(), ..Tuned::default() };
-    let is_skipped = std::env::var_os("TOKMILL_SELF_CHECK").is_some_and(|value| value == "0");
-    if is_skipped && request.effort == Effort::Load {
-        return Ok((gpu.with_choices(Choices::defaults(profile)), tuned));
-    }
     let store = Store::open();
     let trials = DeviceTrials { gpu, graphs: &request.graphs, store: &store, effort: request.effort };
     let mut chooser = Chooser::new(&trials, &store, request.effort, is_strict());
