@@ -1,7 +1,10 @@
 """Requests and responses, through OpenAI's own client, which checks their shapes."""
 
+import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import jsonschema
 import openai
@@ -140,6 +143,15 @@ def test_a_key_guards_all_but_health(start):
     assert [server.fetch(path)[0] for path in ("/health", "/metrics")] == [200, 401]
     models = client_of(server.url, "secret").models
     assert [model.id for model in models.list()] == [models.retrieve("acme/tiny").id] == ["acme/tiny"]
+
+
+def test_a_refusal_before_the_body_says_that_the_connection_ends(start):
+    server = start(CHATTER, "--api-key", "secret")
+    for path, status in [("/v1/chat/completions", 401), ("/nothing", 404), ("/health", 405)]:
+        with closing(http.client.HTTPConnection(urlsplit(server.url).netloc)) as connection:
+            connection.request("POST", path, headers={"Content-Length": "100"})
+            response = connection.getresponse()
+            assert (response.status, response.getheader("Connection")) == (status, "close")
 
 
 def test_metrics_count_requests_and_tokens(start):

@@ -9,6 +9,10 @@ use axum::{
 use serde_json::{Value, json};
 use tokmill::{ErrorKind, unstable::openai};
 
+/// These are sent with the request's body unread. The connection then ends, so the client must be told not to reuse it.
+const BEFORE_THE_BODY: [StatusCode; 4] =
+    [StatusCode::UNAUTHORIZED, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::REQUEST_TIMEOUT];
+
 pub struct Refusal {
     status: StatusCode,
     pub body: Value,
@@ -54,6 +58,9 @@ impl IntoResponse for Refusal {
             _ => None,
         };
         response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if BEFORE_THE_BODY.contains(&self.status) {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         response
     }
 }
