@@ -42,8 +42,7 @@ long capability() {
 }
 
 std::string build(const std::string& original, std::string& log) {
-    // A bound on registers may depend on the architecture too, but it means nothing here.
-    const bool is_portable = original.find("#if __CUDA_ARCH__") == std::string::npos;
+    const bool is_portable = original.find("__CUDA_ARCH__") == std::string::npos;
     const std::string source = planted(original), architecture = is_portable ? "0" : std::to_string(10 * capability());
     const std::string stem = variable("EMULATOR_BUILDS") + "/" + hash(source + architecture), library = stem + ".so";
     if (access(library.c_str(), R_OK) == 0) return library;
