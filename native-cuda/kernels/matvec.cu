@@ -1,8 +1,9 @@
 #include "prelude.cuh"
 #include "matvec.h"
 
-// The registers that a thread may have. Left to choose, ptxas spills a few to fit one more block.
 #define DECODES_TO_FLOATS (!IS_DENSE && INPUT != Q8)
+
+// The registers that a thread may have. Left to choose, ptxas spills a few to fit one more block.
 #if DECODES_TO_FLOATS && CODES == CODES_BASE3
 #define REGISTERS 255
 #elif DECODES_TO_FLOATS && COLUMNS > 2
