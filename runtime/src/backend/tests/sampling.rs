@@ -154,9 +154,14 @@ fn reference(ranked: &[(u32, f32)], sampler: &Sampler, position: usize) -> u32 {
     winner.1
 }
 
-/// The noise is a hash, so every device must draw the very token that the reference does.
 fn large_vocabulary(target: &Target) {
-    let vocabulary = 151_669;
+    for vocabulary in [151_669, 262_147] {
+        check_draws(target, vocabulary);
+    }
+}
+
+/// The noise is a hash, so every device must draw the very token that the reference does.
+fn check_draws(target: &Target, vocabulary: usize) {
     let (mut bench, mut logits) = (bench(target, vocabulary), Random(9).values(vocabulary));
     logits[vocabulary - 1] = 3.5;
     let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
