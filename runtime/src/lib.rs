@@ -90,12 +90,14 @@ mod engine;
 mod error;
 #[cfg(feature = "hub")]
 mod hub;
+mod metadata;
 mod model;
 mod models;
 mod plan;
+mod progress;
 #[cfg(any(feature = "hub", target_family = "wasm"))]
 mod repository;
-mod session;
+mod scheduler;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -110,9 +112,10 @@ pub use cancel::Cancel;
 pub use chat::{Chat, Event, Finish, GenerateOptions, Logprob, Reply, Session, Usage};
 pub use engine::MemoryEstimate;
 pub use error::{Error, ErrorKind, Result};
-pub use model::{Model, ModelBuilder, Progress, Stage};
+pub use model::{Model, ModelBuilder};
 pub use plan::{KvCache, Optimization};
-pub use session::Draft;
+pub use progress::{Progress, Stage};
+pub use scheduler::Draft;
 pub use text::{Message, Tool, ToolCall, ToolChoice};
 pub use wait::Wait;
 pub use weights::Quantization;

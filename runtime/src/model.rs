@@ -8,7 +8,8 @@ use std::{
 };
 
 use crate::{
-    Backend, Cancel, Chat, Draft, KvCache, MemoryEstimate, Optimization, Quantization, Result, Session,
+    Backend, Cancel, Chat, Draft, KvCache, MemoryEstimate, Optimization, Progress, Quantization, Result, Session,
+    Stage,
     cancel::CancelOnDrop,
     chat::Language,
     checkpoint::{Files, Reading},
@@ -24,30 +25,6 @@ use crate::{
 pub struct Model {
     pub(crate) engine: Arc<Engine>,
     pub(crate) language: Arc<Language>,
-}
-
-/// How far a load has come.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// What is being done.
-    pub stage: Stage,
-    /// How much of this stage is done: bytes, or for [`Stage::Compile`] kinds of step.
-    pub done: u64,
-    /// How much there is in all.
-    pub total: u64,
-}
-
-/// A part of a load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stage {
-    /// Fetching files from the hub.
-    Download,
-    /// Bringing weights onto the device.
-    Upload,
-    /// Compiling kernels for a GPU, where that is done ahead of the first reply.
-    Compile,
 }
 
 /// The settings with which a [`Model`] is loaded.

@@ -3,9 +3,12 @@
 //! Work runs in place for a caller that waits anyway, and on another thread for any other, whose executor it must
 //! not hold up. In a browser nothing blocks.
 
-use std::cell::Cell;
+use std::{cell::Cell, pin::Pin};
 
-use crate::{Result, error::error, source::BoxFuture};
+use crate::{Result, error::error};
+
+/// A future that a trait object can give.
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 thread_local! {
     static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };

@@ -30,7 +30,7 @@ pub(crate) use self::wgpu::borrow as borrow_wgpu;
 use crate::{
     Result,
     plan::{Graph, Node, Op, Plan, Preferences, Type, Value},
-    source::BoxFuture,
+    wait::BoxFuture,
     weights::Stack,
 };
 

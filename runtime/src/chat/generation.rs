@@ -9,7 +9,7 @@ use std::{
 use super::{Event, Finish, GenerateOptions, Language, Logprob, Usage};
 use crate::{
     Cancel, Result, ToolCall,
-    session::{Batch, Counts, Odds, Request, Sequence},
+    scheduler::{Batch, Counts, Odds, Request, Sequence},
     text::{Part, Splitter, Stops, TextStream},
 };
 

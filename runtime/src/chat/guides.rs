@@ -1,6 +1,6 @@
 //! Where a reply's grammar is compiled: natively in this process, and in a browser in a second module.
 
-use crate::{Model, Result, session::Guide, text::Grammar};
+use crate::{Model, Result, scheduler::Guide, text::Grammar};
 
 /// Compiles grammars for one vocabulary.
 pub trait Guides: Send + Sync {

@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 use super::{Guides, options::Sampling};
 use crate::{
     Result,
-    checkpoint::{Files, Metadata},
+    checkpoint::Files,
+    metadata::Metadata,
     text::{ChatTemplate, Tokenizer},
 };
 

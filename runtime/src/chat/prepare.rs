@@ -4,7 +4,7 @@ use super::{GenerateOptions, Generation};
 use crate::{
     Message, Model, Result, ToolChoice,
     error::{ensure, error},
-    session::{Request, Steering},
+    scheduler::{Request, Steering},
     text::{CallForm, Calls, ChatTemplate, Conversation, Grammar, Prompt, Splitter, TextStream, Thought},
 };
 

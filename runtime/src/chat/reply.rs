@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Event, Finish, Generation, Logprob, Session, Usage};
-use crate::{Message, Result, session::Batch};
+use crate::{Message, Result, scheduler::Batch};
 
 /// A reply, generated as it is read. Dropping it stops it, and dropping one of its futures loses nothing.
 #[must_use = "nothing is generated until the reply is read"]

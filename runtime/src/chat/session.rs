@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{GenerateOptions, Reply};
-use crate::{Message, Model, Result, session::Batch, wait::Lendable};
+use crate::{Message, Model, Result, scheduler::Batch, wait::Lendable};
 
 /// A model with a cache of its own. Each prompt costs only what it does not share with the one before and its reply.
 pub struct Session {

@@ -5,7 +5,6 @@ mod files;
 pub(crate) mod gguf;
 mod gguf_config;
 mod hf_config;
-mod metadata;
 mod names;
 mod rope;
 mod rotation;
@@ -14,12 +13,11 @@ mod tensors;
 
 pub(crate) use config::{Architecture, Config, Delta, Experts, Indexer, MAX_ATTENTION_WIDTH, Mixer, Ngrams, Streams};
 pub(crate) use files::Files;
-pub(crate) use metadata::Metadata;
 pub(crate) use rope::Rope;
 pub(crate) use rotation::Rotations;
 pub(crate) use tensors::{Tensors, Type};
 
-use crate::{Result, error::ensure};
+use crate::{Result, error::ensure, metadata::Metadata};
 
 /// How much of a model's files is read before its weights are.
 #[derive(Clone, Copy, PartialEq, Eq)]

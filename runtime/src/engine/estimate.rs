@@ -4,7 +4,7 @@ use crate::{
     KvCache, Result,
     models::Network,
     plan::{Graph, Plan, Preferences, Shape, Wanted},
-    session::MOST_BANKS,
+    scheduler::MOST_BANKS,
     weights::{Format, FormatSet, Stack},
 };
 

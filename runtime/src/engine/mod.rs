@@ -1,16 +1,16 @@
 //! A model's graphs with their weights on a device. It knows nothing of text.
 
 mod estimate;
+mod fallback;
 mod options;
-mod placement;
 mod upload;
 
 use std::{num::NonZero, sync::Arc};
 
 pub use estimate::MemoryEstimate;
 pub(crate) use estimate::state_bytes;
+use fallback::PassedOver;
 pub(crate) use options::Options;
-use placement::PassedOver;
 pub(crate) use upload::upload;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     error::{bail, ensure, error},
     models::{Network, NgramTable},
     plan::{Graph, optimize},
-    session::Speculation,
+    scheduler::Speculation,
     weights::Stack,
 };
 
@@ -51,12 +51,12 @@ impl Engine {
         let graphs = &network;
         let fill = |backend| async move {
             let mut device = open(backend, options, stacks).await?;
-            placement::reserve(&device, graphs, stacks, options).await?;
+            fallback::reserve(&device, graphs, stacks, options).await?;
             if options.tunes() {
                 device = backend::tune(device, &tuning_request(graphs, options, Effort::Load)).await?.0;
             }
             if rehearses && backend != Backend::Cpu {
-                placement::rehearse(&device, graphs, options, progress).await?;
+                fallback::rehearse(&device, graphs, options, progress).await?;
             }
             if options.skips_upload {
                 return Ok(device);
@@ -64,7 +64,7 @@ impl Engine {
             let uploaded = |done, total| progress(Progress { stage: Stage::Upload, done, total });
             upload(&*device, stacks, loaders, &uploaded).await.map(|()| device)
         };
-        let (device, passed_over) = placement::place(options.backend, fill).await?;
+        let (device, passed_over) = fallback::place(options.backend, fill).await?;
         Ok(Self { passed_over, ..Self::new(network, device, options) })
     }
 
@@ -76,9 +76,9 @@ impl Engine {
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
-            placement::reserve(&device, network, stacks, options).await.map(|()| device)
+            fallback::reserve(&device, network, stacks, options).await.map(|()| device)
         };
-        placement::place(options.backend, fill).await
+        fallback::place(options.backend, fill).await
     }
 
     /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.

@@ -8,7 +8,7 @@ use crate::{
     error::ensure,
     models::{self, Network, Settings},
     plan::NARROW,
-    session::Speculation,
+    scheduler::Speculation,
 };
 
 const DEFAULT_CONTEXT: usize = 4096;

@@ -15,7 +15,8 @@ use crate::{
     Result,
     error::{ensure, error},
     repository::{Name, Wanted, select},
-    source::{BoxFuture, Folder, Location, Source},
+    source::{Folder, Location, Source},
+    wait::BoxFuture,
 };
 
 /// Larger than any released safetensors index.

@@ -2,17 +2,14 @@
 
 mod local;
 
-use std::{path::Path, pin::Pin, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 #[cfg(test)]
 pub(crate) use local::LocalFolder;
 
 pub(crate) use local::locate;
 
-use crate::{Result, error::ensure};
-
-/// A future that a trait object can give.
-pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+use crate::{Result, error::ensure, wait::BoxFuture};
 
 /// One file.
 pub trait Source: Send + Sync {

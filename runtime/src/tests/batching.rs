@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     Draft,
-    session::{Speculation, Steering},
+    scheduler::{Speculation, Steering},
 };
 
 /// Prompts of several steps and of one token, greedy and sampled, of which one draws on the host.

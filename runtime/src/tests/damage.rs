@@ -8,8 +8,9 @@ use serde_json::json;
 use super::*;
 use crate::{
     ErrorKind, GenerateOptions,
-    source::{BoxFuture, Folder, Location, Source},
+    source::{Folder, Location, Source},
     unstable::web,
+    wait::BoxFuture,
 };
 
 proptest! {

@@ -31,7 +31,7 @@ use crate::{
     Backend, DeviceInfo, Model, ModelBuilder, Wait,
     backend::Sampler,
     checkpoint::Reading,
-    session::{Batch, Request},
+    scheduler::{Batch, Request},
 };
 
 /// Says that this test does nothing, past the harness, which hides what a passing test prints.

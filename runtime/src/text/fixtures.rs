@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::tokenizer::alphabet;
 use crate::{
-    checkpoint::Metadata,
+    metadata::Metadata,
     source::{Folder, LocalFolder},
 };
 

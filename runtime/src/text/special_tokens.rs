@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Result, checkpoint::Metadata, source::Folder};
+use crate::{Result, metadata::Metadata, source::Folder};
 
 /// Each name as transformers spells it, and as a GGUF key does.
 const NAMES: [(&str, &str); 6] = [

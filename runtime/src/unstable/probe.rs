@@ -11,7 +11,7 @@ use crate::{
     engine::Engine,
     error::ensure,
     plan::{MAX_COLUMNS, NARROW, Shape, Wanted},
-    session::{Batch, Request, Speculation},
+    scheduler::{Batch, Request, Speculation},
     source::Need,
 };
 

@@ -8,8 +8,9 @@ use crate::{
 };
 pub use crate::{
     chat::Guides,
-    session::Guide,
-    source::{BoxFuture, Folder, Location, Source},
+    scheduler::Guide,
+    source::{Folder, Location, Source},
+    wait::BoxFuture,
 };
 
 /// For a [`Source`] to fail with.

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use half::{bf16, f16};
 
 use super::{Format, Matrix, Tensor};
-use crate::{
-    Result,
-    source::{BoxFuture, Source},
-};
+use crate::{Result, source::Source, wait::BoxFuture};
 
 /// A file in memory.
 pub(crate) struct Memory(pub Vec<u8>);

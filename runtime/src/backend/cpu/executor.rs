@@ -25,7 +25,7 @@ use crate::{
     backend::{Dispatch, Executor, NO_TOKEN, Step, StepResult},
     error::error,
     plan::{Graph, Node, Op, Plan, Value},
-    source::BoxFuture,
+    wait::BoxFuture,
 };
 
 pub(super) struct CpuExecutor<S> {

@@ -31,7 +31,7 @@ use crate::{
     Result,
     error::{ensure, error},
     plan::{Graph, Preferences},
-    source::BoxFuture,
+    wait::BoxFuture,
     weights::{BAND, FormatSet, Stack},
 };
 

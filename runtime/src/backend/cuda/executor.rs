@@ -17,7 +17,7 @@ use crate::{
     },
     error::error,
     plan::{Graph, Plan},
-    source::BoxFuture,
+    wait::BoxFuture,
 };
 
 pub(super) struct CudaExecutor {

@@ -23,7 +23,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Error, ErrorKind, Result, plan::Graph, source::BoxFuture, weights::Stack};
+use crate::{Error, ErrorKind, Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
 pub(super) struct Cuda {
     context: Arc<Context>,

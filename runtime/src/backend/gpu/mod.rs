@@ -14,7 +14,7 @@ use profile::Profile;
 use variants::Choices;
 
 use super::{Backend, Capabilities, Device};
-use crate::{Error, Result, plan::Graph, source::BoxFuture, weights::Stack};
+use crate::{Error, Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
 /// Steps in flight. Two hide the wait for a token, and the third a browser's coarser polling.
 const DEPTH: usize = 3;

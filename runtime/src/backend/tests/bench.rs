@@ -13,7 +13,7 @@ use crate::{
     backend::{Column, Output, Sampler, Step, StepResult},
     engine::upload,
     plan::{Expr, Graph, NARROW, Norm, Op, Optimization, Plan, Type, Value, View, Wanted, optimize},
-    session::Runner,
+    scheduler::Runner,
     weights::{Random, Stack},
 };
 

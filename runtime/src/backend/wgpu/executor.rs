@@ -23,7 +23,7 @@ use crate::{
     },
     error::error,
     plan::{Graph, Plan},
-    source::BoxFuture,
+    wait::BoxFuture,
 };
 
 pub(super) struct GpuExecutor {

@@ -33,7 +33,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Result, plan::Graph, source::BoxFuture, weights::Stack};
+use crate::{Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
 /// Uploads are staged in host memory until they are submitted.
 const STAGING_BYTES: u64 = 64 << 20;

@@ -22,7 +22,7 @@ use crate::{
         },
     },
     plan::Wanted,
-    session::{Batch, Request as Prompt},
+    scheduler::{Batch, Request as Prompt},
     tests::{builder, generate, is_available, load, logits, sequence_on},
     weights::{Format, Random, Rows, Stack},
 };

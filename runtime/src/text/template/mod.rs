@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     Result,
-    checkpoint::Metadata,
     error::{bail, ensure, error},
+    metadata::Metadata,
     source::Folder,
 };
 

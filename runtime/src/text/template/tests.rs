@@ -3,7 +3,7 @@ use serde_json::json;
 use super::{ChatTemplate, Conversation, FIRST_MARK, render_template};
 use crate::{
     ErrorKind,
-    checkpoint::Metadata,
+    metadata::Metadata,
     text::{
         Message, Tokenizer,
         fixtures::{byte_level, in_folder, sentencepiece, spell, with},

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     Result,
-    checkpoint::Metadata,
     error::{bail, ensure},
+    metadata::Metadata,
     text::special_tokens::gguf_id,
 };
 

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Error, Result,
-    checkpoint::Metadata,
     error::{bail, ensure, error},
+    metadata::Metadata,
     source::Folder,
     text::special_tokens::{self, SpecialTokens},
 };

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     Result,
-    checkpoint::Metadata,
     error::{bail, ensure, error},
+    metadata::Metadata,
 };
 
 /// Steps run by recursion. Released tokenizers have at most a handful.

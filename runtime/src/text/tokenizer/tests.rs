@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use super::Tokenizer;
 use crate::{
     ErrorKind, Result,
-    checkpoint::Metadata,
+    metadata::Metadata,
     text::fixtures::{byte_level, id, in_folder, sentencepiece, spell, with},
 };
 

@@ -12,7 +12,7 @@ use crate::{
     error::error,
     models::Network,
     plan::{Graph, Wanted},
-    session::{Batch, Runner},
+    scheduler::{Batch, Runner},
     weights::Stack,
 };
 
