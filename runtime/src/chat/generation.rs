@@ -10,7 +10,7 @@ use super::{Event, Finish, GenerateOptions, Language, Logprob, Usage};
 use crate::{
     Cancel, Result, ToolCall,
     scheduler::{Batch, Counts, Odds, Request, Sequence},
-    text::{Part, Splitter, Stops, TextStream},
+    text::{ReplySegment, Splitter, Stops, TextStream},
 };
 
 /// A reply whose prompt and options have been checked.
@@ -102,9 +102,9 @@ impl Generation {
     fn sort(&mut self, text: &str, mut finish: Option<Finish>) {
         for part in self.splitter.push(text, finish.is_some()) {
             match part {
-                Part::Reasoning(text) => self.events.push_back(Event::Reasoning(text)),
-                Part::Text(text) => self.say(|stops| stops.push(&text)),
-                Part::Call(call) => {
+                ReplySegment::Reasoning(text) => self.events.push_back(Event::Reasoning(text)),
+                ReplySegment::Text(text) => self.say(|stops| stops.push(&text)),
+                ReplySegment::Call(call) => {
                     self.say(Stops::flush);
                     // A browser's `RandomState` is not random, but its seeds are.
                     let id = format!("call_{:016x}", RandomState::new().hash_one((self.seed, self.usage.prompt)));

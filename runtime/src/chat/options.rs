@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use crate::{Cancel, Result, Tool, ToolChoice, backend::Sampler, error::ensure, text::Format};
+use crate::{Cancel, Result, Tool, ToolChoice, backend::Sampler, error::ensure, text::AnswerFormat};
 
 /// As in OpenAI's API.
 const MAX_TOP_LOGPROBS: usize = 20;
@@ -18,7 +18,7 @@ pub struct GenerateOptions {
     pub(super) max_tokens: Option<usize>,
     pub(super) stops: Vec<String>,
     pub(super) cancel: Cancel,
-    pub(super) format: Option<Format>,
+    pub(super) format: Option<AnswerFormat>,
     tools: Vec<Tool>,
     pub(super) tool_choice: ToolChoice,
     pub(super) parallel_tool_calls: Option<bool>,
@@ -99,13 +99,13 @@ impl GenerateOptions {
     ///
     /// The model does not see the schema, so say in the prompt what it should write. It replaces a regex.
     pub fn json_schema(mut self, schema: impl ToString) -> Self {
-        self.format = Some(Format::JsonSchema(schema.to_string()));
+        self.format = Some(AnswerFormat::JsonSchema(schema.to_string()));
         self
     }
 
     /// Makes the whole answer match this regular expression. It replaces a schema.
     pub fn regex(mut self, pattern: impl Into<String>) -> Self {
-        self.format = Some(Format::Regex(pattern.into()));
+        self.format = Some(AnswerFormat::Regex(pattern.into()));
         self
     }
 

@@ -5,7 +5,7 @@ use crate::{
     Message, Model, Result, ToolChoice,
     error::{ensure, error},
     scheduler::{Request, Steering},
-    text::{CallForm, Calls, ChatTemplate, Conversation, Grammar, Prompt, Splitter, TextStream, Thought},
+    text::{AllowedCalls, CallForm, ChatTemplate, Conversation, EncodedPrompt, Grammar, Splitter, TextStream, Thought},
 };
 
 impl Model {
@@ -16,7 +16,7 @@ impl Model {
 
     pub(crate) fn prepare_tokens(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
         ensure!(options.offered_tools()?.is_empty(), InvalidInput, "tools need a chat, not a raw prompt");
-        self.prepare(Prompt { tokens, thought: Thought::Never }, None, options)
+        self.prepare(EncodedPrompt { tokens, thought: Thought::Never }, None, options)
     }
 
     /// Answers `messages`, through the chat template.
@@ -28,7 +28,12 @@ impl Model {
         self.prepare(prompt, Some(stable), options)
     }
 
-    pub(crate) fn encode(&self, messages: &[Message], options: &GenerateOptions, for_reply: bool) -> Result<Prompt> {
+    pub(crate) fn encode(
+        &self,
+        messages: &[Message],
+        options: &GenerateOptions,
+        for_reply: bool,
+    ) -> Result<EncodedPrompt> {
         let template =
             self.language.template.as_ref().ok_or_else(|| error!(Template, "the model has no chat template"))?;
         let conversation = Conversation { messages, tools: options.offered_tools()?, thinking: options.thinking };
@@ -36,8 +41,8 @@ impl Model {
     }
 
     /// `history` is how many of a chat's tokens the next turn will repeat.
-    fn prepare(&self, prompt: Prompt, history: Option<usize>, options: &GenerateOptions) -> Result<Generation> {
-        let (Prompt { tokens, mut thought }, sampler) = (prompt, options.sampler(self.language.defaults)?);
+    fn prepare(&self, prompt: EncodedPrompt, history: Option<usize>, options: &GenerateOptions) -> Result<Generation> {
+        let (EncodedPrompt { tokens, mut thought }, sampler) = (prompt, options.sampler(self.language.defaults)?);
         self.engine.check(&tokens)?;
         let calls = self.calls(options)?;
         let guide = match options.needs_grammar() {
@@ -66,7 +71,7 @@ impl Model {
         ))
     }
 
-    fn calls<'a>(&self, options: &'a GenerateOptions) -> Result<Calls<'a>> {
+    fn calls<'a>(&self, options: &'a GenerateOptions) -> Result<AllowedCalls<'a>> {
         let (mut tools, form) =
             (options.offered_tools()?, self.language.template.as_ref().and_then(ChatTemplate::call_form));
         if let ToolChoice::Named(name) = &options.tool_choice {
@@ -76,6 +81,6 @@ impl Model {
         }
         // A model that was not trained to call tools does not know when to stop.
         let several = form.is_some() && !matches!(options.tool_choice, ToolChoice::Named(_));
-        Ok(Calls { form: form.unwrap_or(CallForm::Hermes), tools, required: options.requires_call(), several })
+        Ok(AllowedCalls { form: form.unwrap_or(CallForm::Hermes), tools, required: options.requires_call(), several })
     }
 }

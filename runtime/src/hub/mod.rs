@@ -18,7 +18,7 @@ use self::{api::Api, cache::Cache, download::download, listing::Listing, setting
 use crate::{
     Error, ErrorKind, Result,
     error::error,
-    repository::{Name, Wanted, select},
+    repository::{FetchScope, Name, select},
     source::{Location, locate},
 };
 
@@ -26,14 +26,18 @@ use crate::{
 /// shard) in it.
 ///
 /// `progress(done_bytes, total_bytes)` covers all the files still to fetch, and is not called when there are none.
-pub(crate) fn fetch(name: &str, wanted: Wanted, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<PathBuf> {
+pub(crate) fn fetch(
+    name: &str,
+    wanted: FetchScope,
+    progress: &(dyn Fn(u64, u64) -> Result<()> + Sync),
+) -> Result<PathBuf> {
     fetch_with(&Settings::from_environment()?, name, wanted, progress)
 }
 
 fn fetch_with(
     settings: &Settings,
     name: &str,
-    wanted: Wanted,
+    wanted: FetchScope,
     progress: &dyn Fn(u64, u64) -> Result<()>,
 ) -> Result<PathBuf> {
     let job = Job::new(settings, name, wanted)?;
@@ -57,7 +61,7 @@ pub(crate) fn peek(name: &str) -> Result<Location> {
 }
 
 fn peek_with(settings: &Settings, name: &str) -> Result<Location> {
-    let job = Job::new(settings, name, Wanted::Everything)?;
+    let job = Job::new(settings, name, FetchScope::Everything)?;
     match job.cached() {
         Err(_) if !settings.offline => remote::locate(settings, job.name),
         cached => cached.and_then(|path| locate(&path)),
@@ -68,12 +72,12 @@ fn peek_with(settings: &Settings, name: &str) -> Result<Location> {
 struct Job<'a> {
     settings: &'a Settings,
     name: Name<'a>,
-    wanted: Wanted,
+    wanted: FetchScope,
     cache: Cache,
 }
 
 impl<'a> Job<'a> {
-    fn new(settings: &'a Settings, name: &'a str, wanted: Wanted) -> Result<Self> {
+    fn new(settings: &'a Settings, name: &'a str, wanted: FetchScope) -> Result<Self> {
         let name = Name::parse(name)
             .ok_or_else(|| error!(InvalidInput, "`{name}` is not a hub name: write owner/repo or owner/repo:TAG"))?;
         Ok(Self { settings, name, wanted, cache: Cache::new(settings, name.repo) })

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Result,
     error::{ensure, error},
-    repository::{Name, Wanted, select},
+    repository::{FetchScope, Name, select},
     source::{Folder, Location, Source},
     wait::BoxFuture,
 };
@@ -44,7 +44,7 @@ pub(super) fn locate(settings: &Settings, name: Name) -> Result<Location> {
     let listing = api.listing(api.head_commit()?)?;
     let revision = Arc::new(Revision { settings: settings.clone(), repo: name.repo.into(), listing });
     let listed: Vec<_> = revision.listing.files.keys().map(String::as_str).collect();
-    let mut selection = select(&listed, name.tag, Wanted::Everything, |path| {
+    let mut selection = select(&listed, name.tag, FetchScope::Everything, |path| {
         let index = RemoteFile::new(&revision, path)?;
         ensure!(index.size <= MAX_INDEX_BYTES, InvalidModel, "{path} is too large: {} bytes", index.size);
         let mut bytes = vec![0; index.size as usize];

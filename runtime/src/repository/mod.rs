@@ -8,4 +8,4 @@ mod selection;
 pub(crate) use name::Name;
 #[cfg(target_family = "wasm")]
 pub(crate) use selection::{COMPANIONS, INDEX, WEIGHTS};
-pub(crate) use selection::{Wanted, select};
+pub(crate) use selection::{FetchScope, select};

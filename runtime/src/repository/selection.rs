@@ -24,7 +24,7 @@ pub(crate) const COMPANIONS: [&str; 7] = [
 
 /// How much of a model to fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wanted {
+pub(crate) enum FetchScope {
     Everything,
     /// No safetensors weights, and only the first shard of a split GGUF.
     Tokenizer,
@@ -40,14 +40,14 @@ pub(crate) struct Selection {
 pub(crate) fn select(
     listed: &[&str],
     tag: Option<&str>,
-    wanted: Wanted,
+    wanted: FetchScope,
     read: impl FnOnce(&str) -> Result<Vec<u8>>,
 ) -> Result<Selection> {
     let (ggufs, has) = (gguf_choice::models(listed.iter().copied()), |file| listed.contains(&file));
     let has_safetensors = has("config.json") && (has(WEIGHTS) || has(INDEX));
     if tag.is_some() || !(has_safetensors || ggufs.is_empty()) {
         let mut files = gguf_choice::choose(&ggufs, tag)?.shards();
-        if wanted == Wanted::Tokenizer {
+        if wanted == FetchScope::Tokenizer {
             files.truncate(1);
         }
         return Ok(Selection { first_shard: files.first().cloned(), files });
@@ -55,11 +55,11 @@ pub(crate) fn select(
 
     let mut files: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
     match wanted {
-        Wanted::Tokenizer => ensure!(has("tokenizer.json"), NotFound, "there is no tokenizer.json"),
-        Wanted::Everything if !has_safetensors => return Err(no_model(listed)),
+        FetchScope::Tokenizer => ensure!(has("tokenizer.json"), NotFound, "there is no tokenizer.json"),
+        FetchScope::Everything if !has_safetensors => return Err(no_model(listed)),
         // Transformers prefers the single file too. An index beside it is often left over from an older upload.
-        Wanted::Everything if has(WEIGHTS) => files.push(WEIGHTS.into()),
-        Wanted::Everything => files.extend(shards_named_by(&read(INDEX)?)?),
+        FetchScope::Everything if has(WEIGHTS) => files.push(WEIGHTS.into()),
+        FetchScope::Everything => files.extend(shards_named_by(&read(INDEX)?)?),
     }
     Ok(Selection { files, first_shard: None })
 }

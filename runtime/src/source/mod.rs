@@ -57,14 +57,14 @@ pub(crate) fn find(name: &Path, need: Need, progress: &(dyn Fn(u64, u64) -> Resu
     {
         use crate::{
             hub::{fetch, peek},
-            repository::{Name, Wanted},
+            repository::{FetchScope, Name},
         };
 
         let is_on_hub = |text: &&str| !name.exists() && Name::parse(text).is_some_and(|name| !name.is_path());
         if let Some(name) = name.to_str().filter(is_on_hub) {
             return match need {
-                Need::Tokenizer => locate(&fetch(name, Wanted::Tokenizer, progress)?),
-                Need::Weights => locate(&fetch(name, Wanted::Everything, progress)?),
+                Need::Tokenizer => locate(&fetch(name, FetchScope::Tokenizer, progress)?),
+                Need::Weights => locate(&fetch(name, FetchScope::Everything, progress)?),
                 Need::Headers => peek(name),
             };
         }

@@ -15,14 +15,14 @@ use crate::{
 
 /// What an answer's text must be.
 #[derive(Clone, Debug)]
-pub(crate) enum Format {
+pub(crate) enum AnswerFormat {
     JsonSchema(String),
     Regex(String),
 }
 
 /// The calls that may take the answer's place.
 #[derive(Clone, Copy)]
-pub(crate) struct Calls<'a> {
+pub(crate) struct AllowedCalls<'a> {
     pub form: CallForm,
     pub tools: &'a [Tool],
     pub required: bool,
@@ -45,10 +45,10 @@ const CLOSE_PARAMETER: &str = "\n</parameter>\n";
 const BEYOND_XML: [&str; 7] = ["$ref", "allOf", "anyOf", "dependentRequired", "if", "not", "oneOf"];
 
 impl Grammar {
-    pub fn new(thought: Thought, format: Option<&Format>, mut calls: Calls) -> Result<Self> {
+    pub fn new(thought: Thought, format: Option<&AnswerFormat>, mut calls: AllowedCalls) -> Result<Self> {
         let mut grammar = Self::default();
         let answer = match format.filter(|_| !calls.required) {
-            Some(Format::JsonSchema(text)) => {
+            Some(AnswerFormat::JsonSchema(text)) => {
                 let not_json = |cause| error!(InvalidInput, "the schema is not JSON: {cause}");
                 let mut schema = serde_json::from_str(text).map_err(not_json)?;
                 if calls.form == CallForm::Llama && !calls.tools.is_empty() {
@@ -57,7 +57,7 @@ impl Grammar {
                 schema::check(&schema)?;
                 Some(grammar.json(schema, true)?)
             }
-            Some(Format::Regex(pattern)) => {
+            Some(AnswerFormat::Regex(pattern)) => {
                 schema::check_pattern(pattern)?;
                 let mut answer = grammar.regex(pattern.clone());
                 if thought == Thought::Possible {
@@ -130,7 +130,7 @@ impl Grammar {
         Ok(self.define("json", "", &format!("%json {}", Value::from(schema))))
     }
 
-    fn calls(&mut self, calls: Calls) -> Result<String> {
+    fn calls(&mut self, calls: AllowedCalls) -> Result<String> {
         let call = self.any_call(calls)?;
         if calls.form == CallForm::Llama {
             return Ok(call);
@@ -140,7 +140,7 @@ impl Grammar {
         Ok(format!("{} {call}{more}", quote(OPEN_CALL)))
     }
 
-    fn prose_or_calls(&mut self, calls: Calls) -> Result<String> {
+    fn prose_or_calls(&mut self, calls: AllowedCalls) -> Result<String> {
         let call = self.any_call(calls)?;
         Ok(match calls.form {
             CallForm::Llama => format!("{call} | {}", self.regex(format!(r"\s*[^{{\s]{ANY_TEXT}"))),
@@ -149,7 +149,7 @@ impl Grammar {
     }
 
     /// Without the opening tag.
-    fn any_call(&mut self, calls: Calls) -> Result<String> {
+    fn any_call(&mut self, calls: AllowedCalls) -> Result<String> {
         let each: Result<Vec<_>> = calls.tools.iter().map(|tool| self.call(calls.form, tool)).collect();
         Ok(self.define("call", "", &each?.join(" | ")))
     }

@@ -15,11 +15,11 @@ mod tokenizer;
 mod tools;
 
 pub(crate) use calls::CallForm;
-pub(crate) use grammar::{Calls, Format, Grammar};
+pub(crate) use grammar::{AllowedCalls, AnswerFormat, Grammar};
 pub use message::Message;
-pub(crate) use splitter::{Part, Splitter, Thought};
+pub(crate) use splitter::{ReplySegment, Splitter, Thought};
 pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
-pub(crate) use template::{ChatTemplate, Conversation, Prompt, render_template};
+pub(crate) use template::{ChatTemplate, Conversation, EncodedPrompt, render_template};
 pub(crate) use tokenizer::Tokenizer;
 pub use tools::{Tool, ToolCall, ToolChoice};

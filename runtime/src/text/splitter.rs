@@ -22,7 +22,7 @@ pub(crate) enum Thought {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum ReplySegment {
     Reasoning(String),
     Text(String),
     /// It has no id yet.
@@ -49,7 +49,7 @@ pub(crate) struct Splitter {
     form: CallForm,
     /// With none, nothing is a call.
     tools: Vec<Tool>,
-    parts: Vec<Part>,
+    parts: Vec<ReplySegment>,
 }
 
 impl Splitter {
@@ -63,7 +63,7 @@ impl Splitter {
     }
 
     /// The parts that `text` settles. At the end that is all, and a call that is faulty or cut short is text.
-    pub fn push(&mut self, text: &str, at_end: bool) -> Vec<Part> {
+    pub fn push(&mut self, text: &str, at_end: bool) -> Vec<ReplySegment> {
         self.held += text;
         while let Some(state) = self.next_state(at_end) {
             self.state = state;
@@ -85,7 +85,7 @@ impl Splitter {
             State::ThoughtStart if self.held.starts_with('\n') => self.skip(1, State::ThoughtStart),
             State::ThoughtStart => State::Thought,
             State::Thought => {
-                self.release_before(CLOSE_THOUGHT, Part::Reasoning, at_end)?;
+                self.release_before(CLOSE_THOUGHT, ReplySegment::Reasoning, at_end)?;
                 self.skip(self.held.find(CLOSE_THOUGHT)? + CLOSE_THOUGHT.len(), State::AfterThought(2))
             }
             State::AfterThought(left @ 1..) if self.held.starts_with('\n') => {
@@ -101,10 +101,10 @@ impl Splitter {
             }
             State::AnswerStart | State::AfterCall => State::Answer,
             State::Answer if self.form == CallForm::Llama || self.tools.is_empty() => {
-                self.release(self.held.len(), Part::Text);
+                self.release(self.held.len(), ReplySegment::Text);
                 return None;
             }
-            State::Answer => self.release_before(OPEN_CALL, Part::Text, at_end).map(|()| State::Call)?,
+            State::Answer => self.release_before(OPEN_CALL, ReplySegment::Text, at_end).map(|()| State::Call)?,
             State::Call => self.call(at_end)?,
         })
     }
@@ -114,12 +114,12 @@ impl Splitter {
         let is_prose = self.form == CallForm::Llama && self.held.trim_start().starts_with(|first| first != '{');
         match if is_prose { Err(NoCall::Ever) } else { self.form.read(&self.held, &self.tools, at_end) } {
             Ok((call, rest)) => {
-                self.parts.push(Part::Call(call));
+                self.parts.push(ReplySegment::Call(call));
                 Some(self.skip(self.held.len() - rest.len(), State::AfterCall))
             }
             Err(NoCall::Yet) if !at_end => None,
             Err(_) => {
-                self.release(self.held.find(OPEN_CALL).map_or(0, |start| start + OPEN_CALL.len()), Part::Text);
+                self.release(self.held.find(OPEN_CALL).map_or(0, |start| start + OPEN_CALL.len()), ReplySegment::Text);
                 Some(State::Answer)
             }
         }
@@ -130,14 +130,14 @@ impl Splitter {
         next
     }
 
-    fn release(&mut self, bytes: usize, kind: fn(String) -> Part) {
+    fn release(&mut self, bytes: usize, kind: fn(String) -> ReplySegment) {
         if bytes > 0 {
             self.parts.push(kind(self.held.drain(..bytes).collect()));
         }
     }
 
     /// Releases what is neither `marker`, nor its start, nor white space before it. `Some` if it has come.
-    fn release_before(&mut self, marker: &str, kind: fn(String) -> Part, at_end: bool) -> Option<()> {
+    fn release_before(&mut self, marker: &str, kind: fn(String) -> ReplySegment, at_end: bool) -> Option<()> {
         let (held, found) = (&self.held, self.held.find(marker));
         let begun = held.rfind('<').filter(|&start| marker.starts_with(&held[start..]));
         let settled = held[..found.or(begun).unwrap_or(held.len())].trim_end().len();
@@ -163,7 +163,7 @@ mod tests {
 
     /// The parts, which must not depend on how the text is cut.
     #[track_caller]
-    fn split(thought: Thought, form: CallForm, text: &str) -> Vec<Part> {
+    fn split(thought: Thought, form: CallForm, text: &str) -> Vec<ReplySegment> {
         let characters: Vec<char> = text.chars().collect();
         let in_pieces = |size| {
             let (mut splitter, mut parts) = (Splitter::new(thought, form, &tools()), Vec::new());
@@ -171,9 +171,8 @@ mod tests {
             for part in pieces.chain([(String::new(), true)]).flat_map(|(piece, at_end)| splitter.push(&piece, at_end))
             {
                 match (parts.last_mut(), part) {
-                    (Some(Part::Text(all)), Part::Text(more)) | (Some(Part::Reasoning(all)), Part::Reasoning(more)) => {
-                        *all += &more
-                    }
+                    (Some(ReplySegment::Text(all)), ReplySegment::Text(more))
+                    | (Some(ReplySegment::Reasoning(all)), ReplySegment::Reasoning(more)) => *all += &more,
                     (_, part) => parts.push(part),
                 }
             }
@@ -184,21 +183,21 @@ mod tests {
         whole
     }
 
-    fn call(name: &str, arguments: serde_json::Value) -> Part {
-        Part::Call(ToolCall::new("", name, arguments))
+    fn call(name: &str, arguments: serde_json::Value) -> ReplySegment {
+        ReplySegment::Call(ToolCall::new("", name, arguments))
     }
 
     #[test]
     fn reasoning_comes_apart_only_at_the_start() {
-        let both = [Part::Reasoning("a <b>\né".into()), Part::Text(" c</think>\n".into())];
+        let both = [ReplySegment::Reasoning("a <b>\né".into()), ReplySegment::Text(" c</think>\n".into())];
         assert_eq!(split(Thought::Possible, Hermes, "\n<think>\na <b>\né\n</think>\n\n c</think>\n"), both);
         assert_eq!(split(Thought::Open, Llama, "a <b>\né</think> c</think>\n"), both);
-        assert_eq!(split(Thought::Open, Xml, "cut </thi"), [Part::Reasoning("cut </thi".into())]);
+        assert_eq!(split(Thought::Open, Xml, "cut </thi"), [ReplySegment::Reasoning("cut </thi".into())]);
         assert_eq!(split(Thought::Possible, Hermes, "<think>\n\n</think>\n\n"), []);
         for (thought, text) in
             [(Thought::Possible, " <thin"), (Thought::Possible, "a<think>b"), (Thought::Never, "<think>")]
         {
-            assert_eq!(split(thought, Hermes, text), [Part::Text(text.into())]);
+            assert_eq!(split(thought, Hermes, text), [ReplySegment::Text(text.into())]);
         }
     }
 
@@ -209,7 +208,7 @@ mod tests {
         let first = call("weather", json!({ "city": "</tool_call>é", "days": -1500.0 }));
         assert_eq!(
             split(Thought::Possible, Hermes, text),
-            [Part::Text("Wait.".into()), first, call("time", json!({}))]
+            [ReplySegment::Text("Wait.".into()), first, call("time", json!({}))]
         );
     }
 
@@ -230,7 +229,7 @@ mod tests {
         let answer = r#"{"name": "time", "age": 3}"#;
         assert_eq!(
             Splitter::new(Thought::Never, CallForm::Llama, &[Tool::new("time", "", "{}").unwrap()]).push(answer, true),
-            [Part::Text(answer.into())]
+            [ReplySegment::Text(answer.into())]
         );
         let text =
             " {\"type\": \"function\", \"name\": \"weather\", \"parameters\": {\"days\": 2}}; {\"name\": \"time\"}";
@@ -238,7 +237,10 @@ mod tests {
             split(Thought::Possible, Llama, text),
             [call("weather", json!({ "days": 2 })), call("time", json!({}))]
         );
-        assert_eq!(Splitter::new(Thought::Never, Llama, &tools()).push("\"Hi", false), [Part::Text("\"Hi".into())]);
+        assert_eq!(
+            Splitter::new(Thought::Never, Llama, &tools()).push("\"Hi", false),
+            [ReplySegment::Text("\"Hi".into())]
+        );
     }
 
     #[test]
@@ -253,7 +255,7 @@ mod tests {
             (Llama, "Say {\"name\": \"time\"}"),
             (Llama, " \n"),
         ] {
-            assert_eq!(split(Thought::Possible, form, text), [Part::Text(text.into())]);
+            assert_eq!(split(Thought::Possible, form, text), [ReplySegment::Text(text.into())]);
         }
     }
 }

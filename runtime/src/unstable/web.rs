@@ -74,9 +74,9 @@ pub fn hub_name(text: &str) -> Option<(&str, Option<&str>)> {
 /// The files that make up the model, of those that are `listed`. `index` is the safetensors index, if there is one.
 #[cfg(target_family = "wasm")]
 pub fn choose_files(listed: &[&str], tag: Option<&str>, index: Vec<u8>) -> Result<Vec<String>> {
-    use crate::repository::{Wanted, select};
+    use crate::repository::{FetchScope, select};
 
-    Ok(select(listed, tag, Wanted::Everything, |_| Ok(index))?.files)
+    Ok(select(listed, tag, FetchScope::Everything, |_| Ok(index))?.files)
 }
 
 /// What to look for in a safetensors folder that cannot be listed.

@@ -89,7 +89,7 @@ fn an_older_snapshot_serves_until_the_new_one_is_whole() {
     let fixture = Fixture::new(&SHARDED);
     let old = fixture.fetch().unwrap();
     fixture.hub.push("b.safetensors", "new");
-    let new = fixture.fetch_as(REPO, Wanted::Tokenizer).unwrap();
+    let new = fixture.fetch_as(REPO, FetchScope::Tokenizer).unwrap();
     fixture.hub.tamper_with_downloads(usize::MAX, |response| response.status = 500);
     assert_ne!(old, new);
     assert_eq!(fixture.fetch().unwrap(), old);

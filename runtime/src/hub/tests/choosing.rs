@@ -31,7 +31,7 @@ fn a_single_weights_file_wins_over_a_stale_index() {
 #[test]
 fn a_tokenizer_comes_without_weights() {
     let fixture = Fixture::new(&SHARDED);
-    let files = names_in(&fixture.fetch_as(REPO, Wanted::Tokenizer).unwrap());
+    let files = names_in(&fixture.fetch_as(REPO, FetchScope::Tokenizer).unwrap());
     assert_eq!(files, ["chat_template.jinja", "config.json", "tokenizer.json", "tokenizer_config.json"]);
 }
 
@@ -51,7 +51,7 @@ fn a_tag_picks_exactly_its_model() {
     let files: Vec<_> = cases.iter().map(|case| case.1).chain(["mmproj-F16.gguf", "imatrix-Q4_K.gguf"]).collect();
     let fixture = Fixture::new(&files);
     for (tag, file) in cases {
-        let path = fixture.fetch_as(&format!("{REPO}{tag}"), Wanted::Everything).unwrap();
+        let path = fixture.fetch_as(&format!("{REPO}{tag}"), FetchScope::Everything).unwrap();
         assert!(path.ends_with(file) && fs::read(&path).unwrap() == content(file), "{tag} gave {path:?}");
     }
 }
@@ -65,18 +65,18 @@ fn the_only_model_needs_no_tag() {
 fn a_split_model_has_all_its_shards_and_its_tokenizer_the_first() {
     let shards = ["big/m-Q5_0-00001-of-00002.gguf", "big/m-Q5_0-00002-of-00002.gguf"];
     let fixture = Fixture::new(&[shards[0], shards[1], GGUF]);
-    let first = fixture.fetch_as("acme/tiny:Q5_0", Wanted::Tokenizer).unwrap();
+    let first = fixture.fetch_as("acme/tiny:Q5_0", FetchScope::Tokenizer).unwrap();
     assert_eq!(names_in(first.parent().unwrap()), ["m-Q5_0-00001-of-00002.gguf"]);
     assert_fails(fixture.fetch_offline("acme/tiny:Q5_0"), ErrorKind::NotFound, shards[1]);
 
-    assert_eq!(fixture.fetch_as("acme/tiny:m-Q5_0-00002-of-00002.gguf", Wanted::Everything).unwrap(), first);
+    assert_eq!(fixture.fetch_as("acme/tiny:m-Q5_0-00002-of-00002.gguf", FetchScope::Everything).unwrap(), first);
     assert!(fs::read(first.with_file_name("m-Q5_0-00002-of-00002.gguf")).unwrap() == content(shards[1]));
 }
 
 #[test]
 fn an_unclear_name_lists_the_choices() {
     let fixture = Fixture::new(&["a-F16.gguf", "a-Q8_0.gguf", "b-Q8_0.gguf"]);
-    let fetch = |name| fixture.fetch_as(name, Wanted::Everything);
+    let fetch = |name| fixture.fetch_as(name, FetchScope::Everything);
     assert_fails(fetch(REPO), ErrorKind::InvalidInput, "add :TAG, one of F16, a-Q8_0.gguf, b-Q8_0.gguf");
     assert_fails(fetch("acme/tiny:Q8_0"), ErrorKind::InvalidInput, "one of a-Q8_0.gguf, b-Q8_0.gguf");
     assert_fails(fetch("acme/tiny:Q8"), ErrorKind::NotFound, "one of F16, a-Q8_0.gguf, b-Q8_0.gguf");
@@ -92,7 +92,7 @@ fn a_repository_without_a_usable_model_says_why_before_any_download() {
     ];
     for (files, name, kind, words) in cases {
         let fixture = Fixture::new(files);
-        assert_fails(fixture.fetch_as(name, Wanted::Everything), kind, words);
+        assert_fails(fixture.fetch_as(name, FetchScope::Everything), kind, words);
         assert!(fixture.hub.download_offsets().is_empty());
     }
 }

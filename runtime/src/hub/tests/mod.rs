@@ -15,7 +15,7 @@ use std::{
 };
 
 use self::mock::{Hub, Request, Response};
-use super::{Wanted, fetch_with, settings::Settings};
+use super::{FetchScope, fetch_with, settings::Settings};
 use crate::{ErrorKind, Result};
 
 const REPO: &str = "acme/tiny";
@@ -54,15 +54,15 @@ impl Fixture {
     }
 
     fn fetch(&self) -> Result<PathBuf> {
-        self.fetch_as(REPO, Wanted::Everything)
+        self.fetch_as(REPO, FetchScope::Everything)
     }
 
-    fn fetch_as(&self, name: &str, wanted: Wanted) -> Result<PathBuf> {
+    fn fetch_as(&self, name: &str, wanted: FetchScope) -> Result<PathBuf> {
         fetch_with(&self.settings, name, wanted, &|_, _| Ok(()))
     }
 
     fn fetch_offline(&self, name: &str) -> Result<PathBuf> {
-        fetch_with(&Settings { offline: true, ..self.settings.clone() }, name, Wanted::Everything, &|_, _| Ok(()))
+        fetch_with(&Settings { offline: true, ..self.settings.clone() }, name, FetchScope::Everything, &|_, _| Ok(()))
     }
 
     fn progress_of_fetch(&self) -> Vec<(u64, u64)> {
@@ -71,7 +71,7 @@ impl Fixture {
             reports.borrow_mut().push((done, total));
             Ok(())
         };
-        fetch_with(&self.settings, REPO, Wanted::Everything, &progress).unwrap();
+        fetch_with(&self.settings, REPO, FetchScope::Everything, &progress).unwrap();
         reports.into_inner()
     }
 

@@ -81,7 +81,7 @@ fn two_fetches_share_one_download() {
             first_report.call_once(|| {
                 let waiting = waiting.clone();
                 let fetch = move || {
-                    fetch_with(settings, REPO, Wanted::Everything, &|_, _| {
+                    fetch_with(settings, REPO, FetchScope::Everything, &|_, _| {
                         waiting.send(()).unwrap();
                         Ok(())
                     })
@@ -91,7 +91,7 @@ fn two_fetches_share_one_download() {
             });
             Ok(())
         };
-        let first = fetch_with(settings, REPO, Wanted::Everything, &hold_until_contended).unwrap();
+        let first = fetch_with(settings, REPO, FetchScope::Everything, &hold_until_contended).unwrap();
         assert_eq!(second.take().unwrap().join().unwrap().unwrap(), first);
     });
     fixture.assert_fetches_gguf();
@@ -141,7 +141,7 @@ fn a_cancelled_download_resumes() {
     let fixture = Fixture::new(&[GGUF]);
     let cancel = |done, _| if done > 0 { Err(crate::Error::new(ErrorKind::Cancelled, "")) } else { Ok(()) };
     assert_eq!(
-        fetch_with(&fixture.settings, REPO, Wanted::Everything, &cancel).unwrap_err().kind(),
+        fetch_with(&fixture.settings, REPO, FetchScope::Everything, &cancel).unwrap_err().kind(),
         ErrorKind::Cancelled
     );
     fixture.assert_fetches_gguf();

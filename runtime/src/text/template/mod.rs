@@ -46,7 +46,7 @@ pub(crate) struct Conversation<'a> {
     pub thinking: Option<bool>,
 }
 
-pub(crate) struct Prompt {
+pub(crate) struct EncodedPrompt {
     pub tokens: Vec<u32>,
     pub thought: Thought,
 }
@@ -78,7 +78,7 @@ impl ChatTemplate {
     }
 
     /// Only the template's own text can give control tokens.
-    pub fn encode(&self, tokenizer: &Tokenizer, conversation: Conversation, for_reply: bool) -> Result<Prompt> {
+    pub fn encode(&self, tokenizer: &Tokenizer, conversation: Conversation, for_reply: bool) -> Result<EncodedPrompt> {
         let Conversation { messages, tools, thinking } = conversation;
         // Each result repeats its call's name.
         let names_fit = messages.iter().flat_map(Message::tool_calls).all(|call| call.name.len() <= MAX_NAME_BYTES);
@@ -116,7 +116,7 @@ impl ChatTemplate {
         };
         let mut tokens = tokenizer.encode_escaped(&text, Some(mark))?;
         tokenizer.add_bos(&mut tokens);
-        Ok(Prompt { tokens, thought })
+        Ok(EncodedPrompt { tokens, thought })
     }
 }
 
