@@ -1,4 +1,4 @@
-//! Reads, repacks and uploads weights a piece at a time, so that a model is never in memory twice.
+//! Reads, repacks and uploads weights a chunk at a time, so that a model is never in memory twice.
 
 use std::{
     sync::{
@@ -23,9 +23,9 @@ pub(crate) async fn upload(
     let waiting = Mutex::new(waiting);
     let work = async || {
         while let Some((index, stack)) = waiting.lock().ok().and_then(|mut waiting| waiting.pop()) {
-            for piece in stack.pieces() {
-                let bands = stack.read(&piece).await?;
-                device.upload(index, piece.first_band, &bands).await?;
+            for chunk in stack.load_chunks() {
+                let bands = stack.read(&chunk).await?;
+                device.upload(index, chunk.first_band, &bands).await?;
                 progress(done.fetch_add(bands.len() as u64, Relaxed) + bands.len() as u64, total)?;
             }
         }

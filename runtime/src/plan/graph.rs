@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Expr, Extent, Function, Type, Value, View, op::*};
 use crate::{
     checkpoint,
-    weights::{Matrix, Rows, UNIT},
+    weights::{Matrix, PartRows, UNIT},
 };
 
 /// How attention's keys and values are stored.
@@ -144,7 +144,7 @@ impl Graph {
 
     pub fn embed(&mut self, table: Matrix, scale: f32) -> Value {
         let output = self.value(table.width(), 1, Extent::Columns, Type::F32);
-        self.push(Op::Embed(Embed { rows: Rows::Plain(table), stack: 0, scale, output }));
+        self.push(Op::Embed(Embed { rows: PartRows::Plain(table), stack: 0, scale, output }));
         self.precise(output)
     }
 
@@ -157,7 +157,7 @@ impl Graph {
 
     pub fn matmul(&mut self, matrix: Matrix, bias: Option<Vec<f32>>, input: Value, experts: Option<Value>) -> Value {
         let output = self.value(matrix.rows, experts.map_or(1, |experts| experts.width), input.extent, Type::F32);
-        let parts = vec![Part { rows: Rows::Plain(matrix), biases: vec![bias], activation: None, output }];
+        let parts = vec![Part { rows: PartRows::Plain(matrix), biases: vec![bias], activation: None, output }];
         self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, bias: None, residual: None }));
         output
     }

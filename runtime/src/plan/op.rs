@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{CacheId, Expr, Extent, Function, Norm, StateId, Value, View};
 use crate::{
     checkpoint,
-    weights::{Format, Rows},
+    weights::{Format, PartRows},
 };
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub(crate) enum Op {
 /// Looks up each column's token, and records it in its slot's history.
 #[derive(Clone, Debug)]
 pub(crate) struct Embed {
-    pub rows: Rows,
+    pub rows: PartRows,
     /// Which of the device's stacks holds the rows.
     pub stack: usize,
     pub scale: f32,
@@ -60,7 +60,7 @@ pub(crate) struct Matmul {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
-    pub rows: Rows,
+    pub rows: PartRows,
     /// One for each matrix.
     pub biases: Vec<Option<Vec<f32>>>,
     /// For paired rows: the output is `activation(gate) × up`.

@@ -2,11 +2,11 @@
 
 use half::f16;
 
-use super::{Codes, Format, Groups, LOOKUP, Layout};
+use super::{Codes, Format, GroupScales, LOOKUP, Layout};
 
 pub(super) struct Block {
     pub codes: [u8; 256],
-    /// As the layout's [`Groups`] stores them.
+    /// As the layout's [`GroupScales`] stores them.
     pub groups: [u8; 16],
     pub scale: f16,
     pub offset: f16,
@@ -30,10 +30,10 @@ impl Block {
         };
         let group = index / layout.group();
         let (scale, offset): (f32, f32) = match layout.groups {
-            Groups::None => (1.0, 1.0),
-            Groups::Signed16 | Groups::Signed32 => ((self.groups[group] as i8).into(), 0.0),
-            Groups::Nibbles16 => ((self.groups[group] & 15).into(), (self.groups[group] >> 4).into()),
-            Groups::Pairs32 => (self.groups[2 * group].into(), self.groups[2 * group + 1].into()),
+            GroupScales::None => (1.0, 1.0),
+            GroupScales::Signed16 | GroupScales::Signed32 => ((self.groups[group] as i8).into(), 0.0),
+            GroupScales::Nibbles16 => ((self.groups[group] & 15).into(), (self.groups[group] >> 4).into()),
+            GroupScales::Pairs32 => (self.groups[2 * group].into(), self.groups[2 * group + 1].into()),
         };
         self.scale.to_f32() * scale * level as f32 - self.offset.to_f32() * offset
     }

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::{
-    Codes, Float, Groups, Layout, UNIT,
+    Codes, Float, GroupScales, Layout, UNIT,
     block::{self, Block},
 };
 
@@ -95,24 +95,24 @@ impl Format {
             Codes::Integer { bits, zero }
         }
         let (codes, groups, offset) = match self {
-            F32 => (Codes::Dense(Float::F32), Groups::None, false),
-            F16 => (Codes::Dense(Float::F16), Groups::None, false),
-            BF16 => (Codes::Dense(Float::Bf16), Groups::None, false),
-            Q8_0 => (Codes::Byte, Groups::None, false),
-            Q4_0 => (integer(4, 8), Groups::None, false),
-            Q4_1 => (integer(4, 0), Groups::None, true),
-            Q5_0 => (integer(5, 16), Groups::None, false),
-            Q5_1 => (integer(5, 0), Groups::None, true),
-            Q2_K => (integer(2, 0), Groups::Nibbles16, true),
-            Q3_K => (integer(3, 4), Groups::Signed16, false),
-            Q4_K => (integer(4, 0), Groups::Pairs32, true),
-            Q5_K => (integer(5, 0), Groups::Pairs32, true),
-            Q6_K => (integer(6, 32), Groups::Signed16, false),
-            IQ4_NL => (Codes::Lookup, Groups::None, false),
-            IQ4_XS => (Codes::Lookup, Groups::Signed32, false),
-            Q1_0 => (Codes::Sign, Groups::None, false),
-            Q2_0 | PQ2_0 | TQ2_0 => (integer(2, 1), Groups::None, false),
-            PTQ1_0 | TQ1_0 => (Codes::Base3, Groups::None, false),
+            F32 => (Codes::Dense(Float::F32), GroupScales::None, false),
+            F16 => (Codes::Dense(Float::F16), GroupScales::None, false),
+            BF16 => (Codes::Dense(Float::Bf16), GroupScales::None, false),
+            Q8_0 => (Codes::Byte, GroupScales::None, false),
+            Q4_0 => (integer(4, 8), GroupScales::None, false),
+            Q4_1 => (integer(4, 0), GroupScales::None, true),
+            Q5_0 => (integer(5, 16), GroupScales::None, false),
+            Q5_1 => (integer(5, 0), GroupScales::None, true),
+            Q2_K => (integer(2, 0), GroupScales::Nibbles16, true),
+            Q3_K => (integer(3, 4), GroupScales::Signed16, false),
+            Q4_K => (integer(4, 0), GroupScales::Pairs32, true),
+            Q5_K => (integer(5, 0), GroupScales::Pairs32, true),
+            Q6_K => (integer(6, 32), GroupScales::Signed16, false),
+            IQ4_NL => (Codes::Lookup, GroupScales::None, false),
+            IQ4_XS => (Codes::Lookup, GroupScales::Signed32, false),
+            Q1_0 => (Codes::Sign, GroupScales::None, false),
+            Q2_0 | PQ2_0 | TQ2_0 => (integer(2, 1), GroupScales::None, false),
+            PTQ1_0 | TQ1_0 => (Codes::Base3, GroupScales::None, false),
         };
         let block = match codes {
             Codes::Dense(_) => UNIT,

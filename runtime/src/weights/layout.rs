@@ -12,12 +12,12 @@
 
 use serde::Serialize;
 
-/// Weights in a row that kernels decode together. Rows are padded to a whole number of units.
+/// Weights in a row that kernels decode together. PartRows are padded to a whole number of units.
 pub(crate) const UNIT: usize = 32;
 /// Rows that are stored together, and to which every part of a merged matrix is padded.
 pub(crate) const BAND: usize = 32;
 /// Half a band. Gate and up rows alternate in tiles, so that a band holds both factors of its outputs.
-pub(crate) const TILE: usize = BAND / 2;
+pub(crate) const TILE_ROWS: usize = BAND / 2;
 
 /// The levels of the IQ4 formats.
 pub(crate) const LOOKUP: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -55,7 +55,7 @@ pub(crate) enum Codes {
 
 /// The second level of scales, inside a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) enum Groups {
+pub(crate) enum GroupScales {
     None,
     /// A signed byte for every 16 weights.
     Signed16,
@@ -72,7 +72,7 @@ pub(crate) struct Layout {
     pub codes: Codes,
     /// Weights that share an f16 scale.
     pub block: usize,
-    pub groups: Groups,
+    pub groups: GroupScales,
     /// Whether an f16 offset follows each scale.
     pub offset: bool,
 }
@@ -110,15 +110,15 @@ impl Layout {
 
     /// Weights that share their scale and offset at both levels, or a unit if more do.
     pub const fn group(self) -> usize {
-        if matches!(self.groups, Groups::Signed16 | Groups::Nibbles16) { 16 } else { UNIT }
+        if matches!(self.groups, GroupScales::Signed16 | GroupScales::Nibbles16) { 16 } else { UNIT }
     }
 
     pub const fn block_planes(self) -> Planes {
         let (low, high) = self.bits();
         let groups = match self.groups {
-            Groups::None => 0,
-            Groups::Signed32 => self.block / 32,
-            Groups::Signed16 | Groups::Nibbles16 | Groups::Pairs32 => self.block / 16,
+            GroupScales::None => 0,
+            GroupScales::Signed32 => self.block / 32,
+            GroupScales::Signed16 | GroupScales::Nibbles16 | GroupScales::Pairs32 => self.block / 16,
         };
         let scales = match self.codes {
             Codes::Base3 => return Planes { low: 16, high: 8, groups, scales: 4 },

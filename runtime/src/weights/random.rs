@@ -8,9 +8,9 @@ use super::{Format, Matrix, Tensor};
 use crate::{Result, source::Source, wait::BoxFuture};
 
 /// A file in memory.
-pub(crate) struct Memory(pub Vec<u8>);
+pub(crate) struct MemorySource(pub Vec<u8>);
 
-impl Source for Memory {
+impl Source for MemorySource {
     fn name(&self) -> &str {
         "memory"
     }
@@ -65,7 +65,7 @@ impl Random {
     }
 
     pub fn experts(&mut self, format: Format, count: usize, rows: usize, width: usize) -> Matrix {
-        let source = Arc::new(Memory(self.stored(format, count * rows * width, (width as f32).sqrt().recip())));
+        let source = Arc::new(MemorySource(self.stored(format, count * rows * width, (width as f32).sqrt().recip())));
         let name = format!("{format:?} {rows}x{width}");
         let tensor = Arc::new(Tensor { name, format, width, rows: count * rows, source, offset: 0 });
         Matrix { experts: (0..count).map(|expert| (tensor.clone(), expert * rows)).collect(), rows, quantization: None }

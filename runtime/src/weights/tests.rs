@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pollster::block_on;
 
-use super::{Format, Matrix, Quantization, Random, Rows, Stack, Tensor, random::Memory};
+use super::{Format, Matrix, PartRows, Quantization, Random, Stack, Tensor, random::MemorySource};
 
 /// A row of one expert's weights, decoded from the stored bytes and never repacked.
 pub(crate) fn row_of(matrix: &Matrix, expert: usize, row: usize) -> Vec<f64> {
@@ -34,7 +34,7 @@ fn every_format_decodes_to_the_reference_values() {
 
 #[test]
 fn quantising_on_load_gives_the_reference_bytes() {
-    let source = Arc::new(Memory(fixture("quantize.f32")));
+    let source = Arc::new(MemorySource(fixture("quantize.f32")));
     let tensor = Arc::new(Tensor { name: "w".into(), format: Format::F32, width: 128, rows: 8, source, offset: 0 });
     for quantization in [Quantization::Q8_0, Quantization::Q4_0] {
         let matrix = Matrix { experts: [(tensor.clone(), 0)].into(), rows: 8, quantization: Some(quantization) };
@@ -47,8 +47,8 @@ fn quantising_on_load_gives_the_reference_bytes() {
 fn repacking_adds_at_most_a_twentieth_and_nothing_to_ptq1_0() {
     let (rows, width) = (64, 5120);
     for format in Format::ALL {
-        let stack = Stack { parts: vec![Rows::Plain(Random(1).matrix(format, rows, width))] };
-        let bytes: usize = stack.pieces().iter().map(|piece| block_on(stack.read(piece)).unwrap().len()).sum();
+        let stack = Stack { parts: vec![PartRows::Plain(Random(1).matrix(format, rows, width))] };
+        let bytes: usize = stack.load_chunks().iter().map(|chunk| block_on(stack.read(chunk)).unwrap().len()).sum();
         assert_eq!(bytes as u64, stack.bytes(), "{format:?}");
         assert!(100 * bytes <= 105 * format.bytes(rows * width), "{format:?} takes {bytes} bytes");
         if format == Format::PTQ1_0 {

@@ -32,7 +32,7 @@ fn under(root: &Path) -> Option<u64> {
 mod tests {
     use super::*;
     #[cfg(target_os = "linux")]
-    use crate::{ErrorKind, Wait, checkpoint::Reading, engine::Engine, source::Need, weights::Rows};
+    use crate::{ErrorKind, Wait, checkpoint::Reading, engine::Engine, source::Need, weights::PartRows};
 
     #[test]
     #[cfg(target_os = "linux")]
@@ -41,7 +41,7 @@ mod tests {
         let files = builder.files(Need::Headers).wait().unwrap();
         let mut stack =
             Engine::optimize(&mut builder.network(&files, Reading::ToMeasure).wait().unwrap(), &[]).remove(0);
-        let (Rows::Plain(matrix) | Rows::Paired(matrix, _)) = &mut stack.parts[0];
+        let (PartRows::Plain(matrix) | PartRows::Paired(matrix, _)) = &mut stack.parts[0];
         matrix.rows = 1 << 42;
         let error = super::super::Isa::chosen().unwrap().open(None, std::slice::from_ref(&stack)).err().unwrap();
         let sizes = format!("need {} bytes of memory, and ", stack.bytes());

@@ -22,17 +22,17 @@ pub(super) fn allocate(bytes: u64, purpose: &str) -> Result<Memory> {
 }
 
 /// A part of an allocation, which nothing else uses.
-pub(super) struct Part {
+pub(super) struct Region {
     bytes: NonNull<[u8]>,
     _whole: Arc<Memory>,
 }
 
 // SAFETY: it owns its bytes, as a `Box` does.
-unsafe impl Send for Part {}
+unsafe impl Send for Region {}
 // SAFETY: as above.
-unsafe impl Sync for Part {}
+unsafe impl Sync for Region {}
 
-impl Deref for Part {
+impl Deref for Region {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -41,7 +41,7 @@ impl Deref for Part {
     }
 }
 
-impl DerefMut for Part {
+impl DerefMut for Region {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above.
         unsafe { self.bytes.as_mut() }
@@ -50,7 +50,7 @@ impl DerefMut for Part {
 
 /// For weights, which are all touched and are streamed faster with fewer TLB misses. Parts share allocations, since a
 /// small model's matrices are each less than a huge page.
-pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Part>> {
+pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
     const SHARED_BYTES: u64 = 256 << 20;
     let (mut parts, mut sizes) = (Vec::new(), sizes.iter().map(|size| size.next_multiple_of(64)).peekable());
     while let Some(first) = sizes.next() {
@@ -66,7 +66,7 @@ pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Part>> {
         let ranges: Vec<_> =
             lengths.iter().filter_map(|&length| rest.split_off_mut(..length as usize)).map(NonNull::from).collect();
         let whole = Arc::new(memory);
-        parts.extend(ranges.into_iter().map(|bytes| Part { bytes, _whole: whole.clone() }));
+        parts.extend(ranges.into_iter().map(|bytes| Region { bytes, _whole: whole.clone() }));
     }
     Ok(parts)
 }
@@ -89,11 +89,17 @@ impl<'a> Shared<'a> {
         Self { start: memory.as_mut_ptr(), bytes: memory.len(), borrow: PhantomData }
     }
 
+    /// Whether the range is in bounds. It does not compute `offset + bytes`, which could wrap.
+    #[inline(always)]
+    fn contains(self, offset: usize, bytes: usize) -> bool {
+        offset <= self.bytes && bytes <= self.bytes - offset
+    }
+
     /// # Safety
     /// Nothing writes these bytes while the slice lives.
     #[inline(always)]
     pub unsafe fn read(self, offset: usize, bytes: usize) -> &'a [u8] {
-        assert!(offset + bytes <= self.bytes);
+        assert!(self.contains(offset, bytes));
         // SAFETY: the range is in bounds, and the caller rules out writers.
         unsafe { slice::from_raw_parts(self.start.add(offset), bytes) }
     }
@@ -102,8 +108,24 @@ impl<'a> Shared<'a> {
     /// Nothing else reads or writes these bytes while the slice lives.
     #[inline(always)]
     pub unsafe fn write(self, offset: usize, bytes: usize) -> &'a mut [u8] {
-        assert!(offset + bytes <= self.bytes);
+        assert!(self.contains(offset, bytes));
         // SAFETY: the range is in bounds, and the caller has it alone.
         unsafe { slice::from_raw_parts_mut(self.start.add(offset), bytes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Shared;
+
+    #[test]
+    fn a_range_whose_end_wraps_is_out_of_bounds() {
+        let mut memory = [0; 8];
+        let shared = Shared::new(&mut memory);
+        assert!(shared.contains(0, 8));
+        assert!(shared.contains(8, 0));
+        assert!(!shared.contains(1, 8));
+        assert!(!shared.contains(usize::MAX, 2));
+        assert!(!shared.contains(2, usize::MAX));
     }
 }

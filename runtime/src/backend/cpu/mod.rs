@@ -87,7 +87,7 @@ struct Cpu<S> {
     pool: Mutex<pool::Pool>,
     stacks: Vec<Stack>,
     /// Written only while the model loads.
-    weights: Vec<RwLock<memory::Part>>,
+    weights: Vec<RwLock<memory::Region>>,
 }
 
 impl<S: Simd> Cpu<S> {

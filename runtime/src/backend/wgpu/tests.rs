@@ -24,7 +24,7 @@ use crate::{
     plan::Wanted,
     scheduler::{Batch, Request as Prompt},
     tests::{builder, generate, is_available, load, logits, sequence_on},
-    weights::{Format, Random, Rows, Stack},
+    weights::{Format, PartRows, Random, Stack},
 };
 
 /// Faults that a test gives a device.
@@ -129,7 +129,7 @@ fn model(path: &str, request: Request) -> (Arc<WgpuDevice>, Batch) {
 }
 
 fn one_stack() -> [Stack; 1] {
-    [Stack { parts: vec![Rows::Plain(Random(1).matrix(Format::F32, 64, 64))] }]
+    [Stack { parts: vec![PartRows::Plain(Random(1).matrix(Format::F32, 64, 64))] }]
 }
 
 /// As when Metal aborts a command buffer, which wgpu does not report.

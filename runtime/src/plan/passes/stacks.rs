@@ -2,11 +2,11 @@
 
 use crate::{
     plan::{Graph, Op, Part},
-    weights::{BAND, Rows, Stack},
+    weights::{BAND, PartRows, Stack},
 };
 
 pub(super) fn assign(graph: &mut Graph, stacks: &mut Vec<Stack>) {
-    let mut index_of = |parts: Vec<Rows>| {
+    let mut index_of = |parts: Vec<PartRows>| {
         let stack = Stack { parts };
         stacks.iter().position(|known| *known == stack).unwrap_or_else(|| {
             stacks.push(stack);

@@ -1,7 +1,7 @@
 //! Turns a tile of any quantised layout into bytes for int8 dot products, a quad at a time.
 
 use super::super::simd::{Magnitude, Simd, at};
-use crate::weights::{Codes, Format, Groups, LOOKUP, Layout, TILE, UNIT};
+use crate::weights::{Codes, Format, GroupScales, LOOKUP, Layout, TILE_ROWS, UNIT};
 
 /// How far ahead of the decoder memory is requested. Hardware prefetchers stop at each page.
 pub(super) const PREFETCH_BYTES: usize = 2048;
@@ -49,7 +49,7 @@ macro_rules! unrolled {
 #[inline(always)]
 pub(super) fn decode<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
     let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };
-    for (block, record) in tile.chunks_exact(TILE * planes.total()).enumerate() {
+    for (block, record) in tile.chunks_exact(TILE_ROWS * planes.total()).enumerate() {
         for line in 0..record.len().div_ceil(64) {
             simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + 64 * line));
         }
@@ -66,9 +66,9 @@ fn fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_unit: usiz
     let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };
     let ((low_bits, high_bits), quads) =
         const { (Format::ALL[FORMAT].layout().bits(), Format::ALL[FORMAT].layout().group() / 4) };
-    let (low, rest) = record.split_at(TILE * planes.low);
-    let (high, rest) = rest.split_at(TILE * planes.high);
-    let (groups, scales) = rest.split_at(TILE * planes.groups);
+    let (low, rest) = record.split_at(TILE_ROWS * planes.low);
+    let (high, rest) = rest.split_at(TILE_ROWS * planes.high);
+    let (groups, scales) = rest.split_at(TILE_ROWS * planes.groups);
     let scale = simd.load_f16(at(scales, 0));
     let offset = if layout.offset { simd.load_f16(at(scales, 32)) } else { scale };
 
@@ -123,23 +123,23 @@ fn levels<S: Simd>(simd: S, layout: Layout, codes: S::Words) -> S::Words {
 #[inline(always)]
 fn scaled<S: Simd>(
     simd: S,
-    kind: Groups,
+    kind: GroupScales,
     groups: &[u8],
     group: usize,
     scale: S::Floats,
     offset: S::Floats,
 ) -> (S::Floats, S::Floats) {
     let (scales, offsets) = match kind {
-        Groups::None => return (scale, offset),
-        Groups::Signed16 | Groups::Signed32 => {
-            return (simd.mul(scale, simd.to_floats(simd.widen_i8(at(groups, TILE * group)))), offset);
+        GroupScales::None => return (scale, offset),
+        GroupScales::Signed16 | GroupScales::Signed32 => {
+            return (simd.mul(scale, simd.to_floats(simd.widen_i8(at(groups, TILE_ROWS * group)))), offset);
         }
-        Groups::Nibbles16 => {
-            let (both, mask) = (simd.widen_i8(at(groups, TILE * group)), simd.splat_word(15));
+        GroupScales::Nibbles16 => {
+            let (both, mask) = (simd.widen_i8(at(groups, TILE_ROWS * group)), simd.splat_word(15));
             (simd.and(both, mask), simd.and(simd.shift_right(both, 4), mask))
         }
-        Groups::Pairs32 => {
-            (simd.widen_i8(at(groups, 2 * TILE * group)), simd.widen_i8(at(groups, (2 * group + 1) * TILE)))
+        GroupScales::Pairs32 => {
+            (simd.widen_i8(at(groups, 2 * TILE_ROWS * group)), simd.widen_i8(at(groups, (2 * group + 1) * TILE_ROWS)))
         }
     };
     (simd.mul(scale, simd.to_floats(scales)), simd.mul(offset, simd.to_floats(offsets)))

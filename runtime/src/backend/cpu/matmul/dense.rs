@@ -8,7 +8,7 @@ use super::{
     decode::PREFETCH_BYTES,
     of_wide_columns,
 };
-use crate::weights::{Format, TILE, UNIT};
+use crate::weights::{Format, TILE_ROWS, UNIT};
 
 pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
     Kernels {
@@ -43,7 +43,7 @@ fn weights<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], index: usize) -> 
 
 fn multiply<S: Simd, const FORMAT: usize, const C: usize>(simd: S, tile: &[u8], x: &[u32], into: &mut [Sums]) {
     let (x, record_bytes) =
-        (cast_slice::<_, [f32; UNIT]>(x).as_chunks::<C>().0, const { Format::ALL[FORMAT].bytes(TILE * UNIT) });
+        (cast_slice::<_, [f32; UNIT]>(x).as_chunks::<C>().0, const { Format::ALL[FORMAT].bytes(TILE_ROWS * UNIT) });
     simd.vectorized(
         #[inline(always)]
         || {

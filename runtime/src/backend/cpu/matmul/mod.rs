@@ -12,12 +12,15 @@ pub(super) use tiles::tile_band;
 
 use super::{frame::Frame, math, pool::Pool, simd::Simd};
 use crate::{
-    plan::{Matmul, NARROW, Part, Place},
-    weights::{BAND, Format, Stack, TILE, UNIT, with_format},
+    plan::{Matmul, Part, Place},
+    weights::{BAND, Format, Stack, TILE_ROWS, UNIT, with_format},
 };
 
+/// The narrow kernels, which decode weights as they multiply, take from one column to this many.
+const MAX_NARROW_COLUMNS: usize = 4;
+
 /// One for each row of a tile.
-type Sums = [f32; TILE];
+type Sums = [f32; TILE_ROWS];
 /// Multiplies a tile by a group of prepared columns.
 type Multiply<S> = fn(S, &[u8], &[u32], &mut [Sums]);
 type Unpack<S> = fn(S, &[u8], &mut [int8::Unpacked]);
@@ -28,7 +31,7 @@ struct Kernels<S> {
     unit_words: usize,
     /// Puts a row of activations into a group, as the given column of so many.
     prepare: fn(S, &[f32], &mut [u32], usize, usize),
-    narrow: [Multiply<S>; NARROW],
+    narrow: [Multiply<S>; MAX_NARROW_COLUMNS],
     /// Decodes a tile for `wide`, which otherwise takes it as stored.
     unpack: Option<Unpack<S>>,
     wide: Multiply<S>,
@@ -71,7 +74,12 @@ fn kernels<S: Simd>(format: Format) -> Kernels<S> {
 /// A row of a stored matrix, padded to whole units.
 pub(super) fn row<S: Simd>(simd: S, stack: &Stack, weights: &[u8], row: usize) -> Vec<f32> {
     let (mut values, tile_bytes) = (vec![0.0; stack.width().next_multiple_of(UNIT)], stack.band_bytes() / 2);
-    (kernels(stack.format()).row)(simd, &weights[row / TILE * tile_bytes..][..tile_bytes], row % TILE, &mut values);
+    (kernels(stack.format()).row)(
+        simd,
+        &weights[row / TILE_ROWS * tile_bytes..][..tile_bytes],
+        row % TILE_ROWS,
+        &mut values,
+    );
     values
 }
 
@@ -136,7 +144,8 @@ fn group<S: Simd>(rows: &[(usize, usize)]) -> Vec<Group> {
     for batch in rows.chunk_by(|a, b| a.0 == b.0) {
         let end = start + batch.len();
         while start < end {
-            let count = if end - start >= S::WIDE_COLUMNS { S::WIDE_COLUMNS } else { NARROW.min(end - start) };
+            let count =
+                if end - start >= S::WIDE_COLUMNS { S::WIDE_COLUMNS } else { MAX_NARROW_COLUMNS.min(end - start) };
             groups.push(Group { expert: batch[0].0, rows: start..start + count });
             start += count;
         }
@@ -162,10 +171,10 @@ impl<S: Simd> Job<'_, S> {
         let (simd, kernels, band_bytes) = (self.frame.simd, &self.kernels, self.stack.band_bytes());
         let columns = panel[0].rows.start..panel[panel.len() - 1].rows.end;
         let weights = &self.weights[panel[0].expert * self.stack.bands_per_expert() * band_bytes..];
-        let is_wide = columns.len() > NARROW && panel[0].rows.len() == S::WIDE_COLUMNS;
+        let is_wide = columns.len() > MAX_NARROW_COLUMNS && panel[0].rows.len() == S::WIDE_COLUMNS;
         let unpack = kernels.unpack.filter(|_| is_wide);
         let mut unpacked = vec![int8::Unpacked::zeroed(); unpack.map_or(0, |_| self.op.input.stride() / UNIT)];
-        let mut sums = vec![[0.0; TILE]; 2 * columns.len()];
+        let mut sums = vec![[0.0; TILE_ROWS]; 2 * columns.len()];
 
         let mut first = 0;
         for part in &self.op.parts {
@@ -205,7 +214,7 @@ impl<S: Simd> Job<'_, S> {
             }
             if let (Some(activation), [gate, up]) = (part.activation, &mut tiles) {
                 math::apply(activation, gate);
-                for lane in 0..TILE {
+                for lane in 0..TILE_ROWS {
                     gate[lane] *= up[lane];
                 }
             }

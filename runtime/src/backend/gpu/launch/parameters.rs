@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use super::Lowering;
 use crate::{
     plan::{Extent, Op, Type, Value},
-    weights::{Codes, Float, Groups, LOOKUP, Planes, Stack, UNIT},
+    weights::{Codes, Float, GroupScales, LOOKUP, Planes, Stack, UNIT},
 };
 
 /// It is printed as a WGSL literal with exactly this value.
@@ -54,7 +54,7 @@ pub(super) struct WeightLayout {
     pub chunk: usize,
     pub block: usize,
     pub group: usize,
-    pub groups: Groups,
+    pub groups: GroupScales,
     pub has_offset: bool,
     /// The weights of a row, with its padding, and their bytes.
     pub stride: usize,

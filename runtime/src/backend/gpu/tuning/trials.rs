@@ -129,8 +129,8 @@ fn judge(results: &[Vec<f32>], expected: &[f32], width: usize) -> Verdict {
 /// The results of the probe's step, taken so many columns at a time, for each of `sizes`.
 async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<Vec<Vec<f32>>> {
     for (index, stack) in probe.stacks.iter().enumerate() {
-        for piece in stack.pieces() {
-            device.upload(index, piece.first_band, &stack.read(&piece).await?).await?;
+        for chunk in stack.load_chunks() {
+            device.upload(index, chunk.first_band, &stack.read(&chunk).await?).await?;
         }
     }
     let preferences = device.capabilities().preferences;
