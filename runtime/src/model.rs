@@ -15,7 +15,7 @@ use crate::{
     checkpoint::{Files, Reading},
     engine::{Engine, Options},
     error::ensure,
-    models::Network,
+    plan::Network,
     source::{self, Location, Need},
     wait::unblock,
 };
@@ -171,7 +171,7 @@ impl ModelBuilder {
         let own = self.clone();
         unblock(async move {
             let mut network = own.network(&own.files(Need::Headers).await?, Reading::ToMeasure).await?;
-            let stacks = Engine::optimize(&mut network, &own.options.disabled);
+            let stacks = network.optimize(&own.options.disabled);
             MemoryEstimate::of(&network, &stacks)
         })
         .await

@@ -6,6 +6,7 @@ mod cpu;
 mod cuda;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpu;
+mod named_rows;
 mod step;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -20,8 +21,9 @@ pub(crate) use choose::{DeviceOptions, default_threads, is_strict, open};
 pub(crate) use cpu::sample_on_host;
 #[cfg(all(feature = "wgpu", target_family = "wasm"))]
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
+pub(crate) use named_rows::NamedRows;
 use serde::Serialize;
-pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step, StepResult};
+pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step};
 pub(crate) use tune::{Effort, Tune, tune};
 pub use tune::{Timing, Tuned};
 
@@ -66,7 +68,7 @@ pub(crate) trait Executor: Send {
     fn submit(&mut self, program: usize, step: &Step) -> Result<()>;
 
     /// Waits for the oldest step. If the future is dropped, that step stays the oldest.
-    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>>;
+    fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>>;
 
     /// Fills a program's arena with NaN, which a correct plan never reads.
     #[cfg(test)]

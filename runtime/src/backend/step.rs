@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::NamedRows;
 use crate::plan::{Extent, Load, Value};
 
 #[derive(Clone, Debug, Default)]
@@ -9,8 +10,8 @@ pub(crate) struct Step {
     pub columns: Vec<Column>,
     /// In the order of their columns.
     pub outputs: Vec<Output>,
-    /// The graph's host input, a row for each column.
-    pub input: Vec<f32>,
+    /// A row for each column, of each of the graph's inputs.
+    pub inputs: NamedRows,
 }
 
 /// One token. A slot's columns are neighbours, with consecutive positions: a run.
@@ -74,14 +75,6 @@ pub(crate) struct Sampler {
 
 /// What a sampler gives when the logits are not all finite.
 pub(crate) const NO_TOKEN: u32 = u32::MAX;
-
-/// What the host reads after a step, row by row. What the plan does not want is empty.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct StepResult {
-    pub tokens: Vec<u32>,
-    pub logits: Vec<f32>,
-    pub hidden: Vec<f32>,
-}
 
 impl Step {
     pub fn runs(&self) -> Vec<Range<usize>> {

@@ -6,7 +6,7 @@ use super::{Metadata, Rope};
 use crate::{
     Result,
     error::{bail, ensure},
-    plan::Function,
+    plan::{Cache, DeltaShape, Function},
 };
 
 /// The graph that a model needs. Within one, the config and the tensors present decide the rest.
@@ -123,9 +123,9 @@ pub(super) const MAX_WIDTH: usize = 1 << 20;
 /// For taps, streams, chosen experts and the like, over which kernels are unrolled.
 pub(super) const MAX_SMALL: usize = 32;
 /// The widest head that the attention kernels take.
-pub(crate) const MAX_ATTENTION_WIDTH: usize = 512;
+pub(super) const MAX_ATTENTION_WIDTH: usize = Cache::MAX_HEAD_WIDTH;
 /// The widest head of the recurrence and of the indexer.
-pub(super) const MAX_HEAD_WIDTH: usize = 256;
+pub(super) const MAX_HEAD_WIDTH: usize = DeltaShape::MAX_HEAD_WIDTH;
 
 impl Metadata {
     /// A size from 1 to `most`.

@@ -11,7 +11,7 @@ mod rotation;
 mod safetensors;
 mod tensors;
 
-pub(crate) use config::{Architecture, Config, Delta, Experts, Indexer, MAX_ATTENTION_WIDTH, Mixer, Ngrams, Streams};
+pub(crate) use config::{Architecture, Config, Delta, Experts, Indexer, Mixer, Ngrams, Streams};
 pub(crate) use files::Files;
 pub(crate) use rope::Rope;
 pub(crate) use rotation::Rotations;

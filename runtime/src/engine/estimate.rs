@@ -2,8 +2,7 @@
 
 use crate::{
     KvCache, Result,
-    models::Network,
-    plan::{Graph, Plan, Preferences, Shape, Wanted},
+    plan::{Graph, Network, Plan, Preferences, Shape, TOKENS},
     scheduler::MOST_BANKS,
     weights::{Format, FormatSet, Stack},
 };
@@ -42,7 +41,7 @@ pub(super) const WIDE_PLANS: usize = 2;
 pub(super) fn widest_arena(network: &Network, columns: usize) -> Result<usize> {
     // Int8 copies of the inputs take the most room.
     let preferences = Preferences { prompt_int8: FormatSet::of(|format| !format.is_float()), ..Preferences::default() };
-    let wanted = Wanted { tokens: true, ..Wanted::default() };
+    let wanted = network.trunk.wanted(&[TOKENS]);
     let shape = Shape { columns, outputs: 1, wanted, batched: false, preferences };
     Ok(Plan::new(&network.trunk, shape)?.arena_bytes)
 }
@@ -60,5 +59,5 @@ pub(crate) fn state_bytes(network: &Network) -> u64 {
         });
         caches.chain(graph.states.iter().map(|&elements| 4 * elements as u64 * MOST_BANKS as u64)).sum::<u64>()
     };
-    [&network.trunk].into_iter().chain(&network.mtp).map(of_graph).sum()
+    network.graphs().map(of_graph).sum()
 }

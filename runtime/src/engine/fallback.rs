@@ -10,8 +10,7 @@ use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
     backend::{self, Device},
     error::error,
-    models::Network,
-    plan::{Graph, Wanted},
+    plan::{Graph, Network, TOKENS},
     scheduler::{Batch, Runner},
     weights::Stack,
 };
@@ -63,11 +62,10 @@ pub(super) async fn reserve(
     activations.states = vec![bytes.min(PIECE_BYTES) / 4; bytes.div_ceil(PIECE_BYTES)];
     activations.context = network.trunk.context;
     let slots = options.slots.unwrap_or(1);
-    let (_, banks) =
-        Batch::depth_and_banks(&**device, &network.trunk, network.ngrams.is_some(), options.speculation(), slots);
+    let (_, banks) = Batch::depth_and_banks(&**device, &network.trunk, options.speculation(), slots);
     let graphs = [(&network.trunk, slots * banks), (&activations, 1)]
         .into_iter()
-        .chain(network.mtp.iter().map(|head| (head, 0)));
+        .chain(network.draft_head.iter().map(|head| (head, 0)));
     let mut held = Vec::new();
     for (graph, banks) in graphs {
         match device.clone().executor(graph, slots, banks).await {
@@ -97,8 +95,7 @@ pub(super) async fn rehearse(
     let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
     report(0)?;
     for ((columns, outputs), done) in steps.into_iter().zip(1..) {
-        let wanted = Wanted { tokens: outputs > 0, ..Wanted::default() };
-        runner.program(runner.shape(columns, outputs, wanted)).await?;
+        runner.program(runner.shape(columns, outputs, &[TOKENS])).await?;
         report(done)?;
     }
     Ok(())

@@ -14,11 +14,10 @@ pub(crate) use options::Options;
 pub(crate) use upload::upload;
 
 use crate::{
-    Backend, Optimization, Progress, Result, Stage,
+    Backend, Progress, Result, Stage,
     backend::{self, Device, DeviceOptions, Effort, Tune, Tuned},
     error::{bail, ensure, error},
-    models::{Network, NgramTable},
-    plan::{Graph, optimize},
+    plan::{Graph, Network},
     scheduler::Speculation,
     weights::Stack,
 };
@@ -33,15 +32,14 @@ pub(crate) struct Engine {
     pub device: Arc<dyn Device>,
     pub passed_over: PassedOver,
     pub trunk: Arc<Graph>,
-    pub mtp: Option<Arc<Graph>>,
-    pub ngrams: Option<NgramTable>,
+    pub draft_head: Option<Arc<Graph>>,
     pub vocabulary: usize,
     pub speculation: Speculation,
 }
 
 impl Engine {
     pub async fn load(mut network: Network, options: &Options, progress: &Report<'_>) -> Result<Self> {
-        let stacks = &Self::optimize(&mut network, &options.disabled);
+        let stacks = &network.optimize(&options.disabled);
         if options.quantization.is_some() && stacks.iter().all(|stack| stack.parts[0].first().quantization.is_none()) {
             log::warn!("the model has no float matrices to quantise");
         }
@@ -83,18 +81,9 @@ impl Engine {
 
     /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.
     pub async fn tune(mut network: Network, options: &Options) -> Result<Tuned> {
-        let stacks = Self::optimize(&mut network, &options.disabled);
+        let stacks = network.optimize(&options.disabled);
         let (device, _) = Self::try_out(&network, &stacks, options).await?;
         Ok(backend::tune(device, &tuning_request(&network, options, Effort::Thorough)).await?.1)
-    }
-
-    /// Runs the passes, and gives what a device must store.
-    pub fn optimize(network: &mut Network, disabled: &[Optimization]) -> Vec<Stack> {
-        let mut stacks = Vec::new();
-        for graph in [&mut network.trunk].into_iter().chain(&mut network.mtp) {
-            optimize(graph, disabled, &mut stacks);
-        }
-        stacks
     }
 
     /// Fails unless a sequence can start from `prompt`.
@@ -111,18 +100,14 @@ impl Engine {
         }
     }
 
-    pub fn new(
-        Network { trunk, mtp, ngrams, vocabulary }: Network,
-        device: Arc<dyn Device>,
-        options: &Options,
-    ) -> Self {
-        let (trunk, mtp, speculation) = (trunk.into(), mtp.map(Arc::new), options.speculation());
-        Self { device, passed_over: Vec::new(), trunk, mtp, ngrams, vocabulary, speculation }
+    pub fn new(Network { trunk, draft_head, vocabulary }: Network, device: Arc<dyn Device>, options: &Options) -> Self {
+        let (trunk, draft_head, speculation) = (trunk.into(), draft_head.map(Arc::new), options.speculation());
+        Self { device, passed_over: Vec::new(), trunk, draft_head, vocabulary, speculation }
     }
 }
 
 fn tuning_request<'a>(network: &'a Network, options: &Options, effort: Effort) -> Tune<'a> {
-    let graphs = [&network.trunk].into_iter().chain(&network.mtp).collect();
+    let graphs = network.graphs().collect();
     let is_automatic = options.backend == Backend::Auto && effort == Effort::Load;
     let rival_threads = is_automatic.then(|| options.threads.map_or_else(backend::default_threads, NonZero::get));
     Tune { graphs, effort, rival_threads }

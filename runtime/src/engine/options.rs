@@ -6,8 +6,8 @@ use crate::{
     Backend, Draft, KvCache, Optimization, Quantization, Result,
     checkpoint::{Checkpoint, Files, Reading},
     error::ensure,
-    models::{self, Network, Settings},
-    plan::NARROW,
+    models::{self, Settings},
+    plan::{NARROW, Network},
     scheduler::Speculation,
 };
 

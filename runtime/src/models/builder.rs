@@ -11,7 +11,7 @@ use crate::{
     Result,
     checkpoint::{Config, Rope, Rotations, Tensors},
     error::{bail, ensure},
-    plan::{Angles, Expr, Function, Graph, Norm, Rotation, Value, View},
+    plan::{Angles, Expr, Function, Graph, HIDDEN, Norm, Pairing, Rotation, Value, View},
     weights::{Matrix, Quantization, UNIT},
 };
 
@@ -125,7 +125,8 @@ impl<'a> Builder<'a> {
         }
         let fixed_point = |radians: &f64| (radians / TAU * 2f64.powi(32)).round() as u64 as u32;
         let frequencies = frequencies.iter().map(fixed_point).collect();
-        Ok(Angles { frequencies, gain: rope.gain as f32, adjacent: rope.adjacent })
+        let pairing = if rope.adjacent { Pairing::Adjacent } else { Pairing::Halves };
+        Ok(Angles { frequencies, gain: rope.gain as f32, pairing })
     }
 
     pub fn project(&mut self, stem: &str, x: Value, rows: usize) -> Result<Value> {
@@ -223,7 +224,7 @@ impl<'a> Builder<'a> {
     /// Ends the graph with the norm `stem` of the residual stream, the output matrix and sampling.
     pub fn norm_and_head(&mut self, stem: &str, x: Value) -> Result<()> {
         let hidden = self.normed(stem, x)?;
-        self.graph.results.hidden = Some(self.graph.precise(hidden));
+        self.graph.output(HIDDEN, hidden);
         let picked = self.graph.pick(x);
         let normed = self.normed(stem, picked)?;
         self.head(normed)

@@ -1,7 +1,11 @@
 //! The GatedDeltaNet block.
 
 use super::Builder;
-use crate::{Result, checkpoint::Delta, plan::Value};
+use crate::{
+    Result,
+    checkpoint::Delta,
+    plan::{DeltaShape, KeySharing, Value},
+};
 
 pub(super) fn gated_delta_net(model: &mut Builder, x: Value, shape: Delta) -> Result<Value> {
     let Delta { key_heads, value_heads, key_width, value_width, .. } = shape;
@@ -17,7 +21,9 @@ pub(super) fn gated_delta_net(model: &mut Builder, x: Value, shape: Delta) -> Re
     let qkv = model.graph.precise(qkv);
     let (rates, biases) = (model.vector("ssm_a", &[value_heads])?, model.vector("ssm_dt.bias", &[value_heads])?);
     let constants = rates.into_iter().zip(biases).flat_map(|(rate, bias)| [rate, bias]).collect();
-    let mixed = model.graph.delta(qkv, [alpha, beta], constants, shape);
+    let sharing = if shape.tiled { KeySharing::Tiled } else { KeySharing::Grouped };
+    let heads = DeltaShape { key_heads, value_heads, key_width, value_width, sharing };
+    let mixed = model.graph.delta(qkv, [alpha, beta], constants, heads);
 
     let heads = match model.is_regrouped("ssm_out") {
         true => vec![(key_heads, value_width), (value_heads / key_heads, key_heads * value_width), (value_width, 1)],

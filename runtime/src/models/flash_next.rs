@@ -1,5 +1,7 @@
 //! Qwen3.8 Flash Next: Qwen3.5's blocks on several residual streams, and an n-gram embedding.
 
+use std::sync::Arc;
+
 use super::{Builder, NgramTable, feed_forward::feed_forward, qwen35::mix};
 use crate::{
     Result,
@@ -8,17 +10,17 @@ use crate::{
     plan::{Expr, Function::*, Value},
 };
 
-pub(super) fn build(model: &mut Builder) -> Result<Option<NgramTable>> {
+pub(super) fn build(model: &mut Builder) -> Result<()> {
     let config = model.config;
     let streams = config.streams.ok_or_else(|| error!(InvalidModel, "the hyper-connection settings are missing"))?;
-    let mut table = None;
 
     let embedded = model.embed(1.0)?;
     let x = model.graph.residual(embedded.tiled(streams.count));
     let x = model.layers(x, |model, layer, mut x| {
         if let Some(ngrams) = config.ngrams.as_ref().filter(|ngrams| ngrams.layers.contains(&layer)) {
-            let width = table.insert(NgramTable::new(model, ngrams)?).width();
-            x = add_ngrams(model, x, streams, ngrams, width)?;
+            let table = Arc::new(NgramTable::new(model, ngrams)?);
+            let rows = model.graph.looked_up_input("ngrams", table);
+            x = add_ngrams(model, x, streams, ngrams, rows)?;
         }
         let x = connect(model, x, streams, "hc_attn", |model, x| mix(model, x, config.mixers[layer]))?;
         connect(model, x, streams, "hc_ffn", |model, x| feed_forward(model, x).map(|sum| model.graph.residual(sum)))
@@ -28,8 +30,7 @@ pub(super) fn build(model: &mut Builder) -> Result<Option<NgramTable>> {
     let normed = stream_norm(model, "output_hc_norm", picked)?;
     let down = model.project("output_hc_down", normed, streams.rank)?;
     let mean = gated_mean(model, normed, down, streams, "output_hc")?;
-    model.head(mean)?;
-    Ok(table)
+    model.head(mean)
 }
 
 /// A hyper-connection: `block` reads a mean of the streams, and its output is added to each.
@@ -64,8 +65,8 @@ fn stream_norm(model: &mut Builder, stem: &str, x: Value) -> Result<Value> {
 }
 
 /// Each stream takes as much of the n-gram embedding as its key agrees with the stream.
-fn add_ngrams(model: &mut Builder, x: Value, streams: Streams, ngrams: &Ngrams, rows_width: usize) -> Result<Value> {
-    let (width, rows) = (model.config.width, model.graph.host_input(rows_width));
+fn add_ngrams(model: &mut Builder, x: Value, streams: Streams, ngrams: &Ngrams, rows: Value) -> Result<Value> {
+    let width = model.config.width;
     let (key, value) = (model.project("ple_key", rows, x.width)?, model.project("ple_value", rows, width)?);
     let (key, query) = (stream_norm(model, "ple_norm_key", key)?, stream_norm(model, "ple_norm_query", x)?);
     let scores = model.graph.dot(key, query, streams.count);

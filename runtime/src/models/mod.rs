@@ -11,13 +11,13 @@ mod ngrams;
 mod qwen35;
 
 use builder::Builder;
-pub(crate) use ngrams::NgramTable;
+use ngrams::NgramTable;
 
 use crate::{
     Result,
     checkpoint::{Architecture, Checkpoint},
     error::{bail, ensure},
-    plan::{Graph, KvCache},
+    plan::{KvCache, Network},
     weights::Quantization,
 };
 
@@ -30,15 +30,6 @@ pub(crate) struct Settings {
     pub mtp: bool,
 }
 
-pub(crate) struct Network {
-    pub trunk: Graph,
-    /// Drafts a token from the trunk's hidden state, which is its host input.
-    pub mtp: Option<Graph>,
-    /// Gives the trunk's host input.
-    pub ngrams: Option<NgramTable>,
-    pub vocabulary: usize,
-}
-
 pub(crate) fn build(checkpoint: &mut Checkpoint, settings: Settings) -> Result<Network> {
     let has_mtp_head = checkpoint.has_mtp_head();
     let Checkpoint { config, tensors, rotations } = checkpoint;
@@ -46,12 +37,11 @@ pub(crate) fn build(checkpoint: &mut Checkpoint, settings: Settings) -> Result<N
     let head_alone = has_mtp_head && !tensors.has("blk.0.attn_norm.weight") && config.streams.is_none();
     ensure!(!head_alone, InvalidInput, "{origin} is an MTP head without its model; give it as the draft model");
     let mut builder = Builder::new(config, tensors, rotations.as_ref(), settings)?;
-    let mut ngrams = None;
     match config.architecture {
         Architecture::Llama => llama::build(&mut builder)?,
         Architecture::Gemma3 => gemma3::build(&mut builder)?,
         Architecture::Qwen35 => qwen35::build(&mut builder)?,
-        Architecture::FlashNext => ngrams = flash_next::build(&mut builder)?,
+        Architecture::FlashNext => flash_next::build(&mut builder)?,
     }
     let (trunk, mut mtp) = (builder.take_graph(), None);
     if settings.mtp {
@@ -63,5 +53,5 @@ pub(crate) fn build(checkpoint: &mut Checkpoint, settings: Settings) -> Result<N
         mtp = Some(builder.take_graph());
     }
     let vocabulary = builder.finish()?;
-    Ok(Network { trunk, mtp, ngrams, vocabulary })
+    Ok(Network { trunk, draft_head: mtp, vocabulary })
 }

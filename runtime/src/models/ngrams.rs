@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Builder;
-use crate::{Result, checkpoint::Ngrams, error::ensure, weights::Tensor};
+use crate::{Result, checkpoint::Ngrams, error::ensure, plan::TokenRows, wait::BoxFuture, weights::Tensor};
 
 pub(crate) struct NgramTable {
     /// Consecutive runs of rows, each with the number of rows before it.
@@ -52,13 +52,8 @@ impl NgramTable {
         })
     }
 
-    /// Elements that a token gets.
-    pub fn width(&self) -> usize {
-        self.heads.len() * self.shards[0].1.width
-    }
-
     /// Appends the embedding of the last of `tokens`.
-    pub async fn look_up(&self, tokens: &[u32], into: &mut Vec<f32>) -> Result<()> {
+    async fn append_row(&self, tokens: &[u32], into: &mut Vec<f32>) -> Result<()> {
         // An n-gram reaches back past neither the start of the sequence nor a boundary token.
         let (mut hash, mut ended) = (0, false);
         for (back, multiplier) in self.multipliers.iter().enumerate() {
@@ -76,5 +71,15 @@ impl NgramTable {
             }
         }
         Ok(())
+    }
+}
+
+impl TokenRows for NgramTable {
+    fn width(&self) -> usize {
+        self.heads.len() * self.shards[0].1.width
+    }
+
+    fn look_up<'a>(&'a self, tokens: &'a [u32], into: &'a mut Vec<f32>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.append_row(tokens, into))
     }
 }

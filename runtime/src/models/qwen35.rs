@@ -4,7 +4,7 @@ use super::{Builder, attention::attention, delta::gated_delta_net, feed_forward:
 use crate::{
     Result,
     checkpoint::Mixer,
-    plan::{Expr, Value},
+    plan::{Expr, HIDDEN, Value},
 };
 
 pub(super) fn build(model: &mut Builder) -> Result<()> {
@@ -17,7 +17,7 @@ pub(super) fn build(model: &mut Builder) -> Result<()> {
 pub(super) fn build_mtp(model: &mut Builder) -> Result<()> {
     let width = model.config.width;
     model.graph.layer = Some(model.config.mixers.len());
-    let (embedded, hidden) = (model.embed(1.0)?, model.graph.host_input(width));
+    let (embedded, hidden) = (model.embed(1.0)?, model.graph.input(HIDDEN, width));
     let (embedded, hidden) = (model.normed("nextn.enorm", embedded)?, model.normed("nextn.hnorm", hidden)?);
     let joined = model.graph.map(Expr::Join(embedded.into(), hidden.into()));
     let x = model.project("nextn.eh_proj", joined, width)?;

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Extent, Function, Type, Value, View, op::*};
-use crate::{
-    checkpoint,
-    weights::{Matrix, PartRows, UNIT},
-};
+use super::{Expr, Extent, Function, GraphInput, GraphOutput, LOGITS, TOKENS, Type, Value, View, op::*};
+use crate::weights::{Matrix, PartRows, UNIT};
 
 /// How attention's keys and values are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,7 +37,8 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub const MAX_HEAD_WIDTH: usize = checkpoint::MAX_ATTENTION_WIDTH;
+    /// The widest head that the attention kernels take.
+    pub const MAX_HEAD_WIDTH: usize = 512;
 
     pub fn padded_width(&self) -> usize {
         self.head_width.next_multiple_of(UNIT)
@@ -51,21 +49,6 @@ impl Cache {
 pub(crate) struct Node {
     pub op: Op,
     pub layer: Option<usize>,
-}
-
-/// The values that the host can read.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Results {
-    pub tokens: Option<Value>,
-    pub logits: Option<Value>,
-    /// The final state of every column, from which an MTP head drafts.
-    pub hidden: Option<Value>,
-}
-
-impl Results {
-    pub fn values(self) -> impl Iterator<Item = Value> {
-        [self.tokens, self.logits, self.hidden].into_iter().flatten()
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,9 +65,8 @@ pub(crate) struct Graph {
     pub states: Vec<usize>,
     /// Positions in a slot.
     pub context: usize,
-    /// A row for each column, which the host writes before a step.
-    pub input: Option<Value>,
-    pub results: Results,
+    pub inputs: Vec<GraphInput>,
+    pub outputs: Vec<GraphOutput>,
     /// The layer to which new ops belong.
     pub layer: Option<usize>,
 }
@@ -103,6 +85,11 @@ impl Graph {
         self.precise.push(false);
         self.unbounded.push(false);
         Value { id: self.types.len() - 1, width, repeat, extent }
+    }
+
+    /// A new float value with a row for each column.
+    pub(super) fn column_value(&mut self, width: usize) -> Value {
+        self.value(width, 1, Extent::Columns, Type::F32)
     }
 
     /// A new value with the rows of `like`.
@@ -126,12 +113,6 @@ impl Graph {
         value
     }
 
-    pub fn host_input(&mut self, width: usize) -> Value {
-        let input = self.value(width, 1, Extent::Columns, Type::F32);
-        self.input = Some(input);
-        self.precise(input)
-    }
-
     pub fn cache(&mut self, cache: Cache) -> CacheId {
         self.caches.push(cache);
         CacheId(self.caches.len() - 1)
@@ -143,7 +124,7 @@ impl Graph {
     }
 
     pub fn embed(&mut self, table: Matrix, scale: f32) -> Value {
-        let output = self.value(table.width(), 1, Extent::Columns, Type::F32);
+        let output = self.column_value(table.width());
         self.push(Op::Embed(Embed { rows: PartRows::Plain(table), stack: 0, scale, output }));
         self.precise(output)
     }
@@ -227,7 +208,7 @@ impl Graph {
         input: Value,
         [alpha, beta]: [Value; 2],
         constants: Arc<[f32]>,
-        shape: checkpoint::Delta,
+        shape: DeltaShape,
     ) -> Value {
         // Kernels take the value dimension a unit at a time.
         let state = self.state(shape.value_heads * shape.value_width.next_multiple_of(UNIT) * shape.key_width);
@@ -247,10 +228,11 @@ impl Graph {
         (experts, self.precise(weights))
     }
 
-    /// Ends the graph: `logits` and the tokens drawn from them become its results.
+    /// Ends the graph: `logits` and the tokens drawn from them become its outputs.
     pub fn sample(&mut self, logits: Value) {
         let output = self.value(1, 1, logits.extent, Type::U32);
         self.push(Op::Sample(Sample { logits, output }));
-        (self.results.logits, self.results.tokens) = (Some(self.precise(logits)), Some(output));
+        self.output(TOKENS, output);
+        self.output(LOGITS, logits);
     }
 }

@@ -2,9 +2,11 @@
 
 mod expr;
 mod graph;
+mod network;
 mod op;
 mod passes;
 mod place;
+mod ports;
 mod shape;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,13 +17,15 @@ mod work;
 
 pub(crate) use expr::{Expr, Function, Norm};
 pub use graph::KvCache;
-pub(crate) use graph::{Cache, CacheId, Graph, Node, Results, StateId};
+pub(crate) use graph::{Cache, CacheId, Graph, Node, StateId};
+pub(crate) use network::Network;
 pub(crate) use op::*;
 pub use passes::Optimization;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
-pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Preferences, Shape, Wanted};
+pub(crate) use ports::{GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
+pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Preferences, Shape};
 pub(crate) use value::{Extent, Place, Type, Value, View};
 pub(crate) use work::{Load, Work};
 
@@ -30,7 +34,7 @@ use crate::Result;
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub shape: Shape,
-    /// Only the ops and results that the shape needs.
+    /// Only the ops and outputs that the shape needs.
     pub graph: Graph,
     /// Where each value lies in the arena, by id.
     offsets: Vec<usize>,

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use super::{CacheId, Expr, Extent, Function, Norm, StateId, Value, View};
-use crate::{
-    checkpoint,
-    weights::{Format, PartRows},
-};
+use crate::weights::{Format, PartRows};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
@@ -106,7 +103,16 @@ pub(crate) struct Angles {
     /// For each pair, in 2⁻³² turns a position. The product wraps, so an angle is as exact at any position.
     pub frequencies: Arc<[u32]>,
     pub gain: f32,
-    pub adjacent: bool,
+    pub pairing: Pairing,
+}
+
+/// Which two dimensions of a head RoPE turns together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pairing {
+    /// Dimension `2i` with `2i + 1`.
+    Adjacent,
+    /// Dimension `i` with `i + pairs`.
+    Halves,
 }
 
 #[derive(Clone, Debug)]
@@ -184,9 +190,29 @@ pub(crate) struct Delta {
     pub beta: Value,
     /// For each value head, its decay rate and the bias of its alpha.
     pub constants: Arc<[f32]>,
-    pub shape: checkpoint::Delta,
+    pub shape: DeltaShape,
     pub state: StateId,
     pub output: Value,
+}
+
+/// The heads of a [`Delta`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DeltaShape {
+    pub key_heads: usize,
+    /// A multiple of `key_heads`.
+    pub value_heads: usize,
+    pub key_width: usize,
+    pub value_width: usize,
+    pub sharing: KeySharing,
+}
+
+/// Which value heads share a key head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeySharing {
+    /// Neighbouring value heads share one.
+    Grouped,
+    /// Value heads take the key heads in turn.
+    Tiled,
 }
 
 /// Chooses experts, the best first, and gives their softmax weights. Ties go to the lower index.
@@ -222,6 +248,26 @@ impl Matmul {
 
     pub fn extent(&self) -> Extent {
         self.parts[0].output.extent
+    }
+}
+
+impl Angles {
+    /// No rotation at all, for a layer without RoPE.
+    #[allow(dead_code)]
+    pub fn none() -> Self {
+        Self { frequencies: [].into(), gain: 1.0, pairing: Pairing::Halves }
+    }
+}
+
+impl DeltaShape {
+    /// The widest head that the kernels take.
+    pub const MAX_HEAD_WIDTH: usize = 256;
+
+    pub fn key_head_of(self, value_head: usize) -> usize {
+        match self.sharing {
+            KeySharing::Grouped => value_head / (self.value_heads / self.key_heads),
+            KeySharing::Tiled => value_head % self.key_heads,
+        }
     }
 }
 

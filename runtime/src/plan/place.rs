@@ -14,12 +14,13 @@ pub(super) fn place(plan: &Plan) -> (Vec<usize>, usize) {
     for (time, node) in graph.nodes.iter().enumerate() {
         node.op.inputs().iter().for_each(|input| last_use[input.id] = time + 1);
     }
-    graph.results.values().for_each(|result| last_use[result.id] = usize::MAX);
+    graph.output_values().for_each(|result| last_use[result.id] = usize::MAX);
 
     let (mut offsets, mut size) = (vec![0; last_use.len()], 0);
     // In address order.
     let mut taken: Vec<(Range<usize>, Value)> = Vec::new();
-    let births = [Vec::from_iter(graph.input)].into_iter().chain(graph.nodes.iter().map(|node| node.op.outputs()));
+    let births =
+        [Vec::from_iter(graph.input_values())].into_iter().chain(graph.nodes.iter().map(|node| node.op.outputs()));
     for (time, outputs) in births.enumerate() {
         taken.retain(|(_, value)| last_use[value.id] >= time);
         let room = |value: Value| plan.bytes(value).next_multiple_of(ALIGNMENT);

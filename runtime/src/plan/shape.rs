@@ -1,6 +1,6 @@
 //! What a plan is specialised for: the size of its steps, and what its device prefers.
 
-use super::Extent;
+use super::{Extent, Wanted};
 use crate::weights::{Format, FormatSet};
 
 /// The most columns that one sequence has in a decode step, and that share one decoding of the weights in a mat-vec.
@@ -20,14 +20,6 @@ pub(crate) struct Shape {
     /// It is a decode step of several sequences, though it has over [`NARROW`] columns.
     pub batched: bool,
     pub preferences: Preferences,
-}
-
-/// The results that the host reads after a step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Wanted {
-    pub tokens: bool,
-    pub logits: bool,
-    pub hidden: bool,
 }
 
 /// How a device wants its ops.

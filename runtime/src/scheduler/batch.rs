@@ -19,7 +19,7 @@ use crate::{
     backend::{Device, Step},
     engine::Engine,
     error::ensure,
-    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Wanted, Work},
+    plan::{Graph, LOGITS, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, TOKENS, Work},
 };
 
 pub(crate) struct Batch {
@@ -49,10 +49,9 @@ const RECURRENT_SERVER_DEPTH: usize = 2;
 
 impl Batch {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
-        let (depth, banks) =
-            Self::depth_and_banks(&*engine.device, &engine.trunk, engine.ngrams.is_some(), speculation, slots);
+        let (depth, banks) = Self::depth_and_banks(&*engine.device, &engine.trunk, speculation, slots);
         let runner = Runner::new(&engine.device, &engine.trunk, slots, slots * banks).await?;
-        let mtp = match (&engine.mtp, speculation.source) {
+        let mtp = match (&engine.draft_head, speculation.source) {
             (Some(graph), Draft::Mtp) => Some(Runner::new(&engine.device, graph, slots, 0).await?),
             _ => None,
         };
@@ -64,12 +63,11 @@ impl Batch {
     pub fn depth_and_banks(
         device: &dyn Device,
         trunk: &Graph,
-        has_ngrams: bool,
         speculation: Speculation,
         slots: usize,
     ) -> (usize, usize) {
         // Drafts and the n-gram table each need a step's tokens before the next one.
-        let mut depth = if speculation.tokens > 0 || has_ngrams { 1 } else { device.capabilities().depth };
+        let mut depth = if speculation.tokens > 0 || trunk.looks_up_tokens() { 1 } else { device.capabilities().depth };
         if slots > 1 && !trunk.states.is_empty() {
             depth = depth.min(RECURRENT_SERVER_DEPTH);
         }
@@ -191,7 +189,9 @@ impl Batch {
         }
         // The device would leave its own draw in a steered sequence's history, so the host then draws for all.
         let logits = pieces.iter().any(|piece| piece.outputs > 0 && self[piece.slot].steering.needs_logits());
-        self.start(&step, &pieces, Wanted { tokens: !logits, logits, hidden: self.mtp.is_some() }).await?;
+        let mut wanted = vec![if logits { LOGITS } else { TOKENS }];
+        wanted.extend(self.mtp.iter().flat_map(|head| &head.graph.inputs).map(|input| input.name));
+        self.start(&step, &pieces, &wanted).await?;
         self.in_flight.push_back(pieces);
         Ok(())
     }
@@ -205,7 +205,7 @@ impl Batch {
         })
     }
 
-    async fn start(&mut self, step: &Step, pieces: &[Piece], wanted: Wanted) -> Result<()> {
+    async fn start(&mut self, step: &Step, pieces: &[Piece], wanted: &[&str]) -> Result<()> {
         self.runner.submit(step, wanted).await?;
         self.steps += 1;
         pieces.iter().for_each(|piece| self.sequences[piece.slot].submitted(piece, self.steps));
@@ -214,15 +214,17 @@ impl Batch {
 
     async fn receive(&mut self) -> Result<()> {
         let result = self.runner.receive().await?;
-        let (tokens, logits) = (result.tokens.iter().copied(), result.logits.chunks_exact(self.engine.vocabulary));
+        let (tokens, logits) =
+            (result.words(TOKENS).iter().copied(), result.floats(LOGITS).chunks_exact(self.engine.vocabulary));
         let mut rows = tokens.map(Row::Token).chain(logits.map(Row::Logits));
-        let width = self.engine.trunk.results.hidden.map_or(0, |hidden| hidden.width);
-        let mut hidden = &result.hidden[..];
+        let mut first_column = 0;
         for piece in self.in_flight.pop_front().unwrap_or_default() {
             let (sequence, own) = (&mut self.sequences[piece.slot], Vec::from_iter(rows.by_ref().take(piece.outputs)));
-            if let Some(own) = hidden.split_off(..piece.columns * width).filter(|_| self.mtp.is_some()) {
-                sequence.unseen = Unseen { start: piece.start, width, states: own.to_vec() };
+            if let Some(head) = &self.mtp {
+                sequence.unseen =
+                    Unseen::new(&head.graph, &result, first_column..first_column + piece.columns, piece.start);
             }
+            first_column += piece.columns;
             if let Err(error) = sequence.receive(&piece, own.into_iter()) {
                 sequence.fail(error);
                 self.in_flight.clear();
@@ -244,8 +246,9 @@ impl Batch {
         for chunk in tokens.chunks(chunk.min(fitting)) {
             let (mut step, end) = (Step::default(), self[0].computed + chunk.len());
             let piece = self.sequences[0].add_to(&mut step, &self.engine, end, Vec::new(), chunk.len()).await?;
-            self.start(&step, &[piece], Wanted { logits: true, ..Wanted::default() }).await?;
-            let logits = self.runner.receive().await?.logits;
+            self.start(&step, &[piece], &[LOGITS]).await?;
+            let outputs = self.runner.receive().await?;
+            let logits = outputs.floats(LOGITS);
             ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
             logits.chunks_exact(self.engine.vocabulary).for_each(&mut each);
         }

@@ -1,10 +1,12 @@
 //! Guesses at the next few tokens, which one step then verifies.
 
+use std::ops::Range;
+
 use super::Runner;
 use crate::{
     Result,
-    backend::{Column, NO_TOKEN, Output, Sampler, Step},
-    plan::Wanted,
+    backend::{Column, NO_TOKEN, NamedRows, Output, Sampler, Step},
+    plan::{Graph, TOKENS},
 };
 
 /// Where speculative decoding gets its drafts.
@@ -48,43 +50,65 @@ pub(super) fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
     tokens[start..].iter().copied().cycle().take(count).collect()
 }
 
-/// The trunk's hidden states that the MTP head has not taken yet. The head's position `i` takes the state at `i` and
-/// the token at `i + 1`.
-#[derive(Default)]
+/// The trunk's outputs that the draft head has not taken yet. The head's column `i` takes the trunk's row `i` and the
+/// token at `i + 1`.
+#[derive(Clone, Default)]
 pub(super) struct Unseen {
-    /// The position of the first.
-    pub start: usize,
-    pub width: usize,
-    pub states: Vec<f32>,
+    /// The positions that the rows are of.
+    positions: Range<usize>,
+    rows: NamedRows,
 }
 
 impl Unseen {
-    /// Keeps those before `position`.
+    /// Takes what `head` needs from some columns of a step's outputs. The first of them was at position `start`.
+    pub fn new(head: &Graph, outputs: &NamedRows, columns: Range<usize>, start: usize) -> Self {
+        Self { positions: start..start + columns.len(), rows: inputs_from(head, outputs, columns) }
+    }
+
+    /// Keeps the rows before `position`.
     pub fn truncate(&mut self, position: usize) {
-        self.states.truncate(position.saturating_sub(self.start) * self.width);
+        self.positions.end = self.positions.end.min(position);
     }
 
     /// Catches up with the trunk, which overwrites the cache entries of earlier drafts, and drafts `count` tokens.
     pub async fn draft(self, head: &mut Runner, slot: usize, tokens: &[u32], count: usize) -> Result<Vec<u32>> {
-        let (Self { mut start, width, states: mut input }, mut drafts) = (self, Vec::new());
-        let mut next: Vec<_> = tokens.iter().copied().skip(start + 1).take(input.len() / width.max(1)).collect();
-        while !next.is_empty() {
-            let column = |(&token, position)| Column::causal(Some(token), slot, position);
-            let output = (count > 0).then_some(Output { column: next.len() - 1, sampler: Sampler::GREEDY });
-            let step = Step {
-                columns: next.iter().zip(start..).map(column).collect(),
-                outputs: Vec::from_iter(output),
-                input,
-            };
-            let mut result = head.run(&step, Wanted { tokens: true, logits: false, hidden: count > 1 }).await?;
-            result.tokens.retain(|&token| token != NO_TOKEN);
-            drafts.extend(&result.tokens);
-            if drafts.len() == count {
+        let mut start = self.positions.start;
+        let mut next_tokens: Vec<_> = tokens.iter().copied().skip(start + 1).take(self.positions.len()).collect();
+        let mut inputs = inputs_from(&head.graph, &self.rows, 0..next_tokens.len());
+        let mut wanted = vec![TOKENS];
+        if count > 1 {
+            wanted.extend(head.graph.inputs.iter().map(|input| input.name));
+        }
+
+        let mut drafts = Vec::new();
+        while let Some(last) = next_tokens.len().checked_sub(1) {
+            let mut step = Step { inputs, ..Step::default() };
+            for (&token, position) in next_tokens.iter().zip(start..) {
+                step.columns.push(Column::causal(Some(token), slot, position));
+            }
+            if count > 0 {
+                step.outputs.push(Output { column: last, sampler: Sampler::GREEDY });
+            }
+            let outputs = head.run(&step, &wanted).await?;
+            next_tokens = outputs.words(TOKENS).iter().copied().filter(|&token| token != NO_TOKEN).collect();
+            drafts.extend(&next_tokens);
+            if next_tokens.is_empty() || drafts.len() == count {
                 break;
             }
-            input = result.hidden.split_off(result.hidden.len().saturating_sub(width));
-            (start, next) = (start + next.len(), result.tokens);
+            inputs = inputs_from(&head.graph, &outputs, last..last + 1);
+            start += step.columns.len();
         }
         Ok(drafts)
     }
+}
+
+/// For each of the inputs of `head`, some columns of the rows that have its name.
+fn inputs_from(head: &Graph, rows: &NamedRows, columns: Range<usize>) -> NamedRows {
+    let mut inputs = NamedRows::default();
+    for input in &head.inputs {
+        let width = input.value.width;
+        let own = &rows.floats(input.name)[columns.start * width..columns.end * width];
+        inputs.floats_mut(input.name).extend_from_slice(own);
+    }
+    inputs
 }

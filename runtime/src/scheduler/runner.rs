@@ -4,13 +4,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     Result,
-    backend::{Capabilities, Device, Dispatch, Executor, KernelSource, Step, StepResult},
-    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Plan, Preferences, Shape, Wanted},
+    backend::{Capabilities, Device, Dispatch, Executor, KernelSource, NamedRows, Step},
+    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Plan, Preferences, Shape},
 };
 
 pub(crate) struct Runner {
     executor: Box<dyn Executor>,
-    graph: Arc<Graph>,
+    pub graph: Arc<Graph>,
     prefill_columns: usize,
     preferences: Preferences,
     programs: HashMap<Shape, Program>,
@@ -32,15 +32,15 @@ impl Runner {
     }
 
     /// For a step of one sequence. Wide steps share a few capacities, and so a few plans.
-    pub fn shape(&self, columns: usize, outputs: usize, wanted: Wanted) -> Shape {
+    pub fn shape(&self, columns: usize, outputs: usize, wanted: &[&str]) -> Shape {
         let capacities = [columns.min(NARROW), self.prefill_columns];
         let columns = capacities.into_iter().find(|&room| room >= columns).unwrap_or(MAX_COLUMNS);
         let outputs = if outputs > NARROW { outputs.next_power_of_two() } else { outputs };
-        Shape { columns, outputs, wanted, batched: false, preferences: self.preferences }
+        Shape { columns, outputs, wanted: self.graph.wanted(wanted), batched: false, preferences: self.preferences }
     }
 
     /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
-    pub fn shape_of(&self, step: &Step, wanted: Wanted) -> Shape {
+    pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
         let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
         let is_batch = (NARROW + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
             && step.runs().iter().all(|run| run.len() <= NARROW);
@@ -65,7 +65,7 @@ impl Runner {
         self.executor.sources(number)
     }
 
-    pub async fn submit(&mut self, step: &Step, wanted: Wanted) -> Result<()> {
+    pub async fn submit(&mut self, step: &Step, wanted: &[&str]) -> Result<()> {
         let number = self.program(self.shape_of(step, wanted)).await?.number;
         self.executor.submit(number, step)?;
         self.in_flight += 1;
@@ -73,7 +73,7 @@ impl Runner {
     }
 
     /// The result of the oldest step in flight.
-    pub async fn receive(&mut self) -> Result<StepResult> {
+    pub async fn receive(&mut self) -> Result<NamedRows> {
         let result = self.executor.receive().await;
         self.in_flight = self.in_flight.saturating_sub(1);
         result
@@ -88,7 +88,7 @@ impl Runner {
     }
 
     /// Runs a step with none other in flight.
-    pub async fn run(&mut self, step: &Step, wanted: Wanted) -> Result<StepResult> {
+    pub async fn run(&mut self, step: &Step, wanted: &[&str]) -> Result<NamedRows> {
         self.drain().await?;
         self.submit(step, wanted).await?;
         self.receive().await

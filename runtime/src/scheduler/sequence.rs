@@ -159,10 +159,11 @@ impl Sequence {
         }
         let last = step.columns.len();
         step.outputs.extend((last - outputs..last).map(|column| Output { column, sampler: self.sampler }));
-        if let Some(table) = &engine.ngrams {
+        for input in &engine.trunk.inputs {
+            let Some(table) = &input.lookup else { continue };
             let tokens = [&self.tokens[..end], &drafts].concat();
             for position in start..start + columns {
-                table.look_up(&tokens[..=position], &mut step.input).await?;
+                table.look_up(&tokens[..=position], step.inputs.floats_mut(input.name)).await?;
             }
         }
         Ok(Piece { slot, start, columns, outputs, drafts, banks })

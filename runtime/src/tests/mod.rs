@@ -138,7 +138,7 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     let mut network =
         block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
             .unwrap();
-    let stacks = Engine::optimize(&mut network, &[]);
+    let stacks = network.optimize(&[]);
     let device = open(&stacks).unwrap();
     let mut used: std::sync::Arc<dyn Device> = device.clone();
     if tunes {

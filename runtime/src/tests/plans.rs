@@ -90,7 +90,6 @@ fn a_tied_embedding_is_stored_once() {
     let mut network =
         block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
             .unwrap();
-    let names: Vec<_> =
-        crate::engine::Engine::optimize(&mut network, &[]).iter().flat_map(|stack| stack.names()).collect();
+    let names: Vec<_> = network.optimize(&[]).iter().flat_map(|stack| stack.names()).collect();
     assert_eq!(names.iter().filter(|name| !name.starts_with("blk.")).collect::<Vec<_>>(), ["token_embd.weight"]);
 }

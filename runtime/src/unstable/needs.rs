@@ -51,7 +51,7 @@ pub async fn needs(model: &ModelBuilder) -> Result<Needs> {
         }
     }
     drop(files);
-    let stacks = Engine::optimize(&mut network, &model.options.disabled);
+    let stacks = network.optimize(&model.options.disabled);
     let placed = Engine::try_out(&network, &stacks, &model.options).await;
     Ok(Needs {
         weights: stacks.iter().map(Stack::bytes).sum(),

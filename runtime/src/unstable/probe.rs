@@ -10,7 +10,7 @@ use crate::{
     checkpoint::Reading,
     engine::Engine,
     error::ensure,
-    plan::{MAX_COLUMNS, NARROW, Shape, Wanted},
+    plan::{MAX_COLUMNS, NARROW, Shape, TOKENS},
     scheduler::{Batch, Request, Speculation},
     source::Need,
 };
@@ -76,7 +76,7 @@ impl Probe {
         let is_in_range = (1..=MAX_COLUMNS).contains(&tokens);
         ensure!(is_in_range, InvalidInput, "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}");
         let outputs = if tokens > NARROW { 1 } else { tokens };
-        Ok(self.batch.runner.shape(tokens, outputs, Wanted { tokens: true, ..Wanted::default() }))
+        Ok(self.batch.runner.shape(tokens, outputs, &[TOKENS]))
     }
 
     /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.

@@ -32,15 +32,14 @@ fn under(root: &Path) -> Option<u64> {
 mod tests {
     use super::*;
     #[cfg(target_os = "linux")]
-    use crate::{ErrorKind, Wait, checkpoint::Reading, engine::Engine, source::Need, weights::PartRows};
+    use crate::{ErrorKind, Wait, checkpoint::Reading, source::Need, weights::PartRows};
 
     #[test]
     #[cfg(target_os = "linux")]
     fn weights_beyond_it_are_refused_with_both_sizes() {
         let builder = crate::tests::builder("qwen3/model.gguf", crate::Backend::Cpu);
         let files = builder.files(Need::Headers).wait().unwrap();
-        let mut stack =
-            Engine::optimize(&mut builder.network(&files, Reading::ToMeasure).wait().unwrap(), &[]).remove(0);
+        let mut stack = builder.network(&files, Reading::ToMeasure).wait().unwrap().optimize(&[]).remove(0);
         let (PartRows::Plain(matrix) | PartRows::Paired(matrix, _)) = &mut stack.parts[0];
         matrix.rows = 1 << 42;
         let error = super::super::Isa::chosen().unwrap().open(None, std::slice::from_ref(&stack)).err().unwrap();

@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     Result,
-    backend::{Dispatch, Executor, NO_TOKEN, Step, StepResult},
+    backend::{Dispatch, Executor, NO_TOKEN, NamedRows, Step},
     error::error,
-    plan::{Graph, Node, Op, Plan, Value},
+    plan::{Graph, Node, Op, Plan},
     wait::BoxFuture,
 };
 
@@ -32,7 +32,7 @@ pub(super) struct CpuExecutor<S> {
     state: State<S>,
     /// Each plan with its arena.
     programs: Vec<(Plan, Memory)>,
-    results: VecDeque<StepResult>,
+    results: VecDeque<NamedRows>,
 }
 
 struct State<S> {
@@ -83,7 +83,7 @@ impl<S: Simd> Executor for CpuExecutor<S> {
         Ok(())
     }
 
-    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
         Box::pin(async move { self.results.pop_front().ok_or_else(|| error!(Device, "no step is in flight")) })
     }
 
@@ -94,26 +94,25 @@ impl<S: Simd> Executor for CpuExecutor<S> {
 }
 
 impl<S: Simd> State<S> {
-    fn run(&mut self, frame: Frame<S>, pool: &mut Pool) -> StepResult {
+    fn run(&mut self, frame: Frame<S>, pool: &mut Pool) -> NamedRows {
         let (graph, step) = (&frame.plan.graph, frame.step);
-        if let Some(input) = graph.input {
-            rows::fill(frame, pool, input, |row| step.input[row * input.width..][..input.width].to_vec());
+        for input in &graph.inputs {
+            let given = step.inputs.floats(input.name);
+            let width = input.value.width;
+            rows::fill(frame, pool, input.value, |row| given[row * width..][..width].to_vec());
         }
         for (index, node) in graph.nodes.iter().enumerate() {
             self.dispatch(frame, pool, &node.op, &graph.nodes[index + 1..]);
         }
-        let read = |value: Option<Value>| {
-            let Some(value) = value else { return Vec::new() };
-            let mut rows = vec![0.0; step.rows(value) * value.width];
-            rows.chunks_exact_mut(value.width).enumerate().for_each(|(row, into)| frame.read(value, row, 0, into));
-            rows
-        };
-        let results = graph.results;
-        StepResult {
-            tokens: bytemuck::cast_vec(read(results.tokens)),
-            logits: read(results.logits),
-            hidden: read(results.hidden),
+        let mut outputs = NamedRows::default();
+        for output in &graph.outputs {
+            let rows = outputs.floats_mut(output.name);
+            rows.resize(step.rows(output.value) * output.value.width, 0.0);
+            for (row, into) in rows.chunks_exact_mut(output.value.width).enumerate() {
+                frame.read(output.value, row, 0, into);
+            }
         }
+        outputs
     }
 
     fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op, later: &[Node]) {

@@ -13,8 +13,7 @@ use super::{
     simd::{LANES, Simd},
 };
 use crate::{
-    checkpoint,
-    plan::{Conv, Delta, Graph, StateId},
+    plan::{Conv, Delta, DeltaShape, Graph, StateId},
     weights::UNIT,
 };
 
@@ -102,8 +101,8 @@ struct Token {
 
 #[inline(always)]
 fn token<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, head: usize) -> Token {
-    let checkpoint::Delta { key_heads, value_heads, key_width, value_width, tiled, .. } = op.shape;
-    let key_head = if tiled { head % key_heads } else { head / (value_heads / key_heads) };
+    let DeltaShape { key_heads, key_width, value_width, .. } = op.shape;
+    let key_head = op.shape.key_head_of(head);
     let [mut query, mut key] = [vec![0.0; key_width], vec![0.0; key_width]];
     for (vector, head, gain) in [(&mut query, key_head, key_width as f32), (&mut key, key_heads + key_head, 1.0)] {
         frame.read(op.input, column, head * key_width, vector);

@@ -11,7 +11,7 @@ use super::{
     simd::Simd,
 };
 use crate::{
-    plan::{Angles, Heads, Rope, Target},
+    plan::{Angles, Heads, Pairing, Rope, Target},
     weights::UNIT,
 };
 
@@ -82,7 +82,7 @@ fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[(f32, f32)]) 
         math::normalize(&mut heads, weight, width, op.epsilon);
     }
     for head in heads.chunks_exact_mut(width).filter(|_| set.rotate) {
-        if op.angles.adjacent {
+        if op.angles.pairing == Pairing::Adjacent {
             for ([a, b], (sin, cos)) in head.as_chunks_mut().0.iter_mut().zip(turns) {
                 (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
             }

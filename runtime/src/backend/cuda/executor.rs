@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, KernelSource, Step, StepResult,
+        Dispatch, Executor, KernelSource, NamedRows, Step,
         gpu::{self, launch, memory::State, transfer},
     },
     error::error,
@@ -31,7 +31,7 @@ pub(super) struct CudaExecutor {
 struct Flight {
     program: usize,
     mailbox: Mailbox,
-    rows: transfer::Rows,
+    copies: Vec<transfer::OutputCopy>,
 }
 
 impl CudaExecutor {
@@ -49,21 +49,28 @@ impl CudaExecutor {
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
     unsafe fn start(&self, program: &Program, step: &Step, mailbox: &mut Mailbox) -> tokmill_cuda::Result<()> {
         // CUDA reports work that fails, so a step needs no serial.
-        let (stream, words) = (&self.stream, transfer::encode(step, 0));
-        let (input, end) = (transfer::input(&program.plan, step), 4 * words.len());
-        mailbox.sent.bytes()[..end].copy_from_slice(cast_slice(&words));
-        if let Some((_, rows)) = &input {
-            mailbox.sent.bytes()[end..][..4 * rows.len()].copy_from_slice(cast_slice(rows));
+        let words = transfer::encode(step, 0);
+        let inputs = transfer::inputs(&program.plan, step);
+        let mut uploads: Vec<(&[u8], &Buffer, usize)> = vec![(cast_slice(&words), &self.state.step, 0)];
+        for input in &inputs {
+            uploads.push((cast_slice(&input.padded_rows), &program.arena, input.arena_offset));
         }
+        let mut staged = Vec::new();
+        let mut end = 0;
+        for (bytes, ..) in &uploads {
+            mailbox.sent.bytes()[end..][..bytes.len()].copy_from_slice(bytes);
+            staged.push(end..end + bytes.len());
+            end += bytes.len();
+        }
+        let stream = &self.stream;
         // SAFETY: the caller's promise.
         unsafe {
-            stream.upload(&mailbox.sent, 0..end, &self.state.step, 0)?;
-            if let Some((offset, rows)) = input {
-                stream.upload(&mailbox.sent, end..end + 4 * rows.len(), &program.arena, offset)?;
+            for (staged, (_, buffer, offset)) in staged.into_iter().zip(uploads) {
+                stream.upload(&mailbox.sent, staged, buffer, offset)?;
             }
             program.start(stream, step)?;
-            for (bytes, offset) in transfer::results(&program.plan, step) {
-                stream.download(&program.arena, bytes, &mailbox.received, offset)?;
+            for copy in transfer::outputs(&program.plan, step) {
+                stream.download(&program.arena, copy.arena_bytes, &mailbox.received, copy.mailbox_offset)?;
             }
         }
         stream.record(&mailbox.done)
@@ -92,16 +99,16 @@ impl Executor for CudaExecutor {
         let mut mailbox = spare.map_or_else(|| program.mailbox(&self.cuda), Ok)?;
         // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
         unsafe { self.start(program, step, &mut mailbox) }.inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
-        self.in_flight.push_back(Flight { program: index, mailbox, rows: transfer::rows(&program.plan, step) });
+        self.in_flight.push_back(Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, step) });
         Ok(())
     }
 
-    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
         Box::pin(async move {
             let oldest = self.in_flight.pop_front().ok_or_else(|| error!(Device, "no step is in flight"))?;
             let (program, mut mailbox) = (&mut self.programs[oldest.program], oldest.mailbox);
             mailbox.done.wait().inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
-            let result = transfer::decode(&program.plan, oldest.rows, mailbox.received.bytes());
+            let result = transfer::decode(&program.plan, &oldest.copies, mailbox.received.bytes());
             program.free.push(mailbox);
             Ok(result)
         })

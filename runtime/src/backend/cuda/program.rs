@@ -71,11 +71,11 @@ impl Program {
     }
 
     pub fn mailbox(&self, cuda: &Cuda) -> Result<Mailbox> {
-        let (card, input) = (&cuda.context.card, self.plan.graph.input.map_or(0, |input| self.plan.place(input).bytes));
+        let (card, input) = (&cuda.context.card, transfer::input_bytes(&self.plan));
         let make = || {
             let (sent, received) = (
                 Pinned::new(card, transfer::STEP_BYTES + input)?,
-                Pinned::new(card, transfer::result_bytes(&self.plan))?,
+                Pinned::new(card, transfer::output_bytes(&self.plan))?,
             );
             Ok(Mailbox { sent, received, done: Event::new(card)? })
         };
@@ -100,5 +100,5 @@ fn largest_step(plan: &Plan) -> Step {
     let column = |slot| Column::causal(None, slot, plan.graph.context - 1);
     let sampler = Sampler { temperature: 1.0, top_k: 1, ..Sampler::GREEDY };
     let outputs = (0..plan.shape.outputs).map(|column| Output { column, sampler }).collect();
-    Step { columns: (0..plan.shape.columns).map(column).collect(), outputs, input: Vec::new() }
+    Step { columns: (0..plan.shape.columns).map(column).collect(), outputs, ..Step::default() }
 }

@@ -16,8 +16,8 @@ use variants::Choices;
 use super::{Backend, Capabilities, Device};
 use crate::{Error, Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
-/// Steps in flight. Two hide the wait for a token, and the third a browser's coarser polling.
-const DEPTH: usize = 3;
+/// Two hide the wait for a token, and the third a browser's coarser polling.
+const STEPS_IN_FLIGHT: usize = 3;
 const PREFILL_COLUMNS: usize = 256;
 /// Leaves room in the arena for other values.
 const MAX_VALUE_BYTES: u64 = 256 << 20;
@@ -42,7 +42,7 @@ pub(super) fn capabilities(backend: Backend, choices: &Choices, max_binding: u64
     Capabilities {
         backend,
         name: choices.profile.name.clone(),
-        depth: DEPTH,
+        depth: STEPS_IN_FLIGHT,
         prefill_columns: PREFILL_COLUMNS,
         preferences: choices.preferences(),
         max_op_work: SUBMISSIONS_PER_OP * choices.profile.submission_work(),

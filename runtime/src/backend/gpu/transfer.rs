@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    backend::{Step, StepResult},
-    plan::{MAX_COLUMNS, Plan, Value},
+    backend::{NamedRows, Step},
+    plan::{MAX_COLUMNS, Plan, Type},
 };
 
 const HEADER_WORDS: usize = 4;
@@ -13,9 +13,6 @@ const ITEM_WORDS: usize = 16;
 const NONE: u32 = u32::MAX;
 
 pub(in crate::backend) const STEP_BYTES: usize = 4 * (HEADER_WORDS + MAX_COLUMNS * ITEM_WORDS);
-
-/// The rows of tokens, logits and hidden states that a step gives.
-pub(in crate::backend) type Rows = [usize; 3];
 
 /// The step as `parts/kernel.wgsl` reads it, up to its last column.
 /// `serial` lets the device show that it got this step and no earlier one.
@@ -53,54 +50,71 @@ pub(in crate::backend) fn encode(step: &Step, serial: u32) -> Vec<u32> {
     words
 }
 
-/// Where the host's input goes in the arena, and its padded rows.
-pub(in crate::backend) fn input(plan: &Plan, step: &Step) -> Option<(usize, Vec<f32>)> {
-    let input = plan.graph.input?;
-    let mut rows = vec![0.0; step.columns.len() * input.stride()];
-    for (row, values) in rows.chunks_exact_mut(input.stride()).zip(step.input.chunks_exact(input.width)) {
-        row[..input.width].copy_from_slice(values);
-    }
-    Some((plan.place(input).offset, rows))
+/// One of a step's inputs, ready to be written into the arena.
+pub(in crate::backend) struct InputWrite {
+    pub arena_offset: usize,
+    pub padded_rows: Vec<f32>,
 }
 
-/// How many steps' results to make room for at once. Logits are large, and whoever reads them waits for each step.
+pub(in crate::backend) fn inputs(plan: &Plan, step: &Step) -> Vec<InputWrite> {
+    let mut writes = Vec::new();
+    for input in &plan.graph.inputs {
+        let value = input.value;
+        let given = step.inputs.floats(input.name).chunks_exact(value.width);
+        let mut padded_rows = vec![0.0; step.columns.len() * value.stride()];
+        for (padded, row) in padded_rows.chunks_exact_mut(value.stride()).zip(given) {
+            padded[..value.width].copy_from_slice(row);
+        }
+        writes.push(InputWrite { arena_offset: plan.place(value).offset, padded_rows });
+    }
+    writes
+}
+
+/// The most bytes that the inputs of a step take.
+#[cfg(feature = "cuda")]
+pub(in crate::backend) fn input_bytes(plan: &Plan) -> usize {
+    plan.graph.input_values().map(|input| plan.place(input).bytes).sum()
+}
+
+/// The most bytes that the outputs of a step take.
+pub(in crate::backend) fn output_bytes(plan: &Plan) -> usize {
+    plan.graph.output_values().map(|output| plan.place(output).bytes).sum()
+}
+
+/// How many steps' outputs to make room for at once. Rows of floats are large, and whoever reads them waits for each step.
 pub(in crate::backend) fn mailboxes(plan: &Plan) -> usize {
-    if plan.graph.results.logits.is_some() { 1 } else { super::DEPTH }
+    let gives_only_integers = plan.graph.output_values().all(|output| plan.graph.type_of(output) == Type::U32);
+    if gives_only_integers { super::STEPS_IN_FLIGHT } else { 1 }
 }
 
-pub(in crate::backend) fn result_bytes(plan: &Plan) -> usize {
-    plan.graph.results.values().map(|result| plan.place(result).bytes).sum()
+/// One of a step's outputs, on its way from the arena to a mailbox that the host can read.
+pub(in crate::backend) struct OutputCopy {
+    pub arena_bytes: Range<usize>,
+    pub mailbox_offset: usize,
 }
 
-/// The bytes of the arena to copy, and where each range goes: one after another.
-pub(in crate::backend) fn results<'a>(
-    plan: &'a Plan,
-    step: &'a Step,
-) -> impl Iterator<Item = (Range<usize>, usize)> + 'a {
-    plan.graph.results.values().scan(0, |end, result| {
-        let (place, start) = (plan.place(result), *end);
-        *end += step.rows(result) * place.row_bytes();
-        Some((place.offset..place.offset + *end - start, start))
-    })
-}
-
-fn wanted(plan: &Plan) -> [Option<Value>; 3] {
-    let results = plan.graph.results;
-    [results.tokens, results.logits, results.hidden]
-}
-
-pub(in crate::backend) fn rows(plan: &Plan, step: &Step) -> Rows {
-    wanted(plan).map(|result| result.map_or(0, |result| step.rows(result)))
-}
-
-/// Reads what [`results`] copied.
-pub(in crate::backend) fn decode(plan: &Plan, rows: Rows, bytes: &[u8]) -> StepResult {
-    let (mut words, mut read) = (bytemuck::cast_slice::<_, f32>(bytes), [Vec::new(), Vec::new(), Vec::new()]);
-    for ((result, rows), into) in wanted(plan).into_iter().zip(rows).zip(&mut read) {
-        let Some(result) = result else { continue };
-        let padded = words.split_off(..rows * result.stride()).unwrap_or_default();
-        padded.chunks_exact(result.stride()).for_each(|row| into.extend_from_slice(&row[..result.width]));
+/// A copy for each of the plan's outputs. They lie one after another in the mailbox.
+pub(in crate::backend) fn outputs(plan: &Plan, step: &Step) -> Vec<OutputCopy> {
+    let mut copies = Vec::new();
+    let mut mailbox_offset = 0;
+    for output in plan.graph.output_values() {
+        let place = plan.place(output);
+        let length = step.rows(output) * place.row_bytes();
+        copies.push(OutputCopy { arena_bytes: place.offset..place.offset + length, mailbox_offset });
+        mailbox_offset += length;
     }
-    let [tokens, logits, hidden] = read;
-    StepResult { tokens: bytemuck::cast_vec(tokens), logits, hidden }
+    copies
+}
+
+/// Reads what `copies` have put in a mailbox.
+pub(in crate::backend) fn decode(plan: &Plan, copies: &[OutputCopy], mailbox: &[u8]) -> NamedRows {
+    let mut outputs = NamedRows::default();
+    for (output, copy) in plan.graph.outputs.iter().zip(copies) {
+        let padded_rows: &[f32] = bytemuck::cast_slice(&mailbox[copy.mailbox_offset..][..copy.arena_bytes.len()]);
+        let rows = outputs.floats_mut(output.name);
+        for padded in padded_rows.chunks_exact(output.value.stride()) {
+            rows.extend_from_slice(&padded[..output.value.width]);
+        }
+    }
+    outputs
 }

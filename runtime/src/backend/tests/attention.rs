@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     backend::{Column, step::Span},
-    plan::{self, Angles, Cache, Graph, Heads, KvCache, Rope, Softmax, Value},
+    plan::{self, Angles, Cache, Graph, Heads, KvCache, Pairing, Rope, Softmax, Value},
     weights::Random,
 };
 
@@ -51,7 +51,8 @@ const LAYER: Layer = Layer {
 
 fn angles(rotated: usize, adjacent: bool) -> Angles {
     let frequency = |pair: usize| (1e4f64.powf(-2.0 * pair as f64 / rotated as f64) / TAU * 2f64.powi(32)) as u32;
-    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, adjacent }
+    let pairing = if adjacent { Pairing::Adjacent } else { Pairing::Halves };
+    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing }
 }
 
 /// Two heads of queries and one of keys, which overlap in `x` with those of attention.

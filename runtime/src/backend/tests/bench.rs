@@ -10,13 +10,15 @@ use super::{
     rounding::Rounding,
 };
 use crate::{
-    backend::{Column, Output, Sampler, Step, StepResult},
+    backend::{Column, NamedRows, Output, Sampler, Step},
     engine::upload,
-    plan::{Expr, Graph, NARROW, Norm, Op, Optimization, Plan, Type, Value, View, Wanted, optimize},
+    plan::{Expr, Graph, HIDDEN, LOGITS, NARROW, Norm, Op, Optimization, Plan, TOKENS, Type, Value, View, optimize},
     scheduler::Runner,
     weights::{Random, Stack},
 };
 
+/// The input of a [`graph`].
+pub(crate) const INPUT: &str = "input";
 const SLOTS: usize = 2;
 const BANKS: usize = 8;
 /// Wide, with a ragged last tile for any tile size, and past the first tile of most.
@@ -37,9 +39,9 @@ pub(crate) struct Bench {
 /// A graph whose result is what `build` makes of a host input of `width`.
 pub(crate) fn graph(width: usize, build: impl FnOnce(&mut Graph, Value, &mut Random) -> Value) -> Graph {
     let mut graph = Graph::new(2048);
-    let input = graph.host_input(width);
+    let input = graph.input(INPUT, width);
     let result = build(&mut graph, input, &mut Random(width as u64));
-    graph.results.hidden = Some(graph.precise(result));
+    graph.output(HIDDEN, result);
     graph
 }
 
@@ -93,13 +95,16 @@ impl Bench {
 
     /// A step with random input and no outputs.
     pub fn step(&mut self, columns: Vec<Column>) -> Step {
-        let input = self.random.values(columns.len() * self.graph.input.map_or(0, |input| input.width));
-        Step { columns, outputs: Vec::new(), input }
+        let mut inputs = NamedRows::default();
+        for input in &self.graph.inputs {
+            *inputs.floats_mut(input.name) = self.random.values(columns.len() * input.value.width);
+        }
+        Step { columns, outputs: Vec::new(), inputs }
     }
 
     /// The ops of a step apart from quantisation, so that a test can show that it reaches the fused kernel that it means to.
     pub fn ops(&self, columns: usize) -> Vec<&'static str> {
-        let shape = self.runner.shape(columns, 0, Wanted { hidden: true, ..Wanted::default() });
+        let shape = self.runner.shape(columns, 0, &[HIDDEN]);
         let graph = Plan::new(&self.optimized, shape).unwrap().graph;
         let only_quantizes =
             |op: &Op| matches!(op, Op::Map(op) if op.rotation.is_none() && graph.type_of(op.output) == Type::Q8);
@@ -107,7 +112,7 @@ impl Bench {
     }
 
     /// Runs a step on the device alone, in a poisoned arena.
-    pub fn execute(&mut self, step: &Step, wanted: Wanted) -> StepResult {
+    pub fn execute(&mut self, step: &Step, wanted: &[&str]) -> NamedRows {
         block_on(self.runner.program(self.runner.shape_of(step, wanted))).unwrap();
         self.runner.poison();
         block_on(self.runner.run(step, wanted)).unwrap()
@@ -117,23 +122,24 @@ impl Bench {
     pub fn fill(&mut self, columns: Vec<Column>) {
         for columns in columns.chunks(500) {
             let step = self.step(columns.to_vec());
-            self.compare(&step, Wanted::default());
+            self.compare(&step, &[]);
         }
     }
 
     /// Runs random columns, and compares the results with the oracle's.
     #[track_caller]
-    pub fn check(&mut self, columns: Vec<Column>) -> StepResult {
+    pub fn check(&mut self, columns: Vec<Column>) -> NamedRows {
         let step = self.step(columns);
         self.check_step(&step)
     }
 
     #[track_caller]
-    pub fn check_step(&mut self, step: &Step) -> StepResult {
-        let (results, outputs) = (self.graph.results, !step.outputs.is_empty());
-        let wanted = Wanted { tokens: false, logits: outputs, hidden: results.hidden.is_some() };
-        assert!(wanted.hidden || outputs && results.logits.is_some(), "there is nothing to compare");
-        self.compare(step, wanted)
+    pub fn check_step(&mut self, step: &Step) -> NamedRows {
+        let has_rows = |name| name != TOKENS && (name != LOGITS || !step.outputs.is_empty());
+        let wanted: Vec<_> =
+            self.graph.outputs.iter().map(|output| output.name).filter(|&name| has_rows(name)).collect();
+        assert!(!wanted.is_empty(), "there is nothing to compare");
+        self.compare(step, &wanted)
     }
 
     /// Checks a run of four columns, and that each gives the same bits in any shorter step.
@@ -141,13 +147,13 @@ impl Bench {
     pub fn check_narrow(&mut self, columns: Vec<Column>) {
         assert_eq!(columns.len(), NARROW);
         let step = self.step(columns);
-        let together = bits(&self.check_step(&step).hidden);
-        let (inputs, results) = (step.input.len() / NARROW, together.len() / NARROW);
+        let together = bits(self.check_step(&step).floats(HIDDEN));
+        let results = together.len() / NARROW;
         for Range { start, end } in (1..NARROW).flat_map(|cut| [0..cut, cut..NARROW]) {
             let load = if start == 0 { step.columns[0].load } else { step.columns[start - 1].save };
             let columns = step.columns[start..end].iter().map(|&column| Column { load, ..column }).collect();
-            let part = Step { columns, outputs: Vec::new(), input: step.input[start * inputs..end * inputs].to_vec() };
-            let alone = bits(&self.execute(&part, Wanted { hidden: true, ..Wanted::default() }).hidden);
+            let part = Step { columns, outputs: Vec::new(), inputs: self.inputs_of(&step, start..end) };
+            let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
             assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
         }
     }
@@ -156,29 +162,37 @@ impl Bench {
     #[track_caller]
     pub fn check_batched(&mut self, columns: Vec<Column>) {
         let step = self.step(columns);
-        let together = bits(&self.check_step(&step).hidden);
-        let inputs = step.input.len() / step.columns.len();
+        let together = bits(self.check_step(&step).floats(HIDDEN));
         let results = together.len() / step.columns.len();
         for Range { start, end } in step.runs() {
-            let input = step.input[start * inputs..end * inputs].to_vec();
-            let part = Step { columns: step.columns[start..end].to_vec(), outputs: Vec::new(), input };
-            let alone = bits(&self.execute(&part, Wanted { hidden: true, ..Wanted::default() }).hidden);
+            let inputs = self.inputs_of(&step, start..end);
+            let part = Step { columns: step.columns[start..end].to_vec(), outputs: Vec::new(), inputs };
+            let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
             assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
         }
     }
 
+    /// The rows that some of a step's columns have of each input.
+    fn inputs_of(&self, step: &Step, columns: Range<usize>) -> NamedRows {
+        let mut inputs = NamedRows::default();
+        for input in &self.graph.inputs {
+            let width = input.value.width;
+            let rows = &step.inputs.floats(input.name)[columns.start * width..columns.end * width];
+            inputs.floats_mut(input.name).extend_from_slice(rows);
+        }
+        inputs
+    }
+
     #[track_caller]
-    fn compare(&mut self, step: &Step, wanted: Wanted) -> StepResult {
-        let (result, results) = (self.execute(step, wanted), self.graph.results);
-        let pairs = [(wanted.hidden, results.hidden, &result.hidden), (wanted.logits, results.logits, &result.logits)];
-        let (values, actual): (Vec<_>, Vec<_>) =
-            pairs.into_iter().filter_map(|(wanted, value, actual)| Some((value.filter(|_| wanted)?, actual))).unzip();
+    fn compare(&mut self, step: &Step, wanted: &[&str]) -> NamedRows {
+        let result = self.execute(step, wanted);
+        let values: Vec<_> = wanted.iter().map(|name| self.graph.output_named(name).unwrap()).collect();
         let shape = self.runner.shape_of(step, wanted);
         let plan = &Plan::new(&self.optimized, shape).unwrap();
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
         let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].position);
-        for (expected, actual) in self.oracle.run(&rounding, step, &values).iter().zip(actual) {
-            assert_close(actual, expected, self.vaguest, &context);
+        for (expected, name) in self.oracle.run(&rounding, step, &values).iter().zip(wanted) {
+            assert_close(result.floats(name), expected, self.vaguest, &context);
         }
         result
     }

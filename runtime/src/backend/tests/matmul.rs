@@ -1,11 +1,11 @@
 //! Matmul, with everything that the passes fuse into it.
 
 use super::{
-    bench::{Bench, WIDE, bits, graph, norm, run},
+    bench::{Bench, INPUT, WIDE, bits, graph, norm, run},
     devices::{Target, on_every_device},
 };
 use crate::{
-    plan::{Expr, Function, Graph, Optimization, Rotation, Value, Wanted},
+    plan::{Expr, Function, Graph, HIDDEN, Optimization, Rotation, Value},
     weights::{Format, Format::*, Quantization, Random},
 };
 
@@ -87,7 +87,7 @@ fn merged_parts_keep_their_bits(target: &Target) {
     assert_eq!(matmuls(&apart), ["matmul", "matmul", "matmul_swiglu"]);
     for columns in [3, WIDE] {
         let step = merged.step(run(0, 0..columns));
-        assert_eq!(bits(&merged.check_step(&step).hidden), bits(&apart.check_step(&step).hidden));
+        assert_eq!(bits(merged.check_step(&step).floats(HIDDEN)), bits(apart.check_step(&step).floats(HIDDEN)));
     }
 }
 
@@ -120,8 +120,8 @@ fn residual_passes_the_range_of_f16(target: &Target) {
     let mut bench = Bench::new(target, &graph);
     for columns in [1, 6] {
         let mut step = bench.step(run(0, 0..columns));
-        step.input.iter_mut().for_each(|x| *x *= 1e5);
-        assert!(bench.check_step(&step).hidden.iter().any(|&x| x > 4e5));
+        step.inputs.floats_mut(INPUT).iter_mut().for_each(|x| *x *= 1e5);
+        assert!(bench.check_step(&step).floats(HIDDEN).iter().any(|&x| x > 4e5));
     }
 }
 
@@ -141,10 +141,10 @@ pub(super) fn products_pass_the_range_of_f16(target: &Target) {
         let mut bench = Bench::without(disabled, target, &graph);
         for columns in [3, WIDE] {
             let mut step = bench.step(run(0, 0..columns));
-            for (row, size) in step.input.chunks_mut(64).zip([2e4, 1.0, 20.0]) {
+            for (row, size) in step.inputs.floats_mut(INPUT).chunks_mut(64).zip([2e4, 1.0, 20.0]) {
                 row.iter_mut().for_each(|x| *x *= size);
             }
-            assert!(bench.check_step(&step).hidden.iter().any(|x| x.abs() > 1e7));
+            assert!(bench.check_step(&step).floats(HIDDEN).iter().any(|x| x.abs() > 1e7));
         }
     }
 }
@@ -159,8 +159,8 @@ fn a_value_out_of_range_is_never_clipped(target: &Target) {
         let mut bench = Bench::new(target, &graph);
         for columns in [1, 6] {
             let step = bench.step(run(0, 0..columns));
-            let result = bench.execute(&step, Wanted { hidden: true, ..Wanted::default() });
-            assert!(result.hidden.iter().all(|x| !x.is_finite()), "{}: {format:?}, {columns}", target.name);
+            let result = bench.execute(&step, &[HIDDEN]);
+            assert!(result.floats(HIDDEN).iter().all(|x| !x.is_finite()), "{}: {format:?}, {columns}", target.name);
         }
     }
 }
@@ -223,7 +223,7 @@ pub(super) fn experts(target: &Target) {
         }
         // Every column chooses expert 5, none chooses expert 2, and the rest share what is left.
         let mut step = bench.step(run(0, 0..70));
-        for row in step.input.chunks_mut(width + count) {
+        for row in step.inputs.floats_mut(INPUT).chunks_mut(width + count) {
             (row[width + 5], row[width + 2]) = (3.0, -9.0);
         }
         bench.check_step(&step);

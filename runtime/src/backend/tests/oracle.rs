@@ -42,8 +42,9 @@ impl Oracle {
             }
         }
         let mut pass = Pass { oracle: self, step, rounding, values: HashMap::new() };
-        if let Some(input) = rounding.graph.input {
-            pass.values.insert(input.id, step.input.chunks(input.width).map(exact_row).collect());
+        for input in &rounding.graph.inputs {
+            let rows = step.inputs.floats(input.name).chunks(input.value.width);
+            pass.values.insert(input.value.id, rows.map(exact_row).collect());
         }
         for op in ops.into_iter().rev() {
             for (value, rows) in op.outputs().into_iter().zip(pass.evaluate(op)) {
@@ -229,7 +230,11 @@ impl Pass<'_> {
             head.iter().map(|&x| x * scale).collect()
         };
         for (head, memory) in memory.chunks_mut(shape.value_width).enumerate() {
-            let shared = if shape.tiled { head % shape.key_heads } else { head * shape.key_heads / shape.value_heads };
+            let shared = if shape.sharing == KeySharing::Tiled {
+                head % shape.key_heads
+            } else {
+                head * shape.key_heads / shape.value_heads
+            };
             let (query, key) = (unit_vector(shared), unit_vector(shape.key_heads + shared));
             let time = self.row(op.alpha, row)[head] + exact(op.constants[2 * head + 1]);
             let softplus = time.through(|time| time.exp().ln_1p()).blurred(EPSILON);
@@ -294,7 +299,11 @@ fn hadamard(values: Vec<f64>) -> Vec<f64> {
 fn turn(head: &[Approx], angles: &Angles, position: usize) -> Row {
     let mut turned = head.to_vec();
     for (pair, &frequency) in angles.frequencies.iter().enumerate() {
-        let (a, b) = if angles.adjacent { (2 * pair, 2 * pair + 1) } else { (pair, pair + angles.frequencies.len()) };
+        let (a, b) = if angles.pairing == Pairing::Adjacent {
+            (2 * pair, 2 * pair + 1)
+        } else {
+            (pair, pair + angles.frequencies.len())
+        };
         let angle = 2.0 * PI * (f64::from(frequency) * position as f64 / 2f64.powi(32)).fract();
         // A device holds the angle, of up to π, in f32.
         let [sin, cos] = [angle.sin(), angle.cos()].map(|x| exact(x).blurred(PI * EPSILON) * exact(angles.gain));

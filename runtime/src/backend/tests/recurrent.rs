@@ -4,7 +4,10 @@ use super::{
     bench::{Bench, graph, resumed},
     devices::{Target, on_every_device},
 };
-use crate::{checkpoint::Delta, plan::Function};
+use crate::plan::{
+    DeltaShape, Function,
+    KeySharing::{Grouped, Tiled},
+};
 
 on_every_device!(conv, delta);
 
@@ -34,9 +37,9 @@ fn conv(target: &Target) {
 }
 
 fn delta(target: &Target) {
-    let cases = [(1, 2, 128, 128, true), (2, 6, 24, 40, true), (2, 4, 32, 16, false)];
-    for (key_heads, value_heads, key_width, value_width, tiled) in cases {
-        let shape = Delta { key_heads, value_heads, key_width, value_width, taps: 4, gate: Function::Silu, tiled };
+    let cases = [(1, 2, 128, 128, Tiled), (2, 6, 24, 40, Tiled), (2, 4, 32, 16, Grouped)];
+    for (key_heads, value_heads, key_width, value_width, sharing) in cases {
+        let shape = DeltaShape { key_heads, value_heads, key_width, value_width, sharing };
         let width = 2 * key_heads * key_width + value_heads * value_width;
         let graph = graph(width + 2 * value_heads, |graph, x, random| {
             let input = graph.map(x.part(0, width));

@@ -1,11 +1,11 @@
 //! The ops that work on each row by itself.
 
 use super::{
-    bench::{Bench, WIDE, graph, greedy, norm, run},
+    bench::{Bench, INPUT, WIDE, graph, greedy, norm, run},
     devices::{Target, on_every_device},
 };
 use crate::{
-    plan::{Expr, Function, Graph, Rotation},
+    plan::{Expr, Function, Graph, HIDDEN, Rotation},
     weights::{Format, Random},
 };
 
@@ -20,7 +20,8 @@ fn check_narrow_and_wide(target: &Target, graph: &Graph) {
 fn embed_in_every_format(target: &Target) {
     for format in Format::ALL {
         let (mut graph, width) = (Graph::new(64), if format.is_float() { 75 } else { 3 * format.block_weights() });
-        graph.results.hidden = Some(graph.embed(Random(3).matrix(format, 70, width), 1.7));
+        let embedded = graph.embed(Random(3).matrix(format, 70, width), 1.7);
+        graph.output(HIDDEN, embedded);
         let mut columns = [run(1, 5..9), run(0, 0..3)].concat();
         columns.iter_mut().zip([69, 0, 15, 16, 31, 32, 45]).for_each(|(column, token)| column.token = Some(token));
         Bench::new(target, &graph).check(columns);
@@ -43,7 +44,7 @@ fn functions(target: &Target) {
     for function in [Function::Silu, Function::Gelu, Function::Sigmoid, Function::Tanh, Function::SignedRoot] {
         let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(function.of(x))));
         let mut step = bench.step(run(0, 0..2));
-        step.input.splice(..2 * edges.len(), edges.into_iter().flat_map(|edge| [edge, -edge]));
+        step.inputs.floats_mut(INPUT).splice(..2 * edges.len(), edges.into_iter().flat_map(|edge| [edge, -edge]));
         bench.check_step(&step);
     }
 }
@@ -55,7 +56,7 @@ fn group_norms(target: &Target) {
         let mut bench = Bench::new(target, &graph);
         // Rows in which epsilon is everything, matters, and is nothing beside squares that f16 cannot hold.
         let mut step = bench.step(run(0, 0..4));
-        for (row, size) in step.input.chunks_mut(width).zip([0.0, 3e-3, 1.0, 1e5]) {
+        for (row, size) in step.inputs.floats_mut(INPUT).chunks_mut(width).zip([0.0, 3e-3, 1.0, 1e5]) {
             row.iter_mut().for_each(|x| *x *= size);
         }
         bench.check_step(&step);
@@ -118,7 +119,7 @@ fn route(target: &Target) {
         let mut step = bench.step(run(0, 0..6));
         // Many ties, nothing but ties, and logits whose exponentials overflow.
         let changes: [fn(f32) -> f32; 3] = [|x| (x + 4.0).round(), |_| -2.0, |x| 200.0 + x];
-        for (row, change) in step.input.chunks_mut(count).zip(changes) {
+        for (row, change) in step.inputs.floats_mut(INPUT).chunks_mut(count).zip(changes) {
             row.iter_mut().for_each(|x| *x = change(*x));
         }
         bench.check_step(&step);

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{
-    bench::{Bench, graph, greedy, run},
+    bench::{Bench, INPUT, graph, greedy, run},
     devices::{Target, on_every_device},
 };
 use crate::{
-    backend::{Column, NO_TOKEN, Output, Sampler, Step, step::mix},
-    plan::Wanted,
+    backend::{Column, NO_TOKEN, NamedRows, Output, Sampler, Step, step::mix},
+    plan::{HIDDEN, LOGITS, TOKENS},
     weights::{Format, Random},
 };
 
@@ -24,7 +24,6 @@ on_every_device!(
 );
 
 const VOCABULARY: usize = 1003;
-const TOKENS: Wanted = Wanted { tokens: true, logits: false, hidden: false };
 const PLAIN: Sampler = Sampler { temperature: 1.0, ..Sampler::GREEDY };
 
 /// The hidden result is the embedding of each column's token.
@@ -49,15 +48,17 @@ fn logits(likely: &[(u32, f32)]) -> Vec<f32> {
 fn draw(bench: &mut Bench, logits: &[f32], samplers: impl IntoIterator<Item = Sampler>) -> Vec<u32> {
     let outputs: Vec<_> =
         samplers.into_iter().enumerate().map(|(column, sampler)| Output { column, sampler }).collect();
-    let step = Step { columns: run(0, 0..outputs.len()), input: logits.repeat(outputs.len()), outputs };
-    bench.execute(&step, TOKENS).tokens
+    let step =
+        Step { columns: run(0, 0..outputs.len()), inputs: NamedRows::of(INPUT, logits.repeat(outputs.len())), outputs };
+    bench.execute(&step, &[TOKENS]).words(TOKENS).to_vec()
 }
 
 fn greedy_takes_the_first_of_the_best(target: &Target) {
     let mut bench = bench(target, VOCABULARY);
     let rows = [&[(0, -3.0)][..], &[(1002, -3.0), (5, -3.1)], &[(900, 2.0), (257, 2.0), (513, 2.0)], &[]];
-    let step = Step { columns: run(0, 0..4), outputs: greedy(0..4), input: rows.map(logits).concat() };
-    assert_eq!(bench.execute(&step, TOKENS).tokens, [0, 1002, 257, 0]);
+    let step =
+        Step { columns: run(0, 0..4), outputs: greedy(0..4), inputs: NamedRows::of(INPUT, rows.map(logits).concat()) };
+    assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [0, 1002, 257, 0]);
 }
 
 fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
@@ -79,10 +80,14 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
     ];
     for (likely, expected) in cases {
         let outputs = vec![Output { column: 0, sampler: Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY } }];
-        let step = Step { columns: with_tokens(1, 4, &[20]), outputs, input: logits(&likely) };
-        let result = bench.execute(&step, Wanted { logits: true, ..TOKENS });
-        assert_eq!(result.tokens, [expected], "{}: {likely:?}", target.name);
-        assert!(result.logits == step.input, "{}: the penalty reached the logits that the host reads", target.name);
+        let step = Step { columns: with_tokens(1, 4, &[20]), outputs, inputs: NamedRows::of(INPUT, logits(&likely)) };
+        let result = bench.execute(&step, &[TOKENS, LOGITS]);
+        assert_eq!(result.words(TOKENS), [expected], "{}: {likely:?}", target.name);
+        assert!(
+            result.floats(LOGITS) == step.inputs.floats(INPUT),
+            "{}: the penalty reached the logits that the host reads",
+            target.name
+        );
     }
 }
 
@@ -199,27 +204,31 @@ fn logits_that_are_not_finite_give_no_token(target: &Target) {
     let rows = [(1002, f32::NAN), (0, f32::INFINITY), (500, f32::NEG_INFINITY), (1, 0.0)];
     for sampler in [Sampler::GREEDY, Sampler { top_k: 5, top_p: 0.9, ..PLAIN }] {
         let outputs = (0..4).map(|column| Output { column, sampler }).collect();
-        let step = Step { columns: run(0, 0..4), outputs, input: rows.map(|odd| logits(&[odd, (8, 99.0)])).concat() };
-        assert_eq!(bench.execute(&step, TOKENS).tokens, [NO_TOKEN, NO_TOKEN, NO_TOKEN, 8], "{}", target.name);
+        let step = Step {
+            columns: run(0, 0..4),
+            outputs,
+            inputs: NamedRows::of(INPUT, rows.map(|odd| logits(&[odd, (8, 99.0)])).concat()),
+        };
+        assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [NO_TOKEN, NO_TOKEN, NO_TOKEN, 8], "{}", target.name);
     }
 }
 
 fn a_sampled_token_feeds_the_next_step(target: &Target) {
-    let (mut bench, wanted) = (bench(target, VOCABULARY), Wanted { hidden: true, ..TOKENS });
+    let (mut bench, wanted) = (bench(target, VOCABULARY), &[TOKENS, HIDDEN]);
     let step = |position: usize, tokens: [Option<u32>; 2], best: [u32; 2]| Step {
         columns: (0..2).map(|slot| Column { token: tokens[slot], ..run(slot, position..position + 1)[0] }).collect(),
         outputs: greedy(0..2),
-        input: best.map(|token| logits(&[(token, 1.0)])).concat(),
+        inputs: NamedRows::of(INPUT, best.map(|token| logits(&[(token, 1.0)])).concat()),
     };
     let chain = [[5, 6], [1002, 77], [300, 0], [9, 9]];
     let mut embedded = Vec::new();
     for position in 0..3 {
         let tokens = chain[position].map(|token| (position == 0).then_some(token));
         let result = bench.execute(&step(position, tokens, chain[position + 1]), wanted);
-        assert_eq!(result.tokens, chain[position + 1]);
-        embedded.push(result.hidden);
+        assert_eq!(result.words(TOKENS), chain[position + 1]);
+        embedded.push(result.floats(HIDDEN).to_vec());
     }
     for (position, embedded) in embedded.into_iter().enumerate() {
-        assert_eq!(embedded, bench.check_step(&step(position, chain[position].map(Some), [0; 2])).hidden);
+        assert_eq!(embedded, bench.check_step(&step(position, chain[position].map(Some), [0; 2])).floats(HIDDEN));
     }
 }

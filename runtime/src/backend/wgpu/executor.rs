@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, KernelSource, Step, StepResult,
+        Dispatch, Executor, KernelSource, NamedRows, Step,
         gpu::{
             self,
             launch::{self, Code},
@@ -39,7 +39,7 @@ struct Flight {
     submission: Option<wgpu::SubmissionIndex>,
     readback: wgpu::Buffer,
     mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
-    rows: transfer::Rows,
+    copies: Vec<transfer::OutputCopy>,
     /// What the counter must hold after this step.
     count: u32,
 }
@@ -93,20 +93,20 @@ impl Executor for GpuExecutor {
                 0,
                 cast_slice(&transfer::encode(step, self.counter.next_serial())),
             );
-            if let Some((offset, rows)) = transfer::input(&program.plan, step) {
-                context.queue.write_buffer(&program.arena, offset as u64, cast_slice(&rows));
+            for input in transfer::inputs(&program.plan, step) {
+                context.queue.write_buffer(&program.arena, input.arena_offset as u64, cast_slice(&input.padded_rows));
             }
             let readback = program.free.pop().map_or_else(|| program.readback(context), Ok)?;
             let submission = program.submit(context, &mut self.counter, step, &readback, !self.in_flight.is_empty());
             let (done, mapped) = oneshot::channel();
             readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            let rows = transfer::rows(&program.plan, step);
-            Ok(Flight { program: index, submission, readback, mapped, rows, count: self.counter.expected })
+            let copies = transfer::outputs(&program.plan, step);
+            Ok(Flight { program: index, submission, readback, mapped, copies, count: self.counter.expected })
         })?;
         context.check().map(|()| self.in_flight.push_back(flight))
     }
 
-    fn receive(&mut self) -> BoxFuture<'_, Result<StepResult>> {
+    fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
         Box::pin(async move {
             let (context, lost) = (&self.gpu.context, || error!(Device, "the GPU did not return a step's results"));
             let oldest = self.in_flight.front_mut().ok_or_else(lost)?;
@@ -114,7 +114,7 @@ impl Executor for GpuExecutor {
                 Ok(()) => (&mut oldest.mapped).await.ok().and_then(Result::ok).ok_or_else(lost),
                 failed => failed,
             };
-            let Flight { program, readback, rows, count, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
+            let Flight { program, readback, copies, count, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
             context.check().and(mapped)?;
 
             let program = &mut self.programs[program];
@@ -122,7 +122,7 @@ impl Executor for GpuExecutor {
                 let bytes = readback.get_mapped_range(..).map_err(|_| lost())?;
                 let (receipt, results) = bytes.split_at(RECEIPT_BYTES as usize);
                 context.ensure_ran(receipt == count.to_le_bytes())?;
-                transfer::decode(&program.plan, rows, results)
+                transfer::decode(&program.plan, &copies, results)
             };
             context.without_panic(|| {
                 readback.unmap();

@@ -69,7 +69,7 @@ impl Program {
     }
 
     pub fn readback(&self, context: &Context) -> Result<Buffer> {
-        let bytes = RECEIPT_BYTES + transfer::result_bytes(&self.plan) as u64;
+        let bytes = RECEIPT_BYTES + transfer::output_bytes(&self.plan) as u64;
         context.buffer("results", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
@@ -96,7 +96,9 @@ impl Program {
             drop(pass);
             if end == self.launches.len() {
                 counter.copy_to(&mut encoder, readback);
-                for (bytes, offset) in transfer::results(&self.plan, step) {
+                for transfer::OutputCopy { arena_bytes: bytes, mailbox_offset: offset } in
+                    transfer::outputs(&self.plan, step)
+                {
                     let destination = RECEIPT_BYTES + offset as u64;
                     encoder.copy_buffer_to_buffer(
                         &self.arena,

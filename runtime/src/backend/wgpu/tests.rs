@@ -21,7 +21,7 @@ use crate::{
             variants::{arithmetic, other_ranks},
         },
     },
-    plan::Wanted,
+    plan::LOGITS,
     scheduler::{Batch, Request as Prompt},
     tests::{builder, generate, is_available, load, logits, sequence_on},
     weights::{Format, PartRows, Random, Stack},
@@ -275,11 +275,11 @@ fn what_the_metal_kernels_bind_is_valid() {
     let plants = Plants { empty_msl: true, ..Plants::default() };
     let (_, mut sequence) = sequence_on("qwen3-moe/model.gguf", false, |stacks| open_planted(plants, stacks));
     for columns in [1, 9] {
-        let wanted = Wanted { logits: true, ..Wanted::default() };
+        let wanted = &[LOGITS];
         let shape = sequence.runner.shape(columns, 1, wanted);
         let dispatches = &block_on(sequence.runner.program(shape)).unwrap().dispatches;
         assert!(dispatches.iter().any(|dispatch| dispatch.hand_written));
-        let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), input: Vec::new() };
+        let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), ..Step::default() };
         block_on(sequence.runner.run(&step, wanted)).unwrap();
     }
 }

@@ -13,7 +13,7 @@ mod swiglu;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use int8::QUANTIZED_SPAN;
 
-use super::{Graph, Matmul, NARROW, Op, Results, Shape, Value};
+use super::{Extent, Graph, Matmul, NARROW, Op, Shape, Value};
 use crate::weights::Stack;
 
 /// One of the optimisations that can be switched off, to measure what it gains.
@@ -46,12 +46,8 @@ pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mu
 
 /// The passes that depend on the number of columns, on what the host reads, and on the device.
 pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
-    let (mut graph, wanted) = (graph.clone(), shape.wanted);
-    graph.results = Results {
-        tokens: graph.results.tokens.filter(|_| wanted.tokens && shape.outputs > 0),
-        logits: graph.results.logits.filter(|_| wanted.logits && shape.outputs > 0),
-        hidden: graph.results.hidden.filter(|_| wanted.hidden),
-    };
+    let mut graph = graph.clone();
+    keep_wanted_outputs(&mut graph, shape);
     if shape.outputs == shape.columns && shape.columns <= NARROW {
         skip_picks(&mut graph);
     }
@@ -61,6 +57,15 @@ pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     residual::fuse(&mut graph);
     rope::fold(&mut graph, shape);
     graph
+}
+
+fn keep_wanted_outputs(graph: &mut Graph, shape: Shape) {
+    for (index, output) in std::mem::take(&mut graph.outputs).into_iter().enumerate() {
+        let has_rows = output.value.extent == Extent::Columns || shape.outputs > 0;
+        if has_rows && shape.wanted.has(index) {
+            graph.outputs.push(output);
+        }
+    }
 }
 
 /// When every column is an output, picking them is a plain copy.
@@ -80,7 +85,7 @@ fn skip_picks(graph: &mut Graph) {
 /// Drops the ops whose work nothing needs.
 fn prune(graph: &mut Graph) {
     let mut needed = vec![false; graph.types.len()];
-    graph.results.values().for_each(|result| needed[result.id] = true);
+    graph.output_values().for_each(|result| needed[result.id] = true);
     graph.nodes.reverse();
     graph.nodes.retain(|node| {
         let keep = node.op.keeps_state() || node.op.outputs().iter().any(|output| needed[output.id]);
@@ -94,13 +99,17 @@ fn prune(graph: &mut Graph) {
 struct Uses {
     writer: Vec<Option<usize>>,
     readers: Vec<Vec<usize>>,
-    results: Results,
+    read_by_host: Vec<Value>,
 }
 
 impl Uses {
     fn of(graph: &Graph) -> Self {
         let count = graph.types.len();
-        let mut uses = Self { writer: vec![None; count], readers: vec![Vec::new(); count], results: graph.results };
+        let mut uses = Self {
+            writer: vec![None; count],
+            readers: vec![Vec::new(); count],
+            read_by_host: graph.output_values().collect(),
+        };
         for (index, node) in graph.nodes.iter().enumerate() {
             node.op.outputs().iter().for_each(|output| uses.writer[output.id] = Some(index));
             node.op.inputs().iter().for_each(|input| uses.readers[input.id].push(index));
@@ -114,7 +123,7 @@ impl Uses {
 
     /// Whether `value` is read once, and not by the host.
     fn is_private(&self, value: Value) -> bool {
-        self.readers[value.id].len() == 1 && self.results.values().all(|result| result != value)
+        self.readers[value.id].len() == 1 && !self.read_by_host.contains(&value)
     }
 
     /// The index of the matmul whose one output is `value`, if that is private.

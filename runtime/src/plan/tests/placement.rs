@@ -5,15 +5,14 @@ use proptest::prelude::*;
 use super::random::{PASSES, config, disabled_passes, recipes};
 use crate::{
     plan::{
-        Expr, Function, Graph, Norm, Optimization, Plan, Preferences, Rotation, Shape, Type, Value, Wanted, optimize,
-        verify::verify,
+        Expr, Function, Graph, Norm, Optimization, Plan, Preferences, Rotation, Shape, TOKENS, Type, Value, Wanted,
+        optimize, verify::verify,
     },
     weights::{Format, FormatSet, Random},
 };
 
 /// The coarsest that WebGPU may ask of a binding.
 const ALIGNMENT: usize = 256;
-const ALL: Wanted = Wanted { tokens: true, logits: true, hidden: true };
 
 fn optimized(mut graph: Graph, disabled: &[Optimization]) -> Graph {
     optimize(&mut graph, disabled, &mut Vec::new());
@@ -26,9 +25,9 @@ fn int8() -> Preferences {
     Preferences { uniform: false, decode_int8: quantised, prompt_int8: quantised }
 }
 
-fn shapes() -> Vec<Shape> {
+fn shapes(graph: &Graph) -> Vec<Shape> {
     let counts = [(1, 0), (1, 1), (2, 2), (3, 1), (3, 3), (4, 4), (9, 0), (9, 1), (9, 8)];
-    let wanted = [ALL, Wanted { hidden: false, logits: false, ..ALL }];
+    let wanted = [Wanted::EVERYTHING, graph.wanted(&[TOKENS])];
     counts
         .into_iter()
         .flat_map(|(columns, outputs)| wanted.map(|wanted| Shape { columns, outputs, wanted, ..Shape::default() }))
@@ -39,7 +38,8 @@ fn shapes() -> Vec<Shape> {
 /// The values that the host, and then each op, writes and reads. The host reads last.
 fn accesses(graph: &Graph) -> Vec<(Vec<Value>, Vec<Value>)> {
     let ops = graph.nodes.iter().map(|node| (node.op.outputs(), node.op.inputs()));
-    let (before, after) = ((Vec::from_iter(graph.input), Vec::new()), (Vec::new(), graph.results.values().collect()));
+    let (before, after) =
+        ((Vec::from_iter(graph.input_values()), Vec::new()), (Vec::new(), graph.output_values().collect()));
     [before].into_iter().chain(ops).chain([after]).collect()
 }
 
@@ -89,7 +89,7 @@ proptest! {
             let graph = optimized(graph.clone(), &disabled);
             prop_assert!(graph.types.iter().zip(&graph.precise).all(|(&kind, &precise)| !precise || kind == Type::F32));
             prop_assert!(!disabled.contains(&Optimization::F16) || !graph.types.contains(&Type::F16));
-            for shape in shapes() {
+            for shape in shapes(&graph) {
                 let plan = Plan::new(&graph, shape).unwrap();
                 prop_assert!(survives_simulation(&plan), "{shape:?} without {disabled:?}");
                 prop_assert!(plan.offsets.iter().all(|offset| offset.is_multiple_of(ALIGNMENT)));
@@ -102,10 +102,12 @@ proptest! {
     fn the_verifier_agrees_with_the_simulation(
         recipe in recipes(12),
         disabled in disabled_passes(),
-        shape in prop::sample::select(shapes()),
+        shape: prop::sample::Index,
         seed: u64,
     ) {
-        let (sound, mut random) = (Plan::new(&optimized(recipe.build(), &disabled), shape).unwrap(), Random(seed));
+        let graph = optimized(recipe.build(), &disabled);
+        let sound = Plan::new(&graph, *shape.get(&shapes(&graph))).unwrap();
+        let mut random = Random(seed);
         let values: Vec<_> = accesses(&sound.graph).into_iter().flat_map(|(writes, _)| writes).collect();
         for _ in 0..200 {
             let mut plan = sound.clone();
@@ -125,7 +127,7 @@ proptest! {
 /// Rotated ternary feed-forward blocks, as in Bonsai 2.
 fn ternary_blocks(count: usize, columns: usize) -> Plan {
     let (mut graph, mut random) = (Graph::new(16), Random(2));
-    let mut x = graph.host_input(128);
+    let mut x = graph.input("x", 128);
     for _ in 0..count {
         let normed =
             graph.map(Expr::Norm(Norm { input: x.into(), weight: random.gains(128), group: 128, epsilon: 1e-6 }));
@@ -136,8 +138,12 @@ fn ternary_blocks(count: usize, columns: usize) -> Plan {
         let down = graph.matmul(random.matrix(Format::PTQ1_0, 128, 256), None, product, None);
         x = graph.residual(x + down);
     }
-    graph.results.hidden = Some(x);
-    Plan::new(&optimized(graph, &[]), Shape { columns, wanted: ALL, preferences: int8(), ..Shape::default() }).unwrap()
+    graph.output("y", x);
+    Plan::new(
+        &optimized(graph, &[]),
+        Shape { columns, wanted: Wanted::EVERYTHING, preferences: int8(), ..Shape::default() },
+    )
+    .unwrap()
 }
 
 #[test]

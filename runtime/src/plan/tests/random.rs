@@ -3,14 +3,14 @@
 use proptest::{collection::vec, prelude::*, sample::subsequence, test_runner::RngSeed};
 
 use crate::{
-    plan::{Expr, Function, Graph, Norm, Optimization, Rotation, Value},
+    plan::{Expr, Function, Graph, HIDDEN, Norm, Optimization, Rotation, Value},
     weights::{Format, Random},
 };
 
 pub(super) const PASSES: [Optimization; 3] = [Optimization::Merge, Optimization::SwiGlu, Optimization::F16];
 
 #[derive(Clone, Copy, Debug)]
-enum Piece {
+enum Ingredient {
     Projection,
     Gated,
     Norm,
@@ -21,7 +21,7 @@ enum Piece {
 
 /// Each piece with the seed of its details, so that a failure shrinks to the few pieces that matter.
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe(Vec<(Piece, u64)>);
+pub(crate) struct Recipe(Vec<(Ingredient, u64)>);
 
 /// Seeded, so that a failure in CI is one that anyone can repeat.
 pub(crate) fn config(cases: u32) -> ProptestConfig {
@@ -29,7 +29,7 @@ pub(crate) fn config(cases: u32) -> ProptestConfig {
 }
 
 pub(crate) fn recipes(most_pieces: usize) -> impl Strategy<Value = Recipe> {
-    use Piece::*;
+    use Ingredient::*;
     let piece = prop::sample::select(vec![Projection, Projection, Gated, Norm, Residual, Rotation, Sum]);
     vec((piece, any::<u64>().no_shrink()), 1..=most_pieces).prop_map(Recipe)
 }
@@ -48,7 +48,7 @@ struct Builder {
 impl Recipe {
     pub fn build(&self) -> Graph {
         let mut graph = Graph::new(16);
-        let mut builder = Builder { values: vec![graph.host_input(128)], graph, random: Random(0) };
+        let mut builder = Builder { values: vec![graph.input("x", 128)], graph, random: Random(0) };
         for &(piece, seed) in &self.0 {
             builder.random = Random(seed);
             let value = builder.add(piece);
@@ -90,32 +90,32 @@ impl Builder {
         self.graph.map(Expr::Norm(Norm { input: x.into(), weight: self.random.gains(group), group, epsilon: 1e-2 }))
     }
 
-    fn add(&mut self, piece: Piece) -> Value {
+    fn add(&mut self, piece: Ingredient) -> Value {
         let (x, rows) = (self.value(), self.one_of(&[1, 40, 64, 128, 128]));
         let format = self.format(x);
         match piece {
-            Piece::Projection => self.project(format, rows, x),
-            Piece::Gated => {
+            Ingredient::Projection => self.project(format, rows, x),
+            Ingredient::Gated => {
                 let (other_input, other_format) = (self.value_like(x), self.format(x));
                 let (up_format, y) = self.one_of(&[(format, x), (format, x), (other_format, x), (format, other_input)]);
                 let (gate, up) = (self.project(format, rows, x), self.project(up_format, rows, y));
                 let function = self.one_of(&[Function::Silu, Function::Gelu]);
                 self.graph.map(function.of(gate) * up)
             }
-            Piece::Rotation if x.width.is_multiple_of(64) => {
+            Ingredient::Rotation if x.width.is_multiple_of(64) => {
                 let rotation = Rotation { signs: self.random.signs(x.width), block: 64, inverse: rows == 1 };
                 self.graph.rotate(x.into(), Some(rotation))
             }
-            Piece::Norm | Piece::Rotation => {
+            Ingredient::Norm | Ingredient::Rotation => {
                 let group = self.one_of(&[x.width, x.width, x.width.div_ceil(2)]);
                 self.norm(x, group)
             }
-            Piece::Residual => {
+            Ingredient::Residual => {
                 let stream = self.value();
                 let update = self.project(format, stream.width, x);
                 self.graph.residual(stream + update)
             }
-            Piece::Sum => {
+            Ingredient::Sum => {
                 let other = self.value_like(x);
                 self.graph.map(other + x)
             }
@@ -127,7 +127,7 @@ impl Builder {
         let read: Vec<_> = self.graph.nodes.iter().flat_map(|node| node.op.inputs()).collect();
         let loose = self.values.iter().copied().filter(|value| !read.contains(value));
         let hidden = loose.reduce(|all, value| self.graph.map(Expr::Join(all.into(), value.into()))).unwrap();
-        self.graph.results.hidden = Some(self.graph.precise(hidden));
+        self.graph.output(HIDDEN, hidden);
         let x = self.value();
         let picked = self.graph.pick(x);
         let (normed, format) = (self.norm(picked, x.width), self.format(x));

@@ -10,7 +10,7 @@ use super::{
     rows::Inputs,
 };
 use crate::{
-    plan::{Cache, CacheId, Heads, KvCache, Rope, Target},
+    plan::{Cache, CacheId, Heads, KvCache, Pairing, Rope, Target},
     weights::UNIT,
 };
 
@@ -144,7 +144,7 @@ impl Lowering<'_> {
             elements,
             width: op.head_width,
             pairs: op.angles.frequencies.len(),
-            adjacent: op.angles.adjacent,
+            adjacent: op.angles.pairing == Pairing::Adjacent,
             gain: Literal(op.angles.gain),
             epsilon: Literal(op.epsilon),
             normed: bits(|set| set.norm.is_some()),

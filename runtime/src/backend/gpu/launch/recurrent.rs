@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Launch, Lowering, Memory, parameters::ValueLayout};
 use crate::{
     backend::Step,
-    plan::{Conv, Delta, Function},
+    plan::{Conv, Delta, Function, KeySharing},
     weights::UNIT,
 };
 
@@ -65,7 +65,7 @@ impl Lowering<'_> {
             value_heads: shape.value_heads,
             key_width: shape.key_width,
             value_width: shape.value_width,
-            tiled: shape.tiled,
+            tiled: shape.sharing == KeySharing::Tiled,
             bank: self.plan.graph.states[op.state.0],
         };
         // Only the groups of a run's first column do anything.

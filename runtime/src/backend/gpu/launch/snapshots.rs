@@ -42,7 +42,7 @@ fn gate_and_up(columns: usize, packed_dot: bool) -> (&'static str, String) {
         vendor: Vendor::Amd,
         saturating_groups: 0,
     });
-    let wanted = Wanted { hidden: true, ..Wanted::default() };
+    let wanted = Wanted::EVERYTHING;
     let shape = Shape { columns, wanted, preferences: choices.preferences(), ..Shape::default() };
     let shards: Vec<_> = stacks.iter().map(|stack| Vec::from_iter(std::iter::once(0..stack.bands()))).collect();
     let (launches, _) = lower(&Plan::new(&graph, shape).unwrap(), &stacks, &shards, &choices).unwrap();

@@ -4,8 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use super::super::variants::{HeadShape, Role};
 use crate::{
-    backend::{Column, Step},
-    plan::{Angles, Cache, Expr, Function, Graph, Heads, NARROW, Norm, Op, Rope, Softmax, Target, Value, optimize},
+    backend::{Column, NamedRows, Step},
+    plan::{
+        Angles, Cache, Expr, Function, Graph, Heads, NARROW, Norm, Op, Pairing, Rope, Softmax, Target, Value, optimize,
+    },
     weights::{Format, Random, Stack, UNIT},
 };
 
@@ -33,6 +35,8 @@ pub(super) struct Probe {
 
 impl Probe {
     pub const SLOTS: usize = 2;
+    pub const INPUT: &str = "input";
+    pub const OUTPUT: &str = "output";
 
     pub fn new(role: Role, is_routed: bool) -> Self {
         let mut probe = Self {
@@ -69,7 +73,7 @@ impl Probe {
     /// A norm, and every epilogue at once: a bias, a residual, and parts that are plain or gated, f16 or f32.
     fn matmul(&mut self, format: Format, width: usize, is_routed: bool, random: &mut Random) {
         let graph = &mut self.graph;
-        let x = graph.host_input(width);
+        let x = graph.input(Self::INPUT, width);
         // One gain a unit keeps the input on the grid of int8.
         let weight: Arc<[f32]> = random.gains(width / UNIT).iter().flat_map(|&gain| [gain; UNIT]).collect();
         let input = graph.map(Expr::Norm(Norm { input: x.into(), weight, group: width, epsilon: 0.1 }));
@@ -105,14 +109,14 @@ impl Probe {
         const KV_HEADS: usize = 2;
         let HeadShape { cache: kind, width, group } = shape;
         let graph = &mut self.graph;
-        let x = graph.host_input((group + 2) * KV_HEADS * width);
+        let x = graph.input(Self::INPUT, (group + 2) * KV_HEADS * width);
         let cache = |is_keys| Cache { heads: KV_HEADS, head_width: width, block: 1, kind, is_keys };
         let caches = [true, false].map(|is_keys| graph.cache(cache(is_keys)));
         let set = |index: usize| {
             let input = x.part(group + index, KV_HEADS * width);
             Heads { input, norm: None, rotate: false, target: Target::Cache(caches[index]) }
         };
-        let angles = Angles { frequencies: [1 << 26; 4].into(), gain: 1.0, adjacent: false };
+        let angles = Angles { frequencies: [1 << 26; 4].into(), gain: 1.0, pairing: Pairing::Halves };
         let rope = Rope { sets: vec![set(0), set(1)], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, group * KV_HEADS * width), Some(random.gains(width)), rope);
         let sinks = Some(random.gains(group * KV_HEADS));
@@ -123,17 +127,17 @@ impl Probe {
     }
 
     fn finish(&mut self, result: Value) {
-        self.graph.results.hidden = Some(self.graph.precise(result));
+        self.graph.output(Self::OUTPUT, result);
         optimize(&mut self.graph, &[], &mut self.stacks);
     }
 
     /// Each unit of the input is whole multiples of a step, the first of them 127. Rounding it to int8 loses nothing, so
     /// int8 and float variants must give the same results.
     fn step(&self, columns: Vec<Column>, random: &mut Random) -> Step {
-        let count = columns.len() * self.graph.input.map_or(0, |input| input.width);
+        let count = columns.len() * self.graph.inputs[0].value.width;
         let level = |index: usize| if index.is_multiple_of(UNIT) { 127.0 } else { random.below(253) as f32 - 126.0 };
         let input = (0..count).map(level).map(|level| level / 64.0).collect();
-        Step { columns, outputs: Vec::new(), input }
+        Step { columns, outputs: Vec::new(), inputs: NamedRows::of(Self::INPUT, input) }
     }
 }
 

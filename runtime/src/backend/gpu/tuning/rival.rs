@@ -65,20 +65,20 @@ fn commonest_format(model: &Graph) -> Option<Format> {
 
 fn one_matmul(format: Format) -> (Graph, Vec<Stack>) {
     let mut graph = Graph::new(COLUMNS);
-    let x = graph.host_input(WIDTH);
+    let x = graph.input("input", WIDTH);
     let input = graph.map(x);
     // Nothing is uploaded, so only the matrix's shape is real.
     let mut matrix = Random(1).matrix(format, 1, WIDTH);
     matrix.rows = ROWS;
     let result = graph.matmul(matrix, None, input, None);
-    graph.results.hidden = Some(graph.precise(result));
+    graph.output("product", result);
     let mut stacks = Vec::new();
     optimize(&mut graph, &[], &mut stacks);
     (graph, stacks)
 }
 
 async fn time(device: Arc<dyn Device>, graph: &Graph) -> Result<f64> {
-    let wanted = Wanted { hidden: true, ..Wanted::default() };
+    let wanted = Wanted::EVERYTHING;
     let shape = Shape { columns: COLUMNS, wanted, preferences: device.capabilities().preferences, ..Shape::default() };
     time_plan(device, Plan::new(graph, shape)?, &step_at_end(graph, COLUMNS, 0), Effort::Load).await
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Column, Device, Effort, Output, Sampler, Step},
+    backend::{Column, Device, Effort, NamedRows, Output, Sampler, Step},
     error::error,
     plan::{Graph, Node, Op, Plan, Shape, Wanted, Work},
 };
@@ -44,7 +44,7 @@ pub(super) async fn time_role(
         (false, false) => (SCORED_COLUMNS, SCORED_COLUMNS),
     };
     let step = step_at_end(&graph, columns, outputs);
-    let wanted = Wanted { tokens: true, logits: false, hidden: true };
+    let wanted = Wanted::EVERYTHING;
     let shape = Shape { columns, outputs, wanted, batched: false, preferences: device.capabilities().preferences };
     let mut plan = Plan::new(&graph, shape)?;
 
@@ -93,14 +93,17 @@ pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step
     let positions = graph.context.saturating_sub(columns)..graph.context;
     let columns: Vec<_> = positions.map(|position| Column::causal(Some(0), 0, position)).collect();
     let outputs = (0..outputs.min(columns.len())).map(|column| Output { column, sampler: Sampler::GREEDY }).collect();
-    let input = vec![0.0; columns.len() * graph.input.map_or(0, |input| input.width)];
-    Step { columns, outputs, input }
+    let mut inputs = NamedRows::default();
+    for input in &graph.inputs {
+        inputs.floats_mut(input.name).resize(columns.len() * input.value.width, 0.0);
+    }
+    Step { columns, outputs, inputs }
 }
 
 /// The seconds that a step takes. Several are in flight at once, so that the wait for the last counts for little.
 pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &Step, effort: Effort) -> Result<f64> {
     // Nothing is read back but the proof that the step ran.
-    plan.graph.results = Default::default();
+    plan.graph.outputs.clear();
     plan.graph.states.clear();
     let depth = device.capabilities().depth;
     let mut executor = device.executor(&plan.graph, 1, 0).await?;

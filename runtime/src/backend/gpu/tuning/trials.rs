@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Device, Effort, Step, cpu::Isa},
+    backend::{Device, Effort, NamedRows, Step, cpu::Isa},
     error::ensure,
     plan::{Graph, Op, Plan, Shape, Wanted},
 };
@@ -136,8 +136,7 @@ async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<
     let preferences = device.capabilities().preferences;
     let mut executor = device.executor(&probe.graph, Probe::SLOTS, 0).await?;
     let mut shapes = Vec::new();
-    let mut run_step = async |step: &Step, hidden| -> Result<Vec<f32>> {
-        let wanted = Wanted { hidden, ..Wanted::default() };
+    let mut run_step = async |step: &Step, wanted| -> Result<Vec<f32>> {
         let shape = Shape { columns: step.columns.len(), wanted, preferences, ..Shape::default() };
         let program = shapes.iter().position(|&known| known == shape).unwrap_or(shapes.len());
         if program == shapes.len() {
@@ -145,18 +144,24 @@ async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<
             shapes.push(shape);
         }
         executor.submit(program, step)?;
-        Ok(executor.receive().await?.hidden)
+        Ok(executor.receive().await?.floats(Probe::OUTPUT).to_vec())
     };
     if let Some(earlier) = &probe.earlier {
-        run_step(earlier, false).await?;
+        run_step(earlier, Wanted::NOTHING).await?;
     }
-    let width = probe.step.input.len() / probe.step.columns.len();
+    let width = probe.step.inputs.floats(Probe::INPUT).len() / probe.step.columns.len();
     let mut results = Vec::new();
     for &size in sizes {
         let mut rows = Vec::new();
-        for (columns, input) in probe.step.columns.chunks(size).zip(probe.step.input.chunks(size * width)) {
-            let step = Step { columns: columns.to_vec(), outputs: Vec::new(), input: input.to_vec() };
-            rows.extend(run_step(&step, true).await?);
+        for (columns, input) in
+            probe.step.columns.chunks(size).zip(probe.step.inputs.floats(Probe::INPUT).chunks(size * width))
+        {
+            let step = Step {
+                columns: columns.to_vec(),
+                outputs: Vec::new(),
+                inputs: NamedRows::of(Probe::INPUT, input.to_vec()),
+            };
+            rows.extend(run_step(&step, Wanted::EVERYTHING).await?);
         }
         results.push(rows);
     }

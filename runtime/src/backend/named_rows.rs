@@ -1,0 +1,27 @@
+//! The values that cross between the host and a device in a step.
+
+use std::collections::BTreeMap;
+
+/// The rows of a graph's inputs or outputs, by name. They lie one after another, with no padding.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct NamedRows(BTreeMap<&'static str, Vec<f32>>);
+
+impl NamedRows {
+    pub fn of(name: &'static str, rows: Vec<f32>) -> Self {
+        Self([(name, rows)].into())
+    }
+
+    /// It is empty if there are no rows of this name.
+    pub fn floats(&self, name: &str) -> &[f32] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The rows of a value that holds integers, such as tokens.
+    pub fn words(&self, name: &str) -> &[u32] {
+        bytemuck::cast_slice(self.floats(name))
+    }
+
+    pub fn floats_mut(&mut self, name: &'static str) -> &mut Vec<f32> {
+        self.0.entry(name).or_default()
+    }
+}

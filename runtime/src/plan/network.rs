@@ -1,0 +1,27 @@
+//! The graphs that make up a model.
+
+use super::{Graph, Optimization, optimize};
+use crate::weights::Stack;
+
+pub(crate) struct Network {
+    pub trunk: Graph,
+    /// Guesses the token after next. Each of its inputs is fed from the output of the same name: the trunk's for the
+    /// first draft, and its own for the later ones.
+    pub draft_head: Option<Graph>,
+    pub vocabulary: usize,
+}
+
+impl Network {
+    pub fn graphs(&self) -> impl Iterator<Item = &Graph> {
+        [&self.trunk].into_iter().chain(&self.draft_head)
+    }
+
+    /// Runs the passes that hold for every step, and gives the weights that a device must store.
+    pub fn optimize(&mut self, disabled: &[Optimization]) -> Vec<Stack> {
+        let mut stacks = Vec::new();
+        for graph in [&mut self.trunk].into_iter().chain(&mut self.draft_head) {
+            optimize(graph, disabled, &mut stacks);
+        }
+        stacks
+    }
+}
