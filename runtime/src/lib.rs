@@ -82,16 +82,15 @@
 //!
 //! Warnings go to the `log` crate. The features `cuda`, `grammar`, `hub` and `wgpu` are on by default.
 
+mod api;
 mod backend;
 mod cancel;
-mod chat;
 mod checkpoint;
 mod engine;
 mod error;
 #[cfg(feature = "hub")]
 mod hub;
 mod metadata;
-mod model;
 mod models;
 mod plan;
 mod progress;
@@ -107,12 +106,11 @@ pub mod unstable;
 mod wait;
 mod weights;
 
+pub use api::{Chat, Event, Finish, GenerateOptions, Logprob, Model, ModelBuilder, Reply, Session, Usage};
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
-pub use chat::{Chat, Event, Finish, GenerateOptions, Logprob, Reply, Session, Usage};
 pub use engine::MemoryEstimate;
 pub use error::{Error, ErrorKind, Result};
-pub use model::{Model, ModelBuilder};
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};
 pub use scheduler::Draft;

@@ -2,7 +2,7 @@
 
 mod local;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 #[cfg(test)]
 pub(crate) use local::LocalFolder;
@@ -38,38 +38,6 @@ pub struct Location {
     pub folder: Arc<dyn Folder>,
     /// The GGUF file, if the folder may hold several.
     pub file: Option<String>,
-}
-
-/// How much of a model will be read.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Need {
-    Tokenizer,
-    /// Nothing is downloaded for these: they are read where they lie.
-    Headers,
-    Weights,
-}
-
-/// Finds a model on this machine, or else on the hub. `progress` gets the bytes downloaded and their total, and may
-/// end the download by failing.
-#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
-pub(crate) fn find(name: &Path, need: Need, progress: &(dyn Fn(u64, u64) -> Result<()> + Sync)) -> Result<Location> {
-    #[cfg(feature = "hub")]
-    {
-        use crate::{
-            hub::{fetch, peek},
-            repository::{FetchScope, Name},
-        };
-
-        let is_on_hub = |text: &&str| !name.exists() && Name::parse(text).is_some_and(|name| !name.is_path());
-        if let Some(name) = name.to_str().filter(is_on_hub) {
-            return match need {
-                Need::Tokenizer => locate(&fetch(name, FetchScope::Tokenizer, progress)?),
-                Need::Weights => locate(&fetch(name, FetchScope::Everything, progress)?),
-                Need::Headers => peek(name),
-            };
-        }
-    }
-    locate(name)
 }
 
 /// Several times the largest released tokenizer.

@@ -136,7 +136,7 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
 
     let builder = builder(path, Backend::Auto);
     let mut network =
-        block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
+        block_on(async { builder.network(&builder.files(crate::api::Need::Weights).await?, Reading::ToRun).await })
             .unwrap();
     let stacks = network.optimize(&[]);
     let device = open(&stacks).unwrap();

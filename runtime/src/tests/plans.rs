@@ -88,7 +88,7 @@ fn a_disabled_optimization_leaves_the_plan() {
 fn a_tied_embedding_is_stored_once() {
     let builder = builder("qwen2/model.gguf", Backend::Cpu);
     let mut network =
-        block_on(async { builder.network(&builder.files(crate::source::Need::Weights).await?, Reading::ToRun).await })
+        block_on(async { builder.network(&builder.files(crate::api::Need::Weights).await?, Reading::ToRun).await })
             .unwrap();
     let names: Vec<_> = network.optimize(&[]).iter().flat_map(|stack| stack.names()).collect();
     assert_eq!(names.iter().filter(|name| !name.starts_with("blk.")).collect::<Vec<_>>(), ["token_embd.weight"]);

@@ -30,7 +30,7 @@ fn unknown_maths_in_a_config() {
 
 #[test]
 fn a_rotation_that_we_do_not_understand() {
-    let files = || block_on(builder("bonsai2/ptq1_0.gguf", Backend::Cpu).files(crate::source::Need::Weights)).unwrap();
+    let files = || block_on(builder("bonsai2/ptq1_0.gguf", Backend::Cpu).files(crate::api::Need::Weights)).unwrap();
     let cases = [
         ("version", json!(3), ErrorKind::Unsupported),
         ("version", Value::Null, ErrorKind::InvalidModel),

@@ -14,10 +14,10 @@ pub use probe::Probe;
 pub use slots::{Slots, Update, reserving};
 pub use summary::{Summary, TensorSummary, inspect};
 
-use crate::{ModelBuilder, Result, chat::read_tokenizer, checkpoint::Reading, engine::Engine, source::Need};
+use crate::{ModelBuilder, Result, api::Need, api::read_tokenizer, checkpoint::Reading, engine::Engine};
 pub use crate::{
+    api::Generation,
     backend::{Dispatch, KernelSource, Timing, Tuned},
-    chat::Generation,
 };
 
 /// Needs no weights, and takes any architecture.

@@ -2,11 +2,11 @@
 
 use crate::{
     Backend, Error, Model, ModelBuilder, Result,
-    chat::Language,
+    api::Language,
+    api::Need,
     checkpoint::{Files, Reading},
     engine::{Engine, state_bytes},
     error::ensure,
-    source::Need,
     weights::Stack,
 };
 

@@ -6,13 +6,13 @@ use web_time::Instant;
 
 use crate::{
     Draft, ModelBuilder, Result,
+    api::Need,
     backend::{Dispatch, KernelSource},
     checkpoint::Reading,
     engine::Engine,
     error::ensure,
     plan::{MAX_COLUMNS, NARROW, Shape, TOKENS},
     scheduler::{Batch, Request, Speculation},
-    source::Need,
 };
 
 /// A model driven by token ids, with no tokenizer.

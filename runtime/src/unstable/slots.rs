@@ -1,6 +1,6 @@
 //! Several replies at once, which join and leave between steps.
 
-use crate::{Event, Finish, Model, ModelBuilder, Result, Usage, chat::Generation, scheduler::Batch};
+use crate::{Event, Finish, Model, ModelBuilder, Result, Usage, api::Generation, scheduler::Batch};
 
 /// Room for a number of replies, each with its own state and a `T` of the caller's.
 pub struct Slots<T> {

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::{
     ModelBuilder, Result,
+    api::Need,
     checkpoint::{Checkpoint, Files, Mixer, Reading, Type},
-    source::Need,
 };
 
 /// What a model's headers say.

@@ -4,10 +4,10 @@
 pub use crate::backend::{kernel_cache, open_kernel_cache};
 use crate::{
     Draft, Error, ErrorKind, Event, GenerateOptions, Message, Model, ModelBuilder, Reply, Result, Session,
-    chat::Generation, checkpoint::Files, model::Origin,
+    api::Generation, api::Origin, checkpoint::Files,
 };
 pub use crate::{
-    chat::Guides,
+    api::Guides,
     scheduler::Guide,
     source::{Folder, Location, Source},
     wait::BoxFuture,

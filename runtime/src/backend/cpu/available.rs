@@ -32,7 +32,7 @@ fn under(root: &Path) -> Option<u64> {
 mod tests {
     use super::*;
     #[cfg(target_os = "linux")]
-    use crate::{ErrorKind, Wait, checkpoint::Reading, source::Need, weights::PartRows};
+    use crate::{ErrorKind, Wait, api::Need, checkpoint::Reading, weights::PartRows};
 
     #[test]
     #[cfg(target_os = "linux")]

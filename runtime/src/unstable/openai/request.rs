@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     GenerateOptions, Message, Model, Result,
-    chat::Generation,
+    api::Generation,
     error::{ensure, error},
     unstable::json::{self, Case, Fields, set},
 };
