@@ -33,7 +33,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            report::say(format_args!("error: {error:#}"));
+            report::failure(&error);
             ExitCode::FAILURE
         }
     }

@@ -17,6 +17,18 @@ pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// Prints an error with its causes. The library's messages already hold theirs, which are not repeated.
+pub fn failure(error: &anyhow::Error) {
+    let mut line = String::from("error");
+    for cause in error.chain() {
+        line += &format!(": {cause}");
+        if cause.is::<tokmill::Error>() {
+            break;
+        }
+    }
+    say(line);
+}
+
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
 }

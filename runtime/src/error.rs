@@ -1,19 +1,33 @@
 //! The library's one error type.
 
-use std::{fmt::Display, io};
+use std::{
+    error::Error as StdError,
+    fmt::{self, Display},
+    io,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure: a [kind](ErrorKind) for programs and a message that names the cause for people.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+///
+/// Where an I/O, network or parsing error lies behind it, [`source`](StdError::source) gives that error. The message
+/// is complete without it.
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// The option or the limit that it is about, for front ends that report one.
+    is_context_full: bool,
+    /// The option that it is about, for front ends that report one.
     pub(crate) subject: Option<Box<str>>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
 }
+
+// The source is only ever read, so a panic cannot leave it half changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 /// What sort of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +43,7 @@ pub enum ErrorKind {
     InvalidModel,
     /// A model is sound, but needs something that tokmill does not implement.
     Unsupported,
-    /// An argument is out of range, a schema is faulty, or a prompt does not fit.
+    /// An argument is out of range, a schema is faulty, or a prompt [does not fit](Error::is_context_full).
     InvalidInput,
     /// The chat template refused the conversation, or is faulty.
     Template,
@@ -44,28 +58,60 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), subject: None }
+    /// An error of the caller's own, for code that builds on tokmill and reports its failures in the same way.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), is_context_full: false, subject: None, source: None }
+    }
+
+    /// Sets the error that lies behind this one. The message stays as it is.
+    #[must_use]
+    pub fn with_source(self, source: impl StdError + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether a prompt was refused for having more tokens than the context holds, so that a shorter one may do.
+    ///
+    /// The kind of such an error is [`ErrorKind::InvalidInput`].
+    pub fn is_context_full(&self) -> bool {
+        self.is_context_full
+    }
+
+    /// A prompt of `length` tokens does not fit in `context`.
+    pub(crate) fn context_full(length: usize, context: usize) -> Self {
+        let message = format!("the prompt has {length} tokens, but the context holds {context}");
+        Self { is_context_full: true, ..Self::new(ErrorKind::InvalidInput, message) }
     }
 
     /// An I/O failure on `subject`, usually a path.
     pub(crate) fn io(subject: impl Display, cause: io::Error) -> Self {
         let kind = if cause.kind() == io::ErrorKind::NotFound { ErrorKind::NotFound } else { ErrorKind::Io };
-        Self::new(kind, format!("{subject}: {cause}"))
-    }
-
-    /// Names the file or step in which the failure happened.
-    pub(crate) fn within(self, subject: impl Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        Self::new(kind, format!("{subject}: {cause}")).with_source(cause)
     }
 
     pub(crate) fn about(self, subject: &str) -> Self {
         Self { subject: Some(subject.into()), ..self }
     }
 
-    /// What sort of thing went wrong.
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
+    /// Names the file or step in which the failure happened.
+    pub(crate) fn within(self, subject: impl Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.source.as_deref()?)
     }
 }
 

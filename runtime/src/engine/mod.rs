@@ -14,9 +14,9 @@ pub(crate) use options::Options;
 pub(crate) use upload::upload;
 
 use crate::{
-    Backend, Progress, Result, Stage,
+    Backend, Error, Progress, Result, Stage,
     backend::{self, Device, DeviceOptions, Effort, Tune, Tuned},
-    error::{bail, ensure, error},
+    error::{bail, ensure},
     plan::{Graph, Network},
     scheduler::Speculation,
     weights::Stack,
@@ -91,8 +91,7 @@ impl Engine {
         let (length, context, vocabulary) = (prompt.len(), self.trunk.context, self.vocabulary);
         ensure!(length > 0, InvalidInput, "the prompt is empty");
         if length > context {
-            let error = error!(InvalidInput, "the prompt has {length} tokens, but the context holds {context}");
-            return Err(error.about("context"));
+            return Err(Error::context_full(length, context));
         }
         match prompt.iter().find(|&&token| token as usize >= vocabulary) {
             Some(token) => bail!(InvalidInput, "token {token} is outside the vocabulary of {vocabulary}"),

@@ -233,24 +233,35 @@ impl Batch {
         Ok(())
     }
 
+    /// Empties the first slot, and gives it `tokens` for [`Self::next_logits`]. They have passed [`Engine::check`].
+    pub fn begin_logits(&mut self, tokens: Vec<u32>) {
+        self.rewind(0, 0);
+        self.begin(0, Request::greedy(tokens, 0));
+    }
+
+    /// Runs a step of at most `chunk` of those tokens, and gives a row of logits for each. At least one must be left.
+    pub async fn next_logits(&mut self, chunk: usize) -> Result<Vec<f32>> {
+        self.runner.drain().await?;
+        let row_bytes = 4 * self.engine.vocabulary.next_multiple_of(32) as u64;
+        let fitting =
+            1 << (self.engine.device.capabilities().max_value_bytes / row_bytes).clamp(1, MAX_COLUMNS as u64).ilog2();
+        let start = self[0].computed;
+        let end = self[0].tokens().len().min(start + chunk.min(fitting));
+        let mut step = Step::default();
+        let piece = self.sequences[0].add_to(&mut step, &self.engine, end, Vec::new(), end - start).await?;
+        self.start(&step, &[piece], &[LOGITS]).await?;
+        let logits = std::mem::take(self.runner.receive().await?.floats_mut(LOGITS));
+        ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
+        Ok(logits)
+    }
+
     /// Feeds `tokens` to the first slot from the start, `chunk` at a time, and gives `each` the logits of every one.
     pub async fn logits(&mut self, tokens: &[u32], chunk: usize, mut each: impl FnMut(&[f32])) -> Result<()> {
         ensure!(chunk > 0, InvalidInput, "a chunk must have at least one token");
         self.engine.check(tokens)?;
-        self.rewind(0, 0);
-        self.runner.drain().await?;
-        self.begin(0, Request::greedy(tokens.to_vec(), 0));
-        let row_bytes = 4 * self.engine.vocabulary.next_multiple_of(32) as u64;
-        let fitting =
-            1 << (self.engine.device.capabilities().max_value_bytes / row_bytes).clamp(1, MAX_COLUMNS as u64).ilog2();
-        for chunk in tokens.chunks(chunk.min(fitting)) {
-            let (mut step, end) = (Step::default(), self[0].computed + chunk.len());
-            let piece = self.sequences[0].add_to(&mut step, &self.engine, end, Vec::new(), chunk.len()).await?;
-            self.start(&step, &[piece], &[LOGITS]).await?;
-            let outputs = self.runner.receive().await?;
-            let logits = outputs.floats(LOGITS);
-            ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
-            logits.chunks_exact(self.engine.vocabulary).for_each(&mut each);
+        self.begin_logits(tokens.to_vec());
+        while self[0].computed < tokens.len() {
+            self.next_logits(chunk).await?.chunks_exact(self.engine.vocabulary).for_each(&mut each);
         }
         Ok(())
     }

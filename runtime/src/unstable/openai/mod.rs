@@ -11,7 +11,7 @@ use crate::Error;
 /// The parameter that `error` is about, and OpenAI's code for it.
 pub fn classify(error: &Error) -> (Option<&str>, Option<&'static str>) {
     match error.subject.as_deref() {
-        Some("context") => (None, Some("context_length_exceeded")),
+        _ if error.is_context_full() => (None, Some("context_length_exceeded")),
         subject if error.kind() == crate::ErrorKind::Unsupported => (subject, Some("unsupported_parameter")),
         subject => (subject, None),
     }
