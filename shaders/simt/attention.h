@@ -69,8 +69,8 @@ FUNCTION uint query_start(CONSTANT Arguments& a, Query query) {
 // The column's own range, cut to the window on either side of its position.
 FUNCTION Range range_of(CONSTANT Arguments& a, CONSTANT Step* current, uint index) {
     CONSTANT Column& column = current->items[index];
-    const uint start = max(column.visible_start + a.window, column.position + 1) - a.window;
-    return {start, min(column.visible_end, column.position + a.window)};
+    const uint start = max(column.visible_start + a.window, column.cache_index + 1) - a.window;
+    return {start, min(column.visible_end, column.cache_index + a.window)};
 }
 
 FUNCTION Run run_from(CONSTANT Arguments& a, CONSTANT Step* current, Block block, uint first) {

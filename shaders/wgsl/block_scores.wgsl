@@ -19,7 +19,7 @@ fn run(group: u32, thread: u32) {
     let row = group % current.columns;
     let block = group / current.columns * THREADS + thread;
     let column = current.items[row].column;
-    if block >= (column.position + 1u) / BLOCK {
+    if block >= (column.cache_index + 1u) / BLOCK {
         return;
     }
     let start = keys_entry(page_of(column.slot, block), 0u, block);

@@ -20,7 +20,7 @@ fn run(group: u32, thread: u32) {
         return;
     }
     let column = current.items[row].column;
-    let recorded = column.slot * HISTORY_LENGTH + column.position;
+    let recorded = column.slot * HISTORY_LENGTH + column.cache_index;
     var token = column.token;
     if token == NONE {
         token = history[recorded];

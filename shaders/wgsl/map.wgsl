@@ -19,9 +19,9 @@ fn run(group: u32, thread: u32) {
         row = current.items[output_row].output.column;
     }
     let start = group % SPANS * SPAN;
-    let norm_scale = norm_scale_at(row, start, thread);
+    let statistics = statistics_at(row, start, thread);
     for (var i = start + 2u * thread; i < min(start + SPAN, WIDTH); i += 2u * THREADS) {
-        let pair = vec2(formula(row, i, norm_scale), formula(row, min(i + 1u, WIDTH - 1u), norm_scale));
+        let pair = vec2(formula(row, i, statistics), formula(row, min(i + 1u, WIDTH - 1u), statistics));
         store_pair(OUTPUT, output_row, i, pair);
     }
 }

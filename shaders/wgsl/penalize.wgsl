@@ -16,7 +16,7 @@ fn penalized(quad: vec4<f32>, settings: Output, page: u32, thread: u32) -> vec4<
         atomicStore(&seen[thread], 0u);
     }
     workgroupBarrier();
-    for (var position = thread; position <= column.position; position += THREADS) {
+    for (var position = thread; position <= column.cache_index; position += THREADS) {
         let token = history[column.slot * HISTORY_LENGTH + position];
         if token / PAGE == page {
             atomicOr(&seen[token / 32u % 32u], 1u << (token % 32u));

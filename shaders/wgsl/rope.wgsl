@@ -48,13 +48,13 @@ fn run(group: u32, thread: u32) {
     let column = current.items[row].column;
     // A block's entry is written by its last token, and rotated to the position of its first.
     let block = set_of(group).block;
-    if (column.position + 1u) % block != 0u {
+    if (column.cache_index + 1u) % block != 0u {
         return;
     }
-    prepare_heads(group, row, column.position + 1u - block, 0u, thread);
+    prepare_heads(group, row, max(column.rope_position + 1u, block) - block, 0u, thread);
 
     let head = head_in_row(group, 0u);
-    let entry = column.position / block;
+    let entry = column.cache_index / block;
 #for set in sets
     if head.kind == {{ set.index }}u {
 #if set.cache

@@ -85,7 +85,7 @@ fn run(row: u32, thread: u32) {
     }
     if thread == 0u {
         let column = current.items[current.items[row].output.column].column;
-        history[column.slot * HISTORY_LENGTH + column.position + 1u] = select(token, 0u, token == NONE);
+        history[column.slot * HISTORY_LENGTH + column.cache_index + 1u] = select(token, 0u, token == NONE);
         output[row * 32u] = token;
     }
 }

@@ -33,7 +33,7 @@ fn run(row: u32, thread: u32) {
     if row >= current.columns {
         return;
     }
-    let complete = (current.items[row].column.position + 1u) / BLOCK;
+    let complete = (current.items[row].column.cache_index + 1u) / BLOCK;
     var limit = NONE;
     var last_tied = NONE;
     if complete > CHOSEN {

@@ -76,12 +76,13 @@ fn run(group: u32, thread: u32) {
     }
     let start = group % SPANS * QUADS;
     let share = thread / TEAM * (SHARE / 4u);
-    let scale = norm_scale_at(row, 4u * (start + share), thread);
+    let statistics = statistics_at(row, 4u * (start + share), thread);
     for (var quad = share + thread % TEAM; quad < share + SHARE / 4u; quad += TEAM) {
         let index = min(start + quad, LAST_QUAD);
         let i = 4u * index;
-        let x = vec4(formula(row, i, scale), formula(row, i + 1u, scale), formula(row, i + 2u, scale), formula(row, i + 3u, scale));
-        scratch[quad] = before_mixing(x, index);
+        let low = vec2(formula(row, i, statistics), formula(row, i + 1u, statistics));
+        let high = vec2(formula(row, i + 2u, statistics), formula(row, i + 3u, statistics));
+        scratch[quad] = before_mixing(vec4(low, high), index);
     }
     workgroupBarrier();
     mix_quads(thread);

@@ -9,7 +9,7 @@ use std::{
 use super::{Event, Finish, GenerateOptions, Language, Logprob, Usage};
 use crate::{
     Cancel, Result, ToolCall,
-    scheduler::{Batch, Counts, Odds, Request, Sequence},
+    scheduler::{Counts, Odds, Request, Scheduler, Sequence},
     text::{ReplySegment, Splitter, Stops, TextStream},
 };
 
@@ -56,7 +56,7 @@ impl Generation {
     }
 
     /// Takes one token from its slot, or finishes. `false` if it must wait for a step.
-    pub(crate) fn read(&mut self, batch: &mut Batch, slot: usize) -> Result<bool> {
+    pub(crate) fn read(&mut self, batch: &mut Scheduler, slot: usize) -> Result<bool> {
         if let Some(request) = self.request.take() {
             batch.begin(slot, request);
         }

@@ -10,7 +10,7 @@ use crate::{
     engine::{Engine, Options},
     error::ensure,
     models::{self, Settings},
-    plan::{NARROW, Network},
+    plan::{MAX_DECODE_RUN, Network},
     wait::unblock,
 };
 
@@ -85,7 +85,7 @@ async fn build_network(
     reading: Reading,
 ) -> Result<Network> {
     let drafts = options.draft_tokens.unwrap_or(1);
-    ensure!((1..NARROW).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
+    ensure!((1..MAX_DECODE_RUN).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
     if options.draft == Draft::None && options.draft_tokens.is_some() {
         log::warn!("the number of draft tokens has no effect without a source of drafts");
     }

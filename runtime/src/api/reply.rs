@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Event, Finish, Generation, Logprob, Session, Usage};
-use crate::{Message, Result, scheduler::Batch};
+use crate::{Message, Result, scheduler::Scheduler};
 
 /// A reply, generated as it is read. Dropping it stops it, and dropping one of its futures loses nothing.
 #[must_use = "nothing is generated until the reply is read"]
@@ -80,7 +80,7 @@ impl<'a> Reply<'a> {
         let (generation, batch) = (&mut self.generation, &mut self.session.batch);
         if generation.events.is_empty() && !generation.read(batch.get().await?, 0)? {
             // A failure stays with the sequence, and comes with the next read.
-            let advance = |mut batch: Batch| async move {
+            let advance = |mut batch: Scheduler| async move {
                 _ = batch.advance().await;
                 batch
             };

@@ -3,17 +3,20 @@
 use std::fmt;
 
 use super::{GenerateOptions, Reply};
-use crate::{Message, Model, Result, scheduler::Batch, wait::Lendable};
+use crate::{Message, Model, Result, scheduler::Scheduler, wait::Lendable};
 
 /// A model with a cache of its own. Each prompt costs only what it does not share with the one before and its reply.
 pub struct Session {
     pub(super) model: Model,
-    pub(super) batch: Lendable<Batch>,
+    pub(super) batch: Lendable<Scheduler>,
 }
 
 impl Session {
     pub(crate) async fn new(model: Model) -> Result<Self> {
-        Ok(Self { batch: Lendable::new(Batch::new(model.engine.clone(), model.engine.speculation, 1).await?), model })
+        Ok(Self {
+            batch: Lendable::new(Scheduler::new(model.engine.clone(), model.engine.speculation, 1).await?),
+            model,
+        })
     }
 
     /// Continues `text`, with no chat template. Control tokens that it spells are read as such.

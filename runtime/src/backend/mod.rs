@@ -23,7 +23,7 @@ pub(crate) use cpu::sample_on_host;
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
 pub(crate) use named_rows::NamedRows;
 use serde::Serialize;
-pub(crate) use step::{Column, NO_TOKEN, Output, Sampler, Step};
+pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, Step};
 pub(crate) use tune::{Effort, Tune, tune};
 pub use tune::{Timing, Tuned};
 

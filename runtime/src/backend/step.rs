@@ -9,27 +9,31 @@ use crate::plan::{Extent, Load, Value};
 pub(crate) struct Step {
     pub columns: Vec<Column>,
     /// In the order of their columns.
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<OutputColumn>,
     /// A row for each column, of each of the graph's inputs.
     pub inputs: NamedRows,
 }
 
-/// One token. A slot's columns are neighbours, with consecutive positions: a run.
+/// One token. A slot's columns are neighbours, with consecutive cache indices, and are called a run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Column {
     /// `None` takes the token that the step before sampled, which has not left the device.
     pub token: Option<u32>,
     pub slot: usize,
-    pub position: usize,
+    /// Which of its slot's cache entries and history it has.
+    pub cache_index: usize,
+    /// The position by which RoPE turns it. In text it is the cache index, but texts that are packed into one sequence
+    /// each count from zero.
+    pub rope_position: usize,
     /// The bank of recurrent state from which the run starts, or `None` for zeros.
     pub load: Option<usize>,
     /// The bank that receives the recurrent state after this column. It is never one that the step loads.
     pub save: Option<usize>,
-    /// The positions that it may attend to. They include its own, and none after its run.
+    /// The cache indices that it may attend to. They include its own, and none after its run.
     pub visible: Span,
 }
 
-/// A range of positions.
+/// A range of cache indices.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub start: usize,
@@ -37,22 +41,30 @@ pub(crate) struct Span {
 }
 
 impl Column {
-    /// It attends to every position up to its own, and has no recurrent state.
+    /// A token of plain text. It attends to every token up to itself, and has no recurrent state.
     pub fn causal(token: Option<u32>, slot: usize, position: usize) -> Self {
-        Self { token, slot, position, load: None, save: None, visible: Span { start: 0, end: position + 1 } }
+        Self {
+            token,
+            slot,
+            cache_index: position,
+            rope_position: position,
+            load: None,
+            save: None,
+            visible: Span { start: 0, end: position + 1 },
+        }
     }
 
-    /// Its visible positions that are less than `window` from its own.
+    /// Its visible cache indices that are less than `window` from its own.
     pub fn attended(&self, window: Option<usize>) -> Range<usize> {
         let window = window.unwrap_or(usize::MAX);
-        let start = self.visible.start.max((self.position + 1).saturating_sub(window));
-        start..self.visible.end.min(self.position.saturating_add(window))
+        let start = self.visible.start.max((self.cache_index + 1).saturating_sub(window));
+        start..self.visible.end.min(self.cache_index.saturating_add(window))
     }
 }
 
 /// A column whose logits are needed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Output {
+pub(crate) struct OutputColumn {
     pub column: usize,
     pub sampler: Sampler,
 }

@@ -11,7 +11,7 @@ use crate::{
     backend::{self, Device},
     error::error,
     plan::{Graph, Network, TOKENS},
-    scheduler::{Batch, Runner},
+    scheduler::{Runner, Scheduler},
     weights::Stack,
 };
 
@@ -62,7 +62,7 @@ pub(super) async fn reserve(
     activations.states = vec![bytes.min(PIECE_BYTES) / 4; bytes.div_ceil(PIECE_BYTES)];
     activations.context = network.trunk.context;
     let slots = options.slots.unwrap_or(1);
-    let (_, banks) = Batch::depth_and_banks(&**device, &network.trunk, options.speculation(), slots);
+    let (_, banks) = Scheduler::depth_and_banks(&**device, &network.trunk, options.speculation(), slots);
     let graphs = [(&network.trunk, slots * banks), (&activations, 1)]
         .into_iter()
         .chain(network.draft_head.iter().map(|head| (head, 0)));

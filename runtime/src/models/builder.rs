@@ -96,7 +96,7 @@ impl<'a> Builder<'a> {
     /// The RMS norm of each `group` elements of `x`, times a weight of `weights` elements.
     pub fn group_norm(&mut self, stem: &str, x: impl Into<View>, group: usize, weights: usize) -> Result<Expr> {
         let weight = self.norm_weight(stem, weights)?;
-        Ok(Expr::Norm(Norm { input: x.into(), weight, group, epsilon: self.config.epsilon }))
+        Ok(Expr::Norm(Norm { input: x.into(), weight, group, epsilon: self.config.epsilon, centered: false }))
     }
 
     pub fn norm(&mut self, stem: &str, x: Value) -> Result<Expr> {

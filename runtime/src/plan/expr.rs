@@ -13,15 +13,18 @@ use super::{Value, View};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Function {
     Silu,
-    /// The tanh approximation.
+    /// GELU by its tanh approximation.
     Gelu,
+    /// GELU as it is defined: `x Φ(x)`, with the normal distribution `Φ`.
+    #[allow(dead_code)]
+    GeluErf,
     Sigmoid,
     Tanh,
     /// `sign(x) √max(|x|, 1e-6)`
     SignedRoot,
 }
 
-/// RMS normalisation of each run of `group` elements.
+/// Normalises each `group` consecutive elements, and multiplies them by a weight.
 #[derive(Clone, Debug)]
 pub(crate) struct Norm {
     pub input: View,
@@ -29,19 +32,31 @@ pub(crate) struct Norm {
     pub weight: Arc<[f32]>,
     pub group: usize,
     pub epsilon: f32,
+    /// Whether a group's mean is subtracted first. That makes it LayerNorm, whose bias is an added [`Expr::Vector`].
+    /// Otherwise it is RMSNorm.
+    pub centered: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expr {
     Read(View),
-    /// A formula has at most one.
+    /// A formula has at most one norm.
     Norm(Norm),
-    /// One row, then the other.
+    /// The elements of the first view, and then those of the second.
     Join(View, View),
     Constant(f32),
+    /// A constant for each element. It repeats if it is shorter than the row.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no family has a constant vector in a formula yet"))]
+    Vector(Arc<[f32]>),
     Add(Box<Expr>, Box<Expr>),
     Mul(Box<Expr>, Box<Expr>),
     Apply(Function, Box<Expr>),
+    /// The bounds may be infinite. A NaN stays a NaN.
+    Clamp {
+        argument: Box<Expr>,
+        low: f32,
+        high: f32,
+    },
 }
 
 impl Function {
@@ -51,11 +66,16 @@ impl Function {
 }
 
 impl Expr {
+    #[cfg_attr(not(test), expect(dead_code, reason = "no family clamps yet"))]
+    pub fn clamp(self, low: f32, high: f32) -> Self {
+        Self::Clamp { argument: Box::new(self), low, high }
+    }
+
     fn leaves(&self) -> Vec<&Self> {
         match self {
             Self::Add(left, right) | Self::Mul(left, right) => [left.leaves(), right.leaves()].concat(),
-            Self::Apply(_, argument) => argument.leaves(),
-            leaf => vec![leaf],
+            Self::Apply(_, argument) | Self::Clamp { argument, .. } => argument.leaves(),
+            Self::Read(_) | Self::Norm(_) | Self::Join(..) | Self::Constant(_) | Self::Vector(_) => vec![self],
         }
     }
 
@@ -74,16 +94,26 @@ impl Expr {
     pub fn for_each_view(&mut self, change: &impl Fn(&mut View)) {
         match self {
             Self::Read(view) | Self::Norm(Norm { input: view, .. }) => change(view),
-            Self::Join(first, second) => [first, second].into_iter().for_each(change),
-            Self::Constant(_) => {}
-            Self::Add(left, right) | Self::Mul(left, right) => {
-                [left, right].into_iter().for_each(|side| side.for_each_view(change))
+            Self::Join(first, second) => {
+                change(first);
+                change(second);
             }
-            Self::Apply(_, argument) => argument.for_each_view(change),
+            Self::Constant(_) | Self::Vector(_) => {}
+            Self::Add(left, right) | Self::Mul(left, right) => {
+                left.for_each_view(change);
+                right.for_each_view(change);
+            }
+            Self::Apply(_, argument) | Self::Clamp { argument, .. } => argument.for_each_view(change),
         }
     }
 
-    /// Zero for a constant.
+    /// The most buffers that a kernel binds to read it, beside a norm's weight. All its vectors share one.
+    pub fn reads(&self) -> usize {
+        let has_vectors = self.leaves().iter().any(|leaf| matches!(leaf, Self::Vector(_)));
+        self.views().len() + usize::from(has_vectors)
+    }
+
+    /// It is zero for a formula that reads no value.
     pub fn width(&self) -> usize {
         let width = |leaf: &Self| leaf.views().iter().map(|view| view.width()).sum();
         self.leaves().into_iter().map(width).max().unwrap_or(0)

@@ -24,12 +24,12 @@ pub(crate) struct CacheId(pub usize);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StateId(pub usize);
 
-/// Heads kept for each slot and position. Each back end lays them out for its own kernels.
+/// Keys or values, kept for each sequence and token. Each back end lays them out for its own kernels.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cache {
     pub heads: usize,
     pub head_width: usize,
-    /// Tokens that share an entry.
+    /// The tokens that share an entry.
     pub block: usize,
     pub kind: KvCache,
     /// Keys are read across positions, and values along a head.
@@ -54,7 +54,7 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
-    /// By value id.
+    /// The type of each value, by id.
     pub(super) types: Vec<Type>,
     /// Values that must keep the range and precision of f32, by id.
     pub(super) precise: Vec<bool>,
@@ -63,7 +63,7 @@ pub(crate) struct Graph {
     pub caches: Vec<Cache>,
     /// The f32 elements of each recurrent state.
     pub states: Vec<usize>,
-    /// Positions in a slot.
+    /// The most tokens in a sequence.
     pub context: usize,
     pub inputs: Vec<GraphInput>,
     pub outputs: Vec<GraphOutput>,
@@ -129,6 +129,7 @@ impl Graph {
         self.precise(output)
     }
 
+    /// Keeps only the rows of the step's output columns.
     pub fn pick(&mut self, input: Value) -> Value {
         let output = self.value(input.width, 1, Extent::Outputs, Type::F32);
         self.precise(input);
@@ -137,13 +138,14 @@ impl Graph {
     }
 
     pub fn matmul(&mut self, matrix: Matrix, bias: Option<Vec<f32>>, input: Value, experts: Option<Value>) -> Value {
-        let output = self.value(matrix.rows, experts.map_or(1, |experts| experts.width), input.extent, Type::F32);
-        let parts = vec![Part { rows: PartRows::Plain(matrix), biases: vec![bias], activation: None, output }];
+        let rows_per_column = experts.map_or(1, |chosen| chosen.width);
+        let output = self.value(matrix.rows, rows_per_column, input.extent, Type::F32);
+        let parts = vec![Projection { rows: PartRows::Plain(matrix), biases: vec![bias], activation: None, output }];
         self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, bias: None, residual: None }));
         output
     }
 
-    /// `formula` reads at least one value.
+    /// `formula` must read at least one value.
     pub fn map(&mut self, formula: impl Into<Expr>) -> Value {
         self.rotate(formula.into(), None)
     }
@@ -151,7 +153,9 @@ impl Graph {
     /// A new state of the residual stream. Real ones pass f16's range, and so do the terms added to them.
     pub fn residual(&mut self, formula: impl Into<Expr>) -> Value {
         let formula = formula.into();
-        formula.views().iter().for_each(|view| self.precise[view.value.id] = true);
+        for view in formula.views() {
+            self.precise(view.value);
+        }
         let output = self.map(formula);
         self.precise(output)
     }
@@ -190,7 +194,9 @@ impl Graph {
 
     pub fn select(&mut self, queries: Value, keys: CacheId, count: usize) -> Value {
         let cache = self.caches[keys.0];
-        let output = self.value((self.context / cache.block + 1).div_ceil(32), 1, Extent::Columns, Type::U32);
+        // The mask has a bit for each complete block, and one for the unfinished block.
+        let blocks = self.context / cache.block + 1;
+        let output = self.value(blocks.div_ceil(u32::BITS as usize), 1, Extent::Columns, Type::U32);
         self.precise(queries);
         self.push(Op::Select(Select { queries, keys, heads: queries.width / cache.padded_width(), count, output }));
         output
@@ -222,7 +228,8 @@ impl Graph {
 
     /// The chosen experts and their weights.
     pub fn route(&mut self, logits: Value, used: usize, normalized: bool) -> (Value, Value) {
-        let (experts, weights) = (self.value(used, 1, logits.extent, Type::U32), self.beside(logits, used));
+        let experts = self.value(used, 1, logits.extent, Type::U32);
+        let weights = self.beside(logits, used);
         self.precise(logits);
         self.push(Op::Route(Route { logits, normalized, experts, weights }));
         (experts, self.precise(weights))

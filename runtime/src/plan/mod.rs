@@ -25,7 +25,7 @@ pub use passes::Optimization;
 pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
 pub(crate) use ports::{GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
-pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Preferences, Shape};
+pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Preferences, Shape};
 pub(crate) use value::{Extent, Place, Type, Value, View};
 pub(crate) use work::{Load, Work};
 
@@ -42,17 +42,17 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// `graph` has been through [`optimize`].
+    /// `graph` must have been through [`optimize`].
     pub fn new(graph: &Graph, shape: Shape) -> Result<Self> {
         let mut plan = Self { shape, graph: passes::specialize(graph, shape), offsets: Vec::new(), arena_bytes: 0 };
-        (plan.offsets, plan.arena_bytes) = place::place(&plan);
+        place::place(&mut plan);
         verify::verify(&plan)?;
         Ok(plan)
     }
 
     /// Rows of `value` that the arena has room for.
     pub fn rows(&self, value: Value) -> usize {
-        value.repeat * if value.extent == Extent::Columns { self.shape.columns } else { self.shape.outputs }
+        value.repeat * self.shape.count(value.extent)
     }
 
     fn bytes(&self, value: Value) -> usize {

@@ -38,27 +38,28 @@ pub(crate) struct Pick {
     pub output: Value,
 }
 
-/// Multiplies one input by every part.
+/// Multiplies one input by the weights of each of its parts.
 #[derive(Clone, Debug)]
 pub(crate) struct Matmul {
     pub input: Value,
-    /// Applied to the input first. It spans the whole row.
+    /// An RMS norm of the whole row, which is applied to the input first.
     pub norm: Option<Norm>,
     /// The chosen experts of each column, whose matrices then give a row each.
     pub experts: Option<Value>,
-    pub parts: Vec<Part>,
+    pub parts: Vec<Projection>,
     /// Which of the device's stacks holds the parts.
     pub stack: usize,
     /// The parts' biases, by row of the stack.
     pub bias: Option<Arc<[f32]>>,
-    /// Added to the output of the only part.
+    /// A value that is added to the output of the only part.
     pub residual: Option<Value>,
 }
 
+/// One of the projections that a [`Matmul`] has merged.
 #[derive(Clone, Debug)]
-pub(crate) struct Part {
+pub(crate) struct Projection {
     pub rows: PartRows,
-    /// One for each matrix.
+    /// The bias of each matrix, if it has one.
     pub biases: Vec<Option<Vec<f32>>>,
     /// For paired rows: the output is `activation(gate) × up`.
     pub activation: Option<Function>,
@@ -98,10 +99,12 @@ pub(crate) struct Rope {
     pub angles: Angles,
 }
 
+/// How far RoPE turns each pair of dimensions.
 #[derive(Clone, Debug)]
 pub(crate) struct Angles {
     /// For each pair, in 2⁻³² turns a position. The product wraps, so an angle is as exact at any position.
     pub frequencies: Arc<[u32]>,
+    /// A factor of the sines and cosines.
     pub gain: f32,
     pub pairing: Pairing,
 }
@@ -115,6 +118,7 @@ pub(crate) enum Pairing {
     Halves,
 }
 
+/// One set of heads of a [`Rope`], such as the keys.
 #[derive(Clone, Debug)]
 pub(crate) struct Heads {
     pub input: View,
@@ -123,7 +127,7 @@ pub(crate) struct Heads {
     pub target: Target,
 }
 
-/// Either way, each head is padded with zeros to a whole number of units.
+/// Where a set of heads goes. Either way, each head is padded with zeros to a whole number of units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
     Value(Value),
@@ -134,9 +138,9 @@ pub(crate) enum Target {
 /// Each column attends to its visible positions. It reads even the newest keys and values from their caches.
 #[derive(Clone, Debug)]
 pub(crate) struct Attention {
-    /// Never stored, if there is a `rope`.
+    /// They are never stored if there is a `rope`.
     pub queries: Value,
-    /// Runs first, with the queries, the keys and the values as its sets.
+    /// It runs first, with the queries, the keys and the values as its sets.
     pub rope: Option<Rope>,
     pub keys: CacheId,
     pub values: CacheId,
@@ -172,7 +176,7 @@ pub(crate) struct Select {
 #[derive(Clone, Debug)]
 pub(crate) struct Conv {
     pub input: Value,
-    /// Tap by tap, the oldest first.
+    /// The weights lie tap by tap, the oldest first.
     pub weights: Arc<[f32]>,
     pub dilation: usize,
     pub activation: Option<Function>,
@@ -224,7 +228,7 @@ pub(crate) struct Route {
     pub weights: Value,
 }
 
-/// Draws a token for each output, and records it in its slot's history at the next position.
+/// Draws a token for each output, and records it in its slot's history at the next index.
 #[derive(Clone, Debug)]
 pub(crate) struct Sample {
     pub logits: Value,
@@ -234,6 +238,11 @@ pub(crate) struct Sample {
 impl Matmul {
     pub fn format(&self) -> Format {
         self.parts[0].rows.first().format()
+    }
+
+    /// Whether one dispatch can do both: they read the same rows, with weights of one type.
+    pub fn can_merge_with(&self, other: &Self) -> bool {
+        self.input == other.input && self.experts == other.experts && self.format() == other.format()
     }
 
     /// The rows of weights that one column meets.

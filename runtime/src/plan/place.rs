@@ -2,40 +2,64 @@
 
 use std::ops::Range;
 
-use super::{Plan, Value};
+use super::{Graph, Plan, Value};
 
 /// The coarsest alignment that a WebGPU device may ask of a binding.
 const ALIGNMENT: usize = 256;
 
-/// Offsets by value id, and the arena's size. An op's outputs lie side by side, so one binding covers them.
-pub(super) fn place(plan: &Plan) -> (Vec<usize>, usize) {
-    let graph = &plan.graph;
-    let mut last_use = vec![0; graph.types.len()];
-    for (time, node) in graph.nodes.iter().enumerate() {
-        node.op.inputs().iter().for_each(|input| last_use[input.id] = time + 1);
-    }
-    graph.output_values().for_each(|result| last_use[result.id] = usize::MAX);
+/// A value that is still needed, and the bytes of the arena that it has.
+struct Live {
+    value: Value,
+    bytes: Range<usize>,
+}
 
-    let (mut offsets, mut size) = (vec![0; last_use.len()], 0);
-    // In address order.
-    let mut taken: Vec<(Range<usize>, Value)> = Vec::new();
-    let births =
-        [Vec::from_iter(graph.input_values())].into_iter().chain(graph.nodes.iter().map(|node| node.op.outputs()));
-    for (time, outputs) in births.enumerate() {
-        taken.retain(|(_, value)| last_use[value.id] >= time);
-        let room = |value: Value| plan.bytes(value).next_multiple_of(ALIGNMENT);
-        let needed: usize = outputs.iter().copied().map(room).sum();
-        let (mut start, mut index) = (0, 0);
-        while index < taken.len() && taken[index].0.start < start + needed {
-            start = taken[index].0.end;
-            index += 1;
+/// Sets the plan's offsets and the size of its arena. An op's outputs lie side by side, so one binding covers them.
+pub(super) fn place(plan: &mut Plan) {
+    let last_use = last_uses(&plan.graph);
+    let mut writes: Vec<Vec<Value>> = vec![plan.graph.input_values().collect()];
+    writes.extend(plan.graph.nodes.iter().map(|node| node.op.outputs()));
+
+    let room = |value: Value| plan.bytes(value).next_multiple_of(ALIGNMENT);
+    let mut offsets = vec![0; last_use.len()];
+    let mut arena_bytes = 0;
+    let mut live: Vec<Live> = Vec::new();
+    for (time, written) in writes.into_iter().enumerate() {
+        live.retain(|live| last_use[live.value.id] >= time);
+        let mut start = first_gap(&live, written.iter().copied().map(room).sum());
+        for value in written {
+            offsets[value.id] = start;
+            live.push(Live { value, bytes: start..start + room(value) });
+            start += room(value);
         }
-        for (nth, output) in outputs.into_iter().enumerate() {
-            offsets[output.id] = start;
-            taken.insert(index + nth, (start..start + room(output), output));
-            start += room(output);
-        }
-        size = size.max(start);
+        live.sort_by_key(|live| (live.bytes.start, live.bytes.end));
+        arena_bytes = arena_bytes.max(start);
     }
-    (offsets, size)
+    plan.offsets = offsets;
+    plan.arena_bytes = arena_bytes;
+}
+
+/// For each value, the time at which it is last read. The host writes the inputs at time 0, and the ops count from 1.
+fn last_uses(graph: &Graph) -> Vec<usize> {
+    let mut last_use = vec![0; graph.types.len()];
+    for (node, time) in graph.nodes.iter().zip(1..) {
+        for input in node.op.inputs() {
+            last_use[input.id] = time;
+        }
+    }
+    for output in graph.output_values() {
+        last_use[output.id] = usize::MAX;
+    }
+    last_use
+}
+
+/// The lowest offset at which `bytes` are free. `live` is in address order.
+fn first_gap(live: &[Live], bytes: usize) -> usize {
+    let mut start = 0;
+    for taken in live {
+        if start + bytes <= taken.bytes.start {
+            break;
+        }
+        start = taken.bytes.end;
+    }
+    start
 }

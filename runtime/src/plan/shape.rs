@@ -3,21 +3,23 @@
 use super::{Extent, Wanted};
 use crate::weights::{Format, FormatSet};
 
-/// The most columns that one sequence has in a decode step, and that share one decoding of the weights in a mat-vec.
-pub(crate) const NARROW: usize = 4;
+/// The most columns that one sequence has in a decode step: its last token, and the drafts after that.
+pub(crate) const MAX_DECODE_RUN: usize = 4;
 /// The most columns in a GPU's decode step, of all its sequences together.
 pub(crate) const MAX_DECODE_COLUMNS: usize = 32;
 /// The most columns in any step.
 pub(crate) const MAX_COLUMNS: usize = 512;
+/// Each count of columns up to this has a plan of its own. Larger steps share a few plans, which have room to spare.
+pub(crate) const MAX_EXACT_COUNT: usize = MAX_DECODE_RUN;
 
-/// A count over [`NARROW`] is a capacity; a step may use less of it.
+/// A count over [`MAX_EXACT_COUNT`] is a capacity, and a step may use less of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub columns: usize,
-    /// Columns that go on to the output matrix.
+    /// The columns that go on to the output matrix.
     pub outputs: usize,
     pub wanted: Wanted,
-    /// It is a decode step of several sequences, though it has over [`NARROW`] columns.
+    /// Whether it is a decode step of several sequences, which together have over [`MAX_DECODE_RUN`] columns.
     pub batched: bool,
     pub preferences: Preferences,
 }
@@ -25,8 +27,8 @@ pub(crate) struct Shape {
 /// How a device wants its ops.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Preferences {
-    /// A column has the same bits in a step of any width, as on the CPU. Such a device's matmul norms and quantises its
-    /// own input, and its dispatches cost too little to be worth folding.
+    /// Whether every kernel is batch-invariant, in a step of any width, as on the CPU. Such a device's matmul norms and
+    /// quantises its own input, and its dispatches cost too little to be worth folding.
     pub uniform: bool,
     /// The weight types that take int8 input when decoding, and in a prompt.
     pub decode_int8: FormatSet,
@@ -34,10 +36,17 @@ pub(crate) struct Preferences {
 }
 
 impl Shape {
-    /// Whether rows of this extent take the decode kernels, in which a column's bits do not depend on its neighbours.
+    pub fn count(self, extent: Extent) -> usize {
+        match extent {
+            Extent::Columns => self.columns,
+            Extent::Outputs => self.outputs,
+        }
+    }
+
+    /// Whether rows of this extent take the decode kernels. Those are batch-invariant: a column's bits do not depend on
+    /// its neighbours.
     pub fn is_decode(self, extent: Extent) -> bool {
-        let rows = if extent == Extent::Columns { self.columns } else { self.outputs };
-        self.batched || rows <= NARROW
+        self.batched || self.count(extent) <= MAX_DECODE_RUN
     }
 
     /// Whether a matmul norms its own float input.

@@ -7,7 +7,9 @@ use crate::weights::UNIT;
 /// What a value has rows for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Extent {
+    /// Every column of a step.
     Columns,
+    /// The columns whose logits are needed.
     Outputs,
 }
 
@@ -35,18 +37,21 @@ pub(crate) enum Type {
 }
 
 impl Type {
+    /// An int8 row is a whole number of blocks of this many elements.
     pub const Q8_BLOCK: usize = 128;
+    /// A block has a byte for each element, and an f32 scale and an i32 sum for each unit.
+    const Q8_BLOCK_BYTES: usize = Self::Q8_BLOCK + 8 * Self::Q8_BLOCK / UNIT;
 
     pub fn row_bytes(self, width: usize) -> usize {
         match self {
             Self::F16 => 2 * width.next_multiple_of(UNIT),
             Self::EscapingF16 => 6 * width.next_multiple_of(UNIT),
             Self::F32 | Self::U32 => 4 * width.next_multiple_of(UNIT),
-            Self::Q8 => 160 * width.div_ceil(Self::Q8_BLOCK),
+            Self::Q8 => Self::Q8_BLOCK_BYTES * width.div_ceil(Self::Q8_BLOCK),
         }
     }
 
-    /// Of its ordinary elements.
+    /// The name of the type that its ordinary elements have.
     pub fn name(self) -> &'static str {
         match self {
             Self::F16 | Self::EscapingF16 => "f16",
@@ -139,10 +144,11 @@ impl View {
 
     /// Where element `index` lies in its row.
     pub fn locate(&self, mut index: usize) -> usize {
-        self.axes.iter().rev().fold(self.offset, |at, (length, stride)| {
-            let step = index % length;
+        let mut at = self.offset;
+        for (length, stride) in self.axes.iter().rev() {
+            at += index % length * stride;
             index /= length;
-            at + step * stride
-        })
+        }
+        at
     }
 }

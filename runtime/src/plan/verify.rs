@@ -16,8 +16,8 @@ pub(super) fn verify(plan: &Plan) -> Result<()> {
         Ok(())
     };
     for node in &plan.graph.nodes {
-        let (name, outputs) = (node.op.name(), node.op.outputs());
-        let outputs: Vec<_> = outputs.into_iter().map(|output| plan.place(output)).collect();
+        let name = node.op.name();
+        let outputs: Vec<_> = node.op.outputs().into_iter().map(|output| plan.place(output)).collect();
         ensure!(are_in_order(&outputs), Device, "faulty plan: the outputs of {name} overlap or are out of order");
         // A dispatch may write anywhere in the binding that spans its outputs.
         if let (Some(first), Some(last)) = (outputs.first(), outputs.last()) {

@@ -19,10 +19,10 @@ use crate::{
     backend::{Device, Step},
     engine::Engine,
     error::ensure,
-    plan::{Graph, LOGITS, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, TOKENS, Work},
+    plan::{Graph, LOGITS, MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, TOKENS, Work},
 };
 
-pub(crate) struct Batch {
+pub(crate) struct Scheduler {
     engine: Arc<Engine>,
     pub runner: Runner,
     mtp: Option<Runner>,
@@ -37,7 +37,7 @@ pub(crate) struct Batch {
 }
 
 /// The most copies of recurrent state that a sequence keeps.
-pub(crate) const MOST_BANKS: usize = 2 + NARROW;
+pub(crate) const MOST_BANKS: usize = 2 + MAX_DECODE_RUN;
 /// Columns times positions in a step. Deep in a context the steps narrow, so that each stays short.
 const MAX_ATTENDED: usize = 1 << 23;
 /// The widest step that others wait for, on a device whose results do not depend on the width.
@@ -47,7 +47,7 @@ const MIN_PROMPT_COLUMNS: usize = 16;
 /// Each step in flight costs every slot a copy of its recurrent state, and two already hide the wait for a token.
 const RECURRENT_SERVER_DEPTH: usize = 2;
 
-impl Batch {
+impl Scheduler {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
         let (depth, banks) = Self::depth_and_banks(&*engine.device, &engine.trunk, speculation, slots);
         let runner = Runner::new(&engine.device, &engine.trunk, slots, slots * banks).await?;
@@ -267,7 +267,7 @@ impl Batch {
     }
 }
 
-impl Index<usize> for Batch {
+impl Index<usize> for Scheduler {
     type Output = Sequence;
 
     fn index(&self, slot: usize) -> &Sequence {
@@ -275,7 +275,7 @@ impl Index<usize> for Batch {
     }
 }
 
-impl IndexMut<usize> for Batch {
+impl IndexMut<usize> for Scheduler {
     fn index_mut(&mut self, slot: usize) -> &mut Sequence {
         &mut self.sequences[slot]
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Runner;
 use crate::{
     Result,
-    backend::{Column, NO_TOKEN, NamedRows, Output, Sampler, Step},
+    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, Step},
     plan::{Graph, TOKENS},
 };
 
@@ -87,7 +87,7 @@ impl Unseen {
                 step.columns.push(Column::causal(Some(token), slot, position));
             }
             if count > 0 {
-                step.outputs.push(Output { column: last, sampler: Sampler::GREEDY });
+                step.outputs.push(OutputColumn { column: last, sampler: Sampler::GREEDY });
             }
             let outputs = head.run(&step, &wanted).await?;
             next_tokens = outputs.words(TOKENS).iter().copied().filter(|&token| token != NO_TOKEN).collect();

@@ -7,7 +7,7 @@ mod runner;
 mod sequence;
 mod steering;
 
-pub(crate) use batch::{Batch, MOST_BANKS};
+pub(crate) use batch::{MOST_BANKS, Scheduler};
 pub use drafts::Draft;
 pub(crate) use drafts::Speculation;
 pub(crate) use runner::Runner;

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     Result,
     backend::{Capabilities, Device, Dispatch, Executor, KernelSource, NamedRows, Step},
-    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, NARROW, Plan, Preferences, Shape},
+    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Plan, Preferences, Shape},
 };
 
 pub(crate) struct Runner {
@@ -33,17 +33,17 @@ impl Runner {
 
     /// For a step of one sequence. Wide steps share a few capacities, and so a few plans.
     pub fn shape(&self, columns: usize, outputs: usize, wanted: &[&str]) -> Shape {
-        let capacities = [columns.min(NARROW), self.prefill_columns];
+        let capacities = [columns.min(MAX_EXACT_COUNT), self.prefill_columns];
         let columns = capacities.into_iter().find(|&room| room >= columns).unwrap_or(MAX_COLUMNS);
-        let outputs = if outputs > NARROW { outputs.next_power_of_two() } else { outputs };
+        let outputs = if outputs > MAX_EXACT_COUNT { outputs.next_power_of_two() } else { outputs };
         Shape { columns, outputs, wanted: self.graph.wanted(wanted), batched: false, preferences: self.preferences }
     }
 
     /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
     pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
         let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
-        let is_batch = (NARROW + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
-            && step.runs().iter().all(|run| run.len() <= NARROW);
+        let is_batch = (MAX_DECODE_RUN + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
+            && step.runs().iter().all(|run| run.len() <= MAX_DECODE_RUN);
         if !is_batch || self.preferences.uniform {
             return shape;
         }

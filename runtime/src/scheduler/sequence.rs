@@ -3,7 +3,7 @@
 use super::{Odds, Steering, banks::Banks, drafts::Unseen};
 use crate::{
     Error, Result,
-    backend::{Column, NO_TOKEN, Output, Sampler, Step},
+    backend::{Column, NO_TOKEN, OutputColumn, Sampler, Step},
     engine::Engine,
     error::ensure,
 };
@@ -158,7 +158,7 @@ impl Sequence {
             step.columns.push(Column { load: load.map(on_device), save: save.map(on_device), ..column });
         }
         let last = step.columns.len();
-        step.outputs.extend((last - outputs..last).map(|column| Output { column, sampler: self.sampler }));
+        step.outputs.extend((last - outputs..last).map(|column| OutputColumn { column, sampler: self.sampler }));
         for input in &engine.trunk.inputs {
             let Some(table) = &input.lookup else { continue };
             let tokens = [&self.tokens[..end], &drafts].concat();

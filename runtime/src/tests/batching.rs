@@ -18,7 +18,7 @@ fn requests() -> Vec<Request> {
     (0..6).map(request).collect()
 }
 
-fn finish(batch: &mut Batch, slots: usize) -> usize {
+fn finish(batch: &mut Scheduler, slots: usize) -> usize {
     let step = || (0..slots).any(|slot| !batch[slot].is_over()).then(|| batch.advance().wait().unwrap());
     std::iter::from_fn(step).count()
 }
@@ -33,7 +33,7 @@ fn batching_changes_no_token(backend: Backend) {
     for (path, draft) in models.into_iter().take(if backend == Backend::Cpu { 3 } else { 1 }) {
         let (model, mut steps_alone) = (load(builder(path, backend).draft(draft)), 0);
         let (mut alone, mut together) =
-            (sequence(&model), Batch::new(model.engine.clone(), model.engine.speculation, 6).wait().unwrap());
+            (sequence(&model), Scheduler::new(model.engine.clone(), model.engine.speculation, 6).wait().unwrap());
         requests().into_iter().enumerate().for_each(|(slot, request)| together.begin(slot, request));
         let steps = finish(&mut together, 6);
         for (slot, request) in requests().into_iter().enumerate() {
@@ -70,7 +70,7 @@ fn sixteen_sequences_decode_in_one_step(backend: Backend) {
     }
     for tokens in [0, 1] {
         let speculation = Speculation { source: Draft::None, tokens };
-        let mut together = Batch::new(model.engine.clone(), speculation, SEQUENCES).wait().unwrap();
+        let mut together = Scheduler::new(model.engine.clone(), speculation, SEQUENCES).wait().unwrap();
         (0..SEQUENCES).for_each(|slot| together.begin(slot, request(slot)));
         assert_eq!(finish(&mut together, SEQUENCES), TOKENS);
         assert_eq!(Vec::from_iter((0..SEQUENCES).map(|slot| together[slot].tokens())), expected);
@@ -81,8 +81,8 @@ fn sixteen_sequences_decode_in_one_step(backend: Backend) {
 fn steps_stay_in_flight_for_a_lone_client(backend: Backend) {
     let model = load(builder("qwen35/model.gguf", backend));
     let expected = [7, 8, 9].map(|first| generate(&mut sequence(&model), &[first, 5], 12, Sampler::GREEDY));
-    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
-    let advance = |batch: &mut Batch, steps| (0..steps).for_each(|_| batch.advance().wait().unwrap());
+    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let advance = |batch: &mut Scheduler, steps| (0..steps).for_each(|_| batch.advance().wait().unwrap());
 
     batch.begin(1, Request::greedy(vec![7, 5], 12));
     advance(&mut batch, 3);
@@ -130,7 +130,7 @@ fn on_the_cpu_a_step_of_any_width_gives_the_same_bits() {
 #[test]
 fn a_long_prompt_takes_turns_with_the_others() {
     let model = load(builder("qwen3/model.gguf", Backend::Cpu).context(2000));
-    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
     for (slot, length) in [1900, 1, 60].into_iter().enumerate() {
         batch.begin(slot, Request::greedy(vec![7; length], 10));
     }
@@ -141,7 +141,7 @@ fn a_long_prompt_takes_turns_with_the_others() {
 #[test]
 fn a_prompt_goes_to_the_slot_that_has_its_start() {
     let model = load(builder("qwen3/model.gguf", Backend::Cpu));
-    let mut batch = Batch::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
     for slot in [2, 0, 1] {
         batch.begin(slot, Request::greedy([vec![9], vec![slot as u32; 9]].concat(), 1));
         finish(&mut batch, 3);

@@ -31,7 +31,7 @@ use crate::{
     Backend, DeviceInfo, Model, ModelBuilder, Wait,
     backend::Sampler,
     checkpoint::Reading,
-    scheduler::{Batch, Request},
+    scheduler::{Request, Scheduler},
 };
 
 /// Says that this test does nothing, past the harness, which hides what a passing test prints.
@@ -118,8 +118,8 @@ fn edited(name: &str, file: &str, changes: Value) -> TempDir {
     copy
 }
 
-pub(crate) fn sequence(model: &Model) -> Batch {
-    block_on(Batch::new(model.engine.clone(), model.engine.speculation, 1)).unwrap()
+pub(crate) fn sequence(model: &Model) -> Scheduler {
+    block_on(Scheduler::new(model.engine.clone(), model.engine.speculation, 1)).unwrap()
 }
 
 /// A model on a device that the test opens in its own way, and that checks its kernels if it `tunes`.
@@ -128,7 +128,7 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     path: &str,
     tunes: bool,
     open: impl FnOnce(&[crate::weights::Stack]) -> crate::Result<std::sync::Arc<D>>,
-) -> (std::sync::Arc<D>, Batch) {
+) -> (std::sync::Arc<D>, Scheduler) {
     use crate::{
         backend::{Device, Effort, Tune, tune},
         engine::{Engine, Options, upload},
@@ -147,17 +147,17 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
     }
     block_on(upload(&*used, &stacks, 1, &|_, _| Ok(()))).unwrap();
     let engine = std::sync::Arc::new(Engine::new(network, used, &Options::default()));
-    (device, block_on(Batch::new(engine.clone(), engine.speculation, 1)).unwrap())
+    (device, block_on(Scheduler::new(engine.clone(), engine.speculation, 1)).unwrap())
 }
 
-pub(crate) fn logits(sequence: &mut Batch, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {
+pub(crate) fn logits(sequence: &mut Scheduler, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {
     let mut rows = Vec::new();
     block_on(sequence.logits(tokens, chunk, |row| rows.push(row.to_vec()))).unwrap();
     rows
 }
 
 /// The `count` tokens after `prompt`, end tokens or not.
-pub(crate) fn generate(sequence: &mut Batch, prompt: &[u32], count: usize, sampler: Sampler) -> Vec<u32> {
+pub(crate) fn generate(sequence: &mut Scheduler, prompt: &[u32], count: usize, sampler: Sampler) -> Vec<u32> {
     sequence.begin(0, Request { stable: prompt.len() - 1, sampler, ..Request::greedy(prompt.to_vec(), count) });
     while !sequence[0].is_over() {
         block_on(sequence.advance()).unwrap();

@@ -11,27 +11,27 @@ use crate::{
     checkpoint::Reading,
     engine::Engine,
     error::ensure,
-    plan::{MAX_COLUMNS, NARROW, Shape, TOKENS},
-    scheduler::{Batch, Request, Speculation},
+    plan::{MAX_COLUMNS, MAX_DECODE_RUN, Shape, TOKENS},
+    scheduler::{Request, Scheduler, Speculation},
 };
 
 /// A model driven by token ids, with no tokenizer.
 pub struct Probe {
     engine: Arc<Engine>,
-    batch: Batch,
+    batch: Scheduler,
 }
 
 impl Probe {
     /// Each decode step verifies `columns − 1` arbitrary drafts.
     pub async fn load(model: &ModelBuilder, columns: usize) -> Result<Self> {
         ensure!(
-            (1..=NARROW).contains(&columns),
+            (1..=MAX_DECODE_RUN).contains(&columns),
             InvalidInput,
-            "a decode step has 1 to {NARROW} columns, not {columns}"
+            "a decode step has 1 to {MAX_DECODE_RUN} columns, not {columns}"
         );
         let network = model.network(&model.files(Need::Weights).await?, Reading::ToRun).await?;
         let engine = model.engine(network).await?;
-        let batch = Batch::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }, 1).await?;
+        let batch = Scheduler::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }, 1).await?;
         Ok(Self { engine, batch })
     }
 
@@ -75,7 +75,7 @@ impl Probe {
     fn shape(&self, tokens: usize) -> Result<Shape> {
         let is_in_range = (1..=MAX_COLUMNS).contains(&tokens);
         ensure!(is_in_range, InvalidInput, "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}");
-        let outputs = if tokens > NARROW { 1 } else { tokens };
+        let outputs = if tokens > MAX_DECODE_RUN { 1 } else { tokens };
         Ok(self.batch.runner.shape(tokens, outputs, &[TOKENS]))
     }
 
@@ -89,7 +89,7 @@ impl Probe {
         // Like llama-bench, both start at the depth. The first pass computes the context, unless it is cached.
         let passes = [(depth + 1, 1), (depth + prompt, 1), (depth + 1, steps)];
         for (pass, (length, count)) in passes.into_iter().enumerate().filter(|&(_, (length, _))| length > depth) {
-            let max_tokens = if pass == 2 { count * NARROW + NARROW } else { 1 };
+            let max_tokens = if pass == 2 { count * MAX_DECODE_RUN + MAX_DECODE_RUN } else { 1 };
             let request = Request { stable: depth, ..Request::greedy(tokens(length), max_tokens) };
             self.engine.check(&request.prompt)?;
             self.batch.runner.drain().await?;

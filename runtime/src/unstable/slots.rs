@@ -1,10 +1,10 @@
 //! Several replies at once, which join and leave between steps.
 
-use crate::{Event, Finish, Model, ModelBuilder, Result, Usage, api::Generation, scheduler::Batch};
+use crate::{Event, Finish, Model, ModelBuilder, Result, Usage, api::Generation, scheduler::Scheduler};
 
 /// Room for a number of replies, each with its own state and a `T` of the caller's.
 pub struct Slots<T> {
-    batch: Batch,
+    batch: Scheduler,
     replies: Vec<Option<(Generation, T)>>,
 }
 
@@ -27,7 +27,7 @@ pub fn reserving(mut builder: ModelBuilder, count: usize) -> ModelBuilder {
 impl<T> Slots<T> {
     /// Allocates a context for each.
     pub async fn new(model: &Model, count: usize) -> Result<Self> {
-        let batch = Batch::new(model.engine.clone(), model.engine.speculation, count).await?;
+        let batch = Scheduler::new(model.engine.clone(), model.engine.speculation, count).await?;
         Ok(Self { batch, replies: (0..count).map(|_| None).collect() })
     }
 

@@ -16,7 +16,7 @@ const NO_PEAK = -1e29f;
 
 // The column's own range, cut to the window on either side of its position.
 fn range_of(column: Column) -> vec2<u32> {
-    return vec2(max(column.visible.x + WINDOW, column.position + 1u) - WINDOW, min(column.visible.y, column.position + WINDOW));
+    return vec2(max(column.visible.x + WINDOW, column.cache_index + 1u) - WINDOW, min(column.visible.y, column.cache_index + WINDOW));
 }
 
 fn is_within(range: vec2<u32>, position: u32) -> bool {

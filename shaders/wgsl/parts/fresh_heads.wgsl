@@ -27,15 +27,16 @@ fn load_heads(group: u32, index: u32, split: u32, thread: u32) {
     let range = range_of(own);
     let first = index - own.earlier;
     for (var other = first; other < current.columns && current.items[other].column.earlier == other - first; other++) {
-        let position = current.items[other].column.position;
-        let is_read = is_within(range, position) && (position / TILE - range.x / TILE) % SPLITS == split;
+        let entry = current.items[other].column.cache_index;
+        let is_read = is_within(range, entry) && (entry / TILE - range.x / TILE) % SPLITS == split;
         if is_read || other == index {
+            let position = current.items[other].column.rope_position;
             prepare_heads(group, other, position, select(KEY_ROW, 0u, other == index), thread);
         }
         if is_read {
-            let page = page_of(own.slot, position);
-            keys_store(keys_entry(page, kv_head_of(group), position), KEY_ROW * PADDED, thread);
-            values_store(values_entry(page, kv_head_of(group), position), VALUE_ROW * PADDED, thread);
+            let page = page_of(own.slot, entry);
+            keys_store(keys_entry(page, kv_head_of(group), entry), KEY_ROW * PADDED, thread);
+            values_store(values_entry(page, kv_head_of(group), entry), VALUE_ROW * PADDED, thread);
             storageBarrier();
             workgroupBarrier();
         }

@@ -7,13 +7,14 @@ const SUBGROUP = {{ features.subgroup_lanes }}u;
 struct Column {
     token: u32,
     slot: u32,
-    position: u32,
+    cache_index: u32,
     // The columns before this one in its run.
     earlier: u32,
     load: u32,
     save: u32,
-    // The first position that it may attend to, and one past the last.
+    // The first cache index that it may attend to, and one past the last.
     visible: vec2<u32>,
+    rope_position: u32,
 }
 
 struct Output { column: u32, temperature: f32, top_k: u32, top_p: f32, reach: f32, penalty: f32, stream: u32, unused: u32 }

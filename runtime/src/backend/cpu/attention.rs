@@ -180,7 +180,7 @@ pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, cac
     let pages = Pages::new(frame.plan.graph.caches[op.keys.0], frame.plan.graph.context);
     rows::fill(frame, pool, op.output, |index| {
         let column = frame.step.columns[index];
-        let complete = (column.position + 1) / pages.cache.block;
+        let complete = (column.cache_index + 1) / pages.cache.block;
         let mut blocks: Vec<_> = (0..complete).collect();
         if complete > op.count {
             let (keys, queries) = (pages.head(&caches[op.keys.0], column.slot, 0), frame.row(op.queries, index));

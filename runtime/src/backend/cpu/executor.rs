@@ -122,12 +122,12 @@ impl<S: Simd> State<S> {
         match op {
             Op::Embed(op) => {
                 for column in columns {
-                    let known = &mut history[column.slot * length + column.position];
+                    let known = &mut history[column.slot * length + column.cache_index];
                     *known = column.token.unwrap_or(*known);
                 }
                 let table = weights(op.stack);
                 rows::fill(frame, pool, op.output, |index| {
-                    let token = history[columns[index].slot * length + columns[index].position] as usize;
+                    let token = history[columns[index].slot * length + columns[index].cache_index] as usize;
                     let row = matmul::row(frame.simd, &device.stacks[op.stack], &table, token);
                     row.into_iter().map(|weight| weight * op.scale).collect()
                 });
@@ -141,12 +141,12 @@ impl<S: Simd> State<S> {
                         frame.simd,
                         logits,
                         &output.sampler,
-                        &history[column.slot * length..][..=column.position],
+                        &history[column.slot * length..][..=column.cache_index],
                     );
                 });
                 for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
                     let column = columns[output.column];
-                    history[column.slot * length + column.position + 1] = if token == NO_TOKEN { 0 } else { token };
+                    history[column.slot * length + column.cache_index + 1] = if token == NO_TOKEN { 0 } else { token };
                     // SAFETY: no task is running.
                     unsafe { frame.write(frame.plan.place(op.output), row, 0, &[f32::from_bits(token)]) };
                 }

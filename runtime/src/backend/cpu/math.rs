@@ -26,6 +26,16 @@ pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
+/// `Φ(x)` to within 1e-7, by formula 7.1.26 of Abramowitz and Stegun's handbook.
+#[inline(always)]
+fn normal_distribution(x: f32) -> f32 {
+    const P: f32 = 0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2;
+    const A: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
+    let t = 1.0 / (1.0 + P * x.abs());
+    let tail = 0.5 * t * (A[0] + t * (A[1] + t * (A[2] + t * (A[3] + t * A[4])))) * exp(-0.5 * x * x);
+    if x < 0.0 { tail } else { 1.0 - tail }
+}
+
 #[inline(always)]
 pub(super) fn apply(function: Function, values: &mut [f32]) {
     /// `2√(2/π)`, since `(1 + tanh y) / 2` is the sigmoid of `2y`.
@@ -41,6 +51,7 @@ pub(super) fn apply(function: Function, values: &mut [f32]) {
     match function {
         Function::Silu => each!(x => x * sigmoid(x)),
         Function::Gelu => each!(x => x * sigmoid(GELU * (x + 0.044_715 * x * x * x))),
+        Function::GeluErf => each!(x => x * normal_distribution(x)),
         Function::Sigmoid => each!(x => sigmoid(x)),
         Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),
         Function::SignedRoot => each!(x => if x == 0.0 { 0.0 } else { x.abs().max(1e-6).sqrt().copysign(x) }),
@@ -90,6 +101,18 @@ pub(super) fn sum(vectors: &[f32]) -> f32 {
 #[inline(always)]
 pub(super) fn max(vectors: &[f32]) -> f32 {
     fold(vectors, f32::NEG_INFINITY, |a, b| if a > b { a } else { b })
+}
+
+/// Subtracts from each `group` values their mean.
+#[inline(always)]
+pub(super) fn center(values: &mut [f32], group: usize) {
+    for values in values.chunks_exact_mut(group) {
+        let rest = values.as_chunks::<LANES>().1;
+        let mean = (sum(values) + rest.iter().sum::<f32>()) / group as f32;
+        for value in values {
+            *value -= mean;
+        }
+    }
 }
 
 /// The RMS norm of each `group` values. The weights repeat if they are fewer.

@@ -23,7 +23,8 @@ pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches:
         let mut turns = (usize::MAX, Vec::new());
         for set in &op.sets {
             let block = if let Target::Cache(id) = set.target { graph.caches[id.0].block } else { 1 };
-            let position = columns[column].position / block * block;
+            // A block is turned to the position of its first token.
+            let position = columns[column].rope_position.saturating_sub(columns[column].cache_index % block);
             if set.rotate && turns.0 != position {
                 turns = (position, sines_and_cosines(&op.angles, position));
             }
@@ -49,14 +50,14 @@ pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches:
         pool.run(tasks, &|task| {
             for head in (task..cache.heads).step_by(tasks) {
                 for (column, stored) in columns.iter().zip(&stored) {
-                    if (column.position + 1).is_multiple_of(cache.block) {
+                    if (column.cache_index + 1).is_multiple_of(cache.block) {
                         let offset = (column.slot * cache.heads + head) * pages.head_bytes();
                         // SAFETY: one task has each head.
                         let into = unsafe { memory.write(offset, pages.head_bytes()) };
                         pages.store(
                             frame.simd,
                             into,
-                            column.position / cache.block,
+                            column.cache_index / cache.block,
                             &stored[index][head * padded..][..padded],
                         );
                     }

@@ -38,25 +38,54 @@ pub(super) fn map<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Map) {
 }
 
 fn evaluate<S: Simd>(frame: Frame<S>, formula: &Expr, output: Value, row: usize) -> Vec<f32> {
-    let (view, inner) = (|view| frame.view(view, row, output.repeat), |inner| evaluate(frame, inner, output, row));
-    let (mut values, other) = match formula {
+    let view = |view| frame.view(view, row, output.repeat);
+    let operand = |operand| evaluate(frame, operand, output, row);
+    let mut values = match formula {
         Expr::Read(input) => return view(input),
         Expr::Join(first, second) => return [view(first), view(second)].concat(),
         Expr::Constant(constant) => return vec![*constant; output.width],
-        Expr::Norm(norm) => (view(&norm.input), Vec::new()),
-        Expr::Apply(_, argument) => (inner(argument), Vec::new()),
-        Expr::Add(left, right) | Expr::Mul(left, right) => (inner(left), inner(right)),
+        Expr::Vector(vector) => return vector.iter().copied().cycle().take(output.width).collect(),
+        Expr::Norm(norm) => view(&norm.input),
+        Expr::Apply(_, first) | Expr::Clamp { argument: first, .. } | Expr::Add(first, _) | Expr::Mul(first, _) => {
+            operand(first)
+        }
+    };
+    let second = match formula {
+        Expr::Add(_, second) | Expr::Mul(_, second) => operand(second),
+        _ => Vec::new(),
     };
     frame.simd.vectorized(
         #[inline(always)]
-        || match formula {
-            Expr::Norm(norm) => math::normalize(&mut values, &norm.weight, norm.group, norm.epsilon),
-            Expr::Apply(function, _) => math::apply(*function, &mut values),
-            Expr::Add(..) => values.iter_mut().zip(other).for_each(|(value, other)| *value += other),
-            _ => multiply(&mut values, &other, 1.0),
-        },
+        || operate(formula, &mut values, &second),
     );
     values
+}
+
+/// Does the outermost operation of `formula` in place. `values` are its first operand.
+#[inline(always)]
+fn operate(formula: &Expr, values: &mut [f32], second: &[f32]) {
+    match *formula {
+        Expr::Norm(ref norm) => {
+            if norm.centered {
+                math::center(values, norm.group);
+            }
+            math::normalize(values, &norm.weight, norm.group, norm.epsilon);
+        }
+        Expr::Apply(function, _) => math::apply(function, values),
+        Expr::Clamp { low, high, .. } => {
+            for value in values {
+                *value = if *value < low { low } else { *value };
+                *value = if *value > high { high } else { *value };
+            }
+        }
+        Expr::Add(..) => {
+            for (value, term) in values.iter_mut().zip(second) {
+                *value += term;
+            }
+        }
+        Expr::Mul(..) => multiply(values, second, 1.0),
+        Expr::Read(_) | Expr::Join(..) | Expr::Constant(_) | Expr::Vector(_) => {}
+    }
 }
 
 #[inline(always)]

@@ -49,9 +49,9 @@ impl CudaExecutor {
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
     unsafe fn start(&self, program: &Program, step: &Step, mailbox: &mut Mailbox) -> tokmill_cuda::Result<()> {
         // CUDA reports work that fails, so a step needs no serial.
-        let words = transfer::encode(step, 0);
+        let encoded = transfer::encode(step, 0);
         let inputs = transfer::inputs(&program.plan, step);
-        let mut uploads: Vec<(&[u8], &Buffer, usize)> = vec![(cast_slice(&words), &self.state.step, 0)];
+        let mut uploads: Vec<(&[u8], &Buffer, usize)> = vec![(&encoded, &self.state.step, 0)];
         for input in &inputs {
             uploads.push((cast_slice(&input.padded_rows), &program.arena, input.arena_offset));
         }

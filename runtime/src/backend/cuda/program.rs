@@ -8,7 +8,7 @@ use super::{Cuda, convert};
 use crate::{
     Result,
     backend::{
-        Column, Output, Sampler, Step,
+        Column, OutputColumn, Sampler, Step,
         gpu::{
             launch::Launch,
             memory::{Allocator, Binder, State},
@@ -99,6 +99,6 @@ impl Program {
 fn largest_step(plan: &Plan) -> Step {
     let column = |slot| Column::causal(None, slot, plan.graph.context - 1);
     let sampler = Sampler { temperature: 1.0, top_k: 1, ..Sampler::GREEDY };
-    let outputs = (0..plan.shape.outputs).map(|column| Output { column, sampler }).collect();
+    let outputs = (0..plan.shape.outputs).map(|column| OutputColumn { column, sampler }).collect();
     Step { columns: (0..plan.shape.columns).map(column).collect(), outputs, ..Step::default() }
 }

@@ -2,52 +2,111 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable, bytes_of};
+
 use crate::{
-    backend::{NamedRows, Step},
+    backend::{Column, NamedRows, OutputColumn, Step},
     plan::{MAX_COLUMNS, Plan, Type},
 };
 
-const HEADER_WORDS: usize = 4;
-/// A column and an output.
-const ITEM_WORDS: usize = 16;
+/// It stands for an absent token or bank.
 const NONE: u32 = u32::MAX;
 
-pub(in crate::backend) const STEP_BYTES: usize = 4 * (HEADER_WORDS + MAX_COLUMNS * ITEM_WORDS);
+pub(in crate::backend) const STEP_BYTES: usize = size_of::<Header>() + MAX_COLUMNS * size_of::<Item>();
 
-/// The step as `parts/kernel.wgsl` reads it, up to its last column.
+// These structs are those of `parts/kernel.wgsl` and `simt/values.h`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Header {
+    columns: u32,
+    outputs: u32,
+    serial: u32,
+    padding: u32,
+}
+
+/// The step's nth column, and its nth output if it has that many.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Item {
+    column: DeviceColumn,
+    output: DeviceOutput,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct DeviceColumn {
+    token: u32,
+    slot: u32,
+    cache_index: u32,
+    /// The columns before this one in its run.
+    earlier: u32,
+    load: u32,
+    save: u32,
+    visible_start: u32,
+    visible_end: u32,
+    rope_position: u32,
+    padding: [u32; 3],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct DeviceOutput {
+    column: u32,
+    temperature: f32,
+    top_k: u32,
+    top_p: f32,
+    reach: f32,
+    penalty: f32,
+    stream: u32,
+    padding: u32,
+}
+
+impl DeviceColumn {
+    fn new(column: &Column, earlier: usize) -> Self {
+        let bank = |bank: Option<usize>| bank.map_or(NONE, |bank| bank as u32);
+        Self {
+            token: column.token.unwrap_or(NONE),
+            slot: column.slot as u32,
+            cache_index: column.cache_index as u32,
+            earlier: earlier as u32,
+            load: bank(column.load),
+            save: bank(column.save),
+            visible_start: column.visible.start as u32,
+            visible_end: column.visible.end as u32,
+            rope_position: column.rope_position as u32,
+            padding: [0; 3],
+        }
+    }
+}
+
+impl DeviceOutput {
+    fn new(&OutputColumn { column, sampler }: &OutputColumn, step: &Step) -> Self {
+        Self {
+            column: column as u32,
+            temperature: sampler.temperature,
+            top_k: sampler.top_k,
+            top_p: sampler.top_p,
+            reach: sampler.reach(),
+            penalty: sampler.repetition_penalty,
+            stream: sampler.stream(step.columns[column].cache_index),
+            padding: 0,
+        }
+    }
+}
+
+/// The step as kernels read it, up to its last column.
 /// `serial` lets the device show that it got this step and no earlier one.
-pub(in crate::backend) fn encode(step: &Step, serial: u32) -> Vec<u32> {
-    let mut words = vec![0; HEADER_WORDS + step.columns.len() * ITEM_WORDS];
-    words[..3].copy_from_slice(&[step.columns.len() as u32, step.outputs.len() as u32, serial]);
-    let items = words[HEADER_WORDS..].as_chunks_mut::<ITEM_WORDS>().0;
-    let bank = |bank: Option<usize>| bank.map_or(NONE, |bank| bank as u32);
-    for (earlier, index) in step.runs().into_iter().flat_map(Iterator::enumerate) {
-        let column = step.columns[index];
-        let (token, slot, position) = (column.token.unwrap_or(NONE), column.slot as u32, column.position as u32);
-        items[index][..8].copy_from_slice(&[
-            token,
-            slot,
-            position,
-            earlier as u32,
-            bank(column.load),
-            bank(column.save),
-            column.visible.start as u32,
-            column.visible.end as u32,
-        ]);
+pub(in crate::backend) fn encode(step: &Step, serial: u32) -> Vec<u8> {
+    let header = Header { columns: step.columns.len() as u32, outputs: step.outputs.len() as u32, serial, padding: 0 };
+    let mut bytes = bytes_of(&header).to_vec();
+    for run in step.runs() {
+        for (earlier, index) in run.enumerate() {
+            let column = DeviceColumn::new(&step.columns[index], earlier);
+            let output = step.outputs.get(index).map_or(Zeroable::zeroed(), |output| DeviceOutput::new(output, step));
+            bytes.extend_from_slice(bytes_of(&Item { column, output }));
+        }
     }
-    for (output, item) in step.outputs.iter().zip(items) {
-        let sampler = output.sampler;
-        item[8..15].copy_from_slice(&[
-            output.column as u32,
-            sampler.temperature.to_bits(),
-            sampler.top_k,
-            sampler.top_p.to_bits(),
-            sampler.reach().to_bits(),
-            sampler.repetition_penalty.to_bits(),
-            sampler.stream(step.columns[output.column].position),
-        ]);
-    }
-    words
+    bytes
 }
 
 /// One of a step's inputs, ready to be written into the arena.

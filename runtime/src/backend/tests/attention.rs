@@ -19,6 +19,8 @@ on_every_device!(
     windows,
     sharp_scores,
     sinks_and_two_way_ranges,
+    positions_apart_from_cache_indices,
+    no_rotation,
     sparse_blocks
 );
 
@@ -34,6 +36,7 @@ struct Layer {
     /// The tokens in a block, and the blocks that the indexer chooses.
     sparse: Option<(usize, usize)>,
     has_sinks: bool,
+    has_rope: bool,
     context: usize,
 }
 
@@ -46,6 +49,7 @@ const LAYER: Layer = Layer {
     sharpness: 1.0,
     sparse: None,
     has_sinks: false,
+    has_rope: true,
     context: 1200,
 };
 
@@ -79,7 +83,8 @@ impl Layer {
                 Heads { input: x.part(group + index, kv_heads * width), norm, rotate, target }
             };
             let sets = vec![set(0, Some(random.gains(width)), true), set(1, None, false)];
-            let rope = Rope { sets, head_width: width, epsilon: 1e-6, angles: angles(width / 2, false) };
+            let angles = if self.has_rope { angles(width / 2, false) } else { Angles::none() };
+            let rope = Rope { sets, head_width: width, epsilon: 1e-6, angles };
             let queries = graph.rope(x.part(0, group * kv_heads * width), Some(random.gains(width)), rope);
             let sinks = self.has_sinks.then(|| random.values(group * kv_heads).iter().map(|x| 3.0 * x).collect());
             let softmax = Softmax { scale: self.sharpness / (width as f32).sqrt(), window: self.window, mask, sinks };
@@ -171,7 +176,7 @@ fn sharp_scores(target: &Target) {
 /// A column sees the rest of its run, as in an encoder, and nothing before some start, as when texts are packed.
 fn sinks_and_two_way_ranges(target: &Target) {
     let seeing = |columns: Vec<Column>, start: usize| -> Vec<Column> {
-        let visible = Span { start, end: columns[columns.len() - 1].position + 1 };
+        let visible = Span { start, end: columns[columns.len() - 1].cache_index + 1 };
         columns.into_iter().map(|column| Column { visible, ..column }).collect()
     };
     for window in [None, Some(20)] {
@@ -182,6 +187,24 @@ fn sinks_and_two_way_ranges(target: &Target) {
         bench.check(seeing(run(0, 130..139), 130));
         bench.check(run(1, 7..8));
     }
+}
+
+/// As after an image, whose many tokens take few positions.
+fn positions_apart_from_cache_indices(target: &Target) {
+    let turned_from = |first: usize, columns: Vec<Column>| -> Vec<Column> {
+        columns.into_iter().zip(first..).map(|(column, rope_position)| Column { rope_position, ..column }).collect()
+    };
+    for sparse in [None, Some((4, 3))] {
+        let mut bench = Layer { kv_heads: 1, sparse, ..LAYER }.bench(target);
+        bench.check(turned_from(5001, run(0, 0..WIDE)));
+        bench.check_narrow(turned_from(7, run(0, WIDE..WIDE + 4)));
+    }
+}
+
+fn no_rotation(target: &Target) {
+    let mut bench = Layer { has_rope: false, ..LAYER }.bench(target);
+    bench.check(run(0, 0..WIDE));
+    bench.check(run(0, WIDE..WIDE + 2));
 }
 
 /// The heads whose work a GPU's variants share out in different ways.

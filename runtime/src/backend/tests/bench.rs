@@ -10,9 +10,11 @@ use super::{
     rounding::Rounding,
 };
 use crate::{
-    backend::{Column, NamedRows, Output, Sampler, Step},
+    backend::{Column, NamedRows, OutputColumn, Sampler, Step},
     engine::upload,
-    plan::{Expr, Graph, HIDDEN, LOGITS, NARROW, Norm, Op, Optimization, Plan, TOKENS, Type, Value, View, optimize},
+    plan::{
+        Expr, Graph, HIDDEN, LOGITS, MAX_DECODE_RUN, Norm, Op, Optimization, Plan, TOKENS, Type, Value, View, optimize,
+    },
     scheduler::Runner,
     weights::{Random, Stack},
 };
@@ -46,7 +48,7 @@ pub(crate) fn graph(width: usize, build: impl FnOnce(&mut Graph, Value, &mut Ran
 }
 
 pub(crate) fn norm(input: impl Into<View>, group: usize, weight: Arc<[f32]>) -> Expr {
-    Expr::Norm(Norm { input: input.into(), weight, group, epsilon: 1e-5 })
+    Expr::Norm(Norm { input: input.into(), weight, group, epsilon: 1e-5, centered: false })
 }
 
 /// A run that starts from the state in `load`, and saves the state after its last columns in `saves`.
@@ -62,8 +64,8 @@ pub(crate) fn run(slot: usize, positions: Range<usize>) -> Vec<Column> {
     resumed(slot, positions, None, &[])
 }
 
-pub(crate) fn greedy(columns: impl IntoIterator<Item = usize>) -> Vec<Output> {
-    columns.into_iter().map(|column| Output { column, sampler: Sampler::GREEDY }).collect()
+pub(crate) fn greedy(columns: impl IntoIterator<Item = usize>) -> Vec<OutputColumn> {
+    columns.into_iter().map(|column| OutputColumn { column, sampler: Sampler::GREEDY }).collect()
 }
 
 pub(crate) fn bits(values: &[f32]) -> Vec<u32> {
@@ -145,11 +147,11 @@ impl Bench {
     /// Checks a run of four columns, and that each gives the same bits in any shorter step.
     #[track_caller]
     pub fn check_narrow(&mut self, columns: Vec<Column>) {
-        assert_eq!(columns.len(), NARROW);
+        assert_eq!(columns.len(), MAX_DECODE_RUN);
         let step = self.step(columns);
         let together = bits(self.check_step(&step).floats(HIDDEN));
-        let results = together.len() / NARROW;
-        for Range { start, end } in (1..NARROW).flat_map(|cut| [0..cut, cut..NARROW]) {
+        let results = together.len() / MAX_DECODE_RUN;
+        for Range { start, end } in (1..MAX_DECODE_RUN).flat_map(|cut| [0..cut, cut..MAX_DECODE_RUN]) {
             let load = if start == 0 { step.columns[0].load } else { step.columns[start - 1].save };
             let columns = step.columns[start..end].iter().map(|&column| Column { load, ..column }).collect();
             let part = Step { columns, outputs: Vec::new(), inputs: self.inputs_of(&step, start..end) };
@@ -190,7 +192,7 @@ impl Bench {
         let shape = self.runner.shape_of(step, wanted);
         let plan = &Plan::new(&self.optimized, shape).unwrap();
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
-        let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].position);
+        let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].cache_index);
         for (expected, name) in self.oracle.run(&rounding, step, &values).iter().zip(wanted) {
             assert_close(result.floats(name), expected, self.vaguest, &context);
         }

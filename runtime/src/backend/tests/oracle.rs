@@ -95,7 +95,7 @@ impl Pass<'_> {
     }
 
     fn matmul(&self, op: &Matmul) -> Vec<Row> {
-        let Part { rows, biases, output, .. } = &op.parts[0];
+        let Projection { rows, biases, output, .. } = &op.parts[0];
         let (matrix, mut experts) = (rows.first(), HashMap::new());
         let product = |row: usize| {
             let (column, choice) = (row / output.repeat, row % output.repeat);
@@ -124,9 +124,18 @@ impl Pass<'_> {
         let (view, of) = (|view| self.view(view, row, output.repeat), |part| self.formula(part, output, row));
         match formula {
             Expr::Read(input) => view(input),
+            Expr::Norm(norm) if norm.centered => {
+                let centered: Row = view(&norm.input).chunks(norm.group).flat_map(center).collect();
+                normalize(&centered, &norm.weight, norm.group, norm.epsilon)
+            }
             Expr::Norm(norm) => normalize(&view(&norm.input), &norm.weight, norm.group, norm.epsilon),
             Expr::Join(first, second) => [view(first), view(second)].concat(),
             Expr::Constant(constant) => vec![exact(*constant); output.width],
+            Expr::Vector(vector) => (0..output.width).map(|at| exact(vector[at % vector.len()])).collect(),
+            &Expr::Clamp { ref argument, low, high } => {
+                let clamp = |x: Approx| Approx { value: x.value.clamp(low.into(), high.into()), ..x };
+                of(argument).into_iter().map(clamp).collect()
+            }
             Expr::Add(left, right) => of(left).into_iter().zip(of(right)).map(|(a, b)| a + b).collect(),
             Expr::Mul(left, right) => of(left).into_iter().zip(of(right)).map(|(a, b)| a * b).collect(),
             Expr::Apply(function, argument) => of(argument).into_iter().map(|x| apply(*function, x)).collect(),
@@ -135,7 +144,7 @@ impl Pass<'_> {
 
     fn rope(&mut self, op: &Rope, set: &Heads) -> Option<Vec<Row>> {
         let mut rows = Vec::new();
-        for (row, &Column { slot, position, .. }) in self.step.columns.iter().enumerate() {
+        for (row, &Column { slot, cache_index, rope_position, .. }) in self.step.columns.iter().enumerate() {
             let values = self.view(&set.input, row, 1);
             let values =
                 set.norm.iter().fold(values, |values, gains| normalize(&values, gains, op.head_width, op.epsilon));
@@ -147,23 +156,23 @@ impl Pass<'_> {
                 })
             };
             let Target::Cache(CacheId(id)) = set.target else {
-                rows.push(heads(position).flatten().collect());
+                rows.push(heads(rope_position).flatten().collect());
                 continue;
             };
             let Cache { block, kind, .. } = self.rounding.graph.caches[id];
-            if position % block == block - 1 {
-                let heads = heads(position + 1 - block).map(|head| self.rounding.cache(kind, &head)).collect();
-                self.oracle.caches.insert((id, slot, position / block), heads);
+            if cache_index % block == block - 1 {
+                let heads = heads(rope_position + 1 - block).map(|head| self.rounding.cache(kind, &head)).collect();
+                self.oracle.caches.insert((id, slot, cache_index / block), heads);
             }
         }
         matches!(set.target, Target::Value(_)).then_some(rows)
     }
 
     fn attention(&self, op: &Attention, row: usize) -> Row {
-        let Column { slot, position, visible, .. } = self.step.columns[row];
+        let Column { slot, cache_index, visible, .. } = self.step.columns[row];
         let cache = self.rounding.graph.caches[op.keys.0];
         let Softmax { scale, window, mask, sinks } = &op.softmax;
-        let near = |at: &usize| window.is_none_or(|window| position.abs_diff(*at) < window);
+        let near = |at: &usize| window.is_none_or(|window| cache_index.abs_diff(*at) < window);
         let chosen = |at: &usize| mask.is_none_or(|(mask, block)| self.row(mask, row)[at / block].value == 1.0);
         let seen: Vec<_> = (visible.start..visible.end).filter(near).filter(chosen).collect();
         let mut output = Vec::new();
@@ -186,12 +195,12 @@ impl Pass<'_> {
 
     /// One or zero for each block.
     fn select(&self, op: &Select, row: usize) -> Row {
-        let (Column { slot, position, .. }, cache) = (self.step.columns[row], self.rounding.graph.caches[op.keys.0]);
+        let (Column { slot, cache_index, .. }, cache) = (self.step.columns[row], self.rounding.graph.caches[op.keys.0]);
         let score = |block| {
             let (key, queries) = (&self.oracle.caches[&(op.keys.0, slot, block)][0], self.row(op.queries, row));
             exact(queries.chunks(key.len()).map(|query| inner(query, key).value.max(0.0)).sum::<f64>())
         };
-        let scores: Row = (0..(position + 1) / cache.block).map(score).collect();
+        let scores: Row = (0..(cache_index + 1) / cache.block).map(score).collect();
         let best = best(&scores, op.count);
         (0..=scores.len()).map(|block| exact(u8::from(block == scores.len() || best.contains(&block)))).collect()
     }
@@ -260,10 +269,30 @@ fn apply(function: Function, x: Approx) -> Approx {
     match function {
         Function::Silu => saturating(|x| x / (1.0 + (-x).exp())),
         Function::Gelu => saturating(|x| x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())),
+        Function::GeluErf => saturating(|x| x * normal_distribution(x)),
         Function::Sigmoid => saturating(|x| 1.0 / (1.0 + (-x).exp())),
         Function::Tanh => saturating(f64::tanh),
         Function::SignedRoot => x.through(|x| if x == 0.0 { 0.0 } else { x.signum() * x.abs().max(1e-6).sqrt() }),
     }
+}
+
+/// `Φ(x) = 1/2 + φ(x) (x + x³/3 + x⁵/15 + …)`. No device takes this series.
+fn normal_distribution(x: f64) -> f64 {
+    if x.abs() > 8.0 {
+        return if x > 0.0 { 1.0 } else { 0.0 };
+    }
+    let mut term = x;
+    let mut series = 0.0;
+    for odd in (3..400).step_by(2) {
+        series += term;
+        term *= x * x / f64::from(odd);
+    }
+    0.5 + series * (-x * x / 2.0).exp() / (2.0 * PI).sqrt()
+}
+
+fn center(group: &[Approx]) -> Row {
+    let negated_mean = sum(group) * exact(-1.0 / group.len() as f64);
+    group.iter().map(|&x| x + negated_mean).collect()
 }
 
 fn normalize(values: &[Approx], gains: &[f32], group: usize, epsilon: f32) -> Row {

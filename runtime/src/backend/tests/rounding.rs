@@ -25,7 +25,7 @@ impl Rounding<'_> {
         let is_formula = self.plan.graph.nodes.iter().any(|node| matches!(&node.op, Op::Map(op) if op.output == value));
         self.graph.nodes.iter().any(|node| match &node.op {
             Op::Map(Map { formula, rotation: Some(_), .. }) => formula.whole() == Some(value),
-            Op::Map(Map { formula: Expr::Norm(_), output, .. }) => {
+            Op::Map(Map { formula: Expr::Norm(norm), output, .. }) if !norm.centered => {
                 *output == value && self.plan.shape.fuses_norms(value.extent)
             }
             Op::Matmul(op) => {

@@ -5,11 +5,23 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    plan::{Expr, Function, Graph, HIDDEN, Rotation},
+    plan::{Expr, Function, Graph, HIDDEN, Norm, Rotation, Value},
     weights::{Format, Random},
 };
 
-on_every_device!(embed_in_every_format, views, functions, group_norms, rotations, dot, pick, route);
+on_every_device!(
+    embed_in_every_format,
+    views,
+    functions,
+    vectors_and_clamps,
+    group_norms,
+    layer_norms,
+    several_inputs_and_outputs,
+    rotations,
+    dot,
+    pick,
+    route
+);
 
 fn check_narrow_and_wide(target: &Target, graph: &Graph) {
     let mut bench = Bench::new(target, graph);
@@ -40,8 +52,10 @@ fn views(target: &Target) {
 
 fn functions(target: &Target) {
     // Some drivers give NaN for the tanh of a large number.
-    let edges = [0.0, 1e-8, 1e-3, 5.0, 12.0, 50.0, 90.0, 200.0, 6e4];
-    for function in [Function::Silu, Function::Gelu, Function::Sigmoid, Function::Tanh, Function::SignedRoot] {
+    let edges = [0.0, 1e-8, 1e-3, 2.0, 3.5, 5.0, 12.0, 50.0, 90.0, 200.0, 6e4];
+    for function in
+        [Function::Silu, Function::Gelu, Function::GeluErf, Function::Sigmoid, Function::Tanh, Function::SignedRoot]
+    {
         let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(function.of(x))));
         let mut step = bench.step(run(0, 0..2));
         step.inputs.floats_mut(INPUT).splice(..2 * edges.len(), edges.into_iter().flat_map(|edge| [edge, -edge]));
@@ -60,6 +74,72 @@ fn group_norms(target: &Target) {
             row.iter_mut().for_each(|x| *x *= size);
         }
         bench.check_step(&step);
+    }
+}
+
+fn vectors_and_clamps(target: &Target) {
+    let graph = graph(150, |graph, x, random| {
+        let shifted = x * Expr::Vector(random.gains(150)) + Expr::Vector(random.values(50).into());
+        let floored = Expr::from(x).clamp(0.25, f32::INFINITY);
+        graph.map(shifted.clamp(-0.5, 0.75) + floored * Expr::from(x).clamp(f32::NEG_INFINITY, -0.125))
+    });
+    check_narrow_and_wide(target, &graph);
+
+    let mut step = Bench::new(target, &graph).step(run(0, 0..1));
+    step.inputs.floats_mut(INPUT)[3] = f32::NAN;
+    let outputs = Bench::new(target, &graph).execute(&step, &[HIDDEN]);
+    assert!(outputs.floats(HIDDEN)[3].is_nan(), "{}: a clamp hid a NaN", target.name);
+}
+
+/// A mat-vec cannot fuse this norm, and an int8 one must quantise it with its mean and bias.
+fn layer_norms(target: &Target) {
+    let layer_norm = |x: Value, group: usize, random: &mut Random| {
+        let norm = Norm { input: x.into(), weight: random.gains(group), group, epsilon: 1e-5, centered: true };
+        Expr::Norm(norm)
+    };
+    for (width, group) in [(1160, 1160), (120, 24)] {
+        let graph = graph(width, |graph, x, random| {
+            graph.map(layer_norm(x, group, random) + Expr::Vector(random.values(group).into()))
+        });
+        let mut bench = Bench::new(target, &graph);
+        // In the last row the mean is so large that the mean of the squares says nothing of the variance.
+        let mut step = bench.step(run(0, 0..3));
+        for (row, mean) in step.inputs.floats_mut(INPUT).chunks_mut(width).zip([0.0, -2.0, 300.0]) {
+            for x in row {
+                *x += mean;
+            }
+        }
+        bench.check_step(&step);
+    }
+    for (format, has_bias) in [(Format::F16, false), (Format::Q8_0, true)] {
+        let graph = graph(96, |graph, x, random| {
+            let off_center = graph.residual(x + 2.0);
+            let mut norm = layer_norm(off_center, 96, random);
+            if has_bias {
+                norm = norm + Expr::Vector(random.values(96).into());
+            }
+            let normed = graph.map(norm);
+            graph.matmul(random.matrix(format, 40, 96), None, normed, None)
+        });
+        Bench::new(target, &graph).check(run(0, 0..2));
+    }
+}
+
+fn several_inputs_and_outputs(target: &Target) {
+    let mut graph = Graph::new(64);
+    let short = graph.input("short", 5);
+    let long = graph.input("long", 70);
+    let scaled = graph.map(long * short.tiled(14));
+    graph.output("scaled", scaled);
+    let joined = graph.map(Expr::Join(short.into(), long.into()));
+    graph.output("joined", joined);
+    let mut bench = Bench::new(target, &graph);
+    for columns in [3, WIDE] {
+        let step = bench.step(run(0, 0..columns));
+        let both = bench.check_step(&step);
+        let one = bench.execute(&step, &["joined"]);
+        assert_eq!(one.floats("joined"), both.floats("joined"));
+        assert!(one.floats("scaled").is_empty());
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    backend::{Column, NO_TOKEN, NamedRows, Output, Sampler, Step, step::mix},
+    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, Step, step::mix},
     plan::{HIDDEN, LOGITS, TOKENS},
     weights::{Format, Random},
 };
@@ -47,7 +47,7 @@ fn logits(likely: &[(u32, f32)]) -> Vec<f32> {
 /// A token for each sampler, at consecutive positions.
 fn draw(bench: &mut Bench, logits: &[f32], samplers: impl IntoIterator<Item = Sampler>) -> Vec<u32> {
     let outputs: Vec<_> =
-        samplers.into_iter().enumerate().map(|(column, sampler)| Output { column, sampler }).collect();
+        samplers.into_iter().enumerate().map(|(column, sampler)| OutputColumn { column, sampler }).collect();
     let step =
         Step { columns: run(0, 0..outputs.len()), inputs: NamedRows::of(INPUT, logits.repeat(outputs.len())), outputs };
     bench.execute(&step, &[TOKENS]).words(TOKENS).to_vec()
@@ -79,7 +79,7 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
         ([(40, 3.0), (1, 2.9)], 40),
     ];
     for (likely, expected) in cases {
-        let outputs = vec![Output { column: 0, sampler: Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY } }];
+        let outputs = vec![OutputColumn { column: 0, sampler: Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY } }];
         let step = Step { columns: with_tokens(1, 4, &[20]), outputs, inputs: NamedRows::of(INPUT, logits(&likely)) };
         let result = bench.execute(&step, &[TOKENS, LOGITS]);
         assert_eq!(result.words(TOKENS), [expected], "{}: {likely:?}", target.name);
@@ -203,7 +203,7 @@ fn logits_that_are_not_finite_give_no_token(target: &Target) {
     let mut bench = bench(target, VOCABULARY);
     let rows = [(1002, f32::NAN), (0, f32::INFINITY), (500, f32::NEG_INFINITY), (1, 0.0)];
     for sampler in [Sampler::GREEDY, Sampler { top_k: 5, top_p: 0.9, ..PLAIN }] {
-        let outputs = (0..4).map(|column| Output { column, sampler }).collect();
+        let outputs = (0..4).map(|column| OutputColumn { column, sampler }).collect();
         let step = Step {
             columns: run(0, 0..4),
             outputs,

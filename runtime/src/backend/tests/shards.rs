@@ -27,7 +27,8 @@ pub(crate) fn check_split_tensors(target: &Target) {
     for graph in [merged, routed, table] {
         let mut bench = Bench::new(target, &graph);
         for count in [3, WIDE] {
-            let spread = |column: Column| Column { token: Some(1499 - column.position as u32 * 599 % 1500), ..column };
+            let spread =
+                |column: Column| Column { token: Some(1499 - column.cache_index as u32 * 599 % 1500), ..column };
             bench.check(run(0, 0..count).into_iter().map(spread).collect());
         }
     }

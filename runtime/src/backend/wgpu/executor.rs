@@ -88,11 +88,7 @@ impl Executor for GpuExecutor {
     fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
         let (context, program) = (&self.gpu.context, &mut self.programs[index]);
         let flight = context.without_panic(|| {
-            context.queue.write_buffer(
-                &self.state.step,
-                0,
-                cast_slice(&transfer::encode(step, self.counter.next_serial())),
-            );
+            context.queue.write_buffer(&self.state.step, 0, &transfer::encode(step, self.counter.next_serial()));
             for input in transfer::inputs(&program.plan, step) {
                 context.queue.write_buffer(&program.arena, input.arena_offset as u64, cast_slice(&input.padded_rows));
             }

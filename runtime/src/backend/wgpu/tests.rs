@@ -22,7 +22,7 @@ use crate::{
         },
     },
     plan::LOGITS,
-    scheduler::{Batch, Request as Prompt},
+    scheduler::{Request as Prompt, Scheduler},
     tests::{builder, generate, is_available, load, logits, sequence_on},
     weights::{Format, PartRows, Random, Stack},
 };
@@ -124,7 +124,7 @@ pub(crate) fn wgpu_bare() -> Vec<Target> {
     targets("bare wgpu", Request { matrices: false, subgroups: false, packed_dot: false, ..request(limits) })
 }
 
-fn model(path: &str, request: Request) -> (Arc<WgpuDevice>, Batch) {
+fn model(path: &str, request: Request) -> (Arc<WgpuDevice>, Scheduler) {
     sequence_on(path, false, |stacks| block_on(open(request, stacks)))
 }
 

@@ -17,7 +17,9 @@ pub(super) fn quantize_inputs(graph: &mut Graph, shape: Shape) {
     let takes_int8 = |op: &Op| matches!(op, Op::Matmul(op) if shape.takes_int8(op.format(), op.extent()));
     let mut quantized = HashMap::new();
     for mut node in std::mem::take(&mut graph.nodes) {
-        if let (true, Op::Matmul(op)) = (takes_int8(&node.op), &mut node.op) {
+        if takes_int8(&node.op)
+            && let Op::Matmul(op) = &mut node.op
+        {
             let source = op.input;
             let writer = uses.writer[source.id].map(|index| &original[index].op);
             let has_no_other_use = !graph.precise[source.id]
@@ -59,5 +61,5 @@ fn fits_one_kernel(formula: &Expr) -> bool {
     let nests = formula.norm().is_none_or(|norm| {
         norm.group == formula.width() || norm.group >= UNIT && QUANTIZED_SPAN.is_multiple_of(norm.group)
     });
-    nests && formula.views().len() <= MAX_READS
+    nests && formula.reads() <= MAX_READS
 }

@@ -4,17 +4,20 @@ use crate::plan::{Graph, Matmul, Node, Op};
 
 /// A later matmul moves up to the first of its group. That is always safe, as its inputs are the same.
 pub(super) fn merge(graph: &mut Graph) {
-    let key = |op: &Matmul| (op.input, op.experts, op.format());
-    let mut merged: Vec<Node> = Vec::new();
-    for node in std::mem::take(&mut graph.nodes) {
-        let first = merged.iter_mut().rev().find_map(|earlier| match (&mut earlier.op, &node.op) {
-            (Op::Matmul(earlier), Op::Matmul(op)) if key(earlier) == key(op) => Some(earlier),
-            _ => None,
-        });
-        match (first, node) {
-            (Some(first), Node { op: Op::Matmul(op), .. }) => first.parts.extend(op.parts),
-            (_, node) => merged.push(node),
+    for mut node in std::mem::take(&mut graph.nodes) {
+        if let Op::Matmul(op) = &mut node.op
+            && let Some(first) = first_of_group(&mut graph.nodes, op)
+        {
+            first.parts.append(&mut op.parts);
+        } else {
+            graph.nodes.push(node);
         }
     }
-    graph.nodes = merged;
+}
+
+fn first_of_group<'a>(earlier: &'a mut [Node], op: &Matmul) -> Option<&'a mut Matmul> {
+    earlier.iter_mut().rev().find_map(|node| match &mut node.op {
+        Op::Matmul(other) if other.can_merge_with(op) => Some(other),
+        _ => None,
+    })
 }

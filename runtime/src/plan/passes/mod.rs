@@ -13,7 +13,7 @@ mod swiglu;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use int8::QUANTIZED_SPAN;
 
-use super::{Extent, Graph, Matmul, NARROW, Op, Shape, Value};
+use super::{Extent, Graph, MAX_EXACT_COUNT, Matmul, Op, Shape, Value};
 use crate::weights::Stack;
 
 /// One of the optimisations that can be switched off, to measure what it gains.
@@ -48,7 +48,7 @@ pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mu
 pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     let mut graph = graph.clone();
     keep_wanted_outputs(&mut graph, shape);
-    if shape.outputs == shape.columns && shape.columns <= NARROW {
+    if shape.outputs == shape.columns && shape.columns <= MAX_EXACT_COUNT {
         skip_picks(&mut graph);
     }
     int8::quantize_inputs(&mut graph, shape);
@@ -85,13 +85,17 @@ fn skip_picks(graph: &mut Graph) {
 /// Drops the ops whose work nothing needs.
 fn prune(graph: &mut Graph) {
     let mut needed = vec![false; graph.types.len()];
-    graph.output_values().for_each(|result| needed[result.id] = true);
-    graph.nodes.reverse();
-    graph.nodes.retain(|node| {
-        let keep = node.op.keeps_state() || node.op.outputs().iter().any(|output| needed[output.id]);
-        node.op.inputs().iter().filter(|_| keep).for_each(|input| needed[input.id] = true);
-        keep
-    });
+    for output in graph.output_values() {
+        needed[output.id] = true;
+    }
+    for node in std::mem::take(&mut graph.nodes).into_iter().rev() {
+        if node.op.keeps_state() || node.op.outputs().iter().any(|output| needed[output.id]) {
+            for input in node.op.inputs() {
+                needed[input.id] = true;
+            }
+            graph.nodes.push(node);
+        }
+    }
     graph.nodes.reverse();
 }
 
@@ -111,8 +115,12 @@ impl Uses {
             read_by_host: graph.output_values().collect(),
         };
         for (index, node) in graph.nodes.iter().enumerate() {
-            node.op.outputs().iter().for_each(|output| uses.writer[output.id] = Some(index));
-            node.op.inputs().iter().for_each(|input| uses.readers[input.id].push(index));
+            for output in node.op.outputs() {
+                uses.writer[output.id] = Some(index);
+            }
+            for input in node.op.inputs() {
+                uses.readers[input.id].push(index);
+            }
         }
         uses
     }
@@ -128,10 +136,9 @@ impl Uses {
 
     /// The index of the matmul whose one output is `value`, if that is private.
     fn private_matmul(&self, graph: &Graph, value: Value) -> Option<usize> {
-        let private = self.is_private(value);
-        let alone =
-            matches!(self.writer(graph, value)?, Op::Matmul(op) if op.parts.len() == 1 && op.residual.is_none());
-        self.writer[value.id].filter(|_| private && alone)
+        let Op::Matmul(op) = self.writer(graph, value)? else { return None };
+        let is_plain = op.parts.len() == 1 && op.residual.is_none();
+        if is_plain && self.is_private(value) { self.writer[value.id] } else { None }
     }
 }
 
@@ -140,11 +147,14 @@ fn fuse_into_matmuls<const N: usize>(
     graph: &mut Graph,
     fused: impl Fn(&Graph, &Uses, usize) -> Option<(Matmul, [usize; N])>,
 ) {
-    let (uses, mut kept) = (Uses::of(graph), vec![true; graph.nodes.len()]);
+    let uses = Uses::of(graph);
+    let mut kept = vec![true; graph.nodes.len()];
     for index in 0..graph.nodes.len() {
         if let Some((matmul, absorbed)) = fused(graph, &uses, index) {
             graph.nodes[index].op = Op::Matmul(matmul);
-            absorbed.into_iter().for_each(|index| kept[index] = false);
+            for index in absorbed {
+                kept[index] = false;
+            }
         }
     }
     let mut kept = kept.into_iter();

@@ -6,8 +6,11 @@ use crate::plan::{Expr, Graph, Map, Matmul, Norm, Op, Shape, Type};
 pub(super) fn fuse(graph: &mut Graph, shape: Shape) {
     let uses = Uses::of(graph);
     for index in 0..graph.nodes.len() {
-        if let (Some(norm), Op::Matmul(op)) = (fusible(graph, &uses, index, shape), &mut graph.nodes[index].op) {
-            (op.input, op.norm) = (norm.input.value, Some(norm));
+        if let Some(norm) = fusible(graph, &uses, index, shape)
+            && let Op::Matmul(op) = &mut graph.nodes[index].op
+        {
+            op.input = norm.input.value;
+            op.norm = Some(norm);
         }
     }
 }
@@ -19,5 +22,6 @@ fn fusible(graph: &Graph, uses: &Uses, index: usize, shape: Shape) -> Option<Nor
     };
     let source = norm.input.whole()?;
     let is_float = graph.type_of(input) != Type::Q8;
-    (is_float && norm.group == source.width && shape.fuses_norms(source.extent)).then(|| norm.clone())
+    let is_rms_of_row = !norm.centered && norm.group == source.width;
+    (is_float && is_rms_of_row && shape.fuses_norms(source.extent)).then(|| norm.clone())
 }

@@ -12,12 +12,14 @@ fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, [usize; 1]
     let Op::Map(Map { formula: Expr::Add(stream, update), rotation: None, output }) = &graph.nodes[index].op else {
         return None;
     };
-    let (stream, projection) = (stream.whole()?, uses.private_matmul(graph, update.whole()?)?);
+    let stream = stream.whole()?;
+    let projection = uses.private_matmul(graph, update.whole()?)?;
     let Op::Matmul(mut op) = graph.nodes[projection].op.clone() else { return None };
     // WebGPU cannot bind one writable range twice.
     if op.input == stream || op.experts.is_some() {
         return None;
     }
-    (op.residual, op.parts[0].output) = (Some(stream), *output);
+    op.residual = Some(stream);
+    op.parts[0].output = *output;
     Some((op, [projection]))
 }

@@ -9,7 +9,8 @@ pub(super) fn fold(graph: &mut Graph, shape: Shape) {
     }
     let uses = Uses::of(graph);
     for mut node in std::mem::take(&mut graph.nodes) {
-        if let (Op::Attention(op), Some(Op::Rope(rope))) = (&mut node.op, graph.nodes.last().map(|node| &node.op))
+        if let Op::Attention(op) = &mut node.op
+            && let Some(Op::Rope(rope)) = graph.nodes.last().map(|before| &before.op)
             && serves_only(rope, op, &uses)
         {
             op.rope = Some(rope.clone());

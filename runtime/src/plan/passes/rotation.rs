@@ -12,7 +12,9 @@ pub(super) const MAX_READS: usize = 5;
 pub(super) fn absorb_formulas(graph: &mut Graph) {
     let uses = Uses::of(graph);
     for index in 0..graph.nodes.len() {
-        if let (Some(formula), Op::Map(map)) = (feeding_formula(graph, &uses, index), &mut graph.nodes[index].op) {
+        if let Some(formula) = feeding_formula(graph, &uses, index)
+            && let Op::Map(map) = &mut graph.nodes[index].op
+        {
             map.formula = formula;
         }
     }
@@ -27,7 +29,6 @@ fn feeding_formula(graph: &Graph, uses: &Uses, index: usize) -> Option<Expr> {
     });
     // A product of two projections is for the SwiGLU pass.
     let projected = |value| matches!(uses.writer(graph, value), Some(Op::Matmul(_)));
-    let views = formula.views();
-    let gated = views.iter().all(|view| projected(view.value)) && matches!(formula, Expr::Mul(..));
-    (nests && !gated && views.len() <= MAX_READS && output.repeat == 1).then(|| formula.clone())
+    let gated = formula.views().iter().all(|view| projected(view.value)) && matches!(formula, Expr::Mul(..));
+    (nests && !gated && formula.reads() <= MAX_READS && output.repeat == 1).then(|| formula.clone())
 }

@@ -1,7 +1,7 @@
 //! Decides what a device stores. Equal stacks are stored once, so a tied embedding is too.
 
 use crate::{
-    plan::{Graph, Op, Part},
+    plan::{Graph, Op, Projection},
     weights::{BAND, PartRows, Stack},
 };
 
@@ -26,7 +26,7 @@ pub(super) fn assign(graph: &mut Graph, stacks: &mut Vec<Stack>) {
     }
 }
 
-fn take_bias_by_row(part: &mut Part) -> Vec<f32> {
+fn take_bias_by_row(part: &mut Projection) -> Vec<f32> {
     // Adding −0 changes no bit, so a part without a bias gives what it would give unmerged.
     let mut by_row = vec![-0.0; part.rows.bands() * BAND];
     for (matrix, bias) in part.biases.drain(..).enumerate() {

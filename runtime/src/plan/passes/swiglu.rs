@@ -2,7 +2,7 @@
 
 use super::{Uses, fuse_into_matmuls};
 use crate::{
-    plan::{Expr, Graph, Map, Matmul, Op, Part},
+    plan::{Expr, Graph, Map, Matmul, Op, Projection},
     weights::PartRows,
 };
 
@@ -18,13 +18,12 @@ fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, [usize; 2]
     let Expr::Apply(activation, gate) = &**gate else { return None };
     let factors = [uses.private_matmul(graph, gate.whole()?)?, uses.private_matmul(graph, up.whole()?)?];
     let [Op::Matmul(gate), Op::Matmul(up)] = factors.map(|index| &graph.nodes[index].op) else { return None };
-    let (PartRows::Plain(gate_rows), PartRows::Plain(up_rows)) = (&gate.parts[0].rows, &up.parts[0].rows) else {
-        return None;
-    };
-    if (gate.input, gate.experts, gate_rows.format()) != (up.input, up.experts, up_rows.format()) {
+    let PartRows::Plain(gate_rows) = &gate.parts[0].rows else { return None };
+    let PartRows::Plain(up_rows) = &up.parts[0].rows else { return None };
+    if !gate.can_merge_with(up) {
         return None;
     }
-    let part = Part {
+    let part = Projection {
         rows: PartRows::Paired(gate_rows.clone(), up_rows.clone()),
         biases: [&gate.parts[0].biases[..], &up.parts[0].biases].concat(),
         activation: Some(*activation),

@@ -129,8 +129,13 @@ fn ternary_blocks(count: usize, columns: usize) -> Plan {
     let (mut graph, mut random) = (Graph::new(16), Random(2));
     let mut x = graph.input("x", 128);
     for _ in 0..count {
-        let normed =
-            graph.map(Expr::Norm(Norm { input: x.into(), weight: random.gains(128), group: 128, epsilon: 1e-6 }));
+        let normed = graph.map(Expr::Norm(Norm {
+            input: x.into(),
+            weight: random.gains(128),
+            group: 128,
+            epsilon: 1e-6,
+            centered: false,
+        }));
         let rotated =
             graph.rotate(normed.into(), Some(Rotation { signs: random.signs(128), block: 128, inverse: false }));
         let [gate, up] = [(); 2].map(|()| graph.matmul(random.matrix(Format::PTQ1_0, 256, 128), None, rotated, None));

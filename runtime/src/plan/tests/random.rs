@@ -87,7 +87,13 @@ impl Builder {
     }
 
     fn norm(&mut self, x: Value, group: usize) -> Value {
-        self.graph.map(Expr::Norm(Norm { input: x.into(), weight: self.random.gains(group), group, epsilon: 1e-2 }))
+        self.graph.map(Expr::Norm(Norm {
+            input: x.into(),
+            weight: self.random.gains(group),
+            group,
+            epsilon: 1e-2,
+            centered: false,
+        }))
     }
 
     fn add(&mut self, piece: Ingredient) -> Value {

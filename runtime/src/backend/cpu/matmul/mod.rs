@@ -12,7 +12,7 @@ pub(super) use tiles::tile_band;
 
 use super::{frame::Frame, math, pool::Pool, simd::Simd};
 use crate::{
-    plan::{Matmul, Part, Place},
+    plan::{Matmul, Place, Projection},
     weights::{BAND, Format, Stack, TILE_ROWS, UNIT, with_format},
 };
 
@@ -205,7 +205,15 @@ impl<S: Simd> Job<'_, S> {
 
     /// Bias, activation and residual for one band, whose outputs begin at `start` in their part.
     #[inline(always)]
-    fn finish(&self, part: &Part, place: Place, band: usize, start: usize, rows: &[(usize, usize)], sums: &[Sums]) {
+    fn finish(
+        &self,
+        part: &Projection,
+        place: Place,
+        band: usize,
+        start: usize,
+        rows: &[(usize, usize)],
+        sums: &[Sums],
+    ) {
         let count = part.rows.outputs_per_band().min(part.output.width - start);
         for (column, &(_, row)) in rows.iter().enumerate() {
             let mut tiles = [sums[column], sums[rows.len() + column]];

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{
     Launch, Lowering, Memory,
+    formula::Inputs,
     parameters::{Literal, ValueLayout},
-    rows::Inputs,
 };
 use crate::{
     plan::{Cache, CacheId, Heads, KvCache, Pairing, Rope, Target},

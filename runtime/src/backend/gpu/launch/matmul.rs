@@ -14,9 +14,12 @@ use crate::{
         Step,
         gpu::variants::{Arithmetic, Role, Variant},
     },
-    plan::{Embed, Function, Matmul, NARROW, Type, Value},
+    plan::{Embed, Function, Matmul, Type, Value},
     weights::{BAND, Stack},
 };
+
+/// The most columns that share one decoding of the weights in a mat-vec. A wider decode step has several such groups.
+const MATVEC_COLUMNS: usize = 4;
 
 /// A band's rows go to teams and threads in fours.
 const FOURS: usize = BAND / 4;
@@ -237,7 +240,7 @@ impl Lowering<'_> {
         let mut variant = self.choices.of(Role::Matvec(op.format()));
         variant.hand_written &= product.suits_native();
         let output = op.parts[0].output;
-        let columns = if op.experts.is_some() { 1 } else { self.plan.rows(output).min(NARROW) };
+        let columns = if op.experts.is_some() { 1 } else { self.plan.rows(output).min(MATVEC_COLUMNS) };
         let (name, teams) = if product.weights.is_dense {
             ("matvec_dense", self.direct_teams(product, variant, columns))
         } else if variant.arithmetic == Arithmetic::Int8 {

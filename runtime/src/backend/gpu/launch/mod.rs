@@ -2,6 +2,7 @@
 
 mod attention;
 mod cache;
+mod formula;
 mod matmul;
 mod native;
 mod parameters;

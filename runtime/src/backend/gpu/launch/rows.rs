@@ -1,26 +1,31 @@
-//! The launches that work on each row by itself, and the printing of formulas as WGSL.
+//! The launches that work on each row by itself.
 
 use serde::Serialize;
 
 use super::{
     Launch, Lowering, Memory,
+    formula::Inputs,
     parameters::{Literal, ValueLayout, extent},
 };
 use crate::{
     Result,
     backend::Step,
     error::ensure,
-    plan::{Dot, Expr, Map, Pick, QUANTIZED_SPAN, Route, Type, Value, View},
+    plan::{Dot, Map, Pick, QUANTIZED_SPAN, Route, Type},
 };
 
 /// The elements of a workgroup, where nothing else decides that.
 const PLAIN_SPAN: usize = 512;
+const MIN_THREADS: usize = 32;
+/// WebGPU promises no larger workgroup.
+const MAX_THREADS: usize = 256;
 
-/// As `parts/formula.wgsl` reads them, for `map` and `transform`.
+/// What `parts/formula.wgsl` reads, for `map` and `transform`.
 #[derive(Serialize)]
 struct MapParameters {
     values: Vec<ValueLayout>,
     formula: String,
+    has_vectors: bool,
     norm: Option<NormParameters>,
     rotation: Option<RotationParameters>,
     output: ValueLayout,
@@ -36,6 +41,7 @@ struct NormParameters {
     element: String,
     group: usize,
     epsilon: Literal,
+    centered: bool,
 }
 
 #[derive(Serialize)]
@@ -60,69 +66,7 @@ struct RouteParameters {
     normalized: bool,
 }
 
-/// The values that a kernel reads through views. Each is bound once, as `input0`, `input1` and so on.
-#[derive(Default)]
-pub(super) struct Inputs(Vec<Value>);
-
-impl Inputs {
-    /// An expression for element `index` of `view` in row `row`, for a reader with `repeat` rows a column.
-    pub fn read(&mut self, view: &View, repeat: usize, index: &str) -> String {
-        let binding = self.0.iter().position(|&value| value == view.value).unwrap_or_else(|| {
-            self.0.push(view.value);
-            self.0.len() - 1
-        });
-        let (mut address, mut inner) = (format!("row * {}u + {}u", view.pitch(repeat), view.offset), view.width());
-        for (axis, (length, stride)) in view.axes.iter().enumerate() {
-            inner /= length;
-            let wrap = if axis == 0 { String::new() } else { format!(" % {length}u") };
-            address += &format!(" + {index} / {inner}u{wrap} * {stride}u");
-        }
-        format!("input{binding}_at({address})")
-    }
-
-    /// An expression for element `i` of `formula` in row `row`.
-    fn print(&mut self, formula: &Expr, repeat: usize) -> String {
-        match formula {
-            Expr::Read(view) => self.read(view, repeat, "i"),
-            Expr::Norm(norm) => {
-                format!(
-                    "({} * (norm_scale * norm_weight[i % {}u]))",
-                    self.read(&norm.input, repeat, "i"),
-                    norm.weight.len()
-                )
-            }
-            Expr::Join(first, second) => {
-                let width = first.width();
-                let second = self.read(second, repeat, &format!("(max(i, {width}u) - {width}u)"));
-                format!(
-                    "select({second}, {}, i < {width}u)",
-                    self.read(first, repeat, &format!("min(i, {}u)", width - 1))
-                )
-            }
-            Expr::Constant(constant) => Literal(*constant).to_string(),
-            Expr::Add(left, right) => format!("({} + {})", self.print(left, repeat), self.print(right, repeat)),
-            Expr::Mul(left, right) => format!("({} * {})", self.print(left, repeat), self.print(right, repeat)),
-            Expr::Apply(function, argument) => {
-                format!(
-                    "apply_{}({})",
-                    serde_json::json!(function).as_str().unwrap_or_default(),
-                    self.print(argument, repeat)
-                )
-            }
-        }
-    }
-}
-
 impl Lowering<'_> {
-    pub(super) fn layouts(&self, inputs: &Inputs) -> Vec<ValueLayout> {
-        inputs.0.iter().map(|&value| self.layout(value)).collect()
-    }
-
-    pub(super) fn bind_inputs(&self, launch: Launch, inputs: &Inputs) -> Launch {
-        let bind = |launch: Launch, (index, &value)| launch.bind(format!("input{index}"), self.memory(value));
-        inputs.0.iter().enumerate().fold(launch, bind)
-    }
-
     pub(super) fn map(&self, op: &Map) -> Result<Launch> {
         self.formula(op, false)
     }
@@ -144,7 +88,9 @@ impl Lowering<'_> {
         let is_in_pairs = span.is_multiple_of(2) || span == output.width;
         ensure!(is_in_pairs, Unsupported, "norms of {span} values each need the CPU back end");
         // A thread of `transform` takes quads, and one of `map` pairs.
-        let (name, own) = if quantizes || op.rotation.is_some() { ("transform", 4) } else { ("map", 2) };
+        let transforms = quantizes || op.rotation.is_some();
+        let name = if transforms { "transform" } else { "map" };
+        let elements_per_thread = if transforms { 4 } else { 2 };
 
         let mut inputs = Inputs::default();
         let formula = inputs.print(&op.formula, output.repeat);
@@ -152,16 +98,18 @@ impl Lowering<'_> {
             element: inputs.read(&norm.input, output.repeat, "i"),
             group: norm.group,
             epsilon: Literal(norm.epsilon),
+            centered: norm.centered,
         });
         let parameters = MapParameters {
             values: self.layouts(&inputs),
             formula,
+            has_vectors: inputs.has_vectors(),
             norm: norm_parameters,
             rotation: op.rotation.as_ref().map(|rotation| RotationParameters { inverse: rotation.inverse }),
             output: self.layout(output),
             extent: extent(output),
             span,
-            threads: (span.next_power_of_two() / own).clamp(32, 256),
+            threads: (span.next_power_of_two() / elements_per_thread).clamp(MIN_THREADS, MAX_THREADS),
             teams: norm.map_or(1, |norm| (span / norm.group).max(1)),
             picks,
         };

@@ -6,7 +6,8 @@ use super::super::variants::{HeadShape, Role};
 use crate::{
     backend::{Column, NamedRows, Step},
     plan::{
-        Angles, Cache, Expr, Function, Graph, Heads, NARROW, Norm, Op, Pairing, Rope, Softmax, Target, Value, optimize,
+        Angles, Cache, Expr, Function, Graph, Heads, MAX_DECODE_RUN, Norm, Op, Pairing, Rope, Softmax, Target, Value,
+        optimize,
     },
     weights::{Format, Random, Stack, UNIT},
 };
@@ -50,7 +51,7 @@ impl Probe {
         let columns = match role {
             Role::Matvec(format) => {
                 probe.matmul(format, MATVEC_WIDTH, is_routed, random);
-                run(0, 0..NARROW)
+                run(0, 0..MAX_DECODE_RUN)
             }
             Role::Gemm(format) => {
                 probe.matmul(format, GEMM_WIDTH, is_routed, random);
@@ -58,14 +59,15 @@ impl Probe {
             }
             Role::DecodeAttention(shape) => {
                 probe.attention(shape, random);
-                run(1, EARLIER..EARLIER + NARROW)
+                run(1, EARLIER..EARLIER + MAX_DECODE_RUN)
             }
             Role::PromptAttention(shape) => {
                 probe.attention(shape, random);
                 [run(0, 0..3), run(1, EARLIER..EARLIER + 16)].concat()
             }
         };
-        probe.sizes = if columns.len() == NARROW { (1..=NARROW).rev().collect() } else { vec![columns.len()] };
+        probe.sizes =
+            if columns.len() == MAX_DECODE_RUN { (1..=MAX_DECODE_RUN).rev().collect() } else { vec![columns.len()] };
         probe.step = probe.step(columns, random);
         probe
     }
@@ -76,7 +78,8 @@ impl Probe {
         let x = graph.input(Self::INPUT, width);
         // One gain a unit keeps the input on the grid of int8.
         let weight: Arc<[f32]> = random.gains(width / UNIT).iter().flat_map(|&gain| [gain; UNIT]).collect();
-        let input = graph.map(Expr::Norm(Norm { input: x.into(), weight, group: width, epsilon: 0.1 }));
+        let input =
+            graph.map(Expr::Norm(Norm { input: x.into(), weight, group: width, epsilon: 0.1, centered: false }));
         let stream = graph.map(x.part(1, ROWS));
         graph.precise(stream);
         let mut terms: Vec<Expr> = Vec::new();

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Column, Device, Effort, NamedRows, Output, Sampler, Step},
+    backend::{Column, Device, Effort, NamedRows, OutputColumn, Sampler, Step},
     error::error,
     plan::{Graph, Node, Op, Plan, Shape, Wanted, Work},
 };
@@ -92,7 +92,8 @@ fn bytes_read(op: &Op, graph: &Graph) -> u64 {
 pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step {
     let positions = graph.context.saturating_sub(columns)..graph.context;
     let columns: Vec<_> = positions.map(|position| Column::causal(Some(0), 0, position)).collect();
-    let outputs = (0..outputs.min(columns.len())).map(|column| Output { column, sampler: Sampler::GREEDY }).collect();
+    let outputs =
+        (0..outputs.min(columns.len())).map(|column| OutputColumn { column, sampler: Sampler::GREEDY }).collect();
     let mut inputs = NamedRows::default();
     for input in &graph.inputs {
         inputs.floats_mut(input.name).resize(columns.len() * input.value.width, 0.0);
