@@ -84,14 +84,15 @@
 
 mod api;
 mod backend;
+mod blocks;
 mod cancel;
 mod checkpoint;
 mod engine;
 mod error;
+mod families;
 #[cfg(feature = "hub")]
 mod hub;
 mod metadata;
-mod models;
 mod plan;
 mod progress;
 #[cfg(any(feature = "hub", target_family = "wasm"))]

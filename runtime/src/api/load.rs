@@ -5,11 +5,12 @@ use std::{num::NonZero, sync::Arc};
 use super::{Language, Model, ModelBuilder, Need, Origin, origin::find};
 use crate::{
     Cancel, Draft, MemoryEstimate, Progress, Result, Stage,
+    blocks::Settings,
     cancel::CancelOnDrop,
-    checkpoint::{Checkpoint, Files, Reading},
+    checkpoint::{Files, Reading},
     engine::{Engine, Options},
     error::ensure,
-    models::{self, Settings},
+    families::Blueprint,
     plan::{MAX_DECODE_RUN, Network},
     wait::unblock,
 };
@@ -91,11 +92,8 @@ async fn build_network(
     }
     let threads = options.threads.map_or(1, NonZero::get);
     ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
-    let mut checkpoint = Checkpoint::read(files, reading).await?;
-    if let Some(head) = mtp_head {
-        checkpoint.add_mtp_head(Checkpoint::read(head, reading).await?)?;
-    }
-    let trained = checkpoint.config.context;
+    let blueprint = Blueprint::read(files, mtp_head).await?;
+    let trained = blueprint.trained_context();
     let context = options.context.unwrap_or(trained.min(DEFAULT_CONTEXT));
     ensure!(
         (1..=MAX_CONTEXT).contains(&context),
@@ -105,9 +103,6 @@ async fn build_network(
     if context > trained {
         log::warn!("a context of {context} tokens is longer than the {trained} that the model was trained for");
     }
-    let mtp = options.draft == Draft::Mtp;
-    models::build(
-        &mut checkpoint,
-        Settings { context, kv_cache: options.kv_cache, quantization: options.quantization, mtp },
-    )
+    let settings = Settings { context, kv_cache: options.kv_cache, quantization: options.quantization };
+    blueprint.build(settings, options.draft == Draft::Mtp, reading).await
 }

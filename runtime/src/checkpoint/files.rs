@@ -1,59 +1,74 @@
 //! Finding a model's files, and telling a download that went wrong from a model.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use super::{
-    Metadata, gguf, safetensors,
-    tensors::{Stored, Type},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
+
+use super::{Stored, gguf, safetensors};
 use crate::{
     Result,
     error::{bail, ensure, error},
+    metadata::Metadata,
     source::{Folder, Location, Source},
-    weights::Format,
 };
+
+const SOLE_SAFETENSORS: &str = "model.safetensors";
+const SAFETENSORS_INDEX: &str = "model.safetensors.index.json";
+/// Enough of a file to recognise a Git LFS pointer or a web page.
+const SNIFFED_BYTES: u64 = 64;
 
 /// A model's settings, and the way to its tensors. Opening it needs no weights.
 pub(crate) enum Files {
-    Gguf { folder: Arc<dyn Folder>, file: String, metadata: Metadata, first: Vec<Stored> },
+    Gguf { folder: Arc<dyn Folder>, file: String, metadata: Metadata, first_shard: Vec<Stored> },
     Safetensors { folder: Arc<dyn Folder>, config: Metadata },
 }
 
-const INDEX: &str = "model.safetensors.index.json";
-
 impl Files {
     pub async fn open(Location { folder, file }: Location) -> Result<Self> {
-        let file = match file {
+        let gguf_file = match file {
             None => sole_gguf(&*folder)?,
             Some(file) if file.ends_with(".safetensors") || file.ends_with(".json") => None,
-            file => file,
+            Some(file) => Some(file),
         };
-        let Some(file) = file else {
-            let config = Metadata::read_json(&*folder, "config.json").await?;
-            let config = config.ok_or_else(|| error!(NotFound, "{} has no GGUF file or config.json", folder.name()))?;
-            return Ok(Self::Safetensors { folder, config });
-        };
-        // A later shard holds no settings, so start from the first. A lone file may be named like a shard.
-        let (mut metadata, mut first) = read_gguf(open_weights(&*folder, &file).await?).await?;
-        if metadata.get::<u32>("split.no")?.is_some_and(|number| number > 0) {
-            (metadata, first) = read_gguf(open_weights(&*folder, &shard_name(&file, 1)?).await?).await?;
+        match gguf_file {
+            Some(file) => Self::open_gguf(folder, file).await,
+            None => Self::open_safetensors(folder).await,
         }
-        Ok(Self::Gguf { folder, file, metadata, first })
+    }
+
+    async fn open_gguf(folder: Arc<dyn Folder>, file: String) -> Result<Self> {
+        let mut header = read_gguf(&*folder, &file).await?;
+        // A later shard holds no settings, so start from the first. A lone file may be named like a shard.
+        let shards_before: u32 = header.metadata.get("split.no")?.unwrap_or(0);
+        if shards_before > 0 {
+            header = read_gguf(&*folder, &shard_name(&file, 1)?).await?;
+        }
+        Ok(Self::Gguf { folder, file, metadata: header.metadata, first_shard: header.tensors })
+    }
+
+    async fn open_safetensors(folder: Arc<dyn Folder>) -> Result<Self> {
+        let config = Metadata::read_json(&*folder, "config.json").await?;
+        let config = config.ok_or_else(|| error!(NotFound, "{} has no GGUF file or config.json", folder.name()))?;
+        Ok(Self::Safetensors { folder, config })
     }
 
     /// Every tensor of every shard.
     pub async fn tensors(&self) -> Result<Vec<Stored>> {
         let mut tensors = Vec::new();
         match self {
-            Self::Gguf { folder, file, metadata, first } => {
-                tensors.clone_from(first);
-                for number in 2..=metadata.get("split.count")?.unwrap_or(0) {
-                    tensors.extend(read_gguf(open_weights(&**folder, &shard_name(file, number)?).await?).await?.1);
+            Self::Gguf { folder, file, metadata, first_shard } => {
+                tensors.clone_from(first_shard);
+                let shards = metadata.get("split.count")?.unwrap_or(1);
+                for number in 2..=shards {
+                    let header = read_gguf(&**folder, &shard_name(file, number)?).await?;
+                    tensors.extend(header.tensors);
                 }
             }
             Self::Safetensors { folder, .. } => {
                 for file in safetensors_shards(&**folder).await? {
-                    tensors.extend(safetensors::read_header(open_weights(&**folder, &file).await?).await?);
+                    let source = open_weights(&**folder, &file).await?;
+                    tensors.extend(safetensors::read_header(source).await?);
                 }
             }
         }
@@ -69,9 +84,8 @@ fn sole_gguf(folder: &dyn Folder) -> Result<Option<String>> {
     }
     names.retain(|name| {
         let lower = name.to_lowercase();
-        lower.ends_with(".gguf")
-            && !lower.contains("mmproj")
-            && shard_name(name, 1).map_or(true, |first| first == *name)
+        let is_later_shard = shard_name(name, 1).is_ok_and(|first| first != *name);
+        lower.ends_with(".gguf") && !lower.contains("mmproj") && !is_later_shard
     });
     ensure!(names.len() < 2, InvalidInput, "{} holds several models; name one: {}", folder.name(), names.join(", "));
     Ok(names.pop())
@@ -79,42 +93,54 @@ fn sole_gguf(folder: &dyn Folder) -> Result<Option<String>> {
 
 /// `model-00002-of-00003.gguf` with another number.
 fn shard_name(file: &str, number: u32) -> Result<String> {
-    let parts = file.rsplit_once("-of-").and_then(|(head, tail)| Some((head.rsplit_once('-')?, tail)));
-    match parts {
-        Some(((stem, digits), tail)) if digits.parse::<u32>().is_ok() => Ok(format!("{stem}-{number:05}-of-{tail}")),
-        _ => bail!(InvalidModel, "{file} is part of a split model, but is not named like NAME-00001-of-00002.gguf"),
+    if let Some((numbered, total)) = file.rsplit_once("-of-")
+        && let Some((stem, digits)) = numbered.rsplit_once('-')
+        && digits.parse::<u32>().is_ok()
+    {
+        return Ok(format!("{stem}-{number:05}-of-{total}"));
     }
+    bail!(InvalidModel, "{file} is part of a split model, but is not named like NAME-00001-of-00002.gguf")
 }
 
 async fn safetensors_shards(folder: &dyn Folder) -> Result<Vec<String>> {
-    let (mut names, place) = (folder.list()?, folder.name());
-    if names.iter().any(|name| name == "model.safetensors") {
-        return Ok(vec!["model.safetensors".into()]);
+    let names = folder.list()?;
+    if names.iter().any(|name| name == SOLE_SAFETENSORS) {
+        return Ok(vec![SOLE_SAFETENSORS.into()]);
     }
-    if let Some(index) = Metadata::read_json(folder, INDEX).await? {
-        let mut shards: Vec<_> = index.require::<BTreeMap<&str, String>>("weight_map")?.into_values().collect();
-        shards.sort();
-        shards.dedup();
-        let outside = shards.iter().find(|shard| shard.contains(['/', '\\']));
-        return outside
-            .map_or(Ok(()), |shard| Err(error!(InvalidModel, "{INDEX} names a path: {shard}")))
-            .map(|()| shards);
+    if let Some(index) = Metadata::read_json(folder, SAFETENSORS_INDEX).await? {
+        return indexed_shards(&index);
     }
-    let pickled = names.iter().any(|name| name.starts_with("pytorch_model"));
-    names.retain(|name| name.ends_with(".safetensors"));
-    match (names.is_empty(), pickled) {
-        (false, _) => Ok(names),
-        (true, true) => bail!(Unsupported, "{place} has only PyTorch .bin weights; convert them to safetensors"),
-        (true, false) => bail!(NotFound, "{place} has no .safetensors or .gguf file"),
+    let shards: Vec<_> = names.iter().filter(|name| name.ends_with(".safetensors")).cloned().collect();
+    if !shards.is_empty() {
+        return Ok(shards);
     }
+    if names.iter().any(|name| name.starts_with("pytorch_model")) {
+        bail!(Unsupported, "{} has only PyTorch .bin weights; convert them to safetensors", folder.name());
+    }
+    bail!(NotFound, "{} has no .safetensors or .gguf file", folder.name())
 }
 
+fn indexed_shards(index: &Metadata) -> Result<Vec<String>> {
+    let shard_by_tensor: BTreeMap<&str, String> = index.require("weight_map")?;
+    let shards: BTreeSet<_> = shard_by_tensor.into_values().collect();
+    for shard in &shards {
+        ensure!(!shard.contains(['/', '\\']), InvalidModel, "{SAFETENSORS_INDEX} names a path: {shard}");
+    }
+    Ok(shards.into_iter().collect())
+}
+
+async fn read_gguf(folder: &dyn Folder, file: &str) -> Result<gguf::Header> {
+    gguf::read_header(open_weights(folder, file).await?).await
+}
+
+/// Opens a file of weights, and refuses what a failed download leaves in its place.
 async fn open_weights(folder: &dyn Folder, file: &str) -> Result<Arc<dyn Source>> {
-    let source =
-        folder.open(file).await?.ok_or_else(|| error!(NotFound, "{file} is missing from {}", folder.name()))?;
+    let source = folder.open(file).await?;
+    let source = source.ok_or_else(|| error!(NotFound, "{file} is missing from {}", folder.name()))?;
     let name = source.name();
     ensure!(source.size() > 0, InvalidModel, "{name} is empty; download it again");
-    let mut start = vec![0; source.size().min(64) as usize];
+
+    let mut start = vec![0; source.size().min(SNIFFED_BYTES) as usize];
     source.read(0, &mut start).await?;
     let start = start.trim_ascii_start().to_ascii_lowercase();
     if start.starts_with(b"version https://git-lfs") {
@@ -124,37 +150,4 @@ async fn open_weights(folder: &dyn Folder, file: &str) -> Result<Arc<dyn Source>
         bail!(InvalidModel, "{name} is an HTML page, not the weights; download it again");
     }
     Ok(source)
-}
-
-async fn read_gguf(source: Arc<dyn Source>) -> Result<(Metadata, Vec<Stored>)> {
-    let gguf::Header { metadata, tensors: mut entries } = gguf::read_header(&*source).await?;
-    entries.sort_by_key(|entry| entry.offset);
-    let ends: Vec<_> = entries.iter().skip(1).map(|entry| entry.offset).chain([source.size()]).collect();
-    let mut tensors = Vec::new();
-    for (gguf::Entry { name, shape, type_id, offset }, end) in entries.into_iter().zip(ends) {
-        let kind = Format::from_gguf(type_id).map_or_else(|| Type::Other(gguf::type_name(type_id)), Type::Weights);
-        let room = end.min(source.size()).saturating_sub(offset);
-        tensors.push(Stored { name, shape, kind, source: source.clone(), offset, room });
-    }
-    settle_shared_ids(&mut tensors, gguf::alignment(&metadata)?);
-    Ok((metadata, tensors))
-}
-
-/// Forks of llama.cpp gave the ids from 42 up to different types. Only the room that a tensor takes tells them apart.
-fn settle_shared_ids(tensors: &mut [Stored], alignment: u64) {
-    use Format::{PQ2_0, PTQ1_0, Q2_0};
-    for (claimed, candidates) in [(Q2_0, &[Q2_0, PQ2_0][..]), (PQ2_0, &[PQ2_0]), (PTQ1_0, &[PTQ1_0])] {
-        let claims = |tensor: &Stored| tensor.kind == Type::Weights(claimed);
-        // A cut download shortens the last tensor, and is reported as that.
-        let whole = tensors
-            .iter()
-            .filter(|tensor| claims(tensor) && tensor.offset.saturating_add(tensor.room) < tensor.source.size());
-        let Some(largest) = whole.max_by_key(|tensor| tensor.room) else { continue };
-        let fills = |format| largest.bytes(format).is_some_and(|bytes| largest.room.wrapping_sub(bytes) < alignment);
-        let kind = match candidates.iter().find(|&&format| fills(format)) {
-            Some(&format) => Type::Weights(format),
-            None => Type::Other(format!("of a fork, which has the id of {claimed:?} but not its size")),
-        };
-        tensors.iter_mut().filter(|tensor| claims(tensor)).for_each(|tensor| tensor.kind = kind.clone());
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::tensors::{Stored, Type};
+use super::{Stored, StoredType};
 use crate::{
     Result,
     error::{ensure, error},
@@ -13,6 +13,8 @@ use crate::{
     weights::Format,
 };
 
+/// A file begins with the length of its JSON header, in this many bytes.
+const LENGTH_BYTES: u64 = 8;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
@@ -24,53 +26,73 @@ struct Entry {
 }
 
 pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> {
-    let (file, size) = (source.name(), source.size());
-    ensure!(size >= 8, InvalidModel, "{file} is truncated: it has only {size} bytes");
-    let mut length = [0; 8];
-    source.read(0, &mut length).await?;
-    let length = u64::from_le_bytes(length);
-    ensure!(
-        length <= MAX_HEADER_BYTES.min(size - 8),
-        InvalidModel,
-        "{file} is truncated or is no safetensors file: it claims a header of {length} bytes, and has {size} in all"
-    );
-    let mut text = vec![0; length as usize];
-    source.read(8, &mut text).await?;
+    let file = source.name();
+    let text = read_header_text(&*source).await?;
+    let data_start = LENGTH_BYTES + text.len() as u64;
+    let data_bytes = source.size() - data_start;
 
     let damaged = |cause| error!(InvalidModel, "{file} has a damaged header: {cause}");
     let entries: Map<String, Value> = serde_json::from_slice(&text).map_err(damaged)?;
     let mut tensors = Vec::new();
     for (name, entry) in entries.into_iter().filter(|(name, _)| name != "__metadata__") {
         let Entry { dtype, shape, data_offsets: [start, end] } = serde_json::from_value(entry).map_err(damaged)?;
-        ensure!(
-            end <= size - 8 - length,
-            InvalidModel,
-            "{file} is truncated: tensor {name} ends past the end of the file"
-        );
+        ensure!(end <= data_bytes, InvalidModel, "{file} is truncated: tensor {name} ends past the end of the file");
         ensure!(start <= end, InvalidModel, "{file} is damaged: tensor {name} ends before it starts");
-        let kind = match dtype.as_str() {
-            "F32" => Type::Weights(Format::F32),
-            "F16" => Type::Weights(Format::F16),
-            "BF16" => Type::Weights(Format::BF16),
-            "I64" => Type::Integers,
-            _ => Type::Other(dtype),
-        };
         tensors.push(Stored {
             name,
             shape,
-            kind,
+            kind: stored_type(dtype),
             source: source.clone(),
-            offset: 8 + length + start,
+            offset: data_start + start,
             room: end - start,
         });
     }
     tensors.sort_by_key(|tensor| (tensor.offset, tensor.room));
-    let mut end = 0;
-    for tensor @ Stored { name, kind, offset, room, .. } in &tensors {
-        let fills = if let Type::Weights(format) = kind { tensor.bytes(*format) == Some(*room) } else { true };
-        ensure!(fills, InvalidModel, "{file} is damaged: the size of tensor {name} does not match its shape and type");
-        ensure!(*offset >= end, InvalidModel, "{file} is damaged: tensor {name} overlaps another");
-        end = offset + room;
-    }
+    check_layout(&tensors, file)?;
     Ok(tensors)
+}
+
+async fn read_header_text(source: &dyn Source) -> Result<Vec<u8>> {
+    let file = source.name();
+    let size = source.size();
+    ensure!(size >= LENGTH_BYTES, InvalidModel, "{file} is truncated: it has only {size} bytes");
+    let mut length = [0; LENGTH_BYTES as usize];
+    source.read(0, &mut length).await?;
+    let length = u64::from_le_bytes(length);
+    ensure!(
+        length <= MAX_HEADER_BYTES.min(size - LENGTH_BYTES),
+        InvalidModel,
+        "{file} is truncated or is no safetensors file: it claims a header of {length} bytes, and has {size} in all"
+    );
+    let mut text = vec![0; length as usize];
+    source.read(LENGTH_BYTES, &mut text).await?;
+    Ok(text)
+}
+
+fn stored_type(dtype: String) -> StoredType {
+    match dtype.as_str() {
+        "F32" => StoredType::Weights(Format::F32),
+        "F16" => StoredType::Weights(Format::F16),
+        "BF16" => StoredType::Weights(Format::BF16),
+        "I64" => StoredType::Integers,
+        _ => StoredType::Other(dtype),
+    }
+}
+
+/// Checks that each tensor fills its range of the file and overlaps no other. `tensors` are in the file's order.
+fn check_layout(tensors: &[Stored], file: &str) -> Result<()> {
+    let mut previous_end = 0;
+    for tensor in tensors {
+        let name = &tensor.name;
+        if let StoredType::Weights(format) = tensor.kind {
+            ensure!(
+                tensor.bytes(format) == Some(tensor.room),
+                InvalidModel,
+                "{file} is damaged: the size of tensor {name} does not match its shape and type"
+            );
+        }
+        ensure!(tensor.offset >= previous_end, InvalidModel, "{file} is damaged: tensor {name} overlaps another");
+        previous_end = tensor.offset + tensor.room;
+    }
+    Ok(())
 }

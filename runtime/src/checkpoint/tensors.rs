@@ -1,233 +1,247 @@
-//! Tensors by their GGUF names, checked against the shapes that a model expects.
+//! A checkpoint's tensors by a graph's names, checked against the shapes that the graph expects.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
 };
 
-use super::{Architecture, Config, Files, Reading, names};
+use super::{Files, Naming, Rotations, Stored, StoredType, layer_prefix};
 use crate::{
     Result,
-    error::{bail, ensure, error},
-    source::Source,
-    weights::{Format, Matrix, Tensor},
+    error::{ensure, error},
+    weights::{Matrix, Tensor},
 };
 
-#[derive(Clone, PartialEq)]
-pub(crate) enum Type {
-    Weights(Format),
-    /// 64 bits each.
-    Integers,
-    /// One that we do not read, by name.
-    Other(String),
-}
+/// The most elements of a tensor that a graph holds by value.
+const MAX_VECTOR_LENGTH: u64 = 1 << 23;
+/// How many rows of two matrices are compared at a time.
+const COMPARED_ROWS: usize = 64;
 
-/// A tensor as a header describes it. Nothing here has been checked.
-#[derive(Clone)]
-pub(crate) struct Stored {
-    pub name: String,
-    /// Outermost first.
-    pub shape: Vec<u64>,
-    pub kind: Type,
-    pub source: Arc<dyn Source>,
-    pub offset: u64,
-    /// Bytes from `offset` to the next tensor or the end of the file.
-    pub room: u64,
-}
-
-impl Stored {
-    pub fn count(&self) -> Option<u64> {
-        self.shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size))
-    }
-
-    pub(super) fn bytes(&self, format: Format) -> Option<u64> {
-        (self.count()? / format.block_weights() as u64).checked_mul(format.block_bytes() as u64)
-    }
-
-    /// Fails if the file lacks some of its data. A type that we do not read passes.
-    pub fn check_extent(&self) -> Result<()> {
-        let (name, file, shape) = (&self.name, self.source.name(), &self.shape);
-        let Type::Weights(format) = self.kind else { return Ok(()) };
-        let fits = self.bytes(format).is_some_and(|bytes| bytes <= self.room);
-        ensure!(
-            fits,
-            InvalidModel,
-            "{file} is truncated or damaged: it lacks the data of tensor {name}, shape {shape:?}"
-        );
-        Ok(())
-    }
-
-    fn checked(&self) -> Result<Tensor> {
-        let (name, file, shape) = (&self.name, self.source.name(), &self.shape);
-        let format = match &self.kind {
-            Type::Weights(format) => *format,
-            Type::Integers => bail!(Unsupported, "{file}: tensor {name} has the unsupported type I64"),
-            Type::Other(kind) => bail!(Unsupported, "{file}: tensor {name} has the unsupported type {kind}"),
-        };
-        self.check_extent()?;
-        let (width, count) = (shape.last().copied().unwrap_or(1), self.count().unwrap_or(0));
-        let whole = count > 0 && width.is_multiple_of(format.block_weights() as u64);
-        ensure!(whole, InvalidModel, "{file}: tensor {name} has shape {shape:?}, which is no whole {format:?} blocks");
-        let (width, rows) = (width as usize, (count / width) as usize);
-        Ok(Tensor { name: name.clone(), format, width, rows, source: self.source.clone(), offset: self.offset })
-    }
-}
-
+/// Only headers are read at first, because it takes a graph to show which tensors are needed by value.
+///
+/// Until [`Self::read_requested`] has run, vectors are zeros and no matrix is a copy of another. A graph that is built
+/// then has the right sizes, but must not run. Matrices stay in their files until a device loads them.
 pub(crate) struct Tensors {
     /// The file or folder that error messages name.
     pub origin: String,
-    /// Present for a Hugging Face checkpoint, whose names and conventions are translated.
-    hugging_face: Option<Config>,
-    stored: BTreeMap<String, Stored>,
-    /// The bytes of the tensors that are not matrices.
-    small: BTreeMap<String, Vec<u8>>,
+    pub rotations: Option<Rotations>,
+    naming: Naming,
+    /// The keys here and below are stored names, less any wrapper's prefix.
+    stored: BTreeMap<String, Entry>,
     used: BTreeSet<String>,
+    requests: Requests,
+    answers: Option<Answers>,
 }
 
-const MAX_SMALL_BYTES: u64 = 16 << 20;
+struct Entry {
+    header: Stored,
+    /// The values of a list of integers. They are read at once, because a graph's sizes can depend on them.
+    integers: Option<Vec<u64>>,
+}
+
+#[derive(Default)]
+struct Requests {
+    vectors: BTreeMap<String, Arc<Tensor>>,
+    /// Matrices that may be copies, each with its original.
+    comparisons: BTreeMap<String, [Arc<Tensor>; 2]>,
+}
+
+#[derive(Default)]
+struct Answers {
+    vectors: BTreeMap<String, Vec<f32>>,
+    copies: BTreeSet<String>,
+}
 
 impl Tensors {
-    pub(super) async fn read(files: &Files, config: &Config, reading: Reading) -> Result<Self> {
-        let (origin, hugging_face) = match files {
-            Files::Gguf { metadata, .. } => (metadata.origin.clone(), None),
-            Files::Safetensors { folder, .. } => (folder.name().to_owned(), Some(config.clone())),
+    pub async fn read_headers(files: &Files) -> Result<Self> {
+        let (origin, rotations) = match files {
+            Files::Gguf { metadata, .. } => (metadata.origin.clone(), Rotations::read(metadata)?),
+            Files::Safetensors { folder, .. } => (folder.name().to_owned(), None),
         };
-        let (mut stored, mut small) = (BTreeMap::new(), BTreeMap::new());
-        for tensor in files.tensors().await? {
-            let name = names::text_only(&tensor.name);
-            // Only the order of the convolution's axes shows that MLX has added 1 to the norms already.
-            let from_mlx =
-                hugging_face.is_some() && name.contains("conv1d") && matches!(tensor.shape[..], [_, 2..=u64::MAX, 1]);
-            ensure!(!from_mlx, Unsupported, "{origin} was converted for MLX; use the original checkpoint");
-            // A gap may follow the data, and no element takes more than 8 bytes.
-            let most = tensor.count().map_or(u64::MAX, |count| count.saturating_mul(8)).min(tensor.room);
-            if (tensor.shape.len() == 1 || name.contains("conv1d")) && most <= MAX_SMALL_BYTES {
-                let mut bytes = vec![0; most as usize];
-                // Integers are the sizes of tables. A tensor with no room may lie past the end of the file.
-                if most > 0 && (reading == Reading::ToRun || tensor.kind == Type::Integers) {
-                    tensor.source.read(tensor.offset, &mut bytes).await?;
-                }
-                small.insert(name.clone(), bytes);
+        let mut tensors = Self {
+            origin,
+            rotations,
+            naming: Naming::default(),
+            stored: BTreeMap::new(),
+            used: BTreeSet::new(),
+            requests: Requests::default(),
+            answers: None,
+        };
+        for header in files.tensors().await? {
+            let integers = read_integers(&header).await?;
+            tensors.insert(Entry { header, integers })?;
+        }
+        Ok(tensors)
+    }
+
+    fn insert(&mut self, entry: Entry) -> Result<()> {
+        let key = self.naming.unwrapped(&entry.header.name);
+        ensure!(!self.stored.contains_key(&key), InvalidModel, "{} has tensor {key} twice", self.origin);
+        self.stored.insert(key, entry);
+        Ok(())
+    }
+
+    /// Replaces GGUF's naming, which is the default.
+    pub fn set_naming(&mut self, naming: Naming) -> Result<()> {
+        self.naming = naming;
+        for entry in mem::take(&mut self.stored).into_values() {
+            self.insert(entry)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the data that [`Self::vector`] and [`Self::is_copy`] have been asked for so far.
+    pub async fn read_requested(&mut self) -> Result<()> {
+        let mut answers = Answers::default();
+        for (key, tensor) in &self.requests.vectors {
+            let bytes = tensor.read(0..tensor.rows).await?;
+            answers.vectors.insert(key.clone(), tensor.format.decode(&bytes));
+        }
+        for (key, [copy, original]) in &self.requests.comparisons {
+            if have_equal_values(copy, original).await? {
+                answers.copies.insert(key.clone());
             }
-            ensure!(stored.insert(name.clone(), tensor).is_none(), InvalidModel, "{origin} has tensor {name} twice");
         }
-        Ok(Self { origin, hugging_face, stored, small, used: BTreeSet::new() })
+        self.answers = Some(answers);
+        Ok(())
     }
 
-    /// Whether a model that says it is tied stores an output matrix that is no copy of its embedding.
-    pub(super) async fn has_own_output(&mut self, reading: Reading) -> Result<bool> {
-        if !self.has("output.weight") {
-            return Ok(false);
-        }
-        let (output, embedding) = (self.table("output.weight")?, self.table("token_embd.weight")?);
-        if reading == Reading::ToMeasure || (output.rows, output.width) != (embedding.rows, embedding.width) {
-            return Ok(true);
-        }
-        for rows in (0..output.rows).step_by(64).map(|first| first..output.rows.min(first + 64)) {
-            let (ours, theirs) = (output.read(rows.clone()).await?, embedding.read(rows).await?);
-            if ours != theirs && output.format.decode(&ours) != embedding.format.decode(&theirs) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    pub(super) fn adopt(&mut self, other: Self, prefix: &str) {
-        self.stored.retain(|name, _| !name.starts_with(prefix));
-        self.stored.extend(other.stored.into_iter().filter(|(name, _)| name.starts_with(prefix)));
-        self.small.extend(other.small.into_iter().filter(|(name, _)| name.starts_with(prefix)));
-    }
-
-    pub fn is_gguf(&self) -> bool {
-        self.hugging_face.is_none()
-    }
-
-    fn key(&self, name: &str) -> String {
-        self.hugging_face.as_ref().map_or_else(|| name.to_owned(), |config| names::hugging_face(name, config))
+    /// Replaces the tensors of `layer` with those of `other`. Both checkpoints must be GGUF files.
+    pub fn adopt_layer(&mut self, other: Self, layer: usize) -> Result<()> {
+        let prefix = layer_prefix(layer);
+        Rotations::adopt(&mut self.rotations, other.rotations, &prefix)?;
+        self.stored.retain(|key, _| !key.starts_with(&prefix));
+        self.stored.extend(other.stored.into_iter().filter(|(key, _)| key.starts_with(&prefix)));
+        Ok(())
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.stored.contains_key(&self.key(name))
+        self.shape(name).is_some()
     }
 
-    fn take(&mut self, key: &str) -> Result<&Stored> {
-        self.used.insert(key.to_owned());
-        self.stored.get(key).ok_or_else(|| error!(InvalidModel, "{}: tensor {key} is missing", self.origin))
+    pub fn has_layer(&self, layer: usize) -> bool {
+        self.stored.keys().any(|key| self.naming.layer_of(key) == Some(layer))
     }
 
-    /// Axes of length 1 do not count, since converters add and drop them.
-    fn shaped(&mut self, key: &str, shape: &[usize]) -> Result<Arc<Tensor>> {
-        let stored = self.take(key)?;
-        let expected = shape.iter().map(|&size| size as u64).filter(|&size| size != 1);
-        ensure!(
-            stored.shape.iter().copied().filter(|&size| size != 1).eq(expected),
-            InvalidModel,
-            "{}: tensor {} has shape {:?}, but the model's settings call for {shape:?}",
-            stored.source.name(),
-            stored.name,
-            stored.shape
-        );
-        stored.checked().map(Arc::new)
+    /// The shape as stored, outermost first.
+    pub fn shape(&self, name: &str) -> Option<&[u64]> {
+        let entry = self.stored.get(&self.naming.stored_name(name))?;
+        Some(&entry.header.shape)
+    }
+
+    /// The stored names that nothing has asked for, each with its layer.
+    pub fn unused(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+        let keys = self.stored.keys().filter(|key| !self.used.contains(*key));
+        keys.map(|key| (key.as_str(), self.naming.layer_of(key)))
     }
 
     /// A tensor of any shape.
     pub fn table(&mut self, name: &str) -> Result<Arc<Tensor>> {
-        self.take(&self.key(name))?.checked().map(Arc::new)
+        let key = self.naming.stored_name(name);
+        self.mark_used(&key)?.header.as_weights()
     }
 
     /// A matrix of `rows` by `width`, or one for each of several experts.
     pub fn matrix(&mut self, name: &str, experts: usize, rows: usize, width: usize) -> Result<Matrix> {
-        let key = self.key(name);
-        let experts: Arc<[_]> = if self.is_gguf() || !key.contains(".experts.") || self.stored.contains_key(&key) {
-            let tensor = self.shaped(&key, &[experts, rows, width])?;
-            (0..experts).map(|expert| (tensor.clone(), expert * rows)).collect()
-        } else {
-            let expert = |expert| Ok((self.shaped(&names::one_expert(&key, expert), &[rows, width])?, 0));
-            (0..experts).map(expert).collect::<Result<_>>()?
-        };
-        let alike = experts.iter().all(|(tensor, _)| tensor.format == experts[0].0.format && tensor.width == width);
-        ensure!(alike, Unsupported, "{}: the rows of {key} differ in type or order", self.origin);
-        Ok(Matrix { experts, rows, quantization: None })
-    }
+        let key = self.naming.stored_name(name);
+        let keys_by_expert: Option<Vec<_>> =
+            (0..experts).map(|expert| self.naming.stored_name_of_expert(name, expert)).collect();
 
-    /// The values of a small tensor, with Hugging Face's conventions folded in as GGUF has them.
-    pub fn vector(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let key = self.key(name);
-        let tensor = self.shaped(&key, shape)?;
-        let bytes = self.small.get(&key).and_then(|bytes| bytes.get(..tensor.format.bytes(tensor.rows * tensor.width)));
-        let bytes = bytes.ok_or_else(|| error!(InvalidModel, "{}: tensor {key} is not a vector", self.origin))?;
-        let mut values = tensor.format.decode(bytes);
-        if let Some(config) = &self.hugging_face {
-            if name.ends_with("ssm_a") {
-                values.iter_mut().for_each(|value| *value = -value.exp());
-            } else if config.architecture != Architecture::Llama && name.contains("norm") && !name.contains("ssm_norm")
-            {
-                values.iter_mut().for_each(|value| *value += 1.0);
+        let mut parts = Vec::new();
+        match keys_by_expert {
+            Some(keys) if !self.stored.contains_key(&key) => {
+                for key in keys {
+                    parts.push((self.shaped(&key, &[rows, width])?, 0));
+                }
+            }
+            _ => {
+                let stacked = self.shaped(&key, &[experts, rows, width])?;
+                parts.extend((0..experts).map(|expert| (stacked.clone(), expert * rows)));
             }
         }
-        Ok(values)
+        let format = parts[0].0.format;
+        let alike = parts.iter().all(|(tensor, _)| tensor.format == format && tensor.width == width);
+        ensure!(alike, Unsupported, "{}: the rows of {key} differ in type or order", self.origin);
+        Ok(Matrix { experts: parts.into(), rows, quantization: None })
+    }
+
+    /// The values of a small tensor, after the naming's transform.
+    pub fn vector(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        let key = self.naming.stored_name(name);
+        let tensor = self.shaped(&key, shape)?;
+        let length = tensor.rows as u64 * tensor.width as u64;
+        ensure!(length <= MAX_VECTOR_LENGTH, InvalidModel, "{}: tensor {key} is too large for a vector", self.origin);
+
+        let Some(answers) = &self.answers else {
+            self.requests.vectors.insert(key, tensor);
+            return Ok(vec![0.0; length as usize]);
+        };
+        let values = answers.vectors.get(&key);
+        let values = values.ok_or_else(|| error!(InvalidModel, "tensor {key} was not read; this is a bug"))?;
+        Ok(match self.naming.transform_of(name) {
+            Some(transform) => values.iter().copied().map(transform).collect(),
+            None => values.clone(),
+        })
     }
 
     pub fn integers(&mut self, name: &str) -> Result<Vec<u64>> {
-        let key = self.key(name);
-        let is_integers = self.take(&key)?.kind == Type::Integers;
-        let bytes = self.small.get(&key).filter(|_| is_integers);
-        let bytes = bytes.ok_or_else(|| error!(InvalidModel, "{}: tensor {key} is not a list of I64", self.origin))?;
-        Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
+        let key = self.naming.stored_name(name);
+        let integers = self.mark_used(&key)?.integers.clone();
+        integers.ok_or_else(|| error!(InvalidModel, "{}: tensor {key} is not a list of I64", self.origin))
     }
 
-    /// Refuses a tensor in or around the first `layers` that the model did not ask for: it would change the maths.
-    pub fn check_all_used(&self, layers: usize) -> Result<()> {
-        const AROUND_LAYERS: [&str; 8] =
-            ["rope_", "token_embd", "output", "cls.", "dense_", "model.norm", "lm_head", "score."];
-        for name in self.stored.keys().filter(|name| !self.used.contains(*name) && !name.ends_with("inv_freq")) {
-            let rest = name.strip_prefix("blk.").or(name.strip_prefix("model.layers."));
-            let in_layer =
-                rest.and_then(|rest| rest.split('.').next()?.parse::<usize>().ok()).is_some_and(|at| at < layers);
-            if in_layer || AROUND_LAYERS.iter().any(|prefix| name.starts_with(prefix)) {
-                bail!(Unsupported, "{}: tensor {name} belongs to a feature that is not supported", self.origin);
-            }
+    /// Whether the matrix `name` has the same values as `original`.
+    pub fn is_copy(&mut self, name: &str, original: &str) -> Result<bool> {
+        let key = self.naming.stored_name(name);
+        if let Some(answers) = &self.answers {
+            return Ok(answers.copies.contains(&key));
         }
-        Ok(())
+        let pair = [self.table(name)?, self.table(original)?];
+        self.requests.comparisons.insert(key, pair);
+        Ok(false)
     }
+
+    fn mark_used(&mut self, key: &str) -> Result<&Entry> {
+        self.used.insert(key.to_owned());
+        self.stored.get(key).ok_or_else(|| error!(InvalidModel, "{}: tensor {key} is missing", self.origin))
+    }
+
+    fn shaped(&mut self, key: &str, shape: &[usize]) -> Result<Arc<Tensor>> {
+        let header = &self.mark_used(key)?.header;
+        header.check_shape(shape)?;
+        header.as_weights()
+    }
+}
+
+/// The values of `tensor`, if it is a short list of integers.
+async fn read_integers(tensor: &Stored) -> Result<Option<Vec<u64>>> {
+    let [length] = tensor.shape[..] else { return Ok(None) };
+    if tensor.kind != StoredType::Integers || length > MAX_VECTOR_LENGTH {
+        return Ok(None);
+    }
+    let size = tensor.room.min(length * size_of::<u64>() as u64);
+    let mut bytes = vec![0; size as usize];
+    // A tensor with no room may lie past the end of the file.
+    if size > 0 {
+        tensor.source.read(tensor.offset, &mut bytes).await?;
+    }
+    let (words, _) = bytes.as_chunks();
+    Ok(Some(words.iter().copied().map(u64::from_le_bytes).collect()))
+}
+
+async fn have_equal_values(left: &Tensor, right: &Tensor) -> Result<bool> {
+    if left.rows != right.rows || left.width != right.width {
+        return Ok(false);
+    }
+    for first in (0..left.rows).step_by(COMPARED_ROWS) {
+        let rows = first..left.rows.min(first + COMPARED_ROWS);
+        let left_bytes = left.read(rows.clone()).await?;
+        let right_bytes = right.read(rows).await?;
+        // Decoding is needed only where the two are stored in different types.
+        if left_bytes != right_bytes && left.format.decode(&left_bytes) != right.format.decode(&right_bytes) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

@@ -16,7 +16,6 @@ pub(crate) enum Function {
     /// GELU by its tanh approximation.
     Gelu,
     /// GELU as it is defined: `x Φ(x)`, with the normal distribution `Φ`.
-    #[allow(dead_code)]
     GeluErf,
     Sigmoid,
     Tanh,

@@ -262,7 +262,6 @@ impl Matmul {
 
 impl Angles {
     /// No rotation at all, for a layer without RoPE.
-    #[allow(dead_code)]
     pub fn none() -> Self {
         Self { frequencies: [].into(), gain: 1.0, pairing: Pairing::Halves }
     }

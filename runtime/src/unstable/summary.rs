@@ -7,7 +7,8 @@ use serde::Serialize;
 use crate::{
     ModelBuilder, Result,
     api::Need,
-    checkpoint::{Checkpoint, Files, Mixer, Reading, Type},
+    checkpoint::Files,
+    families::{Blueprint, Description},
 };
 
 /// What a model's headers say.
@@ -46,34 +47,29 @@ pub struct TensorSummary {
 /// Reads no weights.
 pub async fn inspect(model: &ModelBuilder) -> Result<Summary> {
     let files = model.files(Need::Headers).await?;
-    let checkpoint = Checkpoint::read(&files, Reading::ToMeasure).await?;
-    let mtp_head = checkpoint.has_mtp_head();
-    let Checkpoint { config, mut tensors, rotations } = checkpoint;
+    let Description { architecture, outline, vocabulary, has_mtp_head, is_rotated } =
+        Blueprint::read(&files, None).await?.describe()?;
     let mut summary = Summary {
         format: if matches!(files, Files::Gguf { .. }) { "GGUF" } else { "safetensors" },
-        layers: config.mixers.len(),
-        recurrent_layers: config.mixers.iter().filter(|&&mixer| mixer == Mixer::Delta).count(),
-        architecture: config.name,
-        width: config.width,
-        feed_forward_width: config.experts.map_or(config.ffn_width, |experts| experts.width),
-        heads: config.heads,
-        kv_heads: config.kv_heads,
-        head_width: config.head_width,
-        experts: config.experts.map_or(0, |experts| experts.count),
-        vocabulary: tensors.table("token_embd.weight")?.rows,
-        context: config.context,
-        mtp_head,
-        rotated: rotations.is_some(),
+        architecture: architecture.to_owned(),
+        layers: outline.layers,
+        recurrent_layers: outline.recurrent_layers,
+        width: outline.width,
+        feed_forward_width: outline.feed_forward_width,
+        heads: outline.heads,
+        kv_heads: outline.kv_heads,
+        head_width: outline.head_width,
+        experts: outline.experts,
+        vocabulary,
+        context: outline.context,
+        mtp_head: has_mtp_head,
+        rotated: is_rotated,
         parameters: 0,
         bytes_by_type: BTreeMap::new(),
         tensors: Vec::new(),
     };
     for tensor in files.tensors().await? {
-        let kind = match &tensor.kind {
-            Type::Weights(format) => format!("{format:?}"),
-            Type::Integers => "I64".into(),
-            Type::Other(name) => name.clone(),
-        };
+        let kind = tensor.kind.to_string();
         summary.parameters = summary.parameters.saturating_add(tensor.count().unwrap_or(0));
         *summary.bytes_by_type.entry(kind.clone()).or_default() += tensor.room;
         summary.tensors.push(TensorSummary { name: tensor.name, kind, shape: tensor.shape });

@@ -1,0 +1,24 @@
+//! The parts that model families share, and the builder that turns them into a graph.
+//!
+//! A block is a struct of explicit settings, whose `apply` adds its ops to the graph. It knows neither which family it
+//! serves nor which format the weights came in.
+
+mod attention;
+mod builder;
+mod convolution;
+mod delta;
+mod feed_forward;
+mod norm;
+mod projection;
+mod rope;
+pub(crate) mod vocabulary;
+
+pub(crate) use attention::{Attention, Indexer};
+pub(crate) use builder::{Builder, Settings};
+pub(crate) use convolution::Convolution;
+pub(crate) use delta::GatedDeltaNet;
+pub(crate) use feed_forward::{Experts, FeedForward, Mlp};
+pub(crate) use norm::RmsNorm;
+pub(crate) use projection::Role;
+pub(crate) use rope::{Ramp, Rope, Scaling};
+pub(crate) use vocabulary::{Embedding, Head};

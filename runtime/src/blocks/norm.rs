@@ -1,0 +1,51 @@
+//! RMS normalisation.
+
+use std::sync::Arc;
+
+use super::Builder;
+use crate::{
+    Result,
+    error::ensure,
+    plan::{Expr, Norm, Value, View},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RmsNorm {
+    pub epsilon: f32,
+}
+
+impl RmsNorm {
+    pub fn check(self) -> Result<()> {
+        let epsilon = self.epsilon;
+        ensure!((0.0..1.0).contains(&epsilon), InvalidModel, "the norm epsilon {epsilon} is out of range");
+        Ok(())
+    }
+
+    /// Norms `x`, and multiplies it by the weight `stem`.
+    pub fn apply(self, model: &mut Builder, stem: &str, x: Value) -> Result<Value> {
+        let formula = self.formula(model, stem, x)?;
+        Ok(model.graph.map(formula))
+    }
+
+    /// The same as a formula, so that one op can go on to compute with it.
+    pub fn formula(self, model: &mut Builder, stem: &str, x: Value) -> Result<Expr> {
+        self.formula_by_group(model, stem, x.into(), x.width, x.width)
+    }
+
+    /// Norms each run of `group` elements by itself. The weight is as long as `x`, or as a group if all share it.
+    pub fn formula_by_group(
+        self,
+        model: &mut Builder,
+        stem: &str,
+        x: View,
+        group: usize,
+        weight_length: usize,
+    ) -> Result<Expr> {
+        let weight = weight(model, stem, weight_length)?;
+        Ok(Expr::Norm(Norm { input: x, weight, group, epsilon: self.epsilon, centered: false }))
+    }
+}
+
+pub(super) fn weight(model: &mut Builder, stem: &str, length: usize) -> Result<Arc<[f32]>> {
+    Ok(model.vector(&format!("{stem}.weight"), &[length])?.into())
+}

@@ -1,0 +1,142 @@
+//! Multiplying by a stored matrix, with what comes with one: its bias, its rotation and its quantisation.
+
+use std::ops::Range;
+
+use super::Builder;
+use crate::{
+    Result,
+    plan::{Rotation, Value},
+    weights::{Matrix, Quantization, UNIT},
+};
+
+/// What a matrix is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Ordinary,
+    /// One of `count` matrices, of which each token uses those in `chosen`.
+    Expert {
+        count: usize,
+        chosen: Value,
+    },
+    /// It chooses or weighs experts.
+    Router,
+    /// It is the embedding, or lies between the last layer and the logits.
+    Vocabulary,
+}
+
+impl Role {
+    /// What a float matrix is quantised to when the user asks for `asked`.
+    fn quantization(self, asked: Quantization) -> Option<Quantization> {
+        match self {
+            Self::Ordinary | Self::Expert { .. } => Some(asked),
+            // A router is tiny and decides much.
+            Self::Router => None,
+            // These suffer most from four bits.
+            Self::Vocabulary => Some(Quantization::Q8_0),
+        }
+    }
+
+    fn matrices(self) -> usize {
+        if let Self::Expert { count, .. } = self { count } else { 1 }
+    }
+
+    fn chosen_experts(self) -> Option<Value> {
+        if let Self::Expert { chosen, .. } = self { Some(chosen) } else { None }
+    }
+}
+
+impl Builder<'_> {
+    /// Multiplies `x` by the matrix `stem`, and adds its bias if the checkpoint has one.
+    pub fn project(&mut self, stem: &str, x: Value, rows: usize) -> Result<Value> {
+        self.project_as(Role::Ordinary, stem, x, rows)
+    }
+
+    pub fn project_as(&mut self, role: Role, stem: &str, x: Value, rows: usize) -> Result<Value> {
+        let [output] = self.project_parts(role, stem, x, [rows])?;
+        Ok(output)
+    }
+
+    /// Projections of `x` that a file stores either under their own stems or as consecutive rows of `joined`.
+    /// Each part is a stem and a number of rows.
+    pub fn project_each<const N: usize>(
+        &mut self,
+        role: Role,
+        joined: &str,
+        parts: [(&str, usize); N],
+        x: Value,
+    ) -> Result<[Value; N]> {
+        let is_stored_apart = parts.iter().any(|(stem, _)| self.has(stem));
+        if self.has(joined) && !is_stored_apart {
+            return self.project_parts(role, joined, x, parts.map(|(_, rows)| rows));
+        }
+        let mut outputs = [x; N];
+        for (output, (stem, rows)) in outputs.iter_mut().zip(parts) {
+            *output = self.project_as(role, stem, x, rows)?;
+        }
+        Ok(outputs)
+    }
+
+    /// A projection for each run of rows of the matrix `stem`.
+    fn project_parts<const N: usize>(
+        &mut self,
+        role: Role,
+        stem: &str,
+        x: Value,
+        part_rows: [usize; N],
+    ) -> Result<[Value; N]> {
+        let name = self.weight_name(stem);
+        let all_rows = part_rows.iter().sum();
+        let matrix = self.matrix(role, &name, all_rows, x.width)?;
+        let experts = role.chosen_experts();
+        // No kernel adds a bias by expert. One that is stored goes unused, and so is refused.
+        let bias = if experts.is_none() { self.bias(&self.name(&format!("{stem}.bias")), all_rows)? } else { None };
+        let x = self.in_basis_of(&name, x)?;
+
+        let mut outputs = [x; N];
+        let mut start = 0;
+        for (output, rows) in outputs.iter_mut().zip(part_rows) {
+            let range = start..start + rows;
+            let bias = bias.as_ref().map(|bias| bias[range.clone()].to_vec());
+            *output = self.graph.matmul(rows_of(&matrix, range), bias, x, experts);
+            start += rows;
+        }
+        Ok(outputs)
+    }
+
+    /// The matrix with this whole name, as a device will store it.
+    pub(super) fn matrix(&mut self, role: Role, name: &str, rows: usize, width: usize) -> Result<Matrix> {
+        let mut matrix = self.tensors.matrix(name, role.matrices(), rows, width)?;
+        if matrix.format().is_float() && width.is_multiple_of(UNIT) {
+            matrix.quantization = self.settings.quantization.and_then(|asked| role.quantization(asked));
+        }
+        Ok(matrix)
+    }
+
+    /// The bias with this whole name, if the checkpoint has it.
+    pub(super) fn bias(&mut self, name: &str, rows: usize) -> Result<Option<Vec<f32>>> {
+        if !self.tensors.has(name) {
+            return Ok(None);
+        }
+        self.tensors.vector(name, &[rows]).map(Some)
+    }
+
+    pub(super) fn rotation(&mut self, name: &str, width: usize) -> Result<Option<Rotation>> {
+        match &mut self.tensors.rotations {
+            Some(rotations) => rotations.claim(name, width),
+            None => Ok(None),
+        }
+    }
+
+    /// `x`, rotated if the matrix `name` is.
+    pub(super) fn in_basis_of(&mut self, name: &str, x: Value) -> Result<Value> {
+        let Some(rotation) = self.rotation(name, x.width)? else { return Ok(x) };
+        let rotated = self.rotated.entry(x.id).or_insert_with(|| self.graph.rotate(x.into(), Some(rotation)));
+        Ok(*rotated)
+    }
+}
+
+/// The same rows of each expert's matrix.
+fn rows_of(matrix: &Matrix, rows: Range<usize>) -> Matrix {
+    let experts = matrix.experts.iter().map(|(tensor, first)| (tensor.clone(), first + rows.start));
+    Matrix { experts: experts.collect(), rows: rows.len(), quantization: matrix.quantization }
+}

@@ -1,0 +1,94 @@
+//! The two ends of a language model: the embedding, and the head that gives logits.
+//!
+//! These blocks take whole names, because a draft head shares their matrices with the model.
+
+use super::{Builder, RmsNorm, Role};
+use crate::{
+    Result,
+    checkpoint::Tensors,
+    error::ensure,
+    plan::{Function, HIDDEN, Rotation, Value},
+};
+
+pub(crate) const EMBEDDING: &str = "token_embd.weight";
+pub(crate) const OUTPUT: &str = "output.weight";
+const OUTPUT_BIAS: &str = "output.bias";
+const MAX_TOKENS: usize = 1 << 22;
+
+/// The number of tokens, which settings do not always give.
+pub(crate) fn size(tensors: &mut Tensors) -> Result<usize> {
+    let tokens = tensors.table(EMBEDDING)?.rows;
+    ensure!(tokens <= MAX_TOKENS, Unsupported, "a vocabulary of {tokens} tokens is too large");
+    Ok(tokens)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Embedding {
+    pub width: usize,
+    pub scale: f32,
+}
+
+impl Embedding {
+    /// Looks up each column's token.
+    pub fn apply(self, model: &mut Builder) -> Result<Value> {
+        self.apply_with(model, EMBEDDING)
+    }
+
+    pub fn apply_with(self, model: &mut Builder, table_name: &str) -> Result<Value> {
+        let tokens = size(model.tensors)?;
+        let table = model.matrix(Role::Vocabulary, table_name, tokens, self.width)?;
+        let x = model.graph.embed(table, self.scale);
+
+        let Some(rotation) = model.rotation(table_name, self.width)? else { return Ok(x) };
+        let x = model.graph.rotate(x.into(), Some(Rotation { inverse: true, ..rotation }));
+        Ok(model.graph.precise(x))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Head {
+    /// Whether the embedding serves as the output matrix.
+    pub tied: bool,
+    pub logit_cap: Option<f32>,
+}
+
+impl Head {
+    /// Ends the graph with the output matrix and sampling. `x` has a row for each output column.
+    pub fn apply(self, model: &mut Builder, x: Value) -> Result<()> {
+        let matrix_name = self.matrix_name(model.tensors)?;
+        self.apply_with(model, matrix_name, x)
+    }
+
+    pub fn apply_with(self, model: &mut Builder, matrix_name: &str, x: Value) -> Result<()> {
+        let tokens = size(model.tensors)?;
+        let matrix = model.matrix(Role::Vocabulary, matrix_name, tokens, x.width)?;
+        let bias = model.bias(OUTPUT_BIAS, tokens)?;
+        let x = model.in_basis_of(matrix_name, x)?;
+        let mut logits = model.graph.matmul(matrix, bias, x, None);
+        if let Some(cap) = self.logit_cap {
+            let uncapped = model.graph.precise(logits);
+            logits = model.graph.map(Function::Tanh.of(uncapped * cap.recip()) * cap);
+        }
+        model.graph.sample(logits);
+        Ok(())
+    }
+
+    fn matrix_name(self, tensors: &mut Tensors) -> Result<&'static str> {
+        if !self.tied {
+            return Ok(OUTPUT);
+        }
+        // Fine-tunes often untie the two and leave the setting. As in transformers, the stored matrix then wins.
+        let was_untied = tensors.has(OUTPUT) && !tensors.is_copy(OUTPUT, EMBEDDING)?;
+        Ok(if was_untied { OUTPUT } else { EMBEDDING })
+    }
+}
+
+/// Applies a model's last norm, and gives the rows of the output columns.
+///
+/// The norm of every column becomes the graph's hidden output, which a plan computes only if the host asks for it.
+pub(crate) fn final_norm(model: &mut Builder, norm: RmsNorm, stem: &str, x: Value) -> Result<Value> {
+    let hidden = norm.apply(model, stem, x)?;
+    model.graph.output(HIDDEN, hidden);
+    let picked = model.graph.pick(x);
+    norm.apply(model, stem, picked)
+}

@@ -1,0 +1,79 @@
+//! Llama and Mistral, and with them SmolLM2. Families that differ only in their settings use this graph too.
+
+use serde_json::json;
+
+use super::{
+    registry::Name,
+    shared::{Architecture, Config, Decoder, Gguf, Outline, names},
+};
+use crate::{
+    Result,
+    blocks::{Attention, Builder, FeedForward},
+    plan::{Function, Pairing},
+};
+
+pub(super) const NAMES: &[Name] = &[
+    Name::Gguf("llama", from_gguf),
+    Name::ModelType("llama", llama_from_config),
+    Name::ModelType("mistral", mistral_from_config),
+    // transformers gives this name to a Mistral model that lists its layer types.
+    Name::Alias { name: "ministral", of: "mistral" },
+    Name::Wrapper { name: "mistral3", default_text_type: "mistral" },
+];
+
+pub(super) struct Llama {
+    pub decoder: Decoder,
+    /// For each layer.
+    pub attention: Vec<Attention>,
+    pub feed_forward: FeedForward,
+}
+
+impl Architecture for Llama {
+    fn outline(&self) -> Outline {
+        self.decoder.outline(&self.attention[0], &self.feed_forward)
+    }
+
+    fn build(&self, model: &mut Builder) -> Result<()> {
+        let norm = self.decoder.norm;
+        let x = self.decoder.embedding().apply(model)?;
+        let x = model.layers(&self.attention, x, |model, attention, x| {
+            let normed = norm.apply(model, "attn_norm", x)?;
+            let update = attention.apply(model, normed)?;
+            let x = model.graph.residual(x + update);
+
+            let normed = norm.apply(model, "ffn_norm", x)?;
+            let update = self.feed_forward.apply(model, normed)?;
+            Ok(model.graph.residual(x + update))
+        })?;
+        self.decoder.norm_and_head(model, x)
+    }
+}
+
+fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    let decoder = file.decoder()?;
+    // The converter reorders the rows of Q and K, so that RoPE's pairs are neighbours.
+    let attention = file.attention(&decoder, Pairing::Adjacent)?;
+    let attention = file.with_windows(attention, decoder.layers)?;
+    let feed_forward = FeedForward::Dense(file.mlp(Function::Silu)?);
+    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+}
+
+fn llama_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    config.set_defaults(&json!({ "max_position_embeddings": 2048 }));
+    let window = config.window_if_enabled()?;
+    from_config(config, window)
+}
+
+fn mistral_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    config.set_defaults(&json!({ "max_position_embeddings": 131072, "sliding_window": 4096 }));
+    let window = config.window()?;
+    from_config(config, window)
+}
+
+fn from_config(config: &mut Config, window: Option<usize>) -> Result<Box<dyn Architecture>> {
+    config.tensors.set_naming(names::dense())?;
+    let decoder = config.decoder()?;
+    let attention = config.with_windows(&decoder, window, vec![true; decoder.layers])?;
+    let feed_forward = FeedForward::Dense(config.mlp("intermediate_size")?);
+    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+}

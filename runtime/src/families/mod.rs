@@ -1,0 +1,27 @@
+//! The model families, with one module each.
+//!
+//! A family's module owns its names in both formats, its defaults, its tensor names and conventions, and its graph.
+//! It knows nothing of devices or weight types. `docs/models.md` says how to add one.
+
+mod blueprint;
+mod registry;
+mod shared;
+
+pub(crate) use blueprint::{Blueprint, Description};
+
+/// Declares each family's module, and lists its `NAMES` in `FAMILIES`.
+macro_rules! families {
+    ($($family:ident,)+) => {
+        $(mod $family;)+
+        const FAMILIES: &[&[registry::Name]] = &[$($family::NAMES),+];
+    };
+}
+
+families! {
+    flash_next,
+    gemma3,
+    llama,
+    qwen2,
+    qwen3,
+    qwen35,
+}
