@@ -1,154 +1,180 @@
-//! One stored block of any quantised format, taken apart. All knowledge of GGUF's bit orders is here.
+//! Takes one stored block of any quantised format apart. The bit orders of GGUF's formats are here and in `base3`.
 
 use half::f16;
 
-use super::{Codes, Format, GroupScales, LOOKUP, Layout};
+use super::{Codes, Format, GroupScales, LOOKUP, Layout, base3};
 
+/// The most weights in a block of any format.
+const MAX_BLOCK_WEIGHTS: usize = 256;
+/// The most bytes of group scales in a block of any format.
+const MAX_GROUP_BYTES: usize = 16;
+
+/// A block with a byte for each code.
 pub(super) struct Block {
-    pub codes: [u8; 256],
-    /// As the layout's [`GroupScales`] stores them.
-    pub groups: [u8; 16],
+    pub codes: [u8; MAX_BLOCK_WEIGHTS],
+    /// The scales of the groups, in the form that the layout's [`GroupScales`] describes.
+    pub groups: [u8; MAX_GROUP_BYTES],
     pub scale: f16,
+    /// It is subtracted, so formats that add theirs have it negated here.
     pub offset: f16,
 }
 
 impl Default for Block {
     fn default() -> Self {
-        Self { codes: [0; 256], groups: [0; 16], scale: f16::ZERO, offset: f16::ZERO }
+        Self { codes: [0; MAX_BLOCK_WEIGHTS], groups: [0; MAX_GROUP_BYTES], scale: f16::ZERO, offset: f16::ZERO }
     }
 }
 
 impl Block {
+    /// The value of a weight by the plain formula, against which the kernels are tested.
     pub fn weight(&self, layout: Layout, index: usize) -> f32 {
-        let code = self.codes[index];
-        let level = match layout.codes {
-            Codes::Integer { zero, .. } => i32::from(code) - zero,
-            Codes::Byte | Codes::Dense(_) => (code as i8).into(),
-            Codes::Lookup => LOOKUP[usize::from(code)].into(),
-            Codes::Sign => 2 * i32::from(code) - 1,
-            Codes::Base3 => i32::from(code) - 1,
-        };
-        let group = index / layout.group();
-        let (scale, offset): (f32, f32) = match layout.groups {
+        let level = level(layout.codes, self.codes[index]);
+        let (group_scale, group_offset) = self.group_scale_and_offset(layout.groups, index / layout.group());
+        self.scale.to_f32() * group_scale * level as f32 - self.offset.to_f32() * group_offset
+    }
+
+    fn group_scale_and_offset(&self, kind: GroupScales, group: usize) -> (f32, f32) {
+        match kind {
             GroupScales::None => (1.0, 1.0),
             GroupScales::Signed16 | GroupScales::Signed32 => ((self.groups[group] as i8).into(), 0.0),
-            GroupScales::Nibbles16 => ((self.groups[group] & 15).into(), (self.groups[group] >> 4).into()),
+            GroupScales::Nibbles16 => ((self.groups[group] & 0x0f).into(), (self.groups[group] >> 4).into()),
             GroupScales::Pairs32 => (self.groups[2 * group].into(), self.groups[2 * group + 1].into()),
-        };
-        self.scale.to_f32() * scale * level as f32 - self.offset.to_f32() * offset
+        }
     }
 }
 
-/// Always inlined, so that a caller with a constant format gets straight vector code.
+/// The integer that a code stands for.
+fn level(kind: Codes, code: u8) -> i32 {
+    match kind {
+        Codes::Integer { zero, .. } => i32::from(code) - zero,
+        Codes::Byte | Codes::Dense(_) => (code as i8).into(),
+        Codes::Lookup => LOOKUP[usize::from(code)].into(),
+        Codes::Sign => 2 * i32::from(code) - 1,
+        Codes::Base3 => i32::from(code) - 1,
+    }
+}
+
+/// Fills `block` from the bytes of a stored one. The byte ranges below are the members of each format's block.
+///
+/// It is always inlined, so that a caller with a constant format gets straight vector code.
 #[inline(always)]
 pub(super) fn unpack(format: Format, stored: &[u8], block: &mut Block) {
-    let half = |at: usize| f16::from_le_bytes([stored[at], stored[at + 1]]);
+    let f16_at = |at: usize| f16::from_le_bytes([stored[at], stored[at + 1]]);
     let codes = &mut block.codes[..format.block_weights()];
     codes.fill(0);
-    block.scale = half(0);
+    // Most formats start with their scale. The others replace this below.
+    block.scale = f16_at(0);
     match format {
         Format::F32 | Format::F16 | Format::BF16 => {}
         Format::Q8_0 => codes.copy_from_slice(&stored[2..34]),
-        Format::Q4_0 | Format::IQ4_NL => fields::<4, 16>(&stored[2..18], codes, 0),
+        Format::Q4_0 | Format::IQ4_NL => add_fields::<4, 16>(&stored[2..18], codes, 0),
         Format::Q4_1 => {
-            block.offset = -half(2);
-            fields::<4, 16>(&stored[4..20], codes, 0);
+            block.offset = -f16_at(2);
+            add_fields::<4, 16>(&stored[4..20], codes, 0);
         }
         Format::Q5_0 => {
-            fields::<1, 1>(&stored[2..6], codes, 4);
-            fields::<4, 16>(&stored[6..22], codes, 0);
+            add_fields::<1, 1>(&stored[2..6], codes, 4);
+            add_fields::<4, 16>(&stored[6..22], codes, 0);
         }
         Format::Q5_1 => {
-            block.offset = -half(2);
-            fields::<1, 1>(&stored[4..8], codes, 4);
-            fields::<4, 16>(&stored[8..24], codes, 0);
+            block.offset = -f16_at(2);
+            add_fields::<1, 1>(&stored[4..8], codes, 4);
+            add_fields::<4, 16>(&stored[8..24], codes, 0);
         }
         Format::Q2_K => {
             block.groups.copy_from_slice(&stored[..16]);
-            fields::<2, 32>(&stored[16..80], codes, 0);
-            (block.scale, block.offset) = (half(80), half(82));
+            add_fields::<2, 32>(&stored[16..80], codes, 0);
+            block.scale = f16_at(80);
+            block.offset = f16_at(82);
         }
         Format::Q3_K => {
-            fields::<1, 32>(&stored[..32], codes, 2);
-            fields::<2, 32>(&stored[32..96], codes, 0);
+            add_fields::<1, 32>(&stored[..32], codes, 2);
+            add_fields::<2, 32>(&stored[32..96], codes, 0);
             block.groups.fill(0);
-            fields::<4, 8>(&stored[96..104], &mut block.groups, 0);
-            fields::<2, 4>(&stored[104..108], &mut block.groups, 4);
-            block.groups = block.groups.map(|scale| scale.wrapping_sub(32));
-            block.scale = half(108);
+            add_fields::<4, 8>(&stored[96..104], &mut block.groups, 0);
+            add_fields::<2, 4>(&stored[104..108], &mut block.groups, 4);
+            block.groups = block.groups.map(six_bits_to_signed);
+            block.scale = f16_at(108);
         }
         Format::Q4_K => {
-            (block.offset, block.groups) = (half(2), six_bit_pairs(&stored[4..16]));
-            fields::<4, 32>(&stored[16..144], codes, 0);
+            block.offset = f16_at(2);
+            block.groups = six_bit_pairs(&stored[4..16]);
+            add_fields::<4, 32>(&stored[16..144], codes, 0);
         }
         Format::Q5_K => {
-            (block.offset, block.groups) = (half(2), six_bit_pairs(&stored[4..16]));
-            fields::<1, 32>(&stored[16..48], codes, 4);
-            fields::<4, 32>(&stored[48..176], codes, 0);
+            block.offset = f16_at(2);
+            block.groups = six_bit_pairs(&stored[4..16]);
+            add_fields::<1, 32>(&stored[16..48], codes, 4);
+            add_fields::<4, 32>(&stored[48..176], codes, 0);
         }
         Format::Q6_K => {
-            fields::<4, 64>(&stored[..128], codes, 0);
-            fields::<2, 32>(&stored[128..192], codes, 4);
+            add_fields::<4, 64>(&stored[..128], codes, 0);
+            add_fields::<2, 32>(&stored[128..192], codes, 4);
             block.groups.copy_from_slice(&stored[192..208]);
-            block.scale = half(208);
+            block.scale = f16_at(208);
         }
         Format::IQ4_XS => {
             block.groups.fill(0);
-            fields::<2, 1>(&stored[2..4], &mut block.groups, 4);
-            fields::<4, 1>(&stored[4..8], &mut block.groups, 0);
-            block.groups = block.groups.map(|scale| scale.wrapping_sub(32));
-            fields::<4, 16>(&stored[8..136], codes, 0);
+            add_fields::<2, 1>(&stored[2..4], &mut block.groups, 4);
+            add_fields::<4, 1>(&stored[4..8], &mut block.groups, 0);
+            block.groups = block.groups.map(six_bits_to_signed);
+            add_fields::<4, 16>(&stored[8..136], codes, 0);
         }
-        Format::Q1_0 => fields::<1, 1>(&stored[2..], codes, 0),
-        Format::Q2_0 | Format::PQ2_0 => fields::<2, 1>(&stored[2..], codes, 0),
+        Format::Q1_0 => add_fields::<1, 1>(&stored[2..], codes, 0),
+        Format::Q2_0 | Format::PQ2_0 => add_fields::<2, 1>(&stored[2..], codes, 0),
         Format::TQ2_0 => {
-            fields::<2, 32>(&stored[..64], codes, 0);
-            block.scale = half(64);
+            add_fields::<2, 32>(&stored[..64], codes, 0);
+            block.scale = f16_at(64);
         }
         Format::PTQ1_0 | Format::TQ1_0 => {
-            let eighth = codes.len() / 8;
-            let (first, rest) = codes.split_at_mut(5 * eighth);
-            let (second, third) = rest.split_at_mut(5 * eighth / 2);
-            let (tail, end) = (eighth + eighth / 2, stored.len() - 2);
-            digits(&stored[..eighth], first);
-            digits(&stored[eighth..tail], second);
-            digits(&stored[tail..end], third);
-            block.scale = half(end);
+            let scale_at = stored.len() - size_of::<f16>();
+            base3::unpack(&stored[..scale_at], codes);
+            block.scale = f16_at(scale_at);
         }
     }
 }
 
-/// Adds `BITS`-bit fields to `codes` at bit `shift`. Each run of `RUN` bytes gives its lowest fields first.
+/// Puts the `BITS`-bit fields of `bytes` into `codes`, at bit `shift` of each code.
+///
+/// Each run of `RUN` bytes gives the lowest field of all its bytes, then the next field of all of them, and so on.
 #[inline(always)]
-fn fields<const BITS: usize, const RUN: usize>(bytes: &[u8], codes: &mut [u8], shift: usize) {
-    for (run, codes) in bytes.as_chunks::<RUN>().0.iter().zip(codes.chunks_exact_mut(RUN * 8 / BITS)) {
-        for field in 0..8 / BITS {
+fn add_fields<const BITS: usize, const RUN: usize>(bytes: &[u8], codes: &mut [u8], shift: usize) {
+    let fields_per_byte = 8 / BITS;
+    let mask = (1 << BITS) - 1;
+    let runs = bytes.as_chunks::<RUN>().0;
+    for (run, codes) in runs.iter().zip(codes.chunks_exact_mut(RUN * fields_per_byte)) {
+        for field in 0..fields_per_byte {
             for index in 0..RUN {
-                codes[field * RUN + index] |= (run[index] >> (field * BITS) & ((1 << BITS) - 1)) << shift;
+                let value = (run[index] >> (field * BITS)) & mask;
+                codes[field * RUN + index] |= value << shift;
             }
         }
     }
 }
 
-/// A byte is a base-3 fraction: tripling it carries out the next digit.
-fn digits(bytes: &[u8], codes: &mut [u8]) {
-    for (place, codes) in codes.chunks_exact_mut(bytes.len()).enumerate() {
-        for (code, byte) in codes.iter_mut().zip(bytes) {
-            *code = ((u16::from(byte.wrapping_mul(3u8.pow(place as u32))) * 3) >> 8) as u8;
-        }
-    }
+/// Q3_K and IQ4_XS store a group's scale, from −32 to 31, with 32 added.
+#[inline(always)]
+fn six_bits_to_signed(scale: u8) -> u8 {
+    scale.wrapping_sub(32)
 }
 
-/// Eight scales and eight offsets. The last four of each keep their top bits above the first four.
+/// The eight scales and eight offsets of Q4_K and Q5_K, of six bits each, as pairs of bytes.
+///
+/// Bytes 0..4 hold the first four scales and bytes 4..8 the first four offsets. The last four of each have their low
+/// nibbles in bytes 8..12, and their top two bits above the first four.
 #[inline(always)]
-fn six_bit_pairs(packed: &[u8]) -> [u8; 16] {
-    let mut pairs = [0; 16];
-    for index in 0..4 {
-        let (scale, offset, lows) = (packed[index], packed[index + 4], packed[index + 8]);
-        pairs[2 * index] = scale & 63;
-        pairs[2 * index + 1] = offset & 63;
-        pairs[2 * index + 8] = lows & 15 | scale >> 6 << 4;
-        pairs[2 * index + 9] = lows >> 4 | offset >> 6 << 4;
+fn six_bit_pairs(packed: &[u8]) -> [u8; MAX_GROUP_BYTES] {
+    let mut pairs = [0; MAX_GROUP_BYTES];
+    for group in 0..4 {
+        let scale_byte = packed[group];
+        let offset_byte = packed[group + 4];
+        pairs[2 * group] = scale_byte & 0x3f;
+        pairs[2 * group + 1] = offset_byte & 0x3f;
+
+        let later_group = group + 4;
+        let nibbles = packed[group + 8];
+        pairs[2 * later_group] = (nibbles & 0x0f) | ((scale_byte >> 6) << 4);
+        pairs[2 * later_group + 1] = (nibbles >> 4) | ((offset_byte >> 6) << 4);
     }
     pairs
 }

@@ -3,10 +3,11 @@
 use half::{bf16, f16};
 
 use super::{
-    Codes, Float, GroupScales, Layout, UNIT,
+    Codes, Float, GroupScales, Layout, UNIT, base3,
     block::{self, Block},
 };
 
+/// A type of tensor, by its name in GGUF.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the names that users know")]
 pub(crate) enum Format {
@@ -35,50 +36,56 @@ pub(crate) enum Format {
 
 use Format::*;
 
+/// How a file stores a format.
+struct Storage {
+    gguf_id: u32,
+    block_weights: usize,
+    block_bytes: usize,
+}
+
 impl Format {
-    /// In the order of declaration, so `ALL[format as usize] == format`.
+    /// Every format, in the order of declaration, so that `ALL[format as usize] == format`.
     pub const ALL: [Self; 21] = [
         F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Q1_0, Q2_0, PQ2_0,
         TQ2_0, PTQ1_0, TQ1_0,
     ];
 
-    /// The GGUF type id, the weights in a stored block, and its bytes.
-    const fn facts(self) -> (u32, usize, usize) {
+    const fn storage(self) -> Storage {
         match self {
-            F32 => (0, 1, 4),
-            F16 => (1, 1, 2),
-            BF16 => (30, 1, 2),
-            Q8_0 => (8, 32, 34),
-            Q4_0 => (2, 32, 18),
-            Q4_1 => (3, 32, 20),
-            Q5_0 => (6, 32, 22),
-            Q5_1 => (7, 32, 24),
-            Q2_K => (10, 256, 84),
-            Q3_K => (11, 256, 110),
-            Q4_K => (12, 256, 144),
-            Q5_K => (13, 256, 176),
-            Q6_K => (14, 256, 210),
-            IQ4_NL => (20, 32, 18),
-            IQ4_XS => (23, 256, 136),
-            Q1_0 => (41, 128, 18),
-            Q2_0 => (42, 64, 18),
-            PQ2_0 => (142, 128, 34),
-            TQ2_0 => (35, 256, 66),
-            PTQ1_0 => (143, 128, 28),
-            TQ1_0 => (34, 256, 54),
+            F32 => Storage { gguf_id: 0, block_weights: 1, block_bytes: 4 },
+            F16 => Storage { gguf_id: 1, block_weights: 1, block_bytes: 2 },
+            BF16 => Storage { gguf_id: 30, block_weights: 1, block_bytes: 2 },
+            Q8_0 => Storage { gguf_id: 8, block_weights: 32, block_bytes: 34 },
+            Q4_0 => Storage { gguf_id: 2, block_weights: 32, block_bytes: 18 },
+            Q4_1 => Storage { gguf_id: 3, block_weights: 32, block_bytes: 20 },
+            Q5_0 => Storage { gguf_id: 6, block_weights: 32, block_bytes: 22 },
+            Q5_1 => Storage { gguf_id: 7, block_weights: 32, block_bytes: 24 },
+            Q2_K => Storage { gguf_id: 10, block_weights: 256, block_bytes: 84 },
+            Q3_K => Storage { gguf_id: 11, block_weights: 256, block_bytes: 110 },
+            Q4_K => Storage { gguf_id: 12, block_weights: 256, block_bytes: 144 },
+            Q5_K => Storage { gguf_id: 13, block_weights: 256, block_bytes: 176 },
+            Q6_K => Storage { gguf_id: 14, block_weights: 256, block_bytes: 210 },
+            IQ4_NL => Storage { gguf_id: 20, block_weights: 32, block_bytes: 18 },
+            IQ4_XS => Storage { gguf_id: 23, block_weights: 256, block_bytes: 136 },
+            Q1_0 => Storage { gguf_id: 41, block_weights: 128, block_bytes: 18 },
+            Q2_0 => Storage { gguf_id: 42, block_weights: 64, block_bytes: 18 },
+            PQ2_0 => Storage { gguf_id: 142, block_weights: 128, block_bytes: 34 },
+            TQ2_0 => Storage { gguf_id: 35, block_weights: 256, block_bytes: 66 },
+            PTQ1_0 => Storage { gguf_id: 143, block_weights: 128, block_bytes: 28 },
+            TQ1_0 => Storage { gguf_id: 34, block_weights: 256, block_bytes: 54 },
         }
     }
 
     pub fn from_gguf(id: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|format| format.facts().0 == id)
+        Self::ALL.into_iter().find(|format| format.storage().gguf_id == id)
     }
 
     pub const fn block_weights(self) -> usize {
-        self.facts().1
+        self.storage().block_weights
     }
 
     pub const fn block_bytes(self) -> usize {
-        self.facts().2
+        self.storage().block_bytes
     }
 
     pub const fn is_float(self) -> bool {
@@ -90,54 +97,58 @@ impl Format {
         weights / self.block_weights() * self.block_bytes()
     }
 
+    /// How a device stores it.
     pub const fn layout(self) -> Layout {
         const fn integer(bits: usize, zero: i32) -> Codes {
             Codes::Integer { bits, zero }
         }
-        let (codes, groups, offset) = match self {
-            F32 => (Codes::Dense(Float::F32), GroupScales::None, false),
-            F16 => (Codes::Dense(Float::F16), GroupScales::None, false),
-            BF16 => (Codes::Dense(Float::Bf16), GroupScales::None, false),
-            Q8_0 => (Codes::Byte, GroupScales::None, false),
-            Q4_0 => (integer(4, 8), GroupScales::None, false),
-            Q4_1 => (integer(4, 0), GroupScales::None, true),
-            Q5_0 => (integer(5, 16), GroupScales::None, false),
-            Q5_1 => (integer(5, 0), GroupScales::None, true),
-            Q2_K => (integer(2, 0), GroupScales::Nibbles16, true),
-            Q3_K => (integer(3, 4), GroupScales::Signed16, false),
-            Q4_K => (integer(4, 0), GroupScales::Pairs32, true),
-            Q5_K => (integer(5, 0), GroupScales::Pairs32, true),
-            Q6_K => (integer(6, 32), GroupScales::Signed16, false),
-            IQ4_NL => (Codes::Lookup, GroupScales::None, false),
-            IQ4_XS => (Codes::Lookup, GroupScales::Signed32, false),
-            Q1_0 => (Codes::Sign, GroupScales::None, false),
-            Q2_0 | PQ2_0 | TQ2_0 => (integer(2, 1), GroupScales::None, false),
-            PTQ1_0 | TQ1_0 => (Codes::Base3, GroupScales::None, false),
-        };
-        let block = match codes {
-            Codes::Dense(_) => UNIT,
-            Codes::Base3 => 128,
-            _ => self.block_weights(),
-        };
-        Layout { codes, block, groups, offset }
+        let block = self.block_weights();
+        match self {
+            F32 => Layout::new(Codes::Dense(Float::F32), UNIT),
+            F16 => Layout::new(Codes::Dense(Float::F16), UNIT),
+            BF16 => Layout::new(Codes::Dense(Float::Bf16), UNIT),
+            Q8_0 => Layout::new(Codes::Byte, block),
+            Q4_0 => Layout::new(integer(4, 8), block),
+            Q4_1 => Layout::new(integer(4, 0), block).with_offset(),
+            Q5_0 => Layout::new(integer(5, 16), block),
+            Q5_1 => Layout::new(integer(5, 0), block).with_offset(),
+            Q2_K => Layout::new(integer(2, 0), block).with_groups(GroupScales::Nibbles16).with_offset(),
+            Q3_K => Layout::new(integer(3, 4), block).with_groups(GroupScales::Signed16),
+            Q4_K => Layout::new(integer(4, 0), block).with_groups(GroupScales::Pairs32).with_offset(),
+            Q5_K => Layout::new(integer(5, 0), block).with_groups(GroupScales::Pairs32).with_offset(),
+            Q6_K => Layout::new(integer(6, 32), block).with_groups(GroupScales::Signed16),
+            IQ4_NL => Layout::new(Codes::Lookup, block),
+            IQ4_XS => Layout::new(Codes::Lookup, block).with_groups(GroupScales::Signed32),
+            Q1_0 => Layout::new(Codes::Sign, block),
+            Q2_0 | PQ2_0 | TQ2_0 => Layout::new(integer(2, 1), block),
+            PTQ1_0 | TQ1_0 => Layout::new(Codes::Base3, base3::BLOCK_WEIGHTS),
+        }
     }
 
     /// The values of whole stored blocks.
     pub fn decode(self, bytes: &[u8]) -> Vec<f32> {
-        let halves = bytes.as_chunks::<2>().0.iter();
         match self {
             F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
-            F16 => halves.map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
-            BF16 => halves.map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
-            _ => {
-                let (mut values, mut block) = (Vec::new(), Block::default());
-                for stored in bytes.chunks_exact(self.block_bytes()) {
-                    block::unpack(self, stored, &mut block);
-                    values.extend((0..self.block_weights()).map(|index| block.weight(self.layout(), index)));
-                }
-                values
-            }
+            F16 => bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
+            BF16 => bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
+            _ => self.dequantize(bytes),
         }
+    }
+
+    fn dequantize(self, bytes: &[u8]) -> Vec<f32> {
+        let layout = self.layout();
+        let mut values = Vec::new();
+        let mut block = Block::default();
+        for stored in bytes.chunks_exact(self.block_bytes()) {
+            block::unpack(self, stored, &mut block);
+            values.extend((0..self.block_weights()).map(|index| block.weight(layout, index)));
+        }
+        values
+    }
+
+    /// The bit that stands for it in a [`FormatSet`].
+    fn bit(self) -> u64 {
+        1 << self as u32
     }
 }
 
@@ -148,11 +159,12 @@ pub(crate) struct FormatSet(u64);
 impl FormatSet {
     /// The formats for which `is_member` holds.
     pub fn of(is_member: impl Fn(Format) -> bool) -> Self {
-        Self(Format::ALL.into_iter().filter(|&format| is_member(format)).map(|format| 1 << format as u32).sum())
+        let members = Format::ALL.into_iter().filter(|&format| is_member(format));
+        Self(members.map(Format::bit).sum())
     }
 
     pub fn contains(self, format: Format) -> bool {
-        self.0 >> format as u32 & 1 == 1
+        self.0 & format.bit() != 0
     }
 }
 

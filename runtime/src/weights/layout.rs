@@ -1,27 +1,46 @@
 //! How kernels see weights.
 //!
-//! A matrix is a sequence of bands of 32 rows. A band holds four planes, one after another, each row by row:
-//! the low bits of the codes, their high bits, the group scales, and the f16 block scales. A weight is
+//! A matrix is a sequence of bands of 32 rows. A band is four planes, and a plane holds its 32 rows one after another.
+//! A format has only the planes that it needs: Q4_0 has the first and the last, and float weights only the first.
+//!
+//! ```text
+//! | low bits of the codes | their high bits | group scales    | f16 block scales |
+//! | row 0 … row 31        | row 0 … row 31  | row 0 … row 31  | row 0 … row 31   |
+//! ```
+//!
+//! A row is divided into blocks, which have a scale and perhaps an offset. Some formats divide a block into groups,
+//! which have small integer scales and offsets of their own. A code stands for an integer, its level, and a weight is
 //!
 //! ```text
 //! scale × group scale × level(code) − offset × group offset
 //! ```
 //!
-//! A plane of `b` bits gives each unit of 32 weights `b` words. Quad `q` (weights `4q..4q + 4`) is field `q / b`
-//! of the four bytes of word `q % b`, so one shift and one mask yield four codes ready for an int8 dot product.
+//! Kernels decode a unit of 32 weights at a time, as eight quads of four. A plane with `b` bits a weight gives a unit `b`
+//! words of 32 bits, whose bytes are divided into fields of `b` bits. Quad `q` is field `q / b` of the four bytes of word
+//! `q % b`, so one shift and one mask yield four codes that are ready for an int8 dot product. For four bits:
+//!
+//! ```text
+//!                  word 0     word 1     word 2     word 3
+//! low nibbles    | 0..4     | 4..8     | 8..12    | 12..16   |
+//! high nibbles   | 16..20   | 20..24   | 24..28   | 28..32   |
+//! ```
 
+use half::f16;
 use serde::Serialize;
 
-/// Weights in a row that kernels decode together. PartRows are padded to a whole number of units.
+use super::base3;
+
+/// The weights of a row that kernels decode together. PartRows are padded to a whole number of units.
 pub(crate) const UNIT: usize = 32;
-/// Rows that are stored together, and to which every part of a merged matrix is padded.
+/// The rows that are stored together. Every part of a merged matrix is padded to a whole number of bands.
 pub(crate) const BAND: usize = 32;
-/// Half a band. Gate and up rows alternate in tiles, so that a band holds both factors of its outputs.
+/// A tile is half a band. Gate and up rows alternate in tiles, so that a band holds both factors of its outputs.
 pub(crate) const TILE_ROWS: usize = BAND / 2;
 
 /// The levels of the IQ4 formats.
 pub(crate) const LOOKUP: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
+/// A type of weights that are not quantised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) enum Float {
     F32,
@@ -31,25 +50,27 @@ pub(crate) enum Float {
 
 impl Float {
     pub const fn bytes(self) -> usize {
-        if matches!(self, Self::F32) { 4 } else { 2 }
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+        }
     }
 }
 
+/// What is stored for each weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codes {
+    /// The weight itself, with no scale.
     Dense(Float),
-    /// The level is `code − zero`.
-    Integer {
-        bits: usize,
-        zero: i32,
-    },
+    /// An unsigned integer, whose level is `code − zero`.
+    Integer { bits: usize, zero: i32 },
     /// A signed byte.
     Byte,
     /// Four bits that index [`LOOKUP`].
     Lookup,
     /// One bit: −1 or +1.
     Sign,
-    /// PTQ1_0's bytes of five base-3 digits, unchanged: 16 in the low plane, 8 in the high one, 2 before the scale.
+    /// A base-3 digit: −1, 0 or +1. A block keeps the bytes of PTQ1_0, spread over the planes as [`base3`] describes.
     Base3,
 }
 
@@ -67,10 +88,11 @@ pub(crate) enum GroupScales {
     Pairs32,
 }
 
+/// How the bands of one format are to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub codes: Codes,
-    /// Weights that share an f16 scale.
+    /// The weights that share an f16 scale.
     pub block: usize,
     pub groups: GroupScales,
     /// Whether an f16 offset follows each scale.
@@ -97,39 +119,70 @@ impl Planes {
 }
 
 impl Layout {
-    /// Bits of a weight in the low plane and in the high one. Base 3 does not divide so.
-    pub const fn bits(self) -> (usize, usize) {
+    /// A layout with one scale for every `block` weights, and no offset.
+    pub(super) const fn new(codes: Codes, block: usize) -> Self {
+        Self { codes, block, groups: GroupScales::None, offset: false }
+    }
+
+    pub(super) const fn with_groups(self, groups: GroupScales) -> Self {
+        Self { groups, ..self }
+    }
+
+    pub(super) const fn with_offset(self) -> Self {
+        Self { offset: true, ..self }
+    }
+
+    /// The bits of a weight in the low plane, which are a power of two. The number means nothing for base 3.
+    pub const fn low_bits(self) -> usize {
         match self.codes {
-            Codes::Dense(float) => (8 * float.bytes(), 0),
-            Codes::Integer { bits, .. } => (1 << bits.ilog2(), bits - (1 << bits.ilog2())),
-            Codes::Byte => (8, 0),
-            Codes::Lookup => (4, 0),
-            Codes::Sign | Codes::Base3 => (1, 0),
+            Codes::Dense(float) => 8 * float.bytes(),
+            Codes::Integer { bits, .. } => 1 << bits.ilog2(),
+            Codes::Byte => 8,
+            Codes::Lookup => 4,
+            Codes::Sign | Codes::Base3 => 1,
         }
     }
 
-    /// Weights that share their scale and offset at both levels, or a unit if more do.
+    /// The bits of a weight in the high plane, which only codes of 3, 5 or 6 bits need.
+    pub const fn high_bits(self) -> usize {
+        match self.codes {
+            Codes::Integer { bits, .. } => bits - self.low_bits(),
+            _ => 0,
+        }
+    }
+
+    /// The weights that share their scale and offset at both levels, or a unit if more do.
     pub const fn group(self) -> usize {
         if matches!(self.groups, GroupScales::Signed16 | GroupScales::Nibbles16) { 16 } else { UNIT }
     }
 
+    /// The bytes of one block of one row.
     pub const fn block_planes(self) -> Planes {
-        let (low, high) = self.bits();
-        let groups = match self.groups {
+        if matches!(self.codes, Codes::Base3) {
+            return base3::BLOCK_PLANES;
+        }
+        let bytes_per_group = match self.groups {
             GroupScales::None => 0,
-            GroupScales::Signed32 => self.block / 32,
-            GroupScales::Signed16 | GroupScales::Nibbles16 | GroupScales::Pairs32 => self.block / 16,
+            GroupScales::Signed16 | GroupScales::Signed32 | GroupScales::Nibbles16 => 1,
+            GroupScales::Pairs32 => 2,
         };
-        let scales = match self.codes {
-            Codes::Base3 => return Planes { low: 16, high: 8, groups, scales: 4 },
+        let halves = match self.codes {
             Codes::Dense(_) => 0,
-            _ => 2 + 2 * self.offset as usize,
+            _ if self.offset => 2,
+            _ => 1,
         };
-        Planes { low: self.block * low / 8, high: self.block * high / 8, groups, scales }
+        Planes {
+            low: self.block * self.low_bits() / 8,
+            high: self.block * self.high_bits() / 8,
+            groups: self.block / self.group() * bytes_per_group,
+            scales: halves * size_of::<f16>(),
+        }
     }
 
+    /// The bytes of one row of `width` weights.
     pub const fn row_planes(self, width: usize) -> Planes {
-        let (Planes { low, high, groups, scales }, blocks) = (self.block_planes(), width.div_ceil(self.block));
+        let Planes { low, high, groups, scales } = self.block_planes();
+        let blocks = width.div_ceil(self.block);
         Planes { low: low * blocks, high: high * blocks, groups: groups * blocks, scales: scales * blocks }
     }
 

@@ -1,5 +1,9 @@
 //! Stored tensors, repacked without loss into the few layouts that kernels read.
+//!
+//! A [`Tensor`] is rows in a file, in some [`Format`]. A [`Matrix`] is the rows of one projection. A [`Stack`] is the
+//! matrices of one matmul, which it reads and repacks into the [`Layout`] that a device stores.
 
+mod base3;
 mod block;
 mod format;
 mod layout;

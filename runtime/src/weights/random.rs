@@ -31,9 +31,9 @@ pub(crate) struct Random(pub u64);
 impl Random {
     pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
+        let bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ (bits >> 31)
     }
 
     pub fn below(&mut self, count: usize) -> usize {
@@ -41,12 +41,22 @@ impl Random {
     }
 
     pub fn between(&mut self, low: f32, high: f32) -> f32 {
-        low + (high - low) * self.below(1 << 24) as f32 / (1 << 24) as f32
+        const STEPS: usize = 1 << f32::MANTISSA_DIGITS;
+        low + (high - low) * self.below(STEPS) as f32 / STEPS as f32
     }
 
-    /// Bell-shaped, with mean 0 and variance 1.
+    fn sign(&mut self) -> f32 {
+        if self.below(2) == 0 { -1.0 } else { 1.0 }
+    }
+
+    /// The sum of three uniform draws is bell-shaped, with mean 0 and variance 1.
+    fn bell_shaped(&mut self) -> f32 {
+        (0..3).map(|_| self.between(-1.0, 1.0)).sum()
+    }
+
+    /// Values with mean 0 and variance 1.
     pub fn values(&mut self, count: usize) -> Vec<f32> {
-        (0..count).map(|_| (0..3).map(|_| self.between(-1.0, 1.0)).sum()).collect()
+        (0..count).map(|_| self.bell_shaped()).collect()
     }
 
     /// The weights of a norm.
@@ -56,43 +66,67 @@ impl Random {
 
     #[cfg(test)]
     pub fn signs(&mut self, count: usize) -> Arc<[f32]> {
-        (0..count).map(|_| [-1.0, 1.0][self.below(2)]).collect()
+        (0..count).map(|_| self.sign()).collect()
     }
 
-    /// Any stored bits, scaled so that a product is as large as its input. Long rows get subnormal scales.
+    /// A matrix of any stored bits, scaled so that a product is as large as its input. Long rows get subnormal scales.
     pub fn matrix(&mut self, format: Format, rows: usize, width: usize) -> Matrix {
         self.experts(format, 1, rows, width)
     }
 
+    /// As [`Self::matrix`], for `count` experts that follow one another in one tensor.
     pub fn experts(&mut self, format: Format, count: usize, rows: usize, width: usize) -> Matrix {
-        let source = Arc::new(MemorySource(self.stored(format, count * rows * width, (width as f32).sqrt().recip())));
+        let rms = (width as f32).sqrt().recip();
+        let source = Arc::new(MemorySource(self.stored(format, count * rows * width, rms)));
         let name = format!("{format:?} {rows}x{width}");
         let tensor = Arc::new(Tensor { name, format, width, rows: count * rows, source, offset: 0 });
-        Matrix { experts: (0..count).map(|expert| (tensor.clone(), expert * rows)).collect(), rows, quantization: None }
+        let experts = (0..count).map(|expert| (tensor.clone(), expert * rows)).collect();
+        Matrix { experts, rows, quantization: None }
     }
 
-    fn stored(&mut self, format: Format, weights: usize, size: f32) -> Vec<u8> {
-        let mut floats = || self.values(weights).into_iter().map(|value| value * size);
-        let scales_at: &[usize] = match format {
-            Format::F32 => return floats().flat_map(f32::to_le_bytes).collect(),
-            Format::F16 => return floats().flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
-            Format::BF16 => return floats().flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
-            Format::Q4_1 | Format::Q5_1 | Format::Q4_K | Format::Q5_K => &[0, 2],
-            Format::Q2_K => &[80, 82],
-            Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0 | Format::PTQ1_0 => &[format.block_bytes() - 2],
-            _ => &[0],
-        };
-        let mut blocks = |weights: usize, gain: f32| {
-            let mut bytes: Vec<u8> = (0..format.bytes(weights)).map(|_| self.bits() as u8).collect();
-            for block in bytes.chunks_exact_mut(format.block_bytes()) {
-                for &at in scales_at {
-                    let scale = gain * self.between(0.5, 1.5) * [-1.0, 1.0][self.below(2)];
-                    block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-                }
+    /// The bytes of `weights` weights, whose root mean square is about `rms`.
+    fn stored(&mut self, format: Format, weights: usize, rms: f32) -> Vec<u8> {
+        if !format.is_float() {
+            let scale = rms / self.rms_of_unit_blocks(format);
+            return self.blocks(format, weights, scale);
+        }
+        let values = self.values(weights).into_iter().map(|value| value * rms);
+        match format {
+            Format::F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+            Format::BF16 => values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
+            _ => values.flat_map(f32::to_le_bytes).collect(),
+        }
+    }
+
+    /// Measures the root mean square of the weights in blocks whose scales are about 1.
+    fn rms_of_unit_blocks(&mut self, format: Format) -> f32 {
+        const SAMPLE: usize = 2048;
+        let weights = format.decode(&self.blocks(format, SAMPLE, 1.0));
+        let squares: f32 = weights.iter().map(|weight| weight * weight).sum();
+        (squares / SAMPLE as f32).sqrt()
+    }
+
+    /// Blocks of random bits, whose scales and offsets have either sign and a magnitude of about `magnitude`.
+    fn blocks(&mut self, format: Format, weights: usize, magnitude: f32) -> Vec<u8> {
+        let positions = scale_positions(format);
+        let mut bytes: Vec<u8> = (0..format.bytes(weights)).map(|_| self.bits() as u8).collect();
+        for block in bytes.chunks_exact_mut(format.block_bytes()) {
+            for &at in &positions {
+                let scale = magnitude * self.between(0.5, 1.5) * self.sign();
+                block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
             }
-            bytes
-        };
-        let power = format.decode(&blocks(2048, 1.0)).iter().map(|weight| weight * weight).sum::<f32>() / 2048.0;
-        blocks(weights, size / power.sqrt())
+        }
+        bytes
+    }
+}
+
+/// Where a stored block has its f16 scale, and its f16 offset if it has one.
+fn scale_positions(format: Format) -> Vec<usize> {
+    let end = format.block_bytes();
+    match format {
+        Format::Q4_1 | Format::Q5_1 | Format::Q4_K | Format::Q5_K => vec![0, 2],
+        Format::Q2_K => vec![end - 4, end - 2],
+        Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0 | Format::PTQ1_0 => vec![end - 2],
+        _ => vec![0],
     }
 }

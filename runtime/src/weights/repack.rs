@@ -1,91 +1,119 @@
-//! A stored row into its place in a band.
+//! Moves a row from the order of its file into its place in a band. No value changes.
 
 use super::{
-    BAND, Codes, Format, UNIT,
+    BAND, Codes, Format, Layout, UNIT, base3,
     block::{self, Block},
     format::with_format,
 };
 
-/// The four planes of one row.
-type Row<'a> = [&'a mut [u8]; 4];
+/// One row's bytes in each plane of its band.
+struct RowPlanes<'a> {
+    low: &'a mut [u8],
+    high: &'a mut [u8],
+    groups: &'a mut [u8],
+    scales: &'a mut [u8],
+}
+
+impl<'a> RowPlanes<'a> {
+    fn new(layout: Layout, width: usize, band: &'a mut [u8], row: usize) -> Self {
+        let sizes = layout.row_planes(width);
+        let (low, rest) = band.split_at_mut(BAND * sizes.low);
+        let (high, rest) = rest.split_at_mut(BAND * sizes.high);
+        let (groups, scales) = rest.split_at_mut(BAND * sizes.groups);
+        Self {
+            low: nth_slice(low, row, sizes.low),
+            high: nth_slice(high, row, sizes.high),
+            groups: nth_slice(groups, row, sizes.groups),
+            scales: nth_slice(scales, row, sizes.scales),
+        }
+    }
+
+    /// Stores the row's `index`th block, whose codes are fields of bits. `block` is `stored` taken apart.
+    #[inline(always)]
+    fn put_fields(&mut self, layout: Layout, index: usize, stored: &[u8], block: &Block) {
+        let sizes = layout.block_planes();
+        let codes = &block.codes[..layout.block];
+
+        let low = nth_slice(self.low, index, sizes.low);
+        if layout.block == UNIT {
+            // Every format whose block is one unit ends in its low bits, which are in the plane's order already.
+            low.copy_from_slice(&stored[stored.len() - sizes.low..]);
+        } else {
+            pack_fields(codes, 0, layout.low_bits(), low);
+        }
+        if layout.high_bits() > 0 {
+            pack_fields(codes, layout.low_bits(), layout.high_bits(), nth_slice(self.high, index, sizes.high));
+        }
+        nth_slice(self.groups, index, sizes.groups).copy_from_slice(&block.groups[..sizes.groups]);
+        let scale_and_offset = [block.scale.to_le_bytes(), block.offset.to_le_bytes()];
+        nth_slice(self.scales, index, sizes.scales).copy_from_slice(&scale_and_offset.as_flattened()[..sizes.scales]);
+    }
+
+    /// Stores the row's `index`th block, from a block of PTQ1_0.
+    #[inline(always)]
+    fn put_base3(&mut self, index: usize, stored: &[u8]) {
+        let sizes = base3::BLOCK_PLANES;
+        let (low, rest) = stored.split_at(sizes.low);
+        let (high, scales) = rest.split_at(sizes.high);
+        nth_slice(self.low, index, sizes.low).copy_from_slice(low);
+        nth_slice(self.high, index, sizes.high).copy_from_slice(high);
+        nth_slice(self.scales, index, sizes.scales).copy_from_slice(scales);
+    }
+}
+
+/// The `index`th run of `length` bytes.
+#[inline(always)]
+fn nth_slice(bytes: &mut [u8], index: usize, length: usize) -> &mut [u8] {
+    &mut bytes[index * length..][..length]
+}
 
 /// Writes row `row` of `band` from `stored`, which holds `width` weights.
 pub(super) fn repack_row(format: Format, stored: &[u8], width: usize, band: &mut [u8], row: usize) {
-    let mut rest = band;
-    let planes = format.layout().row_planes(width).to_array().map(|bytes| {
-        let (plane, after) = std::mem::take(&mut rest).split_at_mut(BAND * bytes);
-        rest = after;
-        &mut plane[row * bytes..][..bytes]
-    });
+    let planes = RowPlanes::new(format.layout(), width, band, row);
     with_format!(format, FORMAT => repack::<FORMAT>(stored, planes));
 }
 
-fn repack<const FORMAT: usize>(stored: &[u8], mut row: Row) {
-    let (format, layout) = const { (Format::ALL[FORMAT], Format::ALL[FORMAT].layout()) };
+/// The format is a constant so that each one compiles to straight vector code.
+fn repack<const FORMAT: usize>(stored: &[u8], mut row: RowPlanes) {
+    let format = const { Format::ALL[FORMAT] };
+    let layout = const { Format::ALL[FORMAT].layout() };
     if format.is_float() {
-        return row[0][..stored.len()].copy_from_slice(stored);
+        row.low[..stored.len()].copy_from_slice(stored);
+        return;
     }
     let mut block = Block::default();
     for (index, stored) in stored.chunks_exact(format.block_bytes()).enumerate() {
         if format == Format::PTQ1_0 {
-            put_base3(stored, &mut row, index);
+            row.put_base3(index, stored);
             continue;
         }
         block::unpack(format, stored, &mut block);
         if layout.codes == Codes::Base3 {
+            // A block of TQ1_0 becomes two of PTQ1_0, with the same scale.
             for (half, digits) in block.codes.chunks_exact(layout.block).enumerate() {
-                put_base3(&encode_base3(digits, &block), &mut row, 2 * index + half);
+                row.put_base3(2 * index + half, &base3::pack(digits, block.scale));
             }
-            continue;
+        } else {
+            row.put_fields(layout, index, stored, &block);
         }
-        let (sizes, (low_bits, high_bits)) = (layout.block_planes(), layout.bits());
-        let [low, high, groups, scales] = &mut row;
-        let (codes, low) = (&block.codes[..layout.block], &mut low[index * sizes.low..][..sizes.low]);
-        // A block of one unit ends in its low plane, as we order it.
-        match layout.block {
-            UNIT => low.copy_from_slice(&stored[stored.len() - sizes.low..]),
-            _ => pack_fields(codes, 0, low_bits, low),
-        }
-        if high_bits > 0 {
-            pack_fields(codes, low_bits, high_bits, &mut high[index * sizes.high..][..sizes.high]);
-        }
-        groups[index * sizes.groups..][..sizes.groups].copy_from_slice(&block.groups[..sizes.groups]);
-        let halves = [block.scale.to_le_bytes(), block.offset.to_le_bytes()];
-        scales[index * sizes.scales..][..sizes.scales].copy_from_slice(&halves.as_flattened()[..sizes.scales]);
     }
 }
 
-/// Packs `bits` bits of each code, from bit `shift` up.
+/// Packs `bits` bits of each code, from bit `shift` up, in the order of a plane.
 #[inline(always)]
 fn pack_fields(codes: &[u8], shift: usize, bits: usize, plane: &mut [u8]) {
-    let mask = 0x0101_0101 * u32::from(u8::MAX >> (8 - bits));
-    for (codes, words) in codes.as_chunks::<UNIT>().0.iter().zip(plane.as_chunks_mut().0.chunks_exact_mut(bits)) {
-        let quads = codes.as_chunks().0;
+    let mask = u32::from_le_bytes([u8::MAX >> (8 - bits); 4]);
+    let units = codes.as_chunks::<UNIT>().0;
+    let words_by_unit = plane.as_chunks_mut::<4>().0.chunks_exact_mut(bits);
+    for (unit, words) in units.iter().zip(words_by_unit) {
+        let quads = unit.as_chunks::<4>().0;
         for (index, word) in words.iter_mut().enumerate() {
-            let field =
-                |field: usize| (u32::from_le_bytes(quads[field * bits + index]) >> shift & mask) << (field * bits);
-            *word = (0..8 / bits).map(field).sum::<u32>().to_le_bytes();
+            let mut packed = 0;
+            for field in 0..8 / bits {
+                let quad = u32::from_le_bytes(quads[field * bits + index]);
+                packed |= ((quad >> shift) & mask) << (field * bits);
+            }
+            *word = packed.to_le_bytes();
         }
     }
-}
-
-#[inline(always)]
-fn put_base3(stored: &[u8], [low, high, _, scales]: &mut Row, index: usize) {
-    low[16 * index..][..16].copy_from_slice(&stored[..16]);
-    high[8 * index..][..8].copy_from_slice(&stored[16..24]);
-    scales[4 * index..][..4].copy_from_slice(&stored[24..28]);
-}
-
-/// 128 digits as a PTQ1_0 block.
-fn encode_base3(digits: &[u8], block: &Block) -> [u8; 28] {
-    let mut stored = [0; 28];
-    for (bytes, digits) in [(0..16, &digits[..80]), (16..24, &digits[80..120]), (24..26, &digits[120..])] {
-        let run = bytes.len();
-        for (index, byte) in stored[bytes].iter_mut().enumerate() {
-            let digit = |place| u32::from(digits.get(place * run + index).copied().unwrap_or(0));
-            *byte = (256 * (0..5).fold(0, |value, place| 3 * value + digit(place))).div_ceil(243) as u8;
-        }
-    }
-    stored[26..].copy_from_slice(&block.scale.to_le_bytes());
-    stored
 }

@@ -1,6 +1,15 @@
 //! The matrices of one dispatch, stacked into the bands that a device stores.
+//!
+//! Each part gives one output of the matmul, and is padded with zero rows to whole bands. A paired part interleaves gate
+//! and up, so that the kernel that has a band has both factors of 16 outputs. With experts, all this repeats for each.
+//!
+//! ```text
+//!          band 0                         band 1                         band 2
+//! plain  | rows 0..32                   | rows 32..64                  | rows 64..70, zeros | next part …
+//! paired | gate 0..16    | up 0..16     | gate 16..32   | up 16..32    | …
+//! ```
 
-use std::ops::Range;
+use std::{collections::HashSet, ops::Range};
 
 use super::{BAND, Format, Matrix, TILE_ROWS, repack::repack_row};
 use crate::Result;
@@ -14,6 +23,7 @@ pub(crate) enum PartRows {
 }
 
 impl PartRows {
+    /// The only matrix, or the gate. Up has the same shape and format.
     pub fn first(&self) -> &Matrix {
         let (Self::Plain(first) | Self::Paired(first, _)) = self;
         first
@@ -27,17 +37,22 @@ impl PartRows {
     }
 
     pub fn outputs_per_band(&self) -> usize {
-        if matches!(self, Self::Paired(..)) { TILE_ROWS } else { BAND }
+        match self {
+            Self::Plain(_) => BAND,
+            Self::Paired(..) => TILE_ROWS,
+        }
     }
 
     pub fn bands(&self) -> usize {
         self.first().rows.div_ceil(self.outputs_per_band())
     }
 
-    /// Where row `row` of matrix `matrix` lies among these bands.
+    /// Where a row of one of [`Self::matrices`] lies among the rows of this part's bands.
     pub fn position(&self, matrix: usize, row: usize) -> usize {
         let per_band = self.outputs_per_band();
-        row / per_band * BAND + matrix * TILE_ROWS + row % per_band
+        let band = row / per_band;
+        let row_in_band = matrix * TILE_ROWS + row % per_band;
+        band * BAND + row_in_band
     }
 }
 
@@ -47,17 +62,18 @@ pub(crate) struct Stack {
     pub parts: Vec<PartRows>,
 }
 
-/// Bands of one part of one expert: what the loader holds in memory at a time.
+/// Some bands of one part of one expert. The loader holds one chunk in memory at a time.
 #[derive(Clone, Debug)]
 pub(crate) struct LoadChunk {
-    /// In the whole stack.
+    /// The index of its first band in the whole stack.
     pub first_band: usize,
     part: usize,
     expert: usize,
+    /// Its bands, counted from the start of the part.
     bands: Range<usize>,
 }
 
-/// Small enough to stay in a core's cache from the read to the upload. In a browser each read is a round trip.
+/// A chunk stays in a core's cache from the read to the upload. A browser's is larger, since each read is a round trip.
 const LOAD_CHUNK_BYTES: usize = if cfg!(target_family = "wasm") { 8 << 20 } else { 256 << 10 };
 
 impl Stack {
@@ -91,20 +107,23 @@ impl Stack {
 
     /// Each tensor's name, once.
     pub fn names(&self) -> Vec<String> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let names = self.parts.iter().flat_map(PartRows::matrices).flat_map(Matrix::names);
         names.filter(|name| seen.insert(*name)).map(str::to_owned).collect()
     }
 
+    /// Divides the stack into chunks, in the order of its bands.
     pub fn load_chunks(&self) -> Vec<LoadChunk> {
-        let (step, mut first_band, mut chunks) = ((LOAD_CHUNK_BYTES / self.band_bytes()).max(1), 0, Vec::new());
+        let bands_per_chunk = (LOAD_CHUNK_BYTES / self.band_bytes()).max(1);
+        let mut chunks = Vec::new();
+        let mut part_start = 0;
         for expert in 0..self.experts() {
             for (part, rows) in self.parts.iter().enumerate() {
-                for start in (0..rows.bands()).step_by(step) {
-                    let bands = start..rows.bands().min(start + step);
-                    chunks.push(LoadChunk { first_band: first_band + start, part, expert, bands });
+                for start in (0..rows.bands()).step_by(bands_per_chunk) {
+                    let end = rows.bands().min(start + bands_per_chunk);
+                    chunks.push(LoadChunk { first_band: part_start + start, part, expert, bands: start..end });
                 }
-                first_band += rows.bands();
+                part_start += rows.bands();
             }
         }
         chunks
@@ -112,16 +131,20 @@ impl Stack {
 
     /// Reads a chunk and repacks it into bands.
     pub async fn read(&self, chunk: &LoadChunk) -> Result<Vec<u8>> {
-        let (part, format, width, band_bytes) =
-            (&self.parts[chunk.part], self.format(), self.width(), self.band_bytes());
-        let per_band = part.outputs_per_band();
-        let rows = chunk.bands.start * per_band..part.first().rows.min(chunk.bands.end * per_band);
+        let format = self.format();
+        let width = self.width();
+        let band_bytes = self.band_bytes();
+        let part = &self.parts[chunk.part];
+        let first_row = chunk.bands.start * part.outputs_per_band();
+        let end_row = part.first().rows.min(chunk.bands.end * part.outputs_per_band());
+
         let mut bands = vec![0; chunk.bands.len() * band_bytes];
         for (index, matrix) in part.matrices().into_iter().enumerate() {
-            let stored = matrix.read(chunk.expert, rows.clone()).await?;
+            let stored = matrix.read(chunk.expert, first_row..end_row).await?;
             for (row, stored) in stored.chunks_exact(format.bytes(width)).enumerate() {
                 let position = part.position(index, row);
-                repack_row(format, stored, width, &mut bands[position / BAND * band_bytes..], position % BAND);
+                let band = &mut bands[position / BAND * band_bytes..];
+                repack_row(format, stored, width, band, position % BAND);
             }
         }
         Ok(bands)

@@ -1,4 +1,4 @@
-//! Formats against other implementations' results.
+//! Checks the formats against other implementations' results.
 
 use std::sync::Arc;
 
@@ -23,11 +23,9 @@ fn floats(name: &str) -> Vec<f32> {
 #[test]
 fn every_format_decodes_to_the_reference_values() {
     for format in Format::ALL.into_iter().filter(|&format| format != Format::F32) {
-        assert_eq!(
-            format.decode(&fixture(&format!("{format:?}.bin"))),
-            floats(&format!("{format:?}.f32")),
-            "{format:?}"
-        );
+        let stored = fixture(&format!("{format:?}.bin"));
+        let expected = floats(&format!("{format:?}.f32"));
+        assert_eq!(format.decode(&stored), expected, "{format:?}");
     }
     assert_eq!(Format::F32.decode(&fixture("quantize.f32")), floats("quantize.f32"));
 }
@@ -45,7 +43,8 @@ fn quantising_on_load_gives_the_reference_bytes() {
 
 #[test]
 fn repacking_adds_at_most_a_twentieth_and_nothing_to_ptq1_0() {
-    let (rows, width) = (64, 5120);
+    let rows = 64;
+    let width = 5120;
     for format in Format::ALL {
         let stack = Stack { parts: vec![PartRows::Plain(Random(1).matrix(format, rows, width))] };
         let bytes: usize = stack.load_chunks().iter().map(|chunk| block_on(stack.read(chunk)).unwrap().len()).sum();

@@ -1,4 +1,15 @@
-//! Attention as an online softmax. The query heads of a group, and neighbouring columns, share each key and value.
+//! Attention as an online softmax.
+//!
+//! A query is one head of one column. The queries that share a KV head, from a few neighbouring columns, make a bundle,
+//! so that each key and value is read once for all of them. A bundle's positions are divided into splits, which have a
+//! softmax each and can run on different threads. A split is read a span of positions at a time. Last, the splits of a
+//! bundle are combined into the output.
+//!
+//! ```text
+//! positions   0                           512                         1024
+//! splits      |                           |                           |         |
+//! spans       |  |  |  |  |  |  |  |      |  |  |  |  |  |  |  |      |  |  |   |
+//! ```
 
 use std::ops::Range;
 
@@ -8,192 +19,274 @@ use super::{
     math,
     memory::Memory,
     pool::Pool,
-    rows,
+    select::is_selected,
     simd::Simd,
 };
-use crate::plan::{Attention, Extent, Select};
+use crate::plan::{Attention, CacheId, Extent};
 
-/// A few columns split their context among threads. Every step splits at these fixed positions, so that a column's
-/// bits do not depend on its neighbours.
-const SPLIT: usize = 512;
-const ROWS_PER_TASK: usize = 32;
+/// Splits start at multiples of this position in every step, which gives batch invariance: a column's bits do not
+/// depend on its neighbours.
+const SPLIT_POSITIONS: usize = 512;
+/// A bundle has about this many queries, unless that leaves it with fewer than [`MIN_BUNDLE_COLUMNS`].
+const BUNDLE_QUERIES: usize = 32;
+const MIN_BUNDLE_COLUMNS: usize = 4;
 
-/// The softmax of some columns, for the query heads of one KV head, over some positions.
-struct Task {
+/// A bit for each position of a span.
+type SpanMask = u64;
+const _: () = assert!(SPAN == SpanMask::BITS as usize);
+
+/// The queries of some columns of one sequence that share a KV head. They are numbered column by column.
+#[derive(Clone, PartialEq, Eq)]
+struct Bundle {
     columns: Range<usize>,
     kv_head: usize,
+}
+
+/// The softmax of a bundle over some positions. The vectors are empty until it has run.
+struct Split {
+    bundle: Bundle,
     positions: Range<usize>,
-    /// For each row, the highest score, the sum of weights relative to it, and the weighted sum of values.
-    peaks: Vec<f32>,
-    totals: Vec<f32>,
+    /// One for each query.
+    softmaxes: Vec<OnlineSoftmax>,
+    /// For each query, the sum of the values times their weights.
     sums: Vec<f32>,
 }
 
+/// What a softmax knows of the scores so far. A score's weight is `exp(score − peak)`.
+#[derive(Clone, Copy)]
+struct OnlineSoftmax {
+    /// The highest score.
+    peak: f32,
+    /// The sum of the weights.
+    total: f32,
+}
+
+/// The keys or the values of a layer.
+struct StoredCache<'a> {
+    pages: Pages,
+    memory: &'a [u8],
+}
+
+/// What all the splits of an op share.
 struct Job<'a, S> {
     frame: Frame<'a, S>,
     op: &'a Attention,
-    keys: (Pages, &'a [u8]),
-    values: (Pages, &'a [u8]),
-    /// Query heads for each KV head.
-    group: usize,
+    keys: StoredCache<'a>,
+    values: StoredCache<'a>,
+    /// The query heads that share a KV head.
+    heads_per_kv: usize,
 }
 
 pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, caches: &[Memory]) {
     let graph = &frame.plan.graph;
-    let [keys, values] =
-        [op.keys, op.values].map(|id| (Pages::new(graph.caches[id.0], graph.context), &caches[id.0][..]));
-    let job = Job { frame, op, keys, values, group: op.heads / keys.0.cache.heads };
-    let (narrow, columns_per_task) = (frame.plan.shape.is_decode(Extent::Columns), (ROWS_PER_TASK / job.group).max(4));
+    let stored =
+        |id: CacheId| StoredCache { pages: Pages::new(graph.caches[id.0], graph.context), memory: &caches[id.0] };
+    let keys = stored(op.keys);
+    let heads_per_kv = op.heads / keys.pages.cache.heads;
+    let job = Job { frame, op, keys, values: stored(op.values), heads_per_kv };
 
-    let mut tasks = Vec::new();
-    for run in frame.step.runs() {
-        // The longest come first, so that the short ones even out the threads.
-        for first in run.clone().step_by(columns_per_task).rev() {
-            let columns = first..run.end.min(first + columns_per_task);
-            let ranges = columns.clone().map(|column| job.visible(column));
-            let start = ranges.clone().map(|range| range.start / SPAN * SPAN).min().unwrap_or(0);
-            let end = ranges.map(|range| range.end).max().unwrap_or(0);
-            for kv_head in 0..keys.0.cache.heads {
-                tasks.extend((start / SPLIT * SPLIT..end).step_by(SPLIT).map(|from| Task {
-                    columns: columns.clone(),
-                    kv_head,
-                    positions: from.max(start)..end.min(from + SPLIT),
-                    peaks: Vec::new(),
-                    totals: Vec::new(),
-                    sums: Vec::new(),
-                }));
-            }
-        }
-    }
-    let same_rows = |a: &Task, b: &Task| (a.columns.start, a.kv_head) == (b.columns.start, b.kv_head);
-    if narrow {
-        pool.for_each(tasks.iter_mut(), |_, task| job.attend(task));
-        tasks.chunk_by(same_rows).for_each(|splits| job.combine(splits));
-    } else {
-        pool.for_each(tasks.chunk_by_mut(same_rows), |_, splits| {
-            splits.iter_mut().for_each(|task| job.attend(task));
+    let mut splits = job.splits();
+    let same_bundle = |a: &Split, b: &Split| a.bundle == b.bundle;
+    if frame.plan.shape.is_decode(Extent::Columns) {
+        // There are few bundles, so the threads share out their splits.
+        pool.for_each(splits.iter_mut(), |_, split| job.attend(split));
+        for splits in splits.chunk_by(same_bundle) {
             job.combine(splits);
-            // Kept for every split of a long context, they would outweigh the activations.
-            splits.iter_mut().for_each(|task| task.sums = Vec::new());
+        }
+    } else {
+        pool.for_each(splits.chunk_by_mut(same_bundle), |_, splits| {
+            for split in splits.iter_mut() {
+                job.attend(split);
+            }
+            job.combine(splits);
+            // If they were kept for every split of a long context, the sums would outweigh the activations.
+            for split in splits {
+                split.sums = Vec::new();
+            }
         });
     }
 }
 
 impl<S: Simd> Job<'_, S> {
+    /// All the work of the step, with the splits of each bundle together.
+    fn splits(&self) -> Vec<Split> {
+        let columns_per_bundle = (BUNDLE_QUERIES / self.heads_per_kv).max(MIN_BUNDLE_COLUMNS);
+        let mut splits = Vec::new();
+        for run in self.frame.step.runs() {
+            // Later columns have more positions. They come first, so that the short ones even out the threads.
+            for first_column in run.clone().step_by(columns_per_bundle).rev() {
+                let columns = first_column..run.end.min(first_column + columns_per_bundle);
+                let Range { start, end } = self.positions_of(columns.clone());
+                for kv_head in 0..self.keys.pages.cache.heads {
+                    for boundary in (round_down(start, SPLIT_POSITIONS)..end).step_by(SPLIT_POSITIONS) {
+                        splits.push(Split {
+                            bundle: Bundle { columns: columns.clone(), kv_head },
+                            positions: boundary.max(start)..end.min(boundary + SPLIT_POSITIONS),
+                            softmaxes: Vec::new(),
+                            sums: Vec::new(),
+                        });
+                    }
+                }
+            }
+        }
+        splits
+    }
+
     fn visible(&self, column: usize) -> Range<usize> {
         self.frame.step.columns[column].attended(self.op.softmax.window)
     }
 
-    /// A bit for each of the positions from `first` that `column` attends to.
-    fn mask(&self, column: usize, first: usize) -> u64 {
-        let below = |position: usize| u64::MAX.unbounded_shr((SPAN - position.saturating_sub(first).min(SPAN)) as u32);
-        let visible = below(self.visible(column).end) & !below(self.visible(column).start);
-        let Some((mask, block)) = self.op.softmax.mask else { return visible };
-        let words = self.frame.words(mask, column);
-        let chosen = |index: &usize| {
-            visible >> index & 1 == 1 && words[(first + index) / block / 32] >> ((first + index) / block % 32) & 1 == 1
-        };
-        (0..SPAN).filter(chosen).map(|index| 1 << index).sum()
+    /// The positions that any of `columns` can see, from the start of a span.
+    fn positions_of(&self, columns: Range<usize>) -> Range<usize> {
+        let start = columns.clone().map(|column| self.visible(column).start).min().unwrap_or(0);
+        let end = columns.map(|column| self.visible(column).end).max().unwrap_or(0);
+        round_down(start, SPAN)..end
     }
 
-    fn attend(&self, task: &mut Task) {
-        let (simd, width, rows) = (self.frame.simd, self.keys.0.width, task.columns.len() * self.group);
-        let slot = self.frame.step.columns[task.columns.start].slot;
-        let [keys, values] = [self.keys, self.values].map(|(pages, memory)| pages.head(memory, slot, task.kv_head));
-        let mut queries = vec![0.0; rows * width];
-        for (column, queries) in task.columns.clone().zip(queries.chunks_exact_mut(self.group * width)) {
-            self.frame.read(self.op.queries, column, task.kv_head * queries.len(), queries);
+    /// The positions of the span from `first` that `column` attends to.
+    fn mask(&self, column: usize, first: usize) -> SpanMask {
+        let visible = self.visible(column);
+        let mut mask = positions_below(visible.end, first) & !positions_below(visible.start, first);
+        if let Some((selection, block_positions)) = self.op.softmax.mask {
+            let selection = self.frame.words(selection, column);
+            for index in 0..SPAN {
+                if has_bit(mask, index) && !is_selected(selection, (first + index) / block_positions) {
+                    mask &= !(1 << index);
+                }
+            }
         }
-        (task.peaks, task.totals, task.sums) = (vec![f32::MIN; rows], vec![0.0; rows], vec![0.0; rows * width]);
-        let (mut scores, mut masks) = (vec![[0.0; SPAN]; rows], Vec::new());
+        mask
+    }
 
-        for first in task.positions.clone().step_by(SPAN) {
+    /// The queries of a bundle, one after another.
+    fn read_queries(&self, bundle: &Bundle) -> Vec<f32> {
+        let per_column = self.heads_per_kv * self.keys.pages.width;
+        let mut queries = vec![0.0; bundle.columns.len() * per_column];
+        for (column, queries) in bundle.columns.clone().zip(queries.chunks_exact_mut(per_column)) {
+            self.frame.read(self.op.queries, column, bundle.kv_head * per_column, queries);
+        }
+        queries
+    }
+
+    /// Runs a split's softmax.
+    fn attend(&self, split: &mut Split) {
+        let Split { bundle, positions, softmaxes, sums } = split;
+        let simd = self.frame.simd;
+        let width = self.keys.pages.width;
+        let slot = self.frame.step.columns[bundle.columns.start].slot;
+        let keys = self.keys.pages.head(self.keys.memory, slot, bundle.kv_head);
+        let values = self.values.pages.head(self.values.memory, slot, bundle.kv_head);
+        let queries = self.read_queries(bundle);
+
+        let query_count = bundle.columns.len() * self.heads_per_kv;
+        *softmaxes = vec![OnlineSoftmax::EMPTY; query_count];
+        *sums = vec![0.0; query_count * width];
+        let mut scores = vec![[0.0; SPAN]; query_count];
+        let mut masks = Vec::new();
+
+        for first in positions.clone().step_by(SPAN) {
             masks.clear();
-            masks.extend(task.columns.clone().map(|column| self.mask(column, first)));
+            masks.extend(bundle.columns.clone().map(|column| self.mask(column, first)));
             if masks.iter().all(|&mask| mask == 0) {
                 continue;
             }
-            self.keys.0.scores(simd, keys, first, &queries, scores.as_flattened_mut());
+            self.keys.pages.scores(simd, keys, first, &queries, scores.as_flattened_mut());
             simd.vectorized(
                 #[inline(always)]
                 || {
-                    for (row, (scores, sums)) in scores.iter_mut().zip(task.sums.chunks_exact_mut(width)).enumerate() {
-                        let mask = masks[row / self.group];
-                        soften(scores, mask, self.op.softmax.scale, &mut task.peaks[row], &mut task.totals[row], sums);
+                    for (query, (scores, sums)) in scores.iter_mut().zip(sums.chunks_exact_mut(width)).enumerate() {
+                        scale_and_mask(scores, self.op.softmax.scale, masks[query / self.heads_per_kv]);
+                        softmaxes[query].weigh(scores, sums);
                     }
                 },
             );
-            let count = SPAN.min(task.positions.end - first);
-            self.values.0.mix(simd, values, first, count, scores.as_flattened(), &mut task.sums);
+            let weights = scores.as_flattened();
+            let count = SPAN.min(positions.end - first);
+            self.values.pages.mix(simd, values, first, count, weights, sums);
         }
     }
 
-    fn combine(&self, splits: &[Task]) {
-        let (Task { columns, kv_head, .. }, width) = (&splits[0], self.keys.0.cache.head_width);
-        let (place, mut sums) = (self.frame.plan.place(self.op.output), vec![0.0; width]);
-        for row in 0..columns.len() * self.group {
-            let column = columns.start + row / self.group;
-            let head = kv_head * self.group + row % self.group;
+    /// Merges the splits of one bundle, and writes the output of each query.
+    fn combine(&self, splits: &[Split]) {
+        let Bundle { columns, kv_head } = &splits[0].bundle;
+        let head_width = self.keys.pages.cache.head_width;
+        let place = self.frame.plan.place(self.op.output);
+        let mut output = vec![0.0; head_width];
+        for query in 0..columns.len() * self.heads_per_kv {
+            let column = columns.start + query / self.heads_per_kv;
+            let head = kv_head * self.heads_per_kv + query % self.heads_per_kv;
             let sink = self.op.softmax.sinks.as_ref().map(|sinks| sinks[head]);
-            let peak = splits.iter().fold(sink.unwrap_or(f32::MIN), |peak, split| peak.max(split.peaks[row]));
-            let share = |split: &Task| math::exp(split.peaks[row] - peak);
-            let total: f32 = splits.iter().map(|split| share(split) * split.totals[row]).sum();
-            let total = total + sink.map_or(0.0, |sink| math::exp(sink - peak));
-            sums.fill(0.0);
+            let whole = OnlineSoftmax::merge(splits.iter().map(|split| split.softmaxes[query]), sink);
+
+            output.fill(0.0);
             for split in splits {
-                let (share, terms) = (share(split) / total, &split.sums[row * self.keys.0.width..]);
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += share * term);
+                let share = math::exp(split.softmaxes[query].peak - whole.peak) / whole.total;
+                let sums = &split.sums[query * self.keys.pages.width..];
+                for (output, sum) in output.iter_mut().zip(sums) {
+                    *output += share * sum;
+                }
             }
             // SAFETY: one task has each head of each column.
-            unsafe { self.frame.write(place, column, head * width, &sums) };
+            unsafe { self.frame.write(place, column, head * head_width, &output) };
         }
     }
 }
 
-/// Turns scores into weights relative to the highest so far, and rescales what came before.
+impl OnlineSoftmax {
+    /// The peak is finite, so that subtracting it from a masked score gives no NaN.
+    const EMPTY: Self = Self { peak: f32::MIN, total: 0.0 };
+
+    /// Turns a span's scores into weights. If one is a new peak, it first rescales the total and the `sums` so far.
+    #[inline(always)]
+    fn weigh(&mut self, scores: &mut [f32; SPAN], sums: &mut [f32]) {
+        let highest = math::max(scores);
+        if highest > self.peak {
+            let rescale = math::exp(self.peak - highest);
+            self.peak = highest;
+            self.total *= rescale;
+            for sum in sums {
+                *sum *= rescale;
+            }
+        }
+        let peak = self.peak;
+        for score in scores.iter_mut() {
+            *score = math::exp(*score - peak);
+        }
+        self.total += math::sum(scores);
+    }
+
+    /// The softmax over the scores of all the `parts`, and the score of an attention sink if there is one.
+    fn merge(parts: impl Iterator<Item = Self> + Clone, sink: Option<f32>) -> Self {
+        let peak = parts.clone().map(|part| part.peak).fold(sink.unwrap_or(f32::MIN), f32::max);
+        let total: f32 = parts.map(|part| math::exp(part.peak - peak) * part.total).sum();
+        let sink_weight = sink.map_or(0.0, |sink| math::exp(sink - peak));
+        Self { peak, total: total + sink_weight }
+    }
+}
+
 #[inline(always)]
-fn soften(scores: &mut [f32; SPAN], mask: u64, scale: f32, peak: &mut f32, total: &mut f32, sums: &mut [f32]) {
+fn scale_and_mask(scores: &mut [f32; SPAN], scale: f32, mask: SpanMask) {
     for score in scores.iter_mut() {
         *score *= scale;
     }
-    if mask != u64::MAX {
+    if mask != SpanMask::MAX {
         for (index, score) in scores.iter_mut().enumerate() {
-            *score = if mask >> index & 1 == 1 { *score } else { f32::NEG_INFINITY };
+            *score = if has_bit(mask, index) { *score } else { f32::NEG_INFINITY };
         }
     }
-    let highest = math::max(scores);
-    if highest > *peak {
-        let fade = math::exp(std::mem::replace(peak, highest) - highest);
-        *total *= fade;
-        for sum in sums {
-            *sum *= fade;
-        }
-    }
-    let peak = *peak;
-    for score in scores.iter_mut() {
-        *score = math::exp(*score - peak);
-    }
-    *total += math::sum(scores);
 }
 
-pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, caches: &[Memory]) {
-    let pages = Pages::new(frame.plan.graph.caches[op.keys.0], frame.plan.graph.context);
-    rows::fill(frame, pool, op.output, |index| {
-        let column = frame.step.columns[index];
-        let complete = (column.cache_index + 1) / pages.cache.block;
-        let mut blocks: Vec<_> = (0..complete).collect();
-        if complete > op.count {
-            let (keys, queries) = (pages.head(&caches[op.keys.0], column.slot, 0), frame.row(op.queries, index));
-            let (mut by_head, mut scores) = (vec![[0.0; SPAN]; op.heads], Vec::new());
-            for first in (0..complete).step_by(SPAN) {
-                pages.scores(frame.simd, keys, first, &queries, by_head.as_flattened_mut());
-                scores.extend((0..SPAN).map(|entry| by_head.iter().fold(0.0, |sum, head| sum + head[entry].max(0.0))));
-            }
-            blocks.select_nth_unstable_by(op.count, |&a, &b| f32::total_cmp(&scores[b], &scores[a]).then(a.cmp(&b)));
-            blocks.truncate(op.count);
-        }
-        let mut mask = vec![0u32; op.output.width];
-        blocks.into_iter().chain([complete]).for_each(|block| mask[block / 32] |= 1 << (block % 32));
-        bytemuck::cast_vec(mask)
-    });
+#[inline(always)]
+fn has_bit(mask: SpanMask, index: usize) -> bool {
+    (mask >> index) & 1 == 1
+}
+
+/// The positions of the span from `first` that are below `limit`.
+fn positions_below(limit: usize, first: usize) -> SpanMask {
+    let count = limit.saturating_sub(first).min(SPAN);
+    SpanMask::MAX.unbounded_shr((SPAN - count) as u32)
+}
+
+fn round_down(position: usize, multiple: usize) -> usize {
+    position / multiple * multiple
 }

@@ -1,31 +1,55 @@
 //! How much memory the system can still give.
 //!
-//! Linux grants an allocation that it cannot back, and kills the process when that is filled. So it is asked first.
+//! Linux grants an allocation that it cannot back, and kills the process when the pages are filled. So the back end asks
+//! before it allocates weights.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-/// In bytes, with swap, and within this process's control groups. `None` where the system does not tell.
+/// The bytes that are available, with swap, within the limits of this process's control groups. It is `None` where the
+/// system does not tell.
 pub(super) fn available_memory() -> Option<u64> {
-    under(Path::new("/"))
+    available_under(Path::new("/"))
 }
 
-fn under(root: &Path) -> Option<u64> {
-    let read = |path: &Path| fs::read_to_string(root.join(path)).ok();
-    let info = read("proc/meminfo".as_ref())?;
-    let number = |text: &str, name| {
-        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let (mut memory, mut swap) = (number(&info, "MemAvailable:")? << 10, number(&info, "SwapFree:").unwrap_or(0) << 10);
-    let groups = read("proc/self/cgroup".as_ref()).unwrap_or_default();
-    let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
-    // The last is a container's own in version 1.
-    for group in own.ancestors().chain([Path::new("memory")]) {
-        let setting = |file, name| number(&read(&Path::new("sys/fs/cgroup").join(group).join(file))?, name);
-        let limit = setting("memory.max", "").or(setting("memory.limit_in_bytes", "")).unwrap_or(u64::MAX);
-        memory = memory.min(limit.saturating_sub(setting("memory.stat", "anon ").unwrap_or(0)));
-        swap = swap.min(setting("memory.swap.max", "").unwrap_or(u64::MAX));
+/// Reads the files of `/proc` and `/sys` from under `root`.
+fn available_under(root: &Path) -> Option<u64> {
+    const KIB: u64 = 1024;
+    let info = fs::read_to_string(root.join("proc/meminfo")).ok()?;
+    let mut memory = KIB * number_after(&info, "MemAvailable:")?;
+    let mut swap = KIB * number_after(&info, "SwapFree:").unwrap_or(0);
+    for group in control_groups(root) {
+        // A setting of "max" is no number, and so no limit.
+        let setting = |file: &str, label: &str| number_after(&fs::read_to_string(group.join(file)).ok()?, label);
+        let limit = setting("memory.max", "").or_else(|| setting("memory.limit_in_bytes", ""));
+        if let Some(limit) = limit {
+            let used = setting("memory.stat", "anon ").unwrap_or(0);
+            memory = memory.min(limit.saturating_sub(used));
+        }
+        if let Some(swap_limit) = setting("memory.swap.max", "") {
+            swap = swap.min(swap_limit);
+        }
     }
     Some(memory + swap)
+}
+
+/// The folders of the control groups that can limit this process: in version 2 its own group and all above it, and in
+/// version 1 a container's own.
+fn control_groups(root: &Path) -> Vec<PathBuf> {
+    let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let mount = root.join("sys/fs/cgroup");
+    let mut groups: Vec<_> = Path::new(own).ancestors().map(|group| mount.join(group)).collect();
+    groups.push(mount.join("memory"));
+    groups
+}
+
+/// The number that follows `label` on the first line that starts with it.
+fn number_after(text: &str, label: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -36,7 +60,7 @@ mod tests {
 
     #[test]
     #[cfg(target_os = "linux")]
-    fn weights_beyond_it_are_refused_with_both_sizes() {
+    fn weights_beyond_the_available_memory_are_refused_with_both_sizes() {
         let builder = crate::tests::builder("qwen3/model.gguf", crate::Backend::Cpu);
         let files = builder.files(Need::Headers).wait().unwrap();
         let mut stack = builder.network(&files, Reading::ToMeasure).wait().unwrap().optimize(&[]).remove(0);
@@ -44,13 +68,15 @@ mod tests {
         matrix.rows = 1 << 42;
         let error = super::super::Isa::chosen().unwrap().open(None, std::slice::from_ref(&stack)).err().unwrap();
         let sizes = format!("need {} bytes of memory, and ", stack.bytes());
-        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains(&sizes), "{error}");
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
+        assert!(error.to_string().contains(&sizes), "{error}");
     }
 
     #[test]
     fn the_tightest_limit_counts() {
         let root = tempfile::TempDir::new().unwrap();
-        assert_eq!(under(root.path()), None);
+        assert_eq!(available_under(root.path()), None);
+        // Each file is added to those before it.
         for (file, text, expected) in [
             ("proc/meminfo", "MemFree: 1 kB\nMemAvailable:    9 kB\nSwapFree:  1 kB\n", 10_240),
             ("proc/self/cgroup", "0::/a/b\n", 10_240),
@@ -60,9 +86,10 @@ mod tests {
             ("sys/fs/cgroup/a/memory.stat", "anon 3000\nfile 9\n", 3024),
             ("sys/fs/cgroup/a/b/memory.swap.max", "0\n", 2000),
         ] {
-            fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
-            fs::write(root.path().join(file), text).unwrap();
-            assert_eq!(under(root.path()), Some(expected), "{file}");
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+            assert_eq!(available_under(root.path()), Some(expected), "{file}");
         }
     }
 }

@@ -18,6 +18,7 @@ use super::{
     recurrent::{self, Banks},
     rope, rows,
     sample::sample,
+    select,
     simd::Simd,
 };
 use crate::{
@@ -165,7 +166,7 @@ impl<S: Simd> State<S> {
             Op::Route(op) => rows::route(frame, pool, op),
             Op::Rope(op) => rope::rope(frame, pool, op, &mut self.caches),
             Op::Attention(op) => attention::attention(frame, pool, op, &self.caches),
-            Op::Select(op) => attention::select(frame, pool, op, &self.caches),
+            Op::Select(op) => select::select(frame, pool, op, &self.caches),
             Op::Conv(op) => recurrent::conv(frame, pool, op, Banks::new(&mut self.banks, graph, op.history)),
             Op::Delta(op) => recurrent::delta(frame, pool, op, Banks::new(&mut self.banks, graph, op.state)),
         }

@@ -11,17 +11,20 @@ use std::{
 #[cfg(not(target_family = "wasm"))]
 pub(super) use memmap2::MmapMut as Memory;
 
+use super::simd::CACHE_LINE_BYTES;
 #[cfg(target_family = "wasm")]
 pub(super) use super::wasm_memory::Memory;
 use crate::{Result, error::error};
 
-/// Zeroed and page-aligned. Pages cost nothing until they are touched, so a cache grows with its tokens.
+/// Gives zeroed, page-aligned memory. Pages cost nothing until they are touched, so a cache grows with its tokens.
 pub(super) fn allocate(bytes: u64, purpose: &str) -> Result<Memory> {
-    let memory = Memory::map_anon(usize::try_from(bytes.max(1)).unwrap_or(usize::MAX));
-    memory.map_err(|cause| error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}: {cause}"))
+    // A map cannot be empty, and one that is too large for the address space must fail.
+    let length = usize::try_from(bytes.max(1)).unwrap_or(usize::MAX);
+    Memory::map_anon(length)
+        .map_err(|cause| error!(OutOfMemory, "cannot allocate {bytes} bytes for {purpose}: {cause}"))
 }
 
-/// A part of an allocation, which nothing else uses.
+/// A range of a shared allocation, which nothing else uses.
 pub(super) struct Region {
     bytes: NonNull<[u8]>,
     _whole: Arc<Memory>,
@@ -36,7 +39,7 @@ impl Deref for Region {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: `_whole` keeps the bytes alive, and no other part has them.
+        // SAFETY: `_whole` keeps the bytes alive, and no other region has them.
         unsafe { self.bytes.as_ref() }
     }
 }
@@ -48,30 +51,52 @@ impl DerefMut for Region {
     }
 }
 
-/// For weights, which are all touched and are streamed faster with fewer TLB misses. Parts share allocations, since a
-/// small model's matrices are each less than a huge page.
+/// Allocates a region of each size, in huge pages where the system has them.
+///
+/// This is for weights, which are all touched, and which stream faster with fewer TLB misses. Regions share allocations,
+/// since each matrix of a small model is less than a huge page.
 pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
-    const SHARED_BYTES: u64 = 256 << 20;
-    let (mut parts, mut sizes) = (Vec::new(), sizes.iter().map(|size| size.next_multiple_of(64)).peekable());
-    while let Some(first) = sizes.next() {
-        let (mut lengths, mut total) = (vec![first], first);
-        while let Some(size) = sizes.next_if(|size| total + size <= SHARED_BYTES) {
-            lengths.push(size);
-            total += size;
-        }
-        let mut memory = allocate(total, purpose)?;
-        #[cfg(target_os = "linux")]
-        let _ = memory.advise(memmap2::Advice::HugePage);
-        let mut rest = &mut memory[..];
-        let ranges: Vec<_> =
-            lengths.iter().filter_map(|&length| rest.split_off_mut(..length as usize)).map(NonNull::from).collect();
-        let whole = Arc::new(memory);
-        parts.extend(ranges.into_iter().map(|bytes| Region { bytes, _whole: whole.clone() }));
+    let aligned: Vec<_> = sizes.iter().map(|size| size.next_multiple_of(CACHE_LINE_BYTES as u64)).collect();
+    let mut regions = Vec::new();
+    let mut rest = &aligned[..];
+    while !rest.is_empty() {
+        let (together, later) = rest.split_at(count_that_share(rest));
+        regions.extend(allocate_together(together, purpose)?);
+        rest = later;
     }
-    Ok(parts)
+    Ok(regions)
 }
 
-/// Memory whose parts several tasks use at once.
+/// How many of the first `sizes` go into one allocation. The first always does, however large it is.
+fn count_that_share(sizes: &[u64]) -> usize {
+    const MAX_SHARED_BYTES: u64 = 256 << 20;
+    let mut count = 1;
+    let mut total = sizes[0];
+    while count < sizes.len() && total + sizes[count] <= MAX_SHARED_BYTES {
+        total += sizes[count];
+        count += 1;
+    }
+    count
+}
+
+fn allocate_together(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
+    let mut memory = allocate(sizes.iter().sum(), purpose)?;
+    // This is only advice, so a refusal is no error.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+
+    let mut ranges = Vec::new();
+    let mut rest = &mut memory[..];
+    for &size in sizes {
+        let (range, after) = rest.split_at_mut(size as usize);
+        ranges.push(NonNull::from(range));
+        rest = after;
+    }
+    let whole = Arc::new(memory);
+    Ok(ranges.into_iter().map(|bytes| Region { bytes, _whole: whole.clone() }).collect())
+}
+
+/// Memory of which several tasks use different ranges at once.
 #[derive(Clone, Copy)]
 pub(super) struct Shared<'a> {
     start: *mut u8,

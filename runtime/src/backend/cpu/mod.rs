@@ -14,6 +14,7 @@ mod recurrent;
 mod rope;
 mod rows;
 mod sample;
+mod select;
 mod simd;
 #[cfg(target_family = "wasm")]
 mod wasm_memory;

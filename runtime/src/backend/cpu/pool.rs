@@ -2,6 +2,9 @@
 //!
 //! A decode step has hundreds of loops of some microseconds each, less than it takes to wake a thread. So workers
 //! spin between loops, and sleep only after a while without one. While they spin, they fetch the weights of the next.
+//!
+//! The caller publishes a pointer to a job on its own stack, and works on it too. When no task is left to take, it clears
+//! the pointer and waits for the workers that are still inside. Only then does the job go away.
 
 use std::{
     hint::spin_loop,
@@ -9,65 +12,97 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     ptr,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
+use super::simd::CACHE_LINE_BYTES;
 use crate::{Result, error::error};
 
-const SPIN: Duration = Duration::from_millis(1);
-/// What a worker fetches ahead must stay in its L2 cache.
-const AHEAD_BYTES: usize = 384 << 10;
+/// How long an idle worker spins before it sleeps.
+const SPIN_TIME: Duration = Duration::from_millis(1);
+/// How often a spinning thread checks its condition before it offers its core to another. That takes some microseconds.
+const SPINS_BEFORE_YIELD: usize = 512;
+/// The most that a worker prefetches for the next loop. It must stay in the worker's L2 cache.
+const MAX_PREFETCH_BYTES: usize = 384 << 10;
+/// A worker prefetches this much between two checks for a new loop.
+const PREFETCH_BURST_BYTES: usize = 8 * CACHE_LINE_BYTES;
 
 pub(super) struct Pool {
-    shared: Arc<Shared>,
+    board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
 }
 
+/// Where the caller posts its loops, and the workers watch for them.
 #[derive(Default)]
-struct Shared {
+struct Board {
     /// The current loop, or null.
     job: AtomicPtr<Job<'static>>,
     /// Counts the loops, so that a worker joins each once.
     generation: AtomicUsize,
-    /// Workers that may be using `job`.
+    /// The number of workers that may be using `job`.
     inside: AtomicUsize,
     stopping: AtomicBool,
-    /// For each thread, the next task of its share of the loop.
+    /// One for each thread.
     cursors: Vec<Cursor>,
 }
 
-/// On cache lines of its own.
+/// The next task in one thread's share of the loop. It has cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
 struct Cursor(AtomicUsize);
 
+impl Cursor {
+    /// Takes the next task, unless the share has reached `end`.
+    fn take(&self, end: usize) -> Option<usize> {
+        // Reading first lets the line of a finished share stay in every core's cache.
+        if self.0.load(Relaxed) >= end {
+            return None;
+        }
+        let index = self.0.fetch_add(1, Relaxed);
+        (index < end).then_some(index)
+    }
+}
+
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     count: usize,
-    /// The addresses that the next long loop will share out in the same way.
-    ahead: Range<usize>,
+    /// The addresses that the next long loop will read, and share out in the same way.
+    next_reads: Range<usize>,
     panicked: AtomicBool,
 }
 
 impl Job<'_> {
-    /// A thread takes its own share first, in order, so that it reads memory as one stream. Then it helps the others.
+    /// Runs tasks until none is left to take, and notes a panic.
     fn work(&self, thread: usize, cursors: &[Cursor]) {
-        let tasks = (thread..cursors.len()).chain(0..thread).flat_map(|owner| {
-            let (Cursor(cursor), end) = (&cursors[owner], share(self.count, owner, cursors.len()).end);
-            // Looking first leaves the line of a finished share in every cache.
-            let take = move || (cursor.load(Relaxed) < end).then(|| cursor.fetch_add(1, Relaxed));
-            std::iter::from_fn(take).take_while(move |&index| index < end)
-        });
-        if catch_unwind(AssertUnwindSafe(|| tasks.for_each(self.task))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| self.run_tasks(thread, cursors))).is_err() {
             self.panicked.store(true, Relaxed);
         }
     }
+
+    /// A thread takes its own share first, in order, so that it reads memory as one stream. Then it helps the others.
+    fn run_tasks(&self, thread: usize, cursors: &[Cursor]) {
+        let threads = cursors.len();
+        for owner in (thread..threads).chain(0..thread) {
+            let end = share(self.count, owner, threads).end;
+            while let Some(index) = cursors[owner].take(end) {
+                (self.task)(index);
+            }
+        }
+    }
+
+    /// The addresses that `thread` should prefetch: the start of its share of the next reads.
+    fn prefetch_range(&self, thread: usize, threads: usize) -> Range<usize> {
+        let own = share(self.next_reads.len(), thread, threads);
+        let start = self.next_reads.start + own.start;
+        start..start + own.len().min(MAX_PREFETCH_BYTES)
+    }
 }
 
+/// One thread's part of `count` items.
 fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
     (count * thread).div_ceil(threads)..(count * (thread + 1)).div_ceil(threads)
 }
@@ -76,11 +111,14 @@ impl Pool {
     /// The caller is one of the `threads`.
     pub fn new(threads: usize) -> Result<Self> {
         let cursors = (0..threads).map(|_| Cursor::default()).collect();
-        let mut pool = Self { shared: Arc::new(Shared { cursors, ..Shared::default() }), workers: Vec::new() };
+        let board = Arc::new(Board { cursors, ..Board::default() });
+        // If a thread cannot start, dropping the pool stops those that did.
+        let mut pool = Self { board, workers: Vec::new() };
         for thread in 1..threads {
-            let shared = pool.shared.clone();
-            let worker = thread::Builder::new().name("tokmill".into()).spawn(move || serve(&shared, thread));
-            pool.workers.push(worker.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?);
+            let board = pool.board.clone();
+            let spawned = thread::Builder::new().name("tokmill".into()).spawn(move || serve(&board, thread));
+            let worker = spawned.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
+            pool.workers.push(worker);
         }
         Ok(pool)
     }
@@ -94,68 +132,100 @@ impl Pool {
         self.run_before(0..0, count, task);
     }
 
-    /// As [`Self::run`], ahead of a loop that reads the memory at the addresses `ahead`.
-    pub fn run_before(&mut self, ahead: Range<usize>, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    /// As [`Self::run`]. Afterwards the idle workers prefetch `next_reads`, the addresses that a later loop reads.
+    pub fn run_before(&mut self, next_reads: Range<usize>, count: usize, task: &(dyn Fn(usize) + Sync)) {
         if count <= 1 || self.workers.is_empty() {
-            return (0..count).for_each(task);
+            for index in 0..count {
+                task(index);
+            }
+            return;
         }
-        let (job, shared) = (Job { task, count, ahead, panicked: false.into() }, &*self.shared);
-        for (thread, Cursor(cursor)) in shared.cursors.iter().enumerate() {
-            cursor.store(share(count, thread, self.threads()).start, Relaxed);
-        }
-        shared.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
-        shared.generation.fetch_add(1, SeqCst);
-        self.workers.iter().take(count - 1).for_each(|worker| worker.thread().unpark());
-        job.work(0, &shared.cursors);
-        // A worker that the system has set aside need not be waited for, unless it is in the middle of a task.
-        shared.job.store(ptr::null_mut(), SeqCst);
-        while !spin_until(|| shared.inside.load(SeqCst) == 0) {}
+        let job = Job { task, count, next_reads, panicked: AtomicBool::new(false) };
+        self.post(&job);
+        job.work(0, &self.board.cursors);
+        self.withdraw();
         if job.panicked.load(Relaxed) {
             resume_unwind(Box::new("a task panicked"));
         }
     }
 
+    /// Shows a job to the workers, and wakes as many as it has tasks for. It must live until [`Self::withdraw`] returns.
+    fn post(&self, job: &Job) {
+        for (thread, Cursor(cursor)) in self.board.cursors.iter().enumerate() {
+            cursor.store(share(job.count, thread, self.threads()).start, Relaxed);
+        }
+        self.board.job.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
+        self.board.generation.fetch_add(1, SeqCst);
+        for worker in self.workers.iter().take(job.count - 1) {
+            worker.thread().unpark();
+        }
+    }
+
+    /// Hides the job, and waits for the workers that have seen it. One that the system has set aside before it saw the
+    /// job holds nothing up.
+    fn withdraw(&self) {
+        self.board.job.store(ptr::null_mut(), SeqCst);
+        while !spin_until(|| self.board.inside.load(SeqCst) == 0) {}
+    }
+
     /// Calls `task` once with each item and its index.
     pub fn for_each<T: Send>(&mut self, items: impl Iterator<Item = T>, task: impl Fn(usize, T) + Sync) {
-        let items: Vec<_> = items.map(|item| std::sync::Mutex::new(Some(item))).collect();
+        // Each lock is taken once, to move its item to whichever thread has the task.
+        let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
         self.run(items.len(), &|index| {
-            if let Some(item) = items[index].lock().ok().and_then(|mut item| item.take()) {
+            let item = items[index].lock().ok().and_then(|mut item| item.take());
+            if let Some(item) = item {
                 task(index, item);
             }
         });
     }
 }
 
-fn serve(shared: &Shared, thread: usize) {
-    let (mut seen, mut ahead) = (0, (0..0).step_by(1));
+/// The life of a worker.
+fn serve(board: &Board, thread: usize) {
+    let mut seen_generation = 0;
+    let mut to_prefetch = 0..0;
     loop {
-        while shared.generation.load(Relaxed) == seen && ahead.len() > 0 {
-            ahead.by_ref().take(8).for_each(prefetch);
+        while !to_prefetch.is_empty() && board.generation.load(Relaxed) == seen_generation {
+            prefetch_burst(&mut to_prefetch);
         }
-        let idle_since = Instant::now();
-        while !spin_until(|| shared.generation.load(SeqCst) != seen) {
-            if idle_since.elapsed() > SPIN {
-                thread::park();
-            }
-        }
-        seen = shared.generation.load(SeqCst);
-        if shared.stopping.load(SeqCst) {
+        seen_generation = wait_for_generation_after(board, seen_generation);
+        if board.stopping.load(SeqCst) {
             return;
         }
-        shared.inside.fetch_add(1, SeqCst);
-        // SAFETY: `run` clears the pointer, then waits until nobody is inside, and only then drops the job.
-        if let Some(job) = unsafe { shared.job.load(SeqCst).as_ref() } {
-            job.work(thread, &shared.cursors);
-            if !job.ahead.is_empty() {
-                let own = share(job.ahead.len(), thread, shared.cursors.len());
-                let start = job.ahead.start + own.start;
-                ahead = (start..start + own.len().min(AHEAD_BYTES)).step_by(64);
+        board.inside.fetch_add(1, SeqCst);
+        // SAFETY: `withdraw` clears the pointer and waits until nobody is inside, and only then is the job dropped.
+        if let Some(job) = unsafe { board.job.load(SeqCst).as_ref() } {
+            job.work(thread, &board.cursors);
+            if !job.next_reads.is_empty() {
+                to_prefetch = job.prefetch_range(thread, board.cursors.len());
             }
         }
-        shared.inside.fetch_sub(1, SeqCst);
+        board.inside.fetch_sub(1, SeqCst);
     }
 }
 
+/// Spins, and later sleeps, until the generation is no longer `seen`. Gives the new one.
+fn wait_for_generation_after(board: &Board, seen: usize) -> usize {
+    let idle_since = Instant::now();
+    while !spin_until(|| board.generation.load(SeqCst) != seen) {
+        if idle_since.elapsed() > SPIN_TIME {
+            thread::park();
+        }
+    }
+    board.generation.load(SeqCst)
+}
+
+/// Prefetches the first few lines of `addresses`, and removes them from it.
+fn prefetch_burst(addresses: &mut Range<usize>) {
+    let end = addresses.end.min(addresses.start + PREFETCH_BURST_BYTES);
+    for address in (addresses.start..end).step_by(CACHE_LINE_BYTES) {
+        prefetch(address);
+    }
+    addresses.start = end;
+}
+
+/// Asks for a line to be brought into the L2 cache, on x86-64 only.
 fn prefetch(_address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it may have any address.
@@ -164,9 +234,9 @@ fn prefetch(_address: usize) {
     }
 }
 
-/// Spins for some microseconds. If that is in vain, offers the core to whichever thread is being waited for.
+/// Spins for a moment, and says whether `done` came true. If not, it offers the core to the thread that is awaited.
 fn spin_until(done: impl Fn() -> bool) -> bool {
-    for _ in 0..512 {
+    for _ in 0..SPINS_BEFORE_YIELD {
         if done() {
             return true;
         }
@@ -178,8 +248,8 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.stopping.store(true, SeqCst);
-        self.shared.generation.fetch_add(1, SeqCst);
+        self.board.stopping.store(true, SeqCst);
+        self.board.generation.fetch_add(1, SeqCst);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             let _ = worker.join();
@@ -199,7 +269,7 @@ mod tests {
             pool.for_each(runs.iter_mut(), |index, runs| *runs += index + 1);
             assert!(runs.into_iter().eq(1..=count));
             if count % 50 == 0 {
-                thread::sleep(3 * SPIN);
+                thread::sleep(3 * SPIN_TIME);
             }
         }
     }
@@ -207,9 +277,12 @@ mod tests {
     #[test]
     fn a_panic_reaches_the_caller_and_spares_the_pool() {
         let mut pool = Pool::new(3).unwrap();
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.run(9, &|index| assert_ne!(index, 7)))).is_err());
+        let outcome = catch_unwind(AssertUnwindSafe(|| pool.run(9, &|index| assert_ne!(index, 7))));
+        assert!(outcome.is_err());
         let done = AtomicUsize::new(0);
-        pool.run(9, &|_| _ = done.fetch_add(1, SeqCst));
+        pool.run(9, &|_| {
+            done.fetch_add(1, SeqCst);
+        });
         assert_eq!(done.into_inner(), 9);
     }
 }

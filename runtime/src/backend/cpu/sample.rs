@@ -1,73 +1,136 @@
 //! Draws a token from a row of logits, as [`Sampler`] describes.
+//!
+//! Every filter becomes a limit on a token's distance below the best logit, so tokens that tie are kept or dropped
+//! together, and the vocabulary is never sorted.
+
+use std::cmp::Ordering;
 
 use super::{
     math,
-    simd::{BASELINE, Simd},
+    simd::{BASELINE, LANES, Simd},
 };
 use crate::backend::{NO_TOKEN, Sampler, step::mix};
 
-/// For logits that have come back from any device.
+#[derive(Clone, Copy)]
+struct Candidate {
+    /// How far its logit is below the best, after the temperature. Its probability is proportional to `exp(−distance)`.
+    distance: f32,
+    token: u32,
+}
+
+impl Candidate {
+    fn by_distance(&self, other: &Self) -> Ordering {
+        self.distance.total_cmp(&other.distance)
+    }
+}
+
+/// Samples from logits that have come back from any device.
 pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {
     sample(BASELINE, logits, sampler, history)
 }
 
 /// `history` is the sequence up to the token that gave the logits.
 pub(super) fn sample<S: Simd>(simd: S, mut logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {
-    let (mut seen, penalty) = (Vec::new(), sampler.repetition_penalty);
-    if penalty != 1.0 {
-        seen.extend(history.iter().filter_map(|&token| Some((token as usize, *logits.get(token as usize)?))));
+    if sampler.repetition_penalty != 1.0 {
+        penalize(&mut logits, history, sampler.repetition_penalty);
     }
-    for (token, logit) in seen {
-        logits[token] = if logit > 0.0 { logit / penalty } else { logit * penalty };
-    }
-    let (best, finite) = simd.vectorized(
-        #[inline(always)]
-        || {
-            let (vectors, rest) = logits.as_chunks::<16>();
-            let best = rest.iter().fold(math::max(vectors.as_flattened()), |best, &logit| best.max(logit));
-            (best, logits.iter().fold(true, |finite, logit| finite & logit.is_finite()))
-        },
-    );
-    if !finite {
-        return NO_TOKEN;
-    }
+    let Some(best) = max_if_all_finite(simd, &logits) else { return NO_TOKEN };
     if sampler.temperature == 0.0 {
         return logits.iter().position(|&logit| logit == best).map_or(NO_TOKEN, |token| token as u32);
     }
 
-    // Each candidate is its distance below the best, and its token. Those that tie with the last one kept stay.
-    let distances = logits.iter().zip(0..).map(|(logit, token)| ((best - logit) / sampler.temperature, token));
-    let mut candidates: Vec<(f32, u32)> = distances.filter(|&(distance, _)| distance <= Sampler::HORIZON).collect();
-    let closer = |a: &(f32, u32), b: &(f32, u32)| a.0.total_cmp(&b.0);
-    if (1..candidates.len()).contains(&(sampler.top_k as usize)) {
-        let limit = candidates.select_nth_unstable_by(sampler.top_k as usize - 1, closer).1.0;
-        candidates.retain(|&(distance, _)| distance <= limit);
+    let mut candidates = Vec::new();
+    for (token, logit) in (0..).zip(&logits) {
+        let distance = (best - logit) / sampler.temperature;
+        if distance <= Sampler::HORIZON {
+            candidates.push(Candidate { distance, token });
+        }
     }
+    keep_top_k(&mut candidates, sampler.top_k as usize);
     let mut limit = sampler.reach();
     if sampler.top_p < 1.0 {
-        limit = limit.min(nucleus_edge(&mut candidates, sampler.top_p));
+        limit = limit.min(top_p_limit(&mut candidates, sampler.top_p));
     }
-    let stream = sampler.stream(history.len() - 1);
-    let noisy = candidates.into_iter().filter(|&(distance, _)| distance <= limit).map(|(distance, token)| {
-        let uniform = ((mix(stream ^ mix(token)) >> 9) as f32 + 0.5) / (1 << 23) as f32;
-        (distance + (-uniform.ln()).ln(), token)
-    });
-    noisy.min_by(|a, b| closer(a, b).then(a.1.cmp(&b.1))).map_or(NO_TOKEN, |(_, token)| token)
+    draw(&candidates, limit, sampler.stream(history.len() - 1))
+}
+
+fn penalize(logits: &mut [f32], history: &[u32], penalty: f32) {
+    // All the logits are read before any is written, so that a token that came twice is penalised once.
+    let mut seen = Vec::new();
+    for &token in history {
+        if let Some(&logit) = logits.get(token as usize) {
+            seen.push((token as usize, logit));
+        }
+    }
+    for (token, logit) in seen {
+        logits[token] = if logit > 0.0 { logit / penalty } else { logit * penalty };
+    }
+}
+
+fn max_if_all_finite<S: Simd>(simd: S, logits: &[f32]) -> Option<f32> {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let (vectors, rest) = logits.as_chunks::<LANES>();
+            let mut best = math::max(vectors.as_flattened());
+            for &logit in rest {
+                best = best.max(logit);
+            }
+            // A loop that could stop early would not be vectorised.
+            let all_finite = logits.iter().fold(true, |all, logit| all & logit.is_finite());
+            all_finite.then_some(best)
+        },
+    )
+}
+
+/// Keeps the closest `count`, and those that tie with the last of them. A count of zero keeps all.
+fn keep_top_k(candidates: &mut Vec<Candidate>, count: usize) {
+    if count == 0 || count >= candidates.len() {
+        return;
+    }
+    let (_, last_kept, _) = candidates.select_nth_unstable_by(count - 1, Candidate::by_distance);
+    let limit = last_kept.distance;
+    candidates.retain(|candidate| candidate.distance <= limit);
 }
 
 /// The distance of the candidate at which the closest ones reach `share` of the probability.
-fn nucleus_edge(mut candidates: &mut [(f32, u32)], share: f32) -> f32 {
-    let mass = |candidates: &[(f32, u32)]| {
-        candidates.iter().map(|&(distance, _)| f64::from(math::exp(-distance))).sum::<f64>()
-    };
+fn top_p_limit(mut candidates: &mut [Candidate], share: f32) -> f32 {
     let mut missing = f64::from(share) * mass(candidates);
     // Halving takes linear time, where a sort of the whole vocabulary would cost as much as a small model's step.
     while candidates.len() > 1 {
         let middle = candidates.len() / 2;
-        candidates.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
+        candidates.select_nth_unstable_by(middle, Candidate::by_distance);
         let (near, far) = candidates.split_at_mut(middle);
         let near_mass = mass(near);
-        (candidates, missing) = if near_mass >= missing { (near, missing) } else { (far, missing - near_mass) };
+        if near_mass >= missing {
+            candidates = near;
+        } else {
+            candidates = far;
+            missing -= near_mass;
+        }
     }
-    candidates[0].0
+    candidates[0].distance
+}
+
+/// Their probability, relative to that of the best token.
+fn mass(candidates: &[Candidate]) -> f64 {
+    candidates.iter().map(|candidate| f64::from(math::exp(-candidate.distance))).sum()
+}
+
+/// Of the candidates within `limit`, the token that is closest once each has its noise. Ties go to the lower token.
+fn draw(candidates: &[Candidate], limit: f32, stream: u32) -> u32 {
+    let allowed = candidates.iter().filter(|candidate| candidate.distance <= limit);
+    let noisy =
+        allowed.map(|&Candidate { distance, token }| Candidate { distance: distance - gumbel(stream, token), token });
+    let winner = noisy.min_by(|a, b| a.by_distance(b).then(a.token.cmp(&b.token)));
+    winner.map_or(NO_TOKEN, |winner| winner.token)
+}
+
+/// A token's Gumbel noise.
+fn gumbel(stream: u32, token: u32) -> f32 {
+    // An f32 holds this many bits and a half exactly, so the uniform draw is never 0 or 1.
+    const UNIFORM_BITS: u32 = 23;
+    let bits = mix(stream ^ mix(token)) >> (u32::BITS - UNIFORM_BITS);
+    let uniform = (bits as f32 + 0.5) / (1 << UNIFORM_BITS) as f32;
+    -(-uniform.ln()).ln()
 }

@@ -1,4 +1,5 @@
-//! Anonymous maps for wasm: fresh pages, which are zero without being touched. The allocator would clear them.
+//! Anonymous maps for wasm, made of fresh pages. Those are zero without being touched, whereas the allocator would write
+//! to every one to clear it.
 
 use std::{
     arch::wasm32::memory_grow,
@@ -7,41 +8,63 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-const PAGE: usize = 1 << 16;
+const PAGE_BYTES: usize = 1 << 16;
 
-/// Wasm memory never shrinks, so what is let go waits here for the next map that it can hold.
+/// Wasm memory never shrinks, so the pages of a dropped map wait here for the next map that fits in them.
 static SPARE: Mutex<Vec<&'static mut [u8]>> = Mutex::new(Vec::new());
 
 pub(super) struct Memory {
     pages: &'static mut [u8],
+    /// The size that was asked for. The pages can be longer.
     bytes: usize,
 }
 
 impl Memory {
     pub fn map_anon(bytes: usize) -> Result<Self, &'static str> {
-        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-        let fitting = (0..spare.len()).filter(|&index| spare[index].len() >= bytes);
-        if let Some(index) = fitting.min_by_key(|&index| spare[index].len()) {
-            let pages = spare.swap_remove(index);
-            // Writing would make the system back the pages that were never used.
-            let used = pages.chunks_mut(PAGE).filter(|page| page.iter().fold(0, |bits, byte| bits | byte) != 0);
-            used.for_each(|page| page.fill(0));
-            return Ok(Self { pages, bytes });
-        }
-        let count = bytes.div_ceil(PAGE);
-        let first = if count <= isize::MAX as usize / PAGE { memory_grow::<0>(count) } else { usize::MAX };
-        if first == usize::MAX {
-            return Err("wasm has 4 GiB at most, and the browser gives no more");
-        }
-        // SAFETY: the pages are new, so nothing else refers to them, and they are never taken away.
-        let pages = unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(first * PAGE), count * PAGE) };
+        let pages = reuse_spare_pages(bytes).or_else(|| grow(bytes));
+        let pages = pages.ok_or("wasm has 4 GiB at most, and the browser gives no more")?;
         Ok(Self { pages, bytes })
     }
 }
 
+/// Takes the smallest spare run of pages that holds `bytes`, and clears it.
+fn reuse_spare_pages(bytes: usize) -> Option<&'static mut [u8]> {
+    let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+    let fitting = (0..spare.len()).filter(|&index| spare[index].len() >= bytes);
+    let smallest = fitting.min_by_key(|&index| spare[index].len())?;
+    let pages = spare.swap_remove(smallest);
+    for page in pages.chunks_mut(PAGE_BYTES) {
+        // Writing to a page that was never used would make the system back it with memory.
+        let set_bits = page.iter().fold(0, |bits, byte| bits | byte);
+        if set_bits != 0 {
+            page.fill(0);
+        }
+    }
+    Some(pages)
+}
+
+/// Adds enough pages for `bytes` to the module's memory.
+fn grow(bytes: usize) -> Option<&'static mut [u8]> {
+    /// No slice can be longer than `isize::MAX`.
+    const MAX_PAGES: usize = isize::MAX as usize / PAGE_BYTES;
+    const REFUSED: usize = usize::MAX;
+    let count = bytes.div_ceil(PAGE_BYTES);
+    if count > MAX_PAGES {
+        return None;
+    }
+    let first_page = memory_grow::<0>(count);
+    if first_page == REFUSED {
+        return None;
+    }
+    let start = ptr::with_exposed_provenance_mut(first_page * PAGE_BYTES);
+    // SAFETY: the pages are new, so nothing else refers to them, and they are never taken away.
+    Some(unsafe { slice::from_raw_parts_mut(start, count * PAGE_BYTES) })
+}
+
 impl Drop for Memory {
     fn drop(&mut self) {
-        SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(std::mem::take(&mut self.pages));
+        let pages = std::mem::take(&mut self.pages);
+        SPARE.lock().unwrap_or_else(PoisonError::into_inner).push(pages);
     }
 }
 

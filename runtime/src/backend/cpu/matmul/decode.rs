@@ -1,45 +1,66 @@
-//! Turns a tile of any quantised layout into bytes for int8 dot products, a quad at a time.
+//! Turns a tile of any quantised layout into bytes for int8 dot products.
+//!
+//! The decoder walks the tile and hands a [`Sink`] one quad at a time: a vector whose 16 lanes each hold four consecutive
+//! codes of one row. One sink multiplies them at once, and another stores them. All of it is inlined into the sink's
+//! kernel with a constant format, which leaves a few instructions a quad.
 
-use super::super::simd::{Magnitude, Simd, at};
-use crate::weights::{Codes, Format, GroupScales, LOOKUP, Layout, TILE_ROWS, UNIT};
+use super::{
+    kernels::layout_of,
+    tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
+};
+use crate::{
+    backend::cpu::simd::{CACHE_LINE_BYTES, Magnitude, QUAD, Simd, at},
+    weights::{Codes, GroupScales, LOOKUP, Layout, TILE_ROWS, UNIT},
+};
 
-/// How far ahead of the decoder memory is requested. Hardware prefetchers stop at each page.
-pub(super) const PREFETCH_BYTES: usize = 2048;
+pub(super) const QUADS_PER_UNIT: usize = UNIT / QUAD;
+/// A group has 16 or 32 weights.
+pub(super) const MAX_GROUPS_PER_UNIT: usize = 2;
 
-/// Receives a tile's weights. A quad is four weights of each row; those of a group share a scale and an offset.
+/// Adding this to a signed code makes it unsigned, for a dot product that needs it so.
+const UNSIGNED_BIAS: u8 = 128;
+
+/// Receives a tile's weights in order, group by group. `group` and `quad` count from the start of the unit.
 pub(super) trait Sink<S: Simd> {
-    fn begin(&mut self, unit: usize, group: usize);
+    fn begin_group(&mut self, unit: usize, group: usize);
+
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words);
-    /// A quad that is the base-3 digits at `place` of `bytes`.
+
+    /// Receives a quad whose codes are the base-3 digits at `place` of `bytes`.
     #[inline(always)]
-    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
+    fn base3_quad(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
         self.quad(unit, quad, simd.trits(bytes, place));
     }
-    /// A weight is `scale × (code − zero) − offset`.
-    fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
+
+    /// The group's weights are `scale × (code − zero code) − offset`. If the layout has no offsets, `offset` is arbitrary.
+    fn end_group(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
 }
 
 /// The decoded code that stands for zero.
-pub(super) const fn zero<S: Simd>(layout: Layout) -> i32 {
+pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
     match layout.codes {
         Codes::Integer { zero, .. } => zero,
         Codes::Sign | Codes::Base3 => 1,
-        _ if S::UNSIGNED_BYTES => 128,
+        _ if S::UNSIGNED_BYTES => UNSIGNED_BIAS as i32,
         _ => 0,
     }
 }
 
+/// How large the decoded codes can be.
 pub(super) const fn magnitude(layout: Layout) -> Magnitude {
     match layout.codes {
-        Codes::Integer { bits, .. } if ((1 << bits) - 1) * 127 * layout.group() / 2 > i16::MAX as usize => {
-            Magnitude::Positive
+        Codes::Integer { bits, .. } => {
+            let largest_product = ((1 << bits) - 1) * i8::MAX as usize;
+            // A row has two 16-bit sums, which each take half of a group's products.
+            let largest_sum = largest_product * layout.group() / 2;
+            if largest_sum <= i16::MAX as usize { Magnitude::Small } else { Magnitude::Positive }
         }
-        Codes::Integer { .. } | Codes::Sign | Codes::Base3 => Magnitude::Small,
+        Codes::Sign | Codes::Base3 => Magnitude::Small,
         _ => Magnitude::Byte,
     }
 }
 
-/// Repeats `$body` with a constant index. Shifts and registers depend on it, so the loop must not survive.
+/// Repeats `$body` with a constant index. Shifts and registers depend on the index, so no loop may remain.
 macro_rules! unrolled {
     ($index:ident in [$($value:literal),+] $body:block) => {
         $({ let $index: usize = $value; $body })+
@@ -48,123 +69,172 @@ macro_rules! unrolled {
 
 #[inline(always)]
 pub(super) fn decode<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
-    let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };
-    for (block, record) in tile.chunks_exact(TILE_ROWS * planes.total()).enumerate() {
-        for line in 0..record.len().div_ceil(64) {
-            simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + 64 * line));
+    let record_bytes = const { TILE_ROWS * layout_of(FORMAT).block_planes().total() };
+    let block_weights = const { layout_of(FORMAT).block };
+    for (block, record) in tile.chunks_exact(record_bytes).enumerate() {
+        for line in 0..record.len().div_ceil(CACHE_LINE_BYTES) {
+            simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + CACHE_LINE_BYTES * line));
         }
-        if const { matches!(Format::ALL[FORMAT].layout().codes, Codes::Base3) } {
-            base3(simd, record, block * layout.block / UNIT, sink);
+        let first_unit = block * block_weights / UNIT;
+        if const { matches!(layout_of(FORMAT).codes, Codes::Base3) } {
+            decode_base3(simd, record, first_unit, sink);
         } else {
-            fields::<S, FORMAT>(simd, record, block * layout.block / UNIT, sink);
+            decode_fields::<S, FORMAT>(simd, record, first_unit, sink);
         }
     }
 }
 
+/// Decodes the record of a block whose codes are fields of bits.
 #[inline(always)]
-fn fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
-    let (layout, planes) = const { (Format::ALL[FORMAT].layout(), Format::ALL[FORMAT].layout().block_planes()) };
-    let ((low_bits, high_bits), quads) =
-        const { (Format::ALL[FORMAT].layout().bits(), Format::ALL[FORMAT].layout().group() / 4) };
+fn decode_fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
+    let layout = const { layout_of(FORMAT) };
+    let planes = const { layout_of(FORMAT).block_planes() };
+    let low_bits = const { layout_of(FORMAT).low_bits() };
+    let high_bits = const { layout_of(FORMAT).high_bits() };
+    let quads_per_group = const { layout_of(FORMAT).group() / QUAD };
+    // A sign bit is doubled, to 0 or 2, so that −1 and +1 lie on either side of the zero code.
+    let low_shift = const { if matches!(layout_of(FORMAT).codes, Codes::Sign) { 1 } else { 0 } };
+
     let (low, rest) = record.split_at(TILE_ROWS * planes.low);
     let (high, rest) = rest.split_at(TILE_ROWS * planes.high);
     let (groups, scales) = rest.split_at(TILE_ROWS * planes.groups);
-    let scale = simd.load_f16(at(scales, 0));
-    let offset = if layout.offset { simd.load_f16(at(scales, 32)) } else { scale };
+    let block_scale = simd.load_f16(at(scales, 0));
+    let block_offset = if layout.offset { simd.load_f16(at(scales, HALVES_BYTES)) } else { block_scale };
 
     for unit in 0..layout.block / UNIT {
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let group = quad / quads;
-            if quad.is_multiple_of(quads) {
-                sink.begin(first_unit + unit, group);
+            let group = quad / quads_per_group;
+            if quad.is_multiple_of(quads_per_group) {
+                sink.begin_group(first_unit + unit, group);
             }
-            let mut codes = field(simd, low, low_bits, unit, quad, (layout.codes == Codes::Sign) as usize);
-            if const { Format::ALL[FORMAT].layout().bits().1 > 0 } {
-                codes = simd.add_bytes(codes, field(simd, high, high_bits, unit, quad, low_bits));
+            let mut codes = load_field(simd, low, low_bits, unit, quad, low_shift);
+            if const { layout_of(FORMAT).high_bits() > 0 } {
+                codes = simd.add_bytes(codes, load_field(simd, high, high_bits, unit, quad, low_bits));
             }
-            sink.quad(first_unit + unit, quad, levels(simd, layout, codes));
-            if (quad + 1).is_multiple_of(quads) {
-                let (scale, offset) = scaled(simd, layout.groups, groups, unit * 8 / quads + group, scale, offset);
-                sink.end(first_unit + unit, group, scale, offset);
+            sink.quad(first_unit + unit, quad, for_dot_product(simd, layout.codes, codes));
+            if (quad + 1).is_multiple_of(quads_per_group) {
+                let group_in_block = unit * QUADS_PER_UNIT / quads_per_group + group;
+                let (scale, offset) =
+                    group_scale_and_offset(simd, layout.groups, groups, group_in_block, block_scale, block_offset);
+                sink.end_group(first_unit + unit, group, scale, offset);
             }
         });
     }
 }
 
-/// A quad's field of a plane of `bits` bits, moved to bit `to` of each byte.
+/// A quad's field of a plane that has `bits` bits a weight, moved to bit `to` of each byte.
 #[inline(always)]
-fn field<S: Simd>(simd: S, plane: &[u8], bits: usize, unit: usize, quad: usize, to: usize) -> S::Words {
-    let (words, from) = (simd.load_words(at(plane, 64 * (unit * bits + quad % bits))), quad / bits * bits);
+fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, unit: usize, quad: usize, to: usize) -> S::Words {
+    let word = unit * bits + quad % bits;
+    let words = simd.load_words(at(plane, WORDS_BYTES * word));
     if bits == 8 {
         return words;
     }
+    let from = quad / bits * bits;
     let moved = if from >= to { simd.shift_right(words, from - to) } else { simd.shift_left(words, to - from) };
-    simd.and(moved, simd.splat_word((0x0101_0101 * ((1 << bits) - 1)) << to))
+    let mask = in_every_byte((1 << bits) - 1) << to;
+    simd.and(moved, simd.splat_word(mask))
 }
 
 #[inline(always)]
-fn levels<S: Simd>(simd: S, layout: Layout, codes: S::Words) -> S::Words {
-    let table = const {
-        let (mut table, mut index) = ([0; 16], 0);
-        while index < 16 {
-            table[index] = LOOKUP[index] as u8 ^ if S::UNSIGNED_BYTES { 128 } else { 0 };
-            index += 1;
-        }
-        table
-    };
-    match layout.codes {
-        Codes::Lookup => simd.look_up(table, codes),
-        Codes::Byte if S::UNSIGNED_BYTES => simd.add_bytes(codes, simd.splat_word(0x8080_8080)),
+fn in_every_byte(byte: u32) -> u32 {
+    byte * 0x0101_0101
+}
+
+/// Makes stored codes into bytes that [`Simd::dot`] takes, and that differ from their levels only by [`zero_code`].
+#[inline(always)]
+fn for_dot_product<S: Simd>(simd: S, kind: Codes, codes: S::Words) -> S::Words {
+    match kind {
+        Codes::Lookup => simd.look_up(const { lookup_table::<S>() }, codes),
+        Codes::Byte if S::UNSIGNED_BYTES => simd.add_bytes(codes, simd.splat_word(in_every_byte(UNSIGNED_BIAS as u32))),
         _ => codes,
     }
 }
 
-/// The block's scale and offset, times those of its `group`th group.
-#[inline(always)]
-fn scaled<S: Simd>(
-    simd: S,
-    kind: GroupScales,
-    groups: &[u8],
-    group: usize,
-    scale: S::Floats,
-    offset: S::Floats,
-) -> (S::Floats, S::Floats) {
-    let (scales, offsets) = match kind {
-        GroupScales::None => return (scale, offset),
-        GroupScales::Signed16 | GroupScales::Signed32 => {
-            return (simd.mul(scale, simd.to_floats(simd.widen_i8(at(groups, TILE_ROWS * group)))), offset);
-        }
-        GroupScales::Nibbles16 => {
-            let (both, mask) = (simd.widen_i8(at(groups, TILE_ROWS * group)), simd.splat_word(15));
-            (simd.and(both, mask), simd.and(simd.shift_right(both, 4), mask))
-        }
-        GroupScales::Pairs32 => {
-            (simd.widen_i8(at(groups, 2 * TILE_ROWS * group)), simd.widen_i8(at(groups, (2 * group + 1) * TILE_ROWS)))
-        }
-    };
-    (simd.mul(scale, simd.to_floats(scales)), simd.mul(offset, simd.to_floats(offsets)))
+const fn lookup_table<S: Simd>() -> [u8; LOOKUP.len()] {
+    let bias = if S::UNSIGNED_BYTES { UNSIGNED_BIAS } else { 0 };
+    let mut table = [0; LOOKUP.len()];
+    let mut index = 0;
+    while index < table.len() {
+        table[index] = (LOOKUP[index] as u8).wrapping_add(bias);
+        index += 1;
+    }
+    table
 }
 
-/// A byte is a base-3 fraction of five digits.
+/// The block's scale and offset, times those of one of its groups. `plane` is the record's plane of group scales.
 #[inline(always)]
-fn base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
-    // The last two bytes hold eight weights. Beside their own triples they make a word, which gives two quads.
-    let tail = simd.widen_u16(at(record, 6 * 64));
-    let mut words = [simd.add_bytes(tail, simd.shift_left(simd.triple(tail, 1), 16)); 7];
+fn group_scale_and_offset<S: Simd>(
+    simd: S,
+    kind: GroupScales,
+    plane: &[u8],
+    group: usize,
+    block_scale: S::Floats,
+    block_offset: S::Floats,
+) -> (S::Floats, S::Floats) {
+    match kind {
+        GroupScales::None => (block_scale, block_offset),
+        GroupScales::Signed16 | GroupScales::Signed32 => {
+            let scales = simd.widen_i8(at(plane, TILE_ROWS * group));
+            (times(simd, block_scale, scales), block_offset)
+        }
+        GroupScales::Nibbles16 => {
+            let both = simd.widen_i8(at(plane, TILE_ROWS * group));
+            let nibble = simd.splat_word(0x0f);
+            let scales = simd.and(both, nibble);
+            let offsets = simd.and(simd.shift_right(both, 4), nibble);
+            (times(simd, block_scale, scales), times(simd, block_offset, offsets))
+        }
+        GroupScales::Pairs32 => {
+            let scales = simd.widen_i8(at(plane, TILE_ROWS * (2 * group)));
+            let offsets = simd.widen_i8(at(plane, TILE_ROWS * (2 * group + 1)));
+            (times(simd, block_scale, scales), times(simd, block_offset, offsets))
+        }
+    }
+}
+
+#[inline(always)]
+fn times<S: Simd>(simd: S, floats: S::Floats, integers: S::Words) -> S::Floats {
+    simd.mul(floats, simd.to_floats(integers))
+}
+
+/// The words of a base-3 block that are stored whole: four in its first run of bytes, and two in its second.
+const WHOLE_WORDS: usize = 6;
+
+/// Decodes the record of a base-3 block, whose bytes `weights::base3` describes.
+#[inline(always)]
+fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
+    const LAST_RUN_AT: usize = WHOLE_WORDS * WORDS_BYTES;
+    const SCALE_AT: usize = LAST_RUN_AT + HALVES_BYTES;
+
+    // The last run has only two bytes, `a` and `b`, with four digits each. The word `[a, b, 3a, 3b]` has their first two
+    // digits at place 0 and their last two at place 2, so it gives two quads.
+    let last_run = simd.widen_u16(at(record, LAST_RUN_AT));
+    let last_word = simd.add_bytes(last_run, simd.shift_left(simd.triple(last_run, 1), 16));
+    let mut words = [last_word; WHOLE_WORDS + 1];
     unrolled!(word in [0, 1, 2, 3, 4, 5] {
-        words[word] = simd.load_words(at(record, 64 * word));
+        words[word] = simd.load_words(at(record, WORDS_BYTES * word));
     });
-    let scale = simd.load_f16(at(record, 6 * 64 + 32));
+    let scale = simd.load_f16(at(record, SCALE_AT));
+
     unrolled!(unit in [0, 1, 2, 3] {
-        sink.begin(first_unit + unit, 0);
+        sink.begin_group(first_unit + unit, 0);
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let (word, place) = match 8 * unit + quad {
-                index @ 0..20 => (index % 4, index / 4),
-                index @ 20..30 => (4 + index % 2, (index - 20) / 2),
-                index => (6, 2 * (index - 30)),
-            };
-            sink.trits(simd, first_unit + unit, quad, words[word], place);
+            let (word, place) = base3_word_and_place(QUADS_PER_UNIT * unit + quad);
+            sink.base3_quad(simd, first_unit + unit, quad, words[word], place);
         });
-        sink.end(first_unit + unit, 0, scale, scale);
+        sink.end_group(first_unit + unit, 0, scale, scale);
     });
+}
+
+/// Which word holds one of the 32 quads of a base-3 block, and at which place among its digits.
+#[inline(always)]
+fn base3_word_and_place(quad: usize) -> (usize, usize) {
+    match quad {
+        // The first run is four words of five places.
+        0..20 => (quad % 4, quad / 4),
+        // The second run is two words of five places.
+        20..30 => (4 + quad % 2, (quad - 20) / 2),
+        _ => (WHOLE_WORDS, 2 * (quad - 30)),
+    }
 }

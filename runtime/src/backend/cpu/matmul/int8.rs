@@ -1,222 +1,241 @@
 //! Quantised weights times int8 activations.
 //!
+//! Each unit of a column is quantised to integers `x` with a scale `s`. A group of weights is
+//! `scale × (code − zero) − offset`, so its product with the column is
+//!
+//! ```text
+//! scale × s × (Σ code × x − zero × Σ x)  −  offset × s × Σ x
+//! ```
+//!
+//! Only `Σ code × x` depends on both sides, and that is the integer dot product. The terms with `Σ x` are a correction
+//! that is computed once, when the column is prepared. No format has both a zero and an offset, so a group needs one.
+//!
 //! Integer sums are exact and each column scales its own, so a column's bits do not depend on the kernel.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::{
-    super::{
-        math,
-        simd::{Magnitude, Quad, Simd},
-    },
-    Kernels, Sums,
-    decode::{Sink, decode, magnitude, zero},
-    of_wide_columns,
+    decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, magnitude, zero_code},
+    kernels::{Kernels, PerRow, for_wide_columns, layout_of},
+    unpacked::{self, UnpackedUnit},
 };
-use crate::weights::{Codes, Format, UNIT};
+use crate::{
+    backend::cpu::{
+        math,
+        simd::{Magnitude, QUAD, Quad, Simd},
+    },
+    weights::{Codes, UNIT},
+};
 
-/// A unit of one column.
+pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
+    Kernels {
+        unit_words: size_of::<PreparedUnit<S::Quad>>() / size_of::<u32>(),
+        prepare: prepare::<S, FORMAT>,
+        narrow: [narrow::<S, FORMAT, 1>, narrow::<S, FORMAT, 2>, narrow::<S, FORMAT, 3>, narrow::<S, FORMAT, 4>],
+        unpack: Some(unpacked::unpack::<S, FORMAT>),
+        wide: for_wide_columns!(wide),
+        row: unpacked::row::<S, FORMAT>,
+    }
+}
+
+/// One unit of one column of activations.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
-struct Quantized<Q> {
-    quads: [Q; UNIT / 4],
+struct PreparedUnit<Q> {
+    quads: [Q; QUADS_PER_UNIT],
     scale: f32,
-    /// For each group. With offsets, minus the sum of its values, as f32. Without, minus `zero` times the sum of
-    /// its codes: the dot product starts there, so the weights' codes can stay unsigned.
-    corrections: [u32; 2],
+    /// The correction of each group. If the weights have offsets, it is the f32 `−s × Σ x`. Otherwise it is the integer
+    /// `−zero × Σ x`, at which the dot product starts, so that the weights' codes can stay unsigned.
+    corrections: [u32; MAX_GROUPS_PER_UNIT],
 }
 
 // SAFETY: the fields are plain data. Eight quads take a multiple of 4 bytes and none is aligned to more, so there is
 // no padding.
-unsafe impl<Q: Quad> Pod for Quantized<Q> {}
+unsafe impl<Q: Quad> Pod for PreparedUnit<Q> {}
 
-/// A unit of a tile, decoded once for the many columns of a prompt.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(super) struct Unpacked {
-    codes: [[u8; 64]; 8],
-    scales: [[Sums; 2]; 2],
-}
-
-pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
-    Kernels {
-        unit_words: size_of::<Quantized<S::Quad>>() / 4,
-        prepare: prepare::<S, FORMAT>,
-        narrow: [narrow::<S, FORMAT, 1>, narrow::<S, FORMAT, 2>, narrow::<S, FORMAT, 3>, narrow::<S, FORMAT, 4>],
-        unpack: Some(unpack::<S, FORMAT>),
-        wide: of_wide_columns!(wide),
-        row: row::<S, FORMAT>,
-    }
-}
-
-fn prepare<S: Simd, const FORMAT: usize>(simd: S, values: &[f32], into: &mut [u32], column: usize, columns: usize) {
-    let (layout, into) = (const { Format::ALL[FORMAT].layout() }, cast_slice_mut::<_, Quantized<S::Quad>>(into));
+fn prepare<S: Simd, const FORMAT: usize>(
+    simd: S,
+    activations: &[f32],
+    strip: &mut [u32],
+    column: usize,
+    columns: usize,
+) {
+    // The closure captures the layout as a value. With a constant size of group, the compiler unrolls the sums of a
+    // group into scalar additions.
+    let layout = const { layout_of(FORMAT) };
+    let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
         #[inline(always)]
         || {
-            for (values, into) in values.as_chunks::<UNIT>().0.iter().zip(into.chunks_exact_mut(columns)) {
-                let ((codes, scale), mut corrections) = (math::quantize(values), [0; 2]);
+            for (unit, into) in activations.as_chunks::<UNIT>().0.iter().zip(strip.chunks_exact_mut(columns)) {
+                let (integers, scale) = math::quantize(unit);
+                let mut corrections = [0; MAX_GROUPS_PER_UNIT];
                 for group in 0..UNIT / layout.group() {
-                    let sum = -math::sum_codes(&codes[group * layout.group()..][..layout.group()]);
-                    corrections[group] =
-                        if layout.offset { (scale * sum as f32).to_bits() } else { (zero::<S>(layout) * sum) as u32 };
+                    let minus_sum = -math::sum_codes(&integers[group * layout.group()..][..layout.group()]);
+                    corrections[group] = if layout.offset {
+                        (scale * minus_sum as f32).to_bits()
+                    } else {
+                        (zero_code::<S>(layout) * minus_sum) as u32
+                    };
                 }
-                let quads = std::array::from_fn(|quad| Quad::new(codes.as_chunks().0[quad], magnitude(layout)));
-                into[column] = Quantized { quads, scale, corrections };
+                let quads = std::array::from_fn(|quad| Quad::new(integers.as_chunks().0[quad], magnitude(layout)));
+                into[column] = PreparedUnit { quads, scale, corrections };
             }
         },
     );
 }
 
-/// The products of a tile with `C` columns.
-struct Products<'a, S: Simd, const FORMAT: usize, const C: usize> {
+/// Multiplies a tile as it decodes it.
+fn narrow<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
     simd: S,
-    x: &'a [[Quantized<S::Quad>; C]],
-    dots: [S::Words; C],
-    /// See [`Self::IMPLICIT_TRITS`].
-    tripled_dots: [S::Words; C],
-    sums: [S::Floats; C],
+    tile: &[u8],
+    strip: &[u32],
+    into: &mut [PerRow],
+) {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let mut products = Products::<S, FORMAT, COLUMNS>::new(simd, strip);
+            decode::<S, FORMAT>(simd, tile, &mut products);
+            products.store(into);
+        },
+    );
 }
 
-impl<'a, S: Simd, const FORMAT: usize, const C: usize> Products<'a, S, FORMAT, C> {
-    /// Base-3 digits are never extracted. Since `256 × digit = 3 × byte − tripled`, two dot products on whole bytes
-    /// give the same integer, in less time for one or two columns.
-    const IMPLICIT_TRITS: bool =
-        S::UNSIGNED_BYTES && C <= 2 && matches!(Format::ALL[FORMAT].layout().codes, Codes::Base3);
+/// Multiplies a tile that has been unpacked.
+fn wide<S: Simd, const FORMAT: usize, const COLUMNS: usize>(simd: S, tile: &[u8], strip: &[u32], into: &mut [PerRow]) {
+    let quads_per_group = const { layout_of(FORMAT).group() / QUAD };
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let mut products = Products::<S, FORMAT, COLUMNS>::new(simd, strip);
+            let quad_count = simd.loop_count(quads_per_group);
+            for (unit, UnpackedUnit { quads, groups }) in cast_slice(tile).iter().enumerate() {
+                for group in 0..QUADS_PER_UNIT / quads_per_group {
+                    products.begin_group(unit, group);
+                    let first_quad = group * quads_per_group;
+                    for quad in first_quad..first_quad + quad_count {
+                        products.quad(unit, quad, simd.load_words(&quads[quad]));
+                    }
+                    products.end_group(unit, group, simd.load(&groups[group].scale), simd.load(&groups[group].offset));
+                }
+            }
+            products.store(into);
+        },
+    );
+}
+
+/// The sink that multiplies a tile by `COLUMNS` columns. Its arrays live in registers.
+struct Products<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> {
+    simd: S,
+    /// Each unit of each column.
+    activations: &'a [[PreparedUnit<S::Quad>; COLUMNS]],
+    /// The integer dot products of the current group.
+    dots: [S::Words; COLUMNS],
+    /// The second set of dot products that [`Self::IMPLICIT_DIGITS`] needs.
+    tripled_dots: [S::Words; COLUMNS],
+    /// The scaled products of all the groups so far.
+    sums: [S::Floats; COLUMNS],
+}
+
+impl<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> Products<'a, S, FORMAT, COLUMNS> {
+    const HAS_OFFSETS: bool = layout_of(FORMAT).offset;
+    const MAGNITUDE: Magnitude = magnitude(layout_of(FORMAT));
+
+    /// Whether base-3 digits are multiplied without being extracted, which is faster for one or two columns.
+    ///
+    /// Tripling a byte carries its leading digit out, so `3 × byte = 256 × digit + tripled`, where `tripled` is what stays
+    /// in the byte. Two dot products on whole unsigned bytes therefore give the one on digits:
+    ///
+    /// ```text
+    /// Σ digit × x = (3 × Σ byte × x − Σ tripled × x) / 256
+    /// ```
+    const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(FORMAT).codes, Codes::Base3);
 
     #[inline(always)]
-    fn new(simd: S, x: &'a [u32]) -> Self {
-        let dots = [simd.splat_word(0); C];
-        Self { simd, x: cast_slice(x).as_chunks().0, dots, tripled_dots: dots, sums: [simd.splat(0.0); C] }
+    fn new(simd: S, strip: &'a [u32]) -> Self {
+        let zeros = [simd.splat_word(0); COLUMNS];
+        let activations = cast_slice(strip).as_chunks().0;
+        Self { simd, activations, dots: zeros, tripled_dots: zeros, sums: [simd.splat(0.0); COLUMNS] }
+    }
+
+    /// The integer at which a group's dot product starts.
+    #[inline(always)]
+    fn dot_start(unit: &PreparedUnit<S::Quad>, group: usize) -> i32 {
+        if Self::HAS_OFFSETS { 0 } else { unit.corrections[group] as i32 }
+    }
+
+    /// Combines the two dot products of [`Self::IMPLICIT_DIGITS`]. Every sum is under 2²⁴, so f32 is exact here.
+    #[inline(always)]
+    fn dot_of_digits(simd: S, dot_of_bytes: S::Floats, dot_of_tripled: S::Words) -> S::Floats {
+        let subtracted = simd.mul(simd.to_floats(dot_of_tripled), simd.splat(-1.0 / 256.0));
+        simd.fma(dot_of_bytes, simd.splat(3.0 / 256.0), subtracted)
     }
 
     #[inline(always)]
-    fn start(x: &Quantized<S::Quad>, group: usize) -> i32 {
-        if const { Format::ALL[FORMAT].layout().offset } { 0 } else { x.corrections[group] as i32 }
-    }
-
-    #[inline(always)]
-    fn finish(self, into: &mut [Sums]) {
-        for column in 0..C {
+    fn store(self, into: &mut [PerRow]) {
+        for column in 0..COLUMNS {
             into[column] = self.simd.store(self.sums[column]);
         }
     }
 }
 
-impl<S: Simd, const FORMAT: usize, const C: usize> Sink<S> for Products<'_, S, FORMAT, C> {
+impl<S: Simd, const FORMAT: usize, const COLUMNS: usize> Sink<S> for Products<'_, S, FORMAT, COLUMNS> {
     #[inline(always)]
-    fn begin(&mut self, unit: usize, group: usize) {
-        let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
-        for column in 0..C {
-            // Three times 128 times the start, less 128 times the start, is the 256 times that the digits come with.
-            let start = Self::start(&x[column], group) * if Self::IMPLICIT_TRITS { 128 } else { 1 };
-            self.dots[column] = self.simd.begin_dot(start, magnitude);
+    fn begin_group(&mut self, unit: usize, group: usize) {
+        let activations = &self.activations[unit];
+        for column in 0..COLUMNS {
+            let mut start = Self::dot_start(&activations[column], group);
+            if Self::IMPLICIT_DIGITS {
+                // If both dot products start at `c`, their combination starts at `(3c − c) / 256`, which is `c / 128`.
+                start *= 128;
+            }
+            self.dots[column] = self.simd.begin_dot(start, Self::MAGNITUDE);
             self.tripled_dots[column] = self.dots[column];
         }
     }
 
     #[inline(always)]
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
-        let (x, magnitude) = (&self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
-        for column in 0..C {
-            self.dots[column] = self.simd.dot(self.dots[column], codes, &x[column].quads[quad], magnitude);
+        let activations = &self.activations[unit];
+        for column in 0..COLUMNS {
+            let x = &activations[column].quads[quad];
+            self.dots[column] = self.simd.dot(self.dots[column], codes, x, Self::MAGNITUDE);
         }
     }
 
     #[inline(always)]
-    fn trits(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
-        if !Self::IMPLICIT_TRITS {
-            return self.quad(unit, quad, simd.trits(bytes, place));
+    fn base3_quad(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
+        if !Self::IMPLICIT_DIGITS {
+            self.quad(unit, quad, simd.trits(bytes, place));
+            return;
         }
-        let (bytes, tripled) = (simd.triple(bytes, place), simd.triple(bytes, place + 1));
-        for column in 0..C {
-            let x = &self.x[unit][column].quads[quad];
-            self.dots[column] = simd.dot(self.dots[column], bytes, x, Magnitude::Byte);
+        let leading = simd.triple(bytes, place);
+        let tripled = simd.triple(bytes, place + 1);
+        for column in 0..COLUMNS {
+            let x = &self.activations[unit][column].quads[quad];
+            self.dots[column] = simd.dot(self.dots[column], leading, x, Magnitude::Byte);
             self.tripled_dots[column] = simd.dot(self.tripled_dots[column], tripled, x, Magnitude::Byte);
         }
     }
 
     #[inline(always)]
-    fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
-        let (simd, x, magnitude) = (self.simd, &self.x[unit], const { magnitude(Format::ALL[FORMAT].layout()) });
-        for column in 0..C {
-            let (x, sum) = (&x[column], &mut self.sums[column]);
-            let mut dot = simd.to_floats(simd.end_dot(self.dots[column], Self::start(x, group), magnitude));
-            if Self::IMPLICIT_TRITS {
-                // Exact, since every sum is under 2²⁴.
-                let tripled = simd.mul(simd.to_floats(self.tripled_dots[column]), simd.splat(-1.0 / 256.0));
-                dot = simd.fma(dot, simd.splat(3.0 / 256.0), tripled);
+    fn end_group(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
+        let simd = self.simd;
+        let activations = &self.activations[unit];
+        for column in 0..COLUMNS {
+            let x = &activations[column];
+            let integers = simd.end_dot(self.dots[column], Self::dot_start(x, group), Self::MAGNITUDE);
+            let mut dot = simd.to_floats(integers);
+            if Self::IMPLICIT_DIGITS {
+                dot = Self::dot_of_digits(simd, dot, self.tripled_dots[column]);
             }
-            *sum = simd.fma(dot, simd.mul(scale, simd.splat(x.scale)), *sum);
-            if const { Format::ALL[FORMAT].layout().offset } {
-                *sum = simd.fma(offset, simd.splat(f32::from_bits(x.corrections[group])), *sum);
+            let both_scales = simd.mul(scale, simd.splat(x.scale));
+            self.sums[column] = simd.fma(dot, both_scales, self.sums[column]);
+            if Self::HAS_OFFSETS {
+                let correction = simd.splat(f32::from_bits(x.corrections[group]));
+                self.sums[column] = simd.fma(offset, correction, self.sums[column]);
             }
         }
-    }
-}
-
-fn narrow<S: Simd, const FORMAT: usize, const C: usize>(simd: S, tile: &[u8], x: &[u32], into: &mut [Sums]) {
-    simd.vectorized(
-        #[inline(always)]
-        || {
-            let mut products = Products::<S, FORMAT, C>::new(simd, x);
-            decode::<S, FORMAT>(simd, tile, &mut products);
-            products.finish(into);
-        },
-    );
-}
-
-fn wide<S: Simd, const FORMAT: usize, const C: usize>(simd: S, unpacked: &[u8], x: &[u32], into: &mut [Sums]) {
-    let quads = const { Format::ALL[FORMAT].layout().group() / 4 };
-    simd.vectorized(
-        #[inline(always)]
-        || {
-            let mut products = Products::<S, FORMAT, C>::new(simd, x);
-            let trips = simd.trips(quads);
-            for (unit, Unpacked { codes, scales }) in cast_slice(unpacked).iter().enumerate() {
-                for group in 0..8 / quads {
-                    products.begin(unit, group);
-                    for quad in group * quads..group * quads + trips {
-                        products.quad(unit, quad, simd.load_words(&codes[quad]));
-                    }
-                    products.end(unit, group, simd.load(&scales[group][0]), simd.load(&scales[group][1]));
-                }
-            }
-            products.finish(into);
-        },
-    );
-}
-
-impl<S: Simd> Sink<S> for (S, &mut [Unpacked]) {
-    #[inline(always)]
-    fn begin(&mut self, _: usize, _: usize) {}
-
-    #[inline(always)]
-    fn quad(&mut self, unit: usize, quad: usize, codes: S::Words) {
-        self.1[unit].codes[quad] = self.0.store_words(codes);
-    }
-
-    #[inline(always)]
-    fn end(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
-        self.1[unit].scales[group] = [self.0.store(scale), self.0.store(offset)];
-    }
-}
-
-fn unpack<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], into: &mut [Unpacked]) {
-    simd.vectorized(
-        #[inline(always)]
-        || decode::<S, FORMAT>(simd, tile, &mut (simd, into)),
-    );
-}
-
-fn row<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], lane: usize, into: &mut [f32]) {
-    let (layout, mut units) = (Format::ALL[FORMAT].layout(), vec![Unpacked::zeroed(); into.len() / UNIT]);
-    unpack::<S, FORMAT>(simd, tile, &mut units);
-    for (index, weight) in into.iter_mut().enumerate() {
-        let (unit, index) = (&units[index / UNIT], index % UNIT);
-        let (code, [scale, offset]) =
-            (unit.codes[index / 4][4 * lane + index % 4], &unit.scales[index / layout.group()]);
-        let code = if S::UNSIGNED_BYTES { i32::from(code) } else { i32::from(code as i8) };
-        *weight = scale[lane] * (code - zero::<S>(layout)) as f32 - if layout.offset { offset[lane] } else { 0.0 };
     }
 }

@@ -1,4 +1,8 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
+//!
+//! It has no dot product of bytes. `maddubs` multiplies unsigned bytes by signed ones and adds the products in pairs, to 16
+//! bits, and `madd` by ones adds those in pairs, to 32. Small codes stay in 16 bits for a whole group, which saves the
+//! second instruction.
 
 use std::arch::x86_64::*;
 
@@ -24,6 +28,10 @@ fn with_features<R>(work: impl FnOnce() -> R) -> R {
 
 type Floats = [__m256; 2];
 type Words = [__m256i; 2];
+
+/// The first and the second base-3 digit of each number under 9.
+const DIGITS_OF_PAIR: [[u8; 16]; 2] =
+    [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
 
 impl Simd for Avx2 {
     const NAME: &str = "AVX2";
@@ -77,21 +85,22 @@ impl Simd for Avx2 {
             each!(2, i => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(table)), indices[i]))
         }
         fn trits(self, bytes: Words, place: usize) -> Words {
-            // As the top of a 16-bit fraction, a byte gives two digits to one multiplication. A table parts them.
-            const DIGITS: [[u8; 16]; 2] =
-                [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
-            let (zero, is_last) = (_mm256_setzero_si256(), place == 4);
-            let skip = _mm256_set1_epi16([1, 9, 81][place / 2]);
-            let take = _mm256_set1_epi16(if is_last { 3 } else { 9 });
-            let leading = each!(2, i => {
-                let low = _mm256_mullo_epi16(_mm256_unpacklo_epi8(zero, bytes[i]), skip);
-                let high = _mm256_mullo_epi16(_mm256_unpackhi_epi8(zero, bytes[i]), skip);
-                _mm256_packus_epi16(_mm256_mulhi_epu16(low, take), _mm256_mulhi_epu16(high, take))
+            // A byte becomes the top of a 16-bit fraction. One multiplication drops the pairs of digits before `place`,
+            // a second carries out the next pair, and a table separates its two digits. The fifth digit has no partner.
+            let is_fifth = place == 4;
+            let zero = _mm256_setzero_si256();
+            let drop_earlier = _mm256_set1_epi16([1, 9, 81][place / 2]);
+            let carry_out = _mm256_set1_epi16(if is_fifth { 3 } else { 9 });
+            let carried = each!(2, i => {
+                let low = _mm256_mullo_epi16(_mm256_unpacklo_epi8(zero, bytes[i]), drop_earlier);
+                let high = _mm256_mullo_epi16(_mm256_unpackhi_epi8(zero, bytes[i]), drop_earlier);
+                _mm256_packus_epi16(_mm256_mulhi_epu16(low, carry_out), _mm256_mulhi_epu16(high, carry_out))
             });
-            if is_last { leading } else { self.look_up(DIGITS[place % 2], leading) }
+            if is_fifth { carried } else { self.look_up(DIGITS_OF_PAIR[place % 2], carried) }
         }
 
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Words {
+            // The start of small codes may not fit their 16-bit sums, so `end_dot` adds it.
             self.splat_word(if magnitude == Magnitude::Small { 0 } else { start as u32 })
         }
         fn dot(self, sums: Words, codes: Words, x: &[i8; 4], magnitude: Magnitude) -> Words {
@@ -112,7 +121,10 @@ impl Simd for Avx2 {
             if magnitude != Magnitude::Small {
                 return sums;
             }
-            each!(2, i => _mm256_add_epi32(_mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)), _mm256_set1_epi32(start)))
+            each!(2, i => {
+                let widened = _mm256_madd_epi16(sums[i], _mm256_set1_epi16(1));
+                _mm256_add_epi32(widened, _mm256_set1_epi32(start))
+            })
         }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

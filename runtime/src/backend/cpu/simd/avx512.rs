@@ -1,10 +1,10 @@
-//! AVX-512 with VNNI: a vector is one register.
+//! AVX-512 with VNNI: a vector is one register, and a dot product of unsigned codes is one instruction.
 
 use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{Magnitude, Simd, intrinsics};
+use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Avx512(());
@@ -88,14 +88,15 @@ impl Simd for Avx512 {
             bytes
         }
         fn trits(self, bytes: __m512i, place: usize) -> __m512i {
-            // Not by `triple`, whose chains would spill registers beside three or four columns.
+            // This does not use `triple`, whose opaque chains would spill registers beside three or four columns.
             let mut bytes = bytes;
             for _ in 0..place {
                 bytes = _mm512_add_epi8(_mm512_add_epi8(bytes, bytes), bytes);
             }
-            let one = _mm512_maskz_mov_epi8(_mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(85)), _mm512_set1_epi8(1));
-            let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8(170u8 as i8));
-            _mm512_mask_mov_epi8(one, is_two, _mm512_set1_epi8(2))
+            let is_one_or_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8((FIRST_BYTE_OF_ONE - 1) as i8));
+            let zero_or_one = _mm512_maskz_mov_epi8(is_one_or_two, _mm512_set1_epi8(1));
+            let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8((FIRST_BYTE_OF_TWO - 1) as i8));
+            _mm512_mask_mov_epi8(zero_or_one, is_two, _mm512_set1_epi8(2))
         }
         fn dot(self, sums: __m512i, codes: __m512i, x: &[i8; 4], _magnitude: Magnitude) -> __m512i {
             _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(*x)))

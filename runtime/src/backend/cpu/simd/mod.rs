@@ -1,4 +1,6 @@
 //! Vectors of 16 lanes, on whatever registers the processor has. In a matmul, a lane is a row of weights.
+//!
+//! Kernels are written once, against the [`Simd`] trait, and compiled for each instruction set that implements it.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -20,33 +22,41 @@ pub(super) use simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
-/// What needs no detecting.
+/// The instruction set that every processor of this target has.
 #[cfg(not(target_feature = "simd128"))]
 pub(super) const BASELINE: Portable = Portable;
 #[cfg(target_feature = "simd128")]
 pub(super) const BASELINE: Simd128 = Simd128;
 
+pub(super) const CACHE_LINE_BYTES: usize = 64;
 pub(super) const LANES: usize = 16;
+/// The bytes in a lane, which a dot product multiplies by as many activations.
+pub(super) const QUAD: usize = 4;
+
+/// The smallest byte whose leading digit is 1, when it is read as a base-3 fraction of 256.
+const FIRST_BYTE_OF_ONE: u8 = 86;
+/// The smallest byte whose leading digit is 2.
+const FIRST_BYTE_OF_TWO: u8 = 171;
 
 /// How large the codes of a dot product can be. AVX2 has a cheaper way for each smaller kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Magnitude {
-    /// A whole group's sums of pairs fit in 16 bits.
+    /// They are not negative, and so small that half of a group's products can be summed in 16 bits.
     Small,
-    /// From 0 to 127.
+    /// They are from 0 to 127.
     Positive,
-    /// Any byte: unsigned if [`Simd::UNSIGNED_BYTES`], else signed.
+    /// They are any bytes: unsigned if [`Simd::UNSIGNED_BYTES`], and otherwise signed.
     Byte,
 }
 
 /// Four activations from −127 to 127, in the form that [`Simd::dot`] takes fastest.
 pub(super) trait Quad: bytemuck::Pod {
-    fn new(x: [i8; 4], magnitude: Magnitude) -> Self;
+    fn new(x: [i8; QUAD], magnitude: Magnitude) -> Self;
 }
 
-impl Quad for [i8; 4] {
+impl Quad for [i8; QUAD] {
     #[inline(always)]
-    fn new(x: [i8; 4], _: Magnitude) -> Self {
+    fn new(x: [i8; QUAD], _: Magnitude) -> Self {
         x
     }
 }
@@ -56,13 +66,16 @@ impl Quad for [i8; 4] {
 /// They compile to single instructions only inside [`Simd::vectorized`], and only if every function and closure
 /// between the two is `#[inline(always)]`.
 pub(super) trait Simd: Copy + Send + Sync + 'static {
+    /// The name that a device's description shows.
     const NAME: &str;
-    /// Whether there are registers for about 32 vectors, not 8.
+    /// Whether the registers hold about 32 vectors. Otherwise they hold about 8.
     const ROOMY: bool = false;
-    /// As many columns of a matmul as have registers for their sums.
+    /// The columns of a matmul's wide kernel, which are as many as have registers for their sums.
     const WIDE_COLUMNS: usize = if Self::ROOMY { 12 } else { 4 };
+    /// Whether [`Self::dot`] takes codes as unsigned bytes. Otherwise they are signed.
     const UNSIGNED_BYTES: bool = false;
 
+    /// Sixteen f32.
     type Floats: Copy;
     /// Sixteen 32-bit integers, or their 64 bytes.
     type Words: Copy;
@@ -77,7 +90,7 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn load_f16(self, bytes: &[u8; 32]) -> Self::Floats;
     fn store_f16(self, floats: Self::Floats) -> [u8; 32];
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
-    /// `a × b + c`
+    /// Computes `a × b + c`, with one rounding where the instruction set can.
     fn fma(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
     /// Converts signed integers.
     fn to_floats(self, words: Self::Words) -> Self::Floats;
@@ -87,20 +100,23 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn splat_word(self, word: u32) -> Self::Words;
     fn load_words(self, bytes: &[u8; 64]) -> Self::Words;
     fn store_words(self, words: Self::Words) -> [u8; 64];
+    /// Extends each byte to a word, with its sign.
     fn widen_i8(self, bytes: &[u8; 16]) -> Self::Words;
+    /// Extends each pair of bytes to a word, with zeros.
     fn widen_u16(self, bytes: &[u8; 32]) -> Self::Words;
     fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn shift_left(self, words: Self::Words, bits: usize) -> Self::Words;
+    /// Shifts each word, and fills with zeros.
     fn shift_right(self, words: Self::Words, bits: usize) -> Self::Words;
 
     /// Adds byte to byte, wrapping.
     fn add_bytes(self, a: Self::Words, b: Self::Words) -> Self::Words;
     /// Replaces each byte, which is under 16, by its entry.
     fn look_up(self, table: [u8; 16], indices: Self::Words) -> Self::Words;
-    /// The digit at `place`, from 0 to 4, of each byte as a base-3 fraction. The first is 0 below 86, 1 below 171,
-    /// else 2. Calls for the places of one vector share their work, once they are inlined.
+    /// Reads each byte as a base-3 fraction, and gives its digit at `place`, from 0 to 4. Calls for the places of one
+    /// vector share their work, once they are inlined.
     fn trits(self, bytes: Self::Words, place: usize) -> Self::Words;
-    /// Each time drops a byte's leading digit, and brings up the next.
+    /// Triples each byte, with wrapping. Each time, that drops its leading base-3 digit and brings up the next.
     #[inline(always)]
     fn triple(self, mut bytes: Self::Words, times: usize) -> Self::Words {
         for _ in 0..times {
@@ -109,21 +125,24 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
         bytes
     }
 
-    /// Starts dot products. `start` goes to [`Self::end_dot`] too, and one of them adds it.
+    /// Starts the dot products of a group at `start`. The sums are in a form of the instruction set's own until
+    /// [`Self::end_dot`], which is given `start` too. Exactly one of the two adds it.
     #[inline(always)]
     fn begin_dot(self, start: i32, _: Magnitude) -> Self::Words {
         self.splat_word(start as u32)
     }
     /// Adds to each lane the dot product of its four `codes` with `x`.
     fn dot(self, sums: Self::Words, codes: Self::Words, x: &Self::Quad, magnitude: Magnitude) -> Self::Words;
+    /// Gives the finished dot products as 32-bit integers.
     #[inline(always)]
     fn end_dot(self, sums: Self::Words, _start: i32, _: Magnitude) -> Self::Words {
         sums
     }
 
-    /// `count`, as the bound of a loop of dot products. An instruction set hides it to keep the loop from unrolling.
+    /// Gives `count` back, as the bound of a loop of dot products. An instruction set can hide it from the compiler, to
+    /// keep the loop from unrolling.
     #[inline(always)]
-    fn trips(self, count: usize) -> usize {
+    fn loop_count(self, count: usize) -> usize {
         count
     }
 
@@ -149,43 +168,20 @@ macro_rules! intrinsics {
 #[allow(unused_macros, reason = "only some targets split vectors")]
 macro_rules! each {
     (2, $index:ident => $body:expr) => {
-        [
-            {
-                let $index = 0;
-                $body
-            },
-            {
-                let $index = 1;
-                $body
-            },
-        ]
+        each!([0, 1], $index => $body)
     };
     (4, $index:ident => $body:expr) => {
-        [
-            {
-                let $index = 0;
-                $body
-            },
-            {
-                let $index = 1;
-                $body
-            },
-            {
-                let $index = 2;
-                $body
-            },
-            {
-                let $index = 3;
-                $body
-            },
-        ]
+        each!([0, 1, 2, 3], $index => $body)
+    };
+    ([$($register:literal),+], $index:ident => $body:expr) => {
+        [$({ let $index = $register; $body }),+]
     };
 }
 
 #[allow(unused_imports, reason = "only some targets have intrinsics")]
 use {each, intrinsics};
 
-/// `N` bytes from `offset`. The bounds check folds away where the length is known.
+/// The `N` items from `offset`, as an array. The bounds check folds away where the length is known.
 #[inline(always)]
 pub(super) fn at<const N: usize, T>(items: &[T], offset: usize) -> &[T; N] {
     &items[offset..offset + N].as_chunks().0[0]

@@ -4,14 +4,16 @@ use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 
-use super::{Magnitude, Simd, each, intrinsics};
+use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd, each, intrinsics};
 
+/// `DOT` says whether the processor has the dot-product extension.
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Neon<const DOT: bool>(());
 
 impl<const DOT: bool> Neon<DOT> {
     pub fn detect() -> Option<Self> {
-        (is_aarch64_feature_detected!("neon") && (!DOT || is_aarch64_feature_detected!("dotprod"))).then_some(Self(()))
+        let present = is_aarch64_feature_detected!("neon") && (!DOT || is_aarch64_feature_detected!("dotprod"));
+        present.then_some(Self(()))
     }
 }
 
@@ -20,7 +22,7 @@ fn with_dot_product<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// `vdotq_s32`, which is not stable yet.
+/// Stands in for `vdotq_s32`, which is not stable yet.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn signed_dot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
@@ -75,8 +77,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn load_words(self, bytes: &[u8; 64]) -> Words { each!(4, i => vld1q_u8(bytes[16 * i..].as_ptr())) }
         fn store_words(self, words: Words) -> [u8; 64] { cast(words) }
         fn widen_i8(self, bytes: &[u8; 16]) -> Words {
-            let [low, high] = each!(2, i => vmovl_s8(vld1_s8(bytes[8 * i..].as_ptr().cast())));
-            cast([vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)])
+            let halves = each!(2, i => vmovl_s8(vld1_s8(bytes[8 * i..].as_ptr().cast())));
+            cast(each!(2, i => [vmovl_s16(vget_low_s16(halves[i])), vmovl_high_s16(halves[i])]))
         }
         fn widen_u16(self, bytes: &[u8; 32]) -> Words {
             cast(each!(4, i => vmovl_u16(cast(vld1_u8(bytes[8 * i..].as_ptr())))))
@@ -90,24 +92,30 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         }
 
         fn add_bytes(self, a: Words, b: Words) -> Words { each!(4, i => vaddq_u8(a[i], b[i])) }
-        fn look_up(self, table: [u8; 16], indices: Words) -> Words { each!(4, i => vqtbl1q_u8(cast(table), indices[i])) }
+        fn look_up(self, table: [u8; 16], indices: Words) -> Words {
+            each!(4, i => vqtbl1q_u8(cast(table), indices[i]))
+        }
         fn trits(self, bytes: Words, place: usize) -> Words {
             let bytes = self.triple(bytes, place);
-            // Comparisons give −1.
+            // A comparison that holds gives −1, so each one takes 1 away from 2.
             each!(4, i => {
-                let below = vaddq_u8(vcltq_u8(bytes[i], vdupq_n_u8(86)), vcltq_u8(bytes[i], vdupq_n_u8(171)));
-                vaddq_u8(below, vdupq_n_u8(2))
+                let below_one = vcltq_u8(bytes[i], vdupq_n_u8(FIRST_BYTE_OF_ONE));
+                let below_two = vcltq_u8(bytes[i], vdupq_n_u8(FIRST_BYTE_OF_TWO));
+                vaddq_u8(vaddq_u8(below_one, below_two), vdupq_n_u8(2))
             })
         }
         fn dot(self, sums: Words, codes: Words, x: &[i8; 4], _magnitude: Magnitude) -> Words {
             let x: int8x16_t = cast(vdupq_n_s32(cast(*x)));
             cast(each!(4, i => {
-                let (sums, codes): (int32x4_t, int8x16_t) = (cast(sums[i]), cast(codes[i]));
+                let sums: int32x4_t = cast(sums[i]);
+                let codes: int8x16_t = cast(codes[i]);
                 if DOT {
                     signed_dot(sums, codes, x)
                 } else {
+                    // The 16-bit products are added in pairs, and those in pairs again as they join the sums.
                     let low = vmull_s8(vget_low_s8(codes), vget_low_s8(x));
-                    vpadalq_s16(sums, vpaddq_s16(low, vmull_high_s8(codes, x)))
+                    let high = vmull_high_s8(codes, x);
+                    vpadalq_s16(sums, vpaddq_s16(low, high))
                 }
             }))
         }

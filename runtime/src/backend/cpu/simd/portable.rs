@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::f16;
 
-use super::{Magnitude, Simd};
+use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Portable;
@@ -100,27 +100,39 @@ impl Simd for Portable {
 
     #[inline(never)]
     fn add_bytes(self, a: Words, b: Words) -> Words {
-        let (a, b): ([u8; 64], [u8; 64]) = (cast(a), cast(b));
+        let a: [u8; 64] = cast(a);
+        let b: [u8; 64] = cast(b);
         cast::<[u8; 64], _>(from_fn(|i| a[i].wrapping_add(b[i])))
     }
 
     #[inline(never)]
     fn look_up(self, table: [u8; 16], indices: Words) -> Words {
-        cast(cast::<_, [u8; 64]>(indices).map(|index| table[usize::from(index & 15)]))
+        let indices: [u8; 64] = cast(indices);
+        cast(indices.map(|index| table[usize::from(index) % table.len()]))
     }
 
     #[inline(never)]
     fn trits(self, bytes: Words, place: usize) -> Words {
-        let bytes = self.triple(bytes, place);
-        cast(cast::<_, [u8; 64]>(bytes).map(|byte| u8::from(byte > 85) + u8::from(byte > 170)))
+        let bytes: [u8; 64] = cast(self.triple(bytes, place));
+        cast(bytes.map(|byte| u8::from(byte >= FIRST_BYTE_OF_ONE) + u8::from(byte >= FIRST_BYTE_OF_TWO)))
     }
 
     #[inline(never)]
     fn dot(self, sums: Words, codes: Words, x: &[i8; 4], _: Magnitude) -> Words {
-        // In 16-bit lanes, which every vector unit can multiply.
-        let (codes, x): ([i16; 32], [i16; 4]) = (cast(codes), x.map(i16::from));
-        let pair = |i: usize| (codes[i] << 8 >> 8) * x[i % 2 * 2] + (codes[i] >> 8) * x[i % 2 * 2 + 1];
-        let pairs: Words = cast::<[i16; 32], _>(from_fn(pair));
-        from_fn(|i| sums[i].wrapping_add_signed(i32::from(pairs[i] as i16) + (pairs[i] as i32 >> 16)))
+        // The work is done in 16-bit lanes, which every vector unit can multiply. Each holds two codes.
+        let codes: [i16; 32] = cast(codes);
+        let x = x.map(i16::from);
+        let pair_sums: [i16; 32] = from_fn(|i| {
+            let low_code = (codes[i] << 8) >> 8;
+            let high_code = codes[i] >> 8;
+            let first = i % 2 * 2;
+            low_code * x[first] + high_code * x[first + 1]
+        });
+        let pair_sums: Words = cast(pair_sums);
+        from_fn(|i| {
+            let low_pair = i32::from(pair_sums[i] as i16);
+            let high_pair = pair_sums[i] as i32 >> 16;
+            sums[i].wrapping_add_signed(low_pair + high_pair)
+        })
     }
 }

@@ -1,19 +1,25 @@
 //! WebAssembly's simd128: a vector is four registers.
 //!
-//! It has no FMA and no f16, and its only dot product is of pairs of 16-bit lanes.
+//! It has no FMA and no f16, and its only dot product is of pairs of 16-bit lanes. A 16-bit lane holds two codes, so a
+//! quad takes two dot products: one for the lanes' low bytes and one for their high bytes.
+//!
+//! - Codes that are not negative are not separated. A lane is `low + 256 × high`, and is multiplied whole by the low
+//!   byte's activation. The factor of `high` is reduced by 256 times that activation, which cancels the excess.
+//! - Signed codes are each moved to the high byte of a lane, where they keep their signs. So their sums are 256 times
+//!   too large until the group ends.
 
 use std::arch::wasm32::*;
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::{Magnitude, Quad, Simd, each, intrinsics};
+use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Quad, Simd, each, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Simd128;
 
 type Vector = [v128; 4];
 
-/// What the codes are multiplied by, as pairs of 16-bit lanes: once as they are, and once shifted by a byte.
+/// Four activations as the factors of the low bytes and then those of the high bytes, each a pair of 16-bit lanes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(in crate::backend::cpu) struct Factors([u32; 2]);
@@ -22,35 +28,57 @@ impl Quad for Factors {
     #[inline(always)]
     fn new(x: [i8; 4], magnitude: Magnitude) -> Self {
         let [a, b, c, d] = x.map(i16::from);
-        // A lane of positive codes is `low + 256 × high`. It is multiplied whole, and `high` then takes back its share.
         Self(cast(if magnitude == Magnitude::Byte { [a, c, b, d] } else { [a, c, b - 256 * a, d - 256 * c] }))
     }
 }
 
+const F32_FRACTION_BITS: i32 = 23;
+const F32_BIAS: i32 = 127;
+const F32_EXPONENT_MASK: u32 = 0x7f80_0000;
+const F16_BIAS: i32 = 15;
+const F16_SIGN_MASK: i32 = 0x8000;
+const F16_NAN: i32 = 0x7e00;
+/// The bits of fraction that an f32 has beyond an f16's.
+const EXTRA_FRACTION_BITS: u32 = 13;
+
 /// 2 to the power of `exponent`.
 #[inline(always)]
 fn power(exponent: i32) -> v128 {
-    i32x4_splat((127 + exponent) << 23)
+    i32x4_splat((F32_BIAS + exponent) << F32_FRACTION_BITS)
 }
 
-/// Four f16, each extended by its sign. NaN becomes infinity.
+/// Converts four f16, each extended by its sign to 32 bits. NaN becomes infinity.
 #[inline(always)]
 fn from_halves(halves: v128) -> v128 {
-    // In place, the bits are the value over 2¹¹². The detour up and back makes the largest exponent overflow.
-    let tiny = v128_and(i32x4_shl(halves, 13), u32x4_splat(0x8fff_e000));
-    f32x4_mul(f32x4_mul(f32x4_mul(tiny, power(112)), power(112)), power(-112))
+    const SIGN_AND_F16_BITS: u32 = 0x8fff_e000;
+    const BIAS_GAP: i32 = F32_BIAS - F16_BIAS;
+    // With the fractions aligned, the bits are an f32 that is too small by the gap between the two biases.
+    let too_small = v128_and(i32x4_shl(halves, EXTRA_FRACTION_BITS), u32x4_splat(SIGN_AND_F16_BITS));
+    let finite = f32x4_mul(too_small, power(BIAS_GAP));
+    // Going up and back leaves every value as it is, except that f16's largest exponent overflows to infinity.
+    f32x4_mul(f32x4_mul(finite, power(BIAS_GAP)), power(-BIAS_GAP))
 }
 
-/// Rounds to the nearest f16, of which the lanes' low halves hold the bits. Finite values must be in range.
+/// Rounds to the nearest f16, whose bits go to the low half of each lane. Finite values must be in range.
 #[inline(always)]
 fn to_halves(floats: v128) -> v128 {
-    // Adding 2¹³ times a value's power of two leaves it 10 bits of fraction, which the sum then ends with.
-    let binade = f32x4_pmax(v128_and(floats, u32x4_splat(0x7f80_0000)), power(-14));
-    let rounder = i32x4_add(binade, i32x4_splat(13 << 23));
-    let fraction = i32x4_sub(f32x4_add(f32x4_abs(floats), rounder), rounder);
-    let bits = i32x4_add(fraction, u32x4_shr(i32x4_sub(binade, power(-14)), 13));
-    let bits = v128_bitselect(i32x4_splat(0x7e00), bits, f32x4_ne(floats, floats));
-    v128_or(bits, v128_and(u32x4_shr(floats, 16), i32x4_splat(0x8000)))
+    let smallest_normal = power(1 - F16_BIAS);
+    // The power of two at or below each value. Subnormals are spaced as the smallest normal numbers are.
+    let binade = f32x4_pmax(v128_and(floats, u32x4_splat(F32_EXPONENT_MASK)), smallest_normal);
+    // Adding 2¹³ times the binade rounds a value to 10 bits of fraction, which are then the last bits of the sum.
+    let rounder = i32x4_add(binade, i32x4_splat((EXTRA_FRACTION_BITS as i32) << F32_FRACTION_BITS));
+    let significand = i32x4_sub(f32x4_add(f32x4_abs(floats), rounder), rounder);
+    // The exponent is one too small, and the leading 1 of a normal significand carries into it.
+    let exponent = u32x4_shr(i32x4_sub(binade, smallest_normal), EXTRA_FRACTION_BITS);
+    let is_nan = f32x4_ne(floats, floats);
+    let magnitude = v128_bitselect(i32x4_splat(F16_NAN), i32x4_add(significand, exponent), is_nan);
+    let sign = v128_and(u32x4_shr(floats, 16), i32x4_splat(F16_SIGN_MASK));
+    v128_or(magnitude, sign)
+}
+
+/// Maps unsigned bytes to signed ones in the same order.
+const fn centered(byte: u8) -> i8 {
+    (byte ^ 0x80) as i8
 }
 
 impl Simd for Simd128 {
@@ -66,9 +94,10 @@ impl Simd for Simd128 {
         work()
     }
 
-    /// Unrolled code is sorted into one expression for each sum, with every operand live throughout, and spills.
+    /// The compiler sorts an unrolled loop into one expression for each sum. Every operand is then live throughout, and
+    /// the registers spill.
     #[inline(always)]
-    fn trips(self, count: usize) -> usize {
+    fn loop_count(self, count: usize) -> usize {
         std::hint::black_box(count).min(count)
     }
 
@@ -83,7 +112,9 @@ impl Simd for Simd128 {
             cast(each!(2, i => u16x8_narrow_i32x4(to_halves(floats[2 * i]), to_halves(floats[2 * i + 1]))))
         }
         fn mul(self, a: Vector, b: Vector) -> Vector { each!(4, i => f32x4_mul(a[i], b[i])) }
-        fn fma(self, a: Vector, b: Vector, c: Vector) -> Vector { each!(4, i => f32x4_add(f32x4_mul(a[i], b[i]), c[i])) }
+        fn fma(self, a: Vector, b: Vector, c: Vector) -> Vector {
+            each!(4, i => f32x4_add(f32x4_mul(a[i], b[i]), c[i]))
+        }
         fn to_floats(self, words: Vector) -> Vector { each!(4, i => f32x4_convert_i32x4(words[i])) }
         fn as_floats(self, words: Vector) -> Vector { words }
 
@@ -102,14 +133,18 @@ impl Simd for Simd128 {
         fn shift_right(self, words: Vector, bits: usize) -> Vector { each!(4, i => u32x4_shr(words[i], bits as u32)) }
 
         fn add_bytes(self, a: Vector, b: Vector) -> Vector { each!(4, i => u8x16_add(a[i], b[i])) }
-        fn look_up(self, table: [u8; 16], indices: Vector) -> Vector { each!(4, i => u8x16_swizzle(cast(table), indices[i])) }
+        fn look_up(self, table: [u8; 16], indices: Vector) -> Vector {
+            each!(4, i => u8x16_swizzle(cast(table), indices[i]))
+        }
         fn trits(self, bytes: Vector, place: usize) -> Vector {
             let bytes = self.triple(bytes, place);
             each!(4, i => {
-                // x86 compares only signed bytes. Comparisons give −1.
-                let centred = v128_xor(bytes[i], u8x16_splat(128));
-                let below = u8x16_add(i8x16_lt(centred, i8x16_splat(-42)), i8x16_lt(centred, i8x16_splat(43)));
-                u8x16_add(below, u8x16_splat(2))
+                // The comparisons are signed, since x86 has no others for bytes.
+                let signed = v128_xor(bytes[i], u8x16_splat(0x80));
+                let below_one = i8x16_lt(signed, i8x16_splat(centered(FIRST_BYTE_OF_ONE)));
+                let below_two = i8x16_lt(signed, i8x16_splat(centered(FIRST_BYTE_OF_TWO)));
+                // A comparison that holds gives −1, so each one takes 1 away from 2.
+                u8x16_add(u8x16_add(below_one, below_two), u8x16_splat(2))
             })
         }
 
@@ -117,14 +152,14 @@ impl Simd for Simd128 {
             [i32x4_splat(if magnitude == Magnitude::Byte { start << 8 } else { start }); 4]
         }
         fn dot(self, sums: Vector, codes: Vector, x: &Factors, magnitude: Magnitude) -> Vector {
-            let [even, odd] = each!(2, i => v128_load32_splat(&x.0[i]));
+            let low_factors = v128_load32_splat(&x.0[0]);
+            let high_factors = v128_load32_splat(&x.0[1]);
             each!(4, i => {
-                // Signed codes keep their signs in the high bytes of the lanes, so their sums are 256 times too large.
-                let (first, second) = match magnitude {
-                    Magnitude::Byte => (i16x8_shl(codes[i], 8), v128_and(codes[i], u16x8_splat(0xff00))),
-                    _ => (codes[i], u16x8_shr(codes[i], 8)),
-                };
-                i32x4_add(i32x4_add(sums[i], i32x4_dot_i16x8(first, even)), i32x4_dot_i16x8(second, odd))
+                let is_signed = magnitude == Magnitude::Byte;
+                let low = if is_signed { i16x8_shl(codes[i], 8) } else { codes[i] };
+                let high = if is_signed { v128_and(codes[i], u16x8_splat(0xff00)) } else { u16x8_shr(codes[i], 8) };
+                let with_low = i32x4_add(sums[i], i32x4_dot_i16x8(low, low_factors));
+                i32x4_add(with_low, i32x4_dot_i16x8(high, high_factors))
             })
         }
         fn end_dot(self, sums: Vector, _start: i32, magnitude: Magnitude) -> Vector {

@@ -78,14 +78,13 @@ impl WeightLayout {
             Codes::Sign => ("Sign", "fields", 1),
             Codes::Base3 => ("Base3", "base3", 1),
         };
-        let (low_bits, high_bits) = layout.bits();
         Self {
             codes,
             packing,
             is_dense: stack.format().is_float(),
             zero,
-            low_bits,
-            high_bits,
+            low_bits: layout.low_bits(),
+            high_bits: layout.high_bits(),
             chunk: chunk_of(stack),
             block: layout.block,
             group: layout.group(),

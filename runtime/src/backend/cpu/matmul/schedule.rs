@@ -1,0 +1,113 @@
+//! How the work of a matmul is divided: its columns into strips and panels, and its bands into tasks.
+//!
+//! ```text
+//! columns   | expert 0                                  | expert 5   |
+//! strips    | wide  | wide  | wide  | wide  | narrow    | narrow     |   one call of a kernel each
+//! panels    |                       |                   |            |   each fits the L2 cache
+//! ```
+//!
+//! A task multiplies one panel by a range of bands.
+
+use std::ops::Range;
+
+use super::kernels::MAX_NARROW_COLUMNS;
+use crate::{
+    backend::cpu::{frame::Frame, simd::Simd},
+    plan::Matmul,
+    weights::Stack,
+};
+
+/// Every tile is multiplied by a whole panel, which comes from the L2 cache as long as it is no larger than this.
+const PANEL_BYTES: usize = 384 << 10;
+/// Each panel reads and unpacks the weights again, so it may have this many strips even if they overflow the cache.
+const STRIPS_ALWAYS_ALLOWED: usize = 4;
+
+/// A thread that runs out of tasks waits for half of one, on average. So tasks read about this many bytes of weights,
+/// within the two limits that follow.
+const TASK_BYTES: usize = 64 << 10;
+const MIN_TASKS_PER_THREAD: usize = 8;
+const MAX_TASKS_PER_THREAD: usize = 64;
+
+/// One vector of activations to multiply. A token has one, or one for each of its chosen experts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Column {
+    pub expert: usize,
+    /// The row of the op's outputs that receives the products.
+    pub output_row: usize,
+}
+
+/// Columns of one expert, which one call of a kernel takes.
+pub(super) struct Strip {
+    pub expert: usize,
+    /// Indices into [`Columns::sorted`].
+    pub columns: Range<usize>,
+}
+
+impl Strip {
+    pub fn len(&self) -> usize {
+        self.columns.len()
+    }
+}
+
+/// All the columns of a matmul in one step.
+pub(super) struct Columns {
+    /// They are sorted by expert, so that a prompt reads each chosen expert once.
+    pub sorted: Vec<Column>,
+    pub strips: Vec<Strip>,
+}
+
+impl Columns {
+    pub fn of<S: Simd>(frame: Frame<S>, op: &Matmul) -> Self {
+        let output = op.parts[0].output;
+        let column_for = |output_row: usize| {
+            let expert = match op.experts {
+                Some(chosen) => frame.words(chosen, output_row / output.repeat)[output_row % output.repeat] as usize,
+                None => 0,
+            };
+            Column { expert, output_row }
+        };
+        let mut sorted: Vec<_> = (0..frame.step.rows(output)).map(column_for).collect();
+        sorted.sort_unstable();
+        let strips = strips::<S>(&sorted);
+        Self { sorted, strips }
+    }
+
+    /// Divides each expert's strips into as few panels as fit the cache, of about equal size.
+    pub fn panels<S: Simd>(&self, column_bytes: usize) -> Vec<&[Strip]> {
+        let wide_strip_bytes = S::WIDE_COLUMNS * column_bytes;
+        let most_strips = (PANEL_BYTES / wide_strip_bytes).max(STRIPS_ALWAYS_ALLOWED);
+        let mut panels = Vec::new();
+        for strips in self.strips.chunk_by(|a, b| a.expert == b.expert) {
+            let panel_count = strips.len().div_ceil(most_strips);
+            let strips_per_panel = strips.len().div_ceil(panel_count);
+            panels.extend(strips.chunks(strips_per_panel));
+        }
+        panels
+    }
+}
+
+/// Each expert's columns make wide strips while there are enough of them, and then narrow ones.
+fn strips<S: Simd>(sorted: &[Column]) -> Vec<Strip> {
+    let mut strips = Vec::new();
+    let mut start = 0;
+    for columns in sorted.chunk_by(|a, b| a.expert == b.expert) {
+        let expert = columns[0].expert;
+        let end = start + columns.len();
+        while start < end {
+            let left = end - start;
+            let count = if left >= S::WIDE_COLUMNS { S::WIDE_COLUMNS } else { left.min(MAX_NARROW_COLUMNS) };
+            strips.push(Strip { expert, columns: start..start + count });
+            start += count;
+        }
+    }
+    strips
+}
+
+/// The number of tasks among which each of `panels` divides its expert's bands.
+pub(super) fn tasks_per_panel(stack: &Stack, panels: usize, threads: usize) -> usize {
+    let bands = stack.bands_per_expert();
+    let expert_bytes = bands * stack.band_bytes();
+    let tasks_per_thread = (expert_bytes / TASK_BYTES / threads).clamp(MIN_TASKS_PER_THREAD, MAX_TASKS_PER_THREAD);
+    let tasks = threads * tasks_per_thread;
+    tasks.div_ceil(panels).min(bands)
+}
