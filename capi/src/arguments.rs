@@ -5,7 +5,7 @@ use std::{
     mem::MaybeUninit,
 };
 
-use tokmill::unstable::json::{Case, Fields};
+use tokmill_protocols::json::{Case, Fields};
 
 use crate::status::{Result, invalid};
 
@@ -19,9 +19,12 @@ pub fn cleared<'a, T>(place: Option<&'a mut MaybeUninit<*mut T>>, name: &str) ->
 }
 
 pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    if text.is_null() {
+        return Ok(None);
+    }
     // SAFETY: the caller's string ends in a NUL, and outlives the call.
-    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_str());
-    text.transpose().map_err(|cause| invalid(format!("{name} is not UTF-8: {cause}")))
+    let text = unsafe { CStr::from_ptr(text) };
+    text.to_str().map(Some).map_err(|cause| invalid(format!("{name} is not UTF-8: {cause}")))
 }
 
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {

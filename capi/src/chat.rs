@@ -7,10 +7,8 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use tokmill::{
-    Cancel, Event, GenerateOptions, Message, Wait,
-    unstable::json::{self, Case, set},
-};
+use tokmill::{Cancel, Event, GenerateOptions, Message, Reply, Wait};
+use tokmill_protocols::json::{self, Case};
 
 use crate::{
     arguments::{self, cleared, present},
@@ -21,7 +19,7 @@ use crate::{
 /// A conversation with its own history and cache. It takes one call at a time, from any thread.
 pub struct Chat {
     state: Mutex<State>,
-    /// Of the reply that is being generated.
+    /// The signal that stops the reply that is being generated.
     cancel: Mutex<Cancel>,
 }
 
@@ -53,9 +51,9 @@ pub type OnEvent =
 impl Chat {
     fn enter(&self) -> Result<MutexGuard<'_, State>> {
         self.state.try_lock().map_err(|why| match why {
-            TryLockError::WouldBlock => Failure(Status::TOKMILL_BUSY, "the chat is in another call".into()),
+            TryLockError::WouldBlock => Failure::new(Status::TOKMILL_BUSY, "the chat is in another call"),
             TryLockError::Poisoned(_) => {
-                Failure(Status::TOKMILL_INTERNAL, "the chat met a bug in tokmill earlier".into())
+                Failure::new(Status::TOKMILL_INTERNAL, "the chat met a bug in tokmill earlier")
             }
         })
     }
@@ -64,42 +62,55 @@ impl Chat {
         self.cancel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Generates a whole reply. `tell` gets each event, until it returns false.
     pub(crate) fn answer(
         &self,
         messages: Vec<Message>,
         options: GenerateOptions,
-        mut tell: impl FnMut(EventKind, String) -> bool,
+        tell: impl FnMut(EventKind, String) -> bool,
     ) -> Result<()> {
-        let (State { chat, last_reply }, cancel) = (&mut *self.enter()?, Cancel::new());
+        let State { chat, last_reply } = &mut *self.enter()?;
+        let cancel = Cancel::new();
         *self.signal() = cancel.clone();
-        let (mut reply, mut listens) = (chat.send_messages(messages, &options.cancel_on(&cancel))?, true);
-        let outcome = loop {
-            let (kind, text) = match reply.next_event().wait() {
-                Ok(Some(Event::Text(text))) => (EventKind::TOKMILL_EVENT_TEXT, text),
-                Ok(Some(Event::Reasoning(text))) => (EventKind::TOKMILL_EVENT_REASONING, text),
-                Ok(Some(Event::ToolCall(call))) => {
-                    (EventKind::TOKMILL_EVENT_TOOL_CALL, json::tool_call(&call).to_string())
-                }
-                Ok(Some(Event::Logprob(entry))) => {
-                    (EventKind::TOKMILL_EVENT_LOGPROB, json::logprob(&entry, Case::Snake).to_string())
-                }
-                Ok(Some(_)) => continue,
-                end => break end,
-            };
-            listens = listens && tell(kind, text);
-            if !listens {
-                cancel.cancel();
-            }
-        };
-        let summary = json!({
-            "message": json::message(reply.message(), Case::Snake),
-            "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
-            "finish_reason": reply.finish().map(json::finish_reason),
-            "usage": json::usage(reply.usage()),
-        });
-        *last_reply = c_string(&summary.to_string());
-        Ok(outcome.map(drop)?)
+        let mut reply = chat.send_messages(messages, &options.cancel_on(&cancel))?;
+        let outcome = read_to_end(&mut reply, &cancel, tell);
+        // A reply that failed is kept too, as far as it got.
+        *last_reply = c_string(&summary(&reply).to_string());
+        outcome
     }
+}
+
+/// When `tell` returns false, the reply is cancelled but still read, so that it ends with a finish reason.
+fn read_to_end(reply: &mut Reply, cancel: &Cancel, mut tell: impl FnMut(EventKind, String) -> bool) -> Result<()> {
+    let mut is_listening = true;
+    while let Some(event) = reply.next_event().wait()? {
+        if is_listening && let Some((kind, text)) = describe(event) {
+            is_listening = tell(kind, text);
+        }
+        if !is_listening {
+            cancel.cancel();
+        }
+    }
+    Ok(())
+}
+
+fn describe(event: Event) -> Option<(EventKind, String)> {
+    Some(match event {
+        Event::Text(text) => (EventKind::TOKMILL_EVENT_TEXT, text),
+        Event::Reasoning(text) => (EventKind::TOKMILL_EVENT_REASONING, text),
+        Event::ToolCall(call) => (EventKind::TOKMILL_EVENT_TOOL_CALL, json::tool_call(&call).to_string()),
+        Event::Logprob(entry) => (EventKind::TOKMILL_EVENT_LOGPROB, json::logprob(&entry, Case::Snake).to_string()),
+        _ => return None,
+    })
+}
+
+fn summary(reply: &Reply) -> Value {
+    json!({
+        "message": json::message(reply.message(), Case::Snake),
+        "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
+        "finish_reason": reply.finish().map(json::finish_reason),
+        "usage": json::usage(reply.usage()),
+    })
 }
 
 unsafe fn send(
@@ -129,7 +140,10 @@ pub unsafe extern "C" fn tokmill_chat_new(
         let place = cleared(chat, "chat")?;
         // SAFETY: the string is the caller's.
         let system = unsafe { arguments::optional_text(system, "system") }?;
-        let chat = set(present(model, "model")?.loaded.chat().wait()?, system, tokmill::Chat::with_system);
+        let mut chat = present(model, "model")?.loaded.chat().wait()?;
+        if let Some(system) = system {
+            chat = chat.with_system(system);
+        }
         let state = Mutex::new(State { chat, last_reply: c"null".into() });
         *place = Box::into_raw(Box::new(Chat { state, cancel: Mutex::default() }));
         Ok(())
@@ -188,13 +202,19 @@ pub extern "C" fn tokmill_chat_last_reply(
 /// Stops the reply that is being generated, if any, within one step. Any thread may call it at any time.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_cancel(chat: Option<&Chat>) -> Status {
-    guard(|| present(chat, "chat").map(|chat| chat.signal().cancel()))
+    guard(|| {
+        present(chat, "chat")?.signal().cancel();
+        Ok(())
+    })
 }
 
 /// Forgets all but the system message.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_clear(chat: Option<&Chat>) -> Status {
-    guard(|| present(chat, "chat")?.enter().map(|mut state| state.chat.clear()))
+    guard(|| {
+        present(chat, "chat")?.enter()?.chat.clear();
+        Ok(())
+    })
 }
 
 /// Frees a chat that is in no call, or does nothing for null.

@@ -6,10 +6,8 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use tokmill::{
-    Backend, Cancel, ModelBuilder, Progress, Wait,
-    unstable::json::{self, set},
-};
+use tokmill::{Backend, Cancel, ModelBuilder, Progress, Wait};
+use tokmill_protocols::json;
 
 use crate::{
     arguments::{self, cleared, present},
@@ -47,11 +45,41 @@ const BACKENDS: [(&str, Backend); 5] = [
 
 unsafe fn builder(name: *const c_char, options: *const c_char) -> Result<ModelBuilder> {
     // SAFETY: as the caller promises.
-    let (name, mut options) = unsafe { (arguments::text(name, "name")?, arguments::options(options)?) };
-    let mut builder = set(tokmill::Model::builder(name), options.choice("backend", &BACKENDS)?, ModelBuilder::backend);
-    builder = set(builder, options.take("threads", "a whole number from 1")?, ModelBuilder::threads);
-    builder = set(builder, options.text("draft_model")?, ModelBuilder::draft_model);
+    let name = unsafe { arguments::text(name, "name") }?;
+    // SAFETY: as the caller promises.
+    let mut options = unsafe { arguments::options(options) }?;
+    let mut builder = tokmill::Model::builder(name);
+    if let Some(backend) = options.choice("backend", &BACKENDS)? {
+        builder = builder.backend(backend);
+    }
+    if let Some(threads) = options.take("threads", "a whole number from 1")? {
+        builder = builder.threads(threads);
+    }
+    if let Some(draft_model) = options.text("draft_model")? {
+        builder = builder.draft_model(draft_model);
+    }
     Ok(json::load_options(builder, options)?)
+}
+
+/// Makes the load report to `on_progress`, and end when that returns false. Both must outlive the builder.
+unsafe fn reporting_to(builder: ModelBuilder, on_progress: OnProgress, user: *mut c_void) -> ModelBuilder {
+    let Some(report) = on_progress else { return builder };
+    let cancel = Cancel::new();
+    // The pointer crosses threads as an address, and the lock keeps the calls apart.
+    let user_address = Mutex::new(user.expose_provenance());
+    builder.cancel_on(&cancel).on_progress(move |Progress { stage, done, total, .. }| {
+        let stage = match stage {
+            tokmill::Stage::Download => Stage::TOKMILL_STAGE_DOWNLOAD,
+            tokmill::Stage::Compile => Stage::TOKMILL_STAGE_COMPILE,
+            _ => Stage::TOKMILL_STAGE_UPLOAD,
+        };
+        let address = user_address.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the callback gets its own pointer, one call at a time, and only until the load returns.
+        let goes_on = unsafe { report(stage, done, total, std::ptr::with_exposed_provenance_mut(*address)) };
+        if !goes_on {
+            cancel.cancel();
+        }
+    })
 }
 
 /// Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
@@ -66,24 +94,12 @@ pub unsafe extern "C" fn tokmill_model_load(
     model: Option<&mut MaybeUninit<*mut Model>>,
 ) -> Status {
     guard(|| {
-        let (model, cancel, user) = (cleared(model, "model")?, Cancel::new(), Mutex::new(user.expose_provenance()));
+        let model = cleared(model, "model")?;
         // SAFETY: the strings are the caller's.
-        let builder = unsafe { builder(name, options) }?.cancel_on(&cancel);
-        let report = move |Progress { stage, done, total, .. }| {
-            let stage = match stage {
-                tokmill::Stage::Download => Stage::TOKMILL_STAGE_DOWNLOAD,
-                tokmill::Stage::Compile => Stage::TOKMILL_STAGE_COMPILE,
-                _ => Stage::TOKMILL_STAGE_UPLOAD,
-            };
-            let turn = user.lock().unwrap_or_else(PoisonError::into_inner);
-            // SAFETY: the callback gets its own pointer, one call at a time, and only until the load returns.
-            if on_progress.is_some_and(|report| !unsafe {
-                report(stage, done, total, std::ptr::with_exposed_provenance_mut(*turn))
-            }) {
-                cancel.cancel();
-            }
-        };
-        let loaded = builder.on_progress(report).load().wait()?;
+        let builder = unsafe { builder(name, options) }?;
+        // SAFETY: the callback and its pointer are the caller's, and the builder is gone when the load returns.
+        let builder = unsafe { reporting_to(builder, on_progress, user) };
+        let loaded = builder.load().wait()?;
         *model = Box::into_raw(Box::new(Model { backend: c_string(&loaded.backend().to_string()), loaded }));
         Ok(())
     })
@@ -100,7 +116,8 @@ pub unsafe extern "C" fn tokmill_model_estimate(
     chat_bytes: Option<&mut MaybeUninit<u64>>,
 ) -> Status {
     guard(|| {
-        let (weight_bytes, chat_bytes) = (present(weight_bytes, "weight_bytes")?, present(chat_bytes, "chat_bytes")?);
+        let weight_bytes = present(weight_bytes, "weight_bytes")?;
+        let chat_bytes = present(chat_bytes, "chat_bytes")?;
         // SAFETY: the strings are the caller's.
         let estimate = unsafe { builder(name, options) }?.estimate().wait()?;
         weight_bytes.write(estimate.weights);

@@ -41,7 +41,17 @@ pub enum Status {
     TOKMILL_INTERNAL = 13,
 }
 
-pub struct Failure(pub Status, pub String);
+/// What a call that fails returns, and what `tokmill_last_error` then says.
+pub struct Failure {
+    status: Status,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(status: Status, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
+    }
+}
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -61,18 +71,25 @@ impl From<tokmill::Error> for Failure {
             ErrorKind::Cancelled => Status::TOKMILL_CANCELLED,
             _ => Status::TOKMILL_INTERNAL,
         };
-        Self(status, error.to_string())
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<tokmill_protocols::Error> for Failure {
+    fn from(error: tokmill_protocols::Error) -> Self {
+        tokmill::Error::from(error).into()
     }
 }
 
 pub fn invalid(message: String) -> Failure {
-    Failure(Status::TOKMILL_INVALID_INPUT, message)
+    Failure::new(Status::TOKMILL_INVALID_INPUT, message)
 }
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// A NUL would end the string early, so it is replaced.
 pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
@@ -81,10 +98,10 @@ pub fn c_string(text: &str) -> CString {
 pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure(Status::TOKMILL_INTERNAL, format!("a bug in tokmill: {}", message.unwrap_or("a panic"))))
+        Err(Failure::new(Status::TOKMILL_INTERNAL, format!("a bug in tokmill: {}", message.unwrap_or("a panic"))))
     });
-    let Err(Failure(status, message)) = outcome else { return Status::TOKMILL_OK };
-    // A thread that is ending has no message any more.
+    let Err(Failure { status, message }) = outcome else { return Status::TOKMILL_OK };
+    // A thread that is ending has already lost its thread-local storage.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
 }

@@ -17,7 +17,8 @@ const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 #[test]
 fn the_header_is_what_cbindgen_writes() {
     let config = cbindgen::Config::from_file(format!("{CRATE}/cbindgen.toml")).unwrap();
-    let (path, mut header) = (format!("{CRATE}/include/tokmill.h"), Vec::new());
+    let path = format!("{CRATE}/include/tokmill.h");
+    let mut header = Vec::new();
     cbindgen::Builder::new()
         .with_config(config)
         .with_src(format!("{CRATE}/src/lib.rs"))
@@ -33,7 +34,8 @@ fn the_header_is_what_cbindgen_writes() {
 #[test]
 fn a_panic_is_a_code_and_a_message_and_spoils_only_its_chat() {
     let name = CString::new(format!("{CRATE}/../tests/fixtures/models/qwen3/model.gguf")).unwrap();
-    let (mut model, mut chats) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); 2]);
+    let mut model = MaybeUninit::uninit();
+    let mut chats = [MaybeUninit::uninit(); 2];
     // SAFETY: every pointer is valid, and each handle is used once its call has succeeded.
     unsafe {
         let status =

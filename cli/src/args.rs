@@ -4,12 +4,10 @@ use std::{num::NonZero, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
-use tokmill::{
-    GenerateOptions, ModelBuilder, ToolChoice,
-    unstable::json::{self, set},
-};
+use tokmill::{GenerateOptions, ModelBuilder, ToolChoice};
+use tokmill_protocols::json;
 
-use crate::{bench, generate, input, inspect, logits, report, serve, tune};
+use crate::{bench, generate, input, inspect, logits, plan, report, serve, tune};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
@@ -45,7 +43,7 @@ pub enum Command {
         file: PathBuf,
     },
     /// List the dispatches of one step
-    Plan(inspect::Plan),
+    Plan(plan::Plan),
     /// Check and time every variant of a model's GPU kernels, and keep the fastest
     Tune(tune::Tune),
 }
@@ -100,11 +98,20 @@ pub struct Load {
 
 impl Load {
     pub fn builder(&self) -> ModelBuilder {
-        let builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
-        let builder = set(builder, self.threads, ModelBuilder::threads);
-        let builder = set(builder, self.context, ModelBuilder::context);
-        let builder = set(builder, self.quantize.map(Into::into), ModelBuilder::quantize);
-        set(builder, self.disable.iter().map(|&name| name.into()), ModelBuilder::disable)
+        let mut builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(tokens) = self.context {
+            builder = builder.context(tokens);
+        }
+        if let Some(quantization) = self.quantize {
+            builder = builder.quantize(quantization.into());
+        }
+        for &optimization in &self.disable {
+            builder = builder.disable(optimization.into());
+        }
+        builder
     }
 
     /// For commands that know how many tokens they will run.
@@ -176,33 +183,79 @@ pub struct Speculation {
 }
 
 impl Speculation {
-    pub fn configure(&self, builder: ModelBuilder) -> ModelBuilder {
-        let builder = set(builder, &self.draft_model, ModelBuilder::draft_model);
-        let builder = set(builder, self.draft.map(Into::into), ModelBuilder::draft);
-        set(builder, self.draft_tokens, ModelBuilder::draft_tokens)
+    pub fn configure(&self, mut builder: ModelBuilder) -> ModelBuilder {
+        if let Some(name) = &self.draft_model {
+            builder = builder.draft_model(name);
+        }
+        if let Some(draft) = self.draft {
+            builder = builder.draft(draft.into());
+        }
+        if let Some(tokens) = self.draft_tokens {
+            builder = builder.draft_tokens(tokens);
+        }
+        builder
     }
 }
 
 impl Generation {
     pub fn options(&self) -> Result<GenerateOptions> {
-        let options = set(GenerateOptions::new(), self.max_tokens, GenerateOptions::max_tokens);
-        let options = set(options, &self.stop, GenerateOptions::stop);
-        let options = set(options, self.temperature, GenerateOptions::temperature);
-        let options = set(options, self.top_k, GenerateOptions::top_k);
-        let options = set(options, self.top_p, GenerateOptions::top_p);
-        let options = set(options, self.min_p, GenerateOptions::min_p);
-        let options = set(options, self.repetition_penalty, GenerateOptions::repetition_penalty);
-        let options = set(options, self.seed, GenerateOptions::seed);
-        let options = set(options, self.schema.as_deref().map(input::json).transpose()?, GenerateOptions::json_schema);
-        let options = set(options, &self.regex, GenerateOptions::regex);
-        let tools = self.tools.as_deref().map(input::json).transpose()?;
-        let options = set(options, tools.as_ref().map_or(Ok(Vec::new()), json::tools)?, GenerateOptions::tool);
-        let choice = self.tool_choice.as_deref().map(|choice| match choice {
-            "auto" => ToolChoice::Auto,
-            "none" => ToolChoice::None,
-            "required" => ToolChoice::Required,
-            name => ToolChoice::Named(name.into()),
-        });
-        Ok(set(set(options, choice, GenerateOptions::tool_choice), self.thinking, GenerateOptions::thinking))
+        let mut options = self.sampling_options();
+        if let Some(schema) = &self.schema {
+            options = options.json_schema(input::json(schema)?);
+        }
+        if let Some(pattern) = &self.regex {
+            options = options.regex(pattern);
+        }
+        if let Some(list) = &self.tools {
+            for tool in json::tools(&input::json(list)?)? {
+                options = options.tool(tool);
+            }
+        }
+        if let Some(choice) = &self.tool_choice {
+            options = options.tool_choice(tool_choice(choice));
+        }
+        if let Some(thinks) = self.thinking {
+            options = options.thinking(thinks);
+        }
+        Ok(options)
+    }
+
+    /// How tokens are drawn, and where a reply ends.
+    fn sampling_options(&self) -> GenerateOptions {
+        let mut options = GenerateOptions::new();
+        if let Some(temperature) = self.temperature {
+            options = options.temperature(temperature);
+        }
+        if let Some(count) = self.top_k {
+            options = options.top_k(count);
+        }
+        if let Some(probability) = self.top_p {
+            options = options.top_p(probability);
+        }
+        if let Some(share) = self.min_p {
+            options = options.min_p(share);
+        }
+        if let Some(penalty) = self.repetition_penalty {
+            options = options.repetition_penalty(penalty);
+        }
+        if let Some(seed) = self.seed {
+            options = options.seed(seed);
+        }
+        if let Some(tokens) = self.max_tokens {
+            options = options.max_tokens(tokens);
+        }
+        for text in &self.stop {
+            options = options.stop(text);
+        }
+        options
+    }
+}
+
+fn tool_choice(argument: &str) -> ToolChoice {
+    match argument {
+        "auto" => ToolChoice::Auto,
+        "none" => ToolChoice::None,
+        "required" => ToolChoice::Required,
+        name => ToolChoice::Named(name.into()),
     }
 }

@@ -1,6 +1,11 @@
-//! `bench`.
+//! `bench`: the speed of prefill and decode, and what one optimisation gains.
 
-use std::io::{self, Write};
+use std::{
+    fs,
+    io::{self, Write},
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
@@ -11,7 +16,13 @@ use tokmill::{Backend, ModelBuilder, unstable::Probe};
 use crate::{
     args::{Load, Optimization},
     report,
+    statistics::{Ratio, median},
 };
+
+/// The library refuses more columns, and they should not first be given a context.
+const MAX_COLUMNS: usize = 4;
+/// Steps and tokens of context beyond those that are timed, so that the last timed step is as wide as the others.
+const SPARE: usize = 2;
 
 #[derive(Args)]
 pub struct Bench {
@@ -40,10 +51,28 @@ pub struct Bench {
     json: bool,
 }
 
-/// A model with its timings: tokens a second of prefill, and steps a second of decode and of the host's work.
+impl Bench {
+    fn context_needed(&self) -> usize {
+        let decoded = (self.decode as usize + SPARE) * self.columns.min(MAX_COLUMNS);
+        self.depth as usize + decoded.max(self.prefill as usize) + SPARE
+    }
+}
+
+/// A model that is being timed.
 struct Subject {
     probe: Probe,
-    rates: [Vec<f64>; 3],
+    rates: Rates,
+}
+
+/// One entry for each run.
+#[derive(Default)]
+struct Rates {
+    /// Tokens a second.
+    prefill: Vec<f64>,
+    /// Steps a second.
+    decode: Vec<f64>,
+    /// Decode steps for each second that this thread worked.
+    host: Vec<f64>,
 }
 
 #[derive(Serialize)]
@@ -58,38 +87,110 @@ struct Figures {
     dispatches_per_token: usize,
 }
 
-/// The geometric mean of paired ratios, with its 95% interval.
+/// The figures with an optimisation off, and how many times as fast each phase is with it on.
 #[derive(Serialize)]
-struct Ratio {
-    ratio: f64,
-    low: f64,
-    high: f64,
+struct Comparison {
+    off: Figures,
+    prefill: Ratio,
+    decode: Ratio,
+}
+
+pub async fn bench(args: Bench) -> Result<()> {
+    let builder = args.load.builder_for(args.context_needed());
+    let mut subject = Subject::warmed_up(&args, &builder).await?;
+    let mut comparison = None;
+    if let Some(name) = args.ab {
+        let can_compare = args.runs > 1 && !args.load.disable.contains(&name);
+        ensure!(can_compare, "--ab needs two runs or more, and an optimisation that is on");
+        let off = Subject::warmed_up(&args, &builder.disable(name.into())).await?;
+        comparison = Some(compare(&args, &mut subject, off).await?);
+    } else {
+        for _ in 0..args.runs {
+            subject.run(&args).await?;
+        }
+    }
+
+    let figures = subject.figures(&args).await?;
+    let (backend, device) = subject.probe.device();
+    if args.json {
+        let mut object = serde_json::to_value(&figures)?;
+        object["backend"] = json!(backend.to_string());
+        object["device"] = json!(device);
+        if let Some(comparison) = comparison {
+            object["ab"] = json!(comparison);
+        }
+        return report::json(&object);
+    }
+    writeln!(io::stdout(), "{backend} on {device}, medians of {} runs", args.runs)?;
+    let Some(comparison) = comparison else { return print_figures("", &figures) };
+    print_figures("on:  ", &figures)?;
+    print_figures("off: ", &comparison.off)?;
+    print_ratio("prefill", &comparison.prefill)?;
+    print_ratio("decode", &comparison.decode)
+}
+
+async fn compare(args: &Bench, on: &mut Subject, mut off: Subject) -> Result<Comparison> {
+    for run in 0..args.runs {
+        // The order flips in each pair, so that drift favours neither.
+        let mut pair = [&mut *on, &mut off];
+        if run % 2 == 1 {
+            pair.reverse();
+        }
+        for subject in pair {
+            subject.run(args).await?;
+        }
+    }
+    Ok(Comparison {
+        off: off.figures(args).await?,
+        prefill: Ratio::of_pairs(&on.rates.prefill, &off.rates.prefill),
+        decode: Ratio::of_pairs(&on.rates.decode, &off.rates.decode),
+    })
 }
 
 impl Subject {
-    async fn load(args: &Bench, builder: &ModelBuilder) -> Result<Self> {
-        let mut subject = Self { probe: Probe::load(builder, args.columns).await?, rates: Default::default() };
-        subject.time(args).await?;
-        Ok(Self { rates: Default::default(), ..subject })
+    async fn warmed_up(args: &Bench, builder: &ModelBuilder) -> Result<Self> {
+        let probe = Probe::load(builder, args.columns).await?;
+        let mut subject = Self { probe, rates: Rates::default() };
+        subject.run(args).await?;
+        subject.rates = Rates::default();
+        Ok(subject)
     }
 
-    async fn time(&mut self, args: &Bench) -> Result<()> {
-        let times = self.probe.time(args.depth as usize, args.prefill as usize, args.decode as usize).await?;
-        for ((rates, time), count) in self.rates.iter_mut().zip(times).zip([args.prefill, args.decode, args.decode]) {
-            rates.push(f64::from(count) / time.as_secs_f64());
+    /// Times a prompt and then decoding. As in llama-bench, both start at the depth.
+    async fn run(&mut self, args: &Bench) -> Result<()> {
+        let depth = args.depth as usize;
+        // This computes the context up to the depth, unless it is cached.
+        self.probe.begin(depth + 1, depth, 0).await?;
+        self.probe.next_token().await?;
+
+        self.probe.begin(depth + args.prefill as usize, depth, 0).await?;
+        let start = Instant::now();
+        self.probe.next_token().await?;
+        self.rates.prefill.push(rate(args.prefill, start.elapsed()));
+
+        self.probe.begin(depth + 1, depth, args.decode as usize).await?;
+        let worked_before = thread_time();
+        let start = Instant::now();
+        for _ in 0..args.decode {
+            self.probe.next_token().await?;
         }
+        self.rates.decode.push(rate(args.decode, start.elapsed()));
+        self.rates.host.push(rate(args.decode, thread_time().saturating_sub(worked_before)));
         Ok(())
     }
 
     async fn figures(&mut self, args: &Bench) -> Result<Figures> {
-        let (dispatches, [prefill, decode, host]) =
-            (self.probe.plan(args.columns).await?, self.rates.clone().map(median));
+        let dispatches = self.probe.plan(args.columns).await?;
         let bytes = dispatches.iter().map(|dispatch| dispatch.weight_bytes).sum();
+        let decode = median(&self.rates.decode);
+        let host = median(&self.rates.host);
+        let (backend, _) = self.probe.device();
+        let has_host_time = backend != Backend::Cpu && host.is_finite();
         Ok(Figures {
-            prefill_tokens_per_second: prefill,
+            prefill_tokens_per_second: median(&self.rates.prefill),
             decode_tokens_per_second: decode,
             decode_step_milliseconds: 1e3 / decode,
-            host_step_milliseconds: (self.probe.device().0 != Backend::Cpu && host.is_finite()).then(|| 1e3 / host),
+            host_step_milliseconds: has_host_time.then(|| 1e3 / host),
             weight_bytes_per_second: bytes as f64 * decode,
             weight_bytes_per_token: bytes,
             dispatches_per_token: dispatches.len(),
@@ -97,87 +198,38 @@ impl Subject {
     }
 }
 
-pub async fn bench(args: Bench) -> Result<()> {
-    let longest = (args.prefill as usize).max((args.decode as usize + 2) * args.columns.min(4));
-    let builder = args.load.builder_for(args.depth as usize + longest + 2);
-    let mut subjects = vec![Subject::load(&args, &builder).await?];
-    if let Some(name) = args.ab {
-        ensure!(
-            args.runs > 1 && !args.load.disable.contains(&name),
-            "--ab needs two runs or more, and an optimisation that is on"
-        );
-        subjects.push(Subject::load(&args, &builder.disable(name.into())).await?);
-    }
-    // The order flips in each pair, so that drift favours neither.
-    let count = subjects.len();
-    for (run, turn) in (0..args.runs as usize).flat_map(|run| (0..count).map(move |turn| (run, turn))) {
-        subjects[(run + turn) % count].time(&args).await?;
-    }
+fn rate(count: u32, time: Duration) -> f64 {
+    f64::from(count) / time.as_secs_f64()
+}
 
-    let mut figures = Vec::new();
-    for subject in &mut subjects {
-        figures.push(subject.figures(&args).await?);
-    }
-    let gains = subjects.get(1).map(|off| [0, 1].map(|phase| ratio(&subjects[0].rates[phase], &off.rates[phase])));
-    let (backend, device) = subjects[0].probe.device();
-    if args.json {
-        let mut object = serde_json::to_value(&figures[0])?;
-        (object["backend"], object["device"]) = (json!(backend.to_string()), json!(device));
-        if let Some([prefill, decode]) = gains {
-            object["ab"] = json!({ "off": figures[1], "prefill": prefill, "decode": decode });
-        }
-        return report::json(&object);
-    }
+/// How long this thread has run, or zero where the system does not tell.
+///
+/// A clock around a submission would not do, because a driver may wait for the GPU in it.
+fn thread_time() -> Duration {
+    // Linux brings the count up to date when a thread yields.
+    thread::yield_now();
+    let counts = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let nanoseconds = counts.split(' ').next().and_then(|first| first.parse().ok());
+    Duration::from_nanos(nanoseconds.unwrap_or(0))
+}
+
+fn print_figures(label: &str, figures: &Figures) -> Result<()> {
     let mut out = io::stdout().lock();
-    writeln!(out, "{backend} on {device}, medians of {} runs", args.runs)?;
-    for (figures, label) in figures.iter().zip(if gains.is_some() { ["on:  ", "off: "] } else { ["", ""] }) {
-        writeln!(
-            out,
-            "{label}prefill {:.1} tok/s, decode {:.1} tok/s ({:.2} ms a step), weights {:.2} GB/s, {} dispatches a token",
-            figures.prefill_tokens_per_second,
-            figures.decode_tokens_per_second,
-            figures.decode_step_milliseconds,
-            figures.weight_bytes_per_second / 1e9,
-            figures.dispatches_per_token
-        )?;
-        if let Some(time) = figures.host_step_milliseconds {
-            writeln!(out, "{label}the host works {time:.2} ms a step")?;
-        }
-    }
-    for (Ratio { ratio, low, high }, phase) in gains.into_iter().flatten().zip(["prefill", "decode"]) {
-        writeln!(out, "{phase}: on is {ratio:.3} times as fast as off (95% interval {low:.3} to {high:.3})")?;
+    writeln!(
+        out,
+        "{label}prefill {:.1} tok/s, decode {:.1} tok/s ({:.2} ms a step), weights {:.2} GB/s, {} dispatches a token",
+        figures.prefill_tokens_per_second,
+        figures.decode_tokens_per_second,
+        figures.decode_step_milliseconds,
+        figures.weight_bytes_per_second / 1e9,
+        figures.dispatches_per_token
+    )?;
+    if let Some(time) = figures.host_step_milliseconds {
+        writeln!(out, "{label}the host works {time:.2} ms a step")?;
     }
     Ok(())
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
-}
-
-/// Student's t interval on the logarithms of two or more pairs' ratios.
-fn ratio(on: &[f64], off: &[f64]) -> Ratio {
-    const T_95: [f64; 9] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262];
-    let logs: Vec<_> = on.iter().zip(off).map(|(on, off)| (on / off).ln()).collect();
-    let (count, freedom) = (logs.len() as f64, logs.len() as f64 - 1.0);
-    let mean = logs.iter().sum::<f64>() / count;
-    let variance = logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / freedom;
-    // Past the table, two terms of the series in 1 / freedom are right to three figures.
-    let t = T_95.get(logs.len() - 2).copied().unwrap_or(1.96 + 2.372 / freedom + 2.823 / freedom.powi(2));
-    let margin = t * (variance / count).sqrt();
-    Ratio { ratio: mean.exp(), low: (mean - margin).exp(), high: (mean + margin).exp() }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_interval_is_students() {
-        // Logarithms 0.1, 0.2 and 0.3: mean 0.2, standard error 0.1 / √3.
-        let Ratio { ratio, low, high } = ratio(&[0.1f64, 0.2, 0.3].map(|log| 2.0 * log.exp()), &[2.0; 3]);
-        for (actual, log) in [(ratio, 0.2), (low, -0.0484), (high, 0.4484)] {
-            assert!((actual.ln() - log).abs() < 1e-4, "{actual}");
-        }
-    }
+fn print_ratio(phase: &str, Ratio { ratio, low, high }: &Ratio) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{phase}: on is {ratio:.3} times as fast as off (95% interval {low:.3} to {high:.3})")?)
 }

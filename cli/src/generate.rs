@@ -3,16 +3,14 @@
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use rustyline::{DefaultEditor, error::ReadlineError};
-use tokmill::{
-    Cancel, ErrorKind, GenerateOptions, Message,
-    unstable::json::{self, Case, set},
-};
+use tokmill::{Cancel, ErrorKind, Message, ToolCall};
+use tokmill_protocols::json::{self, Case};
 
 use crate::{
     args::{Generation, Load},
@@ -56,7 +54,10 @@ pub struct Chat {
 }
 
 pub async fn run(args: Run) -> Result<()> {
-    let options = set(args.generation.options()?, args.logprobs, GenerateOptions::logprobs);
+    let mut options = args.generation.options()?;
+    if let Some(top) = args.logprobs {
+        options = options.logprobs(top);
+    }
     let mut messages = Vec::from_iter(args.generation.system.as_ref().map(Message::system));
     match &args.messages {
         Some(file) => messages.extend(json::messages(&input::json(file)?, Case::Snake)?),
@@ -68,9 +69,10 @@ pub async fn run(args: Run) -> Result<()> {
         say("warning: the model has no chat template, so it continues the prompt as with --raw");
     }
     let mut session = model.session().await?;
-    let mut reply = match args.raw || has_no_template {
-        true => session.complete(messages[0].content(), &options)?,
-        false => session.respond(&messages, &options)?,
+    let mut reply = if args.raw || has_no_template {
+        session.complete(messages[0].content(), &options)?
+    } else {
+        session.respond(&messages, &options)?
     };
     if args.json { show::whole(&mut reply, &model).await } else { show::stream(&mut reply, &model).await }
 }
@@ -90,48 +92,97 @@ pub async fn chat(args: Chat) -> Result<()> {
     let options = args.generation.options()?;
     let model = args.generation.speculation.configure(args.load.builder()).load().await?;
     ensure!(model.has_chat_template(), "the model has no chat template; use `tokmill run --raw`");
-    let mut chat = set(model.chat().await?, &args.generation.system, tokmill::Chat::with_system);
+    let mut chat = model.chat().await?;
+    if let Some(system) = &args.generation.system {
+        chat = chat.with_system(system);
+    }
     say(format_args!(
         "{} on {}. Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves.",
         model.backend(),
         model.device()
     ));
 
-    let current = Arc::new(Mutex::new(Cancel::new()));
-    let interrupted = current.clone();
-    ctrlc::set_handler(move || interrupted.lock().unwrap_or_else(PoisonError::into_inner).cancel())?;
-    let (mut editor, mut unsent) = (DefaultEditor::new()?, Vec::new());
-    loop {
-        // After a reply that calls tools, the user gives a line for the result of each.
-        let calls = chat.messages().last().map_or(&[][..], Message::tool_calls);
-        let (call, call_count) = (calls.get(unsent.len()).cloned(), calls.len());
-        let asking = call.as_ref().map_or("> ".into(), |call| format!("result of {}> ", call.name));
-        let line = match editor.readline(if io::stdin().is_terminal() { asking.as_str() } else { "" }) {
-            Err(ReadlineError::Interrupted) => continue,
-            Err(ReadlineError::Eof) => return Ok(()),
-            line => line?,
-        };
-        editor.add_history_entry(&line)?;
-        match line.trim() {
-            "" => {}
-            "/exit" | "/quit" => return Ok(()),
-            "/clear" => {
-                chat.clear();
-                unsent.clear();
-            }
-            text => unsent.push(call.map_or_else(|| Message::user(text), |call| Message::tool(call.id, text))),
-        }
-        if unsent.len() < call_count.max(1) {
-            continue;
-        }
-        let cancel = Cancel::new();
-        *current.lock().unwrap_or_else(PoisonError::into_inner) = cancel.clone();
-        match chat.send_messages(unsent.drain(..), &options.clone().cancel_on(&cancel)) {
+    let interrupts = Interrupts::catch()?;
+    let mut editor = DefaultEditor::new()?;
+    while let Some(messages) = read_turn(&mut editor, &mut chat)? {
+        let options = options.clone().cancel_on(&interrupts.next_signal());
+        match chat.send_messages(messages, &options) {
             // The conversation is intact, and a shorter message may do.
             Err(error) if error.kind() == ErrorKind::InvalidInput && io::stdin().is_terminal() => {
                 say(format_args!("error: {error}"));
             }
             reply => show::stream(&mut reply?, &model).await?,
         }
+    }
+    Ok(())
+}
+
+/// Reads the user's next message, or after a reply that calls tools a line with the result of each call.
+///
+/// It carries out commands on the way, and gives `None` when the user leaves.
+fn read_turn(editor: &mut DefaultEditor, chat: &mut tokmill::Chat) -> Result<Option<Vec<Message>>> {
+    let mut open_calls = chat.messages().last().map(|reply| reply.tool_calls().to_vec()).unwrap_or_default();
+    let mut results = Vec::new();
+    loop {
+        let call = open_calls.get(results.len());
+        let Some(line) = read_line(editor, call)? else { return Ok(None) };
+        match line.trim() {
+            "" => {}
+            "/exit" | "/quit" => return Ok(None),
+            "/clear" => {
+                chat.clear();
+                open_calls.clear();
+                results.clear();
+            }
+            text => {
+                let Some(call) = call else { return Ok(Some(vec![Message::user(text)])) };
+                results.push(Message::tool(&call.id, text));
+                if results.len() == open_calls.len() {
+                    return Ok(Some(results));
+                }
+            }
+        }
+    }
+}
+
+/// Asks for a message, or for the result of `call`. Ctrl-C gives an empty line, and the end of the input `None`.
+fn read_line(editor: &mut DefaultEditor, call: Option<&ToolCall>) -> Result<Option<String>> {
+    let prompt = match call {
+        _ if !io::stdin().is_terminal() => String::new(),
+        Some(call) => format!("result of {}> ", call.name),
+        None => "> ".into(),
+    };
+    match editor.readline(prompt.as_str()) {
+        Ok(line) => {
+            editor.add_history_entry(&line)?;
+            Ok(Some(line))
+        }
+        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
+        Err(ReadlineError::Eof) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Makes Ctrl-C cancel the current reply, and not end the program.
+#[derive(Clone, Default)]
+struct Interrupts(Arc<Mutex<Cancel>>);
+
+impl Interrupts {
+    fn catch() -> Result<Self> {
+        let interrupts = Self::default();
+        let for_handler = interrupts.clone();
+        ctrlc::set_handler(move || for_handler.current().cancel())?;
+        Ok(interrupts)
+    }
+
+    /// A new signal, which the next Ctrl-C gives.
+    fn next_signal(&self) -> Cancel {
+        let signal = Cancel::new();
+        *self.current() = signal.clone();
+        signal
+    }
+
+    fn current(&self) -> MutexGuard<'_, Cancel> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,18 +11,27 @@ use anyhow::{Context, Result, ensure};
 /// A file, or standard input for `None` or `-`, as any editor may have saved it: UTF-8 or UTF-16, with a
 /// byte-order mark or without, and with either kind of line end.
 pub fn text(file: Option<&Path>) -> Result<String> {
-    let (name, bytes) = match file.filter(|file| *file != Path::new("-")) {
-        Some(file) => (file.display().to_string(), fs::read(file).with_context(|| file.display().to_string())?),
-        None => ("standard input".into(), stdin()?),
-    };
+    match file {
+        Some(file) if file != Path::new("-") => {
+            let name = file.display().to_string();
+            let bytes = fs::read(file).with_context(|| name.clone())?;
+            normalized(bytes, &name)
+        }
+        _ => normalized(stdin()?, "standard input"),
+    }
+}
+
+fn normalized(bytes: Vec<u8>, name: &str) -> Result<String> {
     let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 text"))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n"))
 }
 
 /// The JSON in a file, or the argument itself if that starts as an object or a list does.
 pub fn json(argument: &Path) -> Result<serde_json::Value> {
-    let inline = argument.to_str().filter(|text| text.trim_start().starts_with(['{', '[']) && !argument.exists());
-    let text = inline.map_or_else(|| text(Some(argument)), |text| Ok(text.into()))?;
+    let text = match argument.to_str() {
+        Some(inline) if inline.trim_start().starts_with(['{', '[']) && !argument.exists() => inline.to_owned(),
+        _ => text(Some(argument))?,
+    };
     serde_json::from_str(&text).with_context(|| format!("{} is not JSON", argument.display()))
 }
 
@@ -37,6 +46,7 @@ fn stdin() -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// UTF-16 is known by its byte-order mark, or by the zero byte in a first character that is Latin-1.
 fn decode(bytes: Vec<u8>) -> Result<String> {
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,

@@ -1,17 +1,18 @@
-//! `devices`, `inspect` and `plan`.
+//! `devices` and `inspect`.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     path::PathBuf,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
-use serde_json::json;
-use tokmill::unstable::{self, Probe};
+use serde_json::{Value, json};
+use tokmill::{ModelInfo, TensorInfo};
 
-use crate::{args::Load, report};
+use crate::report;
 
 #[derive(Args)]
 pub struct Inspect {
@@ -25,43 +26,39 @@ pub struct Inspect {
     json: bool,
 }
 
-#[derive(Args)]
-pub struct Plan {
-    #[command(flatten)]
-    load: Load,
-    /// Tokens in the step: 1 to 4 for decoding, more for the end of a prompt
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    tokens: usize,
-    /// Print the source of each kernel that a GPU compiles for the step
-    #[arg(long)]
-    source: bool,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
 pub async fn devices() -> Result<()> {
     for info in tokmill::devices().await {
-        writeln!(
-            io::stdout(),
-            "{:5} {}",
-            info.backend,
-            info.device.unwrap_or_else(|why| format!("unavailable: {why}"))
-        )?;
+        let device = info.device.unwrap_or_else(|why| format!("unavailable: {why}"));
+        writeln!(io::stdout(), "{:5} {device}", info.backend)?;
     }
     Ok(())
 }
 
 pub async fn inspect(args: Inspect) -> Result<()> {
-    let model = unstable::inspect(&report::builder(&args.model)).await?;
+    let model = report::builder(&args.model).inspect().await?;
     if args.json {
-        return report::json(&model);
+        return report::json(&to_json(&model));
     }
-    let types = model.bytes_by_type.iter().map(|(kind, &bytes)| format!("{kind} {}", HumanBytes(bytes)));
+    let mut out = io::stdout().lock();
+    for (name, value) in facts(&model) {
+        writeln!(out, "{name:13} {value}")?;
+    }
+    if args.tensors {
+        for tensor in &model.tensors {
+            let shape = format!("{:?}", tensor.shape);
+            writeln!(out, "{:7} {shape:20} {}", tensor.kind, tensor.name.escape_debug())?;
+        }
+    }
+    Ok(())
+}
+
+fn facts(model: &ModelInfo) -> Vec<(&'static str, String)> {
     let yes_or_no = |flag| if flag { "yes" } else { "no" }.to_owned();
-    let facts = [
+    let types: Vec<_> =
+        bytes_by_type(model).into_iter().map(|(kind, bytes)| format!("{kind} {}", HumanBytes(bytes))).collect();
+    vec![
         ("format", model.format.to_owned()),
-        ("architecture", model.architecture),
+        ("architecture", model.architecture.clone()),
         ("parameters", HumanCount(model.parameters).to_string()),
         ("layers", format!("{} ({} recurrent)", model.layers, model.recurrent_layers)),
         ("width", format!("{} (feed-forward {})", model.width, model.feed_forward_width)),
@@ -71,50 +68,37 @@ pub async fn inspect(args: Inspect) -> Result<()> {
         ("context", model.context.to_string()),
         ("MTP head", yes_or_no(model.mtp_head)),
         ("rotated", yes_or_no(model.rotated)),
-        ("weights", types.collect::<Vec<_>>().join(", ")),
-    ];
-    let mut out = io::stdout().lock();
-    for (name, value) in facts {
-        writeln!(out, "{name:13} {value}")?;
-    }
-    for tensor in model.tensors.iter().filter(|_| args.tensors) {
-        writeln!(out, "{:7} {:20} {}", tensor.kind, format!("{:?}", tensor.shape), tensor.name.escape_debug())?;
-    }
-    Ok(())
+        ("weights", types.join(", ")),
+    ]
 }
 
-pub async fn plan(args: Plan) -> Result<()> {
-    let mut probe = Probe::without_weights(&args.load.builder()).await?;
-    let dispatches = probe.plan(args.tokens).await?;
-    let sources = if args.source { probe.sources(args.tokens).await? } else { Vec::new() };
-    ensure!(
-        !args.source || !sources.is_empty(),
-        "the {} back end compiles no kernels; name a GPU's with --backend",
-        probe.device().0
-    );
-    if args.json {
-        let mut object = json!({ "dispatches": dispatches });
-        if args.source {
-            object["kernels"] = json!(sources);
-        }
-        return report::json(&object);
+fn to_json(model: &ModelInfo) -> Value {
+    let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.kind, "shape": tensor.shape });
+    json!({
+        "format": model.format,
+        "architecture": model.architecture,
+        "layers": model.layers,
+        "recurrent_layers": model.recurrent_layers,
+        "width": model.width,
+        "feed_forward_width": model.feed_forward_width,
+        "heads": model.heads,
+        "kv_heads": model.kv_heads,
+        "head_width": model.head_width,
+        "experts": model.experts,
+        "vocabulary": model.vocabulary,
+        "context": model.context,
+        "mtp_head": model.mtp_head,
+        "rotated": model.rotated,
+        "parameters": model.parameters,
+        "bytes_by_type": bytes_by_type(model),
+        "tensors": model.tensors.iter().map(tensor).collect::<Value>(),
+    })
+}
+
+fn bytes_by_type(model: &ModelInfo) -> BTreeMap<&str, u64> {
+    let mut totals = BTreeMap::new();
+    for tensor in &model.tensors {
+        *totals.entry(tensor.kind.as_str()).or_default() += tensor.bytes;
     }
-    let mut out = io::stdout().lock();
-    if args.source {
-        for kernel in &sources {
-            writeln!(out, "// ==== {} ({}) ====\n{}", kernel.name, kernel.language, kernel.source)?;
-        }
-        return Ok(());
-    }
-    for dispatch in &dispatches {
-        let layer = dispatch.layer.map(|layer| layer.to_string()).unwrap_or_default();
-        writeln!(
-            out,
-            "{layer:>3} {:18} {:32} {}",
-            format!("{}{}", dispatch.kernel, if dispatch.hand_written { "*" } else { "" }),
-            dispatch.outputs().join(" "),
-            dispatch.weights.join(" ")
-        )?;
-    }
-    Ok(writeln!(out, "{} dispatches", dispatches.len())?)
+    totals
 }

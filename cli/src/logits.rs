@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, Write},
+    num::NonZero,
     path::PathBuf,
 };
 
@@ -10,9 +11,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use indicatif::ProgressBar;
 use serde_json::json;
-use tokmill::unstable::{self, Probe};
+use tokmill::Session;
 
 use crate::{args::Load, input, report};
+
+const DEFAULT_WINDOW: usize = 512;
+/// A shorter window has no token to score in its second half.
+const MIN_WINDOW: usize = 3;
 
 #[derive(Args)]
 pub struct Logits {
@@ -46,45 +51,78 @@ pub struct Perplexity {
 }
 
 pub async fn logits(args: Logits) -> Result<()> {
-    let (mut probe, mut data) = (Probe::load(&args.load.builder_for(args.tokens.len()), 1).await?, Vec::new());
-    probe.logits(&args.tokens, args.chunk, |row| data.extend(row.iter().flat_map(|logit| logit.to_le_bytes()))).await?;
-    data.splice(..0, npy_header(args.tokens.len(), data.len() / 4 / args.tokens.len()));
-    fs::write(&args.out, data).with_context(|| args.out.display().to_string())
+    let chunk = NonZero::new(args.chunk).context("a chunk must have at least one token")?;
+    let model = args.load.builder_for(args.tokens.len()).without_tokenizer().load().await?;
+    let mut session = model.session().await?;
+    let mut rows = session.logits(&args.tokens)?.tokens_per_step(chunk);
+    let mut file = npy_header(args.tokens.len(), model.vocabulary());
+    while let Some(row) = rows.next().await? {
+        file.extend(row.iter().flat_map(|logit| logit.to_le_bytes()));
+    }
+    fs::write(&args.out, file).with_context(|| args.out.display().to_string())
 }
 
+/// The start of a NumPy file, in version 1.0 of the format, that holds a matrix of float32.
 fn npy_header(rows: usize, width: usize) -> Vec<u8> {
-    // Padded so that the data starts at byte 128.
-    let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {width}), }}");
-    [&b"\x93NUMPY\x01\x00\x76\x00"[..], format!("{fields:117}\n").as_bytes()].concat()
+    const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
+    const DATA_OFFSET: usize = 128;
+    // The description follows its own length, and is padded with spaces up to a newline just before the data.
+    let length = DATA_OFFSET - MAGIC_AND_VERSION.len() - size_of::<u16>();
+    let description = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {width}), }}");
+    let padded = format!("{description:0$}\n", length - 1);
+    [MAGIC_AND_VERSION, &(length as u16).to_le_bytes(), padded.as_bytes()].concat()
 }
 
-/// As llama.cpp measures it: separate windows, of which the second half is scored.
+/// Measures perplexity as llama.cpp does: in separate windows, of which the second half is scored.
 pub async fn perplexity(args: Perplexity) -> Result<()> {
-    let (text, builder) = (input::text(args.file.as_deref())?, args.load.builder());
-    let tokens = unstable::tokenize(&builder, &text, true).await?;
-    let bos = unstable::tokenize(&builder, "", true).await?.first().copied().filter(|bos| tokens.first() == Some(bos));
-    let length = args.load.context.unwrap_or(512).min(tokens.len());
-    ensure!(length >= 3, "perplexity needs a text and a context of at least 3 tokens");
+    let text = input::text(args.file.as_deref())?;
+    let builder = args.load.builder();
+    let tokenizer = builder.load_tokenizer().await?;
+    let tokens = tokenizer.encode(&text, true)?;
+    let bos = tokenizer.encode("", true)?.first().copied().filter(|bos| tokens.first() == Some(bos));
+    let length = args.load.context.unwrap_or(DEFAULT_WINDOW).min(tokens.len());
+    ensure!(length >= MIN_WINDOW, "perplexity needs a text and a context of at least {MIN_WINDOW} tokens");
     let windows = tokens.chunks_exact(length).take(args.windows.unwrap_or(usize::MAX).max(1));
 
-    let mut probe = Probe::load(&builder.context(length), 1).await?;
-    let (mut surprise, mut scored) = (0.0, 0u32);
+    let model = builder.context(length).without_tokenizer().load().await?;
+    let mut session = model.session().await?;
+    let mut score = Score::default();
     for window in ProgressBar::new(windows.len() as u64).wrap_iter(windows) {
-        let (window, mut position) = ([&[bos.unwrap_or(window[0])], &window[1..]].concat(), 0);
-        let score = |logits: &[f32]| {
-            position += 1;
-            if let Some(&next) = window.get(position).filter(|_| position > length / 2) {
-                surprise += log_sum_exp(logits) - f64::from(logits[next as usize]);
-                scored += 1;
-            }
-        };
-        probe.logits(&window, length, score).await?;
+        let mut window = window.to_vec();
+        if let Some(bos) = bos {
+            window[0] = bos;
+        }
+        score.add_second_half(&mut session, &window).await?;
     }
-    let perplexity = (surprise / f64::from(scored)).exp();
+
+    let scored = score.tokens;
+    let perplexity = (score.negative_log_likelihood / f64::from(scored)).exp();
     if args.json {
         return report::json(&json!({ "perplexity": perplexity, "tokens": scored, "context": length }));
     }
     Ok(writeln!(io::stdout(), "perplexity {perplexity:.4} over {scored} tokens, in windows of {length}")?)
+}
+
+/// The sum over the tokens that have been scored.
+#[derive(Default)]
+struct Score {
+    negative_log_likelihood: f64,
+    tokens: u32,
+}
+
+impl Score {
+    async fn add_second_half(&mut self, session: &mut Session, window: &[u32]) -> Result<()> {
+        let mut rows = session.logits(window)?;
+        // Each token is predicted by the row of the token before it.
+        for (position, &token) in window.iter().enumerate().skip(1) {
+            let Some(logits) = rows.next().await? else { break };
+            if position > window.len() / 2 {
+                self.negative_log_likelihood += log_sum_exp(logits) - f64::from(logits[token as usize]);
+                self.tokens += 1;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn log_sum_exp(logits: &[f32]) -> f64 {

@@ -6,9 +6,12 @@ mod generate;
 mod input;
 mod inspect;
 mod logits;
+mod plan;
 mod report;
 mod serve;
 mod show;
+mod statistics;
+mod text;
 mod tune;
 
 use std::{
@@ -16,10 +19,10 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use args::Command;
 use clap::Parser;
-use tokmill::{Wait, unstable};
+use tokmill::Wait;
 
 fn main() -> ExitCode {
     let command = Command::parse();
@@ -27,16 +30,16 @@ fn main() -> ExitCode {
     match run(command).wait() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as with `| head`.
-        Err(error)
-            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             report::failure(&error);
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 async fn run(command: Command) -> Result<()> {
@@ -46,19 +49,13 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(args) => serve::serve(args).await?,
         Command::Devices => inspect::devices().await?,
         Command::Inspect(args) => inspect::inspect(args).await?,
-        Command::Plan(args) => inspect::plan(args).await?,
+        Command::Plan(args) => plan::plan(args).await?,
         Command::Tune(args) => tune::tune(args).await?,
         Command::Bench(args) => bench::bench(args).await?,
         Command::Perplexity(args) => logits::perplexity(args).await?,
         Command::Logits(args) => logits::logits(args).await?,
-        Command::Tokenize { model, no_special } => {
-            let tokens = unstable::tokenize(&report::builder(&model), &input::exact_stdin()?, !no_special).await?;
-            report::json(&tokens)?;
-        }
-        Command::Template { file } => {
-            let variables = serde_json::from_str(&input::text(None)?).context("standard input is not JSON")?;
-            write!(io::stdout(), "{}", unstable::render_template(&input::text(Some(&file))?, &variables)?)?;
-        }
+        Command::Tokenize { model, no_special } => text::tokenize(&model, !no_special).await?,
+        Command::Template { file } => text::template(&file)?,
     }
     Ok(io::stdout().flush()?)
 }

@@ -22,7 +22,7 @@ pub fn failure(error: &anyhow::Error) {
     let mut line = String::from("error");
     for cause in error.chain() {
         line += &format!(": {cause}");
-        if cause.is::<tokmill::Error>() {
+        if cause.is::<tokmill::Error>() || cause.is::<tokmill_protocols::Error>() {
             break;
         }
     }
@@ -38,8 +38,9 @@ struct Warnings;
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
         // What Metal's compiler says of a kernel is only in wgpu's log.
-        let shown = [("tokmill", Level::Warn), ("wgpu_core", Level::Error)];
-        shown.iter().any(|&(target, level)| metadata.level() <= level && metadata.target().starts_with(target))
+        let is_wgpu_error = metadata.target().starts_with("wgpu_core") && metadata.level() <= Level::Error;
+        let is_own_warning = metadata.target().starts_with("tokmill") && metadata.level() <= Level::Warn;
+        is_wgpu_error || is_own_warning
     }
 
     fn log(&self, record: &Record) {
@@ -61,13 +62,15 @@ pub fn show_warnings() {
 pub fn builder(model: &Path) -> ModelBuilder {
     let current = Mutex::new(None::<(Stage, ProgressBar)>);
     Model::builder(model).on_progress(move |Progress { stage, done, total, .. }| {
-        // Its three steps make no bar of bytes.
+        // Compiling is counted in a few steps, which do not suit a bar of bytes.
         if stage == Stage::Compile {
             return;
         }
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
-        current.take_if(|(shown, _)| *shown != stage);
-        let (_, bar) = current.get_or_insert_with(|| (stage, bar(stage, total)));
+        if current.as_ref().is_some_and(|(shown, _)| *shown != stage) {
+            *current = None;
+        }
+        let (_, bar) = current.get_or_insert_with(|| (stage, new_bar(stage, total)));
         bar.set_position(done);
         if done == total {
             bar.finish_and_clear();
@@ -75,7 +78,7 @@ pub fn builder(model: &Path) -> ModelBuilder {
     })
 }
 
-fn bar(stage: Stage, total: u64) -> ProgressBar {
+fn new_bar(stage: Stage, total: u64) -> ProgressBar {
     let verb = if stage == Stage::Download { "Downloading" } else { "Loading" };
     if stage == Stage::Download && !io::stderr().is_terminal() {
         say(format_args!("{verb} {}", HumanBytes(total)));

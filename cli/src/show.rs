@@ -7,15 +7,15 @@ use std::{
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokmill::{
-    Event, Finish, Model, Reply,
-    unstable::json::{self, Case},
-};
+use tokmill::{Event, Finish, Model, Reply, Usage};
+use tokmill_protocols::json::{self, Case};
 
 use crate::report::{self, say};
 
+/// Generates the whole reply, and then prints it as one JSON object.
 pub async fn whole(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
-    let (text, usage) = (reply.text().await?, reply.usage());
+    let text = reply.text().await?;
+    let usage = reply.usage();
     report::json(&json!({
         "text": text,
         "reasoning": reply.message().reasoning(),
@@ -30,47 +30,73 @@ pub async fn whole(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
     }))
 }
 
+/// Prints the reply as it is generated.
 pub async fn stream(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
-    let (mut first, mut is_thinking, mut is_in_line) = (None, false, false);
-    loop {
-        let event = reply.next_event().await?;
-        first.get_or_insert_with(|| (Instant::now(), reply.usage().generated));
-        let was_thinking = std::mem::replace(&mut is_thinking, matches!(event, Some(Event::Reasoning(_))));
-        if was_thinking != is_thinking {
-            say(if is_thinking { "[thinking]" } else { "\n[done thinking]" });
-        }
-        match event {
-            Some(Event::Reasoning(piece)) => _ = print(io::stderr(), piece),
-            Some(Event::Text(piece)) => print(io::stdout(), piece).map(|()| is_in_line = true)?,
-            Some(Event::ToolCall(call)) => {
-                let start = if std::mem::take(&mut is_in_line) { "\n" } else { "" };
-                print(io::stdout(), format!("{start}{}\n", json::tool_call(&call)))?;
-            }
-            Some(_) => {}
-            None => break,
-        }
+    let mut printer = Printer::default();
+    let mut event = reply.next_event().await?;
+    // The speed is that of decoding, so it is measured from the first event on.
+    let start = Instant::now();
+    let generated_before = reply.usage().generated;
+    while let Some(current) = event {
+        printer.print(current)?;
+        event = reply.next_event().await?;
     }
-    if is_in_line || reply.message().tool_calls().is_empty() {
+    printer.set_thinking(false);
+    if printer.is_in_line || reply.message().tool_calls().is_empty() {
         writeln!(io::stdout())?;
     }
-    let (usage, context) = (reply.usage(), model.context());
+
+    let Usage { prompt, cached, generated, .. } = reply.usage();
+    let context = model.context();
     if reply.finish() == Some(Finish::Cancelled) {
         say("[stopped]");
-    } else if reply.finish() == Some(Finish::Length) && usage.prompt + usage.generated == context {
+    } else if reply.finish() == Some(Finish::Length) && prompt + generated == context {
         say(format_args!("warning: the reply filled the context of {context} tokens; raise it with --context"));
     }
-    if let Some((start, before)) = first.filter(|&(_, before)| usage.generated > before && io::stderr().is_terminal()) {
-        let rate = (usage.generated - before) as f64 / start.elapsed().as_secs_f64();
-        say(format_args!(
-            "[{} new prompt tokens, {} generated, {rate:.1} tok/s]",
-            usage.prompt - usage.cached,
-            usage.generated
-        ));
+    if generated > generated_before && io::stderr().is_terminal() {
+        let rate = (generated - generated_before) as f64 / start.elapsed().as_secs_f64();
+        say(format_args!("[{} new prompt tokens, {generated} generated, {rate:.1} tok/s]", prompt - cached));
     }
     Ok(())
 }
 
-/// A model's text must not drive the terminal.
+#[derive(Default)]
+struct Printer {
+    is_thinking: bool,
+    /// Whether text has been printed since the last tool call, so that its line needs an end.
+    is_in_line: bool,
+}
+
+impl Printer {
+    fn print(&mut self, event: Event) -> io::Result<()> {
+        self.set_thinking(matches!(event, Event::Reasoning(_)));
+        match event {
+            // A closed standard error is no reason to end the reply.
+            Event::Reasoning(piece) => _ = print(io::stderr(), piece),
+            Event::Text(piece) => {
+                print(io::stdout(), piece)?;
+                self.is_in_line = true;
+            }
+            Event::ToolCall(call) => {
+                let line_end = if self.is_in_line { "\n" } else { "" };
+                print(io::stdout(), format!("{line_end}{}\n", json::tool_call(&call)))?;
+                self.is_in_line = false;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Marks where reasoning starts and where it ends.
+    fn set_thinking(&mut self, is_thinking: bool) {
+        if is_thinking != self.is_thinking {
+            say(if is_thinking { "[thinking]" } else { "\n[done thinking]" });
+        }
+        self.is_thinking = is_thinking;
+    }
+}
+
+/// Control characters are left out on a terminal, which a model's text must not drive.
 fn print(mut out: impl Write + IsTerminal, mut piece: String) -> io::Result<()> {
     if out.is_terminal() {
         piece.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));

@@ -6,15 +6,13 @@ use std::{
     alloc::{GlobalAlloc, Layout, System},
     hash::{DefaultHasher, Hash, Hasher},
     num::NonZero,
-    sync::Arc,
 };
 
-use files::{Files, MINIATURES};
-use tokmill::{
-    Backend, GenerateOptions, Result, Wait,
-    unstable::{self, web},
-};
+use files::{MINIATURES, with_file};
+use tokmill::{Backend, GenerateOptions, ModelBuilder, ModelFiles, Result, Wait};
 
+/// Running takes far longer than reading, so only one input in this many is run.
+const RUN_ONE_IN: u64 = 16;
 /// A file here has about 1 MiB, each byte of which can be a value of 72 bytes in a list that doubles as it grows.
 /// A larger request follows a size that was not checked.
 const MAX_ALLOCATION: usize = 160 << 20;
@@ -39,26 +37,31 @@ static ALLOCATOR: Bounded = Bounded;
 
 /// A GGUF file that starts with `header`.
 pub fn gguf(header: &[u8]) {
-    _ = read(Files::default().with("model.gguf", header), header);
+    _ = read(with_file(ModelFiles::new("the folder"), "model.gguf", header), header);
 }
 
 /// A miniature in which `file` starts with `bytes`.
 pub fn folder(miniature: u8, file: &str, bytes: &[u8]) {
-    _ = read(MINIATURES[usize::from(miniature) % MINIATURES.len()].clone().with(file, bytes), bytes);
+    let original = MINIATURES[usize::from(miniature) % MINIATURES.len()].clone();
+    _ = read(with_file(original, file, bytes), bytes);
 }
 
-fn read(files: Files, input: &[u8]) -> Result<()> {
-    let builder = web::builder(web::Location { folder: Arc::new(files), file: None }, None);
-    let builder = builder.backend(Backend::Cpu).threads(NonZero::<usize>::MIN).context(16);
+fn read(files: ModelFiles, input: &[u8]) -> Result<()> {
+    let builder = ModelBuilder::from_files(files).backend(Backend::Cpu).threads(NonZero::<usize>::MIN).context(16);
     builder.estimate().wait()?;
-    unstable::inspect(&builder).wait()?;
-    unstable::tokenize(&builder, "the lamp, 12 é<|im_end|>", true).wait()?;
-    // Running takes far longer than reading, so few inputs go on.
-    let mut hash = DefaultHasher::new();
-    input.hash(&mut hash);
-    if hash.finish().is_multiple_of(16) {
+    builder.inspect().wait()?;
+    let tokenizer = builder.load_tokenizer().wait()?;
+    tokenizer.decode(&tokenizer.encode("the lamp, 12 é<|im_end|>", true)?);
+    if is_chosen_to_run(input) {
         let mut session = builder.load().wait()?.session().wait()?;
         session.complete("a", &GenerateOptions::new().max_tokens(2).seed(1))?.text().wait()?;
     }
     Ok(())
+}
+
+/// The choice depends only on the input, so that a failure can be repeated.
+fn is_chosen_to_run(input: &[u8]) -> bool {
+    let mut hash = DefaultHasher::new();
+    input.hash(&mut hash);
+    hash.finish().is_multiple_of(RUN_ONE_IN)
 }

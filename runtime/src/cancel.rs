@@ -27,6 +27,7 @@ impl Cancel {
     }
 }
 
+/// Gives its signal when it is dropped, so that work ends with the future that waits for it.
 pub(crate) struct CancelOnDrop(pub Cancel);
 
 impl Drop for CancelOnDrop {

@@ -20,8 +20,6 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     is_context_full: bool,
-    /// The option that it is about, for front ends that report one.
-    pub(crate) subject: Option<Box<str>>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -60,7 +58,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of the caller's own, for code that builds on tokmill and reports its failures in the same way.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_context_full: false, subject: None, source: None }
+        Self { kind, message: message.into(), is_context_full: false, source: None }
     }
 
     /// Sets the error that lies behind this one. The message stays as it is.
@@ -91,10 +89,6 @@ impl Error {
     pub(crate) fn io(subject: impl Display, cause: io::Error) -> Self {
         let kind = if cause.kind() == io::ErrorKind::NotFound { ErrorKind::NotFound } else { ErrorKind::Io };
         Self::new(kind, format!("{subject}: {cause}")).with_source(cause)
-    }
-
-    pub(crate) fn about(self, subject: &str) -> Self {
-        Self { subject: Some(subject.into()), ..self }
     }
 
     /// Names the file or step in which the failure happened.
@@ -132,6 +126,7 @@ macro_rules! bail {
 /// `ensure!(condition, Kind, "format", …)` returns an [`Error`] unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($error:tt)+) => {
+        // Clippy would refuse `if !condition` for a comparison of floats.
         match $condition {
             true => {}
             false => $crate::error::bail!($($error)+),

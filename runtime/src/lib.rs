@@ -60,6 +60,18 @@
 //!
 //! [`Reply::next_event`] streams reasoning, tool calls and log-probabilities beside the answer.
 //!
+//! # Tokens, logits, batches and other sources
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Tokenize and detokenize, with or without the weights | [`Tokenizer`] |
+//! | Continue a list of tokens | [`Session::complete_tokens`] |
+//! | See or count the tokens of a conversation | [`Model::prepare`] |
+//! | Score tokens | [`Logits`] |
+//! | Generate many replies at once | [`Batch`] |
+//! | Load from memory, or from a reader of your own | [`ModelBuilder::from_bytes`], [`ModelFiles`] |
+//! | Learn about a model before it is downloaded | [`ModelBuilder::inspect`], [`ModelBuilder::dry_run`] |
+//!
 //! # Threads, progress and errors
 //!
 //! ```
@@ -68,10 +80,12 @@
 //!
 //! let builder = Model::builder(MODEL).on_progress(|at| println!("{:?}: {} of {}", at.stage, at.done, at.total));
 //! println!("It will take {} bytes", builder.estimate().wait()?.total());
-//! let (model, cancel) = (builder.load().wait()?, Cancel::new());
+//! let model = builder.load().wait()?;
 //!
 //! // Each chat has a cache of its own, and all share the weights.
-//! let (mut chat, options) = (model.chat().wait()?, GenerateOptions::new().cancel_on(&cancel));
+//! let mut chat = model.chat().wait()?;
+//! let cancel = Cancel::new();
+//! let options = GenerateOptions::new().cancel_on(&cancel);
 //! let worker = std::thread::spawn(move || chat.send("Tell a long story.", &options)?.text().wait());
 //! cancel.cancel();
 //! println!("It got as far as {:?}", worker.join().unwrap()?);
@@ -79,6 +93,8 @@
 //! assert_eq!(Model::builder("./absent.gguf").load().wait().unwrap_err().kind(), ErrorKind::NotFound);
 //! # Ok::<_, tokmill::Error>(())
 //! ```
+//!
+//! [`Error::is_context_full`] tells a prompt that is too long from other bad input.
 //!
 //! Warnings go to the `log` crate. The features `cuda`, `grammar`, `hub` and `wgpu` are on by default.
 
@@ -107,7 +123,12 @@ pub mod unstable;
 mod wait;
 mod weights;
 
-pub use api::{Chat, Event, Finish, GenerateOptions, Logprob, Model, ModelBuilder, Reply, Session, Usage};
+#[cfg(target_family = "wasm")]
+pub use api::browser;
+pub use api::{
+    Batch, Chat, DryRun, Event, Finish, GenerateOptions, Logits, Logprob, Model, ModelBuilder, ModelFiles, ModelInfo,
+    PreparedReply, Prompt, RangeReader, Reply, ReplyId, Session, TensorInfo, Tokenizer, Update, Usage, render_template,
+};
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
 pub use engine::MemoryEstimate;
@@ -115,6 +136,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};
 pub use scheduler::Draft;
-pub use text::{Message, Tool, ToolCall, ToolChoice};
+pub use text::{ContentPart, Message, Tool, ToolCall, ToolChoice};
 pub use wait::Wait;
 pub use weights::Quantization;
+/// The version of wgpu that tokmill is built on, from which an app that shares its device should take the types.
+#[cfg(feature = "wgpu")]
+pub use wgpu;

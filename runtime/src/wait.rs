@@ -1,16 +1,17 @@
-//! Blocking and async callers on one core, whose work blocks natively.
+//! One async API for callers that block and for callers that must not.
 //!
-//! Work runs in place for a caller that waits anyway, and on another thread for any other, whose executor it must
-//! not hold up. In a browser nothing blocks.
+//! Natively, the work behind a future blocks. It runs in place for a caller that waits anyway, and on another thread
+//! for any other caller, whose executor it must not hold up. In a browser nothing blocks.
 
 use std::{cell::Cell, pin::Pin};
 
 use crate::{Result, error::error};
 
 /// A future that a trait object can give.
-pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 thread_local! {
+    /// Whether this thread is inside [`Wait::wait`].
     static MAY_BLOCK: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -18,20 +19,23 @@ thread_local! {
 pub trait Wait: Future + Sized {
     /// Does the work on this thread, and gives its result. Do not call it from async code, or in a browser.
     fn wait(self) -> Self::Output {
-        struct Restore(bool);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                MAY_BLOCK.set(self.0);
-            }
-        }
-        let _restore = Restore(MAY_BLOCK.replace(true));
+        let _restore = RestoreMayBlock(MAY_BLOCK.replace(true));
         pollster::block_on(self)
     }
 }
 
 impl<F: Future> Wait for F {}
 
-/// `work`, which may block, as a future that does not.
+/// Puts back the thread's earlier setting when a wait ends, by a panic too.
+struct RestoreMayBlock(bool);
+
+impl Drop for RestoreMayBlock {
+    fn drop(&mut self) {
+        MAY_BLOCK.set(self.0);
+    }
+}
+
+/// Turns `work`, which may block, into a future that does not.
 pub(crate) fn unblock<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> BoxFuture<'static, T> {
     #[cfg(not(target_family = "wasm"))]
     if !MAY_BLOCK.get() {
@@ -43,6 +47,7 @@ pub(crate) fn unblock<T: Send + 'static>(work: impl Future<Output = T> + Send + 
 /// A value that work may take to another thread. It comes back even if the future that lent it is dropped.
 pub(crate) struct Lendable<T> {
     here: Option<T>,
+    /// The work that has the value, and gives it back when it ends.
     away: Option<BoxFuture<'static, T>>,
 }
 
@@ -51,16 +56,29 @@ impl<T: Send + 'static> Lendable<T> {
         Self { here: Some(value), away: None }
     }
 
+    /// The value, unless it is lent out.
+    pub fn at_hand(&self) -> Option<&T> {
+        self.here.as_ref()
+    }
+
+    /// The value, once any work that has it has ended.
     pub async fn get(&mut self) -> Result<&mut T> {
         if let Some(away) = &mut self.away {
-            (self.here, self.away) = (Some(away.await), None);
+            self.here = Some(away.await);
+            self.away = None;
         }
         self.here.as_mut().ok_or_else(|| error!(Device, "the session was lost in an earlier failure"))
     }
 
-    pub async fn lend<Work: Future<Output = T> + Send + 'static>(&mut self, work: fn(T) -> Work) -> Result<&mut T> {
+    /// Runs `work` on the value without blocking the caller's executor, and gives the value when it is back.
+    pub async fn lend<Work>(&mut self, work: impl FnOnce(T) -> Work) -> Result<&mut T>
+    where
+        Work: Future<Output = T> + Send + 'static,
+    {
         self.get().await?;
-        self.away = self.here.take().map(work).map(unblock);
+        if let Some(value) = self.here.take() {
+            self.away = Some(unblock(work(value)));
+        }
         self.get().await
     }
 }

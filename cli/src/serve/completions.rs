@@ -1,4 +1,4 @@
-//! Answers one completion request. Dropping its future or its stream, as a client that leaves does, frees its slot.
+//! Answers one completion request. Dropping its future or its stream, as a client that leaves does, ends its reply.
 
 use std::{
     convert::Infallible,
@@ -19,21 +19,19 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tokio::{
-    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    sync::{
+        OwnedSemaphorePermit,
+        mpsc::{UnboundedReceiver, unbounded_channel},
+    },
     time::timeout,
 };
-use tokmill::{
-    GenerateOptions, Usage,
-    unstable::{
-        Update,
-        openai::{Endpoint, Request, Response},
-    },
-};
+use tokmill::{GenerateOptions, Update, Usage};
+use tokmill_protocols::openai::{Endpoint, Request, Response};
 
 use super::{
     Server,
     errors::{Refusal, json_response},
-    scheduler::Client,
+    scheduler::{Client, Job},
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,25 +47,37 @@ async fn answer(server: Arc<Server>, endpoint: Endpoint, request: HttpRequest) -
     let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, None, "the request's body did not arrive in time");
     let body = timeout(BODY_TIMEOUT, read_body(request.into_body(), server.max_body)).await.map_err(late)??;
     let full = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, Some("queue_full"), "the queue is full; try again soon");
-    let (place, arrived) = (server.places.clone().try_acquire_owned().map_err(full)?, Instant::now());
+    let place = server.places.clone().try_acquire_owned().map_err(full)?;
+    let arrived = Instant::now();
 
-    let (sender, updates) = unbounded_channel();
-    let enqueue = move || {
-        let request = Request::parse(endpoint, &body, GenerateOptions::new())?;
-        let client = Client { updates: sender, place: Some(place), arrived, counted: Usage::default() };
-        server.jobs.send((request.prepare(&server.model)?, client)).map_err(Refusal::internal)?;
-        Ok::<_, Refusal>((request.stream, Response::new(&request, &server.name, RandomState::new().hash_one(arrived))))
-    };
-    let (is_streamed, response) = tokio::task::spawn_blocking(enqueue).await.map_err(Refusal::internal)??;
-    let mut reply = Reply { updates, response };
-    if is_streamed {
-        return Ok(reply.into_stream());
+    let enqueuing = tokio::task::spawn_blocking(move || enqueue(&server, endpoint, &body, place, arrived));
+    let mut pending = enqueuing.await.map_err(Refusal::internal)??;
+    if pending.is_streamed {
+        return Ok(pending.into_stream());
     }
     loop {
-        if let (objects, true) = reply.next().await? {
-            return Ok(json_response(&objects[0]));
+        let due = pending.next().await?;
+        if due.is_last {
+            return Ok(json_response(&due.objects[0]));
         }
     }
+}
+
+/// Reads and prepares a request, which may take long, and hands it to the thread that runs the model.
+fn enqueue(
+    server: &Server,
+    endpoint: Endpoint,
+    body: &[u8],
+    place: OwnedSemaphorePermit,
+    arrived: Instant,
+) -> Result<PendingResponse, Refusal> {
+    let request = Request::parse(endpoint, body, GenerateOptions::new())?;
+    let reply = request.prepare(&server.model)?;
+    let (sender, updates) = unbounded_channel();
+    let client = Client { updates: sender, place, arrived, counted: Usage::default() };
+    server.jobs.send(Job { reply, client }).map_err(Refusal::internal)?;
+    let response = Response::new(&request, &server.name, RandomState::new().hash_one(arrived));
+    Ok(PendingResponse { updates, response, is_streamed: request.stream })
 }
 
 /// Any web page can make a browser post a form to loopback. JSON from another origin needs a consent that is never given.
@@ -85,41 +95,60 @@ fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
 }
 
 /// A body that is too large is read to its end but not kept, since a client that is cut off never sees the refusal.
-async fn read_body(body: Body, most: usize) -> Result<Vec<u8>, Refusal> {
-    let (mut chunks, mut kept) = (body.into_data_stream(), Some(Vec::new()));
+async fn read_body(body: Body, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
+    let mut chunks = body.into_data_stream();
+    let mut kept = Vec::new();
+    let mut is_too_large = false;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, None, cause))?;
-        kept.take_if(|kept| kept.len() + chunk.len() > most);
-        if let Some(kept) = &mut kept {
+        is_too_large |= kept.len() + chunk.len() > max_bytes;
+        if is_too_large {
+            kept = Vec::new();
+        } else {
             kept.extend_from_slice(&chunk);
         }
     }
-    kept.ok_or_else(|| {
-        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, Some("request_too_large"), format!("the body is over {most} bytes"))
-    })
+    if is_too_large {
+        let message = format!("the body is over {max_bytes} bytes");
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, Some("request_too_large"), message));
+    }
+    Ok(kept)
 }
 
-struct Reply {
+/// A response whose reply is still being generated.
+struct PendingResponse {
     updates: UnboundedReceiver<Update>,
     response: Response,
+    is_streamed: bool,
 }
 
-impl Reply {
-    /// Objects to send, and whether they are the last.
-    async fn next(&mut self) -> Result<(Vec<Value>, bool), Refusal> {
-        let Update { events, usage, finish } =
-            self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?;
-        let finish = finish?;
-        Ok((self.response.write(events, usage, finish), finish.is_some()))
+/// The objects that one update of a reply has made ready to send.
+struct Due {
+    objects: Vec<Value>,
+    is_last: bool,
+}
+
+impl PendingResponse {
+    async fn next(&mut self) -> Result<Due, Refusal> {
+        let update = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?;
+        if let Some(error) = update.error {
+            return Err(error.into());
+        }
+        let objects = self.response.write(update.events, update.usage, update.finish);
+        Ok(Due { objects, is_last: update.finish.is_some() })
     }
 
     fn into_stream(self) -> HttpResponse {
-        let lines = stream::unfold(Some(self), |reply| async {
-            let mut reply = reply?;
-            // The status has gone, so an error is an event, as OpenAI's is.
-            let (objects, is_last) = reply.next().await.unwrap_or_else(|refusal| (vec![refusal.body], true));
-            let lines = objects.into_iter().map(|object| object.to_string()).chain(is_last.then(|| "[DONE]".into()));
-            Some((stream::iter(lines), (!is_last).then_some(reply)))
+        let lines = stream::unfold(Some(self), |unfinished| async {
+            let mut pending = unfinished?;
+            // The status has already been sent, so an error becomes the last event, as it does at OpenAI.
+            let due = pending.next().await.unwrap_or_else(|refusal| Due { objects: vec![refusal.body], is_last: true });
+            let mut lines: Vec<_> = due.objects.iter().map(Value::to_string).collect();
+            if due.is_last {
+                lines.push("[DONE]".into());
+                return Some((stream::iter(lines), None));
+            }
+            Some((stream::iter(lines), Some(pending)))
         });
         let events = lines.flatten().map(|line| Ok::<_, Infallible>(Event::default().data(line)));
         // nginx would otherwise hold the events back.

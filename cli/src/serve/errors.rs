@@ -7,7 +7,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
-use tokmill::{ErrorKind, unstable::openai};
+use tokmill::ErrorKind;
+use tokmill_protocols::openai;
 
 /// These are sent with the request's body unread. The connection then ends, so the client must be told not to reuse it.
 const BEFORE_THE_BODY: [StatusCode; 4] =
@@ -36,30 +37,36 @@ impl Refusal {
     }
 }
 
+impl From<tokmill_protocols::Error> for Refusal {
+    fn from(error: tokmill_protocols::Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Template | ErrorKind::Unsupported => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut refusal = Self::new(status, openai::error_code(&error), &error);
+        refusal.body["error"]["param"] = error.parameter().into();
+        refusal
+    }
+}
+
 impl From<tokmill::Error> for Refusal {
     fn from(error: tokmill::Error) -> Self {
-        let is_clients = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Template | ErrorKind::Unsupported);
-        let (status, (parameter, code)) = (
-            if is_clients { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR },
-            openai::classify(&error),
-        );
-        let mut refusal = Self::new(status, code, &error);
-        refusal.body["error"]["param"] = parameter.into();
-        refusal
+        tokmill_protocols::Error::from(error).into()
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = (self.status, json_response(&self.body)).into_response();
-        let advice = match self.status {
-            StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            _ => None,
-        };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let headers = response.headers_mut();
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         if BEFORE_THE_BODY.contains(&self.status) {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }

@@ -25,7 +25,13 @@ pub struct Metrics {
 
 fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
     let metric = metric?;
-    registry.register(Box::new(metric.clone())).map(|()| metric)
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+/// Buckets that double from 25 ms to about seven minutes.
+fn latency_buckets() -> Result<Vec<f64>> {
+    exponential_buckets(0.025, 2.0, 15)
 }
 
 impl Metrics {
@@ -33,16 +39,17 @@ impl Metrics {
         let registry = Registry::new_custom(Some("tokmill".into()), None)?;
         let gauge = |name, help| add(&registry, IntGauge::new(name, help));
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
-        let seconds = |name, help| {
-            add(&registry, Histogram::with_opts(histogram_opts!(name, help, exponential_buckets(0.025, 2.0, 15)?)))
-        };
+        let seconds =
+            |name, help| add(&registry, Histogram::with_opts(histogram_opts!(name, help, latency_buckets()?)));
         gauge("slots", "Replies that can be generated at once")?.set(slots as i64);
+        let healthy = gauge("healthy", "0 if the device failed in the last step")?;
+        healthy.set(1);
         let requests = opts!("requests_total", "Completion requests, by the status of their response");
         Ok(Self {
             requests: add(&registry, IntCounterVec::new(requests, &["status"]))?,
             running: gauge("requests_running", "Replies that are being generated")?,
             waiting: gauge("requests_waiting", "Requests that wait for a slot")?,
-            healthy: gauge("healthy", "0 if the device failed in the last step").inspect(|healthy| healthy.set(1))?,
+            healthy,
             steps: counter("steps_total", "Steps of the model, each of which reads the weights once")?,
             prompt_tokens: counter("prompt_tokens_total", "Tokens of the prompts that were begun")?,
             cached_tokens: counter("cached_tokens_total", "Those of them that were not computed again")?,

@@ -1,4 +1,4 @@
-//! `serve`: OpenAI's API over HTTP. One thread runs the model's steps, and another all connections.
+//! `serve`: OpenAI's API over HTTP. One thread runs the model's steps, and another serves all connections.
 
 mod completions;
 mod errors;
@@ -20,15 +20,17 @@ use axum::serve::ListenerExt;
 use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 use metrics::Metrics;
 use tokio::sync::{Semaphore, oneshot};
-use tokmill::{
-    Backend, Model,
-    unstable::{Slots, reserving},
-};
+use tokmill::{Backend, Batch, Model};
 
 use crate::{
     args::{Load, Speculation},
     report::say,
 };
+
+const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
+const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
+/// Preparing a request takes cores from the running replies, so few do it at once.
+const PREPARING_THREADS: usize = 4;
 
 #[derive(Args)]
 pub struct Serve {
@@ -70,25 +72,39 @@ struct Server {
     started: SystemTime,
     api_key: Option<String>,
     max_body: usize,
-    /// One for each request that may be running or waiting.
+    /// There is a permit for each request that may be running or waiting.
     places: Arc<Semaphore>,
     jobs: mpsc::Sender<scheduler::Job>,
     metrics: Arc<Metrics>,
 }
 
-pub async fn serve(args: Serve) -> Result<()> {
-    let address = (args.host.trim_matches(['[', ']']), args.port);
-    let bind = || TcpListener::bind(address).with_context(|| format!("cannot listen on {}:{}", args.host, args.port));
-    // A port that is taken should not wait for a download. Until the model is ready, a balancer must be refused.
-    drop(bind()?);
-    let [on_cpu, on_gpu] = [8, 4].map(|default| args.parallel.map_or(default, usize::from));
-    let model = reserving(args.speculation.configure(args.load.builder()), on_gpu).load().await?;
-    let parallel = if model.backend() == Backend::Cpu { on_cpu } else { on_gpu };
-    let slots = Slots::new(&model, parallel).await;
-    let slots =
-        slots.with_context(|| format!("cannot hold {parallel} replies at once; lower --parallel or --context"))?;
+impl Serve {
+    fn bind(&self) -> Result<TcpListener> {
+        // An IPv6 address may be given in the brackets that it has in a URL.
+        let host = self.host.trim_matches(['[', ']']);
+        TcpListener::bind((host, self.port)).with_context(|| format!("cannot listen on {}:{}", self.host, self.port))
+    }
 
-    let (listener, (jobs, queue), metrics) = (bind()?, mpsc::channel(), Arc::new(Metrics::new(parallel)?));
+    fn parallel_or(&self, default: u16) -> usize {
+        self.parallel.unwrap_or(default).into()
+    }
+}
+
+pub async fn serve(args: Serve) -> Result<()> {
+    // A port that is taken should fail before any download. It is then closed again, so that a load balancer's
+    // connections are refused until the model is ready.
+    drop(args.bind()?);
+    let builder = args.speculation.configure(args.load.builder());
+    let model = builder.room_for_replies(args.parallel_or(DEFAULT_PARALLEL_ON_GPU)).load().await?;
+    let is_on_cpu = model.backend() == Backend::Cpu;
+    let parallel = args.parallel_or(if is_on_cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU });
+    let batch = model.batch(parallel).await;
+    let batch =
+        batch.with_context(|| format!("cannot hold {parallel} replies at once; lower --parallel or --context"))?;
+
+    let listener = args.bind()?;
+    let (jobs, queue) = mpsc::channel();
+    let metrics = Arc::new(Metrics::new(parallel)?);
     if args.api_key.is_none() && !listener.local_addr()?.ip().is_loopback() {
         say("warning: anyone who can reach this address can use the model; set --api-key to prevent that");
     }
@@ -102,19 +118,29 @@ pub async fn serve(args: Serve) -> Result<()> {
         jobs,
         metrics: metrics.clone(),
     };
-    let (alive, ended) = oneshot::channel::<()>();
-    thread::Builder::new().name("scheduler".into()).spawn(move || {
-        scheduler::run(slots, &queue, &metrics);
-        drop(alive);
-    })?;
-    // Preparing a request takes cores from the running replies, so few do it at once.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
-    let outcome = runtime.block_on(listen(listener, server.into(), ended, args.drain_timeout));
+    let scheduler_ended = spawn_scheduler(batch, queue, metrics)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(PREPARING_THREADS).build()?;
+    let outcome = runtime.block_on(listen(listener, server.into(), scheduler_ended, args.drain_timeout));
     runtime.shutdown_background();
     outcome
 }
 
-/// Clients need not learn the server's folders.
+/// Starts the thread that runs the model. The receiver wakes when that thread ends, by a panic too.
+fn spawn_scheduler(
+    batch: Batch,
+    queue: mpsc::Receiver<scheduler::Job>,
+    metrics: Arc<Metrics>,
+) -> Result<oneshot::Receiver<()>> {
+    let (alive, ended) = oneshot::channel();
+    thread::Builder::new().name("scheduler".into()).spawn(move || {
+        scheduler::run(batch, &queue, &metrics);
+        drop(alive);
+    })?;
+    Ok(ended)
+}
+
+/// The hub name, or the last part of a local path, since clients need not learn the server's folders.
 fn name_of(model: &Path) -> String {
     let local = model.canonicalize().ok();
     local.as_deref().and_then(Path::file_name).unwrap_or(model.as_os_str()).to_string_lossy().into_owned()
@@ -153,7 +179,8 @@ async fn listen(
 fn signals() -> Result<impl AsyncFnMut()> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move || {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -12,7 +12,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use tokmill::unstable::openai::Endpoint;
+use tokmill_protocols::openai::Endpoint;
 
 use super::{
     Server,
@@ -43,14 +43,20 @@ pub(super) fn router(server: Arc<Server>) -> Router {
 }
 
 async fn authorize(State(server): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    let header = request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-    let given =
-        header.split_at_checked(7).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).unwrap_or_default().1;
-    if server.api_key.as_ref().is_some_and(|key| !bool::from(key.as_bytes().ct_eq(given))) {
+    let given = bearer_token(&request).unwrap_or_default();
+    // The comparison takes constant time, so that its duration does not give the key away.
+    let is_wrong = |key: &String| !bool::from(key.as_bytes().ct_eq(given));
+    if server.api_key.as_ref().is_some_and(is_wrong) {
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, Some("invalid_api_key"), message));
     }
     Ok(next.run(request).await)
+}
+
+fn bearer_token(request: &Request) -> Option<&[u8]> {
+    const SCHEME: &[u8] = b"bearer ";
+    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.as_bytes().split_at_checked(SCHEME.len())?;
+    scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
 }
 
 fn describe(server: &Server) -> Value {

@@ -1,60 +1,100 @@
-//! The thread that runs the model. Requests join its steps in the order in which they came.
+//! The thread that runs the model. Requests join its batch in the order in which they came.
 
-use std::{collections::VecDeque, iter, sync::mpsc::Receiver, time::Instant};
+use std::{collections::HashMap, sync::mpsc::Receiver, time::Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender};
-use tokmill::{
-    Usage, Wait,
-    unstable::{Generation, Slots, Update},
-};
+use tokmill::{Batch, PreparedReply, ReplyId, Update, Usage, Wait};
 
 use super::Metrics;
+use crate::report::say;
 
-pub type Job = (Generation, Client);
+/// A request that has been accepted and prepared.
+pub struct Job {
+    pub reply: PreparedReply,
+    pub client: Client,
+}
 
+/// The connection that waits for a reply.
 pub struct Client {
-    /// Unbounded, so that a slow reader holds up nobody. The context bounds what a reply can put in it.
+    /// It is unbounded, so that a slow reader holds up nobody. The context bounds what a reply can put in it.
     pub updates: UnboundedSender<Update>,
-    pub place: Option<OwnedSemaphorePermit>,
+    /// The request's place among those that may be running or waiting.
+    pub place: OwnedSemaphorePermit,
     pub arrived: Instant,
-    /// What the metrics have counted.
+    /// The part of the reply's usage that the metrics have counted.
     pub counted: Usage,
 }
 
+struct Worker<'a> {
+    batch: Batch,
+    clients: HashMap<ReplyId, Client>,
+    metrics: &'a Metrics,
+}
+
 /// Returns when nothing can send another job.
-pub fn run(mut slots: Slots<Client>, jobs: &Receiver<Job>, metrics: &Metrics) {
-    let mut waiting = VecDeque::<Job>::new();
+pub fn run(batch: Batch, jobs: &Receiver<Job>, metrics: &Metrics) {
+    let mut worker = Worker { batch, clients: HashMap::new(), metrics };
     loop {
-        if slots.taken() == 0 && waiting.is_empty() {
+        if worker.batch.is_empty() {
             metrics.set_load(0, 0);
             let Ok(job) = jobs.recv() else { return };
-            waiting.push_back(job);
+            worker.add(job);
         }
-        waiting.extend(jobs.try_iter());
-        waiting.retain(|(_, client)| !client.updates.is_closed());
-        slots.admit(iter::from_fn(|| waiting.pop_front()));
-        metrics.set_load(slots.taken(), waiting.len());
-        match slots.step(|client, update| client.tell(update, metrics)).wait() {
-            Ok(false) => {}
-            Ok(true) => metrics.count_step(true),
-            Err(error) => {
-                crate::report::say(format_args!("error: {error}"));
-                metrics.count_step(false);
-            }
+        for job in jobs.try_iter() {
+            worker.add(job);
         }
+        worker.remove_departed();
+        metrics.set_load(worker.batch.running(), worker.batch.waiting());
+        worker.step();
     }
 }
 
-impl Client {
-    /// Whether it is still there.
-    fn tell(&mut self, update: Update, metrics: &Metrics) -> bool {
-        metrics.count_tokens(std::mem::replace(&mut self.counted, update.usage), update.usage, self.arrived);
-        let is_last = !matches!(update.finish, Ok(None));
-        if is_last {
-            // Before it hears of the end, so that its next request finds the place free.
-            self.place = None;
-            metrics.count_reply(self.arrived);
+impl Worker<'_> {
+    fn add(&mut self, Job { reply, client }: Job) {
+        match self.batch.add(reply) {
+            Ok(id) => {
+                self.clients.insert(id, client);
+            }
+            // Dropping the client closes its channel, which it reports as a lost reply.
+            Err(error) => say(format_args!("error: {error}")),
         }
-        if is_last || !update.events.is_empty() { self.updates.send(update).is_ok() } else { !self.updates.is_closed() }
+    }
+
+    /// Frees the room of the replies whose clients have left.
+    fn remove_departed(&mut self) {
+        for (id, _) in self.clients.extract_if(|_, client| client.updates.is_closed()) {
+            self.batch.remove(id);
+        }
+    }
+
+    fn step(&mut self) {
+        match self.batch.step().wait() {
+            Ok(false) => {}
+            Ok(true) => self.metrics.count_step(true),
+            Err(error) => {
+                say(format_args!("error: {error}"));
+                self.metrics.count_step(false);
+            }
+        }
+        for update in self.batch.take_updates() {
+            self.deliver(update);
+        }
+    }
+
+    /// A client that has left gets nothing, and its reply is removed before the next step.
+    fn deliver(&mut self, update: Update) {
+        let Some(client) = self.clients.get_mut(&update.id) else { return };
+        self.metrics.count_tokens(client.counted, update.usage, client.arrived);
+        client.counted = update.usage;
+        if update.finish.is_none() {
+            if !update.events.is_empty() {
+                _ = client.updates.send(update);
+            }
+        } else if let Some(client) = self.clients.remove(&update.id) {
+            // The place is freed before the client hears of the end, so that its next request finds it free.
+            drop(client.place);
+            self.metrics.count_reply(client.arrived);
+            _ = client.updates.send(update);
+        }
     }
 }

@@ -2,23 +2,42 @@
 
 use std::{fmt, num::NonZero, path::Path, sync::Arc};
 
-use super::Origin;
+use super::{ModelFiles, Origin};
 use crate::{Backend, Cancel, Draft, KvCache, Optimization, Progress, Quantization, engine::Options};
 
 /// The settings with which a [`Model`](crate::Model) is loaded.
 #[derive(Clone)]
 #[must_use]
 pub struct ModelBuilder {
-    pub(crate) origin: Origin,
-    pub(crate) draft_model: Option<Origin>,
+    pub(super) origin: Origin,
+    /// Where the MTP head is, if it is stored apart from the model.
+    pub(super) draft_model: Option<Origin>,
     pub(crate) options: Options,
+    pub(super) loads_tokenizer: bool,
     pub(super) progress: Arc<dyn Fn(Progress) + Send + Sync>,
     pub(super) cancels: Vec<Cancel>,
 }
 
 impl ModelBuilder {
-    pub(super) fn new(origin: Origin) -> Self {
-        Self { origin, draft_model: None, options: Options::default(), progress: Arc::new(|_| {}), cancels: Vec::new() }
+    pub(crate) fn new(origin: Origin) -> Self {
+        Self {
+            origin,
+            draft_model: None,
+            options: Options::default(),
+            loads_tokenizer: true,
+            progress: Arc::new(|_| {}),
+            cancels: Vec::new(),
+        }
+    }
+
+    /// A builder for a GGUF file that is in memory, such as a `Vec<u8>` or the result of `include_bytes!`.
+    pub fn from_bytes(gguf: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::from_files(ModelFiles::new("the model in memory").with_bytes("model.gguf", gguf))
+    }
+
+    /// A builder for files that the caller supplies, in memory or through readers of its own.
+    pub fn from_files(files: ModelFiles) -> Self {
+        Self::new(Origin::Given(files.into_location()))
     }
 
     /// A back end other than [`Backend::Auto`] is used or the load fails.
@@ -69,6 +88,34 @@ impl ModelBuilder {
         self.draft(Draft::Mtp)
     }
 
+    /// As [`Self::draft_model`], for a GGUF file that the caller supplies.
+    pub fn draft_model_files(mut self, files: ModelFiles) -> Self {
+        self.draft_model = Some(Origin::Given(files.into_location()));
+        self.draft(Draft::Mtp)
+    }
+
+    /// Takes a device only if it has room for a [`Batch`](crate::Batch) of this many replies. The default is 1.
+    ///
+    /// [`Backend::Auto`] then passes over a GPU that could hold the model but not the batch.
+    pub fn room_for_replies(mut self, replies: usize) -> Self {
+        self.options.slots = Some(replies);
+        self
+    }
+
+    /// Reads no tokenizer or chat template, so the files need have none. Such a model gives only [logits](crate::Logits).
+    pub fn without_tokenizer(mut self) -> Self {
+        self.loads_tokenizer = false;
+        self
+    }
+
+    /// Takes a GPU's default kernels without checking or timing them, as `TOKMILL_SELF_CHECK=0` does.
+    ///
+    /// The first load is faster, but a kernel that the driver gets wrong is then not noticed.
+    pub fn without_self_check(mut self) -> Self {
+        self.options.skips_tuning = true;
+        self
+    }
+
     /// Switches an optimisation off.
     pub fn disable(mut self, optimization: Optimization) -> Self {
         self.options.disabled.push(optimization);
@@ -101,10 +148,6 @@ impl ModelBuilder {
 
 impl fmt::Debug for ModelBuilder {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let name = match &self.origin {
-            Origin::Named(name) => name,
-            Origin::Given(location) => Path::new(location.folder.name()),
-        };
-        formatter.debug_struct("ModelBuilder").field("name", &name).finish_non_exhaustive()
+        formatter.debug_struct("ModelBuilder").field("name", &self.origin.name()).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! What a reply gives.
 
-use crate::{Message, ToolCall};
+use crate::ToolCall;
 
 /// The next part of a reply. Text is whole UTF-8, and never empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,17 +14,6 @@ pub enum Event {
     ToolCall(ToolCall),
     /// A generated token, ahead of its text, if [`GenerateOptions::logprobs`](crate::GenerateOptions::logprobs) asks.
     Logprob(Logprob),
-}
-
-impl Event {
-    pub(crate) fn add_to(self, message: &mut Message, logprobs: &mut Vec<Logprob>) {
-        match self {
-            Self::Text(piece) => message.content += &piece,
-            Self::Reasoning(piece) => message.reasoning += &piece,
-            Self::ToolCall(call) => message.tool_calls.push(call),
-            Self::Logprob(logprob) => logprobs.push(logprob),
-        }
-    }
 }
 
 /// A token, and how likely the model found it before any penalty, temperature or format.

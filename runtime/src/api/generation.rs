@@ -1,4 +1,4 @@
-//! Turns the tokens of one reply into events, whoever runs its steps.
+//! Turns the tokens of one reply into events, whether a session or a batch runs its steps.
 
 use std::{
     collections::VecDeque,
@@ -9,26 +9,26 @@ use std::{
 use super::{Event, Finish, GenerateOptions, Language, Logprob, Usage};
 use crate::{
     Cancel, Result, ToolCall,
-    scheduler::{Counts, Odds, Request, Scheduler, Sequence},
+    scheduler::{Odds, Request, Scheduler, Sequence},
     text::{ReplySegment, Splitter, Stops, TextStream},
 };
 
-/// A reply whose prompt and options have been checked.
-pub struct Generation {
+/// The text side of one reply. Tokens pass through the stream, the splitter and the stop strings, in that order.
+pub(crate) struct Generation {
     language: Arc<Language>,
-    /// Until it has a sequence.
-    pub(crate) request: Option<Request>,
+    /// What to generate. The first read hands it to the scheduler.
+    pub request: Option<Request>,
     stream: TextStream,
     splitter: Splitter,
     stops: Stops,
     cancel: Cancel,
     seed: u64,
-    one_call: bool,
+    ends_at_first_call: bool,
     has_called: bool,
-    /// Those that have not been read.
-    pub(crate) events: VecDeque<Event>,
-    pub(crate) usage: Usage,
-    pub(crate) finish: Option<Finish>,
+    /// The events that the caller has not taken yet.
+    pub events: VecDeque<Event>,
+    pub usage: Usage,
+    pub finish: Option<Finish>,
 }
 
 impl Generation {
@@ -46,7 +46,7 @@ impl Generation {
             stops: Stops::new(&options.stops),
             cancel: options.cancel.clone(),
             seed: request.sampler.seed,
-            one_call: options.parallel_tool_calls == Some(false),
+            ends_at_first_call: options.parallel_tool_calls == Some(false),
             has_called: false,
             events: VecDeque::new(),
             usage: Usage { prompt: request.prompt.len(), ..Usage::default() },
@@ -55,75 +55,129 @@ impl Generation {
         }
     }
 
-    /// Takes one token from its slot, or finishes. `false` if it must wait for a step.
-    pub(crate) fn read(&mut self, batch: &mut Scheduler, slot: usize) -> Result<bool> {
+    /// The prompt of a reply that has not been read yet.
+    pub fn prompt(&self) -> &[u32] {
+        self.request.as_ref().map_or(&[], |request| &request.prompt)
+    }
+
+    /// Takes one token from the reply's slot, or finishes the reply. It gives `false` if it must wait for a step.
+    pub fn read(&mut self, scheduler: &mut Scheduler, slot: usize) -> Result<bool> {
         if let Some(request) = self.request.take() {
-            batch.begin(slot, request);
+            scheduler.begin(slot, request);
         }
-        let sequence = &mut batch[slot];
-        let Counts { reused, drafted, accepted } = sequence.counts;
-        self.usage = Usage { cached: reused, drafted, accepted, ..self.usage };
-        let outcome = self.take_from(sequence).inspect_err(|_| self.finish = Some(Finish::Failed));
+        let sequence = &mut scheduler[slot];
+        self.usage.cached = sequence.counts.reused;
+        self.usage.drafted = sequence.counts.drafted;
+        self.usage.accepted = sequence.counts.accepted;
+
+        let outcome = self.read_from(sequence);
+        if outcome.is_err() {
+            self.finish = Some(Finish::Failed);
+        }
         if self.finish.is_some() {
             sequence.stop();
         }
         outcome
     }
 
-    fn take_from(&mut self, sequence: &mut Sequence) -> Result<bool> {
-        match sequence.tokens().get(self.usage.prompt + self.usage.generated) {
-            _ if self.cancel.is_cancelled() => self.sort("", Some(Finish::Cancelled)),
-            Some(&token) => self.take(token, sequence.odds.get(self.usage.generated)),
-            None if sequence.is_over() => {
-                sequence.failure.take().map_or(Ok(()), Err)?;
-                self.sort("", Some(Finish::Length));
-            }
-            None => return Ok(false),
+    /// Finishes the reply if it has been cancelled, and says whether it has.
+    pub fn finish_if_cancelled(&mut self) -> bool {
+        let is_cancelled = self.cancel.is_cancelled();
+        if is_cancelled {
+            self.finish_with(Finish::Cancelled);
         }
+        is_cancelled
+    }
+
+    fn read_from(&mut self, sequence: &mut Sequence) -> Result<bool> {
+        if self.finish_if_cancelled() {
+            return Ok(true);
+        }
+        let position = self.usage.prompt + self.usage.generated;
+        if let Some(&token) = sequence.tokens().get(position) {
+            self.take_token(token, sequence.odds.get(self.usage.generated));
+            return Ok(true);
+        }
+        if !sequence.is_over() {
+            return Ok(false);
+        }
+        if let Some(error) = sequence.failure.take() {
+            return Err(error);
+        }
+        self.finish_with(Finish::Length);
         Ok(true)
     }
 
-    fn take(&mut self, token: u32, odds: Option<&Odds>) {
+    fn take_token(&mut self, token: u32, odds: Option<&Odds>) {
         self.usage.generated += 1;
         if self.language.end_tokens.contains(&token) {
-            return self.sort("", Some(Finish::Stop));
+            self.finish_with(Finish::Stop);
+            return;
         }
-        let tokenizer = &self.language.tokenizer;
         if let Some(odds) = odds {
-            let entry = |&(token, logprob)| Logprob { token, bytes: tokenizer.bytes(token), logprob, top: Vec::new() };
-            let top = odds.best.iter().map(entry).collect();
-            self.events.push_back(Event::Logprob(Logprob { top, ..entry(&(token, odds.drawn)) }));
+            let mut drawn = self.logprob(token, odds.drawn);
+            drawn.top = odds.best.iter().map(|&(other, logprob)| self.logprob(other, logprob)).collect();
+            self.events.push_back(Event::Logprob(drawn));
         }
-        let text = self.stream.push(tokenizer, token);
-        self.sort(&text, None);
+        let text = self.stream.push(&self.language.tokenizer.inner, token);
+        self.take_text(&text, None);
     }
 
-    /// Makes events of `text`, and with a `finish` of all that was held back.
-    fn sort(&mut self, text: &str, mut finish: Option<Finish>) {
-        for part in self.splitter.push(text, finish.is_some()) {
-            match part {
-                ReplySegment::Reasoning(text) => self.events.push_back(Event::Reasoning(text)),
-                ReplySegment::Text(text) => self.say(|stops| stops.push(&text)),
-                ReplySegment::Call(call) => {
-                    self.say(Stops::flush);
-                    // A browser's `RandomState` is not random, but its seeds are.
-                    let id = format!("call_{:016x}", RandomState::new().hash_one((self.seed, self.usage.prompt)));
-                    self.events.push_back(Event::ToolCall(ToolCall { id, ..call }));
-                    self.has_called = true;
-                }
-            }
-            if self.stops.met() || self.has_called && self.one_call {
+    fn logprob(&self, token: u32, logprob: f32) -> Logprob {
+        Logprob { token, bytes: self.language.tokenizer.token_bytes(token), logprob, top: Vec::new() }
+    }
+
+    fn finish_with(&mut self, finish: Finish) {
+        self.take_text("", Some(finish));
+    }
+
+    /// Makes events of `text`. With a `finish`, it also makes events of all the text that was held back.
+    fn take_text(&mut self, text: &str, mut finish: Option<Finish>) {
+        for segment in self.splitter.push(text, finish.is_some()) {
+            self.take_segment(segment);
+            if self.stops.met() || (self.has_called && self.ends_at_first_call) {
                 finish = Some(Finish::Stop);
                 break;
             }
         }
         if finish.is_some() {
-            self.say(Stops::flush);
+            self.flush_answer();
         }
-        self.finish = if finish == Some(Finish::Stop) && self.has_called { Some(Finish::ToolCalls) } else { finish };
+        if finish == Some(Finish::Stop) && self.has_called {
+            finish = Some(Finish::ToolCalls);
+        }
+        self.finish = finish;
     }
 
-    fn say(&mut self, text: impl FnOnce(&mut Stops) -> String) {
-        self.events.extend(Some(text(&mut self.stops)).filter(|text| !text.is_empty()).map(Event::Text));
+    fn take_segment(&mut self, segment: ReplySegment) {
+        match segment {
+            ReplySegment::Reasoning(text) => self.events.push_back(Event::Reasoning(text)),
+            ReplySegment::Text(text) => {
+                let settled = self.stops.push(&text);
+                self.emit_answer(settled);
+            }
+            ReplySegment::Call(call) => {
+                self.flush_answer();
+                self.events.push_back(Event::ToolCall(ToolCall { id: self.new_call_id(), ..call }));
+                self.has_called = true;
+            }
+        }
+    }
+
+    /// Gives up the text that was held back because it could have been the start of a stop string.
+    fn flush_answer(&mut self) {
+        let held_back = self.stops.flush();
+        self.emit_answer(held_back);
+    }
+
+    fn emit_answer(&mut self, text: String) {
+        if !text.is_empty() {
+            self.events.push_back(Event::Text(text));
+        }
+    }
+
+    fn new_call_id(&self) -> String {
+        // In a browser `RandomState` is not random, so the reply's seed, which is, goes into the hash.
+        format!("call_{:016x}", RandomState::new().hash_one((self.seed, self.usage.prompt)))
     }
 }

@@ -1,24 +1,28 @@
 //! Where a reply's grammar is compiled: natively in this process, and in a browser in a second module.
 
-use crate::{Model, Result, scheduler::Guide, text::Grammar};
+use super::{Language, Model};
+use crate::{Result, scheduler::Guide, text::Grammar};
 
 /// Compiles grammars for one vocabulary.
-pub trait Guides: Send + Sync {
-    /// `lark` may name `regexes` as `REGEX_0` and so on.
+pub trait GuideCompiler: Send + Sync {
+    /// `lark` is a grammar in llguidance's syntax, which may name `regexes` as `REGEX_0` and so on.
     fn guide(&self, lark: &str, regexes: &[String]) -> Result<Box<dyn Guide>>;
 }
 
 impl Model {
     /// The text of each token that the model can give.
-    pub(crate) fn words(&self) -> Vec<Vec<u8>> {
-        (0..self.engine.vocabulary as u32).map(|token| self.language.tokenizer.bytes(token)).collect()
+    #[cfg(any(feature = "grammar", target_family = "wasm"))]
+    pub(super) fn token_texts(&self, language: &Language) -> Vec<Vec<u8>> {
+        (0..self.vocabulary() as u32).map(|token| language.tokenizer.token_bytes(token)).collect()
     }
 
-    /// The first call indexes the vocabulary.
+    /// Compiles `grammar`. The first call also indexes the vocabulary.
     pub(super) fn guide(&self, grammar: &Grammar) -> Result<Box<dyn Guide>> {
-        let guides = self.language.guides.get_or_init(|| built_in::open(self)).as_ref().map_err(Clone::clone)?;
-        let refused = |error: crate::Error| error.within("the schema, regex or tools cannot be enforced");
-        guides.guide(&grammar.lark, &grammar.regexes).map_err(refused)
+        let language = self.language()?;
+        let compiler = language.guide_compiler.get_or_init(|| built_in::open(self, language));
+        let compiler = compiler.as_ref().map_err(Clone::clone)?;
+        let guide = compiler.guide(&grammar.lark, &grammar.regexes);
+        guide.map_err(|error| error.within("the schema, regex or tools cannot be enforced"))
     }
 }
 
@@ -26,15 +30,15 @@ impl Model {
 mod built_in {
     use tokmill_grammar::{Compiler, Matcher};
 
-    use super::{Guide, Guides, Model, Result};
+    use super::{Guide, GuideCompiler, Language, Model, Result};
     use crate::{Error, error::error};
 
-    pub fn open(model: &Model) -> Result<Box<dyn Guides>> {
-        let compiler = Compiler::new(model.words(), &model.language.end_tokens);
+    pub fn open(model: &Model, language: &Language) -> Result<Box<dyn GuideCompiler>> {
+        let compiler = Compiler::new(model.token_texts(language), &language.end_tokens);
         Ok(Box::new(compiler.map_err(|why| error!(Unsupported, "this model cannot follow a format: {why}"))?))
     }
 
-    impl Guides for Compiler {
+    impl GuideCompiler for Compiler {
         fn guide(&self, lark: &str, regexes: &[String]) -> Result<Box<dyn Guide>> {
             Ok(Box::new(self.compile(lark, regexes).map_err(|why| error!(InvalidInput, "{why}"))?))
         }
@@ -57,9 +61,9 @@ mod built_in {
 
 #[cfg(not(feature = "grammar"))]
 mod built_in {
-    use super::{Guides, Model, Result};
+    use super::{GuideCompiler, Language, Model, Result};
 
-    pub fn open(_: &Model) -> Result<Box<dyn Guides>> {
+    pub fn open(_: &Model, _: &Language) -> Result<Box<dyn GuideCompiler>> {
         crate::error::bail!(Unavailable, "formats and required tool calls need tokmill's `grammar` feature")
     }
 }

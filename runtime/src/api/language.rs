@@ -2,74 +2,95 @@
 
 use std::sync::OnceLock;
 
-use super::{Guides, options::Sampling};
-use crate::{
-    Result,
-    checkpoint::Files,
-    metadata::Metadata,
-    text::{ChatTemplate, Tokenizer},
-};
+use super::{Tokenizer, guides::GuideCompiler, sampling::Sampling};
+use crate::{Result, checkpoint::Files, metadata::Metadata, text::ChatTemplate};
 
-pub(crate) struct Language {
+pub(super) struct Language {
     pub tokenizer: Tokenizer,
     pub template: Option<ChatTemplate>,
+    /// The tokens that end a reply.
     pub end_tokens: Vec<u32>,
-    pub(super) defaults: Sampling,
-    pub guides: OnceLock<Result<Box<dyn Guides>>>,
+    pub defaults: Sampling,
+    /// It indexes the whole vocabulary, so it is made for the first reply that needs a grammar.
+    pub guide_compiler: OnceLock<Result<Box<dyn GuideCompiler>>>,
 }
 
-pub(crate) async fn read_tokenizer(files: &Files) -> Result<Tokenizer> {
-    match files {
-        Files::Gguf { metadata, .. } => Tokenizer::from_gguf(metadata),
-        Files::Safetensors { folder, .. } => Tokenizer::from_folder(&**folder).await,
-    }
+/// What a file format calls each setting of [`Sampling`].
+struct SamplingKeys {
+    temperature: &'static str,
+    top_k: &'static str,
+    top_p: &'static str,
+    min_p: &'static str,
+    repetition_penalty: &'static str,
 }
+
+const GGUF_KEYS: SamplingKeys = SamplingKeys {
+    temperature: "general.sampling.temp",
+    top_k: "general.sampling.top_k",
+    top_p: "general.sampling.top_p",
+    min_p: "general.sampling.min_p",
+    repetition_penalty: "general.sampling.penalty_repeat",
+};
+
+const GENERATION_CONFIG_KEYS: SamplingKeys = SamplingKeys {
+    temperature: "temperature",
+    top_k: "top_k",
+    top_p: "top_p",
+    min_p: "min_p",
+    repetition_penalty: "repetition_penalty",
+};
+
+/// The settings of `generation_config.json` that are not implemented, each with the value at which it does nothing.
+const UNIMPLEMENTED_SETTINGS: [(&str, f64); 4] =
+    [("typical_p", 1.0), ("no_repeat_ngram_size", 0.0), ("num_beams", 1.0), ("presence_penalty", 0.0)];
 
 impl Language {
     pub async fn read(files: &Files) -> Result<Self> {
-        let tokenizer = read_tokenizer(files).await?;
-        let mut end_tokens = tokenizer.end_tokens().to_vec();
-        let (template, defaults) = match files {
+        let tokenizer = Tokenizer::read(files).await?;
+        let mut end_tokens = tokenizer.inner.end_tokens().to_vec();
+        let template;
+        let defaults;
+        match files {
             Files::Gguf { metadata, .. } => {
-                let keys =
-                    ["temp", "top_k", "top_p", "min_p", "penalty_repeat"].map(|key| format!("general.sampling.{key}"));
-                (ChatTemplate::from_gguf(metadata)?, sampling(metadata, keys.each_ref().map(String::as_str))?)
+                template = ChatTemplate::from_gguf(metadata)?;
+                defaults = read_sampling(metadata, &GGUF_KEYS)?;
             }
             Files::Safetensors { folder, config } => {
                 let generation = Metadata::read_json(&**folder, "generation_config.json").await?.unwrap_or_default();
-                for file in [&generation, config, &config.nested("text_config")?.unwrap_or_default()] {
-                    end_tokens.extend(file.token_ids("eos_token_id")?);
+                let text_config = config.nested("text_config")?.unwrap_or_default();
+                for settings in [&generation, config, &text_config] {
+                    end_tokens.extend(settings.token_ids("eos_token_id")?);
                 }
-                (ChatTemplate::from_folder(&**folder).await?, generation_defaults(&generation)?)
+                template = ChatTemplate::from_folder(&**folder).await?;
+                defaults = read_generation_config(&generation)?;
             }
-        };
-        Ok(Self { tokenizer, template, end_tokens, defaults, guides: OnceLock::new() })
+        }
+        Ok(Self { tokenizer, template, end_tokens, defaults, guide_compiler: OnceLock::new() })
     }
 }
 
-fn generation_defaults(file: &Metadata) -> Result<Sampling> {
-    let others = [("typical_p", 1.0), ("no_repeat_ngram_size", 0.0), ("num_beams", 1.0), ("presence_penalty", 0.0)];
-    for (key, neutral) in others {
+fn read_generation_config(file: &Metadata) -> Result<Sampling> {
+    for (key, neutral) in UNIMPLEMENTED_SETTINGS {
         if file.get::<f64>(key)?.is_some_and(|value| value != neutral) {
             log::warn!("{}: {key} is not implemented, so replies are sampled without it", file.origin);
         }
     }
-    let mut defaults = sampling(file, ["temperature", "top_k", "top_p", "min_p", "repetition_penalty"])?;
-    match file.get("do_sample")? {
-        Some(true) => _ = defaults.temperature.get_or_insert(1.0),
-        Some(false) => defaults.temperature = Some(0.0),
-        None => {}
-    }
+    let mut defaults = read_sampling(file, &GENERATION_CONFIG_KEYS)?;
+    defaults.temperature = match file.get("do_sample")? {
+        Some(true) => defaults.temperature.or(Some(1.0)),
+        Some(false) => Some(0.0),
+        None => defaults.temperature,
+    };
     Ok(defaults)
 }
 
-fn sampling(file: &Metadata, [temperature, top_k, top_p, min_p, penalty]: [&str; 5]) -> Result<Sampling> {
+fn read_sampling(file: &Metadata, keys: &SamplingKeys) -> Result<Sampling> {
     Ok(Sampling {
-        temperature: file.get(temperature)?,
+        temperature: file.get(keys.temperature)?,
         // Some files write −1 for no limit.
-        top_k: file.get::<i64>(top_k)?.map(|count| u32::try_from(count).unwrap_or(0)),
-        top_p: file.get(top_p)?,
-        min_p: file.get(min_p)?,
-        repetition_penalty: file.get(penalty)?,
+        top_k: file.get::<i64>(keys.top_k)?.map(|count| u32::try_from(count).unwrap_or(0)),
+        top_p: file.get(keys.top_p)?,
+        min_p: file.get(keys.min_p)?,
+        repetition_penalty: file.get(keys.repetition_penalty)?,
     })
 }

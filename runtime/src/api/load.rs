@@ -1,8 +1,8 @@
-//! The steps of a load: from files to graphs, and from graphs to an engine.
+//! The steps of a load: from an origin to files, from files to graphs, and from graphs to an engine.
 
 use std::{num::NonZero, sync::Arc};
 
-use super::{Language, Model, ModelBuilder, Need, Origin, origin::find};
+use super::{Language, Model, ModelBuilder, Need, Origin, Tokenizer, batch::check_capacity};
 use crate::{
     Cancel, Draft, MemoryEstimate, Progress, Result, Stage,
     blocks::Settings,
@@ -20,57 +20,94 @@ const MAX_CONTEXT: usize = 1 << 24;
 const MAX_THREADS: usize = 1024;
 
 impl ModelBuilder {
-    /// The memory that the model will take with these settings. It reads only headers, on the hub too.
-    pub async fn estimate(&self) -> Result<MemoryEstimate> {
-        let own = self.clone();
-        unblock(async move {
-            let mut network = own.network(&own.files(Need::Headers).await?, Reading::ToMeasure).await?;
-            let stacks = network.optimize(&own.options.disabled);
-            MemoryEstimate::of(&network, &stacks)
+    /// Downloads the model if need be, and brings it onto the device.
+    pub async fn load(self) -> Result<Model> {
+        self.run_unblocked(|builder| async move {
+            let files = builder.files(Need::Weights).await?;
+            let network = builder.network(&files, Reading::ToRun).await?;
+            let mut language = None;
+            if builder.loads_tokenizer {
+                language = Some(Arc::new(Language::read(&files).await?));
+            }
+            // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
+            drop(files);
+            let engine = builder.engine(network).await?;
+            Ok(Model { engine, language })
         })
         .await
     }
 
-    /// Downloads the model if need be, and brings it onto the device.
-    pub async fn load(self) -> Result<Model> {
+    /// Loads only the model's tokenizer. It reads no weights, and takes a model of any architecture.
+    ///
+    /// From the hub it downloads the tokenizer's files, which for a GGUF model means its first file.
+    pub async fn load_tokenizer(&self) -> Result<Tokenizer> {
+        let read = |builder: Self| async move { Tokenizer::read(&builder.files(Need::Tokenizer).await?).await };
+        self.clone().run_unblocked(read).await
+    }
+
+    /// The memory that the model will take with these settings. It reads only headers, on the hub too.
+    pub async fn estimate(&self) -> Result<MemoryEstimate> {
+        let measure = |builder: Self| async move {
+            let files = builder.files(Need::Headers).await?;
+            let mut network = builder.network(&files, Reading::ToMeasure).await?;
+            let stacks = network.optimize(&builder.options.disabled);
+            MemoryEstimate::of(&network, &stacks)
+        };
+        self.clone().run_unblocked(measure).await
+    }
+
+    /// Runs `work` where it cannot block the caller's executor, and cancels it if this future is dropped.
+    pub(super) async fn run_unblocked<T, Work>(self, work: impl FnOnce(Self) -> Work) -> T
+    where
+        T: Send + 'static,
+        Work: Future<Output = T> + Send + 'static,
+    {
         let abandoned = CancelOnDrop(Cancel::new());
-        let own = self.cancel_on(&abandoned.0);
-        unblock(async move {
-            let files = own.files(Need::Weights).await?;
-            let network = own.network(&files, Reading::ToRun).await?;
-            let language = Arc::new(Language::read(&files).await?);
-            drop(files);
-            Ok(Model { engine: own.engine(network).await?, language })
-        })
-        .await
+        unblock(work(self.cancel_on(&abandoned.0))).await
     }
 
     pub(crate) async fn files(&self, need: Need) -> Result<Files> {
         self.open(&self.origin, need).await
     }
 
+    /// Builds the graphs, and so finds most of what can be wrong with a model, before any weights are read.
     pub(crate) async fn network(&self, files: &Files, reading: Reading) -> Result<Network> {
-        let need = if matches!(reading, Reading::ToRun) { Need::Weights } else { Need::Headers };
-        let head = match &self.draft_model {
-            Some(origin) => Some(self.open(origin, need).await?),
-            None => None,
+        let options = &self.options;
+        let head_files = self.draft_head_files(reading).await?;
+        check(options)?;
+
+        let blueprint = Blueprint::read(files, head_files.as_ref()).await?;
+        let settings = Settings {
+            context: choose_context(options.context, blueprint.trained_context())?,
+            kv_cache: options.kv_cache,
+            quantization: options.quantization,
         };
-        build_network(&self.options, files, head.as_ref(), reading).await
+        let drafts_with_mtp = options.draft == Draft::Mtp;
+        blueprint.build(settings, drafts_with_mtp, reading).await
     }
 
     pub(crate) async fn engine(&self, network: Network) -> Result<Arc<Engine>> {
-        Engine::load(network, &self.options, &|progress| self.report(progress)).await.map(Arc::new)
+        let engine = Engine::load(network, &self.options, &|progress| self.report(progress)).await?;
+        Ok(Arc::new(engine))
+    }
+
+    /// The files of an MTP head that is stored apart from the model.
+    async fn draft_head_files(&self, reading: Reading) -> Result<Option<Files>> {
+        let Some(origin) = &self.draft_model else { return Ok(None) };
+        let need = match reading {
+            Reading::ToRun => Need::Weights,
+            Reading::ToMeasure => Need::Headers,
+        };
+        self.open(origin, need).await.map(Some)
     }
 
     async fn open(&self, origin: &Origin, need: Need) -> Result<Files> {
         let progress = |done, total| self.report(Progress { stage: Stage::Download, done, total });
-        let location = match origin {
-            Origin::Named(name) => find(name, need, &progress)?,
-            Origin::Given(location) => location.clone(),
-        };
+        let location = origin.find(need, &progress)?;
         Files::open(location).await
     }
 
+    /// Tells the caller how far the load has come, and fails if the load has been cancelled.
     fn report(&self, progress: Progress) -> Result<()> {
         (self.progress)(progress);
         ensure!(!self.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
@@ -78,31 +115,30 @@ impl ModelBuilder {
     }
 }
 
-/// Builds the graphs, and so finds most of what can be wrong with a model, before any weights are read.
-async fn build_network(
-    options: &Options,
-    files: &Files,
-    mtp_head: Option<&Files>,
-    reading: Reading,
-) -> Result<Network> {
-    let drafts = options.draft_tokens.unwrap_or(1);
-    ensure!((1..MAX_DECODE_RUN).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
-    if options.draft == Draft::None && options.draft_tokens.is_some() {
-        log::warn!("the number of draft tokens has no effect without a source of drafts");
+/// Checks the settings that do not depend on the model.
+fn check(options: &Options) -> Result<()> {
+    if let Some(drafts) = options.draft_tokens {
+        ensure!((1..MAX_DECODE_RUN).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
+        if options.draft == Draft::None {
+            log::warn!("the number of draft tokens has no effect without a source of drafts");
+        }
     }
-    let threads = options.threads.map_or(1, NonZero::get);
-    ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
-    let blueprint = Blueprint::read(files, mtp_head).await?;
-    let trained = blueprint.trained_context();
-    let context = options.context.unwrap_or(trained.min(DEFAULT_CONTEXT));
-    ensure!(
-        (1..=MAX_CONTEXT).contains(&context),
-        InvalidInput,
-        "the context must be from 1 to {MAX_CONTEXT}, not {context}"
-    );
+    if let Some(threads) = options.threads.map(NonZero::get) {
+        ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
+    }
+    if let Some(replies) = options.slots {
+        check_capacity(replies)?;
+    }
+    Ok(())
+}
+
+/// The context to allocate for a model that was trained on `trained` tokens.
+fn choose_context(asked: Option<usize>, trained: usize) -> Result<usize> {
+    let context = asked.unwrap_or(trained.min(DEFAULT_CONTEXT));
+    let is_in_range = (1..=MAX_CONTEXT).contains(&context);
+    ensure!(is_in_range, InvalidInput, "the context must be from 1 to {MAX_CONTEXT}, not {context}");
     if context > trained {
         log::warn!("a context of {context} tokens is longer than the {trained} that the model was trained for");
     }
-    let settings = Settings { context, kv_cache: options.kv_cache, quantization: options.quantization };
-    blueprint.build(settings, options.draft == Draft::Mtp, reading).await
+    Ok(context)
 }

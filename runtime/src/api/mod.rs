@@ -1,27 +1,44 @@
-//! What a program uses: models and their loading, chats, sessions and replies.
+//! What a program uses: models and their loading, chats, sessions, batches and replies. It knows no wire format.
 
+mod batch;
+#[cfg(target_family = "wasm")]
+pub mod browser;
 mod builder;
-mod conversation;
+mod chat;
+mod dry_run;
 mod event;
+mod files;
 mod generation;
 mod guides;
+mod inspect;
 mod language;
 mod load;
+mod logits;
 mod model;
 mod options;
 mod origin;
 mod prepare;
 mod reply;
+mod sampling;
 mod session;
+mod template;
+mod tokenizer;
 
+pub use batch::{Batch, ReplyId, Update};
 pub use builder::ModelBuilder;
-pub use conversation::Chat;
+pub use chat::Chat;
+pub use dry_run::DryRun;
 pub use event::{Event, Finish, Logprob, Usage};
-pub use generation::Generation;
-pub use guides::Guides;
-pub(crate) use language::{Language, read_tokenizer};
+pub use files::{ModelFiles, RangeReader};
+use generation::Generation;
+pub use inspect::{ModelInfo, TensorInfo};
+use language::Language;
+pub use logits::Logits;
 pub use model::Model;
 pub use options::GenerateOptions;
 pub(crate) use origin::{Need, Origin};
+pub use prepare::{PreparedReply, Prompt};
 pub use reply::Reply;
 pub use session::Session;
+pub use template::render_template;
+pub use tokenizer::Tokenizer;

@@ -1,19 +1,22 @@
-//! A loaded model: the handle that sessions share.
+//! A loaded model: the handle that sessions and batches share.
 
 use std::{fmt, path::Path, sync::Arc};
 
-use super::{Chat, Language, ModelBuilder, Origin, Session};
-use crate::{Backend, Result, engine::Engine, wait::unblock};
+use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer};
+use crate::{Backend, Error, Result, engine::Engine, error::error, wait::unblock};
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
 #[derive(Clone)]
 pub struct Model {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) language: Arc<Language>,
+    /// `None` if the model was loaded without its tokenizer.
+    pub(super) language: Option<Arc<Language>>,
 }
 
 impl Model {
     /// `name` is a GGUF file, a safetensors folder, or a hub name: `owner/repo` or `owner/repo:Q4_K_M`.
+    ///
+    /// For a model that is none of these, see [`ModelBuilder::from_bytes`] and [`ModelBuilder::from_files`].
     pub fn builder(name: impl AsRef<Path>) -> ModelBuilder {
         ModelBuilder::new(Origin::Named(name.as_ref().into()))
     }
@@ -23,14 +26,29 @@ impl Model {
         self.session().await.map(Chat::new)
     }
 
-    /// Starts a session, for callers that keep the history themselves or complete raw text.
+    /// Starts a session, for callers that keep the history themselves, complete raw text or read logits.
     pub async fn session(&self) -> Result<Session> {
         unblock(Session::new(self.clone())).await
+    }
+
+    /// Starts a batch that generates up to `capacity` replies at once, from 1 to 256.
+    pub async fn batch(&self, capacity: usize) -> Result<Batch> {
+        unblock(Batch::new(self.clone(), capacity)).await
+    }
+
+    /// The model's tokenizer. It fails only for a model that was loaded [without one](ModelBuilder::without_tokenizer).
+    pub fn tokenizer(&self) -> Result<&Tokenizer> {
+        Ok(&self.language()?.tokenizer)
     }
 
     /// The back end that runs the model. It is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         self.engine.device.capabilities().backend
+    }
+
+    /// The back ends that [`Backend::Auto`] tried before this one, each with the reason why it was not taken.
+    pub fn passed_over(&self) -> &[(Backend, Error)] {
+        &self.engine.passed_over
     }
 
     /// A description of the device that runs the model.
@@ -43,9 +61,18 @@ impl Model {
         self.engine.trunk.context
     }
 
+    /// The number of token ids that the model takes, which is also the length of a row of logits.
+    pub fn vocabulary(&self) -> usize {
+        self.engine.vocabulary
+    }
+
     /// Whether the model can be given messages, and not only raw text.
     pub fn has_chat_template(&self) -> bool {
-        self.language.template.is_some()
+        self.language.as_ref().is_some_and(|language| language.template.is_some())
+    }
+
+    pub(super) fn language(&self) -> Result<&Arc<Language>> {
+        self.language.as_ref().ok_or_else(|| error!(InvalidInput, "the model was loaded without its tokenizer"))
     }
 }
 

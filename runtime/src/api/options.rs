@@ -1,10 +1,11 @@
 //! The settings of one reply.
 
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashSet;
 
-use crate::{Cancel, Result, Tool, ToolChoice, backend::Sampler, error::ensure, text::AnswerFormat};
+use super::sampling::Sampling;
+use crate::{Cancel, Result, Tool, ToolChoice, error::ensure, text::AnswerFormat};
 
-/// As in OpenAI's API.
+/// This is the limit of OpenAI's API too.
 const MAX_TOP_LOGPROBS: usize = 20;
 
 /// How a reply is generated. What is not set takes the model's own default.
@@ -13,8 +14,8 @@ const MAX_TOP_LOGPROBS: usize = 20;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GenerateOptions {
-    sampling: Sampling,
-    seed: Option<u64>,
+    pub(super) sampling: Sampling,
+    pub(super) seed: Option<u64>,
     pub(super) max_tokens: Option<usize>,
     pub(super) stops: Vec<String>,
     pub(super) cancel: Cancel,
@@ -24,15 +25,6 @@ pub struct GenerateOptions {
     pub(super) parallel_tool_calls: Option<bool>,
     pub(super) thinking: Option<bool>,
     logprobs: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sampling {
-    pub temperature: Option<f32>,
-    pub top_k: Option<u32>,
-    pub top_p: Option<f32>,
-    pub min_p: Option<f32>,
-    pub repetition_penalty: Option<f32>,
 }
 
 impl GenerateOptions {
@@ -139,6 +131,7 @@ impl GenerateOptions {
         self
     }
 
+    /// How many alternatives to report for each token, if log-probabilities are wanted at all.
     pub(super) fn top_logprobs(&self) -> Result<Option<usize>> {
         let top = self.logprobs.unwrap_or(0);
         ensure!(top <= MAX_TOP_LOGPROBS, InvalidInput, "logprobs can list 0 to {MAX_TOP_LOGPROBS} tokens, not {top}");
@@ -149,58 +142,21 @@ impl GenerateOptions {
         matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
     }
 
-    pub(crate) fn needs_grammar(&self) -> bool {
-        let is_strict = self.tool_choice != ToolChoice::None && self.tools.iter().any(|tool| tool.strict);
-        self.format.is_some() || self.requires_call() || is_strict
+    pub(super) fn needs_grammar(&self) -> bool {
+        let offers_strict_tool = self.tool_choice != ToolChoice::None && self.tools.iter().any(|tool| tool.strict);
+        self.format.is_some() || self.requires_call() || offers_strict_tool
     }
 
     /// The tools that the model is shown.
     pub(super) fn offered_tools(&self) -> Result<&[Tool]> {
-        ensure!(
-            !self.tools.is_empty() || !self.requires_call(),
-            InvalidInput,
-            "a call is required, but there are no tools"
-        );
-        let mut names = std::collections::HashSet::new();
+        if self.requires_call() {
+            ensure!(!self.tools.is_empty(), InvalidInput, "a call is required, but there are no tools");
+        }
+        let mut names = HashSet::new();
         for Tool { name, .. } in &self.tools {
-            ensure!(names.insert(name), InvalidInput, "two tools are called {name}");
+            let is_new = names.insert(name);
+            ensure!(is_new, InvalidInput, "two tools are called {name}");
         }
         Ok(if self.tool_choice == ToolChoice::None { &[] } else { &self.tools })
-    }
-
-    pub(super) fn sampler(&self, defaults: Sampling) -> Result<Sampler> {
-        let own = self.sampling;
-        let (top_k, top_p, min_p) =
-            (own.top_k.or(defaults.top_k), own.top_p.or(defaults.top_p), own.min_p.or(defaults.min_p));
-        let filters =
-            |sampling: Sampling| sampling.top_k.is_some() || sampling.top_p.is_some() || sampling.min_p.is_some();
-        let default = defaults.temperature.unwrap_or(if filters(defaults) { 1.0 } else { 0.0 });
-        let temperature = own.temperature.unwrap_or(if default == 0.0 && filters(own) { 1.0 } else { default });
-        let (top_p, min_p) = (top_p.unwrap_or(1.0), min_p.unwrap_or(0.0));
-        let penalty = own.repetition_penalty.or(defaults.repetition_penalty).unwrap_or(1.0);
-        let ranges = [
-            ("temperature", temperature, 0.0..=1e6),
-            ("top-p", top_p, 0.0..=1.0),
-            ("min-p", min_p, 0.0..=1.0),
-            ("repetition penalty", penalty, 1e-6..=1e6),
-        ];
-        for (name, value, range) in ranges {
-            ensure!(
-                range.contains(&value),
-                InvalidInput,
-                "{name} must be from {} to {}, not {value}",
-                range.start(),
-                range.end()
-            );
-        }
-        Ok(Sampler {
-            // Dividing by less could overflow, and would choose the best token anyway.
-            temperature: if temperature < 1e-6 { 0.0 } else { temperature },
-            top_k: top_k.unwrap_or(0),
-            top_p,
-            min_p,
-            repetition_penalty: penalty,
-            seed: self.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
-        })
     }
 }

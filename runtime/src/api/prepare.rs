@@ -1,86 +1,151 @@
-//! From a prompt and its options to a [`Generation`]. Whatever can be wrong with either fails here.
+//! From a prompt and its options to a reply that is ready to run. Whatever can be wrong with either fails here.
 
-use super::{GenerateOptions, Generation};
+use std::{fmt, slice, sync::Arc};
+
+use super::{GenerateOptions, Generation, Language, Model};
 use crate::{
-    Message, Model, Result, ToolChoice,
+    Message, Result, ToolChoice,
+    engine::Engine,
     error::{ensure, error},
     scheduler::{Request, Steering},
     text::{AllowedCalls, CallForm, ChatTemplate, Conversation, EncodedPrompt, Grammar, Splitter, TextStream, Thought},
 };
 
+/// What a reply follows.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Prompt<'a> {
+    /// Text to continue, with no chat template. Control tokens that it spells are read as such.
+    Text(&'a str),
+    /// Tokens to continue, exactly as they are given.
+    Tokens(&'a [u32]),
+    /// A conversation to answer, through the model's chat template.
+    Messages(&'a [Message]),
+}
+
+/// A reply whose prompt has been tokenized and whose options have been checked, from [`Model::prepare`].
+///
+/// Nothing has run on the device yet. Give it to [`Session::start`](crate::Session::start) or
+/// [`Batch::add`](crate::Batch::add).
+#[must_use = "nothing is generated until a session or a batch takes the reply"]
+pub struct PreparedReply {
+    /// The engine whose vocabulary and context the prompt was checked against.
+    engine: Arc<Engine>,
+    pub(crate) generation: Generation,
+}
+
+impl PreparedReply {
+    /// The prompt as the model will read it.
+    pub fn prompt_tokens(&self) -> &[u32] {
+        self.generation.prompt()
+    }
+
+    pub(super) fn into_generation(self, model: &Model) -> Result<Generation> {
+        ensure!(Arc::ptr_eq(&self.engine, &model.engine), InvalidInput, "the reply was prepared by another model");
+        Ok(self.generation)
+    }
+}
+
+impl fmt::Debug for PreparedReply {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("PreparedReply").field("prompt", &self.prompt_tokens().len()).finish_non_exhaustive()
+    }
+}
+
 impl Model {
-    /// Continues `text`, with no chat template.
-    pub(crate) fn prepare_text(&self, text: &str, options: &GenerateOptions) -> Result<Generation> {
-        self.prepare_tokens(self.language.tokenizer.encode(text, true)?, options)
+    /// Renders and tokenizes a prompt, checks it and the options, and compiles any grammar.
+    ///
+    /// It works on the calling thread and does not use the device, so a server can prepare requests on other threads
+    /// than the one that steps its [`Batch`](crate::Batch).
+    pub fn prepare(&self, prompt: Prompt<'_>, options: &GenerateOptions) -> Result<PreparedReply> {
+        let generation = match prompt {
+            Prompt::Text(text) => self.prepare_raw(self.tokenizer()?.encode(text, true)?, options)?,
+            Prompt::Tokens(tokens) => self.prepare_raw(tokens.to_vec(), options)?,
+            Prompt::Messages(messages) => self.prepare_chat(messages, options)?,
+        };
+        Ok(PreparedReply { engine: self.engine.clone(), generation })
     }
 
-    pub(crate) fn prepare_tokens(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
+    fn prepare_raw(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
         ensure!(options.offered_tools()?.is_empty(), InvalidInput, "tools need a chat, not a raw prompt");
-        self.prepare(EncodedPrompt { tokens, thought: Thought::Never }, None, options)
+        self.prepare_encoded(EncodedPrompt { tokens, thought: Thought::Never }, None, options)
     }
 
-    /// Answers `messages`, through the chat template.
-    pub(crate) fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
-        let prompt = self.encode(messages, options, true)?;
+    fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
+        let prompt = self.encode_chat(messages, options, true)?;
         // A template may write a past reply differently from its first token on, for example without its reasoning.
-        let history = self.encode(messages, options, false).map(|prompt| prompt.tokens).unwrap_or_default();
-        let stable = history.iter().zip(&prompt.tokens).take_while(|(past, now)| past == now).count();
-        self.prepare(prompt, Some(stable), options)
+        let as_history = self.encode_chat(messages, options, false).map(|past| past.tokens).unwrap_or_default();
+        let repeated = as_history.iter().zip(&prompt.tokens).take_while(|(past, now)| past == now).count();
+        self.prepare_encoded(prompt, Some(repeated), options)
     }
 
-    pub(crate) fn encode(
+    /// With `for_reply`, the prompt ends with the opening of the model's turn.
+    pub(crate) fn encode_chat(
         &self,
         messages: &[Message],
         options: &GenerateOptions,
         for_reply: bool,
     ) -> Result<EncodedPrompt> {
-        let template =
-            self.language.template.as_ref().ok_or_else(|| error!(Template, "the model has no chat template"))?;
+        let language = self.language()?;
+        let template = language.template.as_ref().ok_or_else(|| error!(Template, "the model has no chat template"))?;
         let conversation = Conversation { messages, tools: options.offered_tools()?, thinking: options.thinking };
-        template.encode(&self.language.tokenizer, conversation, for_reply)
+        template.encode(&language.tokenizer.inner, conversation, for_reply)
     }
 
-    /// `history` is how many of a chat's tokens the next turn will repeat.
-    fn prepare(&self, prompt: EncodedPrompt, history: Option<usize>, options: &GenerateOptions) -> Result<Generation> {
-        let (EncodedPrompt { tokens, mut thought }, sampler) = (prompt, options.sampler(self.language.defaults)?);
+    /// `repeated` is how many of a chat's tokens its next turn will start with. It is `None` for a raw prompt.
+    fn prepare_encoded(
+        &self,
+        prompt: EncodedPrompt,
+        repeated: Option<usize>,
+        options: &GenerateOptions,
+    ) -> Result<Generation> {
+        let EncodedPrompt { tokens, mut thought } = prompt;
+        let is_chat = repeated.is_some();
+        let language = self.language()?;
+        let sampler = options.sampling.sampler(language.defaults, options.seed)?;
         self.engine.check(&tokens)?;
-        let calls = self.calls(options)?;
-        let guide = match options.needs_grammar() {
-            true => Some(self.guide(&Grammar::new(thought, options.format.as_ref(), calls)?)?),
-            false => None,
-        };
-        // A fine-tuned model may think though its template never says so.
-        if guide.is_none() && history.is_some() && thought == Thought::Never {
+        let calls = allowed_calls(language, options)?;
+
+        let mut guide = None;
+        if options.needs_grammar() {
+            let grammar = Grammar::new(thought, options.format.as_ref(), calls)?;
+            guide = Some(self.guide(&grammar)?);
+        } else if is_chat && thought == Thought::Never {
+            // A fine-tuned model may think though its template never says so.
             thought = Thought::Possible;
         }
-        // A grammar counts every byte, so a leading space must stay.
-        let stream = TextStream::new(history.is_none() || guide.is_some());
+        // A grammar counts every byte, so under one a leading space must stay.
+        let keeps_leading_space = !is_chat || guide.is_some();
+
+        let before_last_token = tokens.len() - 1;
         let request = Request {
-            stable: history.unwrap_or(usize::MAX).min(tokens.len() - 1),
+            stable: repeated.unwrap_or(usize::MAX).min(before_last_token),
             prompt: tokens,
             max_tokens: options.max_tokens.unwrap_or(usize::MAX),
             sampler,
             steering: Steering { guide, alternatives: options.top_logprobs()? },
         };
-        Ok(Generation::new(
-            self.language.clone(),
-            request,
-            stream,
-            Splitter::new(thought, calls.form, calls.tools),
-            options,
-        ))
+        let stream = TextStream::new(keeps_leading_space);
+        let splitter = Splitter::new(thought, calls.form, calls.tools);
+        Ok(Generation::new(language.clone(), request, stream, splitter, options))
     }
+}
 
-    fn calls<'a>(&self, options: &'a GenerateOptions) -> Result<AllowedCalls<'a>> {
-        let (mut tools, form) =
-            (options.offered_tools()?, self.language.template.as_ref().and_then(ChatTemplate::call_form));
-        if let ToolChoice::Named(name) = &options.tool_choice {
-            let named = tools.iter().find(|tool| tool.name == *name);
-            tools =
-                std::slice::from_ref(named.ok_or_else(|| error!(InvalidInput, "there is no tool called {name:?}"))?);
-        }
+/// The calls that a reply may or must make, and the form in which the model writes them.
+fn allowed_calls<'a>(language: &Language, options: &'a GenerateOptions) -> Result<AllowedCalls<'a>> {
+    let trained_form = language.template.as_ref().and_then(ChatTemplate::call_form);
+    let mut calls = AllowedCalls {
+        form: trained_form.unwrap_or(CallForm::Hermes),
+        tools: options.offered_tools()?,
+        required: options.requires_call(),
         // A model that was not trained to call tools does not know when to stop.
-        let several = form.is_some() && !matches!(options.tool_choice, ToolChoice::Named(_));
-        Ok(AllowedCalls { form: form.unwrap_or(CallForm::Hermes), tools, required: options.requires_call(), several })
+        several: trained_form.is_some(),
+    };
+    if let ToolChoice::Named(name) = &options.tool_choice {
+        let named = calls.tools.iter().find(|tool| tool.name == *name);
+        let named = named.ok_or_else(|| error!(InvalidInput, "there is no tool called {name:?}"))?;
+        calls.tools = slice::from_ref(named);
+        calls.several = false;
     }
+    Ok(calls)
 }

@@ -10,14 +10,15 @@ use crate::{Message, Result, scheduler::Scheduler};
 pub struct Reply<'a> {
     session: &'a mut Session,
     generation: Generation,
-    /// What has been read.
+    /// The part of the reply that has been read.
     message: Message,
     logprobs: Vec<Logprob>,
+    /// A chat's history, which the message joins when the reply is dropped.
     history: Option<&'a mut Vec<Message>>,
 }
 
 impl<'a> Reply<'a> {
-    pub(crate) fn new(generation: Generation, session: &'a mut Session) -> Self {
+    pub(super) fn new(generation: Generation, session: &'a mut Session) -> Self {
         Self { session, generation, message: Message::assistant(""), logprobs: Vec::new(), history: None }
     }
 
@@ -52,7 +53,7 @@ impl<'a> Reply<'a> {
     /// Generates the rest, and gives the whole answer.
     pub async fn text(&mut self) -> Result<String> {
         while self.next_event().await?.is_some() {}
-        Ok(self.message.content.clone())
+        Ok(self.message.content().to_owned())
     }
 
     /// The answer, the reasoning and the tool calls that have been read.
@@ -67,7 +68,7 @@ impl<'a> Reply<'a> {
 
     /// Why the reply ended, once all of it has been read.
     pub fn finish(&self) -> Option<Finish> {
-        self.generation.finish.filter(|_| self.generation.events.is_empty())
+        if self.generation.events.is_empty() { self.generation.finish } else { None }
     }
 
     /// What the reply has cost so far.
@@ -75,19 +76,44 @@ impl<'a> Reply<'a> {
         self.generation.usage
     }
 
-    /// Takes one event of an unfinished reply, or runs at most one step towards it.
-    pub(crate) async fn step(&mut self) -> Result<Option<Event>> {
-        let (generation, batch) = (&mut self.generation, &mut self.session.batch);
-        if generation.events.is_empty() && !generation.read(batch.get().await?, 0)? {
-            // A failure stays with the sequence, and comes with the next read.
-            let advance = |mut batch: Scheduler| async move {
-                _ = batch.advance().await;
-                batch
-            };
-            generation.read(batch.lend(advance).await?, 0)?;
+    /// Gives the next event if one is ready, and otherwise runs at most one step of the model towards it.
+    ///
+    /// It lets a caller with one thread do other work between steps, during a long prompt too. `None` means only that
+    /// there is no event yet: the reply is over when [`Self::finish`] says so.
+    pub async fn step(&mut self) -> Result<Option<Event>> {
+        if self.generation.events.is_empty() && self.generation.finish.is_none() {
+            self.read_token().await?;
         }
-        Ok(generation.events.pop_front().inspect(|event| event.clone().add_to(&mut self.message, &mut self.logprobs)))
+        let Some(event) = self.generation.events.pop_front() else { return Ok(None) };
+        self.record(&event);
+        Ok(Some(event))
     }
+
+    /// Reads a token that the scheduler already has, or else runs a step and tries once more.
+    async fn read_token(&mut self) -> Result<()> {
+        let scheduler = self.session.scheduler.get().await?;
+        let made_progress = self.generation.read(scheduler, 0)?;
+        if !made_progress {
+            let scheduler = self.session.scheduler.lend(advance).await?;
+            self.generation.read(scheduler, 0)?;
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, event: &Event) {
+        match event {
+            Event::Text(piece) => self.message.push_text(piece),
+            Event::Reasoning(piece) => self.message.reasoning += piece,
+            Event::ToolCall(call) => self.message.tool_calls.push(call.clone()),
+            Event::Logprob(logprob) => self.logprobs.push(logprob.clone()),
+        }
+    }
+}
+
+async fn advance(mut scheduler: Scheduler) -> Scheduler {
+    // A failure also stays with the sequence, and comes with the next read.
+    _ = scheduler.advance().await;
+    scheduler
 }
 
 impl Drop for Reply<'_> {

@@ -1,32 +1,62 @@
-//! Prompts in, replies out, on a cache that outlives each.
+//! One sequence at a time, on a cache that outlives each reply.
 
 use std::fmt;
 
-use super::{GenerateOptions, Reply};
-use crate::{Message, Model, Result, scheduler::Scheduler, wait::Lendable};
+use super::{GenerateOptions, Logits, Model, PreparedReply, Prompt, Reply, chat::drop_oldest_turns};
+use crate::{Message, Result, scheduler::Scheduler, wait::Lendable};
 
 /// A model with a cache of its own. Each prompt costs only what it does not share with the one before and its reply.
 pub struct Session {
     pub(super) model: Model,
-    pub(super) batch: Lendable<Scheduler>,
+    /// A scheduler with one slot.
+    pub(super) scheduler: Lendable<Scheduler>,
 }
 
 impl Session {
-    pub(crate) async fn new(model: Model) -> Result<Self> {
-        Ok(Self {
-            batch: Lendable::new(Scheduler::new(model.engine.clone(), model.engine.speculation, 1).await?),
-            model,
-        })
+    pub(super) async fn new(model: Model) -> Result<Self> {
+        let scheduler = Scheduler::new(model.engine.clone(), model.engine.speculation, 1).await?;
+        Ok(Self { model, scheduler: Lendable::new(scheduler) })
     }
 
     /// Continues `text`, with no chat template. Control tokens that it spells are read as such.
     pub fn complete(&mut self, text: &str, options: &GenerateOptions) -> Result<Reply<'_>> {
-        Ok(Reply::new(self.model.prepare_text(text, options)?, self))
+        self.start(self.model.prepare(Prompt::Text(text), options)?)
+    }
+
+    /// Continues exactly these tokens. No BOS token is added.
+    pub fn complete_tokens(&mut self, tokens: &[u32], options: &GenerateOptions) -> Result<Reply<'_>> {
+        self.start(self.model.prepare(Prompt::Tokens(tokens), options)?)
     }
 
     /// Answers a conversation, through the model's chat template.
     pub fn respond(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Reply<'_>> {
-        Ok(Reply::new(self.model.prepare_chat(messages, options)?, self))
+        self.start(self.model.prepare(Prompt::Messages(messages), options)?)
+    }
+
+    /// As [`Self::respond`], but if the context is nearly full it first drops the oldest turns from `messages`, with a
+    /// warning, as a [`Chat`](crate::Chat) does. On an error `messages` does not change.
+    pub fn respond_trimming(&mut self, messages: &mut Vec<Message>, options: &GenerateOptions) -> Result<Reply<'_>> {
+        let kept = drop_oldest_turns(&self.model, messages, options)?;
+        let prepared = self.model.prepare(Prompt::Messages(&kept), options)?;
+        let dropped = messages.len() - kept.len();
+        if dropped > 0 {
+            let context = self.model.context();
+            log::warn!("the context of {context} tokens is full, so the oldest {dropped} messages were dropped");
+        }
+        *messages = kept;
+        self.start(prepared)
+    }
+
+    /// Starts a reply that this session's model has [prepared](Model::prepare).
+    pub fn start(&mut self, reply: PreparedReply) -> Result<Reply<'_>> {
+        let generation = reply.into_generation(&self.model)?;
+        Ok(Reply::new(generation, self))
+    }
+
+    /// Gives the logits of each of `tokens` in turn. They are all computed anew, and replace what the session has cached.
+    pub fn logits(&mut self, tokens: &[u32]) -> Result<Logits<'_>> {
+        self.model.engine.check(tokens)?;
+        Ok(Logits::new(self, tokens.to_vec()))
     }
 }
 

@@ -256,6 +256,7 @@ impl Scheduler {
     }
 
     /// Feeds `tokens` to the first slot from the start, `chunk` at a time, and gives `each` the logits of every one.
+    #[cfg(test)]
     pub async fn logits(&mut self, tokens: &[u32], chunk: usize, mut each: impl FnMut(&[f32])) -> Result<()> {
         ensure!(chunk > 0, InvalidInput, "a chunk must have at least one token");
         self.engine.check(tokens)?;

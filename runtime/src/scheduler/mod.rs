@@ -11,6 +11,6 @@ pub(crate) use batch::{MOST_BANKS, Scheduler};
 pub use drafts::Draft;
 pub(crate) use drafts::Speculation;
 pub(crate) use runner::Runner;
-pub(crate) use sequence::{Counts, Request, Sequence};
+pub(crate) use sequence::{Request, Sequence};
 pub use steering::Guide;
 pub(crate) use steering::{Odds, Steering};

@@ -48,16 +48,19 @@ impl Folder for LocalFolder {
         Box::pin(async move {
             let path = self.path.join(file);
             let name = path.display().to_string();
-            match File::open(path).and_then(|file| Ok((file.metadata()?.len(), file))) {
-                Ok((size, file)) => Ok(Some(Arc::new(LocalFile { file, name, size }) as Arc<dyn Source>)),
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-                Err(cause) => Err(Error::io(name, cause)),
-            }
+            let file = match File::open(path) {
+                Ok(file) => file,
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+                Err(cause) => return Err(Error::io(name, cause)),
+            };
+            let size = file.metadata().map_err(|cause| Error::io(&name, cause))?.len();
+            Ok(Some(Arc::new(LocalFile { file, name, size }) as Arc<dyn Source>))
         })
     }
 }
 
-/// Read, not mapped: a mapped file that shrinks kills the process, and its pages would count twice in memory.
+/// A file is read and not mapped, because a mapped file that shrinks kills the process, and its pages would count
+/// twice in memory.
 struct LocalFile {
     file: File,
     name: String,

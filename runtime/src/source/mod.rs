@@ -9,52 +9,60 @@ pub(crate) use local::LocalFolder;
 
 pub(crate) use local::locate;
 
-use crate::{Result, error::ensure, wait::BoxFuture};
+use crate::{
+    Result,
+    error::{ensure, error},
+    wait::BoxFuture,
+};
 
 /// One file.
-pub trait Source: Send + Sync {
+pub(crate) trait Source: Send + Sync {
     /// What error messages call it.
     fn name(&self) -> &str;
-    /// In bytes.
+    /// The file's size in bytes.
     fn size(&self) -> u64;
     /// Fills `into` with the bytes that start at `offset`.
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
 }
 
 /// The files that lie beside one another and make up a model.
-pub trait Folder: Send + Sync {
+pub(crate) trait Folder: Send + Sync {
     /// What error messages call it.
     fn name(&self) -> &str;
     /// The names of its files, sorted.
     fn list(&self) -> Result<Vec<String>>;
-    /// `None` if there is no such file.
+    /// Opens a file, or gives `None` if there is no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>>;
 }
 
 /// A model as the user named it: a folder, or one file in it.
 #[derive(Clone)]
-pub struct Location {
+pub(crate) struct Location {
     /// Where its files lie.
     pub folder: Arc<dyn Folder>,
     /// The GGUF file, if the folder may hold several.
     pub file: Option<String>,
 }
 
-/// Several times the largest released tokenizer.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+/// This is several times the size of the largest released tokenizer.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 impl dyn Folder + '_ {
     /// The whole of a UTF-8 file without its byte-order mark, or `None` if there is no such file.
     pub(crate) async fn read_text(&self, file: &str) -> Result<Option<String>> {
         let Some(source) = self.open(file).await? else { return Ok(None) };
-        let (name, size) = (source.name(), source.size());
+        let name = source.name();
+        let size = source.size();
         ensure!(size <= MAX_TEXT_BYTES, InvalidModel, "{name} is too large for a text file: {size} bytes");
         let mut bytes = vec![0; size as usize];
         source.read(0, &mut bytes).await?;
-        if bytes.starts_with("\u{feff}".as_bytes()) {
-            bytes.drain(..3);
+        if bytes.starts_with(BYTE_ORDER_MARK.as_bytes()) {
+            bytes.drain(..BYTE_ORDER_MARK.len());
         }
-        let text = String::from_utf8(bytes);
-        text.map(Some).map_err(|cause| crate::error::error!(InvalidModel, "{name} is not UTF-8 text: {cause}"))
+        let text = String::from_utf8(bytes).map_err(|cause| {
+            error!(InvalidModel, "{name} is not UTF-8 text: {cause}").with_source(cause.utf8_error())
+        })?;
+        Ok(Some(text))
     }
 }

@@ -74,7 +74,7 @@ fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
     for question in ["the lamp", "the reef", "the bell"] {
         assert_eq!(say(&mut chat, question, 12).1.cached, asked);
         let so_far = &chat.messages()[..chat.messages().len() - 1];
-        asked = model.encode(so_far, &options(12), false).unwrap().tokens.len();
+        asked = model.encode_chat(so_far, &options(12), false).unwrap().tokens.len();
         let mut fresh = block_on(model.session()).unwrap();
         let mut reply = fresh.respond(so_far, &options(12)).unwrap();
         block_on(reply.text()).unwrap();

@@ -8,8 +8,8 @@ use serde_json::json;
 use super::*;
 use crate::{
     ErrorKind, GenerateOptions,
+    api::Origin,
     source::{Folder, Location, Source},
-    unstable::web,
     wait::BoxFuture,
 };
 
@@ -97,7 +97,8 @@ fn a_cut_file_is_refused_without_a_read_past_its_end() {
     let file = fs::read(fixture("gemma3/model.gguf")).unwrap();
     for tenths in 1..10 {
         let folder = Arc::new(Strict(file[..file.len() * tenths / 10].to_vec()));
-        let error = block_on(web::builder(Location { folder, file: None }, None).backend(Backend::Cpu).load());
+        let error =
+            block_on(ModelBuilder::new(Origin::Given(Location { folder, file: None })).backend(Backend::Cpu).load());
         let error = error.unwrap_err();
         assert!(error.kind() == ErrorKind::InvalidModel && error.to_string().contains("truncated"), "{error}");
     }

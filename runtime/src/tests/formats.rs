@@ -67,7 +67,7 @@ fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
     let mut reply = session.complete("a", &options.logprobs(3)).unwrap();
     assert_eq!((reply.text().wait().unwrap(), reply.logprobs().len()), (without, 6));
 
-    let mut tokens = model.language.tokenizer.encode("a", true).unwrap();
+    let mut tokens = model.tokenizer().unwrap().encode("a", true).unwrap();
     let prompt = tokens.len();
     tokens.extend(reply.logprobs().iter().map(|entry| entry.token));
     for (entry, row) in reply.logprobs().iter().zip(&logits(&mut sequence(&model), &tokens, 1)[prompt - 1..]) {

@@ -48,7 +48,7 @@ fn sampled_tokens_keep_their_distribution() {
     const DRAWS: u64 = 4000;
     const TOP_K: usize = 3;
     let model = load(builder(BONSAI, Backend::Cpu).threads(NonZero::<usize>::MIN).draft(Draft::Mtp));
-    let prompt = model.language.tokenizer.encode(&case("bonsai2").recites.unwrap().prompt, true).unwrap();
+    let prompt = model.tokenizer().unwrap().encode(&case("bonsai2").recites.unwrap().prompt, true).unwrap();
     let (mut sequence, temperature) = (sequence(&model), 6.0);
 
     // The exact probability of each continuation of three tokens.
@@ -84,7 +84,7 @@ fn sampled_tokens_keep_their_distribution() {
 fn a_prompt_of_several_steps_fills_the_heads_cache() {
     let Recital { prompt, text } = case("bonsai2").recites.unwrap();
     let model = load(builder(BONSAI, Backend::Cpu).draft(Draft::Mtp).draft_tokens(3));
-    let tokens = model.language.tokenizer.encode(&(prompt + &text), true).unwrap();
+    let tokens = model.tokenizer().unwrap().encode(&(prompt + &text), true).unwrap();
     let mut sequence = sequence(&model);
     for length in [tokens.len() - 12, 20] {
         assert_eq!(generate(&mut sequence, &tokens[..length], 12, Sampler::GREEDY), tokens[length..][..12]);

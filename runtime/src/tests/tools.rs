@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::{formats::hot, *};
-use crate::{ErrorKind, Event, Finish, GenerateOptions, Message, Tool, ToolCall, ToolChoice};
+use crate::{ErrorKind, Event, Finish, GenerateOptions, Message, Prompt, Tool, ToolCall, ToolChoice};
 
 /// `call` is how the template writes a call `c`, and `opening` how it starts a reply.
 fn model_with(call: &str, opening: &str) -> Model {
@@ -40,8 +40,8 @@ fn with_tools(options: GenerateOptions) -> GenerateOptions {
 }
 
 fn prompt(model: &Model, messages: &[Message], options: &GenerateOptions) -> String {
-    let spell = |token| if token >= 298 { b"|".into() } else { model.language.tokenizer.bytes(token) };
-    String::from_utf8(model.encode(messages, options, true).unwrap().tokens.into_iter().flat_map(spell).collect())
+    let spell = |token| if token >= 298 { b"|".into() } else { model.tokenizer().unwrap().token_bytes(token) };
+    String::from_utf8(model.encode_chat(messages, options, true).unwrap().tokens.into_iter().flat_map(spell).collect())
         .unwrap()
 }
 
@@ -114,16 +114,22 @@ fn tools_calls_and_results_reach_the_prompt_as_text() {
     );
 }
 
+fn prepare(model: &Model, options: &GenerateOptions) -> crate::PreparedReply {
+    model.prepare(Prompt::Messages(&[Message::user("hi")]), options).unwrap()
+}
+
 /// A regex puts the words in the model's mouth.
 #[test]
 fn a_free_call_is_parsed_and_its_result_goes_back() {
     let said = r#"On it\.\n<tool_call>\{"name": "time", "arguments": \{"zone": "STOP"\}\}</tool_call> Done STOP never"#;
-    let (model, options) = (model_with(HERMES, ""), with_tools(GenerateOptions::new()).stop("STOP"));
-    let prepare = |options: &_| model.prepare_chat(&[Message::user("hi")], options).unwrap();
-    let (mut generation, mut session) = (prepare(&options), model.session().wait().unwrap());
-    generation.request.as_mut().unwrap().steering =
-        prepare(&GenerateOptions::new().regex(said)).request.unwrap().steering;
-    let mut reply = crate::Reply::new(generation, &mut session);
+    let model = model_with(HERMES, "");
+    let options = with_tools(GenerateOptions::new()).stop("STOP");
+    let steered = prepare(&model, &GenerateOptions::new().regex(said));
+    let mut prepared = prepare(&model, &options);
+    prepared.generation.request.as_mut().unwrap().steering = steered.generation.request.unwrap().steering;
+
+    let mut session = model.session().wait().unwrap();
+    let mut reply = session.start(prepared).unwrap();
     let events: Vec<_> = std::iter::from_fn(|| reply.next_event().wait().unwrap()).collect();
     let call = reply.message().tool_calls()[0].clone();
     assert_eq!((reply.message().content(), &*call.arguments), ("On it. Done ", r#"{"zone":"STOP"}"#));
@@ -137,9 +143,9 @@ fn a_free_call_is_parsed_and_its_result_goes_back() {
 
 /// The tokens of `text` that the reply's grammar allows one after another, and whether it may then end.
 fn accepts(model: &Model, options: &GenerateOptions, text: &str) -> bool {
-    let request = model.prepare_chat(&[Message::user("hi")], options).unwrap().request.unwrap();
+    let request = prepare(model, options).generation.request.unwrap();
     let mut guide = request.steering.guide.unwrap();
-    let mut tokens = model.language.tokenizer.encode(&format!("{text}<|im_end|>"), false).unwrap().into_iter();
+    let mut tokens = model.tokenizer().unwrap().encode(&format!("{text}<|im_end|>"), false).unwrap().into_iter();
     tokens.all(|token| {
         guide.allowed().unwrap()[token as usize / 32] >> (token % 32) & 1 == 1 && guide.take(token).is_ok()
     })

@@ -4,20 +4,37 @@ use super::ToolCall;
 
 /// One turn of a conversation.
 ///
-/// Its content is only ever text: spelling a control token such as `<|im_end|>` does not end the turn.
+/// Its text is only ever text: spelling a control token such as `<|im_end|>` does not end the turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
     role: &'static str,
-    pub(crate) content: String,
+    parts: Vec<ContentPart>,
+    /// The text of all parts. It is kept only if there are several, since a lone part is its own text.
+    joined: String,
     pub(crate) reasoning: String,
     pub(crate) tool_calls: Vec<ToolCall>,
     tool_call_id: Option<String>,
 }
 
+/// A part of what a [`Message`] says. Later releases may add other kinds than text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ContentPart {
+    /// Plain text.
+    Text(String),
+}
+
 impl Message {
     fn new(role: &'static str, content: String) -> Self {
-        Self { role, content, reasoning: String::new(), tool_calls: Vec::new(), tool_call_id: None }
+        Self {
+            role,
+            parts: vec![ContentPart::Text(content)],
+            joined: String::new(),
+            reasoning: String::new(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+        }
     }
 
     /// Instructions for the whole conversation. Most models take them only as the first message.
@@ -40,6 +57,22 @@ impl Message {
         Self { tool_call_id: Some(call_id.into()), ..Self::new("tool", content.into()) }
     }
 
+    /// Replaces the content with these parts. The model reads their texts joined by newlines.
+    ///
+    /// ```
+    /// use tokmill::{ContentPart, Message};
+    ///
+    /// let parts = ["Summarise this:", "The lamp is lit."].map(|text| ContentPart::Text(text.into()));
+    /// assert_eq!(Message::user("").with_parts(parts).content(), "Summarise this:\nThe lamp is lit.");
+    /// ```
+    #[must_use]
+    pub fn with_parts(self, parts: impl IntoIterator<Item = ContentPart>) -> Self {
+        let parts: Vec<_> = parts.into_iter().collect();
+        let texts: Vec<_> = parts.iter().map(|ContentPart::Text(text)| text.as_str()).collect();
+        let joined = if texts.len() > 1 { texts.join("\n") } else { String::new() };
+        Self { parts, joined, ..self }
+    }
+
     /// Sets what the model thought before this reply. The template decides whether the model sees it again.
     #[must_use]
     pub fn with_reasoning(self, reasoning: impl Into<String>) -> Self {
@@ -57,9 +90,17 @@ impl Message {
         self.role
     }
 
-    /// What is said.
+    /// What is said: the texts of all parts, joined by newlines.
     pub fn content(&self) -> &str {
-        &self.content
+        match &self.parts[..] {
+            [ContentPart::Text(only)] => only,
+            _ => &self.joined,
+        }
+    }
+
+    /// What is said, part by part. A message that was made from a string has one part.
+    pub fn parts(&self) -> &[ContentPart] {
+        &self.parts
     }
 
     /// What the model thought before it answered, if anything.
@@ -75,5 +116,12 @@ impl Message {
     /// The call that a tool's message answers.
     pub fn tool_call_id(&self) -> Option<&str> {
         self.tool_call_id.as_deref()
+    }
+
+    /// Adds to the text of a reply that is being generated, which is a message of one part.
+    pub(crate) fn push_text(&mut self, piece: &str) {
+        if let [ContentPart::Text(text)] = &mut self.parts[..] {
+            text.push_str(piece);
+        }
     }
 }

@@ -16,7 +16,7 @@ mod tools;
 
 pub(crate) use calls::CallForm;
 pub(crate) use grammar::{AllowedCalls, AnswerFormat, Grammar};
-pub use message::Message;
+pub use message::{ContentPart, Message};
 pub(crate) use splitter::{ReplySegment, Splitter, Thought};
 pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;

@@ -1,8 +1,6 @@
-//! A model driven by token ids, for tests and benchmarks.
+//! Plans and single steps of a model, for the commands that list and time them.
 
-use std::{sync::Arc, time::Duration};
-
-use web_time::Instant;
+use std::sync::Arc;
 
 use crate::{
     Draft, ModelBuilder, Result,
@@ -15,10 +13,13 @@ use crate::{
     scheduler::{Request, Scheduler, Speculation},
 };
 
+/// A prime, which spreads the tokens of a made-up prompt over the vocabulary.
+const TOKEN_STRIDE: usize = 7919;
+
 /// A model driven by token ids, with no tokenizer.
 pub struct Probe {
     engine: Arc<Engine>,
-    batch: Scheduler,
+    scheduler: Scheduler,
 }
 
 impl Probe {
@@ -31,8 +32,9 @@ impl Probe {
         );
         let network = model.network(&model.files(Need::Weights).await?, Reading::ToRun).await?;
         let engine = model.engine(network).await?;
-        let batch = Scheduler::new(engine.clone(), Speculation { source: Draft::None, tokens: columns - 1 }, 1).await?;
-        Ok(Self { engine, batch })
+        let speculation = Speculation { source: Draft::None, tokens: columns - 1 };
+        let scheduler = Scheduler::new(engine.clone(), speculation, 1).await?;
+        Ok(Self { engine, scheduler })
     }
 
     /// It reads no weights, so only its plans mean anything.
@@ -42,80 +44,56 @@ impl Probe {
         Self::load(&model, 1).await
     }
 
-    /// Takes the vendor's default kernels, so that no self-check can hide a wrong one.
-    pub async fn untuned(model: &ModelBuilder) -> Result<Self> {
-        let mut model = model.clone();
-        model.options.skips_tuning = true;
-        Self::load(&model, 1).await
-    }
-
     /// The back end and its device.
     pub fn device(&self) -> (crate::Backend, &str) {
         let capabilities = self.engine.device.capabilities();
         (capabilities.backend, &capabilities.name)
     }
 
-    /// Gives `each` the logits of every token in turn, fed `chunk` at a time.
-    pub async fn logits(&mut self, tokens: &[u32], chunk: usize, each: impl FnMut(&[f32])) -> Result<()> {
-        self.batch.logits(tokens, chunk, each).await
-    }
-
     /// What a step of generation runs: a decode or verify step of up to 4 tokens, or the end of a prompt.
     pub async fn plan(&mut self, tokens: usize) -> Result<Vec<Dispatch>> {
         let shape = self.shape(tokens)?;
-        Ok(self.batch.runner.program(shape).await?.dispatches.clone())
+        Ok(self.scheduler.runner.program(shape).await?.dispatches.clone())
     }
 
     /// The kernels that a GPU compiles for that step.
     pub async fn sources(&mut self, tokens: usize) -> Result<Vec<KernelSource>> {
         let shape = self.shape(tokens)?;
-        self.batch.runner.sources(shape).await
+        self.scheduler.runner.sources(shape).await
     }
 
     fn shape(&self, tokens: usize) -> Result<Shape> {
         let is_in_range = (1..=MAX_COLUMNS).contains(&tokens);
         ensure!(is_in_range, InvalidInput, "a step has 1 to {MAX_COLUMNS} tokens, not {tokens}");
         let outputs = if tokens > MAX_DECODE_RUN { 1 } else { tokens };
-        Ok(self.batch.runner.shape(tokens, outputs, &[TOKENS]))
+        Ok(self.scheduler.runner.shape(tokens, outputs, &[TOKENS]))
     }
 
-    /// Times a prompt of `prompt` tokens, and then `steps` decode steps, after `depth` tokens of untimed context.
+    /// Starts a prompt of `length` arbitrary tokens, with room for `steps` decode steps after it.
     ///
-    /// The third time is what this thread worked during those steps, or zero where the system does not tell.
-    pub async fn time(&mut self, depth: usize, prompt: usize, steps: usize) -> Result<[Duration; 3]> {
-        let vocabulary = self.engine.vocabulary;
-        let tokens = |count| (0..count).map(|index| (index * 7919 % vocabulary) as u32).collect();
-        let mut times = [Duration::ZERO; 3];
-        // Like llama-bench, both start at the depth. The first pass computes the context, unless it is cached.
-        let passes = [(depth + 1, 1), (depth + prompt, 1), (depth + 1, steps)];
-        for (pass, (length, count)) in passes.into_iter().enumerate().filter(|&(_, (length, _))| length > depth) {
-            let max_tokens = if pass == 2 { count * MAX_DECODE_RUN + MAX_DECODE_RUN } else { 1 };
-            let request = Request { stable: depth, ..Request::greedy(tokens(length), max_tokens) };
-            self.engine.check(&request.prompt)?;
-            self.batch.runner.drain().await?;
-            self.batch.begin(0, request);
-            self.batch.rewind(0, depth);
-            let (start, worked) = (Instant::now(), thread_time());
-            for _ in 0..count {
-                let before = self.batch[0].tokens().len();
-                ensure!(!self.batch[0].is_over(), InvalidInput, "the context is too short for this benchmark");
-                while self.batch[0].tokens().len() == before {
-                    self.batch.advance().await?;
-                    self.batch[0].failure.take().map_or(Ok(()), Err)?;
-                }
-            }
-            if pass > 0 {
-                (times[pass - 1], times[2]) = (start.elapsed(), thread_time().saturating_sub(worked));
+    /// Of what earlier prompts have computed, the first `kept` tokens stay in the cache. The device is idle afterwards.
+    pub async fn begin(&mut self, length: usize, kept: usize, steps: usize) -> Result<()> {
+        let prompt = (0..length).map(|index| (index * TOKEN_STRIDE % self.engine.vocabulary) as u32).collect();
+        // Any step may accept all of its drafts, and the last one still needs room to draft.
+        let max_tokens = if steps == 0 { 1 } else { (steps + 1) * MAX_DECODE_RUN };
+        let request = Request { stable: kept, ..Request::greedy(prompt, max_tokens) };
+        self.engine.check(&request.prompt)?;
+        self.scheduler.runner.drain().await?;
+        self.scheduler.begin(0, request);
+        self.scheduler.rewind(0, kept);
+        Ok(())
+    }
+
+    /// Runs until there is a new token: through the rest of the prompt, or else for one decode step.
+    pub async fn next_token(&mut self) -> Result<()> {
+        ensure!(!self.scheduler[0].is_over(), InvalidInput, "the context is too short for this benchmark");
+        let before = self.scheduler[0].tokens().len();
+        while self.scheduler[0].tokens().len() == before {
+            self.scheduler.advance().await?;
+            if let Some(error) = self.scheduler[0].failure.take() {
+                return Err(error);
             }
         }
-        Ok(times)
+        Ok(())
     }
-}
-
-/// Not the clock around a submission, in which a driver may wait for the GPU.
-fn thread_time() -> Duration {
-    // Linux brings the count up to date when a thread yields.
-    std::thread::yield_now();
-    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    Duration::from_nanos(counts.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok()).unwrap_or(0))
 }

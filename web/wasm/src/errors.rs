@@ -4,7 +4,7 @@ use js_sys::{Function, Reflect};
 use log::{LevelFilter, Log, Metadata, Record};
 use send_wrapper::SendWrapper;
 use serde::de::DeserializeOwned;
-use tokmill::{Error, ErrorKind, unstable::web};
+use tokmill::{Error, ErrorKind};
 use wasm_bindgen::prelude::*;
 
 const CODES: [(ErrorKind, &str); 10] = [
@@ -20,7 +20,7 @@ const CODES: [(ErrorKind, &str); 10] = [
     (ErrorKind::OutOfMemory, "out-of-memory"),
 ];
 
-/// It is thrown as an `Error` with a `code`.
+/// An error that reaches JavaScript as an `Error` with a `code`.
 pub struct Thrown(Error);
 
 pub type Result<T> = std::result::Result<T, Thrown>;
@@ -28,6 +28,12 @@ pub type Result<T> = std::result::Result<T, Thrown>;
 impl From<Error> for Thrown {
     fn from(error: Error) -> Self {
         Self(error)
+    }
+}
+
+impl From<tokmill_protocols::Error> for Thrown {
+    fn from(error: tokmill_protocols::Error) -> Self {
+        Self(error.into())
     }
 }
 
@@ -43,19 +49,20 @@ pub fn code(error: &Error) -> &'static str {
     CODES.iter().find(|(kind, _)| *kind == error.kind()).map_or("internal", |(_, code)| code)
 }
 
-/// What reading `file` threw.
+/// The error for what JavaScript threw while reading `file`. One with a `code` of ours keeps its kind and message.
 pub fn caught(file: &str, thrown: &JsValue) -> Error {
     let text =
         |key: &str| Reflect::get(thrown, &key.into()).ok().and_then(|value| value.as_string()).unwrap_or_default();
-    let (code, message) = (text("code"), text("message"));
+    let code = text("code");
+    let message = text("message");
     match CODES.iter().find(|(_, known)| *known == code) {
-        Some(&(kind, _)) => web::error(kind, message),
-        None => web::error(ErrorKind::Io, format!("{file}: {message}")),
+        Some(&(kind, _)) => Error::new(kind, message),
+        None => Error::new(ErrorKind::Io, format!("{file}: {message}")),
     }
 }
 
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|cause| Thrown(web::error(ErrorKind::InvalidInput, cause.to_string())))
+    serde_json::from_str(json).map_err(|cause| Thrown(Error::new(ErrorKind::InvalidInput, cause.to_string())))
 }
 
 #[wasm_bindgen]
@@ -80,7 +87,7 @@ impl Log for Warnings {
     fn flush(&self) {}
 }
 
-/// A panic never settles the promise that it interrupts, so `on_panic` gets its message and must.
+/// Sets up warnings and panics. A panic never settles the promise that it interrupts, so `on_panic` must do that.
 #[wasm_bindgen]
 pub fn start(#[wasm_bindgen(unchecked_param_type = "(message: string) => void")] on_panic: Function) {
     let on_panic = SendWrapper::new(on_panic);

@@ -1,13 +1,10 @@
 //! A model's files, which JavaScript reads.
 
-use std::sync::Arc;
+use std::io;
 
 use js_sys::Uint8Array;
 use send_wrapper::SendWrapper;
-use tokmill::{
-    ErrorKind, Result,
-    unstable::web::{self, BoxFuture, Folder, Location, Source},
-};
+use tokmill::{Error, ErrorKind, ModelFiles, RangeReader};
 use wasm_bindgen::prelude::*;
 
 use crate::errors::caught;
@@ -44,63 +41,34 @@ extern "C" {
     fn files(this: &ModelFolder) -> Vec<ModelFile>;
 }
 
-struct File {
-    name: String,
-    size: u64,
-    file: SendWrapper<ModelFile>,
-}
-
-struct Files {
-    name: String,
-    files: Vec<Arc<File>>,
-}
-
-/// A lone file is the model, whatever its name.
-pub fn locate(folder: &ModelFolder) -> Location {
-    let file =
-        |file: ModelFile| Arc::new(File { name: file.name(), size: file.size() as u64, file: SendWrapper::new(file) });
-    let mut files: Vec<_> = folder.files().into_iter().map(file).collect();
-    files.sort_by(|a, b| a.name.cmp(&b.name));
-    let file = if let [only] = &files[..] { Some(only.name.clone()) } else { None };
-    Location { folder: Arc::new(Files { name: folder.name(), files }), file }
-}
-
-impl Source for File {
-    fn name(&self) -> &str {
-        &self.name
+pub fn model_files(folder: &ModelFolder) -> ModelFiles {
+    let mut files = ModelFiles::new(folder.name());
+    // A later file replaces an earlier one of the same name, and here the first should win.
+    for file in folder.files().into_iter().rev() {
+        files = files.with_reader(file.name(), Reader(SendWrapper::new(file)));
     }
+    files
+}
 
+struct Reader(SendWrapper<ModelFile>);
+
+impl RangeReader for Reader {
     fn size(&self) -> u64 {
-        self.size
+        self.0.size() as u64
     }
 
-    fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
-        Box::pin(SendWrapper::new(async move {
-            let read = self.file.read(offset as f64, into.len()).await;
-            let bytes: Uint8Array = read.map_err(|thrown| caught(&self.name, &thrown))?.unchecked_into();
-            if bytes.length() as usize != into.len() {
-                return Err(web::error(
-                    ErrorKind::Io,
-                    format!("{} ends before byte {}", self.name, offset + into.len() as u64),
-                ));
-            }
-            bytes.copy_to(into);
-            Ok(())
-        }))
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> impl Future<Output = io::Result<()>> + Send {
+        SendWrapper::new(async move { read_exactly(&self.0, offset, buffer).await.map_err(io::Error::other) })
     }
 }
 
-impl Folder for Files {
-    fn name(&self) -> &str {
-        &self.name
+async fn read_exactly(file: &ModelFile, offset: u64, buffer: &mut [u8]) -> tokmill::Result<()> {
+    let read = file.read(offset as f64, buffer.len()).await;
+    let bytes: Uint8Array = read.map_err(|thrown| caught(&file.name(), &thrown))?.unchecked_into();
+    if bytes.length() as usize != buffer.len() {
+        let end = offset + buffer.len() as u64;
+        return Err(Error::new(ErrorKind::Io, format!("{} ends before byte {end}", file.name())));
     }
-
-    fn list(&self) -> Result<Vec<String>> {
-        Ok(self.files.iter().map(|file| file.name.clone()).collect())
-    }
-
-    fn open<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
-        let file = self.files.iter().find(|file| file.name == name);
-        Box::pin(async move { Ok(file.map(|file| file.clone() as Arc<dyn Source>)) })
-    }
+    bytes.copy_to(buffer);
+    Ok(())
 }

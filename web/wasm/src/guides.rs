@@ -4,7 +4,7 @@ use js_sys::{Function, Promise};
 use send_wrapper::SendWrapper;
 use tokmill::{
     Error, ErrorKind, GenerateOptions, Model,
-    unstable::web::{self, Guide, Guides},
+    browser::{self, Guide, GuideCompiler},
 };
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -34,33 +34,37 @@ extern "C" {
 
 /// Fetches the module with `load`, if this is the first reply that needs it.
 pub async fn provide(model: &Model, options: &GenerateOptions, load: &Function) -> Result<()> {
-    if web::lacks_guides(model, options) {
-        let loading = async { JsFuture::from(Promise::resolve(&load.call0(&JsValue::NULL)?)).await };
-        let class: Class = loading.await.map_err(|thrown| caught("the grammar module", &thrown))?.unchecked_into();
-        web::install_guides(model, |words, ends| {
-            let compiler = class.open(&words.concat(), &words.iter().map(Vec::len).collect::<Vec<_>>(), ends);
-            Ok(Box::new(Remote(SendWrapper::new(compiler.map_err(refusal)?))))
-        });
+    if !browser::needs_guide_compiler(model, options) {
+        return Ok(());
     }
+    let loading = async { JsFuture::from(Promise::resolve(&load.call0(&JsValue::NULL)?)).await };
+    let class: Class = loading.await.map_err(|thrown| caught("the grammar module", &thrown))?.unchecked_into();
+    browser::install_guide_compiler(model, |texts, end_tokens| {
+        let lengths: Vec<_> = texts.iter().map(Vec::len).collect();
+        let compiler = class.open(&texts.concat(), &lengths, end_tokens).map_err(refusal)?;
+        Ok(Box::new(ModuleCompiler(SendWrapper::new(compiler))))
+    })?;
     Ok(())
 }
 
-/// The module throws a string to refuse. Anything else is a trap, after which the worker must end as for our own.
+/// The module throws a string to refuse. Anything else is a trap, which must end the worker as a panic of ours does.
 fn refusal(thrown: JsValue) -> Error {
-    web::error(ErrorKind::InvalidInput, thrown.as_string().unwrap_or_else(|| panic!("the grammar module trapped")))
+    let message = thrown.as_string().unwrap_or_else(|| panic!("the grammar module trapped"));
+    Error::new(ErrorKind::InvalidInput, message)
 }
 
-struct Remote(SendWrapper<Compiler>);
+struct ModuleCompiler(SendWrapper<Compiler>);
 
-impl Guides for Remote {
+impl GuideCompiler for ModuleCompiler {
     fn guide(&self, lark: &str, regexes: &[String]) -> tokmill::Result<Box<dyn Guide>> {
-        Ok(Box::new(Place(SendWrapper::new(self.0.compile(lark, regexes.to_vec()).map_err(refusal)?))))
+        let matcher = self.0.compile(lark, regexes.to_vec()).map_err(refusal)?;
+        Ok(Box::new(ModuleMatcher(SendWrapper::new(matcher))))
     }
 }
 
-struct Place(SendWrapper<Matcher>);
+struct ModuleMatcher(SendWrapper<Matcher>);
 
-impl Guide for Place {
+impl Guide for ModuleMatcher {
     fn allowed(&mut self) -> tokmill::Result<Vec<u32>> {
         self.0.allowed().map_err(refusal)
     }
@@ -70,7 +74,7 @@ impl Guide for Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for ModuleMatcher {
     fn drop(&mut self) {
         _ = self.0.free();
     }

@@ -1,21 +1,21 @@
 //! Checking and loading a model.
 
+use std::num::NonZero;
+
 use js_sys::Function;
 use serde_json::{Value, json};
-use tokmill::{
-    Backend,
-    unstable::{self, Placed, Probe, web},
-};
+use tokmill::{Backend, Error, ErrorKind, browser};
 use wasm_bindgen::prelude::*;
 
 use crate::{
     errors::{Result, code},
-    files::{ModelFolder, locate},
+    files::{ModelFolder, model_files},
     reply::Session,
     settings::{BACKENDS, builder, report_to},
 };
 
-fn describe(Placed { backend, passed_over }: Placed) -> Value {
+/// Where a model runs, and why that is not WebGPU.
+fn describe_backend(backend: Backend, passed_over: &[(Backend, Error)]) -> Value {
     let name = BACKENDS.iter().find(|(_, known)| *known == backend).map(|(name, _)| name);
     let reason = passed_over.iter().find(|(backend, _)| *backend == Backend::Wgpu).map(|(_, why)| why.to_string());
     json!({ "backend": name, "fallbackReason": reason })
@@ -24,30 +24,31 @@ fn describe(Placed { backend, passed_over }: Placed) -> Value {
 /// Reads only the headers. It throws if the model would run nowhere.
 #[wasm_bindgen]
 pub async fn check(model: ModelFolder, mtp_head: Option<ModelFolder>, options: &str) -> Result<String> {
-    let needs = unstable::needs(&builder(&model, mtp_head, options)?).await?;
-    let mut verdict = match needs.placed {
-        Ok(placed) => json!({ "placed": describe(placed) }),
+    let found = builder(&model, mtp_head, options)?.dry_run().await?;
+    let mut verdict = match found.backend {
+        Ok(backend) => json!({ "placed": describe_backend(backend, &found.passed_over) }),
         Err(error) => json!({ "failure": { "code": code(&error), "message": error.to_string() } }),
     };
-    verdict["needs"] = json!({ "weightBytes": needs.weights, "stateBytes": needs.state, "context": needs.context });
+    verdict["needs"] =
+        json!({ "weightBytes": found.weight_bytes, "stateBytes": found.state_bytes, "context": found.context });
     Ok(verdict.to_string())
 }
 
 /// Throws unless the files hold all the weights that their headers list.
 #[wasm_bindgen(js_name = checkWhole)]
 pub async fn check_whole(files: ModelFolder) -> Result<()> {
-    Ok(web::check_whole(locate(&files)).await?)
+    Ok(model_files(&files).check_complete().await?)
 }
 
 /// Lets loads keep what they find out about the GPU's kernels. `json` is what `kernelCache` gave on an earlier visit.
 #[wasm_bindgen(js_name = openKernelCache)]
 pub fn open_kernel_cache(json: &str) {
-    web::open_kernel_cache(json);
+    browser::open_kernel_cache(json);
 }
 
 #[wasm_bindgen(js_name = kernelCache)]
 pub fn kernel_cache() -> String {
-    web::kernel_cache()
+    browser::kernel_cache()
 }
 
 #[wasm_bindgen]
@@ -66,14 +67,14 @@ impl Model {
     }
 
     pub fn describe(&self) -> String {
-        let mut description = describe(Placed::of(&self.0));
+        let mut description = describe_backend(self.0.backend(), self.0.passed_over());
         description["context"] = self.0.context().into();
         description["hasChatTemplate"] = self.0.has_chat_template().into();
         description.to_string()
     }
 
     pub fn tokenize(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
-        Ok(web::tokenize(&self.0, text, add_special)?)
+        Ok(self.0.tokenizer()?.encode(text, add_special)?)
     }
 
     /// `load_grammar` gives the class `Compiler` of the second module.
@@ -85,10 +86,16 @@ impl Model {
 /// The logits of every token, once for each size of chunk. The tests judge the released module by it.
 #[wasm_bindgen]
 pub async fn logits(model: ModelFolder, options: &str, tokens: &[u32], chunks: &[usize]) -> Result<Vec<f32>> {
-    let mut probe = Probe::untuned(&builder(&model, None, options)?).await?;
+    // A self-check could hide a wrong kernel by passing over it.
+    let model = builder(&model, None, options)?.without_self_check().without_tokenizer().load().await?;
+    let mut session = model.session().await?;
     let mut rows = Vec::new();
     for &chunk in chunks {
-        probe.logits(tokens, chunk, |row| rows.extend_from_slice(row)).await?;
+        let empty = || Error::new(ErrorKind::InvalidInput, "a chunk must have at least one token");
+        let mut logits = session.logits(tokens)?.tokens_per_step(NonZero::new(chunk).ok_or_else(empty)?);
+        while let Some(row) = logits.next().await? {
+            rows.extend_from_slice(row);
+        }
     }
     Ok(rows)
 }

@@ -3,13 +3,10 @@
 use js_sys::{Function, Promise};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokmill::{
-    Event, GenerateOptions, Model, Reply,
-    unstable::{
-        json::{self, Case, Fields},
-        openai::{Endpoint, Request, Response},
-        web,
-    },
+use tokmill::{Event, GenerateOptions, Model, Reply};
+use tokmill_protocols::{
+    json::{self, Case, Fields},
+    openai::{Endpoint, Request, Response},
 };
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -51,12 +48,15 @@ impl Session {
     ) -> Result<()> {
         let options = json::generate_options(defaults(), Fields::parse(options.as_bytes(), "options", Case::Camel)?)?;
         guides::provide(&self.model, &options, &self.load_grammar).await?;
-        let (reply, dropped) = match parse(prompt)? {
-            Prompt::Text(text) => (self.session.complete(&text, &options)?, 0),
+        let mut dropped = 0;
+        let reply = match parse(prompt)? {
+            Prompt::Text(text) => self.session.complete(&text, &options)?,
             Prompt::History(list) => {
                 let mut history = json::messages(&list, Case::Camel)?;
                 let given = history.len();
-                (web::converse(&mut self.session, &mut history, &options)?, given - history.len())
+                let reply = self.session.respond_trimming(&mut history, &options)?;
+                dropped = given - history.len();
+                reply
             }
         };
         let step = |reply: &Reply, event: Option<Event>| {
@@ -82,23 +82,31 @@ impl Session {
         let step = |reply: &Reply, event: Option<Event>| {
             response.write(event.into_iter().collect(), reply.usage(), reply.finish()).into()
         };
-        run(web::reply(&mut self.session, request.prepare(&self.model)?), step, &on_step).await
+        let reply = self.session.start(request.prepare(&self.model)?)?;
+        run(reply, step, &on_step).await
     }
 }
 
+/// After each step of the reply, `on_step` gets what `describe_step` makes of it.
 async fn run(
     mut reply: Reply<'_>,
-    mut step: impl FnMut(&Reply, Option<Event>) -> Value,
+    mut describe_step: impl FnMut(&Reply, Option<Event>) -> Value,
     on_step: &Function,
 ) -> Result<()> {
     while reply.finish().is_none() {
-        let event = web::step(&mut reply).await?;
-        let Ok(answer) = on_step.call1(&JsValue::NULL, &step(&reply, event).to_string().into()) else { break };
-        if !JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy()) {
+        let event = reply.step().await?;
+        let step = describe_step(&reply, event);
+        if !wants_more(on_step, &step).await {
             break;
         }
     }
     Ok(())
+}
+
+/// A callback that throws or rejects wants no more.
+async fn wants_more(on_step: &Function, step: &Value) -> bool {
+    let Ok(answer) = on_step.call1(&JsValue::NULL, &step.to_string().into()) else { return false };
+    JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy())
 }
 
 fn describe(event: Event) -> Option<Value> {

@@ -1,7 +1,7 @@
 //! What downloads need of the runtime: the command line's rules for names and files, and a hash that streams.
 
 use sha2::Digest;
-use tokmill::unstable::web;
+use tokmill::browser::{self, HubName};
 use wasm_bindgen::prelude::*;
 
 use crate::errors::Result;
@@ -9,20 +9,21 @@ use crate::errors::Result;
 /// The repository and then any tag, or nothing if `text` is no hub name.
 #[wasm_bindgen(js_name = hubName)]
 pub fn hub_name(text: &str) -> Vec<String> {
-    let parts = web::hub_name(text).into_iter().flat_map(|(repo, tag)| [Some(repo), tag]);
-    parts.flatten().map(String::from).collect()
+    let Some(name) = HubName::parse(text) else { return Vec::new() };
+    [name.repo].into_iter().chain(name.tag).map(String::from).collect()
 }
 
 /// The files that make up the model, of those that are `listed`. `index` is the safetensors index, if there is one.
 #[wasm_bindgen(js_name = chooseFiles)]
 pub fn choose_files(listed: Vec<String>, tag: Option<String>, index: Vec<u8>) -> Result<Vec<String>> {
-    Ok(web::choose_files(&listed.iter().map(String::as_str).collect::<Vec<_>>(), tag.as_deref(), index)?)
+    let listed: Vec<_> = listed.iter().map(String::as_str).collect();
+    Ok(browser::choose_files(&listed, tag.as_deref(), index)?)
 }
 
 /// What to look for in a safetensors folder that cannot be listed.
 #[wasm_bindgen(js_name = folderFiles)]
 pub fn folder_files() -> Vec<String> {
-    web::folder_files().into_iter().map(String::from).collect()
+    browser::folder_files().into_iter().map(String::from).collect()
 }
 
 /// SHA-256. The browser's own takes a whole file at once.

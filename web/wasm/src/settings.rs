@@ -2,25 +2,22 @@
 
 use js_sys::Function;
 use send_wrapper::SendWrapper;
-use tokmill::{
-    Backend, ModelBuilder, Progress, Stage,
-    unstable::{
-        json::{self, Case, Fields, set},
-        web,
-    },
-};
+use tokmill::{Backend, ModelBuilder, Progress, Stage};
+use tokmill_protocols::json::{self, Case, Fields};
 use wasm_bindgen::prelude::*;
 
 use crate::{
     errors::Result,
-    files::{ModelFolder, locate},
+    files::{ModelFolder, model_files},
 };
 
 pub const BACKENDS: [(&str, Backend); 3] = [("auto", Backend::Auto), ("webgpu", Backend::Wgpu), ("cpu", Backend::Cpu)];
 
-fn configure(builder: ModelBuilder, options: &str) -> Result<ModelBuilder> {
+fn configure(mut builder: ModelBuilder, options: &str) -> Result<ModelBuilder> {
     let mut options = Fields::parse(options.as_bytes(), "options", Case::Camel)?;
-    let builder = set(builder, options.choice("backend", &BACKENDS)?, ModelBuilder::backend);
+    if let Some(backend) = options.choice("backend", &BACKENDS)? {
+        builder = builder.backend(backend);
+    }
     Ok(json::load_options(builder, options)?)
 }
 
@@ -31,7 +28,11 @@ pub fn validate(options: &str) -> Result<()> {
 }
 
 pub fn builder(model: &ModelFolder, mtp_head: Option<ModelFolder>, options: &str) -> Result<ModelBuilder> {
-    configure(web::builder(locate(model), mtp_head.as_ref().map(locate)), options)
+    let mut builder = ModelBuilder::from_files(model_files(model));
+    if let Some(head) = mtp_head {
+        builder = builder.draft_model_files(model_files(&head));
+    }
+    configure(builder, options)
 }
 
 pub fn report_to(report: Function) -> impl Fn(Progress) + Send + Sync {

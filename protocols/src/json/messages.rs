@@ -1,0 +1,107 @@
+//! Messages and tools, from JSON. Tools and calls may be flat, or wrapped in a `function` as OpenAI's are.
+
+use serde_json::{Value, json};
+use tokmill::{ContentPart, Message, Tool, ToolCall};
+
+use super::{Case, Fields};
+use crate::{Error, Result};
+
+/// Reads a list of tools. Each has a `name`, and may have a `description`, `parameters` and `strict`.
+pub fn tools(list: &Value) -> Result<Vec<Tool>> {
+    read_list(list, "tools", tool)
+}
+
+/// Reads a list of at least one message. A message's `content` is a string or a list of parts.
+///
+/// Members that mean nothing to a model are passed over, since clients send back all that a server gave them.
+pub fn messages(list: &Value, case: Case) -> Result<Vec<Message>> {
+    let messages = read_list(list, "messages", |value| message(value, case))?;
+    if messages.is_empty() {
+        return Err(Error::mistyped("messages", "a list of at least one message", list));
+    }
+    Ok(messages)
+}
+
+fn tool(value: &Value) -> Result<Tool> {
+    let mut fields = function_fields(value)?;
+    let name = required_text(&mut fields, "name")?;
+    let description = fields.text("description")?.unwrap_or_default();
+    let parameters = fields.value("parameters").unwrap_or_else(|| json!({ "type": "object", "properties": {} }));
+    let tool = Tool::new(name, description, parameters)?;
+    Ok(tool.strict(fields.flag("strict")?.unwrap_or(false)))
+}
+
+fn message(value: &Value, case: Case) -> Result<Message> {
+    let mut fields = Fields::new(value.clone(), "it", case)?;
+    let parts = fields.convert("content", "a string or a list of text parts", content)?;
+    let message = match required_text(&mut fields, "role")?.as_str() {
+        "system" | "developer" => Message::system(""),
+        "user" => Message::user(""),
+        "tool" => Message::tool(required_text(&mut fields, "tool_call_id")?, ""),
+        "assistant" => reasoning_and_calls(&mut fields)?,
+        role => return Err(Error::invalid(format!("a message cannot have the role {role:.100}"))),
+    };
+    Ok(match parts {
+        Some(parts) => message.with_parts(parts),
+        None => message,
+    })
+}
+
+/// An assistant's message, as yet without its content.
+fn reasoning_and_calls(fields: &mut Fields) -> Result<Message> {
+    let reasoning = fields.text("reasoning_content")?.or(fields.text("reasoning")?);
+    let mut message = Message::assistant("").with_reasoning(reasoning.unwrap_or_default());
+    if let Some(calls) = fields.value("tool_calls") {
+        message = message.with_tool_calls(read_list(&calls, "tool_calls", tool_call)?);
+    }
+    Ok(message)
+}
+
+fn content(value: &Value) -> Option<Vec<ContentPart>> {
+    match value {
+        Value::String(text) => Some(vec![ContentPart::Text(text.clone())]),
+        Value::Array(parts) => parts.iter().map(content_part).collect(),
+        _ => None,
+    }
+}
+
+fn content_part(part: &Value) -> Option<ContentPart> {
+    match part["type"].as_str()? {
+        "text" => Some(ContentPart::Text(part["text"].as_str()?.into())),
+        _ => None,
+    }
+}
+
+fn tool_call(value: &Value) -> Result<ToolCall> {
+    let mut fields = function_fields(value)?;
+    let arguments = match fields.value("arguments") {
+        Some(Value::String(text)) => text,
+        Some(object) => object.to_string(),
+        None => "{}".into(),
+    };
+    let id = value["id"].as_str().unwrap_or_default();
+    Ok(ToolCall::new(id, required_text(&mut fields, "name")?, arguments))
+}
+
+/// The function that a tool, a call or a choice describes, or `None` if its `type` is another.
+pub(super) fn unwrap_function(value: &Value) -> Option<&Value> {
+    if value.get("type").is_some_and(|kind| kind != "function") {
+        return None;
+    }
+    Some(value.get("function").unwrap_or(value))
+}
+
+fn function_fields(value: &Value) -> Result<Fields> {
+    let function = unwrap_function(value).ok_or_else(|| Error::mistyped("type", "function", &value["type"]))?;
+    Fields::new(function.clone(), "it", Case::Snake)
+}
+
+/// Reads each item of the list `name`. An error says which item is wrong.
+fn read_list<T>(list: &Value, name: &str, read: impl Fn(&Value) -> Result<T>) -> Result<Vec<T>> {
+    let items = list.as_array().ok_or_else(|| Error::mistyped(name, "a list", list))?;
+    items.iter().enumerate().map(|(index, item)| read(item).map_err(|error| error.in_item(name, index))).collect()
+}
+
+fn required_text(fields: &mut Fields, name: &str) -> Result<String> {
+    fields.text(name)?.ok_or_else(|| Error::invalid(format!("it has no {name}")))
+}

@@ -1,0 +1,12 @@
+//! Options, messages and events as JSON, which is how C, a browser and the server pass them.
+
+mod fields;
+mod messages;
+mod options;
+mod write;
+
+pub use fields::{Case, Fields};
+pub use messages::{messages, tools};
+pub use options::{generate_options, load_options};
+pub(crate) use options::{sampling_options, tool_options};
+pub use write::{finish_reason, logprob, message, tool_call, usage};

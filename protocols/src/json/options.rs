@@ -1,0 +1,131 @@
+//! The options of a load and of a reply, from JSON.
+
+use std::slice;
+
+use serde_json::Value;
+use tokmill::{Draft, GenerateOptions, KvCache, ModelBuilder, Quantization, ToolChoice};
+
+use super::{Fields, messages::unwrap_function, tools};
+use crate::{Error, Result};
+
+const KV_CACHES: [(&str, KvCache); 3] = [("f16", KvCache::F16), ("q8_0", KvCache::Q8_0), ("q4_0", KvCache::Q4_0)];
+const QUANTIZATIONS: [(&str, Quantization); 2] = [("q8_0", Quantization::Q8_0), ("q4_0", Quantization::Q4_0)];
+const DRAFTS: [(&str, Draft); 3] = [("none", Draft::None), ("mtp", Draft::Mtp), ("ngram", Draft::Ngram)];
+/// Each token is compared with every stop string, on the thread that all of a server's replies share.
+const MAX_STOP_BYTES: usize = 16 << 10;
+
+/// Applies `context`, `kv_cache`, `quantize`, `draft` and `draft_tokens`, and refuses any other member.
+///
+/// A front end takes its own options out of `fields` first.
+pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<ModelBuilder> {
+    if let Some(tokens) = fields.count("context")? {
+        builder = builder.context(tokens);
+    }
+    if let Some(kind) = fields.choice("kv_cache", &KV_CACHES)? {
+        builder = builder.kv_cache(kind);
+    }
+    if let Some(quantization) = fields.choice("quantize", &QUANTIZATIONS)? {
+        builder = builder.quantize(quantization);
+    }
+    if let Some(draft) = fields.choice("draft", &DRAFTS)? {
+        builder = builder.draft(draft);
+    }
+    if let Some(tokens) = fields.count("draft_tokens")? {
+        builder = builder.draft_tokens(tokens);
+    }
+    fields.refuse_rest()?;
+    Ok(builder)
+}
+
+/// Applies a member for each setter of [`GenerateOptions`], and refuses any other.
+pub fn generate_options(mut options: GenerateOptions, mut fields: Fields) -> Result<GenerateOptions> {
+    options = sampling_options(options, &mut fields)?;
+    options = tool_options(options, &mut fields)?;
+    let schema = fields.value("json_schema");
+    let regex = fields.text("regex")?;
+    match (schema, regex) {
+        (Some(_), Some(_)) => return Err(Error::invalid("give a schema or a regex, not both")),
+        (Some(schema), None) => options = options.json_schema(schema),
+        (None, Some(regex)) => options = options.regex(regex),
+        (None, None) => {}
+    }
+    if let Some(thinks) = fields.flag("thinking")? {
+        options = options.thinking(thinks);
+    }
+    if let Some(top) = fields.count("logprobs")? {
+        options = options.logprobs(top);
+    }
+    fields.refuse_rest()?;
+    Ok(options)
+}
+
+/// Applies the members that say how tokens are drawn and where a reply ends.
+pub(crate) fn sampling_options(mut options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptions> {
+    if let Some(temperature) = fields.number("temperature")? {
+        options = options.temperature(temperature);
+    }
+    if let Some(count) = fields.count("top_k")? {
+        options = options.top_k(count as u32);
+    }
+    if let Some(probability) = fields.number("top_p")? {
+        options = options.top_p(probability);
+    }
+    if let Some(share) = fields.number("min_p")? {
+        options = options.min_p(share);
+    }
+    if let Some(penalty) = fields.number("repetition_penalty")? {
+        options = options.repetition_penalty(penalty);
+    }
+    if let Some(tokens) = fields.count("max_tokens")? {
+        options = options.max_tokens(tokens);
+    }
+    if let Some(seed) = fields.convert("seed", "a whole number", seed)? {
+        options = options.seed(seed);
+    }
+    let stops = fields.convert("stop", "a string or a list of strings, of up to 16 KiB in all", stops)?;
+    for stop in stops.unwrap_or_default() {
+        options = options.stop(stop);
+    }
+    Ok(options)
+}
+
+/// A negative seed stands for the unsigned one with the same bits.
+fn seed(value: &Value) -> Option<u64> {
+    value.as_u64().or(value.as_i64().map(i64::cast_unsigned))
+}
+
+fn stops(value: &Value) -> Option<Vec<String>> {
+    let listed = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
+    let stops: Vec<_> = listed.iter().map(|stop| stop.as_str().map(str::to_owned)).collect::<Option<_>>()?;
+    let bytes: usize = stops.iter().map(String::len).sum();
+    (bytes <= MAX_STOP_BYTES).then_some(stops)
+}
+
+/// Applies `tools`, `tool_choice` and `parallel_tool_calls`.
+pub(crate) fn tool_options(mut options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptions> {
+    let expected = "auto, none, required or an object that names a tool";
+    if let Some(choice) = fields.convert("tool_choice", expected, tool_choice)? {
+        options = options.tool_choice(choice);
+    }
+    if let Some(list) = fields.value("tools") {
+        for tool in tools(&list)? {
+            options = options.tool(tool);
+        }
+    }
+    if let Some(allowed) = fields.flag("parallel_tool_calls")? {
+        options = options.parallel_tool_calls(allowed);
+    }
+    Ok(options)
+}
+
+fn tool_choice(value: &Value) -> Option<ToolChoice> {
+    match value.as_str() {
+        Some("auto") => Some(ToolChoice::Auto),
+        Some("none") => Some(ToolChoice::None),
+        Some("required") => Some(ToolChoice::Required),
+        _ => {
+            let name = unwrap_function(value)?.get("name")?.as_str()?;
+            Some(ToolChoice::Named(name.into()))
+        }
+    }
+}

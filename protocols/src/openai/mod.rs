@@ -1,0 +1,21 @@
+//! Requests and responses in the shapes of OpenAI's API, for the server and for the browser.
+
+mod request;
+mod response;
+
+pub use request::{Endpoint, Request};
+pub use response::Response;
+use tokmill::ErrorKind;
+
+use crate::Error;
+
+/// OpenAI's `code` for an error, if it has one.
+pub fn error_code(error: &Error) -> Option<&'static str> {
+    if error.is_context_full() {
+        Some("context_length_exceeded")
+    } else if error.kind() == ErrorKind::Unsupported {
+        Some("unsupported_parameter")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,60 @@
+//! What a host in a browser needs beyond the rest of the API. It exists only on WebAssembly.
+//!
+//! There the host fetches a model's files, keeps the kernel cache, and may load the grammar engine as a second module.
+
+pub use super::guides::GuideCompiler;
+use super::{GenerateOptions, Model};
+#[cfg(feature = "wgpu")]
+pub use crate::backend::{kernel_cache, open_kernel_cache};
+pub use crate::scheduler::Guide;
+use crate::{
+    Result,
+    repository::{COMPANIONS, FetchScope, INDEX, Name, WEIGHTS, select},
+};
+
+/// Whether a reply with these options must wait for [`install_guide_compiler`].
+pub fn needs_guide_compiler(model: &Model, options: &GenerateOptions) -> bool {
+    options.needs_grammar() && model.language().is_ok_and(|language| language.guide_compiler.get().is_none())
+}
+
+/// Gives the model the compiler of its grammars, unless it has one. If `open` fails, so does each reply that needs it.
+///
+/// `open` gets the text of each token, and the tokens that end a reply.
+pub fn install_guide_compiler(
+    model: &Model,
+    open: impl FnOnce(Vec<Vec<u8>>, &[u32]) -> Result<Box<dyn GuideCompiler>>,
+) -> Result<()> {
+    let language = model.language()?;
+    language.guide_compiler.get_or_init(|| open(model.token_texts(language), &language.end_tokens));
+    Ok(())
+}
+
+/// A model's name on the hub.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct HubName<'a> {
+    /// `owner/repo`, which is safe to use in a URL.
+    pub repo: &'a str,
+    /// What follows a colon, such as `Q4_K_M`.
+    pub tag: Option<&'a str>,
+}
+
+impl<'a> HubName<'a> {
+    /// Gives `None` for any other text, such as a path or a URL.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let name = Name::parse(text).filter(|name| !name.is_path())?;
+        Some(Self { repo: name.repo, tag: name.tag })
+    }
+}
+
+/// Of a repository's `listed` files, those that make up the model.
+///
+/// `index` is the content of the safetensors index, or is empty if the repository has none.
+pub fn choose_files(listed: &[&str], tag: Option<&str>, index: Vec<u8>) -> Result<Vec<String>> {
+    Ok(select(listed, tag, FetchScope::Everything, |_| Ok(index))?.files)
+}
+
+/// The files to look for in a safetensors folder that cannot be listed.
+pub fn folder_files() -> Vec<&'static str> {
+    COMPANIONS.into_iter().chain([WEIGHTS, INDEX]).collect()
+}

@@ -1,0 +1,97 @@
+//! What a model's headers say.
+
+use super::{ModelBuilder, Need};
+use crate::{
+    Result,
+    checkpoint::Files,
+    families::{Blueprint, Description},
+};
+
+/// A description of a model, from [`ModelBuilder::inspect`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// `"GGUF"` or `"safetensors"`.
+    pub format: &'static str,
+    /// The architecture's name, as the files spell it.
+    pub architecture: String,
+    /// The number of layers, without an MTP head.
+    pub layers: usize,
+    /// How many of the layers keep a recurrent state in the place of a KV cache.
+    pub recurrent_layers: usize,
+    /// The width of the hidden state.
+    pub width: usize,
+    /// The inner width of a feed-forward block, or of one expert.
+    pub feed_forward_width: usize,
+    /// The number of query heads.
+    pub heads: usize,
+    /// The number of key and value heads.
+    pub kv_heads: usize,
+    /// The width of one attention head.
+    pub head_width: usize,
+    /// The number of experts in a layer, or 0 for a dense model.
+    pub experts: usize,
+    /// The number of token ids.
+    pub vocabulary: usize,
+    /// The context that the model was trained for, in tokens.
+    pub context: usize,
+    /// Whether the files hold a multi-token prediction head, which [`Draft::Mtp`](crate::Draft::Mtp) needs.
+    pub mtp_head: bool,
+    /// Whether the weights are stored under a Hadamard rotation.
+    pub rotated: bool,
+    /// The number of values in all tensors.
+    pub parameters: u64,
+    /// Every tensor in the files.
+    pub tensors: Vec<TensorInfo>,
+}
+
+/// One tensor as a file stores it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TensorInfo {
+    /// Its name in the file.
+    pub name: String,
+    /// The name of its type, such as `F16` or `Q4_K`.
+    pub kind: String,
+    /// Its dimensions.
+    pub shape: Vec<u64>,
+    /// The room that it takes in the file.
+    pub bytes: u64,
+}
+
+impl ModelBuilder {
+    /// Describes the model. It reads only headers, on the hub too.
+    pub async fn inspect(&self) -> Result<ModelInfo> {
+        self.clone().run_unblocked(describe).await
+    }
+}
+
+async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
+    let files = builder.files(Need::Headers).await?;
+    let Description { architecture, outline, vocabulary, has_mtp_head, is_rotated } =
+        Blueprint::read(&files, None).await?.describe()?;
+    let mut info = ModelInfo {
+        format: if matches!(files, Files::Gguf { .. }) { "GGUF" } else { "safetensors" },
+        architecture: architecture.to_owned(),
+        layers: outline.layers,
+        recurrent_layers: outline.recurrent_layers,
+        width: outline.width,
+        feed_forward_width: outline.feed_forward_width,
+        heads: outline.heads,
+        kv_heads: outline.kv_heads,
+        head_width: outline.head_width,
+        experts: outline.experts,
+        vocabulary,
+        context: outline.context,
+        mtp_head: has_mtp_head,
+        rotated: is_rotated,
+        parameters: 0,
+        tensors: Vec::new(),
+    };
+    for tensor in files.tensors().await? {
+        let kind = tensor.kind.to_string();
+        info.parameters = info.parameters.saturating_add(tensor.count().unwrap_or(0));
+        info.tensors.push(TensorInfo { name: tensor.name, kind, shape: tensor.shape, bytes: tensor.room });
+    }
+    Ok(info)
+}

@@ -1,0 +1,62 @@
+//! The settings of sampling, and how a caller's combine with a model's own.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    ops::RangeInclusive,
+};
+
+use crate::{Result, backend::Sampler, error::ensure};
+
+const TEMPERATURES: RangeInclusive<f32> = 0.0..=1e6;
+const PROBABILITIES: RangeInclusive<f32> = 0.0..=1.0;
+const PENALTIES: RangeInclusive<f32> = 1e-6..=1e6;
+/// Dividing by a lower temperature could overflow, and would choose the best token anyway.
+const GREEDY_BELOW: f32 = 1e-6;
+
+/// The settings that a caller, or a model's files, have given.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sampling {
+    pub temperature: Option<f32>,
+    pub top_k: Option<u32>,
+    pub top_p: Option<f32>,
+    pub min_p: Option<f32>,
+    pub repetition_penalty: Option<f32>,
+}
+
+impl Sampling {
+    /// Fills what the caller has not set from the model's `defaults`, and checks the result.
+    pub fn sampler(self, defaults: Self, seed: Option<u64>) -> Result<Sampler> {
+        let temperature = self.temperature.unwrap_or_else(|| self.implied_temperature(defaults));
+        let top_p = self.top_p.or(defaults.top_p).unwrap_or(1.0);
+        let min_p = self.min_p.or(defaults.min_p).unwrap_or(0.0);
+        let repetition_penalty = self.repetition_penalty.or(defaults.repetition_penalty).unwrap_or(1.0);
+        check_range("temperature", temperature, TEMPERATURES)?;
+        check_range("top-p", top_p, PROBABILITIES)?;
+        check_range("min-p", min_p, PROBABILITIES)?;
+        check_range("repetition penalty", repetition_penalty, PENALTIES)?;
+        Ok(Sampler {
+            temperature: if temperature < GREEDY_BELOW { 0.0 } else { temperature },
+            top_k: self.top_k.or(defaults.top_k).unwrap_or(0),
+            top_p,
+            min_p,
+            repetition_penalty,
+            seed: seed.unwrap_or_else(|| RandomState::new().hash_one(())),
+        })
+    }
+
+    /// The temperature for a caller that sets none. A filter does nothing to greedy decoding, so it implies sampling.
+    fn implied_temperature(self, defaults: Self) -> f32 {
+        let models_own = defaults.temperature.unwrap_or(if defaults.has_filter() { 1.0 } else { 0.0 });
+        if models_own == 0.0 && self.has_filter() { 1.0 } else { models_own }
+    }
+
+    fn has_filter(self) -> bool {
+        self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
+    }
+}
+
+fn check_range(name: &str, value: f32, range: RangeInclusive<f32>) -> Result<()> {
+    let (lowest, highest) = range.clone().into_inner();
+    ensure!(range.contains(&value), InvalidInput, "{name} must be from {lowest} to {highest}, not {value}");
+    Ok(())
+}
