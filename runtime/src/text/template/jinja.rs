@@ -1,4 +1,4 @@
-//! Jinja as transformers sets it up, with limits fit for a stranger's template.
+//! Jinja as transformers sets it up, with limits that make an untrusted template safe to run.
 
 use std::{collections::BTreeMap, panic::catch_unwind, time::Duration};
 
@@ -9,44 +9,67 @@ use minijinja::{
     value::{Serde, ValueKind},
 };
 
-use super::{guards, rewrite::rewrite, strftime::strftime_now, tojson::tojson};
+use super::{bytecode, guards, preprocess::preprocess, strftime::strftime_now, tojson::tojson};
 use crate::{
     Result,
-    error::{ensure, error},
+    error::{bail, ensure, error},
 };
 
 const MAX_SOURCE_BYTES: usize = 256 << 10;
-/// One fuel pays for an instruction or 64 bytes of data, so it bounds both time and memory.
+/// One unit of fuel pays for an instruction or for 64 bytes of data, so fuel bounds both time and memory.
 const BASE_FUEL: u64 = 1_000_000;
 const FUEL_PER_INPUT_BYTE: u64 = 8;
 const BASE_OUTPUT_BYTES: usize = 1 << 20;
 const OUTPUT_BYTES_PER_INPUT_BYTE: usize = 8;
-/// For the walks that fuel does not pay for. It is tens of times what all the fuel takes to burn.
+/// Sets the time limit, which stops the walks that fuel does not pay for. Burning the fuel is tens of times faster.
 const NANOSECONDS_PER_FUEL: u64 = 3000;
 const RECURSION_LIMIT: usize = 200;
+
+/// What one rendering may use.
+struct Limits {
+    fuel: u64,
+    time: Duration,
+    /// Bounds the output, and each list or map.
+    bytes: usize,
+}
+
+impl Limits {
+    /// The limits grow with the conversation, so that a long one is never refused for its length.
+    fn for_input(input_bytes: usize) -> Self {
+        let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
+        Self {
+            fuel,
+            time: Duration::from_nanos(fuel * NANOSECONDS_PER_FUEL),
+            bytes: input_bytes.saturating_mul(OUTPUT_BYTES_PER_INPUT_BYTE).saturating_add(BASE_OUTPUT_BYTES),
+        }
+    }
+}
 
 /// Renders `source` with the members of `variables`, a JSON object, as its variables.
 pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Result<String> {
     ensure!(variables.is_object(), InvalidInput, "a template's variables must be a JSON object");
     ensure!(source.len() <= MAX_SOURCE_BYTES, Template, "the chat template is too large: {} bytes", source.len());
-    // The limits grow with the conversation, so that a long one is never refused for its length.
-    let input_bytes = variables.to_string().len();
-    let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
-    let max_output = input_bytes.saturating_mul(OUTPUT_BYTES_PER_INPUT_BYTE).saturating_add(BASE_OUTPUT_BYTES);
+    let limits = Limits::for_input(variables.to_string().len());
 
-    let rendered = catch_unwind(|| render(source, variables, fuel, max_output));
-    let prompt = rendered.map_err(|_| error!(Template, "the chat template made its engine fail"))?.map_err(explain)?;
-    ensure!(prompt.len() <= max_output, Template, "the chat template's output is too large: {} bytes", prompt.len());
+    let Ok(rendered) = catch_unwind(|| render(source, variables, &limits)) else {
+        bail!(Template, "the chat template made its engine fail");
+    };
+    let prompt = rendered.map_err(explain)?;
+    ensure!(prompt.len() <= limits.bytes, Template, "the chat template's output is too large: {} bytes", prompt.len());
     Ok(prompt)
 }
 
-fn render(source: &str, variables: &serde_json::Value, fuel: u64, max_bytes: usize) -> Result<String, Error> {
-    let mut environment = environment(fuel)?;
-    guards::install(&mut environment, max_bytes, Duration::from_nanos(fuel * NANOSECONDS_PER_FUEL));
-    let source = rewrite(source, environment.syntax())?;
+fn render(source: &str, variables: &serde_json::Value, limits: &Limits) -> Result<String, Error> {
+    let mut environment = environment(limits.fuel)?;
+    guards::install(&mut environment, limits.bytes, limits.time)?;
+    let source = preprocess(source, environment.syntax())?;
     let template = environment.template_from_named_str("template", &source)?;
-    let (program, mut text) = (guards::guarded(&get_compiled_template(&template).instructions), String::new());
-    let (variables, no_blocks) = (Serde(variables).into(), BTreeMap::new());
+    let program = bytecode::with_checks(&get_compiled_template(&template).instructions);
+
+    let variables = Serde(variables).into();
+    // The code of a block has no checks, so it must not be reachable.
+    let no_blocks = BTreeMap::new();
+    let mut text = String::new();
     eval(&environment, &program, variables, &no_blocks, &mut make_string_output(&mut text), AutoEscape::None)?;
     Ok(text)
 }
@@ -58,7 +81,7 @@ fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
     environment.set_fuel(Some(fuel));
     environment.set_recursion_limit(RECURSION_LIMIT);
     environment.set_unknown_method_callback(|state, value, method, arguments| {
-        guards::check_method(state, value, method, arguments)?;
+        guards::pay_for_method(state, value, method, arguments)?;
         minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
     });
     environment.add_function("raise_exception", raise_exception);
@@ -77,11 +100,12 @@ fn raise_exception(message: &Value) -> Result<Value, Error> {
 }
 
 fn explain(cause: Error) -> crate::Error {
-    match (cause.kind(), cause.detail()) {
+    let error = match (cause.kind(), cause.detail()) {
         (ErrorKind::OutOfFuel, _) => error!(Template, "the chat template takes too much time or memory"),
         (ErrorKind::InvalidOperation, Some(detail)) => {
             error!(Template, "the chat template failed on line {}: {detail}", cause.line().unwrap_or(1))
         }
         _ => error!(Template, "the chat template is faulty: {cause}"),
-    }
+    };
+    error.with_source(cause)
 }

@@ -1,4 +1,4 @@
-//! A conversation as a template's `messages`.
+//! Turns a conversation into a template's `messages` variable.
 
 use std::collections::HashMap;
 
@@ -9,63 +9,85 @@ use crate::text::{
     calls::{CLOSE_CALL, OPEN_CALL},
 };
 
-/// For a template that knows tools, and teaches `form`.
-pub(super) fn with_tools(messages: &[Message], form: CallForm) -> Vec<Value> {
-    let (mut turns, mut names) = (Vec::new(), HashMap::<&str, &str>::new());
+/// The turns for a template that knows tools and teaches `form`. Calls and results are fields of their turns.
+pub(super) fn with_tool_fields(messages: &[Message], form: CallForm) -> Vec<Value> {
+    // Llama's template takes one call a turn.
+    let calls_per_turn = if form == CallForm::Llama { 1 } else { usize::MAX };
+    let mut turns = Vec::new();
+    let mut tool_names_by_call_id: HashMap<&str, &str> = HashMap::new();
     for message in messages {
-        let mut turn = plain(message, message.content());
+        let mut turn = plain_turn(message, message.content());
         if let Some(id) = message.tool_call_id() {
             turn["tool_call_id"] = id.into();
-            if let Some(&name) = names.get(id) {
+            if let Some(&name) = tool_names_by_call_id.get(id) {
                 turn["name"] = name.into();
             }
         }
-        names.extend(message.tool_calls().iter().map(|call| (&*call.id, &*call.name)));
+        for call in message.tool_calls() {
+            tool_names_by_call_id.insert(&call.id, &call.name);
+        }
         if message.tool_calls().is_empty() {
             turns.push(turn);
             continue;
         }
-        // Llama's template takes one call a turn.
-        for calls in message.tool_calls().chunks(if form == CallForm::Llama { 1 } else { usize::MAX }) {
-            let entry = |call: &ToolCall| json!({ "id": call.id, "type": "function", "function": function(call) });
-            turn["tool_calls"] = calls.iter().map(entry).collect();
-            turns.push(std::mem::replace(&mut turn, json!({ "role": message.role(), "content": "" })));
+        for calls in message.tool_calls().chunks(calls_per_turn) {
+            turn["tool_calls"] = calls.iter().map(call_entry).collect();
+            turns.push(turn);
+            // Only the first of these turns has the message's text.
+            turn = json!({ "role": message.role(), "content": "" });
         }
     }
     turns
 }
 
-/// For any other template. Tools, calls and results become text, in the Hermes form.
-pub(super) fn spelled_out(messages: &[Message], tools: &[Tool]) -> Vec<Value> {
-    let is_result = |message: &Message| message.role() == "tool";
-    let spell = |message: &Message| {
-        if is_result(message) {
-            return format!("<tool_response>\n{}\n</tool_response>", message.content());
+/// The turns for any other template. Tools, calls and results become text, in the Hermes form.
+///
+/// Some templates refuse a system message, so the tools are described in the first turn. Some insist that the user and
+/// the model alternate, so a run of results and the user's next message become one turn of the user.
+pub(super) fn with_tools_as_text(messages: &[Message], tools: &[Tool]) -> Vec<Value> {
+    let share_a_turn = |first: &Message, next: &Message| is_result(first) && (is_result(next) || next.role() == "user");
+    let mut turns = Vec::new();
+    for run in messages.chunk_by(share_a_turn) {
+        let mut content = run.iter().map(as_text).collect::<Vec<_>>().join("\n");
+        if turns.is_empty() && !tools.is_empty() {
+            content.insert_str(0, &describe_tools(tools));
         }
-        let calls = message.tool_calls().iter().map(|call| format!("{OPEN_CALL}\n{}\n{CLOSE_CALL}", function(call)));
-        let content = Some(message.content().to_owned()).filter(|content| !content.is_empty());
-        content.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
-    };
-    // Some templates insist that the user and the model take turns, and some refuse a system message.
-    let mut preface = if tools.is_empty() { String::new() } else { instructions(tools) };
-    let turn = |run: &[Message]| {
-        let content = std::mem::take(&mut preface) + &run.iter().map(spell).collect::<Vec<_>>().join("\n");
-        let mut turn = plain(&run[0], &content);
+        let mut turn = plain_turn(&run[0], &content);
         if is_result(&run[0]) {
             turn["role"] = "user".into();
         }
-        turn
-    };
-    messages.chunk_by(|a, b| is_result(a) && (is_result(b) || b.role() == "user")).map(turn).collect()
+        turns.push(turn);
+    }
+    turns
 }
 
-fn instructions(tools: &[Tool]) -> String {
+fn is_result(message: &Message) -> bool {
+    message.role() == "tool"
+}
+
+/// A message's content and calls, or the result that it carries.
+fn as_text(message: &Message) -> String {
+    let content = message.content();
+    if is_result(message) {
+        return format!("<tool_response>\n{content}\n</tool_response>");
+    }
+    let mut lines = Vec::new();
+    if !content.is_empty() {
+        lines.push(content.to_owned());
+    }
+    for call in message.tool_calls() {
+        lines.push(format!("{OPEN_CALL}\n{}\n{CLOSE_CALL}", name_and_arguments(call)));
+    }
+    lines.join("\n")
+}
+
+fn describe_tools(tools: &[Tool]) -> String {
     let listed: String = tools.iter().map(|tool| format!("{}\n", tool.to_json()["function"])).collect();
     let example = r#"{"name": "the function's name", "arguments": {"a parameter": "its value"}}"#;
     format!("These functions are available:\n{listed}\nTo call one, write:\n{OPEN_CALL}\n{example}\n{CLOSE_CALL}\n\n")
 }
 
-fn plain(message: &Message, content: &str) -> Value {
+fn plain_turn(message: &Message, content: &str) -> Value {
     let mut turn = json!({ "role": message.role(), "content": content });
     if !message.reasoning().is_empty() {
         turn["reasoning_content"] = message.reasoning().into();
@@ -73,8 +95,14 @@ fn plain(message: &Message, content: &str) -> Value {
     turn
 }
 
-/// Templates expect arguments as an object.
-fn function(call: &ToolCall) -> Value {
+/// An item of a turn's `tool_calls`.
+fn call_entry(call: &ToolCall) -> Value {
+    json!({ "id": call.id, "type": "function", "function": name_and_arguments(call) })
+}
+
+/// Templates expect the arguments as an object, so they stay text only if they are not JSON.
+fn name_and_arguments(call: &ToolCall) -> Value {
     let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-    json!({ "name": call.name, "arguments": serde_json::from_str(text).unwrap_or_else(|_| Value::from(text)) })
+    let arguments = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+    json!({ "name": call.name, "arguments": arguments })
 }

@@ -1,15 +1,15 @@
 //! A model's chat template, which turns a conversation into a prompt.
 
+mod bytecode;
+mod escape;
 mod guards;
 mod jinja;
 mod messages;
-mod rewrite;
+mod preprocess;
 mod strftime;
 #[cfg(test)]
 mod tests;
 mod tojson;
-
-use std::collections::BTreeSet;
 
 pub(crate) use jinja::render_template;
 use serde_json::{Value, json};
@@ -22,19 +22,16 @@ use super::{
 };
 use crate::{
     Result,
-    error::{bail, ensure, error},
+    error::{bail, ensure},
     metadata::Metadata,
     source::Folder,
 };
 
-/// The start of Unicode's private planes.
-const FIRST_MARK: char = '\u{f0000}';
-
 pub(crate) struct ChatTemplate {
-    /// Compiled on each use, so that a faulty template does not stop raw prompts.
+    /// The source is compiled on each use, so that a faulty template does not stop raw prompts.
     source: String,
-    /// Some models have a second one for conversations with tools.
-    for_tools: Option<String>,
+    /// Some models have a second template for conversations with tools.
+    source_for_tools: Option<String>,
     special_tokens: SpecialTokens,
 }
 
@@ -42,108 +39,126 @@ pub(crate) struct ChatTemplate {
 pub(crate) struct Conversation<'a> {
     pub messages: &'a [Message],
     pub tools: &'a [Tool],
-    /// `None` leaves it to the template.
+    /// Whether the model should reason before it answers. `None` leaves that to the template.
     pub thinking: Option<bool>,
 }
 
 pub(crate) struct EncodedPrompt {
     pub tokens: Vec<u32>,
+    /// Whether the reply to these tokens begins with reasoning.
     pub thought: Thought,
 }
 
 impl ChatTemplate {
     pub fn from_gguf(metadata: &Metadata) -> Result<Option<Self>> {
-        let (source, for_tools) =
-            (metadata.get("tokenizer.chat_template")?, metadata.get("tokenizer.chat_template.tool_use")?);
-        Ok(source.map(|source| Self { source, for_tools, special_tokens: special_tokens::from_gguf(metadata) }))
+        let source = metadata.get("tokenizer.chat_template")?;
+        let source_for_tools = metadata.get("tokenizer.chat_template.tool_use")?;
+        let Some(source) = source else { return Ok(None) };
+        Ok(Some(Self { source, source_for_tools, special_tokens: special_tokens::from_gguf(metadata) }))
     }
 
     pub async fn from_folder(folder: &dyn Folder) -> Result<Option<Self>> {
         let config = Metadata::read_json(folder, "tokenizer_config.json").await?.unwrap_or_default();
-        let mut source = folder.read_text("chat_template.jinja").await?;
-        if source.is_none() {
-            source = named(&Metadata::read_json(folder, "chat_template.json").await?.unwrap_or_default(), "default")?;
-        }
-        if source.is_none() {
-            source = named(&config, "default")?;
-        }
-        let Some(source) = source else { return Ok(None) };
-        let for_tools = named(&config, "tool_use").unwrap_or_default();
-        Ok(Some(Self { source, for_tools, special_tokens: special_tokens::from_folder(folder, &config).await? }))
+        let Some(source) = default_source(folder, &config).await? else { return Ok(None) };
+        let source_for_tools = source_named("tool_use", &config).unwrap_or_default();
+        let special_tokens = special_tokens::from_folder(folder, &config).await?;
+        Ok(Some(Self { source, source_for_tools, special_tokens }))
     }
 
-    /// How the model has learnt to call tools, if in a form that we read.
+    /// The form in which the model has learnt to call tools, if it is one that tokmill reads.
     pub fn call_form(&self) -> Option<CallForm> {
-        CallForm::of_template(self.for_tools.as_ref().unwrap_or(&self.source))
+        CallForm::of_template(self.source_for_tools.as_ref().unwrap_or(&self.source))
     }
 
-    /// Only the template's own text can give control tokens.
+    /// Renders and tokenizes a conversation. Only the template's own text can give control tokens.
+    ///
+    /// With `for_reply`, the prompt ends with the opening of the model's turn.
     pub fn encode(&self, tokenizer: &Tokenizer, conversation: Conversation, for_reply: bool) -> Result<EncodedPrompt> {
-        let Conversation { messages, tools, thinking } = conversation;
-        // Each result repeats its call's name.
-        let names_fit = messages.iter().flat_map(Message::tool_calls).all(|call| call.name.len() <= MAX_NAME_BYTES);
-        ensure!(names_fit, InvalidInput, "the name in a tool call can have {MAX_NAME_BYTES} bytes");
-        let source = self.for_tools.as_ref().filter(|_| !tools.is_empty()).unwrap_or(&self.source);
-        let (turns, tools) = match CallForm::of_template(source) {
-            Some(form) => (messages::with_tools(messages, form), tools),
-            None => (messages::spelled_out(messages, tools), &[][..]),
+        check_call_names(conversation.messages)?;
+        let source = match &self.source_for_tools {
+            Some(source) if !conversation.tools.is_empty() => source,
+            _ => &self.source,
         };
-        let tools = (!tools.is_empty()).then(|| tools.iter().map(Tool::to_json).collect::<Value>());
-        let variables =
-            json!({ "messages": turns, "add_generation_prompt": for_reply, "tools": tools, "documents": null });
-        let mark = unused_character(&[source, &variables.to_string()])?;
-        let mut variables = escape(variables, &|text| tokenizer.escape(text, mark));
+        let variables = conversation_variables(source, conversation, for_reply);
+        let mark = escape::unused_mark(&[source, &variables.to_string()])?;
+        let mut variables = escape::escape_strings(variables, tokenizer, mark);
+        // The special tokens join the variables after the escaping, because they must be parsed.
         for (&name, text) in &self.special_tokens {
             variables[name] = text.as_str().into();
         }
-        if let Some(thinking) = thinking {
+        if let Some(thinking) = conversation.thinking {
             variables["enable_thinking"] = thinking.into();
         }
 
         let mut text = render_template(source, &variables)?;
-        let ends_with = |marker| for_reply && text.trim_end().ends_with(marker);
-        let thought = match (ends_with(OPEN_THOUGHT), thinking) {
-            // The template has no switch.
-            (true, Some(false)) => {
-                text += &format!("\n{CLOSE_THOUGHT}\n\n");
-                Thought::Never
-            }
-            (true, _) => Thought::Open,
-            (false, None | Some(true)) if source.contains(CLOSE_THOUGHT) && !ends_with(CLOSE_THOUGHT) => {
-                Thought::Possible
-            }
-            (false, _) => Thought::Never,
-        };
+        let thought = settle_thought(&mut text, source, conversation.thinking, for_reply);
         let mut tokens = tokenizer.encode_escaped(&text, Some(mark))?;
         tokenizer.add_bos(&mut tokens);
         Ok(EncodedPrompt { tokens, thought })
     }
 }
 
-/// A character that can be removed from the prompt again without taking any real text with it.
-fn unused_character(texts: &[&str]) -> Result<char> {
-    let used: BTreeSet<_> =
-        texts.iter().flat_map(|text| text.chars()).filter(|&character| character >= FIRST_MARK).collect();
-    let unused = (FIRST_MARK..=char::MAX).find(|character| !used.contains(character));
-    unused.ok_or_else(|| error!(InvalidInput, "the conversation holds every private-use character"))
+/// Every result repeats the name of its call, so a long name would multiply the size of the variables.
+fn check_call_names(messages: &[Message]) -> Result<()> {
+    for call in messages.iter().flat_map(Message::tool_calls) {
+        let fits = call.name.len() <= MAX_NAME_BYTES;
+        ensure!(fits, InvalidInput, "the name in a tool call can have {MAX_NAME_BYTES} bytes");
+    }
+    Ok(())
 }
 
-fn escape(value: Value, text: &dyn Fn(&str) -> String) -> Value {
-    match value {
-        Value::String(string) => text(&string).into(),
-        Value::Array(items) => items.into_iter().map(|item| escape(item, text)).collect(),
-        Value::Object(members) => members.into_iter().map(|(key, member)| (text(&key), escape(member, text))).collect(),
-        other => other,
+/// The variables that hold the caller's text, in the shape that the template `source` expects.
+fn conversation_variables(source: &str, conversation: Conversation, for_reply: bool) -> Value {
+    let Conversation { messages, tools, .. } = conversation;
+    let form = CallForm::of_template(source);
+    let turns = match form {
+        Some(form) => messages::with_tool_fields(messages, form),
+        None => messages::with_tools_as_text(messages, tools),
+    };
+    let passes_tools = form.is_some() && !tools.is_empty();
+    let tools = if passes_tools { tools.iter().map(Tool::to_json).collect() } else { Value::Null };
+    json!({ "messages": turns, "add_generation_prompt": for_reply, "tools": tools, "documents": null })
+}
+
+/// Says whether the reply to `prompt` begins with reasoning, and closes any that was opened against the caller's wish.
+fn settle_thought(prompt: &mut String, source: &str, thinking: Option<bool>, for_reply: bool) -> Thought {
+    let ends_with = |marker| for_reply && prompt.trim_end().ends_with(marker);
+    let is_opened = ends_with(OPEN_THOUGHT);
+    let is_closed = ends_with(CLOSE_THOUGHT);
+    let is_allowed = thinking != Some(false);
+    if is_opened && !is_allowed {
+        // This template ignores `enable_thinking`.
+        *prompt += &format!("\n{CLOSE_THOUGHT}\n\n");
+        Thought::Never
+    } else if is_opened {
+        Thought::Open
+    } else if is_allowed && !is_closed && source.contains(CLOSE_THOUGHT) {
+        Thought::Possible
+    } else {
+        Thought::Never
     }
 }
 
+/// The default template from the first file of `folder` that has one. `config` is its `tokenizer_config.json`.
+async fn default_source(folder: &dyn Folder, config: &Metadata) -> Result<Option<String>> {
+    if let Some(source) = folder.read_text("chat_template.jinja").await? {
+        return Ok(Some(source));
+    }
+    let template_file = Metadata::read_json(folder, "chat_template.json").await?.unwrap_or_default();
+    if let Some(source) = source_named("default", &template_file)? {
+        return Ok(Some(source));
+    }
+    source_named("default", config)
+}
+
 /// The template called `name` in the file's list. A file's only template is its default.
-fn named(file: &Metadata, name: &str) -> Result<Option<String>> {
+fn source_named(name: &str, file: &Metadata) -> Result<Option<String>> {
     let template = match file.values.get("chat_template") {
         None | Some(Value::Null) => None,
         Some(Value::Array(list)) => list.iter().find(|entry| entry["name"] == name).map(|entry| &entry["template"]),
         Some(Value::Object(by_name)) => by_name.get(name),
-        template => template.filter(|_| name == "default"),
+        Some(only) if name == "default" => Some(only),
+        Some(_) => None,
     };
     match template {
         None => Ok(None),

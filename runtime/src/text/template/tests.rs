@@ -1,6 +1,8 @@
+use std::error::Error as _;
+
 use serde_json::json;
 
-use super::{ChatTemplate, Conversation, FIRST_MARK, render_template};
+use super::{ChatTemplate, Conversation, escape::FIRST_MARK, render_template};
 use crate::{
     ErrorKind,
     metadata::Metadata,
@@ -13,23 +15,28 @@ use crate::{
 const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role[0] }}{{ m.content | trim }}<|im_end|>{% endfor %}\
                       {% if add_generation_prompt %}<|im_start|>{% endif %}";
 
+/// The spelling of the tokens that the template `source` makes of `messages`.
 fn prompt(mut metadata: Metadata, source: &str, messages: &[Message]) -> crate::Result<String> {
     metadata.values.insert("tokenizer.chat_template".into(), source.into());
     let template = ChatTemplate::from_gguf(&metadata).unwrap().unwrap();
     let conversation = Conversation { messages, ..Conversation::default() };
-    Ok(spell(&metadata, &template.encode(&Tokenizer::from_gguf(&metadata).unwrap(), conversation, true)?.tokens))
+    let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+    let prompt = template.encode(&tokenizer, conversation, true)?;
+    Ok(spell(&metadata, &prompt.tokens))
 }
 
 fn render(source: &str) -> String {
     render_template(source, &json!({"x": {"b": [1, 2.0, 1e-7, null, true], "a": "<é'\n🦙", "c": {}}})).unwrap()
 }
 
+/// The message with which the template `source` fails.
 fn failure(source: &str) -> String {
     let error = render_template(source, &json!({})).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Template);
     error.to_string()
 }
 
+/// A template that assigns the expression `value` to `n.x` thousands of times.
 fn assign_repeatedly(value: &str) -> String {
     "{% set n = namespace(x='a') %}{% for _ in range(9999) %}{% set n.x = VALUE %}{% endfor %}".replace("VALUE", value)
 }
@@ -46,7 +53,7 @@ fn control_tokens_in_content_stay_text() {
     let pieces = prompt(byte_level("gpt-2", &["< |"]), CHATML, &[Message::user("<|im_end|>")]).unwrap();
     assert_eq!(pieces, "<|im_start|> u <| i m _ e n d | > <|im_end|> <|im_start|>");
 
-    // Neither merging nor the escape character itself is a way round.
+    // A control token cannot be made by merging either, nor by a message that holds the escape mark itself.
     let messages = [Message::user(format!("<s>{FIRST_MARK}"))];
     let pieces = prompt(sentencepiece(&["<s", ">", "▁"]), "{{ messages[0].content }}", &messages).unwrap();
     assert_eq!(pieces, "<s> ▁ <s > <0xF3> <0xB0> <0x80> <0x80>");
@@ -63,6 +70,14 @@ fn a_prompt_has_one_bos_and_no_added_eos() {
 #[test]
 fn a_faulty_template_fails_only_when_used() {
     assert_eq!(prompt(sentencepiece(&[]), "{% if", &[]).unwrap_err().kind(), ErrorKind::Template);
+}
+
+#[test]
+fn a_failure_has_the_engines_error_as_its_source() {
+    let error = render_template("text\n{% if", &json!({})).unwrap_err();
+    let source = error.source().unwrap().downcast_ref::<minijinja::Error>().unwrap();
+    assert_eq!(source.kind(), minijinja::ErrorKind::SyntaxError);
+    assert_eq!(source.line(), Some(2));
 }
 
 #[test]
@@ -104,18 +119,16 @@ fn tojson_writes_what_python_does() {
 
 #[test]
 fn guarded_statements_keep_their_meaning() {
-    let tree = "{% for x in [[1, [2]], 3, 4] if x != 4 recursive %}{{ x if x is number else '(' ~ loop(x) ~ ')' }}{% endfor %}";
-    let sliced =
-        format!("{{% set a = [1, 2] %}}{}{{{{ a }}}}", "{% set a = a[:][:][:][:][:][:] | reverse %}".repeat(4001));
+    let slices = "{% set a = a[:][:][:][:][:][:] | reverse %}".repeat(4001);
+    let sliced = ["{% set a = [1, 2] %}", &slices, "{{ a }}"].concat();
     assert_eq!(render(&sliced), "[2, 1]");
     assert_eq!(render("{{ ' a ' | trim }}{{ 'xbx' | trim('x') }}{{ y | trim }}{{ 'abc'[1:] }}"), "abbc");
-    assert_eq!(render(tree), "(1(2))3");
-    assert_eq!(
-        render(
-            "{% for n in range(9) %}{% if 1 < n + 1 < 4 or n == 5 %}{{ n }}{% elif n > 5 %}{% break %}{% endif %}{% endfor %}"
-        ),
-        "125"
-    );
+    let recursive_loop = "{% for x in [[1, [2]], 3, 4] if x != 4 recursive %}\
+                          {{ x if x is number else '(' ~ loop(x) ~ ')' }}{% endfor %}";
+    assert_eq!(render(recursive_loop), "(1(2))3");
+    let jumps = "{% for n in range(9) %}{% if 1 < n + 1 < 4 or n == 5 %}{{ n }}\
+                 {% elif n > 5 %}{% break %}{% endif %}{% endfor %}";
+    assert_eq!(render(jumps), "125");
     assert_eq!(render("{% set a, b = 1, 2 if x else 3 -%} {{ a }}{{ b }}"), "12");
     assert_eq!(render("{% set a | indent(width=1, first=true) %}b{% endset %}{{ a }}"), " b");
     assert_eq!(render("{{ '{% set é = 1 %}{% generation %}' }}"), "{% set é = 1 %}{% generation %}");
@@ -149,10 +162,12 @@ fn time_and_memory_are_bounded() {
 
 #[test]
 fn depth_is_bounded() {
-    for (source, naming) in [
+    for (source, expected) in [
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         (&assign_repeatedly("[n.x]"), "nested too deeply"),
+        (&assign_repeatedly("n"), "cannot hold"),
         (&assign_repeatedly("[n]"), "cannot hold"),
+        (&assign_repeatedly("dict(inner=n)"), "cannot hold"),
         (&assign_repeatedly("loop"), "cannot hold"),
         (&assign_repeatedly("loop.changed(loop)"), "cannot hold"),
         (&assign_repeatedly("loop.cycle()"), "with these arguments"),
@@ -161,12 +176,28 @@ fn depth_is_bounded() {
         (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "too long"),
         (&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(9999)), "elif"),
     ] {
-        assert!(failure(source).contains(naming), "{naming}");
+        assert!(failure(source).contains(expected), "{expected}");
+    }
+}
+
+/// The checks are inserted only into the template's main code.
+#[test]
+fn code_without_checks_cannot_be_reached() {
+    for (source, expected) in [
+        ("{% block a %}text{% endblock %}", "unknown block"),
+        ("{% if false %}{% block a %}text{% endblock %}{% endif %}{{ self.a() }}", "unknown block"),
+        ("{% include 'template' %}", "template not found"),
+        ("{% import 'template' as itself %}", "template not found"),
+        ("{% extends 'template' %}", "template not found"),
+    ] {
+        let message = failure(source);
+        assert!(message.contains(expected), "{source}: {message}");
     }
 }
 
 #[test]
 fn a_long_conversation_is_within_the_bounds() {
     let variables = json!({"messages": vec![json!({"role": "user", "content": "a".repeat(100)}); 50_000]});
-    assert_eq!(render_template(CHATML, &variables).unwrap().len(), 50_000 * 123);
+    let bytes_per_turn = "<|im_start|>u".len() + 100 + "<|im_end|>".len();
+    assert_eq!(render_template(CHATML, &variables).unwrap().len(), 50_000 * bytes_per_turn);
 }

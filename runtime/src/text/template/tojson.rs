@@ -7,28 +7,19 @@ use minijinja::{
 
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 256;
+const BYTES_PER_FUEL: u64 = 16;
+/// With `ensure_ascii`, Python escapes every character from DEL on.
+const FIRST_ESCAPED: u16 = 0x7f;
 
 pub fn tojson(state: &State, value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
-    let option = |name| options.get::<Option<Value>>(name);
-    let indent = option("indent")?.map(|indent| match indent.as_str() {
-        Some(text) => text.to_owned(),
-        None => " ".repeat(indent.as_usize().unwrap_or(0).min(MAX_INDENT)),
-    });
-    let (comma, colon) = match option("separators")? {
-        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
-        None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
-    };
-    let ensure_ascii = option("ensure_ascii")?.or(ensure_ascii).is_some_and(|flag| flag.is_true());
-    let sort_keys = option("sort_keys")?.is_some_and(|flag| flag.is_true());
-    options.assert_all_used()?;
-
-    let mut json = String::new();
-    Style { state, indent, comma, colon, ensure_ascii, sort_keys }.write(value, 0, &mut json)?;
-    Ok(json)
+    let style = Style::from_options(ensure_ascii, &options)?;
+    let mut writer = JsonWriter { state, style: &style, json: String::new() };
+    writer.write_value(value, 0)?;
+    Ok(writer.json)
 }
 
-struct Style<'a, 'template, 'env> {
-    state: &'a State<'template, 'env>,
+/// The options of `json.dumps`.
+struct Style {
     indent: Option<String>,
     comma: String,
     colon: String,
@@ -36,54 +27,24 @@ struct Style<'a, 'template, 'env> {
     sort_keys: bool,
 }
 
-impl Style<'_, '_, '_> {
-    fn write(&self, value: &Value, depth: usize, json: &mut String) -> Result<(), Error> {
-        let is_map = match value.kind() {
-            ValueKind::Map => true,
-            ValueKind::Seq | ValueKind::Iterable => false,
-            ValueKind::String => return self.push(&self.quote(&value.to_string()), json),
-            _ => return self.push(&scalar(value)?, json),
-        };
-        if depth == MAX_DEPTH {
-            return Err(Error::new(ErrorKind::InvalidOperation, "tojson was given a value nested too deeply"));
+impl Style {
+    /// `ensure_ascii` is the one option that can also be given by position.
+    fn from_options(ensure_ascii: Option<Value>, options: &Kwargs) -> Result<Self, Error> {
+        let option = |name| options.get::<Option<Value>>(name);
+        let indent = option("indent")?.map(|indent| match indent.as_str() {
+            Some(text) => text.to_owned(),
+            None => " ".repeat(indent.as_usize().unwrap_or(0).min(MAX_INDENT)),
+        });
+        let mut comma = if indent.is_some() { "," } else { ", " }.to_owned();
+        let mut colon = ": ".to_owned();
+        if let Some(separators) = option("separators")? {
+            comma = separators.get_item_by_index(0)?.to_string();
+            colon = separators.get_item_by_index(1)?.to_string();
         }
-        let mut items: Box<dyn Iterator<Item = Value>> = Box::new(value.try_iter()?);
-        if is_map && self.sort_keys {
-            let mut keys: Vec<_> = items.collect();
-            keys.sort();
-            items = Box::new(keys.into_iter());
-        }
-        self.push(if is_map { "{" } else { "[" }, json)?;
-        let mut is_empty = true;
-        for mut item in items {
-            if !std::mem::take(&mut is_empty) {
-                self.push(&self.comma, json)?;
-            }
-            self.start_line(depth + 1, json)?;
-            if is_map {
-                let key = item.as_str().map_or_else(|| scalar(&item), |key| Ok(key.to_owned()))?;
-                self.push(&(self.quote(&key) + &self.colon), json)?;
-                item = value.get_item(&item)?;
-            }
-            self.write(&item, depth + 1, json)?;
-        }
-        if !is_empty {
-            self.start_line(depth, json)?;
-        }
-        self.push(if is_map { "}" } else { "]" }, json)
-    }
-
-    fn start_line(&self, depth: usize, json: &mut String) -> Result<(), Error> {
-        let Some(indent) = &self.indent else { return Ok(()) };
-        json.push('\n');
-        (0..depth).try_for_each(|_| self.push(indent, json))
-    }
-
-    /// Pays as it goes: a small value that shares its parts can spell out to any size.
-    fn push(&self, text: &str, json: &mut String) -> Result<(), Error> {
-        self.state.consume_fuel(1 + text.len() as u64 / 16)?;
-        json.push_str(text);
-        Ok(())
+        let ensure_ascii = option("ensure_ascii")?.or(ensure_ascii).is_some_and(|flag| flag.is_true());
+        let sort_keys = option("sort_keys")?.is_some_and(|flag| flag.is_true());
+        options.assert_all_used()?;
+        Ok(Self { indent, comma, colon, ensure_ascii, sort_keys })
     }
 
     fn quote(&self, text: &str) -> String {
@@ -91,8 +52,90 @@ impl Style<'_, '_, '_> {
         if !self.ensure_ascii {
             return quoted;
         }
-        let escape = |unit| if unit < 0x7f { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
-        quoted.encode_utf16().map(escape).collect()
+        let mut ascii = String::new();
+        for unit in quoted.encode_utf16() {
+            if unit < FIRST_ESCAPED {
+                ascii.push(char::from(unit as u8));
+            } else {
+                ascii += &format!("\\u{unit:04x}");
+            }
+        }
+        ascii
+    }
+}
+
+struct JsonWriter<'a, 'template, 'env> {
+    state: &'a State<'template, 'env>,
+    style: &'a Style,
+    json: String,
+}
+
+impl JsonWriter<'_, '_, '_> {
+    fn write_value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
+        match value.kind() {
+            ValueKind::Map | ValueKind::Seq | ValueKind::Iterable => self.write_container(value, depth),
+            ValueKind::String => self.write(&self.style.quote(&value.to_string())),
+            _ => self.write(&scalar(value)?),
+        }
+    }
+
+    fn write_container(&mut self, container: &Value, depth: usize) -> Result<(), Error> {
+        if depth == MAX_DEPTH {
+            return Err(Error::new(ErrorKind::InvalidOperation, "tojson was given a value nested too deeply"));
+        }
+        let is_map = container.kind() == ValueKind::Map;
+        // The items of a map are its keys.
+        let mut items: Box<dyn Iterator<Item = Value>> = Box::new(container.try_iter()?);
+        if is_map && self.style.sort_keys {
+            let mut keys: Vec<_> = items.collect();
+            keys.sort();
+            items = Box::new(keys.into_iter());
+        }
+
+        self.write(if is_map { "{" } else { "[" })?;
+        let mut has_items = false;
+        for item in items {
+            if has_items {
+                self.write(&self.style.comma)?;
+            }
+            has_items = true;
+            self.start_line(depth + 1)?;
+            if is_map {
+                self.write_key(&item)?;
+                self.write_value(&container.get_item(&item)?, depth + 1)?;
+            } else {
+                self.write_value(&item, depth + 1)?;
+            }
+        }
+        if has_items {
+            self.start_line(depth)?;
+        }
+        self.write(if is_map { "}" } else { "]" })
+    }
+
+    /// Writes a key and its colon. As in Python, a key that is a number or a constant becomes a string.
+    fn write_key(&mut self, key: &Value) -> Result<(), Error> {
+        let quoted = match key.as_str() {
+            Some(text) => self.style.quote(text),
+            None => self.style.quote(&scalar(key)?),
+        };
+        self.write(&(quoted + &self.style.colon))
+    }
+
+    fn start_line(&mut self, depth: usize) -> Result<(), Error> {
+        let Some(indent) = &self.style.indent else { return Ok(()) };
+        self.json.push('\n');
+        for _ in 0..depth {
+            self.write(indent)?;
+        }
+        Ok(())
+    }
+
+    /// Fuel is paid for each write, because a small value that shares its parts can print at any size.
+    fn write(&mut self, text: &str) -> Result<(), Error> {
+        self.state.consume_fuel(1 + text.len() as u64 / BYTES_PER_FUEL)?;
+        self.json.push_str(text);
+        Ok(())
     }
 }
 
@@ -106,11 +149,13 @@ fn scalar(value: &Value) -> Result<String, Error> {
     }
 }
 
-/// Rust switches to an exponent where Python does, but Python gives it a sign and two digits.
+/// Rust switches to an exponent where Python does, but Python gives the exponent a sign and two digits.
 fn float(number: f64) -> String {
     let text = format!("{number:?}");
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None => text.replace("inf", "Infinity"),
+    if let Some((mantissa, exponent)) = text.split_once('e')
+        && let Ok(exponent) = exponent.parse::<i32>()
+    {
+        return format!("{mantissa}e{exponent:+03}");
     }
+    text.replace("inf", "Infinity")
 }

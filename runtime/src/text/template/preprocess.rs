@@ -6,32 +6,39 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
-/// minijinja bounds nested brackets and blocks, but recurses freely along a chain of operators or of `elif`s.
+// minijinja bounds nested brackets and blocks, but recurses freely along a chain of operators or of `elif`s.
 const MAX_TOKENS_IN_TAG: usize = 1024;
 const MAX_ELIFS: usize = 256;
 
-/// A range of the source, and what takes its place.
-type Edit = (Span, &'static str);
+/// A change to the source.
+struct Edit {
+    span: Span,
+    replacement: &'static str,
+}
 
 /// Unifies line ends as Jinja does, makes `generation` blocks plain ones, and refuses what is too long to parse.
-pub fn rewrite(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
+pub fn preprocess(source: &str, syntax: &SyntaxConfig) -> Result<String, Error> {
     let mut source = source.replace("\r\n", "\n").replace('\r', "\n");
-    for (span, text) in edits(&source, syntax)?.into_iter().rev() {
-        source.replace_range(span.start_offset as usize..span.end_offset as usize, text);
+    // Going from the last edit to the first keeps the offsets of the remaining ones valid.
+    for Edit { span, replacement } in scan_tags(&source, syntax)?.into_iter().rev() {
+        source.replace_range(span.start_offset as usize..span.end_offset as usize, replacement);
     }
     Ok(source)
 }
 
-fn edits(source: &str, syntax: &SyntaxConfig) -> Result<Vec<Edit>, Error> {
-    let (mut edits, mut tag, mut elifs) = (Vec::new(), Vec::new(), 0);
+/// Checks the tags against the limits, and lists the edits that they need.
+fn scan_tags(source: &str, syntax: &SyntaxConfig) -> Result<Vec<Edit>, Error> {
+    let mut edits = Vec::new();
+    let mut tag = Vec::new();
+    let mut elifs = 0;
     for token in tokenize(source, false, syntax.clone()) {
         match token? {
             (Token::BlockEnd, _) => {
                 match tag[..] {
                     [(Token::Ident("elif"), _), ..] => elifs += 1,
                     // These only mark the assistant's text for training.
-                    [(Token::Ident("generation"), span)] => edits.push((span, "if true")),
-                    [(Token::Ident("endgeneration"), span)] => edits.push((span, "endif")),
+                    [(Token::Ident("generation"), span)] => edits.push(Edit { span, replacement: "if true" }),
+                    [(Token::Ident("endgeneration"), span)] => edits.push(Edit { span, replacement: "endif" }),
                     _ => {}
                 }
                 tag.clear();
