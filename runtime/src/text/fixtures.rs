@@ -8,13 +8,22 @@ use crate::{
     source::{Folder, LocalFolder},
 };
 
+// GGUF's token types.
+const NORMAL: i32 = 1;
+const UNKNOWN: i32 = 2;
+const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
+const BYTE: i32 = 6;
+
 /// GGUF metadata in which a byte's id is its value. Then come one token for each merge, and a few added ones.
 pub fn byte_level(split: &str, merges: &[&str]) -> Metadata {
-    let mut tokens: Vec<_> = (0..=255).map(|byte| alphabet::letter(byte).to_string()).collect();
+    let mut tokens: Vec<_> = (0..=u8::MAX).map(|byte| alphabet::letter(byte).to_string()).collect();
     tokens.extend(merges.iter().map(|merge| merge.replace(' ', "")));
-    let (bos, mut types) = (tokens.len(), vec![1; tokens.len()]);
+    let mut types = vec![NORMAL; tokens.len()];
+
+    let bos = tokens.len();
     tokens.extend(["<s>", "<|im_start|>", "<|im_end|>", "<think>"].map(String::from));
-    types.extend([3, 3, 3, 4]);
+    types.extend([CONTROL, CONTROL, CONTROL, USER_DEFINED]);
     let keys = json!({
         "model": "gpt2", "pre": split, "tokens": tokens, "token_type": types, "merges": merges, "bos_token_id": bos,
     });
@@ -24,9 +33,12 @@ pub fn byte_level(split: &str, merges: &[&str]) -> Metadata {
 /// GGUF metadata with `<unk>`, `<s>`, `</s>`, every byte, and `pieces` from the highest score to the lowest.
 pub fn sentencepiece(pieces: &[&str]) -> Metadata {
     let mut tokens = ["<unk>", "<s>", "</s>"].map(String::from).to_vec();
-    tokens.extend((0..=255).map(|byte| format!("<0x{byte:02X}>")));
+    let mut types = vec![UNKNOWN, CONTROL, CONTROL];
+    tokens.extend((0..=u8::MAX).map(|byte| format!("<0x{byte:02X}>")));
+    types.resize(tokens.len(), BYTE);
     tokens.extend(pieces.iter().map(|&piece| piece.into()));
-    let types = [vec![2, 3, 3], vec![6; 256], vec![1; pieces.len()]].concat();
+    types.resize(tokens.len(), NORMAL);
+
     let scores: Vec<_> = (0..tokens.len()).map(|id| -(id as f32)).collect();
     with(Metadata::default(), json!({"model": "llama", "tokens": tokens, "token_type": types, "scores": scores}))
 }
@@ -50,11 +62,14 @@ pub fn spell(metadata: &Metadata, ids: &[u32]) -> String {
     ids.iter().map(|&id| tokens[id as usize]).collect::<Vec<_>>().join(" ")
 }
 
-/// Runs `load` on a folder of `files`: a string is written as it is, anything else as JSON.
+/// Runs `load` on a folder of `files`. A string is written as it is, and anything else as JSON.
 pub fn in_folder<T>(files: Value, load: impl AsyncFnOnce(&dyn Folder) -> T) -> T {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in files.as_object().unwrap() {
-        let text = content.as_str().map_or_else(|| content.to_string(), String::from);
+        let text = match content {
+            Value::String(text) => text.clone(),
+            json => json.to_string(),
+        };
         std::fs::write(folder.path().join(name), text).unwrap();
     }
     pollster::block_on(load(&LocalFolder::new(folder.path())))

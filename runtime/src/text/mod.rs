@@ -1,4 +1,4 @@
-//! Text to tokens and back.
+//! Turns text and conversations into tokens, and generated tokens into text, reasoning and tool calls.
 
 mod calls;
 #[cfg(test)]

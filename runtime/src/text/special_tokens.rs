@@ -1,11 +1,11 @@
-//! The tokens that a model's files name by their job, such as `bos_token`.
+//! The tokens that a model's files name by their role, such as `bos_token`.
 
 use std::collections::BTreeMap;
 
 use crate::{Result, metadata::Metadata, source::Folder};
 
-/// Each name as transformers spells it, and as a GGUF key does.
-const NAMES: [(&str, &str); 6] = [
+/// Each role as transformers names it, and as a GGUF key does. The misspelling of "separator" is GGUF's own.
+const ROLES: [(&str, &str); 6] = [
     ("bos_token", "bos"),
     ("eos_token", "eos"),
     ("unk_token", "unknown"),
@@ -14,36 +14,54 @@ const NAMES: [(&str, &str); 6] = [
     ("mask_token", "mask"),
 ];
 
+/// The tokens to which SentencePiece gives the first ids, unless a file says otherwise.
+const SENTENCEPIECE_DEFAULTS: [&str; 3] = ["unknown", "bos", "eos"];
+
 /// Each token's text, under transformers' name for it.
 pub(super) type SpecialTokens = BTreeMap<&'static str, String>;
 
 /// `config` is `tokenizer_config.json`. Older models have some names only in `special_tokens_map.json`.
 pub(super) async fn from_folder(folder: &dyn Folder, config: &Metadata) -> Result<SpecialTokens> {
     let map = Metadata::read_json(folder, "special_tokens_map.json").await?.unwrap_or_default();
-    let text = |file: &Metadata, name| {
-        let token = file.values.get(name)?;
-        token.get("content").unwrap_or(token).as_str().map(str::to_owned)
-    };
-    Ok(NAMES.iter().filter_map(|&(name, _)| Some((name, text(config, name).or_else(|| text(&map, name))?))).collect())
+    let mut tokens = SpecialTokens::new();
+    for (name, _) in ROLES {
+        if let Some(text) = json_text(config, name).or_else(|| json_text(&map, name)) {
+            tokens.insert(name, text.to_owned());
+        }
+    }
+    Ok(tokens)
+}
+
+/// A file gives a token either as its text, or as an object that has the text as its `content`.
+fn json_text<'a>(file: &'a Metadata, name: &str) -> Option<&'a str> {
+    let token = file.values.get(name)?;
+    token.get("content").unwrap_or(token).as_str()
 }
 
 pub(super) fn from_gguf(metadata: &Metadata) -> SpecialTokens {
-    let text = |job| {
-        let token = metadata.values.get("tokenizer.ggml.tokens")?.get(gguf_id(metadata, job)? as usize)?;
-        token.as_str().map(str::to_owned)
-    };
-    NAMES.iter().filter_map(|&(name, job)| Some((name, text(job)?))).collect()
+    let mut tokens = SpecialTokens::new();
+    for (name, role) in ROLES {
+        if let Some(text) = gguf_text(metadata, role) {
+            tokens.insert(name, text.to_owned());
+        }
+    }
+    tokens
+}
+
+fn gguf_text<'a>(metadata: &'a Metadata, role: &str) -> Option<&'a str> {
+    let id = gguf_id(metadata, role)?;
+    metadata.values.get("tokenizer.ggml.tokens")?.get(id as usize)?.as_str()
 }
 
 /// Converters write -1 for a token that a model lacks, so an id outside the vocabulary counts as absent.
-pub(super) fn gguf_id(metadata: &Metadata, job: &str) -> Option<u32> {
-    let id = match metadata.values.get(&format!("tokenizer.ggml.{job}_token_id")) {
+pub(super) fn gguf_id(metadata: &Metadata, role: &str) -> Option<u32> {
+    let id = match metadata.values.get(&format!("tokenizer.ggml.{role}_token_id")) {
         Some(id) => id.as_u64()?,
-        // SentencePiece's own defaults.
         None if metadata.values.get("tokenizer.ggml.model")? == "llama" => {
-            ["unknown", "bos", "eos"].iter().position(|&default| default == job)? as u64
+            SENTENCEPIECE_DEFAULTS.iter().position(|&default| default == role)? as u64
         }
         None => return None,
     };
-    (id < metadata.values.get("tokenizer.ggml.tokens")?.as_array()?.len() as u64).then_some(id as u32)
+    let vocabulary_size = metadata.values.get("tokenizer.ggml.tokens")?.as_array()?.len() as u64;
+    (id < vocabulary_size).then_some(id as u32)
 }

@@ -9,140 +9,205 @@ use super::{
 
 pub(super) const OPEN_THOUGHT: &str = "<think>";
 pub(super) const CLOSE_THOUGHT: &str = "</think>";
-/// Some vocabularies have these as control tokens, which otherwise give no text.
+/// The splitter must see these. Some vocabularies have them as control tokens, which would otherwise give no text.
 pub(super) const MARKERS: [&str; 4] = [OPEN_THOUGHT, CLOSE_THOUGHT, OPEN_CALL, CLOSE_CALL];
+
+/// Templates put a blank line between the reasoning and the answer.
+const LINE_BREAKS_AFTER_THOUGHT: u8 = 2;
 
 /// Whether a reply begins with reasoning.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Thought {
     Never,
+    /// The model may open it.
     Possible,
     /// The prompt has opened it.
     Open,
 }
 
+/// A stretch of a reply, without its markup.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ReplySegment {
     Reasoning(String),
     Text(String),
-    /// It has no id yet.
+    /// The call's id is empty. The caller gives it one.
     Call(ToolCall),
 }
 
+/// Where in a reply the held text begins.
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum Place {
+    /// At the start, where reasoning may open.
     BeforeThought,
+    /// Just after the opening tag, where line breaks are markup.
     ThoughtStart,
-    Thought,
-    /// So many more line ends belong to the markup.
+    InThought,
+    /// Just after the closing tag, where this many more line breaks are markup.
     AfterThought(u8),
+    /// Where the answer begins, which is the one place for a first call in Llama's form.
     AnswerStart,
-    Answer,
-    Call,
+    InAnswer,
+    /// At text that may be a call.
+    CallStart,
     AfterCall,
 }
 
+/// A state machine over the reply's text. Its output does not depend on how the text is cut into tokens.
 pub(crate) struct Splitter {
-    state: State,
+    place: Place,
     /// Text that may yet prove to be markup.
     held: String,
     form: CallForm,
-    /// With none, nothing is a call.
+    /// If there are no tools, nothing is read as a call.
     tools: Vec<Tool>,
-    parts: Vec<ReplySegment>,
+    /// The segments that the current [`Self::push`] will return.
+    segments: Vec<ReplySegment>,
 }
 
 impl Splitter {
     pub fn new(thought: Thought, form: CallForm, tools: &[Tool]) -> Self {
-        let state = match thought {
-            Thought::Never => State::AnswerStart,
-            Thought::Possible => State::BeforeThought,
-            Thought::Open => State::ThoughtStart,
+        let place = match thought {
+            Thought::Never => Place::AnswerStart,
+            Thought::Possible => Place::BeforeThought,
+            Thought::Open => Place::ThoughtStart,
         };
-        Self { state, held: String::new(), form, tools: tools.to_vec(), parts: Vec::new() }
+        Self { place, held: String::new(), form, tools: tools.to_vec(), segments: Vec::new() }
     }
 
-    /// The parts that `text` settles. At the end that is all, and a call that is faulty or cut short is text.
+    /// Takes more `text`, and returns the segments that are now certain.
+    ///
+    /// With `at_end` nothing is held back, and a call that is faulty or cut short becomes text.
     pub fn push(&mut self, text: &str, at_end: bool) -> Vec<ReplySegment> {
         self.held += text;
-        while let Some(state) = self.next_state(at_end) {
-            self.state = state;
+        while !self.held.is_empty()
+            && let Some(place) = self.advance(at_end)
+        {
+            self.place = place;
         }
-        mem::take(&mut self.parts)
+        mem::take(&mut self.segments)
     }
 
-    /// `None` while it takes more text to tell.
-    fn next_state(&mut self, at_end: bool) -> Option<State> {
-        let start = self.held.trim_start();
-        if self.held.is_empty() {
+    /// Consumes what it can of the held text, and returns the next place. `None` means that it needs more text.
+    fn advance(&mut self, at_end: bool) -> Option<Place> {
+        match self.place {
+            Place::BeforeThought => self.open_thought(at_end),
+            Place::ThoughtStart => Some(self.start_thought()),
+            Place::InThought => self.read_thought(at_end),
+            Place::AfterThought(line_breaks) => Some(self.leave_thought(line_breaks)),
+            Place::AnswerStart => Some(self.start_answer()),
+            Place::InAnswer => self.read_answer(at_end),
+            Place::CallStart => self.read_call(at_end),
+            Place::AfterCall => self.leave_call(),
+        }
+    }
+
+    fn open_thought(&mut self, at_end: bool) -> Option<Place> {
+        let text = self.held.trim_start();
+        if let Some(rest) = text.strip_prefix(OPEN_THOUGHT) {
+            self.keep_last(rest.len());
+            Some(Place::ThoughtStart)
+        } else if OPEN_THOUGHT.starts_with(text) && !at_end {
+            None
+        } else {
+            Some(Place::AnswerStart)
+        }
+    }
+
+    fn start_thought(&mut self) -> Place {
+        let rest = self.held.trim_start_matches('\n');
+        self.keep_last(rest.len());
+        if self.held.is_empty() { Place::ThoughtStart } else { Place::InThought }
+    }
+
+    fn read_thought(&mut self, at_end: bool) -> Option<Place> {
+        self.release_before(CLOSE_THOUGHT, ReplySegment::Reasoning, at_end);
+        let (_, rest) = self.held.split_once(CLOSE_THOUGHT)?;
+        self.keep_last(rest.len());
+        Some(Place::AfterThought(LINE_BREAKS_AFTER_THOUGHT))
+    }
+
+    fn leave_thought(&mut self, line_breaks: u8) -> Place {
+        if line_breaks > 0 && self.held.starts_with('\n') {
+            self.held.remove(0);
+            Place::AfterThought(line_breaks - 1)
+        } else {
+            Place::AnswerStart
+        }
+    }
+
+    fn start_answer(&self) -> Place {
+        let may_be_untagged_call = self.form == CallForm::Llama && !self.tools.is_empty();
+        if may_be_untagged_call { Place::CallStart } else { Place::InAnswer }
+    }
+
+    fn read_answer(&mut self, at_end: bool) -> Option<Place> {
+        let may_hold_tagged_call = self.form != CallForm::Llama && !self.tools.is_empty();
+        if !may_hold_tagged_call {
+            self.release(self.held.len(), ReplySegment::Text);
             return None;
         }
-        Some(match self.state {
-            State::BeforeThought if start.starts_with(OPEN_THOUGHT) => {
-                self.skip(self.held.len() - start.len() + OPEN_THOUGHT.len(), State::ThoughtStart)
-            }
-            State::BeforeThought if OPEN_THOUGHT.starts_with(start) && !at_end => return None,
-            State::ThoughtStart if self.held.starts_with('\n') => self.skip(1, State::ThoughtStart),
-            State::ThoughtStart => State::Thought,
-            State::Thought => {
-                self.release_before(CLOSE_THOUGHT, ReplySegment::Reasoning, at_end)?;
-                self.skip(self.held.find(CLOSE_THOUGHT)? + CLOSE_THOUGHT.len(), State::AfterThought(2))
-            }
-            State::AfterThought(left @ 1..) if self.held.starts_with('\n') => {
-                self.skip(1, State::AfterThought(left - 1))
-            }
-            State::BeforeThought | State::AfterThought(_) => State::AnswerStart,
-            State::AfterCall if start.is_empty() => return None,
-            State::AfterCall if self.form == CallForm::Llama && start.starts_with(';') => {
-                self.skip(self.held.len() - start.len() + 1, State::AfterCall)
-            }
-            State::AnswerStart | State::AfterCall if self.form == CallForm::Llama && !self.tools.is_empty() => {
-                State::Call
-            }
-            State::AnswerStart | State::AfterCall => State::Answer,
-            State::Answer if self.form == CallForm::Llama || self.tools.is_empty() => {
-                self.release(self.held.len(), ReplySegment::Text);
-                return None;
-            }
-            State::Answer => self.release_before(OPEN_CALL, ReplySegment::Text, at_end).map(|()| State::Call)?,
-            State::Call => self.call(at_end)?,
-        })
+        self.release_before(OPEN_CALL, ReplySegment::Text, at_end);
+        self.held.contains(OPEN_CALL).then_some(Place::CallStart)
     }
 
-    fn call(&mut self, at_end: bool) -> Option<State> {
-        // Any other JSON value would be read to its end before it is refused.
-        let is_prose = self.form == CallForm::Llama && self.held.trim_start().starts_with(|first| first != '{');
-        match if is_prose { Err(NoCall::Ever) } else { self.form.read(&self.held, &self.tools, at_end) } {
+    fn read_call(&mut self, at_end: bool) -> Option<Place> {
+        match self.form.read(&self.held, &self.tools, at_end) {
             Ok((call, rest)) => {
-                self.parts.push(ReplySegment::Call(call));
-                Some(self.skip(self.held.len() - rest.len(), State::AfterCall))
+                self.segments.push(ReplySegment::Call(call));
+                self.keep_last(rest.len());
+                Some(Place::AfterCall)
             }
-            Err(NoCall::Yet) if !at_end => None,
+            Err(NoCall::Incomplete) if !at_end => None,
             Err(_) => {
-                self.release(self.held.find(OPEN_CALL).map_or(0, |start| start + OPEN_CALL.len()), ReplySegment::Text);
-                Some(State::Answer)
+                // The opening tag is released as text, so that the search for a call goes on after it.
+                if let Some(start) = self.held.find(OPEN_CALL) {
+                    self.release(start + OPEN_CALL.len(), ReplySegment::Text);
+                }
+                Some(Place::InAnswer)
             }
         }
     }
 
-    fn skip(&mut self, bytes: usize, next: State) -> State {
-        self.held.drain(..bytes);
-        next
+    fn leave_call(&mut self) -> Option<Place> {
+        let text = self.held.trim_start();
+        if text.is_empty() {
+            return None;
+        }
+        // Llama puts a semicolon between its calls.
+        if self.form == CallForm::Llama
+            && let Some(rest) = text.strip_prefix(';')
+        {
+            self.keep_last(rest.len());
+            return Some(Place::AfterCall);
+        }
+        Some(self.start_answer())
     }
 
-    fn release(&mut self, bytes: usize, kind: fn(String) -> ReplySegment) {
+    /// Drops all but the last `bytes` of the held text.
+    fn keep_last(&mut self, bytes: usize) {
+        self.held.drain(..self.held.len() - bytes);
+    }
+
+    /// Makes a segment of the first `bytes` of the held text.
+    fn release(&mut self, bytes: usize, segment: fn(String) -> ReplySegment) {
         if bytes > 0 {
-            self.parts.push(kind(self.held.drain(..bytes).collect()));
+            let text = self.held.drain(..bytes).collect();
+            self.segments.push(segment(text));
         }
     }
 
-    /// Releases what is neither `marker`, nor its start, nor white space before it. `Some` if it has come.
-    fn release_before(&mut self, marker: &str, kind: fn(String) -> ReplySegment, at_end: bool) -> Option<()> {
-        let (held, found) = (&self.held, self.held.find(marker));
-        let begun = held.rfind('<').filter(|&start| marker.starts_with(&held[start..]));
-        let settled = held[..found.or(begun).unwrap_or(held.len())].trim_end().len();
-        self.release(if at_end && found.is_none() { held.len() } else { settled }, kind);
-        found.map(drop)
+    /// Releases the text before `tag`, or before what may become it. White space before a tag is markup too.
+    fn release_before(&mut self, tag: &str, segment: fn(String) -> ReplySegment, at_end: bool) {
+        let held = &self.held;
+        let bytes = match held.find(tag) {
+            Some(start) => held[..start].trim_end().len(),
+            None if at_end => held.len(),
+            None => {
+                let unfinished_tag = held.rfind('<').filter(|&start| tag.starts_with(&held[start..]));
+                held[..unfinished_tag.unwrap_or(held.len())].trim_end().len()
+            }
+        };
+        self.release(bytes, segment);
     }
 }
 
@@ -150,54 +215,63 @@ impl Splitter {
 mod tests {
     use serde_json::json;
 
-    use super::{CallForm::*, *};
+    use super::{CallForm::*, ReplySegment::*, *};
 
     fn tools() -> Vec<Tool> {
         let properties = json!({
             "city": { "type": "string" }, "days": { "type": "integer" }, "hot": { "type": "boolean" },
-            "note": { "anyOf": [{ "$ref": "#/$defs/text" }, { "type": "null" }] }, "loop": { "$ref": "#/properties/loop" },
+            "note": { "anyOf": [{ "$ref": "#/$defs/text" }, { "type": "null" }] },
+            "loop": { "$ref": "#/properties/loop" },
         });
         let parameters = json!({ "properties": properties, "$defs": { "text": { "type": "string" } } });
         vec![Tool::new("weather", "", parameters).unwrap(), Tool::new("time", "", "{}").unwrap()]
     }
 
-    /// The parts, which must not depend on how the text is cut.
+    /// The segments of `text`, which must not depend on how it is cut.
     #[track_caller]
     fn split(thought: Thought, form: CallForm, text: &str) -> Vec<ReplySegment> {
-        let characters: Vec<char> = text.chars().collect();
-        let in_pieces = |size| {
-            let (mut splitter, mut parts) = (Splitter::new(thought, form, &tools()), Vec::new());
-            let pieces = characters.chunks(size).map(|piece| (String::from_iter(piece), false));
-            for part in pieces.chain([(String::new(), true)]).flat_map(|(piece, at_end)| splitter.push(&piece, at_end))
-            {
-                match (parts.last_mut(), part) {
-                    (Some(ReplySegment::Text(all)), ReplySegment::Text(more))
-                    | (Some(ReplySegment::Reasoning(all)), ReplySegment::Reasoning(more)) => *all += &more,
-                    (_, part) => parts.push(part),
-                }
-            }
-            parts
-        };
-        let whole = in_pieces(999);
-        (1..14).for_each(|size| assert_eq!(in_pieces(size), whole, "{size} at a time"));
+        let whole = split_in_pieces(thought, form, text, usize::MAX);
+        for size in 1..14 {
+            assert_eq!(split_in_pieces(thought, form, text, size), whole, "{size} at a time");
+        }
         whole
     }
 
+    /// Pushes `size` characters at a time, and joins neighbouring segments of one kind.
+    fn split_in_pieces(thought: Thought, form: CallForm, text: &str, size: usize) -> Vec<ReplySegment> {
+        let characters: Vec<char> = text.chars().collect();
+        let mut splitter = Splitter::new(thought, form, &tools());
+        let mut segments = Vec::new();
+        for piece in characters.chunks(size) {
+            segments.extend(splitter.push(&String::from_iter(piece), false));
+        }
+        segments.extend(splitter.push("", true));
+
+        let mut joined = Vec::new();
+        for segment in segments {
+            match (joined.last_mut(), segment) {
+                (Some(Text(all)), Text(more)) | (Some(Reasoning(all)), Reasoning(more)) => *all += &more,
+                (_, segment) => joined.push(segment),
+            }
+        }
+        joined
+    }
+
     fn call(name: &str, arguments: serde_json::Value) -> ReplySegment {
-        ReplySegment::Call(ToolCall::new("", name, arguments))
+        Call(ToolCall::new("", name, arguments))
     }
 
     #[test]
     fn reasoning_comes_apart_only_at_the_start() {
-        let both = [ReplySegment::Reasoning("a <b>\né".into()), ReplySegment::Text(" c</think>\n".into())];
+        let both = [Reasoning("a <b>\né".into()), Text(" c</think>\n".into())];
         assert_eq!(split(Thought::Possible, Hermes, "\n<think>\na <b>\né\n</think>\n\n c</think>\n"), both);
         assert_eq!(split(Thought::Open, Llama, "a <b>\né</think> c</think>\n"), both);
-        assert_eq!(split(Thought::Open, Xml, "cut </thi"), [ReplySegment::Reasoning("cut </thi".into())]);
+        assert_eq!(split(Thought::Open, Xml, "cut </thi"), [Reasoning("cut </thi".into())]);
         assert_eq!(split(Thought::Possible, Hermes, "<think>\n\n</think>\n\n"), []);
         for (thought, text) in
             [(Thought::Possible, " <thin"), (Thought::Possible, "a<think>b"), (Thought::Never, "<think>")]
         {
-            assert_eq!(split(thought, Hermes, text), [ReplySegment::Text(text.into())]);
+            assert_eq!(split(thought, Hermes, text), [Text(text.into())]);
         }
     }
 
@@ -206,10 +280,7 @@ mod tests {
         let text = "Wait.\n<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"</tool_call>\\u00e9\", \"days\": -1.5e3}}\n\
             </tool_call>\n<tool_call>{\"arguments\": \"{}\", \"name\": \"time\"}\n";
         let first = call("weather", json!({ "city": "</tool_call>é", "days": -1500.0 }));
-        assert_eq!(
-            split(Thought::Possible, Hermes, text),
-            [ReplySegment::Text("Wait.".into()), first, call("time", json!({}))]
-        );
+        assert_eq!(split(Thought::Possible, Hermes, text), [Text("Wait.".into()), first, call("time", json!({}))]);
     }
 
     #[test]
@@ -227,20 +298,15 @@ mod tests {
     #[test]
     fn llama_calls() {
         let answer = r#"{"name": "time", "age": 3}"#;
-        assert_eq!(
-            Splitter::new(Thought::Never, CallForm::Llama, &[Tool::new("time", "", "{}").unwrap()]).push(answer, true),
-            [ReplySegment::Text(answer.into())]
-        );
+        let mut splitter = Splitter::new(Thought::Never, Llama, &[Tool::new("time", "", "{}").unwrap()]);
+        assert_eq!(splitter.push(answer, true), [Text(answer.into())]);
         let text =
             " {\"type\": \"function\", \"name\": \"weather\", \"parameters\": {\"days\": 2}}; {\"name\": \"time\"}";
         assert_eq!(
             split(Thought::Possible, Llama, text),
             [call("weather", json!({ "days": 2 })), call("time", json!({}))]
         );
-        assert_eq!(
-            Splitter::new(Thought::Never, Llama, &tools()).push("\"Hi", false),
-            [ReplySegment::Text("\"Hi".into())]
-        );
+        assert_eq!(Splitter::new(Thought::Never, Llama, &tools()).push("\"Hi", false), [Text("\"Hi".into())]);
     }
 
     #[test]
@@ -255,7 +321,7 @@ mod tests {
             (Llama, "Say {\"name\": \"time\"}"),
             (Llama, " \n"),
         ] {
-            assert_eq!(split(Thought::Possible, form, text), [ReplySegment::Text(text.into())]);
+            assert_eq!(split(Thought::Possible, form, text), [Text(text.into())]);
         }
     }
 }

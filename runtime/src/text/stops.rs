@@ -2,37 +2,49 @@
 
 use std::mem;
 
+/// Watches a text for stop strings as it arrives.
 pub(crate) struct Stops {
     stops: Vec<String>,
-    /// What may begin one.
+    /// The end of the text so far, held back because it may begin a stop string.
     held: String,
     met: bool,
 }
 
 impl Stops {
     pub fn new(stops: &[String]) -> Self {
-        Self { stops: stops.iter().filter(|stop| !stop.is_empty()).cloned().collect(), held: String::new(), met: false }
+        let stops = stops.iter().filter(|stop| !stop.is_empty()).cloned().collect();
+        Self { stops, held: String::new(), met: false }
     }
 
-    /// The text that `more` settles, which may be none.
+    /// Takes `more` text, and returns what is now known to lie before any stop string. That may be nothing.
     pub fn push(&mut self, more: &str) -> String {
         let mut text = mem::take(&mut self.held) + more;
-        let begins_stop = |text: &str| self.stops.iter().any(|stop| stop.starts_with(text));
-        if let Some(start) = self.stops.iter().filter_map(|stop| text.find(stop)).min() {
+        if let Some(start) = self.first_stop(&text) {
             self.met = true;
             text.truncate(start);
-        } else if let Some((start, _)) = text.char_indices().find(|&(start, _)| begins_stop(&text[start..])) {
+        } else if let Some(start) = self.unfinished_stop(&text) {
             self.held = text.split_off(start);
         }
         text
     }
 
-    /// A stop string was met, so nothing more may be pushed. It is not part of the output.
+    /// Where the first stop string in `text` starts.
+    fn first_stop(&self, text: &str) -> Option<usize> {
+        self.stops.iter().filter_map(|stop| text.find(stop)).min()
+    }
+
+    /// Where the longest end of `text` starts that more text could make a stop string.
+    fn unfinished_stop(&self, text: &str) -> Option<usize> {
+        let mut starts = text.char_indices().map(|(start, _)| start);
+        starts.find(|&start| self.stops.iter().any(|stop| stop.starts_with(&text[start..])))
+    }
+
+    /// Whether a stop string was met. It is not part of the output, and nothing more may be pushed after it.
     pub fn met(&self) -> bool {
         self.met
     }
 
-    /// The text held back.
+    /// Releases the text that was held back.
     pub fn flush(&mut self) -> String {
         mem::take(&mut self.held)
     }
@@ -44,18 +56,25 @@ mod tests {
 
     use super::*;
 
-    /// One character at a time: each piece, then what `flush` gives.
+    /// Pushes one character at a time and then flushes. Returns each output, and whether a stop string was met.
     fn stream(text: &str, stops: &[&str]) -> (Vec<String>, bool) {
-        let mut stops = Stops::new(&stops.iter().map(|&stop| stop.into()).collect::<Vec<_>>());
-        let mut pieces: Vec<_> =
-            text.chars().map_while(|next| (!stops.met()).then(|| stops.push(&next.to_string()))).collect();
+        let stops: Vec<_> = stops.iter().map(|&stop| stop.to_owned()).collect();
+        let mut stops = Stops::new(&stops);
+        let mut pieces = Vec::new();
+        for character in text.chars() {
+            pieces.push(stops.push(&character.to_string()));
+            if stops.met() {
+                break;
+            }
+        }
         pieces.push(stops.flush());
         (pieces, stops.met())
     }
 
     #[test]
     fn only_the_start_of_a_stop_string_is_held() {
-        assert_eq!(stream("xaaca", &["ab", ""]).0, ["x", "", "a", "ac", "", "a"]);
+        let (pieces, _) = stream("xaaca", &["ab", ""]);
+        assert_eq!(pieces, ["x", "", "a", "ac", "", "a"]);
     }
 
     proptest! {

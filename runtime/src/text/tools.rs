@@ -28,7 +28,7 @@ pub enum ToolChoice {
     Auto,
     /// The model is not shown the tools.
     None,
-    /// The reply is calls only, and their arguments follow their schemas.
+    /// The reply consists only of calls, and their arguments follow their schemas.
     Required,
     /// As [`Self::Required`], with one call of this tool.
     Named(String),
@@ -38,16 +38,16 @@ pub enum ToolChoice {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// What [`Message::tool`](crate::Message::tool) answers.
+    /// The id by which [`Message::tool`](crate::Message::tool) names the call that it answers.
     pub id: String,
     /// The tool's name.
     pub name: String,
-    /// A JSON object.
+    /// The arguments, as the text of a JSON object.
     pub arguments: String,
 }
 
 impl ToolCall {
-    /// A call in a history that the caller has kept.
+    /// Makes a call, for a history that the caller has kept.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl ToString) -> Self {
         Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
     }
@@ -63,10 +63,11 @@ impl Tool {
         ensure!(
             is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
             InvalidInput,
-            "a tool's name has 1 to 128 letters, digits and _-.:/, unlike {name:?}"
+            "a tool's name has 1 to {MAX_NAME_BYTES} letters, digits and _-.:/, unlike {name:?}"
         );
-        let parameters: Value = serde_json::from_str(&parameters.to_string())
-            .map_err(|cause| error!(InvalidInput, "the parameters of {name} are not JSON: {cause}"))?;
+        let parameters: Value = serde_json::from_str(&parameters.to_string()).map_err(|cause| {
+            error!(InvalidInput, "the parameters of {name} are not JSON: {cause}").with_source(cause)
+        })?;
         let is_object = parameters.is_object() && parameters.get("type").is_none_or(|kind| kind == "object");
         ensure!(is_object, InvalidInput, "the parameters of {name} must be the schema of an object");
         Ok(Self { name, description: description.into(), parameters, strict: false })
@@ -79,14 +80,14 @@ impl Tool {
         self
     }
 
-    /// As templates expect it.
+    /// The tool in the shape that chat templates expect.
     pub(super) fn to_json(&self) -> Value {
         let function = json!({ "name": self.name, "description": self.description, "parameters": self.parameters });
         json!({ "type": "function", "function": function })
     }
 
-    /// The schema that lists its parameters, which a reference may have moved.
-    pub(super) fn object(&self) -> &Value {
+    /// The schema that lists the parameters. It is the root, or the one schema to which the root refers.
+    pub(super) fn resolved_parameters(&self) -> &Value {
         match schema::alternatives(&self.parameters, &self.parameters)[..] {
             [only] if only.is_object() => only,
             _ => &self.parameters,

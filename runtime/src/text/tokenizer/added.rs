@@ -2,61 +2,80 @@
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
-use super::vocabulary::{Kind, Token, Vocabulary};
+use super::vocabulary::{TokenInfo, TokenKind, Vocabulary};
 use crate::{Result, error::error};
 
+/// A stretch of the input.
 pub enum Fragment<'a> {
+    /// An added token, by its id.
     Token(u32),
+    /// The text between added tokens. `is_first` says that it begins the input.
     Text { text: &'a str, is_first: bool },
 }
 
 pub struct AddedTokens {
     finder: AhoCorasick,
-    /// In the order of the finder's patterns.
-    tokens: Vec<(u32, Token)>,
+    /// Each token with its id, in the order of the finder's patterns.
+    tokens: Vec<(u32, TokenInfo)>,
 }
 
 impl AddedTokens {
     pub fn new(vocabulary: &Vocabulary) -> Result<Self> {
-        let is_added = |token: &Token| matches!(token.kind, Kind::Added | Kind::Control) && !token.piece.is_empty();
-        let tokens = vocabulary.iter().filter(|(_, token)| is_added(token));
-        let tokens: Vec<_> = tokens.map(|(id, token)| (id, token.clone())).collect();
+        let mut tokens = Vec::new();
+        for (id, token) in vocabulary.iter() {
+            if matches!(token.kind, TokenKind::Added | TokenKind::Control) && !token.piece.is_empty() {
+                tokens.push((id, token.clone()));
+            }
+        }
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(AhoCorasickKind::ContiguousNFA))
             .build(tokens.iter().map(|(_, token)| token.piece.as_bytes()))
-            .map_err(|cause| error!(InvalidModel, "the added tokens are too large: {cause}"))?;
+            .map_err(|cause| error!(InvalidModel, "the added tokens are too large: {cause}").with_source(cause))?;
         Ok(Self { finder, tokens })
     }
 
-    /// Cuts `text` at its added tokens, except those that [`Self::escape`] marked with `escape`.
-    pub fn split<'a>(&self, text: &'a str, escape: Option<char>) -> Vec<Fragment<'a>> {
-        let (mut fragments, mut start) = (Vec::new(), 0);
+    /// Cuts `text` at its added tokens, except those that [`Self::escape`] has marked with `mark`.
+    pub fn split<'a>(&self, text: &'a str, mark: Option<char>) -> Vec<Fragment<'a>> {
+        let mut fragments = Vec::new();
+        let mut start = 0;
         for found in self.finder.find_iter(text) {
-            let ((id, token), after) = (&self.tokens[found.pattern()], &text[found.end()..]);
+            let (id, token) = &self.tokens[found.pattern()];
+            let mut after = &text[found.end()..];
+            // The previous token may have stripped the white space in which this one starts.
+            let is_stripped = found.start() < start;
             // A token of one character has its mark after it, not inside it.
-            if found.start() < start || escape.is_some_and(|mark| after.starts_with(mark)) {
+            let is_escaped = mark.is_some_and(|mark| after.starts_with(mark));
+            if is_stripped || is_escaped {
                 continue;
             }
-            let before = &text[start..found.start()];
-            let before = if token.strips_left { before.trim_end() } else { before };
-            fragments.extend([Fragment::Text { text: before, is_first: start == 0 }, Fragment::Token(*id)]);
-            start = text.len() - if token.strips_right { after.trim_start() } else { after }.len();
+            let mut before = &text[start..found.start()];
+            if token.strips_left {
+                before = before.trim_end();
+            }
+            if token.strips_right {
+                after = after.trim_start();
+            }
+            fragments.push(Fragment::Text { text: before, is_first: start == 0 });
+            fragments.push(Fragment::Token(*id));
+            start = text.len() - after.len();
         }
         fragments.push(Fragment::Text { text: &text[start..], is_first: start == 0 });
         fragments
     }
 
-    /// Puts `mark` after the first character of every control token in `text`, overlapping ones too.
+    /// Puts `mark` after the first character of every control token in `text`, even where tokens overlap.
     pub fn escape(&self, text: &str, mark: char) -> String {
-        let (mut escaped, mut start) = (String::with_capacity(text.len()), 0);
+        let mut escaped = String::with_capacity(text.len());
+        let mut start = 0;
         while let Some(found) = self.finder.find(Input::new(text).range(start..)) {
-            let end = text.ceil_char_boundary(found.start() + 1);
-            escaped.push_str(&text[start..end]);
-            if self.tokens[found.pattern()].1.kind == Kind::Control {
+            let (_, token) = &self.tokens[found.pattern()];
+            let after_first_character = text.ceil_char_boundary(found.start() + 1);
+            escaped.push_str(&text[start..after_first_character]);
+            if token.kind == TokenKind::Control {
                 escaped.push(mark);
             }
-            start = end;
+            start = after_first_character;
         }
         escaped + &text[start..]
     }

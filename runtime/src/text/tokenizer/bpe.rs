@@ -8,129 +8,185 @@ use super::{alphabet, vocabulary::Vocabulary};
 
 /// Which neighbours may join. The lowest rank joins first, and of equal ranks the leftmost.
 pub enum Merges {
-    /// The rank and the result of each listed pair of tokens.
-    Listed(HashMap<(u32, u32), (u32, u32)>),
-    /// SentencePiece: any two that together spell a token, at that token's rank.
+    /// Only the listed pairs may join. The key is the ids of the left and the right token.
+    Listed(HashMap<(u32, u32), Merge>),
+    /// As in SentencePiece, any two that together spell a token may join. This is each token's rank, by its id.
     ByToken(Vec<u32>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Merge {
+    rank: u32,
+    merged_id: u32,
 }
 
 impl Merges {
     /// A pair that names a missing token is passed over, since trimmed vocabularies keep their merges.
     pub fn listed<'a>(vocabulary: &Vocabulary, pairs: impl ExactSizeIterator<Item = (&'a str, &'a str)>) -> Self {
-        let (mut merges, mut joined) = (HashMap::with_capacity(pairs.len()), String::new());
+        let mut merges = HashMap::with_capacity(pairs.len());
+        let mut merged = String::new();
         for (rank, (left, right)) in (0..).zip(pairs) {
-            joined.clear();
-            joined.extend([left, right]);
-            if let [Some(left), Some(right), Some(id)] = [left, right, &joined].map(|piece| vocabulary.id(piece)) {
-                merges.entry((left, right)).or_insert((rank, id));
+            merged.clear();
+            merged.push_str(left);
+            merged.push_str(right);
+            if let Some(left_id) = vocabulary.id(left)
+                && let Some(right_id) = vocabulary.id(right)
+                && let Some(merged_id) = vocabulary.id(&merged)
+            {
+                merges.entry((left_id, right_id)).or_insert(Merge { rank, merged_id });
             }
         }
         Self::Listed(merges)
     }
 
     pub fn by_score(scores: &[f32]) -> Self {
-        // A float's bits grow with its magnitude, and a negative one's lie above all others. Adding 0 turns -0 to 0.
-        let rank = |score: f32| if score < 0.0 { score.to_bits() } else { i32::MAX as u32 ^ (score + 0.0).to_bits() };
-        Self::ByToken(scores.iter().copied().map(rank).collect())
+        Self::ByToken(scores.iter().copied().map(rank_of_score).collect())
     }
+}
+
+/// A rank that falls as the score rises.
+///
+/// A float's bits grow with its magnitude, and the sign bit puts every negative float above the others. So the bits of
+/// a negative score are in the right order already, and those of the others need to be reversed.
+fn rank_of_score(score: f32) -> u32 {
+    const MAGNITUDE_BITS: u32 = u32::MAX >> 1;
+    if score < 0.0 {
+        return score.to_bits();
+    }
+    // Adding 0 turns -0 into 0.
+    (score + 0.0).to_bits() ^ MAGNITUDE_BITS
 }
 
 pub struct Bpe {
     pub merges: Merges,
-    /// A word that is a token already is taken whole, even if no merges lead to it.
+    /// Whether a word that is a token already is taken whole, even if no merges lead to it.
     pub ignore_merges: bool,
-    /// A character that has no token is spelled in `<0x..>` tokens.
+    /// Whether a character that has no token is spelled in `<0x..>` tokens.
     pub byte_fallback: bool,
-    /// Failing that, it becomes this token, or is dropped.
+    /// The token for a character that cannot be spelled at all. Without one, the character is dropped.
     pub unknown: Option<u32>,
-    /// A run of unknown characters gives one token.
+    /// Whether a run of unknown characters gives only one token.
     pub fuse_unknown: bool,
 }
 
 /// A part of the word, in a linked list. One that was merged into its left neighbour has no `next`.
 #[derive(Clone, Copy)]
 struct Symbol {
+    /// `None` for a character that has no token.
     id: Option<u32>,
+    /// `start..end` are its bytes in the word.
     start: u32,
     end: u32,
+    /// The indices of its neighbours. Any index past the list's end means that there is none.
     previous: u32,
     next: u32,
 }
 
-const NONE: u32 = u32::MAX;
+const NO_SYMBOL: u32 = u32::MAX;
 
 /// A possible merge. The order of the fields is the order of merging.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     rank: u32,
+    /// The index of the left symbol.
     left: u32,
-    /// Where the right symbol ended, which tells whether either has changed since.
+    /// Where the right symbol ended, which tells whether either symbol has changed since.
     end: u32,
-    id: u32,
+    merged_id: u32,
 }
 
 impl Bpe {
-    /// A heap keeps the time at n log n, however long the word. Its length must fit a `u32`.
+    /// Appends the tokens of `word` to `ids`. The word's length must fit a `u32`.
     pub fn encode(&self, vocabulary: &Vocabulary, word: &str, ids: &mut Vec<u32>) {
         if self.ignore_merges
             && let Some(id) = vocabulary.text_id(word)
         {
-            return ids.push(id);
+            ids.push(id);
+            return;
         }
         let mut symbols = self.characters(vocabulary, word);
-        let candidate = |symbols: &[Symbol], left| self.candidate(vocabulary, word, symbols, left).map(Reverse);
-        let mut queue: BinaryHeap<_> = (0..symbols.len() as u32).filter_map(|left| candidate(&symbols, left)).collect();
-        while let Some(Reverse(Candidate { left, end, id, .. })) = queue.pop() {
-            let symbol = symbols[left as usize];
-            let Some(right) = symbols.get_mut(symbol.next as usize).filter(|right| right.end == end) else { continue };
-            let next = std::mem::replace(&mut right.next, NONE);
-            symbols[left as usize] = Symbol { id: Some(id), end, next, ..symbol };
-            if let Some(next) = symbols.get_mut(next as usize) {
-                next.previous = left;
-            }
-            queue.extend(candidate(&symbols, symbol.previous));
-            queue.extend(candidate(&symbols, left));
-        }
-        for symbol in std::iter::successors(symbols.first(), |symbol| symbols.get(symbol.next as usize)) {
+        self.merge_all(vocabulary, word, &mut symbols);
+
+        let mut index = 0;
+        while let Some(symbol) = symbols.get(index as usize) {
             match symbol.id {
                 Some(id) => ids.push(id),
                 None => self.fall_back(vocabulary, &word[symbol.start as usize..symbol.end as usize], ids),
             }
+            index = symbol.next;
         }
     }
 
+    /// A symbol for each character that can be encoded.
     fn characters(&self, vocabulary: &Vocabulary, word: &str) -> Vec<Symbol> {
+        let has_fallback = self.byte_fallback || self.unknown.is_some();
         let mut symbols = Vec::with_capacity(word.len());
         for (start, character) in word.char_indices() {
-            let (end, index) = (start + character.len_utf8(), symbols.len() as u32);
+            let end = start + character.len_utf8();
             let id = vocabulary.text_id(&word[start..end]);
-            if id.is_some() || self.byte_fallback || self.unknown.is_some() {
-                let previous = index.checked_sub(1).unwrap_or(NONE);
+            if id.is_some() || has_fallback {
+                let index = symbols.len() as u32;
+                let previous = index.checked_sub(1).unwrap_or(NO_SYMBOL);
                 symbols.push(Symbol { id, start: start as u32, end: end as u32, previous, next: index + 1 });
             }
         }
         symbols
     }
 
+    /// Merges neighbours until no pair may join. A heap keeps the time at n log n, however long the word is.
+    fn merge_all(&self, vocabulary: &Vocabulary, word: &str, symbols: &mut [Symbol]) {
+        let candidate_at = |symbols: &[Symbol], left| self.candidate(vocabulary, word, symbols, left).map(Reverse);
+        let indices = 0..symbols.len() as u32;
+        let mut queue: BinaryHeap<_> = indices.filter_map(|left| candidate_at(symbols, left)).collect();
+        while let Some(Reverse(candidate)) = queue.pop() {
+            let left = symbols[candidate.left as usize];
+            let Some(right) = symbols.get_mut(left.next as usize) else { continue };
+            let is_outdated = right.end != candidate.end;
+            if is_outdated {
+                continue;
+            }
+            let next = right.next;
+            right.next = NO_SYMBOL;
+            symbols[candidate.left as usize] =
+                Symbol { id: Some(candidate.merged_id), end: candidate.end, next, ..left };
+            if let Some(next) = symbols.get_mut(next as usize) {
+                next.previous = candidate.left;
+            }
+            queue.extend(candidate_at(symbols, left.previous));
+            queue.extend(candidate_at(symbols, candidate.left));
+        }
+    }
+
+    /// The merge of the symbol at `left` with its right neighbour, if both exist and may join.
     fn candidate(&self, vocabulary: &Vocabulary, word: &str, symbols: &[Symbol], left: u32) -> Option<Candidate> {
         let first = symbols.get(left as usize)?;
         let second = symbols.get(first.next as usize)?;
-        let (rank, id) = match &self.merges {
+        let Merge { rank, merged_id } = match &self.merges {
             Merges::Listed(pairs) => *pairs.get(&(first.id?, second.id?))?,
             Merges::ByToken(ranks) => {
-                let id = vocabulary.id(&word[first.start as usize..second.end as usize])?;
-                (*ranks.get(id as usize)?, id)
+                let merged_id = vocabulary.id(&word[first.start as usize..second.end as usize])?;
+                Merge { rank: *ranks.get(merged_id as usize)?, merged_id }
             }
         };
-        (!vocabulary.is_control(id)).then_some(Candidate { rank, left, end: second.end, id })
+        if vocabulary.is_control(merged_id) {
+            return None;
+        }
+        Some(Candidate { rank, left, end: second.end, merged_id })
     }
 
+    /// Encodes a character that has no token, as its bytes or else as the unknown token.
     fn fall_back(&self, vocabulary: &Vocabulary, character: &str, ids: &mut Vec<u32>) {
-        let bytes = character.bytes().map(|byte| vocabulary.id(&alphabet::byte_piece(byte)));
-        match bytes.collect::<Option<Vec<_>>>() {
-            Some(bytes) if self.byte_fallback => ids.extend(bytes),
-            _ if self.fuse_unknown && ids.last() == self.unknown.as_ref() => {}
-            _ => ids.extend(self.unknown),
+        if self.byte_fallback {
+            let byte_id = |byte| vocabulary.id(&alphabet::byte_piece(byte));
+            if let Some(byte_ids) = character.bytes().map(byte_id).collect::<Option<Vec<_>>>() {
+                ids.extend(byte_ids);
+                return;
+            }
+        }
+        let Some(unknown) = self.unknown else { return };
+        let continues_a_run = self.fuse_unknown && ids.last() == Some(&unknown);
+        if !continues_a_run {
+            ids.push(unknown);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A tokenizer from `tokenizer.json` and the files beside it.
+//! Reads a tokenizer from `tokenizer.json` and the files beside it.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -10,7 +10,7 @@ use super::{
     Description, Tokenizer,
     bpe::{Bpe, Merges},
     stages::Stages,
-    vocabulary::{Kind, Vocabulary},
+    vocabulary::{TokenKind, Vocabulary},
 };
 use crate::{
     Error, Result,
@@ -22,9 +22,9 @@ use crate::{
 
 /// The large parts borrow from the file's text, which can run to tens of megabytes.
 #[derive(Deserialize)]
-struct File<'a> {
+struct TokenizerFile<'a> {
     #[serde(borrow)]
-    model: Model<'a>,
+    model: BpeSection<'a>,
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     #[serde(default)]
@@ -36,11 +36,11 @@ struct File<'a> {
 }
 
 #[derive(Deserialize)]
-struct Model<'a> {
+struct BpeSection<'a> {
     #[serde(borrow)]
-    vocab: HashMap<Piece<'a>, u32>,
+    vocab: HashMap<Spelling<'a>, u32>,
     #[serde(borrow)]
-    merges: Vec<Merge<'a>>,
+    merges: Vec<MergeEntry<'a>>,
     unk_token: Option<String>,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
@@ -52,14 +52,25 @@ struct Model<'a> {
     ignore_merges: bool,
 }
 
+/// A token's text. serde borrows a `Cow` only where it is a field of its own, so it needs this wrapper.
 #[derive(Deserialize, PartialEq, Eq, Hash)]
-struct Piece<'a>(#[serde(borrow)] Cow<'a, str>);
+struct Spelling<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// Newer files write a merge as a pair, and older ones as one string with a space in it.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a merge is neither a pair nor a string")]
-enum Merge<'a> {
-    Pair(#[serde(borrow)] Piece<'a>, #[serde(borrow)] Piece<'a>),
-    Spaced(#[serde(borrow)] Piece<'a>),
+enum MergeEntry<'a> {
+    Pair(#[serde(borrow)] Spelling<'a>, #[serde(borrow)] Spelling<'a>),
+    Spaced(#[serde(borrow)] Spelling<'a>),
+}
+
+impl MergeEntry<'_> {
+    fn left_and_right(&self) -> (&str, &str) {
+        match self {
+            Self::Pair(Spelling(left), Spelling(right)) => (left, right),
+            Self::Spaced(Spelling(pair)) => pair.split_once(' ').unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -86,6 +97,8 @@ impl Tokenizer {
     }
 }
 
+/// Whether transformers loads this tokenizer with its Llama class, which overrides how the file handles spaces.
+///
 /// Mistral's models name that class too, but transformers reads their `tokenizer.json` as it is.
 async fn is_llama_class(folder: &dyn Folder, config: &Metadata) -> Result<bool> {
     if !matches!(config.get("tokenizer_class")?, Some("LlamaTokenizer" | "LlamaTokenizerFast")) {
@@ -96,64 +109,58 @@ async fn is_llama_class(folder: &dyn Folder, config: &Metadata) -> Result<bool> 
 }
 
 fn describe(text: &str, config: &Metadata, special: &SpecialTokens, is_llama_class: bool) -> Result<Description> {
-    let file: File = serde_json::from_str(text).map_err(|cause| explain(text, &cause))?;
+    let file: TokenizerFile = serde_json::from_str(text).map_err(|cause| explain(text, cause))?;
     let model = &file.model;
-    let absent = |affix: &Option<String>| affix.as_ref().is_none_or(String::is_empty);
-    ensure!(absent(&model.continuing_subword_prefix), Unsupported, "continuing_subword_prefix is not supported");
-    ensure!(absent(&model.end_of_word_suffix), Unsupported, "end_of_word_suffix is not supported");
+    let is_absent = |affix: &Option<String>| affix.as_ref().is_none_or(String::is_empty);
+    ensure!(is_absent(&model.continuing_subword_prefix), Unsupported, "continuing_subword_prefix is not supported");
+    ensure!(is_absent(&model.end_of_word_suffix), Unsupported, "end_of_word_suffix is not supported");
     let vocabulary = vocabulary(&file, config, special)?;
 
     let mut stages = Stages::default();
-    stages.read_steps(&file.normalizer)?;
-    stages.read_steps(&file.pre_tokenizer)?;
+    stages.read_rules(&file.normalizer)?;
+    stages.read_rules(&file.pre_tokenizer)?;
     stages.read_post_processor(&file.post_processor)?;
     if is_llama_class {
         stages.apply_llama_class(config)?;
     }
-    let Stages { steps, byte_level, prefix, suffix } = stages;
+    let Stages { rules, byte_level, prefix, suffix } = stages;
     if let Some(id) = prefix.iter().chain(&suffix).find(|&&id| vocabulary.get(id).is_none()) {
         bail!(InvalidModel, "the post-processor adds the token {id}, which is not in the vocabulary");
     }
 
-    let pairs = model.merges.iter().map(|merge| match merge {
-        Merge::Pair(left, right) => (&*left.0, &*right.0),
-        Merge::Spaced(pair) => pair.0.split_once(' ').unwrap_or_default(),
-    });
     let bpe = Bpe {
-        merges: Merges::listed(&vocabulary, pairs),
+        merges: Merges::listed(&vocabulary, model.merges.iter().map(MergeEntry::left_and_right)),
         ignore_merges: model.ignore_merges,
         byte_fallback: model.byte_fallback,
         unknown: model.unk_token.as_ref().and_then(|piece| vocabulary.id(piece)),
         fuse_unknown: model.fuse_unk,
     };
     let end_tokens = Vec::from_iter(special.get("eos_token").and_then(|piece| vocabulary.id(piece)));
-    Ok(Description { vocabulary, steps, byte_level, bpe, prefix, suffix, end_tokens })
+    Ok(Description { vocabulary, rules, byte_level, bpe, prefix, suffix, end_tokens })
 }
 
-/// Other models than BPE have another shape, so they fail to parse without being damaged.
-fn explain(text: &str, cause: &serde_json::Error) -> Error {
+/// Says why `text` failed to parse. A model other than BPE has another shape, so it fails without being damaged.
+fn explain(text: &str, cause: serde_json::Error) -> Error {
     let file: Value = serde_json::from_str(text).unwrap_or_default();
     match file["model"]["type"].as_str() {
-        None | Some("BPE") => error!(InvalidModel, "{cause}"),
+        None | Some("BPE") => error!(InvalidModel, "{cause}").with_source(cause),
         Some(other) => error!(Unsupported, "the tokenizer model {other:?} is not supported"),
     }
 }
 
-fn vocabulary(file: &File, config: &Metadata, special: &SpecialTokens) -> Result<Vocabulary> {
+fn vocabulary(file: &TokenizerFile, config: &Metadata, special: &SpecialTokens) -> Result<Vocabulary> {
     ensure!(!file.model.vocab.is_empty(), InvalidModel, "the vocabulary is empty");
     let mut vocabulary = Vocabulary::with_capacity(file.model.vocab.len() + file.added_tokens.len());
-    for (piece, &id) in &file.model.vocab {
-        vocabulary.insert(id, &piece.0, Kind::Normal)?;
+    for (Spelling(piece), &id) in &file.model.vocab {
+        vocabulary.insert(id, piece, TokenKind::Normal)?;
     }
     // The config repeats the added tokens, and sometimes has more of them.
     let configured: BTreeMap<String, AddedToken> = config.get("added_tokens_decoder")?.unwrap_or_default();
-    let listed = file.added_tokens.iter().map(|added| (added.id, added));
-    for (id, added) in listed.chain(configured.iter().map(|(id, added)| (id.parse().ok(), added))) {
-        let piece = &added.content;
-        let id = id.ok_or_else(|| error!(InvalidModel, "the added token {piece:?} has no id"))?;
-        ensure!(!added.single_word, Unsupported, "single_word, set on the added token {piece:?}, is not supported");
-        let token = vocabulary.insert(id, piece, if added.special { Kind::Control } else { Kind::Added })?;
-        (token.strips_left, token.strips_right) = (added.lstrip, added.rstrip);
+    for added in &file.added_tokens {
+        insert_added(&mut vocabulary, added.id, added)?;
+    }
+    for (id, added) in &configured {
+        insert_added(&mut vocabulary, id.parse().ok(), added)?;
     }
     for piece in special.values() {
         if let Some(id) = vocabulary.id(piece) {
@@ -161,4 +168,15 @@ fn vocabulary(file: &File, config: &Metadata, special: &SpecialTokens) -> Result
         }
     }
     Ok(vocabulary)
+}
+
+fn insert_added(vocabulary: &mut Vocabulary, id: Option<u32>, added: &AddedToken) -> Result<()> {
+    let piece = &added.content;
+    let id = id.ok_or_else(|| error!(InvalidModel, "the added token {piece:?} has no id"))?;
+    ensure!(!added.single_word, Unsupported, "single_word, set on the added token {piece:?}, is not supported");
+    let kind = if added.special { TokenKind::Control } else { TokenKind::Added };
+    let token = vocabulary.insert(id, piece, kind)?;
+    token.strips_left = added.lstrip;
+    token.strips_right = added.rstrip;
+    Ok(())
 }

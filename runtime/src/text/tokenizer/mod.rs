@@ -1,21 +1,22 @@
-//! The tokenizer. Both file formats load into one pipeline: added tokens, steps, then merges.
+//! The tokenizer. Both file formats load into one pipeline: find the added tokens, apply the text rules to
+//! the rest, and merge each word.
 
 mod added;
 pub(super) mod alphabet;
 mod bpe;
 mod gguf;
 mod json;
+mod rule;
 mod split;
 mod stages;
-mod step;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
 
 use added::{AddedTokens, Fragment};
 use bpe::Bpe;
-use step::Step;
-use vocabulary::{Kind, Vocabulary};
+use rule::TextRule;
+use vocabulary::{TokenKind, Vocabulary};
 
 use super::splitter::MARKERS;
 use crate::{Result, error::ensure};
@@ -37,41 +38,54 @@ const END_MARKERS: [&str; 11] = [
     "<turn|>",
     "<｜end▁of▁sentence｜>",
 ];
-/// These do so only as control tokens: in Gemma and Qwen, `</s>` is an HTML tag.
+/// These end a turn only if they are control tokens. In Gemma and Qwen, for example, `</s>` is an HTML tag.
 const AMBIGUOUS_END_MARKERS: [&str; 5] = ["</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"];
 
 /// A tokenizer as a file describes it.
 struct Description {
     vocabulary: Vocabulary,
-    steps: Vec<Step>,
-    /// Words are spelled in GPT-2's alphabet. Otherwise they are SentencePiece's.
+    rules: Vec<TextRule>,
+    /// Whether tokens are spelled in GPT-2's alphabet of bytes. Otherwise they are spelled as in SentencePiece.
     byte_level: bool,
     bpe: Bpe,
-    /// What the model wants before and after a text.
+    /// The tokens that the model wants before a text, usually BOS.
     prefix: Vec<u32>,
+    /// The tokens that the model wants after a text, usually none.
     suffix: Vec<u32>,
     end_tokens: Vec<u32>,
 }
 
+impl Description {
+    /// Adds the well-known markers that the vocabulary has to the end tokens that the file declares.
+    fn add_end_markers(&mut self) {
+        for marker in END_MARKERS {
+            if let Some(id) = self.vocabulary.id(marker) {
+                self.vocabulary.make_control(id);
+                self.end_tokens.push(id);
+            }
+        }
+        for marker in AMBIGUOUS_END_MARKERS {
+            if let Some(id) = self.vocabulary.id(marker)
+                && self.vocabulary.is_control(id)
+            {
+                self.end_tokens.push(id);
+            }
+        }
+        self.end_tokens.sort_unstable();
+        self.end_tokens.dedup();
+    }
+}
+
 pub(crate) struct Tokenizer {
-    model: Description,
+    description: Description,
     added: AddedTokens,
 }
 
 impl Tokenizer {
-    fn new(mut model: Description) -> Result<Self> {
-        let Description { vocabulary, end_tokens, .. } = &mut model;
-        for marker in END_MARKERS {
-            if let Some(id) = vocabulary.id(marker) {
-                vocabulary.make_control(id);
-                end_tokens.push(id);
-            }
-        }
-        let ambiguous = AMBIGUOUS_END_MARKERS.iter().filter_map(|marker| vocabulary.id(marker));
-        end_tokens.extend(ambiguous.filter(|&id| vocabulary.is_control(id)));
-        end_tokens.sort_unstable();
-        end_tokens.dedup();
-        Ok(Self { added: AddedTokens::new(vocabulary)?, model })
+    fn new(mut description: Description) -> Result<Self> {
+        description.add_end_markers();
+        let added = AddedTokens::new(&description.vocabulary)?;
+        Ok(Self { description, added })
     }
 
     /// Control tokens spelled in `text` are parsed. `add_special` adds the BOS and EOS that the model asks for,
@@ -80,14 +94,14 @@ impl Tokenizer {
         let mut ids = self.encode_escaped(text, None)?;
         if add_special {
             self.add_bos(&mut ids);
-            ids.extend(&self.model.suffix);
+            ids.extend(&self.description.suffix);
         }
         Ok(ids)
     }
 
     /// Tokens that the tokenizer's own files mark as ending a turn or a text, in ascending order.
     pub fn end_tokens(&self) -> &[u32] {
-        &self.model.end_tokens
+        &self.description.end_tokens
     }
 
     /// Breaks up the control tokens in `text` with `mark`, a character that it does not hold.
@@ -103,53 +117,52 @@ impl Tokenizer {
             match fragment {
                 Fragment::Token(id) => ids.push(id),
                 Fragment::Text { text, is_first } => {
-                    self.encode_plain(&text.replace(mark.as_slice(), ""), is_first, &mut ids);
+                    let unmarked = text.replace(mark.as_slice(), "");
+                    self.encode_plain(&unmarked, is_first, &mut ids);
                 }
             }
         }
         Ok(ids)
     }
 
+    /// Appends the tokens of a text that has no added tokens. `is_first` says that it begins the input.
     fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<u32>) {
-        let Description { vocabulary, steps, byte_level, bpe, .. } = &self.model;
+        let Description { vocabulary, rules, byte_level, bpe, .. } = &self.description;
         let mut letters = String::new();
-        step::for_each_word(steps, text, is_first, &mut |word| {
+        rule::for_each_word(rules, text, is_first, &mut |word| {
             if *byte_level {
                 letters.clear();
                 letters.extend(word.bytes().map(alphabet::letter));
+                bpe.encode(vocabulary, &letters, ids);
+            } else {
+                bpe.encode(vocabulary, word, ids);
             }
-            bpe.encode(vocabulary, if *byte_level { &letters } else { word }, ids);
         });
     }
 
     /// Starts `ids` with the BOS that the model asks for, unless it is there already.
     pub(super) fn add_bos(&self, ids: &mut Vec<u32>) {
-        if !ids.starts_with(&self.model.prefix) {
-            ids.splice(..0, self.model.prefix.iter().copied());
+        if !ids.starts_with(&self.description.prefix) {
+            ids.splice(..0, self.description.prefix.iter().copied());
         }
     }
 
     /// The text of a token, which need not be whole characters. Control tokens and ids past the vocabulary have none.
     pub fn bytes(&self, id: u32) -> Vec<u8> {
-        let Some(token) = self.model.vocabulary.get(id) else { return Vec::new() };
+        let Some(token) = self.description.vocabulary.get(id) else { return Vec::new() };
         let piece = &*token.piece;
-        match (token.kind, self.model.byte_level) {
-            (Kind::Control, _) if MARKERS.contains(&piece) => piece.into(),
-            (Kind::Control | Kind::Unused, _) => Vec::new(),
-            (Kind::Added, true) => piece.into(),
-            (Kind::Normal, true) => {
-                piece.chars().map(alphabet::byte_of_letter).collect::<Option<_>>().unwrap_or_else(|| piece.into())
-            }
-            (_, false) => match alphabet::byte_of_piece(piece) {
-                Some(byte) => vec![byte],
-                None => piece.replace(alphabet::SPACE_MARK, " ").into(),
-            },
+        match token.kind {
+            TokenKind::Control if MARKERS.contains(&piece) => piece.into(),
+            TokenKind::Control | TokenKind::Unused => Vec::new(),
+            _ if !self.description.byte_level => alphabet::decode_sentencepiece(piece),
+            TokenKind::Added => piece.into(),
+            TokenKind::Normal => alphabet::decode_byte_level(piece),
         }
     }
 
-    /// Whether this is SentencePiece that puts a space before a text, which decoding should take off again.
+    /// Whether this is a SentencePiece tokenizer that puts a space before a text, which decoding should remove.
     pub(super) fn adds_space(&self) -> bool {
-        let prepends = |step: &Step| matches!(step, Step::Prepend(_) | Step::StartWith { .. });
-        !self.model.byte_level && self.model.steps.iter().any(prepends)
+        let prepends = |rule: &TextRule| matches!(rule, TextRule::Prepend(_) | TextRule::StartWith { .. });
+        !self.description.byte_level && self.description.rules.iter().any(prepends)
     }
 }

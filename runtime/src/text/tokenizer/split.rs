@@ -8,8 +8,11 @@ use crate::{Result, error::error};
 
 /// How every byte-level pattern ends: a run of white space, less the last character if a word follows it.
 const SPACES: &str = r"|\s+(?!\S)|\s+";
+/// The index, in a [`Split`]'s regex, of the pattern that stands for [`SPACES`].
+const SPACES_PATTERN: usize = 1;
 
 pub const DIGIT: &str = r"\p{N}";
+pub const DIGITS: &str = r"\p{N}+";
 pub const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 pub const LLAMA3: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
@@ -32,27 +35,30 @@ pub const TEKKEN: &str = concat!(
 /// Where text is cut around each match.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cut {
+    /// A match begins a word.
     Before,
+    /// A match ends a word.
     After,
+    /// A match is a word of its own.
     Around,
-    /// Around it, and the text between matches is dropped.
+    /// A match is a word of its own, and the text between matches is dropped.
     Out,
 }
 
 pub struct Split {
-    /// A second pattern, if there is one, stands for [`SPACES`].
     regex: Regex,
     cut: Cut,
 }
 
 impl Split {
-    /// The look-ahead in [`SPACES`] is done by hand, so the rest runs on an automaton and never backtracks.
+    /// The look-ahead in [`SPACES`] is done in [`Self::find`], so the rest runs on an automaton and never backtracks.
     pub fn new(pattern: &str, cut: Cut) -> Result<Self> {
         let regex = match pattern.strip_suffix(SPACES) {
             Some(words) => Regex::new_many(&[words, r"\s+"]),
             None => Regex::new(pattern),
         };
-        let regex = regex.map_err(|_| error!(Unsupported, "the split pattern {pattern} is not supported"))?;
+        let regex = regex
+            .map_err(|cause| error!(Unsupported, "the split pattern {pattern} is not supported").with_source(cause))?;
         Ok(Self { regex, cut })
     }
 
@@ -60,33 +66,47 @@ impl Split {
         Self::new(&format!(r"\x{{{:x}}}", u32::from(character)), cut)
     }
 
-    /// Visits each word, which may be empty, with its place in `text`.
-    pub fn for_each(&self, text: &str, mut visit: impl FnMut(Range<usize>)) {
-        let (mut start, mut position) = (0, 0);
-        while let Some(found) = self.find(text, position) {
-            if self.cut != Cut::After {
-                if self.cut != Cut::Out {
-                    visit(start..found.start);
+    /// Visits the byte range of each word in `text`. A word may be empty.
+    pub fn for_each_word(&self, text: &str, mut visit: impl FnMut(Range<usize>)) {
+        let mut word_start = 0;
+        let mut searched = 0;
+        while let Some(found) = self.find(text, searched) {
+            searched = found.end;
+            match self.cut {
+                Cut::Before => {
+                    visit(word_start..found.start);
+                    word_start = found.start;
                 }
-                start = found.start;
+                Cut::After => {
+                    visit(word_start..found.end);
+                    word_start = found.end;
+                }
+                Cut::Around => {
+                    visit(word_start..found.start);
+                    word_start = found.end;
+                    visit(found);
+                }
+                Cut::Out => visit(found),
             }
-            if self.cut != Cut::Before {
-                visit(start..found.end);
-                start = found.end;
-            }
-            position = found.end;
         }
         if self.cut != Cut::Out {
-            visit(start..text.len());
+            visit(word_start..text.len());
         }
     }
 
+    /// The first match at or after `from` that is not empty.
     fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
         let input = regex_automata::Input::new(text).range(from..);
         let found = self.regex.find_iter(input).find(|found| !found.is_empty())?;
-        let last = text.floor_char_boundary(found.end() - 1);
-        let gives_back = found.pattern().as_usize() == 1 && found.end() < text.len() && last > found.start();
-        Some(found.start()..if gives_back { last } else { found.end() })
+        let is_spaces_before_word = found.pattern().as_usize() == SPACES_PATTERN && found.end() < text.len();
+        if is_spaces_before_word {
+            // The last space goes to the word, unless it is the only one.
+            let last_space = text.floor_char_boundary(found.end() - 1);
+            if last_space > found.start() {
+                return Some(found.start()..last_space);
+            }
+        }
+        Some(found.range())
     }
 }
 
@@ -96,7 +116,7 @@ mod tests {
 
     fn words(pattern: &str, cut: Cut, text: &str) -> String {
         let mut words = Vec::new();
-        Split::new(pattern, cut).unwrap().for_each(text, |word| words.push(&text[word]));
+        Split::new(pattern, cut).unwrap().for_each_word(text, |word| words.push(&text[word]));
         words.retain(|word| !word.is_empty());
         words.join("|")
     }

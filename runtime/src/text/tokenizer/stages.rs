@@ -5,21 +5,22 @@ use serde_json::Value;
 
 use super::{
     alphabet::SPACE_MARK,
+    rule::TextRule,
     split::{self, Cut, Split},
-    step::Step,
 };
 use crate::{
-    Result,
+    Error, Result,
     error::{bail, ensure, error},
     metadata::Metadata,
 };
 
-/// Steps run by recursion. Released tokenizers have at most a handful.
-const MAX_STEPS: usize = 16;
+/// Rules are applied by recursion, so their number is bounded. Released tokenizers have at most a handful.
+const MAX_RULES: usize = 16;
 
+/// What the stages come to. The fields are those of a [`Description`](super::Description).
 #[derive(Default)]
 pub struct Stages {
-    pub steps: Vec<Step>,
+    pub rules: Vec<TextRule>,
     pub byte_level: bool,
     pub prefix: Vec<u32>,
     pub suffix: Vec<u32>,
@@ -27,99 +28,139 @@ pub struct Stages {
 
 impl Stages {
     /// Reads a normalizer or a pre-tokenizer.
-    pub fn read_steps(&mut self, stage: &Value) -> Result<()> {
+    pub fn read_rules(&mut self, stage: &Value) -> Result<()> {
         if stage.is_null() {
             return Ok(());
         }
-        let unsupported = || error!(Unsupported, "the tokenizer step {stage} is not supported");
-        let character = |text: &Value| text.as_str().and_then(|text| text.parse().ok()).ok_or_else(unsupported);
         if self.byte_level {
-            // It would see GPT-2's letters, and ours are made after the last step.
-            return Err(unsupported());
+            // A stage after `ByteLevel` expects GPT-2's letters, but tokmill makes those only after the last rule.
+            return Err(unsupported(stage));
         }
-        let steps = &mut self.steps;
         match stage["type"].as_str().unwrap_or_default() {
             "Sequence" => {
                 let parts = stage.get("normalizers").unwrap_or(&stage["pretokenizers"]);
-                parts.as_array().ok_or_else(unsupported)?.iter().try_for_each(|part| self.read_steps(part))?;
+                for part in parts.as_array().ok_or_else(|| unsupported(stage))? {
+                    self.read_rules(part)?;
+                }
             }
-            "NFC" => steps.push(Step::Nfc),
-            "Prepend" => steps.push(Step::Prepend(character(&stage["prepend"])?)),
+            "NFC" => self.rules.push(TextRule::Nfc),
+            "Prepend" => self.rules.push(TextRule::Prepend(one_character(&stage["prepend"], stage)?)),
             "Replace" => {
-                steps.push(Step::Replace(character(&stage["pattern"]["String"])?, character(&stage["content"])?));
+                let from = one_character(&stage["pattern"]["String"], stage)?;
+                let to = one_character(&stage["content"], stage)?;
+                self.rules.push(TextRule::Replace { from, to });
             }
             "Digits" => {
-                let pattern = if stage["individual_digits"] == true { split::DIGIT } else { r"\p{N}+" };
-                steps.push(Step::Split(Split::new(pattern, Cut::Around)?));
+                let pattern = if stage["individual_digits"] == true { split::DIGIT } else { split::DIGITS };
+                self.rules.push(TextRule::Split(Split::new(pattern, Cut::Around)?));
             }
-            "Split" => {
-                let cut = match (stage["behavior"].as_str(), stage["invert"] == true) {
-                    (Some("Isolated"), _) => Cut::Around,
-                    (Some("MergedWithNext"), false) => Cut::Before,
-                    (Some("MergedWithPrevious"), false) => Cut::After,
-                    (Some("Removed"), true) => Cut::Out,
-                    _ => return Err(unsupported()),
-                };
-                steps.push(Step::Split(match stage["pattern"]["Regex"].as_str() {
-                    Some(pattern) => Split::new(pattern, cut)?,
-                    None => Split::at_character(character(&stage["pattern"]["String"])?, cut)?,
-                }));
-            }
-            "Metaspace" if character(&stage["replacement"])? == SPACE_MARK => {
-                let prepends = stage["prepend_scheme"] != "never" && stage["add_prefix_space"] != false;
-                steps.extend(metaspace(prepends, stage["prepend_scheme"] == "first"));
-                if stage["split"] != false {
-                    steps.push(Step::Split(Split::at_character(SPACE_MARK, Cut::Before)?));
-                }
-            }
-            "ByteLevel" => {
-                if stage["add_prefix_space"] == true {
-                    steps.push(Step::StartWith { mark: ' ', only_first: false });
-                }
-                if stage["use_regex"] != false {
-                    steps.push(Step::Split(Split::new(split::GPT2, Cut::Around)?));
-                }
-                self.byte_level = true;
-            }
-            _ => return Err(unsupported()),
+            "Split" => self.rules.push(TextRule::Split(read_split(stage)?)),
+            "Metaspace" => self.read_metaspace(stage)?,
+            "ByteLevel" => self.read_byte_level(stage)?,
+            _ => return Err(unsupported(stage)),
         }
-        ensure!(self.steps.len() <= MAX_STEPS, Unsupported, "the tokenizer has more than {MAX_STEPS} steps");
+        ensure!(self.rules.len() <= MAX_RULES, Unsupported, "the tokenizer has more than {MAX_RULES} steps");
         Ok(())
     }
 
+    fn read_metaspace(&mut self, stage: &Value) -> Result<()> {
+        if one_character(&stage["replacement"], stage)? != SPACE_MARK {
+            return Err(unsupported(stage));
+        }
+        let prepends = stage["prepend_scheme"] != "never" && stage["add_prefix_space"] != false;
+        let only_first = stage["prepend_scheme"] == "first";
+        self.mark_spaces(prepends, only_first);
+        if stage["split"] != false {
+            self.rules.push(TextRule::Split(Split::at_character(SPACE_MARK, Cut::Before)?));
+        }
+        Ok(())
+    }
+
+    fn read_byte_level(&mut self, stage: &Value) -> Result<()> {
+        if stage["add_prefix_space"] == true {
+            self.rules.push(TextRule::StartWith { mark: ' ', only_first: false });
+        }
+        if stage["use_regex"] != false {
+            self.rules.push(TextRule::Split(Split::new(split::GPT2, Cut::Around)?));
+        }
+        self.byte_level = true;
+        Ok(())
+    }
+
+    /// Adds the rules that spell spaces as SentencePiece does.
+    fn mark_spaces(&mut self, prepends: bool, only_first: bool) {
+        self.rules.push(TextRule::Replace { from: ' ', to: SPACE_MARK });
+        if prepends {
+            self.rules.push(TextRule::StartWith { mark: SPACE_MARK, only_first });
+        }
+    }
+
     pub fn read_post_processor(&mut self, stage: &Value) -> Result<()> {
-        let items = |key| stage[key].as_array().into_iter().flatten();
         match stage["type"].as_str() {
-            // It only adjusts offsets.
+            // `ByteLevel` only adjusts offsets.
             None | Some("ByteLevel") => {}
-            Some("Sequence") => items("processors").try_for_each(|part| self.read_post_processor(part))?,
-            Some("TemplateProcessing") => {
-                let mut side = &mut self.prefix;
-                for item in items("single") {
-                    let Some(name) = item["SpecialToken"]["id"].as_str() else {
-                        side = &mut self.suffix;
-                        continue;
-                    };
-                    let ids = Vec::<u32>::deserialize(&stage["special_tokens"][name]["ids"]);
-                    side.extend(ids.map_err(|_| error!(InvalidModel, "the post-processor has no ids for {name}"))?);
+            Some("Sequence") => {
+                for part in items(&stage["processors"]) {
+                    self.read_post_processor(part)?;
                 }
             }
+            Some("TemplateProcessing") => self.read_template_processing(stage)?,
             Some(other) => bail!(Unsupported, "the post-processor {other:?} is not supported"),
+        }
+        Ok(())
+    }
+
+    /// The template for a single text lists the special tokens before it, the text's place, and those after it.
+    fn read_template_processing(&mut self, stage: &Value) -> Result<()> {
+        let mut side = &mut self.prefix;
+        for item in items(&stage["single"]) {
+            let Some(name) = item["SpecialToken"]["id"].as_str() else {
+                side = &mut self.suffix;
+                continue;
+            };
+            let ids = Vec::<u32>::deserialize(&stage["special_tokens"][name]["ids"]);
+            side.extend(ids.map_err(|_| error!(InvalidModel, "the post-processor has no ids for {name}"))?);
         }
         Ok(())
     }
 
     /// Takes SentencePiece's handling of spaces from `tokenizer_config.json`, as transformers' Llama class does.
     pub fn apply_llama_class(&mut self, config: &Metadata) -> Result<()> {
-        if !self.byte_level {
-            let prepends = config.get("add_prefix_space")?.unwrap_or(true);
-            self.steps = metaspace(prepends, config.get("legacy")? != Some(true)).collect();
+        if self.byte_level {
+            return Ok(());
         }
+        let prepends = config.get("add_prefix_space")?.unwrap_or(true);
+        let only_first = config.get("legacy")? != Some(true);
+        self.rules.clear();
+        self.mark_spaces(prepends, only_first);
         Ok(())
     }
 }
 
-fn metaspace(prepends: bool, only_first: bool) -> impl Iterator<Item = Step> {
-    let prefix = prepends.then_some(Step::StartWith { mark: SPACE_MARK, only_first });
-    [Step::Replace(' ', SPACE_MARK)].into_iter().chain(prefix)
+fn read_split(stage: &Value) -> Result<Split> {
+    let is_inverted = stage["invert"] == true;
+    let cut = match stage["behavior"].as_str() {
+        Some("Isolated") => Cut::Around,
+        Some("MergedWithNext") if !is_inverted => Cut::Before,
+        Some("MergedWithPrevious") if !is_inverted => Cut::After,
+        Some("Removed") if is_inverted => Cut::Out,
+        _ => return Err(unsupported(stage)),
+    };
+    match stage["pattern"]["Regex"].as_str() {
+        Some(pattern) => Split::new(pattern, cut),
+        None => Split::at_character(one_character(&stage["pattern"]["String"], stage)?, cut),
+    }
+}
+
+/// Reads a `field` of `stage`. The format allows any string there, but tokmill supports only one character.
+fn one_character(field: &Value, stage: &Value) -> Result<char> {
+    field.as_str().and_then(|text| text.parse().ok()).ok_or_else(|| unsupported(stage))
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn unsupported(stage: &Value) -> Error {
+    error!(Unsupported, "the tokenizer step {stage} is not supported")
 }

@@ -8,15 +8,17 @@ use crate::{
     text::fixtures::{byte_level, id, in_folder, sentencepiece, spell, with},
 };
 
+/// The spelling of the tokens of `text`.
 fn pieces(metadata: &Metadata, text: &str, add_special: bool) -> String {
-    spell(metadata, &Tokenizer::from_gguf(metadata).unwrap().encode(text, add_special).unwrap())
+    let tokenizer = Tokenizer::from_gguf(metadata).unwrap();
+    spell(metadata, &tokenizer.encode(text, add_special).unwrap())
 }
 
 fn decode(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u8> {
     ids.iter().flat_map(|&id| tokenizer.bytes(id)).collect()
 }
 
-/// A `tokenizer.json` with the tokens of `metadata` and `stages` laid over it.
+/// A `tokenizer.json` with the tokens of `metadata`. The members of `stages` are added, or replace its own.
 fn json_file(metadata: &Metadata, merges: Value, stages: Value) -> Value {
     let tokens: Vec<String> = metadata.require("tokenizer.ggml.tokens").unwrap();
     let vocab: Value = tokens.into_iter().zip(0..).collect();
@@ -34,9 +36,9 @@ fn load(file: Value, config: Value) -> Result<Tokenizer> {
 }
 
 #[track_caller]
-fn assert_refused(result: Result<Tokenizer>, kind: ErrorKind, naming: &str) {
+fn assert_refused(result: Result<Tokenizer>, kind: ErrorKind, words: &str) {
     let error = result.err().unwrap();
-    assert!(error.kind() == kind && error.to_string().contains(naming), "{error:?}");
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }
 
 #[test]
@@ -74,16 +76,21 @@ fn bos_is_never_doubled_and_eos_is_added_on_request() {
 
 #[test]
 fn end_tokens_are_declared_or_known_by_name() {
-    let metadata = with(sentencepiece(&["stop", "<end_of_turn>", "<eos>"]), json!({"eot_token_id": 259}));
+    let metadata = sentencepiece(&["stop", "<end_of_turn>", "<eos>"]);
+    let stop = id(&metadata, "stop");
+    let metadata = with(metadata, json!({"eot_token_id": stop}));
     assert_eq!(spell(&metadata, Tokenizer::from_gguf(&metadata).unwrap().end_tokens()), "</s> stop <end_of_turn>");
     assert_eq!(pieces(&metadata, "<end_of_turn>", false), "<end_of_turn>");
 }
 
 #[test]
 fn a_megabyte_in_one_word_is_encoded() {
-    let tokenizer = Tokenizer::from_gguf(&byte_level("qwen2", &["a a", "Ġ Ġ"])).unwrap();
-    for (character, id) in [("a", 256), (" ", 257)] {
-        assert!(tokenizer.encode(&character.repeat(1 << 20), false).unwrap() == vec![id; 1 << 19]);
+    const MEGABYTE: usize = 1 << 20;
+    let metadata = byte_level("qwen2", &["a a", "Ġ Ġ"]);
+    let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+    for (character, pair) in [("a", "aa"), (" ", "ĠĠ")] {
+        let ids = tokenizer.encode(&character.repeat(MEGABYTE), false).unwrap();
+        assert!(ids == vec![id(&metadata, pair); MEGABYTE / 2]);
     }
 }
 

@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::{Result, error::ensure};
 
-/// Sixteen times the largest released vocabulary. It bounds what a damaged id can make us allocate.
+/// Bounds the memory that a damaged id can claim. It is sixteen times the largest released vocabulary.
 const MAX_TOKENS: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Kind {
+pub enum TokenKind {
     /// Made by merging, and spelled in the vocabulary's alphabet.
     Normal,
     /// Text that is always one token, such as `<think>`.
@@ -23,16 +23,18 @@ pub enum Kind {
 }
 
 #[derive(Clone, Default)]
-pub struct Token {
+pub struct TokenInfo {
+    /// The token's spelling in the file.
     pub piece: Arc<str>,
-    pub kind: Kind,
-    /// Whether it swallows the white space before it, where text spells it out.
+    pub kind: TokenKind,
+    /// Whether an added token takes up the white space before it.
     pub strips_left: bool,
+    /// Whether an added token takes up the white space after it.
     pub strips_right: bool,
 }
 
 pub struct Vocabulary {
-    tokens: Vec<Token>,
+    tokens: Vec<TokenInfo>,
     ids: HashMap<Arc<str>, u32>,
 }
 
@@ -41,20 +43,20 @@ impl Vocabulary {
         Self { tokens: Vec::with_capacity(count), ids: HashMap::with_capacity(count) }
     }
 
-    pub fn insert(&mut self, id: u32, piece: &str, kind: Kind) -> Result<&mut Token> {
+    pub fn insert(&mut self, id: u32, piece: &str, kind: TokenKind) -> Result<&mut TokenInfo> {
         ensure!(id < MAX_TOKENS, InvalidModel, "the token {piece:?} has the id {id}, which is too large");
         if self.tokens.len() <= id as usize {
-            self.tokens.resize_with(id as usize + 1, Token::default);
+            self.tokens.resize_with(id as usize + 1, TokenInfo::default);
         }
         let token = &mut self.tokens[id as usize];
-        *token = Token { piece: piece.into(), kind, strips_left: false, strips_right: false };
+        *token = TokenInfo { piece: piece.into(), kind, strips_left: false, strips_right: false };
         self.ids.insert(token.piece.clone(), id);
         Ok(token)
     }
 
     pub fn make_control(&mut self, id: u32) {
         if let Some(token) = self.tokens.get_mut(id as usize) {
-            token.kind = Kind::Control;
+            token.kind = TokenKind::Control;
         }
     }
 
@@ -62,20 +64,25 @@ impl Vocabulary {
         self.ids.get(piece).copied()
     }
 
-    /// Like [`Self::id`], but blind to control tokens, so that no text can be merged into one.
+    /// As [`Self::id`], but it finds no control token, so that no text can be merged into one.
     pub fn text_id(&self, piece: &str) -> Option<u32> {
         self.id(piece).filter(|&id| !self.is_control(id))
     }
 
     pub fn is_control(&self, id: u32) -> bool {
-        self.get(id).is_some_and(|token| token.kind == Kind::Control)
+        self.get(id).is_some_and(|token| token.kind == TokenKind::Control)
     }
 
-    pub fn get(&self, id: u32) -> Option<&Token> {
+    pub fn get(&self, id: u32) -> Option<&TokenInfo> {
         self.tokens.get(id as usize)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &Token)> {
+    /// The number of ids, gaps included.
+    pub fn size(&self) -> usize {
+        self.tokens.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &TokenInfo)> {
         (0..).zip(&self.tokens)
     }
 }

@@ -1,0 +1,47 @@
+//! What happens to text before it is merged: normalising, and splitting into words.
+
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use super::split::Split;
+
+/// One normalizer or pre-tokenizer.
+pub enum TextRule {
+    Nfc,
+    Replace {
+        from: char,
+        to: char,
+    },
+    Prepend(char),
+    /// Prepends `mark` unless it is there already. With `only_first`, that happens only at the start of the input.
+    StartWith {
+        mark: char,
+        only_first: bool,
+    },
+    Split(Split),
+}
+
+/// Passes `text` through `rules` and visits the words that come out. `is_first` says that it begins the input.
+pub fn for_each_word(rules: &[TextRule], text: &str, is_first: bool, visit: &mut impl FnMut(&str)) {
+    if text.is_empty() {
+        return;
+    }
+    let Some((rule, later_rules)) = rules.split_first() else { return visit(text) };
+    // `None` means that the rule leaves the text as it is, which saves a copy.
+    let changed = match *rule {
+        TextRule::Nfc if is_nfc(text) => None,
+        TextRule::Nfc => Some(text.nfc().collect()),
+        TextRule::Replace { from, to } => Some(text.replace(from, to.encode_utf8(&mut [0; 4]))),
+        TextRule::Prepend(mark) => Some(format!("{mark}{text}")),
+        TextRule::StartWith { only_first: true, .. } if !is_first => None,
+        TextRule::StartWith { mark, .. } if text.starts_with(mark) => None,
+        TextRule::StartWith { mark, .. } => Some(format!("{mark}{text}")),
+        TextRule::Split(ref split) => {
+            split.for_each_word(text, |word| {
+                let is_first_word = is_first && word.start == 0;
+                for_each_word(later_rules, &text[word], is_first_word, visit);
+            });
+            return;
+        }
+    };
+    for_each_word(later_rules, changed.as_deref().unwrap_or(text), is_first, visit);
+}
