@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, io::Read, time::Duration};
 
 use serde::{Deserialize, de::DeserializeOwned};
+use ureq::http::StatusCode;
 
 use super::{
-    http::{Client, Reply},
-    listing::{Commit, Entry, Listing},
-    retry::{ATTEMPTS, Attempt, Failure, retry},
-    settings::Settings,
+    http::{Client, HttpResponse},
+    listing::{Commit, FileEntry, Listing},
+    retry::{Attempt, Failure, MAX_ATTEMPTS, retry},
+    settings::HubSettings,
     url,
 };
 use crate::{
@@ -16,14 +17,26 @@ use crate::{
     error::{bail, error},
 };
 
-// These two bound what a faulty server can make us hold in memory.
-const MOST_JSON_BYTES: u64 = 64 << 20;
-const MOST_PAGES: usize = 200;
+// These two bound what a faulty server can make the client hold in memory.
+const MAX_JSON_BYTES: u64 = 64 << 20;
+const MAX_PAGES: usize = 200;
 
 pub(super) struct Api<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a HubSettings,
     repo: &'a str,
     client: Client<'a>,
+}
+
+/// The content of a file, from byte `start` to its end.
+pub(super) struct FileBody {
+    pub start: u64,
+    pub response: HttpResponse,
+}
+
+/// One response of an endpoint that may have several.
+struct Page<T> {
+    content: T,
+    next_url: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +62,7 @@ struct LfsObject {
 }
 
 impl<'a> Api<'a> {
-    pub fn new(settings: &'a Settings, repo: &'a str) -> Self {
+    pub fn new(settings: &'a HubSettings, repo: &'a str) -> Self {
         Self { settings, repo, client: Client::new(settings) }
     }
 
@@ -59,91 +72,110 @@ impl<'a> Api<'a> {
     }
 
     /// As [`Self::head_commit`], in one short attempt.
-    pub fn head_commit_in_haste(&self) -> Result<Commit> {
-        self.ask_head_commit(Some(self.settings.haste_timeout)).map_err(Failure::into_error)
+    pub fn head_commit_quickly(&self) -> Result<Commit> {
+        self.ask_head_commit(Some(self.settings.update_check_timeout)).map_err(Failure::into_error)
     }
 
     /// The files of `main`, which was last seen at `commit`.
     pub fn listing(&self, mut commit: Commit) -> Result<Listing> {
         // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.
-        for _ in 0..ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let files = self.files_of_main()?;
-            if files.values().any(Entry::is_masked) {
+            if files.values().any(FileEntry::is_masked) {
                 return Err(self.gated());
             }
-            match self.head_commit()? {
-                now if now == commit => return Ok(Listing { commit, files }),
-                now => commit = now,
+            let latest = self.head_commit()?;
+            if latest == commit {
+                return Ok(Listing { commit, files });
             }
+            commit = latest;
         }
         bail!(Download, "the repository keeps changing: try again later")
     }
 
-    /// Opens `file`, and says where the body starts: at `offset`, or at 0 if the server cannot resume there.
-    pub fn open(&self, commit: &Commit, file: &str, offset: u64) -> Attempt<(u64, Reply)> {
+    /// Opens `file` at `offset`, or at its start if the server cannot resume there.
+    pub fn open(&self, commit: &Commit, file: &str, offset: u64) -> Attempt<FileBody> {
         let endpoint = &self.settings.endpoint;
         let url = format!("{endpoint}/{}/resolve/{}/{}", self.repo, commit.as_str(), url::escape(file));
-        let reply = self.client.get(&url, offset, None)?;
-        let resumes = reply.header("content-range").is_some_and(|range| range.starts_with(&format!("bytes {offset}-")));
-        match reply.status() {
-            200 => Ok((0, reply)),
-            206 if resumes => Ok((offset, reply)),
-            206 | 416 if offset > 0 => self.open(commit, file, 0),
-            401 | 403 if url::same_origin(&reply.url, endpoint) => Err(self.gated().into()),
-            status => Err(error!(Download, "the hub refused the download (HTTP {status})").into()),
+        let response = self.client.get(&url, offset, None)?;
+        let range = response.header("content-range").unwrap_or_default();
+        let starts_at_offset = range.starts_with(&format!("bytes {offset}-"));
+        let is_from_hub = url::same_origin(&response.url, endpoint);
+        match response.status() {
+            StatusCode::OK => Ok(FileBody { start: 0, response }),
+            StatusCode::PARTIAL_CONTENT if starts_at_offset => Ok(FileBody { start: offset, response }),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => self.open(commit, file, 0),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if is_from_hub => Err(self.gated().into()),
+            status => Err(error!(Download, "the hub refused the download (HTTP {})", status.as_u16()).into()),
         }
     }
 
     fn ask_head_commit(&self, time_limit: Option<Duration>) -> Attempt<Commit> {
         let url = format!("{}/api/models/{}", self.settings.endpoint, self.repo);
-        let (ModelInfo { sha }, _) = self.json_page(&url, time_limit)?;
-        Ok(Commit::parse(&sha).ok_or_else(|| error!(Download, "the hub gave the malformed commit {sha:?}"))?)
+        let ModelInfo { sha } = self.json_page(&url, time_limit)?.content;
+        Commit::parse(&sha).ok_or_else(|| error!(Download, "the hub gave the malformed commit {sha:?}").into())
     }
 
-    fn files_of_main(&self) -> Result<BTreeMap<String, Entry>> {
+    fn files_of_main(&self) -> Result<BTreeMap<String, FileEntry>> {
         let mut files = BTreeMap::new();
         let mut url = format!("{}/api/models/{}/tree/main?recursive=true", self.settings.endpoint, self.repo);
-        for _ in 0..MOST_PAGES {
-            let (items, next): (Vec<TreeItem>, _) = retry(self.settings.first_backoff, || self.json_page(&url, None))?;
-            for item in items.into_iter().filter(|item| item.r#type == "file") {
-                let (lfs_sha256, lfs_size) = item.lfs.map(|lfs| (lfs.oid, lfs.size)).unzip();
-                let size = lfs_size.unwrap_or(item.size);
-                files.insert(item.path, Entry { size, blob_id: item.oid, lfs_sha256, lfs_size });
+        for _ in 0..MAX_PAGES {
+            let page: Page<Vec<TreeItem>> = retry(self.settings.first_backoff, || self.json_page(&url, None))?;
+            for item in page.content.into_iter().filter(|item| item.r#type == "file") {
+                let mut entry = FileEntry { size: item.size, blob_id: item.oid, lfs_sha256: None, lfs_size: None };
+                if let Some(lfs) = item.lfs {
+                    entry.size = lfs.size;
+                    entry.lfs_size = Some(lfs.size);
+                    entry.lfs_sha256 = Some(lfs.oid);
+                }
+                files.insert(item.path, entry);
             }
-            let Some(next) = next else { return Ok(files) };
-            url = next;
+            let Some(next_url) = page.next_url else { return Ok(files) };
+            url = next_url;
         }
-        bail!(Download, "the list of files is longer than {MOST_PAGES} pages")
+        bail!(Download, "the list of files is longer than {MAX_PAGES} pages")
     }
 
-    /// The JSON at `url`, and the address of the next page.
-    fn json_page<T: DeserializeOwned>(&self, url: &str, time_limit: Option<Duration>) -> Attempt<(T, Option<String>)> {
-        let endpoint = &self.settings.endpoint;
-        let reply = self.client.get(url, 0, time_limit)?;
-        match reply.status() {
-            200 => {}
-            _ if reply.header("x-error-code") == Some("GatedRepo") => return Err(self.gated().into()),
-            401 | 403 | 404 => return Err(self.unknown().into()),
-            status => return Err(error!(Download, "{endpoint} refused the request (HTTP {status})").into()),
-        }
-        let next = reply.header("link").and_then(next_page).map(|next| url::resolve(&reply.url, next));
+    fn json_page<T: DeserializeOwned>(&self, url: &str, time_limit: Option<Duration>) -> Attempt<Page<T>> {
+        let response = self.client.get(url, 0, time_limit)?;
+        self.check_status(&response)?;
+        let next_link = response.header("link").and_then(next_link);
+        let next_url = next_link.map(|link| url::resolve(&response.url, link));
+
         let mut json = Vec::new();
-        if let Err(cause) = reply.into_body().take(MOST_JSON_BYTES).read_to_end(&mut json) {
-            return Err(Failure::Transient(error!(Download, "the hub's answer broke off ({cause})"), None));
+        if let Err(cause) = response.into_body().take(MAX_JSON_BYTES).read_to_end(&mut json) {
+            return Err(Failure::transient(
+                error!(Download, "the hub's answer broke off ({cause})").with_source(cause),
+            ));
         }
-        let value = serde_json::from_slice(&json)
-            .map_err(|cause| error!(Download, "{endpoint} does not answer like a hub ({cause}): check HF_ENDPOINT"))?;
-        Ok((value, next))
+        let endpoint = &self.settings.endpoint;
+        let content = serde_json::from_slice(&json).map_err(|cause| {
+            error!(Download, "{endpoint} does not answer like a hub ({cause}): check HF_ENDPOINT").with_source(cause)
+        })?;
+        Ok(Page { content, next_url })
+    }
+
+    /// Explains why one of the JSON endpoints refused a request, if it did.
+    fn check_status(&self, response: &HttpResponse) -> Result<()> {
+        let endpoint = &self.settings.endpoint;
+        match response.status() {
+            StatusCode::OK => Ok(()),
+            _ if response.header("x-error-code") == Some("GatedRepo") => Err(self.gated()),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Err(self.unknown()),
+            status => bail!(Download, "{endpoint} refused the request (HTTP {})", status.as_u16()),
+        }
     }
 
     /// The hub gives one answer for a repository that is private and one that does not exist.
     fn unknown(&self) -> Error {
-        let (endpoint, advice) = (&self.settings.endpoint, self.token_advice());
+        let endpoint = &self.settings.endpoint;
+        let advice = self.token_advice();
         error!(NotFound, "{endpoint} has no such model: check the spelling or, if it is private, {advice}")
     }
 
     fn gated(&self) -> Error {
-        let (endpoint, advice) = (&self.settings.endpoint, self.token_advice());
+        let endpoint = &self.settings.endpoint;
+        let advice = self.token_advice();
         error!(Download, "the model is gated: ask for access at {endpoint}/{} and {advice}", self.repo)
     }
 
@@ -156,7 +188,8 @@ impl<'a> Api<'a> {
 }
 
 /// The target of `<…>; rel="next"` in a `Link` header.
-fn next_page(links: &str) -> Option<&str> {
-    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, parameters)| parameters.replace('"', "").contains("rel=next")).map(|(target, _)| target)
+fn next_link(header: &str) -> Option<&str> {
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    let (target, _) = links.find(|(_, parameters)| parameters.replace('"', "").contains("rel=next"))?;
+    Some(target)
 }

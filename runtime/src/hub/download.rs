@@ -1,4 +1,4 @@
-//! One file from the hub into the cache: locked, resumed and checked against its hash.
+//! Downloads one file into the cache. The download holds a lock, resumes after a cut, and is checked against its hash.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -11,37 +11,37 @@ use std::{
 use ring::digest;
 
 use super::{
-    api::Api,
-    cache::{Cache, file_size, open_for_update, write_error},
-    listing::{Entry, Listing},
+    api::{Api, FileBody},
+    cache::{RepoCache, file_size, open_for_update, write_error},
+    listing::{FileEntry, Listing},
     retry::{Attempt, Failure, retry},
 };
-use crate::{
-    Error, Result,
-    error::{bail, error},
-};
+use crate::{Error, Result, error::bail};
 
 const CHUNK_BYTES: usize = 128 << 10;
 const LOCK_POLL: Duration = Duration::from_millis(100);
+/// A wrong hash may be the fault of what an earlier run left, so the file is fetched once more from its start.
+const MAX_HASH_FAILURES: u32 = 2;
 
 /// Puts `file` in its snapshot. `progress` gets the bytes of it that are on disk.
 pub(super) fn download(
     api: &Api,
-    cache: &Cache,
+    cache: &RepoCache,
     listing: &Listing,
     file: &str,
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<()> {
     let entry = listing.entry(file)?;
     let hash = entry.hash()?;
-    let blob = cache.blob(hash);
+    let blob = cache.blob_path(hash);
     let incomplete = blob.with_extension("incomplete");
 
-    // While another process downloads the file, its progress is ours.
-    let _lock = lock(&cache.lock(hash), || progress(file_size(&incomplete).unwrap_or(0).min(entry.size)))?;
+    // While another process downloads the file, its progress is reported as this one's.
+    let report_shared_progress = || progress(file_size(&incomplete).unwrap_or(0).min(entry.size));
+    let _lock = lock(&cache.lock_path(hash), report_shared_progress)?;
     if !cache.holds(listing, file) {
         if !cache.has_blob(entry) {
-            let open = |offset| api.open(&listing.commit, file, offset).map(|(at, reply)| (at, reply.into_body()));
+            let open = |offset| api.open(&listing.commit, file, offset);
             fill(&incomplete, entry, open, api.settings.first_backoff, progress)?;
             fs::rename(&incomplete, &blob).map_err(|cause| write_error(&blob, cause))?;
         }
@@ -68,40 +68,22 @@ fn lock(path: &Path, while_waiting: impl Fn() -> Result<()>) -> Result<File> {
     }
 }
 
-/// Extends the file at `path` until it has the size and hash of `entry`.
-fn fill<Body: Read>(
+/// Extends the file at `path` until it has the size and hash of `entry`. `open` asks the hub for it from an offset on.
+fn fill(
     path: &Path,
-    entry: &Entry,
-    open: impl Fn(u64) -> Attempt<(u64, Body)>,
+    entry: &FileEntry,
+    open: impl Fn(u64) -> Attempt<FileBody>,
     first_backoff: Duration,
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<()> {
-    // The fault may lie in what an earlier run left, so a wrong hash earns one fresh start.
-    for _ in 0..2 {
-        let mut partial = Partial::resume(open_for_update(path)?, path, entry)?;
+    for _ in 0..MAX_HASH_FAILURES {
+        let mut partial = PartialFile::resume(open_for_update(path)?, path, entry)?;
         progress(partial.length)?;
-        let mut furthest = partial.length;
-        retry(first_backoff, || {
-            if partial.length == entry.size {
-                return Ok(());
-            }
-            let (start, body) = open(partial.length)?;
-            if start != partial.length {
-                partial.rewind()?;
-            }
-            match partial.receive(body, progress) {
-                Err(Failure::Transient(cause, _)) if partial.length > furthest => {
-                    furthest = partial.length;
-                    Err(Failure::Advanced(cause))
-                }
-                outcome => outcome,
-            }
-        })?;
+        retry(first_backoff, || partial.complete(&open, progress))?;
 
-        let Partial { file, hasher, .. } = partial;
-        let hash: String = hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        if hash == entry.hash()? && file_size(path) == Some(entry.size) {
-            // Otherwise a power cut could leave a blob with its final name and without its content.
+        let PartialFile { file, hasher, .. } = partial;
+        if hex(hasher.finish().as_ref()) == entry.hash()? && file_size(path) == Some(entry.size) {
+            // Without a sync, a power cut could leave a blob with its final name and without its content.
             return file.sync_all().map_err(|cause| write_error(path, cause));
         }
         drop(file);
@@ -111,47 +93,77 @@ fn fill<Body: Read>(
 }
 
 /// The start of a file, hashed as it grows.
-pub(super) struct Partial<'a, F> {
+pub(super) struct PartialFile<'a, F> {
     file: F,
     path: &'a Path,
-    entry: &'a Entry,
+    entry: &'a FileEntry,
     length: u64,
+    /// The greatest length so far. It stays when a server that cannot resume makes the file start again.
+    furthest: u64,
     hasher: digest::Context,
 }
 
-impl<'a, F: Read + Write + Seek> Partial<'a, F> {
-    /// Takes up what `file` already holds.
-    pub fn resume(mut file: F, path: &'a Path, entry: &'a Entry) -> Result<Self> {
-        let (mut length, mut hasher, mut buffer) = (0, hasher_for(entry), vec![0; CHUNK_BYTES]);
+impl<'a, F: Read + Write + Seek> PartialFile<'a, F> {
+    /// Hashes what `file` already holds, and goes on from there.
+    pub fn resume(mut file: F, path: &'a Path, entry: &'a FileEntry) -> Result<Self> {
+        let mut length = 0;
+        let mut hasher = hasher_for(entry);
+        let mut buffer = vec![0; CHUNK_BYTES];
         let mut kept = Read::by_ref(&mut file).take(entry.size);
-        while let chunk @ [_, ..] = read(&mut kept, &mut buffer).map_err(|cause| Error::io(path.display(), cause))? {
+        while let Some(chunk) = next_chunk(&mut kept, &mut buffer).map_err(|cause| Error::io(path.display(), cause))? {
             hasher.update(chunk);
             length += chunk.len() as u64;
         }
-        Ok(Self { file, path, entry, length, hasher })
+        Ok(Self { file, path, entry, length, furthest: length, hasher })
+    }
+
+    /// Makes one attempt to fetch the rest of the file.
+    fn complete(
+        &mut self,
+        open: &impl Fn(u64) -> Attempt<FileBody>,
+        progress: &dyn Fn(u64) -> Result<()>,
+    ) -> Attempt<()> {
+        if self.length == self.entry.size {
+            return Ok(());
+        }
+        let FileBody { start, response } = open(self.length)?;
+        if start != self.length {
+            self.rewind()?;
+        }
+        match self.receive(response.into_body(), progress) {
+            Err(Failure::Transient { cause, .. }) if self.length > self.furthest => {
+                self.furthest = self.length;
+                Err(Failure::Advanced(cause))
+            }
+            outcome => outcome,
+        }
     }
 
     fn rewind(&mut self) -> Result<()> {
-        (self.length, self.hasher) = (0, hasher_for(self.entry));
+        self.length = 0;
+        self.hasher = hasher_for(self.entry);
         self.file.rewind().map_err(|cause| write_error(self.path, cause))
     }
 
     /// Appends `body`, and succeeds if that brings the file to its full size.
     pub fn receive(&mut self, body: impl Read, progress: &dyn Fn(u64) -> Result<()>) -> Attempt<()> {
-        let broke_off = |cause| Failure::Transient(error!(Download, "the transfer broke off ({cause})"), None);
-        let (mut body, mut buffer) = (body.take(self.entry.size - self.length), vec![0; CHUNK_BYTES]);
-        while let chunk @ [_, ..] = read(&mut body, &mut buffer).map_err(broke_off)? {
+        let mut body = body.take(self.entry.size - self.length);
+        let mut buffer = vec![0; CHUNK_BYTES];
+        while let Some(chunk) = next_chunk(&mut body, &mut buffer).map_err(Failure::broken_transfer)? {
             self.file.write_all(chunk).map_err(|cause| write_error(self.path, cause))?;
             self.hasher.update(chunk);
             self.length += chunk.len() as u64;
             progress(self.length)?;
         }
-        if self.length < self.entry.size { Err(broke_off(io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) }
+        if self.length < self.entry.size {
+            return Err(Failure::broken_transfer(io::ErrorKind::UnexpectedEof.into()));
+        }
+        Ok(())
     }
 }
 
 /// LFS names a file by its SHA-256, and git by the SHA-1 of a short header and the content.
-fn hasher_for(entry: &Entry) -> digest::Context {
+fn hasher_for(entry: &FileEntry) -> digest::Context {
     if entry.lfs_sha256.is_some() {
         return digest::Context::new(&digest::SHA256);
     }
@@ -160,12 +172,18 @@ fn hasher_for(entry: &Entry) -> digest::Context {
     hasher
 }
 
-/// The next bytes of `source`, or none at its end.
-fn read<'a>(source: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The next bytes of `source`, or `None` at its end.
+fn next_chunk<'a>(source: &mut impl Read, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
     loop {
         match source.read(buffer) {
+            Ok(0) => return Ok(None),
+            Ok(count) => return Ok(Some(&buffer[..count])),
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            count => return Ok(&buffer[..count?]),
+            Err(cause) => return Err(cause),
         }
     }
 }

@@ -1,48 +1,49 @@
-//! One GET request: TLS, the proxy, timeouts, redirects and who may see the token.
+//! Makes one GET request. This covers TLS, the proxy, timeouts, redirects, and which hosts may see the token.
 
 use std::{io, sync::Arc, time::Duration};
 
 use ureq::{
     Agent,
+    http::StatusCode,
     tls::{Certificate, RootCerts, TlsConfig},
 };
 
 use super::{
     retry::{Attempt, Failure},
-    settings::Settings,
+    settings::HubSettings,
     url,
 };
 use crate::error::error;
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client<'a> {
-    settings: &'a Settings,
+    settings: &'a HubSettings,
     agent: Agent,
 }
 
-pub(super) struct Reply {
+pub(super) struct HttpResponse {
     /// The address that answered, after redirects.
     pub url: String,
-    response: ureq::http::Response<ureq::Body>,
+    inner: ureq::http::Response<ureq::Body>,
 }
 
-impl Reply {
-    pub fn status(&self) -> u16 {
-        self.response.status().as_u16()
+impl HttpResponse {
+    pub fn status(&self) -> StatusCode {
+        self.inner.status()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.response.headers().get(name)?.to_str().ok()
+        self.inner.headers().get(name)?.to_str().ok()
     }
 
     pub fn into_body(self) -> impl io::Read {
-        self.response.into_body().into_reader()
+        self.inner.into_body().into_reader()
     }
 }
 
 impl<'a> Client<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
+    pub fn new(settings: &'a HubSettings) -> Self {
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(cryptography())
             .root_certs(root_certificates(settings));
@@ -54,6 +55,7 @@ impl<'a> Client<'a> {
             .tls_config(tls.build())
             .proxy(settings.proxy.clone())
             .http_status_as_error(false)
+            // `get` follows redirects itself, to decide at each one whether the token may go along.
             .max_redirects(0)
             .timeout_resolve(stall)
             .timeout_connect(stall)
@@ -62,41 +64,66 @@ impl<'a> Client<'a> {
         Self { settings, agent: config.build().into() }
     }
 
-    /// Gets `url` from byte `offset` on. Of the error statuses, only those worth a retry are failures.
-    pub fn get(&self, url: &str, offset: u64, time_limit: Option<Duration>) -> Attempt<Reply> {
+    /// Gets `url` from byte `offset` on. An error status is a failure only if it is worth a retry.
+    pub fn get(&self, url: &str, offset: u64, time_limit: Option<Duration>) -> Attempt<HttpResponse> {
         let mut url = url.to_owned();
-        for _ in 0..=MOST_REDIRECTS {
-            let reply = self.send(url, offset, time_limit)?;
-            match (reply.status(), reply.header("location")) {
-                (301..=303 | 307 | 308, Some(location)) => url = url::resolve(&reply.url, location),
-                (status @ (408 | 429 | 500..=599), _) => {
-                    let pause = reply.header("retry-after").and_then(|seconds| seconds.parse().ok());
-                    let cause = error!(Download, "the hub is busy or down (HTTP {status}): try again later");
-                    return Err(Failure::Transient(cause, pause.map(Duration::from_secs)));
-                }
-                _ => return Ok(reply),
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send(url, offset, time_limit)?;
+            if may_pass(response.status()) {
+                return Err(hub_is_busy(&response));
+            }
+            match response.header("location") {
+                Some(location) if is_redirect(response.status()) => url = url::resolve(&response.url, location),
+                _ => return Ok(response),
             }
         }
-        Err(error!(Download, "the hub redirected more than {MOST_REDIRECTS} times").into())
+        Err(error!(Download, "the hub redirected more than {MAX_REDIRECTS} times").into())
     }
 
-    fn send(&self, url: String, offset: u64, time_limit: Option<Duration>) -> Attempt<Reply> {
-        let Settings { endpoint, token, .. } = self.settings;
+    fn send(&self, url: String, offset: u64, time_limit: Option<Duration>) -> Attempt<HttpResponse> {
+        let HubSettings { endpoint, token, .. } = self.settings;
         if url::is_https(endpoint) && !url::is_https(&url) {
             return Err(error!(Download, "the hub pointed to an address that is not HTTPS").into());
         }
         let mut request = self.agent.get(&url).config().timeout_global(time_limit).build();
-        if let Some(token) = token.as_ref().filter(|_| url::same_origin(&url, endpoint)) {
+        if let Some(token) = token
+            && url::same_origin(&url, endpoint)
+        {
             request = request.header("authorization", format!("Bearer {token}"));
         }
         if offset > 0 {
             request = request.header("range", format!("bytes={offset}-"));
         }
-        let response = request.call().map_err(|cause| explain(endpoint, cause))?;
-        Ok(Reply { url, response })
+        let inner = request.call().map_err(|cause| explain(endpoint, cause))?;
+        Ok(HttpResponse { url, inner })
     }
 }
 
+fn is_redirect(status: StatusCode) -> bool {
+    matches!(
+        status,
+        StatusCode::MOVED_PERMANENTLY
+            | StatusCode::FOUND
+            | StatusCode::SEE_OTHER
+            | StatusCode::TEMPORARY_REDIRECT
+            | StatusCode::PERMANENT_REDIRECT
+    )
+}
+
+fn may_pass(status: StatusCode) -> bool {
+    matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) || status.is_server_error()
+}
+
+fn hub_is_busy(response: &HttpResponse) -> Failure {
+    let status = response.status().as_u16();
+    let seconds = response.header("retry-after").and_then(|seconds| seconds.parse().ok());
+    Failure::Transient {
+        cause: error!(Download, "the hub is busy or down (HTTP {status}): try again later"),
+        retry_after: seconds.map(Duration::from_secs),
+    }
+}
+
+/// Turns a request that got no response into advice, and decides whether it is worth a retry.
 fn explain(endpoint: &str, cause: ureq::Error) -> Failure {
     let is_tls = match &cause {
         ureq::Error::Io(cause) => cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
@@ -104,11 +131,13 @@ fn explain(endpoint: &str, cause: ureq::Error) -> Failure {
     };
     if is_tls {
         let advice = "install the system's CA certificates, or name yours in SSL_CERT_FILE";
-        error!(Download, "no secure connection to {endpoint} ({cause}): {advice}").into()
+        error!(Download, "no secure connection to {endpoint} ({cause}): {advice}").with_source(cause).into()
     } else if matches!(cause, ureq::Error::Http(_) | ureq::Error::BadUri(_)) {
-        error!(Download, "cannot make a request to {endpoint} ({cause}): check HF_ENDPOINT and HF_TOKEN").into()
+        let advice = "check HF_ENDPOINT and HF_TOKEN";
+        error!(Download, "cannot make a request to {endpoint} ({cause}): {advice}").with_source(cause).into()
     } else {
-        Failure::Transient(error!(Download, "cannot reach {endpoint} ({cause}): check the network and any proxy"), None)
+        let advice = "check the network and any proxy";
+        Failure::transient(error!(Download, "cannot reach {endpoint} ({cause}): {advice}").with_source(cause))
     }
 }
 
@@ -118,12 +147,16 @@ pub(super) fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn root_certificates(settings: &Settings) -> RootCerts {
+fn root_certificates(settings: &HubSettings) -> RootCerts {
     use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 
-    let file = settings.certificate_file.iter().map(|file| load_certs_from_paths(Some(file), None));
-    let folders = settings.certificate_folders.iter().map(|folder| load_certs_from_paths(None, Some(folder)));
-    let mut stores: Vec<_> = file.chain(folders).collect();
+    let mut stores = Vec::new();
+    if let Some(file) = &settings.certificate_file {
+        stores.push(load_certs_from_paths(Some(file), None));
+    }
+    for folder in &settings.certificate_folders {
+        stores.push(load_certs_from_paths(None, Some(folder)));
+    }
     if stores.is_empty() {
         stores.push(load_native_certs());
     }

@@ -9,28 +9,35 @@ use crate::{
     error::{ensure, error},
 };
 
+const SHA1_DIGITS: usize = 40;
+const SHA256_DIGITS: usize = 64;
+
 pub(super) struct Listing {
     pub commit: Commit,
-    pub files: BTreeMap<String, Entry>,
+    pub files: BTreeMap<String, FileEntry>,
 }
 
 impl Listing {
-    /// The entry of `file`, which is then known to stay inside any folder that it is joined to.
-    pub fn entry(&self, file: &str) -> Result<&Entry> {
-        // Windows drops dots and spaces from the end of a name, so `.. ` climbs just as `..` does.
-        let is_plain = |part: &str| {
-            !part.is_empty()
-                && !part.ends_with(['.', ' '])
-                && !part.contains(|c: char| c.is_control() || c == '\\' || c == ':')
-        };
-        ensure!(file.split('/').all(is_plain), InvalidModel, "the file name {file:?} is unsafe");
+    pub fn paths(&self) -> Vec<&str> {
+        self.files.keys().map(String::as_str).collect()
+    }
+
+    /// The entry of `file`. It is refused if its path could leave a folder that it is joined to.
+    pub fn entry(&self, file: &str) -> Result<&FileEntry> {
+        ensure!(file.split('/').all(is_safe_name), InvalidModel, "the file name {file:?} is unsafe");
         self.files.get(file).ok_or_else(|| error!(NotFound, "{file} is part of the model, but is missing"))
     }
 }
 
+fn is_safe_name(name: &str) -> bool {
+    let is_forbidden = |character: char| character.is_control() || character == '\\' || character == ':';
+    // Windows drops dots and spaces from the end of a name, so `.. ` climbs just as `..` does.
+    !name.is_empty() && !name.ends_with(['.', ' ']) && !name.contains(is_forbidden)
+}
+
 /// One file, with the field names of `huggingface_hub`'s saved listings.
 #[derive(Default, Deserialize, Serialize)]
-pub(super) struct Entry {
+pub(super) struct FileEntry {
     pub size: u64,
     /// Git's SHA-1. For an LFS file it covers only the pointer.
     pub blob_id: String,
@@ -40,10 +47,13 @@ pub(super) struct Entry {
     pub lfs_size: Option<u64>,
 }
 
-impl Entry {
+impl FileEntry {
     /// The hash of the content, which also names its blob and its lock.
     pub fn hash(&self) -> Result<&str> {
-        let (hash, digits) = self.lfs_sha256.as_ref().map_or((&self.blob_id, 40), |sha256| (sha256, 64));
+        let (hash, digits) = match &self.lfs_sha256 {
+            Some(sha256) => (sha256, SHA256_DIGITS),
+            None => (&self.blob_id, SHA1_DIGITS),
+        };
         ensure!(is_hex(hash, digits), Download, "the hub gave the malformed hash {hash:?}");
         Ok(hash)
     }
@@ -54,13 +64,13 @@ impl Entry {
     }
 }
 
-/// A commit hash, safe to use in a URL and as a folder name.
+/// A commit hash, which is safe to use in a URL and as a folder name.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Commit(String);
 
 impl Commit {
     pub fn parse(text: &str) -> Option<Self> {
-        is_hex(text, 40).then(|| Self(text.into()))
+        is_hex(text, SHA1_DIGITS).then(|| Self(text.into()))
     }
 
     pub fn as_str(&self) -> &str {

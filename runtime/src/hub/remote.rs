@@ -1,4 +1,4 @@
-//! A model's files where they lie on the hub, for reading headers without a download.
+//! Reads ranges of a model's files straight from the hub, so that its headers need no download.
 
 use std::{
     io::{self, Read},
@@ -6,24 +6,24 @@ use std::{
 };
 
 use super::{
-    api::Api,
+    api::{Api, FileBody},
     listing::Listing,
     retry::{Failure, retry},
-    settings::Settings,
+    settings::HubSettings,
 };
 use crate::{
     Result,
-    error::{ensure, error},
+    error::ensure,
     repository::{FetchScope, Name, select},
     source::{Folder, Location, Source},
     wait::BoxFuture,
 };
 
-/// Larger than any released safetensors index.
+/// This is larger than any released safetensors index.
 const MAX_INDEX_BYTES: u64 = 64 << 20;
 
 struct Revision {
-    settings: Settings,
+    settings: HubSettings,
     repo: String,
     listing: Listing,
 }
@@ -39,17 +39,12 @@ struct RemoteFile {
     size: u64,
 }
 
-pub(super) fn locate(settings: &Settings, name: Name) -> Result<Location> {
+pub(super) fn locate(settings: &HubSettings, name: Name) -> Result<Location> {
     let api = Api::new(settings, name.repo);
     let listing = api.listing(api.head_commit()?)?;
     let revision = Arc::new(Revision { settings: settings.clone(), repo: name.repo.into(), listing });
-    let listed: Vec<_> = revision.listing.files.keys().map(String::as_str).collect();
-    let mut selection = select(&listed, name.tag, FetchScope::Everything, |path| {
-        let index = RemoteFile::new(&revision, path)?;
-        ensure!(index.size <= MAX_INDEX_BYTES, InvalidModel, "{path} is too large: {} bytes", index.size);
-        let mut bytes = vec![0; index.size as usize];
-        index.fill(0, &mut bytes).map(|()| bytes)
-    })?;
+    let read_index = |path: &str| RemoteFile::new(&revision, path)?.read_as_index();
+    let mut selection = select(&revision.listing.paths(), name.tag, FetchScope::Everything, read_index)?;
     selection.files.sort();
     Ok(Location { folder: Arc::new(RemoteFolder { revision, files: selection.files }), file: selection.first_shard })
 }
@@ -65,8 +60,11 @@ impl Folder for RemoteFolder {
 
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
         Box::pin(async move {
-            let listed = self.files.iter().find(|listed| *listed == file);
-            listed.map(|path| Ok(Arc::new(RemoteFile::new(&self.revision, path)?) as Arc<dyn Source>)).transpose()
+            if !self.files.iter().any(|listed| listed == file) {
+                return Ok(None);
+            }
+            let source: Arc<dyn Source> = Arc::new(RemoteFile::new(&self.revision, file)?);
+            Ok(Some(source))
         })
     }
 }
@@ -76,15 +74,24 @@ impl RemoteFile {
         Ok(Self { size: revision.listing.entry(path)?.size, revision: revision.clone(), path: path.into() })
     }
 
+    /// Reads the whole of a safetensors index.
+    fn read_as_index(&self) -> Result<Vec<u8>> {
+        ensure!(self.size <= MAX_INDEX_BYTES, InvalidModel, "{} is too large: {} bytes", self.path, self.size);
+        let mut bytes = vec![0; self.size as usize];
+        self.fill(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
     fn fill(&self, offset: u64, into: &mut [u8]) -> Result<()> {
         let Revision { settings, repo, listing } = &*self.revision;
         let api = Api::new(settings, repo);
         let attempt = || {
-            let (start, reply) = api.open(&listing.commit, &self.path, offset)?;
-            let mut body = reply.into_body();
-            let read =
-                io::copy(&mut body.by_ref().take(offset - start), &mut io::sink()).and_then(|_| body.read_exact(into));
-            read.map_err(|cause| Failure::Transient(error!(Download, "the transfer broke off ({cause})"), None))
+            let FileBody { start, response } = api.open(&listing.commit, &self.path, offset)?;
+            let mut body = response.into_body();
+            // A server that does not serve ranges starts at the beginning of the file.
+            let mut unwanted = body.by_ref().take(offset - start);
+            io::copy(&mut unwanted, &mut io::sink()).map_err(Failure::broken_transfer)?;
+            body.read_exact(into).map_err(Failure::broken_transfer)
         };
         retry(settings.first_backoff, attempt).map_err(|cause| cause.within(&self.path))
     }

@@ -1,28 +1,39 @@
-//! Trying again after failures that may pass.
+//! Tries again after failures that may pass.
 
-use std::{thread, time::Duration};
+use std::{io, thread, time::Duration};
 
-use crate::{Error, Result};
+use crate::{Error, Result, error::error};
 
-pub(super) const ATTEMPTS: u32 = 5;
+pub(super) const MAX_ATTEMPTS: u32 = 5;
 /// Caps `Retry-After`, since an error serves better than a program that seems to hang.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// The outcome of one attempt.
 pub(super) type Attempt<T> = Result<T, Failure>;
 
 pub(super) enum Failure {
+    /// Another attempt would fail in the same way.
     Permanent(Error),
-    /// May pass, though not before the pause that the server asked for.
-    Transient(Error, Option<Duration>),
-    /// Got further than any attempt before it, so the count of attempts starts again.
+    /// The failure may pass, though not before any pause that the server asked for.
+    Transient { cause: Error, retry_after: Option<Duration> },
+    /// The attempt got further than any before it, so the count of attempts starts again.
     Advanced(Error),
 }
 
 impl Failure {
+    pub fn transient(cause: Error) -> Self {
+        Self::Transient { cause, retry_after: None }
+    }
+
+    /// The body of a download ended early, or could not be read.
+    pub fn broken_transfer(cause: io::Error) -> Self {
+        Self::transient(error!(Download, "the transfer broke off ({cause})").with_source(cause))
+    }
+
     pub fn into_error(self) -> Error {
-        let (Self::Permanent(error) | Self::Transient(error, _) | Self::Advanced(error)) = self;
-        error
+        match self {
+            Self::Permanent(cause) | Self::Transient { cause, .. } | Self::Advanced(cause) => cause,
+        }
     }
 }
 
@@ -32,24 +43,25 @@ impl From<Error> for Failure {
     }
 }
 
+/// Repeats `attempt` while it fails in ways that may pass. The pause starts at `first_backoff`, and doubles each time.
 pub(super) fn retry<T>(first_backoff: Duration, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
     let mut failures = 0;
     loop {
-        let (cause, asked_pause) = match attempt() {
+        let (cause, retry_after) = match attempt() {
             Ok(value) => return Ok(value),
             Err(Failure::Permanent(cause)) => return Err(cause),
-            Err(Failure::Transient(cause, asked_pause)) => (cause, asked_pause),
+            Err(Failure::Transient { cause, retry_after }) => (cause, retry_after),
             Err(Failure::Advanced(cause)) => {
                 failures = 0;
                 (cause, None)
             }
         };
         failures += 1;
-        if failures == ATTEMPTS {
-            return Err(cause.within(format_args!("gave up after {ATTEMPTS} attempts")));
+        if failures == MAX_ATTEMPTS {
+            return Err(cause.within(format_args!("gave up after {MAX_ATTEMPTS} attempts")));
         }
-        let backoff = first_backoff * (1 << (failures - 1));
-        let pause = backoff.max(asked_pause.unwrap_or_default()).min(LONGEST_PAUSE);
+        let backoff = first_backoff * 2_u32.pow(failures - 1);
+        let pause = backoff.max(retry_after.unwrap_or_default()).min(MAX_PAUSE);
         log::info!("{cause}; trying again in {pause:?}");
         thread::sleep(pause);
     }

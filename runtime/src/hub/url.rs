@@ -2,16 +2,20 @@
 
 /// Escapes a file's path for use in a URL.
 pub(super) fn escape(path: &str) -> String {
-    let escape_byte = |byte: u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    path.bytes().map(escape_byte).collect()
+    let mut escaped = String::new();
+    for byte in path.bytes() {
+        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
+            escaped.push(char::from(byte));
+        } else {
+            escaped += &format!("%{byte:02X}");
+        }
+    }
+    escaped
 }
 
 /// Whether scheme, host and port are the same. Two spellings of one origin count as different, which is the safe side.
 pub(super) fn same_origin(a: &str, b: &str) -> bool {
-    split_origin(a).0.eq_ignore_ascii_case(split_origin(b).0)
+    origin(a).eq_ignore_ascii_case(origin(b))
 }
 
 pub(super) fn is_https(url: &str) -> bool {
@@ -20,8 +24,9 @@ pub(super) fn is_https(url: &str) -> bool {
 
 /// Where `reference`, from a `Location` or `Link` header in the answer to `base`, leads.
 pub(super) fn resolve(base: &str, reference: &str) -> String {
-    let (origin, rest) = split_origin(base);
-    let path = rest.split_once('?').map_or(rest, |(path, _)| path);
+    let origin = origin(base);
+    let path_and_query = &base[origin.len()..];
+    let path = path_and_query.split_once('?').map_or(path_and_query, |(path, _)| path);
     if scheme(reference).is_some() {
         reference.into()
     } else if reference.starts_with("//") {
@@ -31,21 +36,32 @@ pub(super) fn resolve(base: &str, reference: &str) -> String {
     } else if reference.starts_with('?') {
         format!("{origin}{path}{reference}")
     } else {
-        let (mut folder, mut reference) = (parent(path), reference.trim_start_matches("./"));
-        while let Some(rest) = reference.strip_prefix("../") {
-            (folder, reference) = (parent(folder), rest);
-        }
-        format!("{origin}{folder}/{reference}")
+        format!("{origin}{}", resolve_relative_path(path, reference))
     }
 }
 
-fn scheme(url: &str) -> Option<&str> {
-    url.split_once("://").map(|(scheme, _)| scheme).filter(|scheme| scheme.bytes().all(|b| b.is_ascii_alphanumeric()))
+fn resolve_relative_path(base_path: &str, reference: &str) -> String {
+    let mut folder = parent(base_path);
+    let mut reference = reference.trim_start_matches("./");
+    while let Some(rest) = reference.strip_prefix("../") {
+        folder = parent(folder);
+        reference = rest;
+    }
+    format!("{folder}/{reference}")
 }
 
-fn split_origin(url: &str) -> (&str, &str) {
-    let host = scheme(url).map_or(0, |scheme| scheme.len() + "://".len());
-    url.split_at(url[host..].find(['/', '?', '#']).map_or(url.len(), |length| host + length))
+fn scheme(url: &str) -> Option<&str> {
+    let (scheme, _) = url.split_once("://")?;
+    scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()).then_some(scheme)
+}
+
+/// The start of `url`, up to the end of its host and port.
+fn origin(url: &str) -> &str {
+    let host_start = scheme(url).map_or(0, |scheme| scheme.len() + "://".len());
+    match url[host_start..].find(['/', '?', '#']) {
+        Some(host_length) => &url[..host_start + host_length],
+        None => url,
+    }
 }
 
 fn parent(path: &str) -> &str {

@@ -6,6 +6,8 @@ mod name;
 mod selection;
 
 pub(crate) use name::Name;
+#[cfg(feature = "hub")]
+pub(crate) use selection::Selection;
 #[cfg(target_family = "wasm")]
 pub(crate) use selection::{COMPANIONS, INDEX, WEIGHTS};
 pub(crate) use selection::{FetchScope, select};

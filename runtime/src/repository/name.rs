@@ -1,31 +1,38 @@
-//! `owner/repo` and `owner/repo:TAG`.
+//! The name of a model on the hub, which is `owner/repo` or `owner/repo:TAG`.
 
 use std::fmt;
 
+const MAX_PART_BYTES: usize = 96;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Name<'a> {
-    /// `owner/repo`, safe to use in a URL and in a folder name.
+    /// `owner/repo`, which is safe to use in a URL and in a folder name.
     pub repo: &'a str,
+    /// Picks one of the repository's GGUF models.
     pub tag: Option<&'a str>,
 }
 
 impl<'a> Name<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (repo, tag) = text.split_once(':').map_or((text, None), |(repo, tag)| (repo, Some(tag)));
+        let (repo, tag) = match text.split_once(':') {
+            Some((_, "")) => return None,
+            Some((repo, tag)) => (repo, Some(tag)),
+            None => (text, None),
+        };
         let (owner, model) = repo.split_once('/')?;
-        (is_part(owner) && is_part(model) && tag != Some("")).then_some(Self { repo, tag })
+        (is_valid_part(owner) && is_valid_part(model)).then_some(Self { repo, tag })
     }
 
-    /// `models/tiny.gguf` has the form of a name, but is meant as a path.
+    /// Whether this only has the form of a name, and is meant as a path, as `models/tiny.gguf` is.
     pub fn is_path(&self) -> bool {
         let lower = self.repo.to_lowercase();
         self.tag.is_none() && (lower.ends_with(".gguf") || lower.ends_with(".safetensors"))
     }
 }
 
-/// The hub's own rule, which also keeps out `./model`. The cache writes the slash as `--`.
-fn is_part(part: &str) -> bool {
-    (1..=96).contains(&part.len())
+/// This is the hub's own rule, which also keeps out `./model`. A part cannot hold `--`, which is the cache's slash.
+fn is_valid_part(part: &str) -> bool {
+    (1..=MAX_PART_BYTES).contains(&part.len())
         && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         && !part.starts_with(['-', '.'])
         && !part.ends_with(['-', '.'])

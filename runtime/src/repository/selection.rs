@@ -12,6 +12,7 @@ use crate::{
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+/// The files that go with safetensors weights. Each is fetched if the repository has it.
 pub(crate) const COMPANIONS: [&str; 7] = [
     "config.json",
     "generation_config.json",
@@ -26,7 +27,7 @@ pub(crate) const COMPANIONS: [&str; 7] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FetchScope {
     Everything,
-    /// No safetensors weights, and only the first shard of a split GGUF.
+    /// This leaves out safetensors weights, and all but the first shard of a split GGUF.
     Tokenizer,
 }
 
@@ -36,25 +37,27 @@ pub(crate) struct Selection {
     pub first_shard: Option<String>,
 }
 
-/// `read` gives the content of a file that must be read in order to choose: the safetensors index.
+/// Chooses the model's files among those `listed`. `read` gives the safetensors index, if that is needed.
 pub(crate) fn select(
     listed: &[&str],
     tag: Option<&str>,
-    wanted: FetchScope,
+    scope: FetchScope,
     read: impl FnOnce(&str) -> Result<Vec<u8>>,
 ) -> Result<Selection> {
-    let (ggufs, has) = (gguf_choice::models(listed.iter().copied()), |file| listed.contains(&file));
+    let has = |file| listed.contains(&file);
+    let ggufs = gguf_choice::models(listed.iter().copied());
     let has_safetensors = has("config.json") && (has(WEIGHTS) || has(INDEX));
-    if tag.is_some() || !(has_safetensors || ggufs.is_empty()) {
+    let has_only_gguf = !ggufs.is_empty() && !has_safetensors;
+    if tag.is_some() || has_only_gguf {
         let mut files = gguf_choice::choose(&ggufs, tag)?.shards();
-        if wanted == FetchScope::Tokenizer {
+        if scope == FetchScope::Tokenizer {
             files.truncate(1);
         }
         return Ok(Selection { first_shard: files.first().cloned(), files });
     }
 
     let mut files: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
-    match wanted {
+    match scope {
         FetchScope::Tokenizer => ensure!(has("tokenizer.json"), NotFound, "there is no tokenizer.json"),
         FetchScope::Everything if !has_safetensors => return Err(no_model(listed)),
         // Transformers prefers the single file too. An index beside it is often left over from an older upload.
@@ -73,7 +76,7 @@ fn shards_named_by(json: &[u8]) -> Result<BTreeSet<String>> {
     match serde_json::from_slice::<Index>(json) {
         Ok(index) if index.weight_map.is_empty() => bail!(InvalidModel, "{INDEX} names no shards"),
         Ok(index) => Ok(index.weight_map.into_values().collect()),
-        Err(cause) => bail!(InvalidModel, "{INDEX}: {cause}"),
+        Err(cause) => Err(error!(InvalidModel, "{INDEX}: {cause}").with_source(cause)),
     }
 }
 

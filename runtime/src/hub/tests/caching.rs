@@ -8,8 +8,9 @@ use super::*;
 fn the_layout_is_that_of_huggingface_hub() {
     let fixture = Fixture::new(&["model.safetensors"]);
     fixture.hub.push("config.json", "hello\n");
-    let (snapshot, commit) = (fixture.fetch().unwrap(), fixture.hub.commit());
-    // From `echo hello | git hash-object --stdin`.
+    let snapshot = fixture.fetch().unwrap();
+    let commit = fixture.hub.commit();
+    // This is the output of `echo hello | git hash-object --stdin`.
     let hash = "ce013625030ba8dba906f756967f9e9ca394464a";
 
     assert_eq!(snapshot, fixture.folder().join("snapshots").join(&commit));
@@ -34,7 +35,8 @@ fn progress_spans_the_missing_files_only() {
     let fixture = Fixture::new(&SHARDED);
     let total = SHARDED.iter().map(|file| content(file).len() as u64).sum();
     let reports = fixture.progress_of_fetch();
-    assert!(reports.is_sorted() && reports.iter().all(|report| report.1 == total));
+    assert!(reports.is_sorted());
+    assert!(reports.iter().all(|&(_, reported_total)| reported_total == total));
     assert_eq!(reports.last(), Some(&(total, total)));
 
     let requests = fixture.hub.requests().len();
@@ -51,7 +53,8 @@ fn offline_makes_no_request() {
     let fixture = Fixture::new(&SHARDED);
     assert_fails(fixture.fetch_offline(REPO), ErrorKind::NotFound, "HF_HUB_OFFLINE");
     assert!(fixture.hub.requests().is_empty());
-    let (snapshot, requests) = (fixture.fetch().unwrap(), fixture.hub.requests().len());
+    let snapshot = fixture.fetch().unwrap();
+    let requests = fixture.hub.requests().len();
     assert_eq!(fixture.fetch_offline(REPO).unwrap(), snapshot);
     assert_eq!(fixture.hub.requests().len(), requests);
 }
@@ -60,13 +63,12 @@ fn offline_makes_no_request() {
 fn a_cached_model_does_not_wait_for_a_failing_hub() {
     let mut fixture = Fixture::new(&[GGUF]);
     fixture.assert_fetches_gguf();
-    fixture.settings.haste_timeout = Duration::from_millis(100);
+    fixture.settings.update_check_timeout = Duration::from_millis(100);
     fixture.settings.first_backoff = Duration::from_secs(20);
     let start = Instant::now();
     for (status, stall) in [(503, false), (401, false), (200, false), (200, true)] {
-        fixture
-            .hub
-            .tamper(move |_, response| *response = Response { cut: Some(0), stall, ..Response::new(status, "x") });
+        let cut_response = move || Response { cut: Some(0), stall, ..Response::new(status, "x") };
+        fixture.hub.tamper(move |_, response| *response = cut_response());
         fixture.assert_fetches_gguf();
     }
     assert!(start.elapsed() < Duration::from_secs(15));
@@ -127,7 +129,10 @@ fn names_from_the_server_cannot_leave_the_cache() {
 fn hashes_from_the_server_cannot_leave_the_cache() {
     let fixture = Fixture::new(&[GGUF]);
     for hash in [fixture.hub.commit(), mock::hash(GGUF, &content(GGUF))] {
-        fixture.hub.tamper(move |_, response| response.replace(&hash, &format!("../../../{}", &hash[9..])));
+        // The false hash keeps the true one's length.
+        let climb = "../../../";
+        let climbing_hash = format!("{climb}{}", &hash[climb.len()..]);
+        fixture.hub.tamper(move |_, response| response.replace(&hash, &climbing_hash));
         assert_fails(fixture.fetch(), ErrorKind::Download, "malformed");
         assert!(fixture.hub.download_offsets().is_empty());
     }

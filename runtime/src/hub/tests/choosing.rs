@@ -48,7 +48,8 @@ fn a_tag_picks_exactly_its_model() {
         (":Q6_K", "Q6_K/m #1.gguf"),
         (":m-q4_k_m-old.gguf", "m-Q4_K_M-old.gguf"),
     ];
-    let files: Vec<_> = cases.iter().map(|case| case.1).chain(["mmproj-F16.gguf", "imatrix-Q4_K.gguf"]).collect();
+    let mut files: Vec<_> = cases.iter().map(|&(_, file)| file).collect();
+    files.extend(["mmproj-F16.gguf", "imatrix-Q4_K.gguf"]);
     let fixture = Fixture::new(&files);
     for (tag, file) in cases {
         let path = fixture.fetch_as(&format!("{REPO}{tag}"), FetchScope::Everything).unwrap();
@@ -84,15 +85,15 @@ fn an_unclear_name_lists_the_choices() {
 
 #[test]
 fn a_repository_without_a_usable_model_says_why_before_any_download() {
-    let cases: [(&[&str], _, _, _); 4] = [
-        (&["config.json", "pytorch_model.bin"], REPO, ErrorKind::Unsupported, "PyTorch .bin"),
-        (&["README.md"], REPO, ErrorKind::NotFound, "no model"),
-        (&SHARDED, "acme/tiny:Q8_0", ErrorKind::NotFound, "leave the tag out"),
-        (&["m-00001-of-00002.gguf"], REPO, ErrorKind::NotFound, "m-00002-of-00002.gguf"),
-    ];
-    for (files, name, kind, words) in cases {
+    #[track_caller]
+    fn assert_refused(files: &[&str], name: &str, kind: ErrorKind, words: &str) {
         let fixture = Fixture::new(files);
         assert_fails(fixture.fetch_as(name, FetchScope::Everything), kind, words);
         assert!(fixture.hub.download_offsets().is_empty());
     }
+
+    assert_refused(&["config.json", "pytorch_model.bin"], REPO, ErrorKind::Unsupported, "PyTorch .bin");
+    assert_refused(&["README.md"], REPO, ErrorKind::NotFound, "no model");
+    assert_refused(&SHARDED, "acme/tiny:Q8_0", ErrorKind::NotFound, "leave the tag out");
+    assert_refused(&["m-00001-of-00002.gguf"], REPO, ErrorKind::NotFound, "m-00002-of-00002.gguf");
 }

@@ -2,9 +2,9 @@
 
 use super::*;
 
-fn settings(variables: &[(&str, &str)], home: &Path) -> Settings {
-    let lookup = |name: &str| variables.iter().find(|variable| variable.0 == name).map(|variable| variable.1.into());
-    Settings::from_variables(lookup, Some(home.into())).unwrap()
+fn settings(variables: &[(&str, &str)], home: &Path) -> HubSettings {
+    let lookup = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into());
+    HubSettings::from_variables(lookup, Some(home.into())).unwrap()
 }
 
 #[test]
@@ -14,7 +14,7 @@ fn the_most_specific_cache_variable_wins() {
     for (skipped, cache) in ["a", "b/hub", "c/huggingface/hub", ".cache/huggingface/hub"].iter().enumerate() {
         assert_eq!(settings(&variables[skipped..], home.path()).cache, home.path().join(cache));
     }
-    assert_fails(Settings::from_variables(|_| None, None).map(|settings| settings.cache), ErrorKind::Io, "HF_HOME");
+    assert_fails(HubSettings::from_variables(|_| None, None).map(|settings| settings.cache), ErrorKind::Io, "HF_HOME");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A hub as plain as a mirror, whose answers a test can alter.
+//! A mock hub that serves only what a mirror must, and whose responses a test can alter.
 
 use std::{
     collections::BTreeMap,
@@ -13,20 +13,21 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, pem::PemObject};
 use serde_json::json;
 
 use super::{REPO, content};
-use crate::hub::http::cryptography;
+use crate::hub::{download::hex, http::cryptography};
 
-/// Self-signed for 127.0.0.1, with the Ed25519 key whose seed is 32 sevens.
+/// A certificate for 127.0.0.1, self-signed with the Ed25519 key that has [`KEY_SEED`].
 pub const CERTIFICATE: &str = include_str!("loopback.crt");
+const KEY_SEED: [u8; 32] = [7; 32];
 
 pub struct Hub {
     pub url: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<HubState>>,
 }
 
 type Tamper = Box<dyn FnMut(&Request, &mut Response) + Send>;
 
 #[derive(Default)]
-struct State {
+struct HubState {
     files: BTreeMap<String, Vec<u8>>,
     revision: u32,
     requests: Vec<Request>,
@@ -51,9 +52,9 @@ pub struct Response {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
-    /// Send only this much of the body.
+    /// If this is set, only so many bytes of the body are sent.
     pub cut: Option<usize>,
-    /// Stay silent afterwards, until the client hangs up.
+    /// Whether the hub then stays silent until the client hangs up.
     pub stall: bool,
 }
 
@@ -73,18 +74,30 @@ impl Response {
 }
 
 impl Hub {
-    pub fn start(files: &[&str], tls: bool) -> Self {
+    pub fn start(files: &[&str]) -> Self {
+        Self::listen(files, false)
+    }
+
+    pub fn start_with_tls(files: &[&str]) -> Self {
+        Self::listen(files, true)
+    }
+
+    fn listen(files: &[&str], tls: bool) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("{}://{}", if tls { "https" } else { "http" }, listener.local_addr().unwrap());
+        let scheme = if tls { "https" } else { "http" };
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
         let files = files.iter().map(|file| (file.to_string(), content(file))).collect();
-        let hub = Self { url, state: Arc::new(Mutex::new(State { files, ..State::default() })) };
+        let hub = Self { url, state: Arc::new(Mutex::new(HubState { files, ..HubState::default() })) };
         let state = hub.state.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let state = state.clone();
-                thread::spawn(move || match tls {
-                    true => serve(rustls::StreamOwned::new(tls_session(), socket), &state),
-                    false => serve(socket, &state),
+                thread::spawn(move || {
+                    if tls {
+                        serve(rustls::StreamOwned::new(tls_session(), socket), &state)
+                    } else {
+                        serve(socket, &state)
+                    }
                 });
             }
         });
@@ -102,6 +115,7 @@ impl Hub {
         self.state.lock().unwrap().commit()
     }
 
+    /// Lets `tamper` alter every response from now on, in place of any earlier one.
     pub fn tamper(&self, tamper: impl FnMut(&Request, &mut Response) + Send + 'static) {
         self.state.lock().unwrap().tamper = Some(Box::new(tamper));
     }
@@ -126,7 +140,7 @@ impl Hub {
     }
 }
 
-impl State {
+impl HubState {
     fn commit(&self) -> String {
         format!("{:040x}", self.revision)
     }
@@ -145,71 +159,94 @@ impl State {
             return Response::new(200, json!({ "sha": self.commit() }).to_string());
         }
         if path.starts_with(&format!("/api/models/{REPO}/tree/main?recursive=true")) {
-            let items = self.files.iter().map(|(file, bytes)| {
-                let mut item = json!({ "type": "file", "path": file, "oid": hash("", bytes), "size": bytes.len() });
-                if is_lfs(file) {
-                    item["lfs"] = json!({ "oid": hash(file, bytes), "size": bytes.len() });
-                }
-                item
-            });
-            let folder = json!({ "type": "directory", "path": "folder.gguf" });
-            return Response::new(200, serde_json::Value::from_iter(items.chain([folder])).to_string());
+            return Response::new(200, self.tree().to_string());
         }
-        let file = path.strip_prefix(&format!("/{REPO}/resolve/{}/", self.commit()));
-        match file.and_then(|file| self.files.get(&file.replace("%20", " ").replace("%23", "#"))) {
+        let Some(escaped_file) = path.strip_prefix(&format!("/{REPO}/resolve/{}/", self.commit())) else {
+            return Response::new(404, "");
+        };
+        let file = escaped_file.replace("%20", " ").replace("%23", "#");
+        match self.files.get(&file) {
             Some(bytes) if *offset == 0 => Response::new(200, bytes.clone()),
-            Some(bytes) => Response::new(206, &bytes[*offset..])
-                .with("content-range", format!("bytes {offset}-{}/{}", bytes.len() - 1, bytes.len())),
+            Some(bytes) => {
+                let range = format!("bytes {offset}-{}/{}", bytes.len() - 1, bytes.len());
+                Response::new(206, &bytes[*offset..]).with("content-range", range)
+            }
             None => Response::new(404, ""),
         }
     }
+
+    /// The list of files. It also has a folder that is named like a model, which the client must pass over.
+    fn tree(&self) -> serde_json::Value {
+        let mut items = Vec::new();
+        for (file, bytes) in &self.files {
+            let mut item = json!({ "type": "file", "path": file, "oid": git_hash(bytes), "size": bytes.len() });
+            if is_lfs(file) {
+                item["lfs"] = json!({ "oid": hash(file, bytes), "size": bytes.len() });
+            }
+            items.push(item);
+        }
+        items.push(json!({ "type": "directory", "path": "folder.gguf" }));
+        items.into()
+    }
 }
 
-fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
+/// Answers one request.
+fn serve(stream: impl Read + Write, state: &Mutex<HubState>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     let lines = stream.by_ref().lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let header = |prefix| head.iter().find_map(|line| line.strip_prefix(prefix));
-    let request = Request {
-        path: head.first().and_then(|line| line.split(' ').nth(1)).ok_or(io::ErrorKind::UnexpectedEof)?.into(),
-        offset: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
-        authorization: header("authorization: ").map(String::from),
-    };
+    let request = parse_request(&head).ok_or(io::ErrorKind::UnexpectedEof)?;
     // As a proxy, the mock plays the far end of the tunnel itself.
     if head[0].starts_with("CONNECT") {
         stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         return serve(stream.into_inner(), state);
     }
 
-    let Response { status, headers, body, cut, stall } = state.lock().unwrap().answer(request);
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
-    stream.get_mut().write_all(&[head.as_bytes(), &body[..cut.unwrap_or(body.len())]].concat())?;
+    let response = state.lock().unwrap().answer(request);
+    stream.get_mut().write_all(&bytes_to_send(&response))?;
     stream.get_mut().flush()?;
-    if stall {
+    if response.stall {
         stream.fill_buf()?;
     }
     Ok(())
 }
 
+fn parse_request(head: &[String]) -> Option<Request> {
+    let header = |prefix| head.iter().find_map(|line| line.strip_prefix(prefix));
+    Some(Request {
+        path: head.first()?.split(' ').nth(1)?.into(),
+        offset: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        authorization: header("authorization: ").map(String::from),
+    })
+}
+
+fn bytes_to_send(Response { status, headers, body, cut, .. }: &Response) -> Vec<u8> {
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
+    let sent_body = &body[..cut.unwrap_or(body.len())];
+    [head.as_bytes(), sent_body].concat()
+}
+
 fn tls_session() -> rustls::ServerConnection {
     const PKCS8_ED25519: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-    let key = PrivatePkcs8KeyDer::from([PKCS8_ED25519, &[7; 32]].concat());
+    let key = PrivatePkcs8KeyDer::from([PKCS8_ED25519, &KEY_SEED].concat());
     let certificate = CertificateDer::from_pem_slice(CERTIFICATE.as_bytes()).unwrap();
     let config = rustls::ServerConfig::builder_with_provider(cryptography());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    rustls::ServerConnection::new(config.with_single_cert(vec![certificate], key.into()).unwrap().into()).unwrap()
+    let config = config.with_single_cert(vec![certificate], key.into()).unwrap();
+    rustls::ServerConnection::new(config.into()).unwrap()
 }
 
 pub fn is_lfs(file: &str) -> bool {
     file.ends_with(".gguf") || file.ends_with(".safetensors")
 }
 
+/// The hash that names the blob of `file`.
 pub fn hash(file: &str, bytes: &[u8]) -> String {
-    let git_object = || [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
-    let hash = match is_lfs(file) {
-        true => digest::digest(&digest::SHA256, bytes),
-        false => digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &git_object()),
-    };
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    if is_lfs(file) { hex(digest::digest(&digest::SHA256, bytes).as_ref()) } else { git_hash(bytes) }
+}
+
+fn git_hash(bytes: &[u8]) -> String {
+    let object = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
+    hex(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &object).as_ref())
 }

@@ -1,4 +1,4 @@
-//! The client against a mock hub on loopback.
+//! Tests the client against a mock hub on loopback.
 
 mod caching;
 mod choosing;
@@ -15,7 +15,7 @@ use std::{
 };
 
 use self::mock::{Hub, Request, Response};
-use super::{FetchScope, fetch_with, settings::Settings};
+use super::{FetchScope, fetch_with, settings::HubSettings};
 use crate::{ErrorKind, Result};
 
 const REPO: &str = "acme/tiny";
@@ -34,21 +34,21 @@ const SHARDED: [&str; 7] = [
 /// A hub with one repository, and an empty cache.
 struct Fixture {
     hub: Hub,
-    settings: Settings,
+    settings: HubSettings,
     home: tempfile::TempDir,
 }
 
 impl Fixture {
     fn new(files: &[&str]) -> Self {
-        Self::with_hub(Hub::start(files, false))
+        Self::with_hub(Hub::start(files))
     }
 
     fn with_hub(hub: Hub) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let settings = Settings {
+        let settings = HubSettings {
             endpoint: hub.url.clone(),
             first_backoff: Duration::from_millis(1),
-            ..Settings::from_variables(|_| None, Some(home.path().into())).unwrap()
+            ..HubSettings::from_variables(|_| None, Some(home.path().into())).unwrap()
         };
         Self { hub, settings, home }
     }
@@ -57,14 +57,16 @@ impl Fixture {
         self.fetch_as(REPO, FetchScope::Everything)
     }
 
-    fn fetch_as(&self, name: &str, wanted: FetchScope) -> Result<PathBuf> {
-        fetch_with(&self.settings, name, wanted, &|_, _| Ok(()))
+    fn fetch_as(&self, name: &str, scope: FetchScope) -> Result<PathBuf> {
+        fetch_with(&self.settings, name, scope, &|_, _| Ok(()))
     }
 
     fn fetch_offline(&self, name: &str) -> Result<PathBuf> {
-        fetch_with(&Settings { offline: true, ..self.settings.clone() }, name, FetchScope::Everything, &|_, _| Ok(()))
+        let settings = HubSettings { offline: true, ..self.settings.clone() };
+        fetch_with(&settings, name, FetchScope::Everything, &|_, _| Ok(()))
     }
 
+    /// Fetches the model, and returns each report of the bytes done and their total.
     fn progress_of_fetch(&self) -> Vec<(u64, u64)> {
         let reports = RefCell::new(Vec::new());
         let progress = |done, total| {
@@ -99,8 +101,8 @@ fn content(file: &str) -> Vec<u8> {
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
-    let mut names: Vec<_> =
-        fs::read_dir(folder).unwrap().map(|f| f.unwrap().file_name().into_string().unwrap()).collect();
+    let entries = fs::read_dir(folder).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }

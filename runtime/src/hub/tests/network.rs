@@ -1,6 +1,6 @@
 //! Retries, refusals, redirects, paging, TLS and proxies.
 
-use std::time::Instant;
+use std::{error::Error as _, time::Instant};
 
 use super::*;
 use crate::hub::url;
@@ -19,8 +19,13 @@ fn a_busy_hub_is_retried_with_growing_pauses() {
 #[test]
 fn every_kind_of_request_is_retried() {
     let fixture = Fixture::new(&[GGUF]);
+    // Each request fails twice, and then gets its true response.
     let mut statuses = [Some(429), Some(502), None].into_iter().cycle();
-    fixture.hub.tamper(move |_, response| response.status = statuses.next().flatten().unwrap_or(response.status));
+    fixture.hub.tamper(move |_, response| {
+        if let Some(status) = statuses.next().flatten() {
+            response.status = status;
+        }
+    });
     fixture.assert_fetches_gguf();
 }
 
@@ -57,7 +62,8 @@ fn a_gated_model_says_where_to_ask() {
 
 #[test]
 fn the_token_follows_redirects_only_within_the_hub() {
-    let (mut fixture, storage) = (Fixture::new(&[GGUF]), Hub::start(&[GGUF], false));
+    let mut fixture = Fixture::new(&[GGUF]);
+    let storage = Hub::start(&[GGUF]);
     fixture.settings.token = Some("mock".into());
     let path = format!("/{REPO}/resolve/{}/{GGUF}", storage.commit());
     let elsewhere = format!("{}{path}", storage.url);
@@ -71,6 +77,19 @@ fn the_token_follows_redirects_only_within_the_hub() {
     assert!(fixture.hub.requests().iter().all(|request| request.authorization.as_deref() == Some("Bearer mock")));
     assert!(storage.requests().iter().all(|request| request.authorization.is_none()));
     assert_eq!(storage.download_offsets(), [0, 100]);
+}
+
+#[test]
+fn a_failure_keeps_its_cause_as_its_source() {
+    let fixture = Fixture::new(&[GGUF]);
+    fixture.hub.tamper(|_, response| *response = Response::new(200, "<html>"));
+    assert!(fixture.fetch().unwrap_err().source().unwrap().is::<serde_json::Error>());
+
+    fixture.hub.tamper_with_downloads(usize::MAX, |response| response.cut = Some(0));
+    assert!(fixture.fetch().unwrap_err().source().unwrap().is::<std::io::Error>());
+
+    let untrusted = Fixture::with_hub(Hub::start_with_tls(&[GGUF]));
+    assert!(untrusted.fetch().unwrap_err().source().unwrap().is::<ureq::Error>());
 }
 
 #[test]
@@ -116,13 +135,17 @@ fn a_push_during_the_listing_does_not_mix_revisions() {
     let fixture = Fixture::new(&[GGUF]);
     let mut stale = Some(Response::new(200, format!(r#"{{"sha": "{}"}}"#, fixture.hub.commit())));
     fixture.hub.push(GGUF, "new");
-    fixture.hub.tamper(move |_, response| *response = stale.take().unwrap_or_else(|| std::mem::take(response)));
+    fixture.hub.tamper(move |_, response| {
+        if let Some(stale) = stale.take() {
+            *response = stale;
+        }
+    });
     assert_eq!(fs::read(fixture.fetch().unwrap()).unwrap(), b"new");
 }
 
 #[test]
 fn tls_needs_a_trusted_certificate() {
-    let mut fixture = Fixture::with_hub(Hub::start(&[GGUF], true));
+    let mut fixture = Fixture::with_hub(Hub::start_with_tls(&[GGUF]));
     assert_fails(fixture.fetch(), ErrorKind::Download, "SSL_CERT_FILE");
 
     let certificate = fixture.home.path().join("certificates/mock.pem");
@@ -131,8 +154,9 @@ fn tls_needs_a_trusted_certificate() {
     fixture.assert_fetches_gguf();
 
     fs::remove_dir_all(&fixture.settings.cache).unwrap();
-    (fixture.settings.certificate_file, fixture.settings.certificate_folders) = (Some(certificate), vec![]);
-    let plain = Hub::start(&[], false).url;
+    fixture.settings.certificate_file = Some(certificate);
+    fixture.settings.certificate_folders.clear();
+    let plain = Hub::start(&[]).url;
     fixture.hub.tamper_with_downloads(1, move |response| *response = Response::new(302, "").with("location", &plain));
     assert_fails(fixture.fetch(), ErrorKind::Download, "not HTTPS");
     fixture.assert_fetches_gguf();
@@ -140,7 +164,8 @@ fn tls_needs_a_trusted_certificate() {
 
 #[test]
 fn requests_go_through_the_proxy() {
-    let (mut fixture, proxy) = (Fixture::new(&[]), Hub::start(&[GGUF], false));
+    let mut fixture = Fixture::new(&[]);
+    let proxy = Hub::start(&[GGUF]);
     fixture.settings.proxy = Some(ureq::Proxy::new(&proxy.url).unwrap());
     fixture.assert_fetches_gguf();
     assert!(fixture.hub.requests().is_empty());

@@ -3,8 +3,11 @@
 use std::{io, sync::mpsc, thread};
 
 use super::*;
-use crate::hub::{download::Partial, listing::Entry, retry::Failure};
-use crate::{Wait, hub::peek_with, source::Location};
+use crate::{
+    Wait,
+    hub::{download::PartialFile, listing::FileEntry, peek_with, retry::Failure},
+    source::Location,
+};
 
 #[test]
 fn cut_transfers_resume_for_as_long_as_they_advance() {
@@ -18,7 +21,10 @@ fn cut_transfers_resume_for_as_long_as_they_advance() {
 fn a_later_run_resumes_what_an_earlier_one_left() {
     let fixture = Fixture::new(&[GGUF]);
     fixture.hub.tamper(|request, response| {
-        response.cut = request.is_download().then_some(if request.offset == 0 { 100 } else { 0 });
+        // Only the first attempt advances, so the run gives up.
+        if request.is_download() {
+            response.cut = Some(if request.offset == 0 { 100 } else { 0 });
+        }
     });
     assert_fails(fixture.fetch(), ErrorKind::Download, "broke off");
     assert_fails(fixture.fetch_offline(REPO), ErrorKind::NotFound, "HF_HUB_OFFLINE");
@@ -31,12 +37,12 @@ fn a_later_run_resumes_what_an_earlier_one_left() {
 
 #[test]
 fn a_server_that_cannot_resume_starts_again() {
-    for status in [200, 206, 416] {
+    for (status, downloads) in [(200, 1), (206, 2), (416, 2)] {
         let fixture = Fixture::new(&[GGUF]);
         write(&fixture.blob(GGUF).with_extension("incomplete"), &content(GGUF)[..100]);
         fixture.hub.tamper_with_downloads(1, move |response| *response = Response::new(status, content(GGUF)));
         fixture.assert_fetches_gguf();
-        assert_eq!(fixture.hub.download_offsets().len(), if status == 200 { 1 } else { 2 });
+        assert_eq!(fixture.hub.download_offsets().len(), downloads);
     }
 }
 
@@ -53,9 +59,14 @@ fn a_damaged_leftover_is_replaced() {
 fn a_corrupt_download_is_never_kept() {
     for file in ["config.json", "model.safetensors"] {
         let fixture = Fixture::new(&["config.json", "model.safetensors"]);
-        fixture.hub.tamper(move |request, response| response.body[0] ^= u8::from(request.path.ends_with(file)));
+        fixture.hub.tamper(move |request, response| {
+            if request.path.ends_with(file) {
+                response.body[0] ^= 1;
+            }
+        });
         assert_fails(fixture.fetch(), ErrorKind::Download, &format!("{file}: the download does not match"));
-        assert!(!fixture.blob(file).exists() && !fixture.blob(file).with_extension("incomplete").exists());
+        assert!(!fixture.blob(file).exists());
+        assert!(!fixture.blob(file).with_extension("incomplete").exists());
     }
 }
 
@@ -63,7 +74,10 @@ fn a_corrupt_download_is_never_kept() {
 fn a_stalled_transfer_times_out_and_resumes() {
     let mut fixture = Fixture::new(&[GGUF]);
     fixture.settings.stall_timeout = Duration::from_millis(500);
-    fixture.hub.tamper_with_downloads(1, |response| (response.cut, response.stall) = (Some(100), true));
+    fixture.hub.tamper_with_downloads(1, |response| {
+        response.cut = Some(100);
+        response.stall = true;
+    });
     fixture.assert_fetches_gguf();
     assert!(fixture.hub.download_offsets().contains(&100));
 }
@@ -73,7 +87,8 @@ fn a_stalled_transfer_times_out_and_resumes() {
 fn two_fetches_share_one_download() {
     let fixture = Fixture::new(&[GGUF]);
     let (waiting, second_is_waiting) = mpsc::channel();
-    let (settings, first_report) = (&fixture.settings, std::sync::Once::new());
+    let settings = &fixture.settings;
+    let first_report = std::sync::Once::new();
     thread::scope(|scope| {
         let second = RefCell::new(None);
         // The first report comes with the lock held, and before any byte is asked for.
@@ -120,8 +135,9 @@ fn a_full_disk_is_named_and_not_retried() {
         }
     }
 
-    let entry = Entry { size: 4, ..Entry::default() };
-    let outcome = Partial::resume(FullDisk, Path::new("blob"), &entry).unwrap().receive(&b"data"[..], &|_| Ok(()));
+    let entry = FileEntry { size: 4, ..FileEntry::default() };
+    let mut partial = PartialFile::resume(FullDisk, Path::new("blob"), &entry).unwrap();
+    let outcome = partial.receive(&b"data"[..], &|_| Ok(()));
     let Err(Failure::Permanent(error)) = outcome else { panic!("the failure should be permanent") };
     assert_fails(Err(error), ErrorKind::Io, "the disk is full at blob");
 }
@@ -130,20 +146,21 @@ fn a_full_disk_is_named_and_not_retried() {
 fn headers_are_read_in_place_and_nothing_is_stored() {
     let fixture = Fixture::new(&[GGUF]);
     let Location { folder, file } = peek_with(&fixture.settings, REPO).unwrap();
-    let (source, mut bytes) = (folder.open(&file.unwrap()).wait().unwrap().unwrap(), [0; 50]);
+    let source = folder.open(&file.unwrap()).wait().unwrap().unwrap();
+    let mut bytes = [0; 50];
     source.read(7000, &mut bytes).wait().unwrap();
-    assert_eq!((&bytes[..], source.size()), (&content(GGUF)[7000..7050], content(GGUF).len() as u64));
-    assert!(fixture.hub.download_offsets() == [7000] && !fixture.folder().exists());
+    assert_eq!(bytes, content(GGUF)[7000..7050]);
+    assert_eq!(source.size(), content(GGUF).len() as u64);
+    assert_eq!(fixture.hub.download_offsets(), [7000]);
+    assert!(!fixture.folder().exists());
 }
 
 #[test]
 fn a_cancelled_download_resumes() {
     let fixture = Fixture::new(&[GGUF]);
     let cancel = |done, _| if done > 0 { Err(crate::Error::new(ErrorKind::Cancelled, "")) } else { Ok(()) };
-    assert_eq!(
-        fetch_with(&fixture.settings, REPO, FetchScope::Everything, &cancel).unwrap_err().kind(),
-        ErrorKind::Cancelled
-    );
+    let error = fetch_with(&fixture.settings, REPO, FetchScope::Everything, &cancel).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Cancelled);
     fixture.assert_fetches_gguf();
     assert!(matches!(fixture.hub.download_offsets()[..], [0, (1..)]));
 }
