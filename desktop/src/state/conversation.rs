@@ -8,6 +8,7 @@ use super::{
 };
 
 pub struct Conversation {
+    /// The model's name, as the header shows it.
     pub model: String,
     pub device: Device,
     pub turns: Vec<Turn>,
@@ -31,13 +32,13 @@ impl Conversation {
 
     /// Starts a reply, if the conversation [accepts](Self::accepts) the message, and says whether it did.
     pub fn send(&mut self, message: &str, options: GenerateOptions) -> bool {
-        let accepted = self.accepts(message);
-        if accepted {
-            let (turn, question) = Turn::begin(message.trim().into(), options);
-            self.turns.push(turn);
-            self.worker.command(Command::Answer(question.into()));
+        if !self.accepts(message) {
+            return false;
         }
-        accepted
+        let (turn, question) = Turn::begin(message.trim().into(), options);
+        self.turns.push(turn);
+        self.worker.command(Command::Answer(question.into()));
+        true
     }
 
     pub fn stop(&self) {
@@ -48,7 +49,7 @@ impl Conversation {
 
     pub fn clear(&mut self) {
         self.turns.clear();
-        self.worker.command(Command::Forget);
+        self.worker.command(Command::ClearChat);
     }
 
     pub(super) fn poll(&mut self) {
@@ -57,8 +58,9 @@ impl Conversation {
         }
         if let Some(turn) = self.turns.last_mut() {
             turn.poll();
-            if self.failure.is_some() {
-                turn.end.get_or_insert(Ok(Finish::Failed));
+            // A worker that has ended will never finish its reply.
+            if self.failure.is_some() && turn.end.is_none() {
+                turn.end = Some(Ok(Finish::Failed));
             }
         }
     }

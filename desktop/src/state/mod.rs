@@ -15,6 +15,9 @@ pub use turn::Turn;
 pub use warnings::Warnings;
 use worker::{Report, Worker};
 
+/// How long the closing window waits for the worker to release its device.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
 /// Asks, from any thread, for [`State::poll`] to be called soon.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
 
@@ -34,12 +37,13 @@ pub enum State {
 impl State {
     /// Replaces the model, and the chat with it.
     pub fn load(&mut self, model: &Path, backend: Backend, wake: Wake) {
-        let worker = Worker::start(Model::builder(model).backend(backend), self.take_worker(), wake);
+        let builder = Model::builder(model).backend(backend);
+        let previous = self.take_worker();
         let name = model.file_name().unwrap_or(model.as_os_str()).to_string_lossy().into_owned();
-        *self = worker.map_or_else(
-            |error| Self::Failed(format!("a thread could not be started: {error}")),
-            |worker| Self::Loading { worker, name, progress: None },
-        );
+        *self = match Worker::start(builder, previous, wake) {
+            Ok(worker) => Self::Loading { worker, name, progress: None },
+            Err(error) => Self::Failed(format!("a thread could not be started: {error}")),
+        };
     }
 
     pub fn cancel_load(&mut self) {
@@ -53,26 +57,27 @@ impl State {
         while let Self::Loading { worker, .. } = self
             && let Some(report) = worker.report()
         {
-            *self = match (mem::take(self), report) {
-                (Self::Loading { worker, name, .. }, Report::Progress(progress)) => {
-                    Self::Loading { worker, name, progress: Some(progress) }
-                }
-                (Self::Loading { worker, name, .. }, Report::Loaded(device)) => {
-                    Self::Ready(Conversation::new(worker, name, device))
-                }
-                (_, Report::Failed(error)) => Self::Failed(error),
-                (state, _) => state,
-            };
+            *self = mem::take(self).after(report);
         }
         if let Self::Ready(conversation) = self {
             conversation.poll();
         }
     }
 
+    /// The state to which `report` takes a model that is loading.
+    fn after(self, report: Report) -> Self {
+        let Self::Loading { worker, name, .. } = self else { return self };
+        match report {
+            Report::Progress(progress) => Self::Loading { worker, name, progress: Some(progress) },
+            Report::Loaded(device) => Self::Ready(Conversation::new(worker, name, device)),
+            Report::Failed(error) => Self::Failed(error),
+        }
+    }
+
     /// Gives the worker a moment to let go of its device, since a driver may crash if the process exits under it.
     pub fn close(&mut self) {
         if let Some(worker) = self.take_worker() {
-            worker.finish(Duration::from_millis(500));
+            worker.finish(CLOSE_TIMEOUT);
         }
     }
 

@@ -12,8 +12,9 @@ use tokmill::{Backend, Finish, GenerateOptions};
 
 use super::{Conversation, State, Turn, Wake};
 
+/// A tiny model, whose replies are nonsense.
 const BABBLER: &str = "qwen3/model.gguf";
-/// When greedy, it repeats one token until the context is full.
+/// With greedy sampling, this model repeats one token until the context is full.
 const REPEATER: &str = "mistral/hf";
 
 fn fixture(name: &str) -> PathBuf {
@@ -24,7 +25,7 @@ fn no_wake() -> Wake {
     Arc::new(|| {})
 }
 
-fn until(mut is_done: impl FnMut() -> bool) {
+fn wait_until(mut is_done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_done() {
         assert!(start.elapsed() < Duration::from_secs(60), "the worker never got there");
@@ -34,7 +35,7 @@ fn until(mut is_done: impl FnMut() -> bool) {
 
 fn load(state: &mut State, name: &str, wake: Wake) {
     state.load(&fixture(name), Backend::Cpu, wake);
-    until(|| {
+    wait_until(|| {
         state.poll();
         !matches!(state, State::Loading { .. })
     });
@@ -47,8 +48,8 @@ fn chat_with(name: &str, wake: Wake) -> Conversation {
     conversation
 }
 
-fn finished(conversation: &mut Conversation) -> &Turn {
-    until(|| {
+fn wait_for_reply(conversation: &mut Conversation) -> &Turn {
+    wait_until(|| {
         conversation.poll();
         !conversation.is_replying()
     });
@@ -57,7 +58,7 @@ fn finished(conversation: &mut Conversation) -> &Turn {
 
 fn ask<'a>(conversation: &'a mut Conversation, message: &str) -> &'a Turn {
     assert!(conversation.send(message, GenerateOptions::new().temperature(0.0).max_tokens(8)));
-    finished(conversation)
+    wait_for_reply(conversation)
 }
 
 /// A chat whose reply has begun. The model is tiny, so the worker is slowed whenever it wakes the window.
@@ -68,7 +69,7 @@ fn mid_reply(on_wake: impl Fn() + Send + Sync + 'static) -> Conversation {
     };
     let mut conversation = chat_with(REPEATER, Arc::new(wake));
     assert!(conversation.send("Hi", GenerateOptions::new().temperature(0.0)));
-    until(|| {
+    wait_until(|| {
         conversation.poll();
         !conversation.turns[0].reply.is_empty()
     });
@@ -78,7 +79,8 @@ fn mid_reply(on_wake: impl Fn() + Send + Sync + 'static) -> Conversation {
 #[test]
 fn a_reply_arrives_with_its_back_end_and_its_rate() {
     let mut conversation = chat_with(BABBLER, no_wake());
-    assert_eq!((&*conversation.model, conversation.device.backend), ("model.gguf", Backend::Cpu));
+    assert_eq!(conversation.model, "model.gguf");
+    assert_eq!(conversation.device.backend, Backend::Cpu);
     assert!(!conversation.send(" \n", GenerateOptions::new()));
     let turn = ask(&mut conversation, "Hi");
     assert!(!turn.reply.is_empty());
@@ -101,7 +103,7 @@ fn a_stopped_reply_keeps_its_text_and_the_chat_goes_on() {
     let mut conversation = mid_reply(|| {});
     assert!(!conversation.send("Too soon", GenerateOptions::new()));
     conversation.stop();
-    let turn = finished(&mut conversation);
+    let turn = wait_for_reply(&mut conversation);
     assert_eq!(turn.end, Some(Ok(Finish::Cancelled)));
     assert!(!turn.reply.is_empty());
     assert_eq!(ask(&mut conversation, "Again").end, Some(Ok(Finish::Length)));
@@ -132,31 +134,37 @@ fn a_missing_file_is_named_and_another_can_be_loaded() {
 
 #[test]
 fn a_cancelled_load_ends_its_worker() {
-    let (mut state, wake) = (State::Empty, no_wake());
+    let mut state = State::Empty;
+    let wake = no_wake();
     state.load(&fixture(BABBLER), Backend::Cpu, wake.clone());
     state.cancel_load();
-    until(|| Arc::strong_count(&wake) == 1);
+    // The worker holds its copies of `wake` until it ends.
+    wait_until(|| Arc::strong_count(&wake) == 1);
     state.poll();
     assert!(matches!(state, State::Empty));
 }
 
 #[test]
 fn changing_model_mid_reply_ends_the_old_worker() {
+    // The old worker's callback owns `held`, so the count falls only when that worker has ended.
     let witness = Arc::new(());
     let held = witness.clone();
     let mut state = State::Ready(mid_reply(move || _ = Arc::strong_count(&held)));
     load(&mut state, BABBLER, no_wake());
     assert!(matches!(&state, State::Ready(conversation) if conversation.turns.is_empty()));
-    until(|| Arc::strong_count(&witness) == 1);
+    wait_until(|| Arc::strong_count(&witness) == 1);
 }
 
 #[test]
 fn a_panic_on_the_worker_becomes_an_error() {
     let fault = Arc::new(AtomicBool::new(false));
     let pending = fault.clone();
-    let mut conversation = mid_reply(move || assert!(!pending.swap(false, Relaxed), "a planted fault"));
+    let mut conversation = mid_reply(move || {
+        let is_pending = pending.swap(false, Relaxed);
+        assert!(!is_pending, "a planted fault");
+    });
     fault.store(true, Relaxed);
-    assert_eq!(finished(&mut conversation).end, Some(Ok(Finish::Failed)));
+    assert_eq!(wait_for_reply(&mut conversation).end, Some(Ok(Finish::Failed)));
     assert_eq!(conversation.failure.as_deref(), Some("tokmill crashed: a planted fault"));
     assert!(!conversation.accepts("Hi"));
 }

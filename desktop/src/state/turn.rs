@@ -1,4 +1,4 @@
-//! A message and its reply: the worker's half, and the window's.
+//! A message and its reply. The worker holds one half as a [`Question`], and the window the other as a [`Turn`].
 
 use std::{
     sync::mpsc::{self, Receiver, Sender},
@@ -22,11 +22,29 @@ enum Update {
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub usage: Usage,
-    /// Counted from the first piece of text, so it leaves out the prompt.
+    /// The rate counts from the reply's first event, so it leaves out the time spent on the prompt.
     pub tokens_per_second: Option<f64>,
 }
 
-/// The worker's half.
+/// Measures the rate of a reply from the moment at which it is made.
+struct RateMeter {
+    start: Instant,
+    tokens_at_start: usize,
+}
+
+impl RateMeter {
+    fn start(tokens: usize) -> Self {
+        Self { start: Instant::now(), tokens_at_start: tokens }
+    }
+
+    /// There is no rate until more tokens have come, and some time has passed.
+    fn tokens_per_second(&self, tokens: usize) -> Option<f64> {
+        let rate = (tokens - self.tokens_at_start) as f64 / self.start.elapsed().as_secs_f64();
+        rate.is_normal().then_some(rate)
+    }
+}
+
+/// The worker's half of a turn.
 pub struct Question {
     text: String,
     options: GenerateOptions,
@@ -48,18 +66,17 @@ async fn stream(
     outbox: &Outbox<Update>,
 ) -> tokmill::Result<Finish> {
     let mut reply = chat.send(text, options)?;
-    let mut first = None;
+    let mut meter = None;
     while let Some(event) = reply.next_event().await? {
         outbox.send(Update::Event(event));
         let usage = reply.usage();
-        let (start, before) = *first.get_or_insert_with(|| (Instant::now(), usage.generated));
-        let rate = (usage.generated - before) as f64 / start.elapsed().as_secs_f64();
-        outbox.send(Update::Cost(Cost { usage, tokens_per_second: rate.is_normal().then_some(rate) }));
+        let meter = meter.get_or_insert_with(|| RateMeter::start(usage.generated));
+        outbox.send(Update::Cost(Cost { usage, tokens_per_second: meter.tokens_per_second(usage.generated) }));
     }
     Ok(reply.finish().unwrap_or(Finish::Stop))
 }
 
-/// The window's half. Dropping it stops the reply.
+/// The window's half of a turn. Dropping it stops the reply.
 pub struct Turn {
     pub message: String,
     pub reasoning: String,
@@ -73,10 +90,12 @@ pub struct Turn {
 
 impl Turn {
     pub(super) fn begin(message: String, options: GenerateOptions) -> (Self, Question) {
-        let ((sender, updates), cancel) = (mpsc::channel(), CancelOnDrop::default());
+        let (sender, updates) = mpsc::channel();
+        let cancel = CancelOnDrop::default();
         let question = Question { text: message.clone(), options: options.cancel_on(&cancel.0), updates: sender };
-        let (reasoning, reply) = Default::default();
-        (Self { message, reasoning, reply, cost: None, end: None, updates, cancel }, question)
+        let turn =
+            Self { message, reasoning: String::new(), reply: String::new(), cost: None, end: None, updates, cancel };
+        (turn, question)
     }
 
     /// Whether the model is still reading the prompt.

@@ -6,9 +6,11 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use super::Wake;
 
-const MOST_KEPT: usize = 20;
+const MAX_LINES: usize = 20;
 
-/// What Metal's compiler says of a kernel, and why a file dialog did not open, are only in the log.
+/// The crates whose messages are shown, each with the least severe level that counts.
+///
+/// Only wgpu's log has what Metal's compiler says of a kernel, and only rfd's has why a file dialog did not open.
 const SOURCES: [(&str, Level); 3] = [("tokmill", Level::Warn), ("wgpu_core", Level::Error), ("rfd", Level::Error)];
 
 pub struct Warnings {
@@ -17,7 +19,7 @@ pub struct Warnings {
 }
 
 impl Warnings {
-    /// Becomes the process's logger.
+    /// Makes the list, and installs it as the process's logger.
     pub fn install(wake: Wake) -> &'static Self {
         let warnings = Box::leak(Box::new(Self { lines: Mutex::default(), wake }));
         if log::set_logger(warnings).is_ok() {
@@ -26,7 +28,7 @@ impl Warnings {
         warnings
     }
 
-    /// A copy, oldest first, so that drawing them can itself log.
+    /// The lines, oldest first. They are a copy, so that the code that draws them can log without a deadlock.
     pub fn lines(&self) -> Vec<String> {
         self.lock().clone()
     }
@@ -43,9 +45,11 @@ impl Warnings {
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
         let target = metadata.target();
-        // Without a portal rfd tries zenity, so only that failing is news.
-        !target.starts_with("rfd::backend::xdg_desktop_portal::portal")
-            && SOURCES.iter().any(|&(source, level)| metadata.level() <= level && target.starts_with(source))
+        // Without a portal rfd tries zenity, so only a failure of that is worth showing.
+        if target.starts_with("rfd::backend::xdg_desktop_portal::portal") {
+            return false;
+        }
+        SOURCES.iter().any(|&(source, level)| metadata.level() <= level && target.starts_with(source))
     }
 
     fn log(&self, record: &Record) {
@@ -54,8 +58,9 @@ impl Log for Warnings {
         }
         let line = record.args().to_string();
         let mut lines = self.lock();
+        // A repeated line moves to the end.
         lines.retain(|kept| *kept != line);
-        if lines.len() == MOST_KEPT {
+        if lines.len() == MAX_LINES {
             lines.remove(0);
         }
         lines.push(line);

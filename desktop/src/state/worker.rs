@@ -14,11 +14,16 @@ use tokmill::{Backend, Cancel, ModelBuilder, Progress, Wait};
 
 use super::{Wake, turn::Question};
 
+/// How long a new model waits for the previous one to free its memory.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A message from the window to the worker.
 pub enum Command {
     Answer(Box<Question>),
-    Forget,
+    ClearChat,
 }
 
+/// A message from the worker to the window.
 pub enum Report {
     Progress(Progress),
     Loaded(Device),
@@ -31,7 +36,7 @@ pub struct Device {
     pub name: String,
 }
 
-/// Gives its signal when dropped, so that no work outlives what shows it.
+/// Cancels when it is dropped, so that no work outlives the part of the window that shows it.
 #[derive(Default)]
 pub struct CancelOnDrop(pub Cancel);
 
@@ -41,7 +46,7 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// A channel to the window, which wakes it.
+/// A channel to the window. Each message also wakes the window.
 pub struct Outbox<T> {
     sender: Sender<T>,
     wake: Wake,
@@ -53,7 +58,7 @@ impl<T> Outbox<T> {
     }
 
     pub fn send(&self, message: T) {
-        // Nobody listens to work that was abandoned.
+        // Sending fails if the window has abandoned this work, and then there is nothing to draw.
         if self.sender.send(message).is_ok() {
             (self.wake)();
         }
@@ -64,31 +69,30 @@ impl<T> Outbox<T> {
 pub struct Worker {
     commands: Sender<Command>,
     reports: Receiver<Report>,
-    load: CancelOnDrop,
+    cancel_load: CancelOnDrop,
 }
 
 impl Worker {
     /// Loads a model once `previous` has freed its own, since the device may not have room for both.
     pub fn start(builder: ModelBuilder, previous: Option<Self>, wake: Wake) -> io::Result<Self> {
-        let ((commands, inbox), (sender, reports)) = (mpsc::channel(), mpsc::channel());
-        let (outbox, progress) = (Outbox::new(sender.clone(), wake.clone()), Outbox::new(sender, wake));
-        let load = CancelOnDrop::default();
-        let builder = builder.cancel_on(&load.0).on_progress(move |now| progress.send(Report::Progress(now)));
+        let (commands, inbox) = mpsc::channel();
+        let (sender, reports) = mpsc::channel();
+        let outbox = Outbox::new(sender.clone(), wake.clone());
+        let progress_outbox = Outbox::new(sender, wake);
+        let cancel_load = CancelOnDrop::default();
+        let report_progress = move |progress| progress_outbox.send(Report::Progress(progress));
+        let builder = builder.cancel_on(&cancel_load.0).on_progress(report_progress);
         thread::Builder::new().name("model".into()).spawn(move || {
             if let Some(previous) = previous {
-                previous.finish(Duration::from_secs(5));
+                previous.finish(HANDOVER_TIMEOUT);
             }
-            match panic::catch_unwind(AssertUnwindSafe(|| serve(builder, &inbox, &outbox).wait())) {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => outbox.send(Report::Failed(error.to_string())),
-                Err(payload) => outbox.send(Report::Failed(format!("tokmill crashed: {}", panic_message(&*payload)))),
-            }
+            serve_and_report_failure(builder, &inbox, &outbox);
         })?;
-        Ok(Self { commands, reports, load })
+        Ok(Self { commands, reports, cancel_load })
     }
 
     pub fn command(&self, command: Command) {
-        // A worker that has ended has reported why.
+        // Sending fails only if the worker has ended, and then it has already reported why.
         let _ = self.commands.send(command);
     }
 
@@ -96,14 +100,29 @@ impl Worker {
         self.reports.try_recv().ok()
     }
 
-    /// Ends the thread, and waits at most `patience` for it.
-    pub fn finish(self, patience: Duration) {
-        drop((self.commands, self.load));
+    /// Ends the thread, and waits at most `timeout` for it.
+    pub fn finish(self, timeout: Duration) {
+        drop(self.commands);
+        drop(self.cancel_load);
         let start = Instant::now();
-        while patience.checked_sub(start.elapsed()).is_some_and(|left| self.reports.recv_timeout(left).is_ok()) {}
+        // The channel of reports closes when the thread ends.
+        while let Some(time_left) = timeout.checked_sub(start.elapsed()) {
+            if self.reports.recv_timeout(time_left).is_err() {
+                break;
+            }
+        }
     }
 }
 
+fn serve_and_report_failure(builder: ModelBuilder, inbox: &Receiver<Command>, outbox: &Outbox<Report>) {
+    match panic::catch_unwind(AssertUnwindSafe(|| serve(builder, inbox, outbox).wait())) {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => outbox.send(Report::Failed(error.to_string())),
+        Err(payload) => outbox.send(Report::Failed(format!("tokmill crashed: {}", panic_message(&*payload)))),
+    }
+}
+
+/// Loads the model, and then carries out commands until the window drops its end of the channel.
 async fn serve(
     builder: ModelBuilder,
     inbox: &Receiver<Command>,
@@ -118,13 +137,18 @@ async fn serve(
     for command in inbox {
         match command {
             Command::Answer(question) => question.answer(&mut chat, outbox.wake.clone()).await,
-            Command::Forget => chat.clear(),
+            Command::ClearChat => chat.clear(),
         }
     }
     Ok(())
 }
 
 fn panic_message(payload: &(dyn Any + Send)) -> &str {
-    let formatted = payload.downcast_ref::<String>().map(String::as_str);
-    formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no reason was given")
+    if let Some(formatted) = payload.downcast_ref::<String>() {
+        formatted
+    } else if let Some(literal) = payload.downcast_ref::<&str>() {
+        literal
+    } else {
+        "no reason was given"
+    }
 }

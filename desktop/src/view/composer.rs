@@ -9,6 +9,9 @@ use super::{
 };
 use crate::state::Conversation;
 
+const MAX_FIELD_HEIGHT: f32 = 160.0;
+const BUTTON_ROW_HEIGHT: f32 = 34.0;
+
 pub struct Composer {
     draft: String,
     thinking: bool,
@@ -38,26 +41,19 @@ impl Composer {
             ui.checkbox(&mut self.thinking, "Think first")
                 .on_hover_text("Lets a model that can reason do so before it answers. Other models ignore it.");
         };
-        let buttons = |ui: &mut Ui| {
-            if conversation.is_replying() {
-                if ui.button("Stop").clicked() || ui.input(|input| input.key_pressed(Key::Escape)) {
-                    conversation.stop();
-                }
-                return false;
-            }
-            let is_clicked = ui.add_enabled(conversation.accepts(&self.draft), main_button(ui, "Send")).clicked();
-            ui.label(note("Shift+Enter for a new line"));
-            is_clicked
-        };
-        let ((), is_clicked) = Sides::new().height(34.0).show(ui, settings, buttons);
-        if (is_entered || is_clicked) && conversation.send(&self.draft, GenerateOptions::new().thinking(self.thinking))
-        {
+        let buttons = |ui: &mut Ui| send_or_stop(ui, conversation, &self.draft);
+        let ((), is_clicked) = Sides::new().height(BUTTON_ROW_HEIGHT).show(ui, settings, buttons);
+        if !is_entered && !is_clicked {
+            return;
+        }
+        let is_sent = conversation.send(&self.draft, GenerateOptions::new().thinking(self.thinking));
+        if is_sent {
             self.draft.clear();
             ui.request_repaint();
         }
     }
 
-    /// Says whether Enter was pressed in it.
+    /// Draws the text field, and says whether Enter was pressed in it.
     fn field(&mut self, ui: &mut Ui) -> bool {
         let field = TextEdit::multiline(&mut self.draft)
             .hint_text("Message")
@@ -65,13 +61,31 @@ impl Composer {
             .desired_rows(1)
             .desired_width(f32::INFINITY)
             .return_key(KeyboardShortcut::new(Modifiers::SHIFT, Key::Enter));
-        // A panel offers only the height that it had, so the least height is what lets the box grow.
-        let scroll = ScrollArea::vertical().max_height(160.0).min_scrolled_height(160.0);
+        // A panel offers only the height that it had in the last frame, so the box grows only if it asks for a minimum.
+        let scroll = ScrollArea::vertical().max_height(MAX_FIELD_HEIGHT).min_scrolled_height(MAX_FIELD_HEIGHT);
         let response = scroll.show(ui, |ui| ui.add(field)).inner;
-        if ui.memory(|memory| memory.focused().is_none()) && !ui.input(|input| input.pointer.any_down()) {
+        let nothing_has_focus = ui.memory(|memory| memory.focused().is_none());
+        let is_pointer_down = ui.input(|input| input.pointer.any_down());
+        if nothing_has_focus && !is_pointer_down {
             response.request_focus();
         }
-        let is_plain_enter = |event: &Event| matches!(event, Event::Key { key: Key::Enter, pressed: true, modifiers, .. } if !modifiers.shift);
-        response.has_focus() && ui.input(|input| input.events.iter().any(is_plain_enter))
+        response.has_focus() && ui.input(|input| input.events.iter().any(is_enter_without_shift))
     }
+}
+
+/// Draws Stop during a reply, and Send at other times. Says whether Send was clicked.
+fn send_or_stop(ui: &mut Ui, conversation: &Conversation, draft: &str) -> bool {
+    if conversation.is_replying() {
+        if ui.button("Stop").clicked() || ui.input(|input| input.key_pressed(Key::Escape)) {
+            conversation.stop();
+        }
+        return false;
+    }
+    let send = ui.add_enabled(conversation.accepts(draft), main_button(ui, "Send"));
+    ui.label(note("Shift+Enter for a new line"));
+    send.clicked()
+}
+
+fn is_enter_without_shift(event: &Event) -> bool {
+    matches!(event, Event::Key { key: Key::Enter, pressed: true, modifiers, .. } if !modifiers.shift)
 }

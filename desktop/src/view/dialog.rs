@@ -1,4 +1,4 @@
-//! The system's file dialog, awaited on a thread so that the window goes on.
+//! The system's file dialog. A thread waits for it, so that the window stays responsive.
 
 use std::{
     path::PathBuf,
@@ -12,6 +12,7 @@ use tokmill::Wait;
 use crate::state::Wake;
 
 pub struct Dialog {
+    /// While a dialog is open, this receives the chosen path, or `None` if the user cancels.
     choice: Option<Receiver<Option<PathBuf>>>,
     wake: Wake,
 }
@@ -34,18 +35,22 @@ impl Dialog {
     }
 
     pub fn take_choice(&mut self) -> Option<PathBuf> {
-        let choice = self.choice.as_ref()?.try_recv();
-        if choice != Err(TryRecvError::Empty) {
-            self.choice = None;
-        }
-        choice.ok().flatten()
+        let path = match self.choice.as_ref()?.try_recv() {
+            Ok(path) => path,
+            Err(TryRecvError::Empty) => return None,
+            Err(TryRecvError::Disconnected) => None,
+        };
+        self.choice = None;
+        path
     }
 
     /// The dialog is made by the caller, because macOS wants that done on the main thread.
     fn open(&mut self, dialog: impl Future<Output = Option<FileHandle>> + Send + 'static) {
-        let ((sender, choice), wake) = (mpsc::channel(), self.wake.clone());
+        let (sender, choice) = mpsc::channel();
+        let wake = self.wake.clone();
         let spawned = thread::Builder::new().name("dialog".into()).spawn(move || {
-            if sender.send(dialog.wait().map(PathBuf::from)).is_ok() {
+            let path = dialog.wait().map(PathBuf::from);
+            if sender.send(path).is_ok() {
                 wake();
             }
         });

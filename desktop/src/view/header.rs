@@ -3,16 +3,12 @@
 use egui::{Button, Label, RichText, Sides, Theme, Ui};
 
 use super::widgets::{backend_name, note};
-use crate::state::State;
+use crate::state::{Conversation, State};
+
+const HEIGHT: f32 = 40.0;
 
 pub fn show(ui: &mut Ui, state: &mut State, is_changing_model: &mut bool) {
-    let (title, subtitle) = match state {
-        State::Ready(conversation) => {
-            let device = &conversation.device;
-            (conversation.model.clone(), format!("{} · {}", backend_name(device.backend), device.name))
-        }
-        _ => ("tokmill".into(), "No model is loaded".into()),
-    };
+    let Titles { title, subtitle } = Titles::of(state);
     let titles = |ui: &mut Ui| {
         ui.vertical(|ui| {
             ui.spacing_mut().item_spacing.y = 0.0;
@@ -20,21 +16,46 @@ pub fn show(ui: &mut Ui, state: &mut State, is_changing_model: &mut bool) {
             ui.add(Label::new(note(subtitle)).truncate());
         });
     };
-    Sides::new().height(40.0).shrink_left().show(ui, titles, |ui| {
+    let buttons = |ui: &mut Ui| {
         theme_switch(ui);
-        let State::Ready(conversation) = state else { return };
-        if ui.button(if *is_changing_model { "Back to chat" } else { "Change model" }).clicked() {
-            *is_changing_model = !*is_changing_model;
+        if let State::Ready(conversation) = state {
+            chat_buttons(ui, conversation, is_changing_model);
         }
-        if !*is_changing_model && ui.add_enabled(!conversation.turns.is_empty(), Button::new("New chat")).clicked() {
-            conversation.clear();
-        }
-    });
+    };
+    Sides::new().height(HEIGHT).shrink_left().show(ui, titles, buttons);
+}
+
+struct Titles {
+    title: String,
+    subtitle: String,
+}
+
+impl Titles {
+    fn of(state: &State) -> Self {
+        let State::Ready(Conversation { model, device, .. }) = state else {
+            return Self { title: "tokmill".into(), subtitle: "No model is loaded".into() };
+        };
+        Self { title: model.clone(), subtitle: format!("{} · {}", backend_name(device.backend), device.name) }
+    }
+}
+
+fn chat_buttons(ui: &mut Ui, conversation: &mut Conversation, is_changing_model: &mut bool) {
+    let label = if *is_changing_model { "Back to chat" } else { "Change model" };
+    if ui.button(label).clicked() {
+        *is_changing_model = !*is_changing_model;
+    }
+    if *is_changing_model {
+        return;
+    }
+    if ui.add_enabled(!conversation.turns.is_empty(), Button::new("New chat")).clicked() {
+        conversation.clear();
+    }
 }
 
 fn theme_switch(ui: &mut Ui) {
-    let (name, other) = if ui.visuals().dark_mode { ("Light", Theme::Light) } else { ("Dark", Theme::Dark) };
-    if ui.button(name).on_hover_text("Switch the theme").clicked() {
-        ui.set_theme(other);
+    let is_dark = ui.visuals().dark_mode;
+    let label = if is_dark { "Light" } else { "Dark" };
+    if ui.button(label).on_hover_text("Switch the theme").clicked() {
+        ui.set_theme(if is_dark { Theme::Light } else { Theme::Dark });
     }
 }

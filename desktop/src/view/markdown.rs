@@ -1,4 +1,4 @@
-//! A model's text, which is not trusted, drawn as Markdown.
+//! Draws a model's text, which is not trusted, as Markdown.
 
 use egui::{OutputCommand, Ui, UiBuilder, vec2};
 use egui_commonmark::{CommonMarkCache, CommonMarkViewer};
@@ -10,8 +10,8 @@ pub struct Markdown(CommonMarkCache);
 
 impl Markdown {
     pub fn show(&mut self, ui: &mut Ui, text: &str) {
-        // Only its height is passed on. egui can place a word that is longer than a line outside the margins,
-        // which would move them for all later turns.
+        // egui can place a word that is longer than a line outside the margins, which would move them for all later
+        // turns. So the text goes in a child, and only the child's height is passed on.
         let mut inner = ui.new_child(UiBuilder::new());
         inner.spacing_mut().item_spacing.y = 2.0;
         // This places a code block's copy button.
@@ -20,18 +20,22 @@ impl Markdown {
         inner.visuals_mut().widgets.active.fg_stroke.color = accent(ui);
         CommonMarkViewer::new().show(&mut inner, &mut self.0, text);
         ui.allocate_space(vec2(0.0, inner.min_rect().height()));
+        refuse_other_links(ui);
+    }
+}
 
-        // Any other scheme could open a local file or start a program.
-        let is_refused =
-            |command: &mut _| matches!(command, OutputCommand::OpenUrl(link) if !is_web_address(&link.url));
-        if ui.output_mut(|output| output.commands.extract_if(.., is_refused).count()) > 0 {
-            log::warn!("the link was not opened, because it is neither http nor https");
-        }
+/// Takes back any request to open a link that is not a web address, since it could open a file or start a program.
+fn refuse_other_links(ui: &Ui) {
+    let is_refused = |command: &mut _| matches!(command, OutputCommand::OpenUrl(link) if !is_web_address(&link.url));
+    let refused = ui.output_mut(|output| output.commands.extract_if(.., is_refused).count());
+    if refused > 0 {
+        log::warn!("the link was not opened, because it is neither http nor https");
     }
 }
 
 fn is_web_address(url: &str) -> bool {
-    url.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&&*scheme.to_ascii_lowercase()))
+    let Some((scheme, _)) = url.split_once("://") else { return false };
+    scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
 }
 
 #[cfg(test)]
@@ -48,7 +52,10 @@ mod tests {
     }
 
     fn opens_when_clicked(url: &str) -> bool {
-        let (context, text, pos) = (Context::default(), format!("[a link to click]({url})"), pos2(20.0, 8.0));
+        let context = Context::default();
+        let text = format!("[a link to click]({url})");
+        // This point lies on the link's text.
+        let pos = pos2(20.0, 8.0);
         let button =
             |pressed| Event::PointerButton { pos, button: PointerButton::Primary, pressed, modifiers: Modifiers::NONE };
         let frames = [vec![], vec![Event::PointerMoved(pos)], vec![button(true)], vec![button(false)]];

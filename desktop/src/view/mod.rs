@@ -27,7 +27,7 @@ pub struct App {
     wake: Wake,
     warnings: &'static Warnings,
     picker: Picker,
-    /// The picker covers a chat, which is kept until another model is chosen.
+    /// Whether the picker covers a chat. The chat is kept until another model is chosen.
     is_changing_model: bool,
     composer: Composer,
     markdown: Markdown,
@@ -59,6 +59,30 @@ impl App {
         self.picker.name = model.to_string_lossy().into_owned();
         self.is_changing_model = false;
     }
+
+    /// A model that was dropped on the window, or chosen in a file dialog.
+    fn take_offered_model(&mut self, ui: &Ui) -> Option<PathBuf> {
+        let dropped = ui.input(|input| input.raw.dropped_files.first().map(|file| file.path().to_owned()));
+        dropped.or_else(|| self.picker.dialog.take_choice())
+    }
+
+    /// Draws the chat, or else the picker, in the room that the header leaves.
+    fn show_page(&mut self, ui: &mut Ui, page: Frame) {
+        let centre = CentralPanel::default().frame(page);
+        if let State::Ready(conversation) = &mut self.state
+            && !self.is_changing_model
+        {
+            Panel::bottom("composer").frame(page).show_separator_line(false).show(ui, |ui| {
+                widgets::column(ui, transcript::WIDTH, |ui| self.composer.show(ui, conversation));
+            });
+            centre.show(ui, |ui| transcript::show(ui, conversation, &mut self.markdown));
+            return;
+        }
+        let chosen = centre.show(ui, |ui| self.picker.show(ui, &mut self.state)).inner;
+        if let Some(model) = chosen {
+            self.load(model);
+        }
+    }
 }
 
 impl eframe::App for App {
@@ -67,31 +91,14 @@ impl eframe::App for App {
     }
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
-        let dropped = ui.input(|input| input.raw.dropped_files.first().map(|file| file.path().to_owned()));
-        if let Some(model) = dropped.or_else(|| self.picker.dialog.take_choice()) {
+        if let Some(model) = self.take_offered_model(ui) {
             self.load(model);
         }
         let page = Frame::new().fill(ui.visuals().panel_fill);
         let bar = page.inner_margin(Margin::symmetric(16, 10));
         Panel::top("header").frame(bar).show(ui, |ui| header::show(ui, &mut self.state, &mut self.is_changing_model));
         warnings::show(ui, self.warnings);
-        match &mut self.state {
-            State::Ready(conversation) if !self.is_changing_model => {
-                Panel::bottom("composer").frame(page).show_separator_line(false).show(ui, |ui| {
-                    widgets::column(ui, transcript::WIDTH, |ui| self.composer.show(ui, conversation));
-                });
-                CentralPanel::default()
-                    .frame(page)
-                    .show(ui, |ui| transcript::show(ui, conversation, &mut self.markdown));
-            }
-            state => {
-                if let Some(model) =
-                    CentralPanel::default().frame(page).show(ui, |ui| self.picker.show(ui, state)).inner
-                {
-                    self.load(model);
-                }
-            }
-        }
+        self.show_page(ui, page);
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
             widgets::veil(ui, "Drop to load this model");
         }

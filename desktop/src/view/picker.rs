@@ -1,4 +1,4 @@
-//! Choosing a model, and watching it load.
+//! The page on which a model is chosen, and which shows it loading.
 
 use std::{env, path::PathBuf};
 
@@ -13,7 +13,14 @@ use super::{
 use crate::state::{State, Wake};
 
 const WIDTH: f32 = 520.0;
+/// The height that the page is taken to have, to centre it in the window.
+const HEIGHT: f32 = 420.0;
+const ROW_HEIGHT: f32 = 36.0;
+const SUGGESTED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 const BACKENDS: [Backend; 5] = [Backend::Auto, Backend::Cuda, Backend::Metal, Backend::Wgpu, Backend::Cpu];
+
+const MEGABYTE: u64 = 1_000_000;
+const GIGABYTE: u64 = 1_000_000_000;
 
 pub struct Picker {
     pub name: String,
@@ -23,15 +30,16 @@ pub struct Picker {
 
 impl Picker {
     pub fn new(wake: Wake) -> Self {
-        Self { name: "HuggingFaceTB/SmolLM2-360M-Instruct".into(), backend: Backend::Auto, dialog: Dialog::new(wake) }
+        Self { name: SUGGESTED_MODEL.into(), backend: Backend::Auto, dialog: Dialog::new(wake) }
     }
 
-    /// Gives the model to load, if one was asked for.
+    /// Draws the page, and returns the model to load if the user has asked for one.
     pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> Option<PathBuf> {
-        let above = ((ui.available_height() - 420.0) / 2.0).max(16.0);
+        let space_above = ((ui.available_height() - HEIGHT) / 2.0).max(widgets::MIN_MARGIN);
+        let is_loading = matches!(state, State::Loading { .. });
         let page = |ui: &mut Ui| {
-            ui.add_space(above);
-            let is_asked = ui.add_enabled_ui(!matches!(state, State::Loading { .. }), |ui| self.form(ui)).inner;
+            ui.add_space(space_above);
+            let is_asked = ui.add_enabled_ui(!is_loading, |ui| self.form(ui)).inner;
             ui.add_space(16.0);
             status(ui, state);
             ui.add_space(16.0);
@@ -41,10 +49,21 @@ impl Picker {
         is_asked.then(|| expand_home(self.name.trim()))
     }
 
+    /// Draws the form, and says whether the user has asked to load the named model.
     fn form(&mut self, ui: &mut Ui) -> bool {
         ui.heading("Choose a model");
         ui.add_space(8.0);
         ui.label(note("Hub name or path"));
+        let is_asked = self.name_row(ui);
+        ui.horizontal(|ui| self.dialog_buttons(ui));
+        ui.add_space(8.0);
+        ui.label(note("Back end"));
+        ui.horizontal(|ui| self.backend_buttons(ui));
+        is_asked
+    }
+
+    /// Draws the field and its Load button, and says whether either has submitted a name.
+    fn name_row(&mut self, ui: &mut Ui) -> bool {
         let has_name = !self.name.trim().is_empty();
         let field = |ui: &mut Ui| {
             let field = TextEdit::singleline(&mut self.name).hint_text("owner/repo or owner/repo:Q4_K_M");
@@ -52,40 +71,39 @@ impl Picker {
             response.lost_focus() && ui.input(|input| input.key_pressed(Key::Enter))
         };
         let button = |ui: &mut Ui| ui.add_enabled(has_name, main_button(ui, "Load")).clicked();
-        let (is_entered, is_clicked) = Sides::new().height(36.0).shrink_left().show(ui, field, button);
-        ui.horizontal(|ui| {
-            if ui.add_enabled(!self.dialog.is_open(), Button::new("GGUF file…")).clicked() {
-                self.dialog.pick_gguf();
-            }
-            if ui.add_enabled(!self.dialog.is_open(), Button::new("Safetensors folder…")).clicked() {
-                self.dialog.pick_folder();
-            }
-            ui.label(note("or drop one on this window"));
-        });
-        ui.add_space(8.0);
-        ui.label(note("Back end"));
-        ui.horizontal(|ui| {
-            for backend in BACKENDS {
-                if ui.add(Button::new(backend_name(backend)).selected(self.backend == backend)).clicked() {
-                    self.backend = backend;
-                }
-            }
-        });
+        let (is_entered, is_clicked) = Sides::new().height(ROW_HEIGHT).shrink_left().show(ui, field, button);
         has_name && (is_entered || is_clicked)
+    }
+
+    fn dialog_buttons(&mut self, ui: &mut Ui) {
+        if ui.add_enabled(!self.dialog.is_open(), Button::new("GGUF file…")).clicked() {
+            self.dialog.pick_gguf();
+        }
+        if ui.add_enabled(!self.dialog.is_open(), Button::new("Safetensors folder…")).clicked() {
+            self.dialog.pick_folder();
+        }
+        ui.label(note("or drop one on this window"));
+    }
+
+    fn backend_buttons(&mut self, ui: &mut Ui) {
+        for backend in BACKENDS {
+            let button = Button::new(backend_name(backend)).selected(self.backend == backend);
+            if ui.add(button).clicked() {
+                self.backend = backend;
+            }
+        }
     }
 }
 
 fn status(ui: &mut Ui, state: &mut State) {
     match state {
         State::Empty => {}
-        State::Ready(_) => _ = ui.label(note("Loading a model ends the current chat.")),
+        State::Ready(_) => {
+            ui.label(note("Loading a model ends the current chat."));
+        }
         State::Failed(error) => widgets::error(ui, error),
         State::Loading { progress, .. } => {
-            let (text, share) = progress.map_or(("Opening…".into(), 0.0), describe);
-            let cancel = |ui: &mut Ui| ui.button("Cancel").clicked();
-            let (_, is_cancelled) = Sides::new().height(36.0).show(ui, |ui| ui.label(text), cancel);
-            ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.noninteractive.bg_stroke.color;
-            ui.add(ProgressBar::new(share).desired_height(6.0).fill(accent(ui)));
+            let is_cancelled = progress_bar(ui, *progress);
             if is_cancelled {
                 state.cancel_load();
             }
@@ -93,22 +111,42 @@ fn status(ui: &mut Ui, state: &mut State) {
     }
 }
 
-/// A line of text, and the share that is done.
-fn describe(Progress { stage, done, total, .. }: Progress) -> (String, f32) {
-    let bytes = match total {
-        ..1_000_000_000 => format!("{} of {} MB", done.div_ceil(1_000_000), total.div_ceil(1_000_000)),
-        _ => format!("{:.2} of {:.2} GB", done as f64 / 1e9, total as f64 / 1e9),
-    };
-    let text = match stage {
-        Stage::Download => format!("Downloading {bytes}"),
-        Stage::Upload => format!("Loading {bytes}"),
-        Stage::Compile => "Compiling kernels…".into(),
-        _ => "Loading…".into(),
-    };
-    (text, done as f32 / total.max(1) as f32)
+/// Draws the progress of a load, and says whether its Cancel button was clicked.
+fn progress_bar(ui: &mut Ui, progress: Option<Progress>) -> bool {
+    let text = progress.map_or_else(|| "Opening…".into(), describe);
+    let cancel = |ui: &mut Ui| ui.button("Cancel").clicked();
+    let (_, is_cancelled) = Sides::new().height(ROW_HEIGHT).show(ui, |ui| ui.label(text), cancel);
+
+    let share_done = progress.map_or(0.0, |progress| progress.done as f32 / progress.total.max(1) as f32);
+    // egui draws the empty part of the bar in this colour.
+    ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.noninteractive.bg_stroke.color;
+    ui.add(ProgressBar::new(share_done).desired_height(6.0).fill(accent(ui)));
+    is_cancelled
 }
 
-/// No shell has seen what is typed here.
+fn describe(Progress { stage, done, total, .. }: Progress) -> String {
+    match stage {
+        Stage::Download => format!("Downloading {}", describe_bytes(done, total)),
+        Stage::Upload => format!("Loading {}", describe_bytes(done, total)),
+        Stage::Compile => "Compiling kernels…".into(),
+        _ => "Loading…".into(),
+    }
+}
+
+fn describe_bytes(done: u64, total: u64) -> String {
+    if total < GIGABYTE {
+        return format!("{} of {} MB", done.div_ceil(MEGABYTE), total.div_ceil(MEGABYTE));
+    }
+    let gigabytes = |bytes| bytes as f64 / GIGABYTE as f64;
+    format!("{:.2} of {:.2} GB", gigabytes(done), gigabytes(total))
+}
+
+/// Expands a leading `~/`, because no shell has seen what is typed here.
 fn expand_home(name: &str) -> PathBuf {
-    name.strip_prefix("~/").and_then(|rest| Some(env::home_dir()?.join(rest))).unwrap_or_else(|| name.into())
+    if let Some(rest) = name.strip_prefix("~/")
+        && let Some(home) = env::home_dir()
+    {
+        return home.join(rest);
+    }
+    name.into()
 }

@@ -14,6 +14,8 @@ use super::{
 use crate::state::{Conversation, Turn};
 
 pub const WIDTH: f32 = 720.0;
+/// The share of the column's width that the user's message can take.
+const BUBBLE_SHARE: f32 = 0.8;
 
 pub fn show(ui: &mut Ui, conversation: &Conversation, markdown: &mut Markdown) {
     if conversation.turns.is_empty() {
@@ -54,8 +56,8 @@ fn show_turn(ui: &mut Ui, turn: &Turn, markdown: &mut Markdown) {
 }
 
 fn bubble(ui: &mut Ui, text: &str) {
-    // Laid out first, or its lines would be aligned to the right as the bubble is.
-    let width = ui.available_width() * 0.8;
+    // The text is laid out first, because inside the bubble its lines would be aligned to the right too.
+    let width = ui.available_width() * BUBBLE_SHARE;
     let text = WidgetText::from(text).into_galley(ui, Some(TextWrapMode::Wrap), width, TextStyle::Body);
     let frame = Frame::new().fill(ui.visuals().faint_bg_color).corner_radius(CORNERS);
     ui.with_layout(Layout::top_down(Align::Max), |ui| {
@@ -64,22 +66,30 @@ fn bubble(ui: &mut Ui, text: &str) {
 }
 
 fn footer(ui: &mut Ui, turn: &Turn) {
-    let status = match turn.end {
-        None if turn.is_waiting() => Some("Reading the message…"),
-        Some(Ok(Finish::Cancelled)) => Some("Stopped"),
-        Some(Ok(Finish::Length)) => Some("Cut off: the context is full"),
-        _ => None,
-    };
-    let tokens = turn.cost.map(|cost| match cost.usage.generated {
-        1 => "1 token".into(),
-        count => format!("{count} tokens"),
-    });
-    let rate = turn.cost.and_then(|cost| cost.tokens_per_second).map(|rate| format!("{rate:.1} tokens/s"));
-    let parts: Vec<_> = [status.map(String::from), tokens, rate].into_iter().flatten().collect();
+    let can_copy = turn.end.is_some() && !turn.reply.is_empty();
     ui.horizontal(|ui| {
-        ui.label(note(parts.join(" · ")));
-        if turn.end.is_some() && !turn.reply.is_empty() && widgets::text_button(ui, "Copy").clicked() {
+        ui.label(note(summary(turn)));
+        if can_copy && widgets::text_button(ui, "Copy").clicked() {
             ui.copy_text(turn.reply.clone());
         }
     });
+}
+
+/// The line under a reply, with its status, its count of tokens and its rate.
+fn summary(turn: &Turn) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    match turn.end {
+        None if turn.is_waiting() => parts.push("Reading the message…".into()),
+        Some(Ok(Finish::Cancelled)) => parts.push("Stopped".into()),
+        Some(Ok(Finish::Length)) => parts.push("Cut off: the context is full".into()),
+        _ => {}
+    }
+    if let Some(cost) = turn.cost {
+        let tokens = cost.usage.generated;
+        parts.push(if tokens == 1 { "1 token".into() } else { format!("{tokens} tokens") });
+        if let Some(rate) = cost.tokens_per_second {
+            parts.push(format!("{rate:.1} tokens/s"));
+        }
+    }
+    parts.join(" · ")
 }

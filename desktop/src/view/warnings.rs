@@ -1,9 +1,11 @@
-//! A strip under the header, there only while something has been logged.
+//! The strip of warnings under the header. It is hidden while there are none.
 
 use egui::{Frame, Label, Margin, Panel, RichText, ScrollArea, Sides, Ui};
 
 use super::widgets::text_button;
 use crate::state::Warnings;
+
+const MAX_HEIGHT: f32 = 64.0;
 
 pub fn show(ui: &mut Ui, warnings: &Warnings) {
     let lines = warnings.lines();
@@ -11,7 +13,7 @@ pub fn show(ui: &mut Ui, warnings: &Warnings) {
         return;
     }
     let list = |ui: &mut Ui| {
-        ScrollArea::vertical().max_height(64.0).auto_shrink([false, true]).show(ui, |ui| {
+        ScrollArea::vertical().max_height(MAX_HEIGHT).auto_shrink([false, true]).show(ui, |ui| {
             ui.vertical(|ui| {
                 ui.spacing_mut().item_spacing.y = 2.0;
                 for line in lines.iter().rev() {

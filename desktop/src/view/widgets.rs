@@ -7,11 +7,14 @@ use tokmill::Backend;
 
 use super::theme::{CORNERS, accent};
 
+/// The least space between a page's content and the edge of the window.
+pub const MIN_MARGIN: f32 = 16.0;
+
 /// Lays `contents` out down the middle, at most `width` wide.
 pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -> R {
     let room = ui.available_rect_before_wrap();
-    let side = ((room.width() - width) / 2.0).max(16.0).round();
-    ui.scope_builder(UiBuilder::new().max_rect(room.shrink2(vec2(side, 0.0))), contents).inner
+    let margin = ((room.width() - width) / 2.0).max(MIN_MARGIN).round();
+    ui.scope_builder(UiBuilder::new().max_rect(room.shrink2(vec2(margin, 0.0))), contents).inner
 }
 
 pub fn main_button(ui: &Ui, text: &str) -> Button<'static> {
@@ -38,7 +41,8 @@ pub fn error(ui: &mut Ui, message: &str) {
 
 /// Covers the whole window with a line of text.
 pub fn veil(ui: &Ui, text: &str) {
-    let (painter, window) = (ui.layer_painter(LayerId::new(Order::Foreground, Id::unique("veil"))), ui.content_rect());
+    let painter = ui.layer_painter(LayerId::new(Order::Foreground, Id::unique("veil")));
+    let window = ui.content_rect();
     painter.rect_filled(window, 0.0, ui.visuals().panel_fill.gamma_multiply(0.92));
     let font = TextStyle::Heading.resolve(ui.style());
     painter.text(window.center(), Align2::CENTER_CENTER, text, font, accent(ui));
