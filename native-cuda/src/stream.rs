@@ -42,9 +42,12 @@ owned! {
     /// A point in a stream that the host can wait for.
     pub Event(CUevent_st), cuEventDestroy_v2
 }
-owned! {
-    /// Launches that the card replays with no help from the host.
-    pub Graph(CUgraphExec_st), cuGraphExecDestroy
+owned!(Executable(CUgraphExec_st), cuGraphExecDestroy);
+
+/// Launches that the card replays with no help from the host. It keeps their kernels and buffers alive.
+pub struct Graph {
+    executable: Executable,
+    _calls: Vec<(Call, u32)>,
 }
 
 /// A compiled kernel on a card.
@@ -73,6 +76,7 @@ impl Kernel {
 }
 
 /// A kernel with its parameters. It keeps them alive.
+#[derive(Clone)]
 pub struct Call {
     kernel: Arc<Kernel>,
     arguments: Option<Arc<[u32]>>,
@@ -113,33 +117,42 @@ impl Graph {
     /// Each call, with its count of groups, follows the one before.
     ///
     /// It is built and not captured, since a capture would make some calls on other threads fail.
-    pub fn new<'a>(card: &Arc<Card>, calls: impl Iterator<Item = (&'a Call, u32)>) -> Result<Self> {
-        // SAFETY: the driver copies the parameters, which `Call::new` vouches for.
-        unsafe {
-            let outline = Outline { card: card.clone(), handle: Handle(call!(card, cuGraphCreate -> _(0))?) };
-            let mut before = Vec::new();
-            for (call, groups) in calls {
-                let mut parameters = call.parameters();
-                let node = sys::CUDA_KERNEL_NODE_PARAMS {
-                    func: call.kernel.function.0,
-                    gridDimX: groups,
-                    gridDimY: 1,
-                    gridDimZ: 1,
-                    blockDimX: call.kernel.threads,
-                    blockDimY: 1,
-                    blockDimZ: 1,
-                    sharedMemBytes: 0,
-                    kernelParams: parameters.as_mut_ptr(),
-                    extra: ptr::null_mut(),
-                    kern: ptr::null_mut(),
-                    ctx: ptr::null_mut(),
-                };
-                let after = if before.is_empty() { ptr::null() } else { before.as_ptr() };
-                before = vec![call!(card, cuGraphAddKernelNode_v2 -> _(outline.handle.0, after, before.len(), &node))?];
-            }
-            let handle = Handle(call!(card, cuGraphInstantiateWithFlags -> _(outline.handle.0, 0))?);
-            Ok(Self { card: card.clone(), handle })
+    pub fn new(card: &Arc<Card>, calls: Vec<(Call, u32)>) -> Result<Self> {
+        // SAFETY: the driver writes the handle.
+        let handle = Handle(unsafe { call!(card, cuGraphCreate -> _(0)) }?);
+        let outline = Outline { card: card.clone(), handle };
+        let mut last_node = None;
+        for (call, groups) in &calls {
+            last_node = Some(outline.add(call, *groups, last_node)?);
         }
+        // SAFETY: the outline is alive, and the driver writes the handle.
+        let handle = Handle(unsafe { call!(card, cuGraphInstantiateWithFlags -> _(outline.handle.0, 0)) }?);
+        Ok(Self { executable: Executable { card: card.clone(), handle }, _calls: calls })
+    }
+}
+
+impl Outline {
+    /// Adds a launch that waits for the node `after`, and gives its own node.
+    fn add(&self, call: &Call, groups: u32, after: Option<sys::CUgraphNode>) -> Result<sys::CUgraphNode> {
+        let mut parameters = call.parameters();
+        let node = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: call.kernel.function.0,
+            gridDimX: groups,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: call.kernel.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: parameters.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        };
+        let dependencies = after.as_ref().map_or(ptr::null(), ptr::from_ref);
+        let count = usize::from(after.is_some());
+        // SAFETY: the driver copies the parameters, which `Call::new` vouches for.
+        unsafe { call!(self.card, cuGraphAddKernelNode_v2 -> _(self.handle.0, dependencies, count, &node)) }
     }
 }
 
@@ -159,7 +172,7 @@ impl Event {
 }
 
 impl Stream {
-    /// An empty one.
+    /// A stream with no work in it.
     pub fn new(card: &Arc<Card>) -> Result<Self> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes the handle.
@@ -168,19 +181,21 @@ impl Stream {
 
     /// Starts a call with so many groups.
     pub fn launch(&self, call: &Call, groups: u32) -> Result<()> {
-        let (Kernel { function, threads, .. }, stream, mut parameters) =
-            (&*call.kernel, self.handle.0, call.parameters());
-        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+        let Kernel { function, threads, .. } = &*call.kernel;
+        let stream = self.handle.0;
+        let mut parameters = call.parameters();
+        let parameters = parameters.as_mut_ptr();
+        let extra = ptr::null_mut();
         // SAFETY: the driver copies the parameters, which `Call::new` vouches for.
         unsafe {
             call!(self.card, cuLaunchKernel(function.0, groups, 1, 1, *threads, 1, 1, 0, stream, parameters, extra))
         }
     }
 
-    /// Starts a graph. Its calls must outlive it.
+    /// Starts a graph.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
-        // SAFETY: both are alive.
-        unsafe { call!(self.card, cuGraphLaunch(graph.handle.0, self.handle.0)) }
+        // SAFETY: both are alive, and the graph owns all that its launches use.
+        unsafe { call!(self.card, cuGraphLaunch(graph.executable.handle.0, self.handle.0)) }
     }
 
     /// Starts a copy of `bytes` of `from` to `offset` in `to`.
@@ -189,7 +204,8 @@ impl Stream {
     ///
     /// `from` is neither read, written nor dropped until the stream has passed this point.
     pub unsafe fn upload(&self, from: &Pinned, bytes: Range<usize>, to: &Buffer, offset: usize) -> Result<()> {
-        let (count, to) = (bytes.len(), to.address(offset..offset + bytes.len())?);
+        let count = bytes.len();
+        let to = to.address(offset..offset + count)?;
         let from = from.address(bytes)?;
         // SAFETY: both ranges are in bounds, and the rest is the caller's promise.
         unsafe { call!(self.card, cuMemcpyHtoDAsync_v2(to, from, count, self.handle.0)) }
@@ -201,15 +217,32 @@ impl Stream {
     ///
     /// `to` is neither read, written nor dropped until the stream has passed this point.
     pub unsafe fn download(&self, from: &Buffer, bytes: Range<usize>, to: &Pinned, offset: usize) -> Result<()> {
-        let (count, to) = (bytes.len(), to.address(offset..offset + bytes.len())?);
+        let count = bytes.len();
+        let to = to.address(offset..offset + count)?;
         let from = from.address(bytes)?;
         // SAFETY: both ranges are in bounds, and the rest is the caller's promise.
         unsafe { call!(self.card, cuMemcpyDtoHAsync_v2(to, from, count, self.handle.0)) }
     }
 
+    /// Waits for the stream's work, and gives the bytes of some ranges of a buffer, one after another.
+    pub fn read(&self, from: &Buffer, ranges: &[Range<usize>]) -> Result<Vec<u8>> {
+        let mut host = Pinned::new(&self.card, ranges.iter().map(Range::len).sum())?;
+        let mut offset = 0;
+        let started = ranges.iter().try_for_each(|range| {
+            // SAFETY: `host` is left alone until the wait below, which comes after an error too.
+            unsafe { self.download(from, range.clone(), &host, offset) }?;
+            offset += range.len();
+            Ok(())
+        });
+        self.wait()?;
+        started?;
+        Ok(host.bytes().to_vec())
+    }
+
     /// Starts a copy of the first `bytes` of one buffer to another.
     pub fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
-        let (from, to) = (from.address(0..bytes)?, to.address(0..bytes)?);
+        let from = from.address(0..bytes)?;
+        let to = to.address(0..bytes)?;
         // SAFETY: both ranges are in bounds, and freeing either waits for the copy.
         unsafe { call!(self.card, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0)) }
     }

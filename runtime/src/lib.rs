@@ -115,6 +115,7 @@ mod progress;
 mod repository;
 mod scheduler;
 mod source;
+mod state;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -131,11 +132,10 @@ pub use api::{
 };
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
-pub use engine::MemoryEstimate;
+pub use engine::{Draft, MemoryEstimate};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};
-pub use scheduler::Draft;
 pub use text::{ContentPart, Message, Tool, ToolCall, ToolChoice};
 pub use wait::Wait;
 pub use weights::Quantization;

@@ -8,10 +8,10 @@ use crate::{
     blocks::Settings,
     cancel::CancelOnDrop,
     checkpoint::{Files, Reading},
-    engine::{Engine, Options},
+    engine::{Engine, MAX_DRAFTS, Options},
     error::ensure,
     families::Blueprint,
-    plan::{MAX_DECODE_RUN, Network},
+    plan::Network,
     wait::unblock,
 };
 
@@ -118,7 +118,7 @@ impl ModelBuilder {
 /// Checks the settings that do not depend on the model.
 fn check(options: &Options) -> Result<()> {
     if let Some(drafts) = options.draft_tokens {
-        ensure!((1..MAX_DECODE_RUN).contains(&drafts), InvalidInput, "draft tokens must be from 1 to 3, not {drafts}");
+        ensure!((1..=MAX_DRAFTS).contains(&drafts), InvalidInput, "draft tokens must be from 1 to {MAX_DRAFTS}, not {drafts}");
         if options.draft == Draft::None {
             log::warn!("the number of draft tokens has no effect without a source of drafts");
         }

@@ -69,8 +69,8 @@ pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Sta
         Backend::Cuda => Ok(super::cuda::open(options.automatic, stacks)?),
         #[cfg(feature = "wgpu")]
         Backend::Metal | Backend::Wgpu => {
-            Ok(super::wgpu::open(super::wgpu::Request::new(options.automatic, backend == Backend::Metal)?, stacks)
-                .await?)
+            let request = super::wgpu::Request::new(options.automatic, backend == Backend::Metal)?;
+            Ok(super::wgpu::open(request, stacks).await?)
         }
         _ => Err(error!(Unavailable, "this build of tokmill has no {backend} back end")),
     }
@@ -81,7 +81,7 @@ pub(crate) fn default_threads() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get).min(num_cpus::get_physical())
 }
 
-/// Whether a kernel that fails is an error. In tests, a twin or another back end must not hide it.
+/// Whether a kernel that fails is an error. In tests, another variant or another back end must not hide it.
 pub(crate) fn is_strict() -> bool {
     cfg!(test) || std::env::var_os("TOKMILL_STRICT").is_some_and(|value| value == "1")
 }

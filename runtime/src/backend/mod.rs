@@ -1,16 +1,20 @@
-//! Devices that store weights and run plans. They know nothing of models.
+//! Devices that store weights and sequence state, and run plans. They know nothing of models.
 
 mod choose;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod dispatch;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpu;
 mod named_rows;
+mod runner;
+mod state;
 mod step;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tune;
+mod validate;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
@@ -19,22 +23,27 @@ use std::sync::Arc;
 pub use choose::{Backend, DeviceInfo, devices};
 pub(crate) use choose::{DeviceOptions, default_threads, is_strict, open};
 pub(crate) use cpu::sample_on_host;
+pub use dispatch::{Dispatch, KernelSource};
 #[cfg(all(feature = "wgpu", target_family = "wasm"))]
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
 pub(crate) use named_rows::NamedRows;
-use serde::Serialize;
+pub(crate) use runner::Runner;
+pub(crate) use state::{Section, StateShape, StateStore};
 pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, Step};
 pub(crate) use tune::{Effort, Tune, tune};
 pub use tune::{Timing, Tuned};
+pub(crate) use validate::ValidStep;
 
 #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
 pub(crate) use self::wgpu::borrow as borrow_wgpu;
 use crate::{
     Result,
-    plan::{Graph, Node, Op, Plan, Preferences, Type, Value},
+    plan::{Plan, Preferences},
     wait::BoxFuture,
-    weights::Stack,
 };
+
+/// The columns of a prompt that a GPU takes in a step. No device takes more.
+pub(crate) const GPU_PREFILL_COLUMNS: usize = 256;
 
 /// A device with room for one model's weights, which every session of the model shares.
 pub(crate) trait Device: Send + Sync {
@@ -49,23 +58,24 @@ pub(crate) trait Device: Send + Sync {
         None
     }
 
-    /// Allocates a graph's caches for `slots` sequences, and `banks` copies of its recurrent state.
-    fn executor(self: Arc<Self>, graph: &Graph, slots: usize, banks: usize)
-    -> BoxFuture<'_, Result<Box<dyn Executor>>>;
+    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>>;
+
+    /// Fails unless so many more bytes can be allocated. Not every driver tells, so they are allocated and let go again.
+    fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>>;
 }
 
-/// Runs steps, in order, on state of its own.
+/// Runs steps, in order, on the state that made it.
 pub(crate) trait Executor: Send {
     /// Makes everything that running `plan` takes. Programs are numbered from 0 as they are prepared.
-    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>>;
+    fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>>;
 
     /// The kernels that were compiled for a program, each once.
     fn sources(&self, _program: usize) -> Result<Vec<KernelSource>> {
         Ok(Vec::new())
     }
 
-    /// Starts a step. At most [`Capabilities::depth`] may be waiting for [`Self::receive`].
-    fn submit(&mut self, program: usize, step: &Step) -> Result<()>;
+    /// Starts a step. At most [`Capabilities::steps_in_flight`] may be waiting for [`Self::receive`].
+    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()>;
 
     /// Waits for the oldest step. If the future is dropped, that step stays the oldest.
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>>;
@@ -79,80 +89,13 @@ pub(crate) trait Executor: Send {
 pub(crate) struct Capabilities {
     pub backend: Backend,
     pub name: String,
-    /// Steps that are worth having in flight.
-    pub depth: usize,
-    /// Columns of a prompt that a step takes.
+    /// The steps that are worth having in flight.
+    pub steps_in_flight: usize,
+    /// The columns of a prompt that a step takes.
     pub prefill_columns: usize,
     pub preferences: Preferences,
     /// The most [work](crate::plan::Work) that one op should be given, since a driver ends a launch that runs for long.
     pub max_op_work: u64,
     /// The most bytes that one value may take.
     pub max_value_bytes: u64,
-}
-
-/// A kernel as a GPU's compiler gets it.
-#[derive(Clone, Debug, Serialize)]
-pub struct KernelSource {
-    /// As in its file's name.
-    pub name: &'static str,
-    /// `wgsl`, `cuda` or `metal`.
-    pub language: &'static str,
-    /// The text.
-    pub source: String,
-}
-
-/// One kernel launch of a step.
-#[derive(Clone, Debug, Serialize)]
-pub struct Dispatch {
-    /// What it does.
-    pub kernel: String,
-    /// Which of the kernel's variants the device has chosen, if it has several.
-    pub variant: Option<String>,
-    /// `None` before the first layer and after the last.
-    pub layer: Option<usize>,
-    /// The matrices that it reads, named as in the file.
-    pub weights: Vec<String>,
-    /// The bytes of those matrices that one token reads.
-    pub weight_bytes: u64,
-    /// Whether a CUDA or Metal kernel runs in the place of the WGSL one.
-    pub hand_written: bool,
-    outputs: Vec<Written>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-struct Written {
-    #[serde(rename = "type")]
-    kind: &'static str,
-    width: usize,
-}
-
-impl Dispatch {
-    /// A dispatch that does all of `node`.
-    fn of(node: &Node, plan: &Plan, stacks: &[Stack]) -> Self {
-        let (stack, weight_bytes) = match &node.op {
-            Op::Embed(op) => (Some(&stacks[op.stack]), 0),
-            Op::Matmul(op) => {
-                let (stack, used) = (&stacks[op.stack], op.experts.map_or(1, |experts| experts.width));
-                (Some(stack), stack.bytes() / stack.experts() as u64 * used as u64)
-            }
-            _ => (None, 0),
-        };
-        let written = |value: Value| Written { kind: plan.graph.type_of(value).name(), width: value.width };
-        let quantizes =
-            matches!(&node.op, Op::Map(op) if op.rotation.is_none() && plan.graph.type_of(op.output) == Type::Q8);
-        Self {
-            kernel: if quantizes { "quantize" } else { node.op.name() }.to_owned(),
-            variant: None,
-            layer: node.layer,
-            weights: stack.map(Stack::names).unwrap_or_default(),
-            weight_bytes,
-            hand_written: false,
-            outputs: node.op.outputs().into_iter().map(written).collect(),
-        }
-    }
-
-    /// The type and width of each value that it writes, such as `f16[1536]`.
-    pub fn outputs(&self) -> Vec<String> {
-        self.outputs.iter().map(|Written { kind, width }| format!("{kind}[{width}]")).collect()
-    }
 }

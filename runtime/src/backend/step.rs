@@ -8,7 +8,7 @@ use crate::plan::{Extent, Load, Value};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
     pub columns: Vec<Column>,
-    /// In the order of their columns.
+    /// They are in the order of their columns.
     pub outputs: Vec<OutputColumn>,
     /// A row for each column, of each of the graph's inputs.
     pub inputs: NamedRows,
@@ -89,6 +89,7 @@ pub(crate) struct Sampler {
 pub(crate) const NO_TOKEN: u32 = u32::MAX;
 
 impl Step {
+    /// The columns of each slot.
     pub fn runs(&self) -> Vec<Range<usize>> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         for run in self.columns.chunk_by(|a, b| a.slot == b.slot) {
@@ -98,8 +99,7 @@ impl Step {
         runs
     }
 
-    /// One past the furthest position that a column may attend to.
-    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+    /// One past the furthest cache index that a column may attend to.
     pub fn depth(&self) -> usize {
         self.columns.iter().map(|column| column.visible.end).max().unwrap_or(0)
     }
@@ -109,7 +109,7 @@ impl Step {
         Load { columns: self.columns.len(), outputs: self.outputs.len(), depth: self.depth() }
     }
 
-    /// Rows of `value` that this step fills.
+    /// The rows of `value` that this step fills.
     pub fn rows(&self, value: Value) -> usize {
         value.repeat * if value.extent == Extent::Columns { self.columns.len() } else { self.outputs.len() }
     }
@@ -129,7 +129,8 @@ impl Sampler {
 
     /// The key of the noise at `position`.
     pub fn stream(&self, position: usize) -> u32 {
-        mix(mix(mix(self.seed as u32) ^ (self.seed >> 32) as u32).wrapping_add(position as u32))
+        let folded_seed = mix(mix(self.seed as u32) ^ (self.seed >> 32) as u32);
+        mix(folded_seed.wrapping_add(position as u32))
     }
 }
 

@@ -1,17 +1,14 @@
-//! Finds the back end that has room for a model.
+//! Falls back from one back end to the next, until one has room for a model and compiles its kernels.
 
 use std::sync::Arc;
 
-use super::{
-    MemoryEstimate, Options, Report,
-    estimate::{WIDE_PLANS, widest_arena},
-};
+use super::{Lookahead, MemoryEstimate, Options, Report, estimate::activation_bytes};
 use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
-    backend::{self, Device},
+    backend::{self, Device, Runner},
     error::error,
-    plan::{Graph, Network, TOKENS},
-    scheduler::{Runner, Scheduler},
+    plan::{Network, TOKENS},
+    state::StatePool,
     weights::Stack,
 };
 
@@ -19,11 +16,12 @@ use crate::{
 pub(crate) type PassedOver = Vec<(Backend, Error)>;
 
 /// The device that `fill` gives for the back end that was asked for, or for the first on which it succeeds.
-pub(super) async fn place<Filled: Future<Output = Result<Arc<dyn Device>>>>(
+pub(super) async fn first_that_works<Filled: Future<Output = Result<Arc<dyn Device>>>>(
     asked: Backend,
     fill: impl Fn(Backend) -> Filled,
 ) -> Result<(Arc<dyn Device>, PassedOver)> {
-    let ([ref preferred @ .., last], mut passed_over) = (Backend::PREFERRED, Vec::new());
+    let [ref preferred @ .., last] = Backend::PREFERRED;
+    let mut passed_over = Vec::new();
     if asked != Backend::Auto {
         return Ok((fill(asked).await?, passed_over));
     }
@@ -55,30 +53,24 @@ pub(super) async fn reserve(
     stacks: &[Stack],
     options: &Options,
 ) -> Result<()> {
-    const PIECE_BYTES: usize = 4 << 20;
-    // Buffers of the activations' size stand for them, since their own come with kernels to compile.
-    let (bytes, mut activations) =
-        (WIDE_PLANS * widest_arena(network, device.capabilities().prefill_columns)?, Graph::default());
-    activations.states = vec![bytes.min(PIECE_BYTES) / 4; bytes.div_ceil(PIECE_BYTES)];
-    activations.context = network.trunk.context;
-    let slots = options.slots.unwrap_or(1);
-    let (_, banks) = Scheduler::depth_and_banks(&**device, &network.trunk, options.speculation(), slots);
-    let graphs = [(&network.trunk, slots * banks), (&activations, 1)]
-        .into_iter()
-        .chain(network.draft_head.iter().map(|head| (head, 0)));
-    let mut held = Vec::new();
-    for (graph, banks) in graphs {
-        match device.clone().executor(graph, slots, banks).await {
-            Ok(executor) => held.push(executor),
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                let MemoryEstimate { weights, session, context } = MemoryEstimate::of(network, stacks)?;
-                let needs = format!("the weights need {weights} bytes, and each context of {context} tokens {session}");
-                return Err(error!(OutOfMemory, "{error}; {needs}"));
-            }
-            Err(error) => return Err(error),
+    match allocate_session(device, network, options).await {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+            let MemoryEstimate { weights, session, context } = MemoryEstimate::of(network, stacks)?;
+            let needs = format!("the weights need {weights} bytes, and each context of {context} tokens {session}");
+            Err(error!(OutOfMemory, "{error}; {needs}"))
         }
+        outcome => outcome,
     }
-    Ok(())
+}
+
+async fn allocate_session(device: &Arc<dyn Device>, network: &Network, options: &Options) -> Result<()> {
+    let capabilities = device.capabilities();
+    let slots = options.slots.unwrap_or(1);
+    let lookahead = Lookahead::new(capabilities, &network.trunk, options.speculation(), slots);
+    let pool = StatePool::new(device.clone(), network.graphs().cloned().map(Arc::new).collect());
+    let _state = pool.lease(slots, lookahead.banks_per_slot).await?;
+    // The activations' own buffers would come with kernels to compile.
+    device.check_room(activation_bytes(network, capabilities.prefill_columns)?).await
 }
 
 /// Compiles what a session will, while there is still another back end to take if that fails.
@@ -89,13 +81,17 @@ pub(super) async fn rehearse(
     options: &Options,
     progress: &Report<'_>,
 ) -> Result<()> {
-    let (prompt, decode) = (device.capabilities().prefill_columns, 1 + options.speculation().tokens);
-    let steps = [(prompt, 0), (prompt, 1), (decode, decode)];
-    let mut runner = Runner::new(device, &Arc::new(network.trunk.clone()), 1, 1).await?;
-    let report = |done| progress(Progress { stage: Stage::Compile, done, total: steps.len() as u64 });
+    let prompt = device.capabilities().prefill_columns;
+    let decode = 1 + options.speculation().tokens;
+    let mut runner = Runner::with_own_state(device, Arc::new(network.trunk.clone()), 1, 1).await?;
+    let prompt_chunk = runner.shape(prompt, 0, &[]);
+    let last_chunk = runner.shape(prompt, 1, &[TOKENS]);
+    let shapes = [prompt_chunk, last_chunk, runner.shape(decode, decode, &[TOKENS])];
+
+    let report = |done| progress(Progress { stage: Stage::Compile, done, total: shapes.len() as u64 });
     report(0)?;
-    for ((columns, outputs), done) in steps.into_iter().zip(1..) {
-        runner.program(runner.shape(columns, outputs, &[TOKENS])).await?;
+    for (shape, done) in shapes.into_iter().zip(1..) {
+        runner.program(shape).await?;
         report(done)?;
     }
     Ok(())

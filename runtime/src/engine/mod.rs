@@ -1,16 +1,19 @@
-//! A model's graphs with their weights on a device. It knows nothing of text.
+//! A model's graphs, with their weights and the state of their sequences on a device. It knows nothing of text.
 
 mod estimate;
 mod fallback;
 mod options;
+mod speculation;
 mod upload;
 
-use std::{num::NonZero, sync::Arc};
+use std::sync::Arc;
 
 pub use estimate::MemoryEstimate;
 pub(crate) use estimate::state_bytes;
 use fallback::PassedOver;
 pub(crate) use options::Options;
+pub use speculation::Draft;
+pub(crate) use speculation::{Lookahead, MAX_DRAFTS, Speculation};
 pub(crate) use upload::upload;
 
 use crate::{
@@ -18,7 +21,7 @@ use crate::{
     backend::{self, Device, DeviceOptions, Effort, Tune, Tuned},
     error::{bail, ensure},
     plan::{Graph, Network},
-    scheduler::Speculation,
+    state::StatePool,
     weights::Stack,
 };
 
@@ -32,7 +35,8 @@ pub(crate) struct Engine {
     pub device: Arc<dyn Device>,
     pub passed_over: PassedOver,
     pub trunk: Arc<Graph>,
-    pub draft_head: Option<Arc<Graph>>,
+    /// It has the state of every sequence, for the trunk and then for the draft head if there is one.
+    pub state: Arc<StatePool>,
     pub vocabulary: usize,
     pub speculation: Speculation,
 }
@@ -40,29 +44,12 @@ pub(crate) struct Engine {
 impl Engine {
     pub async fn load(mut network: Network, options: &Options, progress: &Report<'_>) -> Result<Self> {
         let stacks = &network.optimize(&options.disabled);
-        if options.quantization.is_some() && stacks.iter().all(|stack| stack.parts[0].first().quantization.is_none()) {
+        let quantizes = stacks.iter().any(|stack| stack.parts[0].first().quantization.is_some());
+        if options.quantization.is_some() && !quantizes {
             log::warn!("the model has no float matrices to quantise");
         }
-        let loaders = options.threads.map_or_else(backend::default_threads, NonZero::get).min(MAX_LOADING_THREADS);
-        // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
-        let rehearses = options.backend == Backend::Auto || cfg!(target_family = "wasm");
-        let graphs = &network;
-        let fill = |backend| async move {
-            let mut device = open(backend, options, stacks).await?;
-            fallback::reserve(&device, graphs, stacks, options).await?;
-            if options.tunes() {
-                device = backend::tune(device, &tuning_request(graphs, options, Effort::Load)).await?.0;
-            }
-            if rehearses && backend != Backend::Cpu {
-                fallback::rehearse(&device, graphs, options, progress).await?;
-            }
-            if options.skips_upload {
-                return Ok(device);
-            }
-            let uploaded = |done, total| progress(Progress { stage: Stage::Upload, done, total });
-            upload(&*device, stacks, loaders, &uploaded).await.map(|()| device)
-        };
-        let (device, passed_over) = fallback::place(options.backend, fill).await?;
+        let fill = |backend| fill(backend, &network, stacks, options, progress);
+        let (device, passed_over) = fallback::first_that_works(options.backend, fill).await?;
         Ok(Self { passed_over, ..Self::new(network, device, options) })
     }
 
@@ -74,9 +61,10 @@ impl Engine {
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
         let fill = |backend| async move {
             let device = open(backend, options, stacks).await?;
-            fallback::reserve(&device, network, stacks, options).await.map(|()| device)
+            fallback::reserve(&device, network, stacks, options).await?;
+            Ok(device)
         };
-        fallback::place(options.backend, fill).await
+        fallback::first_that_works(options.backend, fill).await
     }
 
     /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.
@@ -88,7 +76,9 @@ impl Engine {
 
     /// Fails unless a sequence can start from `prompt`.
     pub fn check(&self, prompt: &[u32]) -> Result<()> {
-        let (length, context, vocabulary) = (prompt.len(), self.trunk.context, self.vocabulary);
+        let length = prompt.len();
+        let context = self.trunk.context;
+        let vocabulary = self.vocabulary;
         ensure!(length > 0, InvalidInput, "the prompt is empty");
         if length > context {
             return Err(Error::context_full(length, context));
@@ -100,21 +90,51 @@ impl Engine {
     }
 
     pub fn new(Network { trunk, draft_head, vocabulary }: Network, device: Arc<dyn Device>, options: &Options) -> Self {
-        let (trunk, draft_head, speculation) = (trunk.into(), draft_head.map(Arc::new), options.speculation());
-        Self { device, passed_over: Vec::new(), trunk, draft_head, vocabulary, speculation }
+        let trunk = Arc::new(trunk);
+        let graphs = [trunk.clone()].into_iter().chain(draft_head.map(Arc::new)).collect();
+        let state = StatePool::new(device.clone(), graphs);
+        Self { device, passed_over: Vec::new(), trunk, state, vocabulary, speculation: options.speculation() }
     }
+}
+
+/// Opens a back end, and brings the model onto it. Whatever else can fail comes before the long upload.
+async fn fill(
+    backend: Backend,
+    network: &Network,
+    stacks: &[Stack],
+    options: &Options,
+    progress: &Report<'_>,
+) -> Result<Arc<dyn Device>> {
+    let mut device = open(backend, options, stacks).await?;
+    fallback::reserve(&device, network, stacks, options).await?;
+    if options.tunes() {
+        device = backend::tune(device, &tuning_request(network, options, Effort::Load)).await?.0;
+    }
+    // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
+    let rehearses = options.backend == Backend::Auto || cfg!(target_family = "wasm");
+    if rehearses && backend != Backend::Cpu {
+        fallback::rehearse(&device, network, options, progress).await?;
+    }
+    if !options.skips_upload {
+        let threads = options.thread_count().min(MAX_LOADING_THREADS);
+        let report = |done, total| progress(Progress { stage: Stage::Upload, done, total });
+        upload(&*device, stacks, threads, &report).await?;
+    }
+    Ok(device)
 }
 
 fn tuning_request<'a>(network: &'a Network, options: &Options, effort: Effort) -> Tune<'a> {
     let graphs = network.graphs().collect();
     let is_automatic = options.backend == Backend::Auto && effort == Effort::Load;
-    let rival_threads = is_automatic.then(|| options.threads.map_or_else(backend::default_threads, NonZero::get));
+    let rival_threads = is_automatic.then(|| options.thread_count());
     Tune { graphs, effort, rival_threads }
 }
 
 async fn open(backend: Backend, options: &Options, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
     #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
-    if let Some((device, queue)) = options.wgpu.clone().filter(|_| backend == Backend::Wgpu) {
+    if backend == Backend::Wgpu
+        && let Some((device, queue)) = options.wgpu.clone()
+    {
         return backend::borrow_wgpu(device, queue, stacks).await;
     }
     let automatic = options.backend == Backend::Auto;

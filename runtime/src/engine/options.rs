@@ -2,7 +2,10 @@
 
 use std::num::NonZero;
 
-use crate::{Backend, Draft, KvCache, Optimization, Quantization, scheduler::Speculation};
+use super::{Draft, Speculation};
+use crate::{Backend, KvCache, Optimization, Quantization, backend};
+
+const DEFAULT_DRAFTS: usize = 2;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
@@ -27,7 +30,11 @@ pub(crate) struct Options {
 
 impl Options {
     pub fn speculation(&self) -> Speculation {
-        Speculation::new(self.draft, self.draft_tokens.unwrap_or(2))
+        Speculation::new(self.draft, self.draft_tokens.unwrap_or(DEFAULT_DRAFTS))
+    }
+
+    pub fn thread_count(&self) -> usize {
+        self.threads.map_or_else(backend::default_threads, NonZero::get)
     }
 
     /// Whether a load checks a GPU's kernels, and chooses among them.

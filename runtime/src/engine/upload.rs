@@ -16,17 +16,21 @@ pub(crate) async fn upload(
     threads: usize,
     progress: &(dyn Fn(u64, u64) -> Result<()> + Sync),
 ) -> Result<()> {
-    let (done, total) = (AtomicU64::new(0), stacks.iter().map(Stack::bytes).sum());
+    let total = stacks.iter().map(Stack::bytes).sum();
+    let done = AtomicU64::new(0);
     // The largest is taken first, so that no thread is left with it at the end.
     let mut waiting: Vec<_> = stacks.iter().enumerate().collect();
     waiting.sort_by_key(|(_, stack)| stack.bytes());
     let waiting = Mutex::new(waiting);
+    let take_next = || waiting.lock().ok()?.pop();
     let work = async || {
-        while let Some((index, stack)) = waiting.lock().ok().and_then(|mut waiting| waiting.pop()) {
+        while let Some((index, stack)) = take_next() {
             for chunk in stack.load_chunks() {
                 let bands = stack.read(&chunk).await?;
                 device.upload(index, chunk.first_band, &bands).await?;
-                progress(done.fetch_add(bands.len() as u64, Relaxed) + bands.len() as u64, total)?;
+                let bytes = bands.len() as u64;
+                let before = done.fetch_add(bytes, Relaxed);
+                progress(before + bytes, total)?;
             }
         }
         Ok(())
@@ -35,7 +39,16 @@ pub(crate) async fn upload(
     if threads == 1 {
         return work().await;
     }
-    let work = || pollster::block_on(work()).inspect_err(|_| _ = waiting.lock().map(|mut waiting| waiting.clear()));
+    let work = || {
+        let outcome = pollster::block_on(work());
+        // After a failure, the other threads take no more.
+        if outcome.is_err()
+            && let Ok(mut waiting) = waiting.lock()
+        {
+            waiting.clear();
+        }
+        outcome
+    };
     thread::scope(|scope| {
         // Where a thread cannot be started, the others do its share.
         let helpers: Vec<_> =

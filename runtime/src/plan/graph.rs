@@ -2,48 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Extent, Function, GraphInput, GraphOutput, LOGITS, TOKENS, Type, Value, View, op::*};
+use super::{
+    Cache, CacheId, Expr, Extent, Function, GraphInput, GraphOutput, LOGITS, Recurrent, StateId, TOKENS, Type, Value,
+    View, op::*,
+};
 use crate::weights::{Matrix, PartRows, UNIT};
-
-/// How attention's keys and values are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum KvCache {
-    /// 16 bits a value.
-    #[default]
-    F16,
-    /// 8.5 bits a value.
-    Q8_0,
-    /// 4.5 bits a value.
-    Q4_0,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CacheId(pub usize);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct StateId(pub usize);
-
-/// Keys or values, kept for each sequence and token. Each back end lays them out for its own kernels.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Cache {
-    pub heads: usize,
-    pub head_width: usize,
-    /// The tokens that share an entry.
-    pub block: usize,
-    pub kind: KvCache,
-    /// Keys are read across positions, and values along a head.
-    pub is_keys: bool,
-}
-
-impl Cache {
-    /// The widest head that the attention kernels take.
-    pub const MAX_HEAD_WIDTH: usize = 512;
-
-    pub fn padded_width(&self) -> usize {
-        self.head_width.next_multiple_of(UNIT)
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -61,8 +24,7 @@ pub(crate) struct Graph {
     /// Values that need the range of f32, but not its precision, by id.
     pub(super) unbounded: Vec<bool>,
     pub caches: Vec<Cache>,
-    /// The f32 elements of each recurrent state.
-    pub states: Vec<usize>,
+    pub recurrent: Vec<Recurrent>,
     /// The most tokens in a sequence.
     pub context: usize,
     pub inputs: Vec<GraphInput>,
@@ -118,9 +80,9 @@ impl Graph {
         CacheId(self.caches.len() - 1)
     }
 
-    fn state(&mut self, elements: usize) -> StateId {
-        self.states.push(elements);
-        StateId(self.states.len() - 1)
+    fn state(&mut self, state: Recurrent) -> StateId {
+        self.recurrent.push(state);
+        StateId(self.recurrent.len() - 1)
     }
 
     pub fn embed(&mut self, table: Matrix, scale: f32) -> Value {
@@ -203,7 +165,9 @@ impl Graph {
     }
 
     pub fn conv(&mut self, input: Value, weights: Arc<[f32]>, dilation: usize, activation: Option<Function>) -> Value {
-        let history = self.state((weights.len() - input.width).max(1) * dilation);
+        // It holds an input for each tap but the newest. A buffer cannot be empty.
+        let earlier_taps = weights.len() - input.width;
+        let history = self.state(Recurrent::Inputs { elements: earlier_taps.max(1) * dilation });
         let output = self.beside(input, input.width);
         self.push(Op::Conv(Conv { input, weights, dilation, activation, history, output }));
         output
@@ -216,8 +180,7 @@ impl Graph {
         constants: Arc<[f32]>,
         shape: DeltaShape,
     ) -> Value {
-        // Kernels take the value dimension a unit at a time.
-        let state = self.state(shape.value_heads * shape.value_width.next_multiple_of(UNIT) * shape.key_width);
+        let state = self.state(Recurrent::Matrices(shape));
         let output = self.beside(input, shape.value_heads * shape.value_width);
         self.precise(alpha);
         self.precise(beta);

@@ -8,6 +8,7 @@ mod passes;
 mod place;
 mod ports;
 mod shape;
+mod state;
 #[cfg(test)]
 pub(crate) mod tests;
 mod value;
@@ -16,8 +17,7 @@ mod verify;
 mod work;
 
 pub(crate) use expr::{Expr, Function, Norm};
-pub use graph::KvCache;
-pub(crate) use graph::{Cache, CacheId, Graph, Node, StateId};
+pub(crate) use graph::{Graph, Node};
 pub(crate) use network::Network;
 pub(crate) use op::*;
 pub use passes::Optimization;
@@ -26,6 +26,8 @@ pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
 pub(crate) use ports::{GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
 pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Preferences, Shape};
+pub use state::KvCache;
+pub(crate) use state::{Cache, CacheId, Recurrent, StateId};
 pub(crate) use value::{Extent, Place, Type, Value, View};
 pub(crate) use work::{Load, Work};
 

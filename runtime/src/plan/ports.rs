@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Graph, Value};
+use super::{Graph, Type, Value};
 use crate::{Result, wait::BoxFuture};
 
 /// The output that holds the token drawn for each output column.
@@ -78,7 +78,9 @@ impl Graph {
 
     /// Lets the host read `value`, which therefore stays in 32 bits.
     pub fn output(&mut self, name: &'static str, value: Value) {
-        self.precise(value);
+        if self.type_of(value) == Type::F32 {
+            self.precise(value);
+        }
         self.outputs.push(GraphOutput { name, value });
     }
 

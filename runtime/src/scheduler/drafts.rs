@@ -2,38 +2,11 @@
 
 use std::ops::Range;
 
-use super::Runner;
 use crate::{
     Result,
-    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, Step},
+    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Runner, Sampler, Step},
     plan::{Graph, TOKENS},
 };
-
-/// Where speculative decoding gets its drafts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Draft {
-    /// No speculation.
-    #[default]
-    None,
-    /// The model's multi-token prediction head, in the Qwen3.5 family.
-    Mtp,
-    /// What followed the latest tokens the last time that they occurred. It works with any model.
-    Ngram,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Speculation {
-    pub source: Draft,
-    /// Drafts in a step. With [`Draft::None`] they are arbitrary, which serves to time such a step.
-    pub tokens: usize,
-}
-
-impl Speculation {
-    pub fn new(source: Draft, tokens: usize) -> Self {
-        Self { source, tokens: if source == Draft::None { 0 } else { tokens } }
-    }
-}
 
 /// One matching token predicts too little to pay for a wider step.
 const NGRAM_LENGTHS: [usize; 3] = [4, 3, 2];

@@ -1,11 +1,12 @@
 //! One sequence of tokens, and what the device has computed of it.
 
-use super::{Odds, Steering, banks::Banks, drafts::Unseen};
+use super::{Odds, Steering, drafts::Unseen};
 use crate::{
     Error, Result,
     backend::{Column, NO_TOKEN, OutputColumn, Sampler, Step},
-    engine::Engine,
     error::ensure,
+    plan::Graph,
+    state::Banks,
 };
 
 pub(crate) struct Request {
@@ -25,7 +26,7 @@ impl Request {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
-    /// Tokens of the prompt that were not computed again.
+    /// The tokens of the prompt that were not computed again.
     pub reused: usize,
     pub drafted: usize,
     pub accepted: usize,
@@ -36,33 +37,34 @@ pub(crate) struct Sequence {
     banks: Banks,
     /// The prompt, and the tokens received since.
     tokens: Vec<u32>,
-    /// Positions that have been submitted. With steps in flight it runs ahead of `tokens`.
+    /// The tokens that have been submitted. With steps in flight it runs ahead of `tokens`.
     pub(super) computed: usize,
     pub(super) unseen: Unseen,
     /// The number of the last step that it was in.
-    pub(super) served: u64,
+    pub(super) last_step: u64,
 
     sampler: Sampler,
     pub(super) steering: Steering,
     stable: usize,
     /// The length at which generation ends.
-    pub(super) limit: usize,
-    /// For each generated token, if they were asked for.
+    limit: usize,
+    /// The log-probabilities of each generated token, if they were asked for.
     pub odds: Vec<Odds>,
     pub counts: Counts,
     /// What ended generation early.
     pub failure: Option<Error>,
 }
 
-/// A sequence's part of a step.
-pub(super) struct Piece {
+/// A sequence's columns in one step.
+pub(super) struct Run {
     pub slot: usize,
     /// The position of its first column.
     pub start: usize,
     pub columns: usize,
+    /// How many of the last columns give logits.
     pub outputs: usize,
     drafts: Vec<u32>,
-    /// As they are after the step.
+    /// The banks as they are after the step.
     banks: Banks,
 }
 
@@ -77,7 +79,7 @@ impl Sequence {
             tokens: Vec::new(),
             computed: 0,
             unseen: Unseen::default(),
-            served: 0,
+            last_step: 0,
             sampler: Sampler::GREEDY,
             steering: Steering::default(),
             stable: 0,
@@ -103,6 +105,19 @@ impl Sequence {
         self.computed + 1 < self.tokens.len()
     }
 
+    /// Whether another step could follow those in flight, from the token that the last of them draws.
+    pub(super) fn can_continue_on_device(&self) -> bool {
+        let is_past_known_tokens = self.computed >= self.tokens.len();
+        let has_room = self.computed + 1 < self.limit;
+        is_past_known_tokens && has_room && !self.steering.needs_logits()
+    }
+
+    /// A verify step gives one token more than it has drafts, and they must all fit.
+    pub(super) fn room_for_drafts(&self) -> usize {
+        self.limit - self.tokens.len() - 1
+    }
+
+    /// The tokens at its start that `prompt` starts with too.
     pub(super) fn shared_with(&self, prompt: &[u32]) -> usize {
         self.tokens.iter().zip(prompt).take_while(|(ours, theirs)| ours == theirs).count()
     }
@@ -115,14 +130,19 @@ impl Sequence {
             self.banks.pin(stable);
         }
         self.limit = prompt.len().saturating_add(max_tokens).min(context);
-        (self.tokens, self.sampler, self.steering, self.stable) = (prompt, sampler, steering, stable);
-        (self.odds, self.failure) = (Vec::new(), None);
+        self.tokens = prompt;
+        self.sampler = sampler;
+        self.steering = steering;
+        self.stable = stable;
+        self.odds = Vec::new();
+        self.failure = None;
         self.counts = Counts { reused: self.computed, ..Counts::default() };
     }
 
     /// Takes it out of later steps. Its cache stays.
     pub fn stop(&mut self) {
-        (self.limit, self.steering) = (0, Steering::default());
+        self.limit = 0;
+        self.steering = Steering::default();
     }
 
     pub(super) fn fail(&mut self, error: Error) {
@@ -137,70 +157,91 @@ impl Sequence {
         self.unseen.truncate(self.computed);
     }
 
-    /// Adds the positions up to `end` and then the drafts, of which the last `outputs` give logits.
+    /// Adds to `step` the tokens up to `end` and then the drafts. The last `outputs` of those give logits.
     pub(super) async fn add_to(
         &self,
         step: &mut Step,
-        engine: &Engine,
+        graph: &Graph,
         end: usize,
         drafts: Vec<u32>,
         outputs: usize,
-    ) -> Result<Piece> {
-        let (slot, start, columns) = (self.slot, self.computed, end - self.computed + drafts.len());
-        let tokens =
-            (start..end).map(|position| self.tokens.get(position).copied()).chain(drafts.iter().copied().map(Some));
-        let mut banks = self.banks.clone();
-        let (load, on_device) = (banks.holding(start), |bank: usize| slot * self.banks.count() + bank);
-        for (token, position) in tokens.zip(start..) {
-            let (seen, is_stable) = (position + 1, position + 1 == self.stable);
-            let save = if seen >= end || is_stable { banks.claim(seen, load, is_stable) } else { None };
-            let column = Column::causal(token, slot, position);
-            step.columns.push(Column { load: load.map(on_device), save: save.map(on_device), ..column });
+    ) -> Result<Run> {
+        let first_column = step.columns.len();
+        let banks = self.add_columns(step, end, &drafts);
+        let end_column = step.columns.len();
+        let sampled = end_column - outputs..end_column;
+        step.outputs.extend(sampled.map(|column| OutputColumn { column, sampler: self.sampler }));
+        if graph.looks_up_tokens() {
+            self.add_looked_up_rows(step, graph, &[&self.tokens[..end], &drafts].concat()).await?;
         }
-        let last = step.columns.len();
-        step.outputs.extend((last - outputs..last).map(|column| OutputColumn { column, sampler: self.sampler }));
-        for input in &engine.trunk.inputs {
+        Ok(Run { slot: self.slot, start: self.computed, columns: end_column - first_column, outputs, drafts, banks })
+    }
+
+    /// Gives the banks as they will be after the step.
+    fn add_columns(&self, step: &mut Step, end: usize, drafts: &[u32]) -> Banks {
+        // A token that the host does not know yet is on the device.
+        let own_tokens = (self.computed..end).map(|position| self.tokens.get(position).copied());
+        let tokens = own_tokens.chain(drafts.iter().copied().map(Some));
+        let in_store = |bank: usize| self.slot * self.banks.count() + bank;
+
+        let mut banks = self.banks.clone();
+        let load = banks.holding(self.computed);
+        for (token, position) in tokens.zip(self.computed..) {
+            // The sequence may have to go on from its last sure token, from any draft, or from its stable prefix.
+            let seen = position + 1;
+            let is_stable = seen == self.stable;
+            let save = if seen >= end || is_stable { banks.claim(seen, load, is_stable) } else { None };
+            let column = Column::causal(token, self.slot, position);
+            step.columns.push(Column { load: load.map(in_store), save: save.map(in_store), ..column });
+        }
+        banks
+    }
+
+    /// `tokens` is the whole sequence, up to the end of its run.
+    async fn add_looked_up_rows(&self, step: &mut Step, graph: &Graph, tokens: &[u32]) -> Result<()> {
+        for input in &graph.inputs {
             let Some(table) = &input.lookup else { continue };
-            let tokens = [&self.tokens[..end], &drafts].concat();
-            for position in start..start + columns {
+            for position in self.computed..tokens.len() {
                 table.look_up(&tokens[..=position], step.inputs.floats_mut(input.name)).await?;
             }
         }
-        Ok(Piece { slot, start, columns, outputs, drafts, banks })
+        Ok(())
     }
 
-    /// Notes that step `number`, with `piece` in it, has been submitted.
-    pub(super) fn submitted(&mut self, piece: &Piece, number: u64) {
-        self.banks.clone_from(&piece.banks);
-        (self.computed, self.served) = (piece.start + piece.columns, number);
+    /// Notes that step `number`, with `run` in it, has been submitted.
+    pub(super) fn submitted(&mut self, run: &Run, number: u64) {
+        self.banks.clone_from(&run.banks);
+        self.computed = run.start + run.columns;
+        self.last_step = number;
     }
 
-    /// Takes the tokens of a piece's rows. Each is what plain decoding would draw there, given that the drafts
-    /// before it were right.
-    pub(super) fn receive<'a>(&mut self, piece: &Piece, rows: impl Iterator<Item = Row<'a>>) -> Result<()> {
-        for (index, row) in rows.enumerate() {
-            let (token, odds) = match row {
-                Row::Token(token) => (token, None),
-                Row::Logits(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
+    /// Takes the tokens of a run's outputs, up to the first that differs from its draft. Each is what plain decoding
+    /// would draw there, given that the drafts before it were right.
+    pub(super) fn receive(&mut self, run: &Run, outputs: Vec<Drawn>) -> Result<()> {
+        for (index, output) in outputs.into_iter().enumerate() {
+            let (token, odds) = match output {
+                Drawn::OnDevice(token) => (token, None),
+                Drawn::NotYet(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
             };
             ensure!(token != NO_TOKEN, Device, "{NOT_FINITE}");
             self.tokens.push(token);
             self.odds.extend(odds);
-            if piece.drafts.get(index) != Some(&token) {
+            if run.drafts.get(index) != Some(&token) {
                 break;
             }
             self.counts.accepted += 1;
         }
-        if !piece.drafts.is_empty() {
+        if !run.drafts.is_empty() {
             self.rewind(self.tokens.len() - 1);
-            self.counts.drafted += piece.drafts.len();
+            self.counts.drafted += run.drafts.len();
         }
         Ok(())
     }
 }
 
-/// What a step gave for one output.
-pub(super) enum Row<'a> {
-    Token(u32),
-    Logits(&'a [f32]),
+/// What a step gave for one output column.
+pub(super) enum Drawn<'a> {
+    OnDevice(u32),
+    /// The host draws from these logits.
+    NotYet(&'a [f32]),
 }

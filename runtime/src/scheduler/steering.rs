@@ -28,7 +28,7 @@ pub(crate) struct Steering {
     pub alternatives: Option<usize>,
 }
 
-/// Out of reach at any temperature, and still finite after any penalty.
+/// A score that is out of reach at any temperature, and still finite after any penalty.
 const FORBIDDEN: f32 = -1e30;
 
 impl Steering {
@@ -40,19 +40,27 @@ impl Steering {
     pub(super) fn draw(&mut self, logits: &[f32], sampler: &Sampler, history: &[u32]) -> Result<(u32, Option<Odds>)> {
         let mut scores = logits.to_vec();
         if let Some(guide) = &mut self.guide {
-            let words = guide.allowed()?.into_iter().chain(std::iter::repeat(0));
-            for (scores, word) in scores.chunks_mut(32).zip(words) {
-                for (bit, score) in scores.iter_mut().enumerate() {
-                    *score = if word >> bit & 1 == 0 && score.is_finite() { FORBIDDEN } else { *score };
-                }
-            }
+            forbid(&mut scores, &guide.allowed()?);
         }
         let token = sample_on_host(scores, sampler, history);
         if token == NO_TOKEN {
             return Ok((token, None));
         }
-        self.guide.as_mut().map_or(Ok(()), |guide| guide.take(token))?;
+        if let Some(guide) = &mut self.guide {
+            guide.take(token)?;
+        }
         Ok((token, self.alternatives.map(|count| odds(logits, token, count))))
+    }
+}
+
+/// Puts out of reach each token that has no bit in `allowed`. A score that is not finite stays, to be reported.
+fn forbid(scores: &mut [f32], allowed: &[u32]) {
+    let words = allowed.iter().chain(std::iter::repeat(&0));
+    for (scores, word) in scores.chunks_mut(u32::BITS as usize).zip(words) {
+        for (bit, score) in scores.iter_mut().enumerate() {
+            let is_allowed = (word >> bit) & 1 == 1;
+            *score = if is_allowed || !score.is_finite() { *score } else { FORBIDDEN };
+        }
     }
 }
 

@@ -1,10 +1,7 @@
 //! Sequences that share steps get what they get alone.
 
 use super::*;
-use crate::{
-    Draft,
-    scheduler::{Speculation, Steering},
-};
+use crate::{Draft, engine::Speculation, scheduler::Steering};
 
 /// Prompts of several steps and of one token, greedy and sampled, of which one draws on the host.
 fn requests() -> Vec<Request> {

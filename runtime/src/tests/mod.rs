@@ -68,7 +68,7 @@ macro_rules! on_each_backend {
     )+};
 }
 
-use on_each_backend;
+pub(crate) use on_each_backend;
 
 #[derive(Deserialize)]
 pub(crate) struct Case {

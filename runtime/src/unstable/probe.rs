@@ -8,9 +8,10 @@ use crate::{
     backend::{Dispatch, KernelSource},
     checkpoint::Reading,
     engine::Engine,
+    engine::Speculation,
     error::ensure,
     plan::{MAX_COLUMNS, MAX_DECODE_RUN, Shape, TOKENS},
-    scheduler::{Request, Scheduler, Speculation},
+    scheduler::{Request, Scheduler},
 };
 
 /// A prime, which spreads the tokens of a made-up prompt over the vocabulary.

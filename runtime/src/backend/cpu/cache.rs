@@ -3,6 +3,8 @@
 //! A head's entries are kept in pages of 16. A page is lines of 16 lanes, then their scales if it is quantised.
 //! For keys, a line is one dimension of the page's entries. For values, it is 16 dimensions of one entry.
 
+use std::ops::Range;
+
 use half::f16;
 
 use super::{
@@ -14,36 +16,50 @@ use crate::{
     weights::{Quantization, UNIT},
 };
 
-/// Entries that attention takes at a time.
+/// The entries that attention takes at a time.
 pub(super) const SPAN: usize = 64;
+const F16_BYTES: usize = 2;
+/// The bytes in a line of f16.
+const LINE_BYTES: usize = LANES * F16_BYTES;
+/// The most rows that one pass over the pages serves, with many registers and with few.
+const MAX_ROWS_IF_ROOMY: usize = 8;
+const MAX_ROWS: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pages {
     pub cache: Cache,
     /// A head's width, padded, which is also the lines in a page.
     pub width: usize,
-    /// Pages of one head in one slot.
+    /// The pages of one head in one slot.
     count: usize,
 }
 
 impl Pages {
     pub fn new(cache: Cache, context: usize) -> Self {
-        Self { cache, width: cache.padded_width(), count: (context / cache.block + 1).next_multiple_of(SPAN) / LANES }
+        // Attention reads whole spans, up to the one that has the unfinished entry.
+        let entries = (cache.entries(context) + 1).next_multiple_of(SPAN);
+        Self { cache, width: cache.padded_width(), count: entries / LANES }
     }
 
     #[inline(always)]
+    fn bits(&self) -> usize {
+        match self.cache.kind {
+            KvCache::F16 => 16,
+            KvCache::Q8_0 => 8,
+            KvCache::Q4_0 => 4,
+        }
+    }
+
+    /// Where a page's lines end.
+    #[inline(always)]
     fn scales_at(&self) -> usize {
-        self.width
-            * match self.cache.kind {
-                KvCache::F16 => 32,
-                KvCache::Q8_0 => 16,
-                KvCache::Q4_0 => 8,
-            }
+        self.width * LANES * self.bits() / 8
     }
 
     #[inline(always)]
     fn page_bytes(&self) -> usize {
-        self.scales_at() + if self.cache.kind == KvCache::F16 { 0 } else { self.width / UNIT * 2 * LANES }
+        let scales = if self.cache.kind == KvCache::F16 { 0 } else { self.width / UNIT * LANES };
+        self.scales_at() + scales * F16_BYTES
     }
 
     /// The bytes of one head in one slot. Where 32 bits cannot count them, the cache is then refused.
@@ -51,34 +67,69 @@ impl Pages {
         self.count.saturating_mul(self.page_bytes())
     }
 
-    pub fn head<'a>(&self, memory: &'a [u8], slot: usize, head: usize) -> &'a [u8] {
-        &memory[(slot * self.cache.heads + head) * self.head_bytes()..][..self.head_bytes()]
+    /// Where one head of one slot lies in the cache's memory.
+    pub fn head_range(&self, slot: usize, head: usize) -> Range<usize> {
+        let start = (slot * self.cache.heads + head) * self.head_bytes();
+        start..start + self.head_bytes()
     }
 
+    pub fn head<'a>(&self, memory: &'a [u8], slot: usize, head: usize) -> &'a [u8] {
+        &memory[self.head_range(slot, head)]
+    }
+
+    /// Rounds `values` to the cache's type, and makes them an entry of the head.
     pub fn store<S: Simd>(&self, simd: S, head: &mut [u8], entry: usize, values: &[f32]) {
-        let (page, entry) = (&mut head[entry / LANES * self.page_bytes()..], entry % LANES);
-        let (is_keys, units) = (self.cache.is_keys, self.width / UNIT);
-        let locate = |index: usize| if is_keys { index * LANES + entry } else { entry * self.width + index };
-        let quantization = match self.cache.kind {
+        match self.cache.kind {
             KvCache::F16 => {
-                let halves = &mut [0; 2 * Cache::MAX_HEAD_WIDTH][..2 * values.len()];
+                let halves = &mut [0; F16_BYTES * Cache::MAX_HEAD_WIDTH][..F16_BYTES * values.len()];
                 simd.vectorized(
                     #[inline(always)]
                     || store_f16(simd, values, halves),
                 );
-                let (page, halves) = (page.as_chunks_mut::<2>().0, halves.as_chunks().0);
-                return halves.iter().enumerate().for_each(|(index, half)| page[locate(index)] = *half);
+                self.write_row(head, entry, halves);
             }
-            KvCache::Q8_0 => Quantization::Q8_0,
-            KvCache::Q4_0 => Quantization::Q4_0,
-        };
-        for (unit, block) in quantization.encode(values).chunks_exact(quantization.format().block_bytes()).enumerate() {
-            let scale = if is_keys { unit * LANES + entry } else { entry * units + unit };
-            page[self.scales_at() + 2 * scale..][..2].copy_from_slice(&block[..2]);
-            // As in a Q4_0 block, a byte holds dimensions 16 apart.
-            for (index, &byte) in block[2..].iter().enumerate() {
-                let index = unit * (block.len() - 2) + index;
-                page[if is_keys { locate(index) } else { entry * units * (block.len() - 2) + index }] = byte;
+            KvCache::Q8_0 => self.write_row(head, entry, &Quantization::Q8_0.encode(values)),
+            KvCache::Q4_0 => self.write_row(head, entry, &Quantization::Q4_0.encode(values)),
+        }
+    }
+
+    /// `row` is a GGUF row of the cache's format.
+    pub fn write_row(&self, head: &mut [u8], entry: usize, row: &[u8]) {
+        self.for_each_field(
+            entry,
+            #[inline(always)]
+            |in_row, in_head, bytes| head[in_head..][..bytes].copy_from_slice(&row[in_row..][..bytes]),
+        );
+    }
+
+    pub fn read_row(&self, head: &[u8], entry: usize, row: &mut [u8]) {
+        self.for_each_field(entry, |in_row, in_head, bytes| {
+            row[in_row..][..bytes].copy_from_slice(&head[in_head..][..bytes]);
+        });
+    }
+
+    /// For each f16 and each byte of codes of an entry, gives its offset in a GGUF row, its offset in the head's pages,
+    /// and its size. So, as in a Q4_0 block, a byte of that type holds dimensions that are 16 apart.
+    #[inline(always)]
+    fn for_each_field(&self, entry: usize, mut visit: impl FnMut(usize, usize, usize)) {
+        let page = entry / LANES * self.page_bytes();
+        let lane = entry % LANES;
+        // Where a page has field `index`, of the `count` of that kind that each entry has.
+        let place =
+            |index: usize, count: usize| if self.cache.is_keys { index * LANES + lane } else { lane * count + index };
+        if self.cache.kind == KvCache::F16 {
+            for index in 0..self.width {
+                visit(index * F16_BYTES, page + place(index, self.width) * F16_BYTES, F16_BYTES);
+            }
+            return;
+        }
+        let units = self.width / UNIT;
+        let code_bytes = UNIT * self.bits() / 8;
+        for unit in 0..units {
+            let block = unit * (F16_BYTES + code_bytes);
+            visit(block, page + self.scales_at() + place(unit, units) * F16_BYTES, F16_BYTES);
+            for byte in 0..code_bytes {
+                visit(block + F16_BYTES + byte, page + place(unit * code_bytes + byte, units * code_bytes), 1);
             }
         }
     }
@@ -102,9 +153,12 @@ impl Pages {
         mut x: &[f32],
         mut sums: &mut [f32],
     ) {
-        let (x_width, sums_width) = if KEYS { (self.width, SPAN) } else { (SPAN, self.width) };
+        let x_width = if KEYS { self.width } else { SPAN };
+        let sums_width = if KEYS { SPAN } else { self.width };
+        let most_rows = if S::ROOMY { MAX_ROWS_IF_ROOMY } else { MAX_ROWS };
         while !x.is_empty() {
-            let rows = 1 << (x.len() / x_width).min(if S::ROOMY { 8 } else { 2 }).ilog2();
+            // There is a kernel for each power of two.
+            let rows = 1 << (x.len() / x_width).min(most_rows).ilog2();
             macro_rules! of_kind {
                 ($rows:literal) => {
                     match self.cache.kind {
@@ -121,12 +175,13 @@ impl Pages {
                 _ => of_kind!(1),
             };
             kernel(simd, self, pages, depth, x, sums);
-            (x, sums) = (&x[rows * x_width..], &mut sums[rows * sums_width..]);
+            x = &x[rows * x_width..];
+            sums = &mut sums[rows * sums_width..];
         }
     }
 }
 
-/// Two vectors of sums for each of `ROWS` rows. Each sum takes its terms in order, whatever `ROWS` is.
+/// Multiplies `ROWS` rows of `x` by the pages, two vectors of sums at a time. Each sum takes its terms in order, whatever `ROWS` is.
 fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
     simd: S,
     layout: &Pages,
@@ -135,8 +190,11 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
     x: &[f32],
     sums: &mut [f32],
 ) {
-    let (x_width, sums_width) = if KEYS { (layout.width, SPAN) } else { (SPAN, layout.width) };
-    let (page_bytes, scales_at, units) = (layout.page_bytes(), layout.scales_at(), layout.width / UNIT);
+    let x_width = if KEYS { layout.width } else { SPAN };
+    let sums_width = if KEYS { SPAN } else { layout.width };
+    let page_bytes = layout.page_bytes();
+    let scales_at = layout.scales_at();
+    let units = layout.width / UNIT;
     let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x[row * x_width..][..depth]);
     simd.vectorized(
         #[inline(always)]
@@ -151,12 +209,12 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
                 for term in 0..depth {
                     let mut lines = [simd.splat(0.0); 2];
                     for half in 0..2 {
-                        let (page, unit, index) = match KEYS {
-                            true => (2 * pair + half, term / UNIT, term % UNIT),
-                            false => (term / LANES, term % LANES * units + pair, half),
-                        };
+                        // A term is a dimension of the keys, or an entry of the values.
+                        let page = if KEYS { 2 * pair + half } else { term / LANES };
+                        let unit = if KEYS { term / UNIT } else { term % LANES * units + pair };
+                        let index = if KEYS { term % UNIT } else { half };
                         // Attention with few rows waits for memory, so it asks for the same line of the next span.
-                        if ROWS < 8 && (KEYS || half == 0) {
+                        if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || half == 0) {
                             let line = BITS * 2 * (unit * if KEYS { UNIT } else { 2 } + index);
                             simd.prefetch(pages.as_ptr().wrapping_add((page + SPAN / LANES) * page_bytes + line));
                         }
@@ -191,11 +249,12 @@ fn line<S: Simd, const KEYS: bool, const BITS: usize>(
 ) -> S::Floats {
     let lines = if KEYS { UNIT } else { 2 };
     if BITS == 16 {
-        return simd.load_f16(at(pages, page + 32 * (unit * lines + index)));
+        return simd.load_f16(at(pages, page + LINE_BYTES * (unit * lines + index)));
     }
-    let scale = match KEYS {
-        true => simd.load_f16(at(pages, page + scales_at + 32 * unit)),
-        false => simd.splat(f16::from_le_bytes(*at(pages, page + scales_at + 2 * unit)).to_f32_const()),
+    let scale = if KEYS {
+        simd.load_f16(at(pages, page + scales_at + LINE_BYTES * unit))
+    } else {
+        simd.splat(f16::from_le_bytes(*at(pages, page + scales_at + F16_BYTES * unit)).to_f32_const())
     };
     if BITS == 8 {
         return simd.mul(scale, simd.to_floats(simd.widen_i8(at(pages, page + LANES * (unit * lines + index)))));

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, PoisonError},
 };
@@ -10,165 +11,193 @@ use bytemuck::cast_slice_mut;
 
 use super::{
     Cpu, attention,
-    cache::Pages,
     frame::Frame,
     matmul,
     memory::{Memory, Shared, allocate},
     pool::Pool,
-    recurrent::{self, Banks},
+    recurrent::{self, BankMemory},
     rope, rows,
     sample::sample,
     select,
     simd::Simd,
+    state::{CpuState, StateMemory},
 };
 use crate::{
     Result,
-    backend::{Dispatch, Executor, NO_TOKEN, NamedRows, Step},
+    backend::{Column, Dispatch, Executor, NO_TOKEN, NamedRows, StateStore, ValidStep},
     error::error,
-    plan::{Graph, Node, Op, Plan},
+    plan::{Embed, Node, Op, Plan, Sample},
     wait::BoxFuture,
 };
 
 pub(super) struct CpuExecutor<S> {
-    state: State<S>,
-    /// Each plan with its arena.
-    programs: Vec<(Plan, Memory)>,
-    results: VecDeque<NamedRows>,
+    state: Arc<CpuState<S>>,
+    programs: Vec<Program>,
+    /// A step is done by the time that it has been submitted, and its outputs wait here.
+    finished: VecDeque<NamedRows>,
+    matmul_scratch: Vec<u32>,
 }
 
-struct State<S> {
-    device: Arc<Cpu<S>>,
-    /// The token at each position of each slot, and one more.
-    history: Memory,
-    caches: Vec<Memory>,
-    banks: Vec<Memory>,
-    scratch: Vec<u32>,
+struct Program {
+    plan: Arc<Plan>,
+    arena: Memory,
+}
+
+/// What a step has to itself while it runs.
+struct RunningStep<'a, S> {
+    frame: Frame<'a, S>,
+    device: &'a Cpu<S>,
+    pool: &'a mut Pool,
+    memory: &'a mut StateMemory,
+    history_length: usize,
+    matmul_scratch: &'a mut Vec<u32>,
 }
 
 impl<S: Simd> CpuExecutor<S> {
-    pub fn new(device: Arc<Cpu<S>>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
-        let purpose = &format!("a context of {} tokens", graph.context);
-        let cache = |&cache| {
-            allocate(Pages::new(cache, graph.context).head_bytes() as u64 * (slots * cache.heads) as u64, purpose)
-        };
-        let bank = |&elements| allocate(4 * elements as u64 * banks as u64, "recurrent state");
-        let state = State {
-            device,
-            history: allocate(4 * (graph.context as u64 + 1) * slots as u64, purpose)?,
-            caches: graph.caches.iter().map(cache).collect::<Result<_>>()?,
-            banks: graph.states.iter().map(bank).collect::<Result<_>>()?,
-            scratch: Vec::new(),
-        };
-        Ok(Self { state, programs: Vec::new(), results: VecDeque::new() })
+    pub fn new(state: Arc<CpuState<S>>) -> Self {
+        Self { state, programs: Vec::new(), finished: VecDeque::new(), matmul_scratch: Vec::new() }
     }
 }
 
 impl<S: Simd> Executor for CpuExecutor<S> {
-    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
+    fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let dispatches =
-                plan.graph.nodes.iter().map(|node| Dispatch::of(node, &plan, &self.state.device.stacks)).collect();
+            let stacks = &self.state.device.stacks;
+            let dispatches = plan.graph.nodes.iter().map(|node| Dispatch::of(node, &plan, stacks)).collect();
             let arena = allocate(plan.arena_bytes as u64, "activations")?;
-            self.programs.push((plan, arena));
+            self.programs.push(Program { plan, arena });
             Ok(dispatches)
         })
     }
 
-    fn submit(&mut self, program: usize, step: &Step) -> Result<()> {
-        let ((plan, arena), device) = (&mut self.programs[program], self.state.device.clone());
-        let frame = Frame { simd: device.simd, plan, step, arena: Shared::new(arena) };
-        // Sessions of one model take turns, a step each.
-        let mut pool = device.pool.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = catch_unwind(AssertUnwindSafe(|| self.state.run(frame, &mut pool)));
-        self.results.push_back(result.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
+    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
+        let Program { plan, arena } = &mut self.programs[program];
+        let device = &*self.state.device;
+        let mut running = RunningStep {
+            frame: Frame { simd: device.simd, plan, step: &step, arena: Shared::new(arena) },
+            device,
+            // Sessions of one model take turns, a step each.
+            pool: &mut device.pool.lock().unwrap_or_else(PoisonError::into_inner),
+            memory: &mut self.state.lock(),
+            history_length: self.state.shape().history_length(),
+            matmul_scratch: &mut self.matmul_scratch,
+        };
+        let outputs = catch_unwind(AssertUnwindSafe(|| running.run()));
+        self.finished.push_back(outputs.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
         Ok(())
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
-        Box::pin(async move { self.results.pop_front().ok_or_else(|| error!(Device, "no step is in flight")) })
+        Box::pin(async move { self.finished.pop_front().ok_or_else(|| error!(Device, "no step is in flight")) })
     }
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
-        self.programs[program].1.fill(0xff);
+        self.programs[program].arena.fill(0xff);
     }
 }
 
-impl<S: Simd> State<S> {
-    fn run(&mut self, frame: Frame<S>, pool: &mut Pool) -> NamedRows {
-        let (graph, step) = (&frame.plan.graph, frame.step);
-        for input in &graph.inputs {
-            let given = step.inputs.floats(input.name);
+impl<S: Simd> RunningStep<'_, S> {
+    fn run(&mut self) -> NamedRows {
+        self.write_inputs();
+        let nodes = &self.frame.plan.graph.nodes;
+        for (index, node) in nodes.iter().enumerate() {
+            self.dispatch(&node.op, &nodes[index + 1..]);
+        }
+        self.read_outputs()
+    }
+
+    fn write_inputs(&mut self) {
+        for input in &self.frame.plan.graph.inputs {
+            let given = self.frame.step.inputs.floats(input.name);
             let width = input.value.width;
-            rows::fill(frame, pool, input.value, |row| given[row * width..][..width].to_vec());
+            rows::fill(self.frame, self.pool, input.value, |row| given[row * width..][..width].to_vec());
         }
-        for (index, node) in graph.nodes.iter().enumerate() {
-            self.dispatch(frame, pool, &node.op, &graph.nodes[index + 1..]);
-        }
+    }
+
+    fn read_outputs(&self) -> NamedRows {
         let mut outputs = NamedRows::default();
-        for output in &graph.outputs {
+        for output in &self.frame.plan.graph.outputs {
             let rows = outputs.floats_mut(output.name);
-            rows.resize(step.rows(output.value) * output.value.width, 0.0);
+            *rows = vec![0.0; self.frame.step.rows(output.value) * output.value.width];
             for (row, into) in rows.chunks_exact_mut(output.value.width).enumerate() {
-                frame.read(output.value, row, 0, into);
+                self.frame.read(output.value, row, 0, into);
             }
         }
         outputs
     }
 
-    fn dispatch(&mut self, frame: Frame<S>, pool: &mut Pool, op: &Op, later: &[Node]) {
-        let (graph, columns, device) = (&frame.plan.graph, &frame.step.columns, &*self.device);
-        let (history, length) = (cast_slice_mut::<_, u32>(&mut self.history), graph.context + 1);
-        let weights = |stack: usize| device.weights[stack].read().unwrap_or_else(PoisonError::into_inner);
+    fn dispatch(&mut self, op: &Op, later: &[Node]) {
+        let frame = self.frame;
+        let graph = &frame.plan.graph;
+        let StateMemory { caches, banks, .. } = self.memory;
         match op {
-            Op::Embed(op) => {
-                for column in columns {
-                    let known = &mut history[column.slot * length + column.cache_index];
-                    *known = column.token.unwrap_or(*known);
-                }
-                let table = weights(op.stack);
-                rows::fill(frame, pool, op.output, |index| {
-                    let token = history[columns[index].slot * length + columns[index].cache_index] as usize;
-                    let row = matmul::row(frame.simd, &device.stacks[op.stack], &table, token);
-                    row.into_iter().map(|weight| weight * op.scale).collect()
-                });
-            }
-            Op::Sample(op) => {
-                let mut tokens = vec![0; frame.step.outputs.len()];
-                pool.for_each(frame.step.outputs.iter().zip(&mut tokens), |row, (output, token)| {
-                    let (column, mut logits) = (columns[output.column], frame.row(op.logits, row));
-                    logits.truncate(op.logits.width);
-                    *token = sample(
-                        frame.simd,
-                        logits,
-                        &output.sampler,
-                        &history[column.slot * length..][..=column.cache_index],
-                    );
-                });
-                for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
-                    let column = columns[output.column];
-                    history[column.slot * length + column.cache_index + 1] = if token == NO_TOKEN { 0 } else { token };
-                    // SAFETY: no task is running.
-                    unsafe { frame.write(frame.plan.place(op.output), row, 0, &[f32::from_bits(token)]) };
-                }
-            }
+            Op::Embed(op) => self.embed(op),
+            Op::Sample(op) => self.sample(op),
             Op::Matmul(op) => {
-                let next =
-                    later.iter().find_map(|node| if let Op::Matmul(next) = &node.op { Some(next) } else { None });
-                // Which experts it will read is not known yet.
-                let next = next.filter(|next| next.experts.is_none()).map(|next| weights(next.stack).as_ptr_range());
-                let next = next.map_or(0..0, |bytes| bytes.start.addr()..bytes.end.addr());
-                matmul::matmul(frame, pool, op, &device.stacks[op.stack], &weights(op.stack), next, &mut self.scratch)
+                let stack = &self.device.stacks[op.stack];
+                let next = self.next_weights(later);
+                matmul::matmul(frame, self.pool, op, stack, &self.device.weights(op.stack), next, self.matmul_scratch)
             }
-            Op::Pick(op) => rows::pick(frame, pool, op),
-            Op::Map(op) => rows::map(frame, pool, op),
-            Op::Dot(op) => rows::dot(frame, pool, op),
-            Op::Route(op) => rows::route(frame, pool, op),
-            Op::Rope(op) => rope::rope(frame, pool, op, &mut self.caches),
-            Op::Attention(op) => attention::attention(frame, pool, op, &self.caches),
-            Op::Select(op) => select::select(frame, pool, op, &self.caches),
-            Op::Conv(op) => recurrent::conv(frame, pool, op, Banks::new(&mut self.banks, graph, op.history)),
-            Op::Delta(op) => recurrent::delta(frame, pool, op, Banks::new(&mut self.banks, graph, op.state)),
+            Op::Pick(op) => rows::pick(frame, self.pool, op),
+            Op::Map(op) => rows::map(frame, self.pool, op),
+            Op::Dot(op) => rows::dot(frame, self.pool, op),
+            Op::Route(op) => rows::route(frame, self.pool, op),
+            Op::Rope(op) => rope::rope(frame, self.pool, op, caches),
+            Op::Attention(op) => attention::attention(frame, self.pool, op, caches),
+            Op::Select(op) => select::select(frame, self.pool, op, caches),
+            Op::Conv(op) => recurrent::conv(frame, self.pool, op, BankMemory::new(banks, graph, op.history)),
+            Op::Delta(op) => recurrent::delta(frame, self.pool, op, BankMemory::new(banks, graph, op.state)),
+        }
+    }
+
+    /// The addresses of the weights that the next matmul reads, for idle threads to prefetch.
+    fn next_weights(&self, later: &[Node]) -> Range<usize> {
+        let next = later.iter().find_map(|node| if let Op::Matmul(next) = &node.op { Some(next) } else { None });
+        match next {
+            Some(next) if next.experts.is_none() => {
+                let bytes = self.device.weights(next.stack).as_ptr_range();
+                bytes.start.addr()..bytes.end.addr()
+            }
+            // It is not known yet which experts a matmul will read.
+            _ => 0..0,
+        }
+    }
+
+    fn embed(&mut self, op: &Embed) {
+        let frame = self.frame;
+        let history: &mut [u32] = cast_slice_mut(&mut self.memory.history);
+        let mut tokens = Vec::new();
+        for column in &frame.step.columns {
+            let recorded = &mut history[column.slot * self.history_length + column.cache_index];
+            *recorded = column.token.unwrap_or(*recorded);
+            tokens.push(*recorded as usize);
+        }
+        let stack = &self.device.stacks[op.stack];
+        let table = self.device.weights(op.stack);
+        rows::fill(frame, self.pool, op.output, |index| {
+            matmul::row(frame.simd, stack, &table, tokens[index]).into_iter().map(|weight| weight * op.scale).collect()
+        });
+    }
+
+    fn sample(&mut self, op: &Sample) {
+        let frame = self.frame;
+        let history: &mut [u32] = cast_slice_mut(&mut self.memory.history);
+        let up_to = |column: Column| {
+            let start = column.slot * self.history_length;
+            start..start + column.cache_index + 1
+        };
+        let mut tokens = vec![0; frame.step.outputs.len()];
+        self.pool.for_each(frame.step.outputs.iter().zip(&mut tokens), |row, (output, token)| {
+            let mut logits = frame.row(op.logits, row);
+            logits.truncate(op.logits.width);
+            *token = sample(frame.simd, logits, &output.sampler, &history[up_to(frame.step.columns[output.column])]);
+        });
+        for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
+            // A step in flight may look this token up, so it must be in the vocabulary even if the draw has failed.
+            history[up_to(frame.step.columns[output.column]).end] = if token == NO_TOKEN { 0 } else { token };
+            // SAFETY: no task is running.
+            unsafe { frame.write(frame.plan.place(op.output), row, 0, &[f32::from_bits(token)]) };
         }
     }
 }

@@ -16,25 +16,30 @@ mod rows;
 mod sample;
 mod select;
 mod simd;
+mod state;
 #[cfg(target_family = "wasm")]
 mod wasm_memory;
 
 use std::{
     num::NonZero,
-    sync::{Arc, Mutex, PoisonError, RwLock},
+    sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard},
 };
 
 pub(crate) use sample::sample_on_host;
 use simd::Simd;
 
-use super::{Backend, Capabilities, Device, Executor};
+use super::{Backend, Capabilities, Device, StateShape, StateStore};
 use crate::{
     Result,
     error::{ensure, error},
-    plan::{Graph, Preferences},
+    plan::Preferences,
     wait::BoxFuture,
     weights::{BAND, FormatSet, Stack},
 };
+
+/// A multiple of the columns that the wide kernels of every instruction set take.
+const PREFILL_COLUMNS: usize = 144;
+const MAX_VALUE_BYTES: u64 = 256 << 20;
 
 type Open = Box<dyn Fn(usize, &[Stack]) -> Result<Arc<dyn Device>>>;
 
@@ -46,7 +51,7 @@ pub(super) struct Isa {
 }
 
 impl Isa {
-    /// The fastest first.
+    /// The fastest comes first.
     pub fn available() -> Vec<Self> {
         fn isa<S: Simd>(name: &'static str, simd: Option<S>) -> Option<Isa> {
             simd.map(|simd| Isa { name, open: Box::new(move |threads, stacks| Cpu::open(simd, threads, stacks)) })
@@ -71,7 +76,8 @@ impl Isa {
 
     /// The one that `TOKMILL_SIMD` names, or else the fastest.
     pub fn chosen() -> Result<Self> {
-        let (asked, available) = (std::env::var("TOKMILL_SIMD").unwrap_or_default(), Self::available());
+        let asked = std::env::var("TOKMILL_SIMD").unwrap_or_default();
+        let available = Self::available();
         let names: Vec<_> = available.iter().map(|isa| isa.name).collect();
         let found = available.into_iter().find(|isa| asked.is_empty() || isa.name == asked);
         found.ok_or_else(|| error!(Unavailable, "TOKMILL_SIMD is {asked}, but this processor has {}", names.join(", ")))
@@ -87,45 +93,55 @@ struct Cpu<S> {
     capabilities: Capabilities,
     pool: Mutex<pool::Pool>,
     stacks: Vec<Stack>,
-    /// Written only while the model loads.
+    /// They are written only while the model loads.
     weights: Vec<RwLock<memory::Region>>,
 }
 
 impl<S: Simd> Cpu<S> {
     fn open(simd: S, threads: usize, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
-        let (needed, available) =
-            (stacks.iter().map(Stack::bytes).sum::<u64>(), available::available_memory().unwrap_or(u64::MAX));
+        let sizes: Vec<_> = stacks.iter().map(Stack::bytes).collect();
+        let needed: u64 = sizes.iter().sum();
+        let available = available::available_memory().unwrap_or(u64::MAX);
         ensure!(
             needed <= available,
             OutOfMemory,
             "the weights need {needed} bytes of memory, and {available} are available"
         );
         let purpose = &format!("weights, of {needed} in all");
-        let weights = memory::allocate_huge(&stacks.iter().map(Stack::bytes).collect::<Vec<_>>(), purpose)?;
+        let weights = memory::allocate_huge(&sizes, purpose)?;
         let quantised = FormatSet::of(|format| !format.is_float());
         let capabilities = Capabilities {
             backend: Backend::Cpu,
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
-            depth: 1,
+            steps_in_flight: 1,
             prefill_columns: prefill_columns(stacks),
             preferences: Preferences { uniform: true, decode_int8: quantised, prompt_int8: quantised },
             max_op_work: u64::MAX,
-            max_value_bytes: 256 << 20,
+            max_value_bytes: MAX_VALUE_BYTES,
         };
-        let (weights, pool) = (weights.into_iter().map(RwLock::new).collect(), pool::Pool::new(threads)?.into());
+        let weights = weights.into_iter().map(RwLock::new).collect();
+        let pool = pool::Pool::new(threads)?.into();
         Ok(Arc::new(Self { simd, capabilities, pool, stacks: stacks.to_vec(), weights }))
+    }
+
+    fn weights(&self, stack: usize) -> RwLockReadGuard<'_, memory::Region> {
+        self.weights[stack].read().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Nothing can interrupt a step, and wasm has one slow thread. So there a step does about this much, if it can.
 const WASM_PRODUCTS_PER_STEP: u64 = 6_000_000_000;
+/// There the columns of a step are a multiple of this, up to the most.
+const WASM_COLUMN_STEP: u64 = 8;
+const WASM_MAX_COLUMNS: u64 = 64;
 
 fn prefill_columns(stacks: &[Stack]) -> usize {
     if !cfg!(target_family = "wasm") {
-        return 144;
+        return PREFILL_COLUMNS;
     }
     let weights: u64 = stacks.iter().map(|stack| (stack.bands_per_expert() * BAND) as u64 * stack.width() as u64).sum();
-    (WASM_PRODUCTS_PER_STEP / weights.max(1)).clamp(8, 64).next_multiple_of(8) as usize
+    let affordable = WASM_PRODUCTS_PER_STEP / weights.max(1);
+    affordable.clamp(WASM_COLUMN_STEP, WASM_MAX_COLUMNS).next_multiple_of(WASM_COLUMN_STEP) as usize
 }
 
 impl<S: Simd> Device for Cpu<S> {
@@ -135,8 +151,8 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn upload<'a>(&'a self, index: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let (stack, mut weights) =
-                (&self.stacks[index], self.weights[index].write().unwrap_or_else(PoisonError::into_inner));
+            let stack = &self.stacks[index];
+            let mut weights = self.weights[index].write().unwrap_or_else(PoisonError::into_inner);
             let tiled = weights.chunks_exact_mut(stack.band_bytes()).skip(first_band);
             for (band, tiled) in bands.chunks_exact(stack.band_bytes()).zip(tiled) {
                 matmul::tile_band(stack.format().layout(), stack.width(), band, tiled);
@@ -145,14 +161,11 @@ impl<S: Simd> Device for Cpu<S> {
         })
     }
 
-    fn executor(
-        self: Arc<Self>,
-        graph: &Graph,
-        slots: usize,
-        banks: usize,
-    ) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
-        Box::pin(
-            async move { Ok(Box::new(executor::CpuExecutor::new(self, graph, slots, banks)?) as Box<dyn Executor>) },
-        )
+    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        Box::pin(async move { Ok(Arc::new(state::CpuState::new(self, shape)?) as Arc<dyn StateStore>) })
+    }
+
+    fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { memory::allocate(bytes, "activations").map(drop) })
     }
 }

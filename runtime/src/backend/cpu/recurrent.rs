@@ -19,20 +19,20 @@ use crate::{
 
 /// The copies of one recurrent state.
 #[derive(Clone, Copy)]
-pub(super) struct Banks<'a> {
+pub(super) struct BankMemory<'a> {
     memory: Shared<'a>,
     /// Elements in a bank.
     size: usize,
 }
 
-impl<'a> Banks<'a> {
+impl<'a> BankMemory<'a> {
     pub fn new(states: &'a mut [Memory], graph: &Graph, id: StateId) -> Self {
-        Self { memory: Shared::new(&mut states[id.0]), size: graph.states[id.0] }
+        Self { memory: Shared::new(&mut states[id.0]), size: graph.recurrent[id.0].padded_elements() }
     }
 
     /// Part of a bank from which the step loads.
     fn loaded(self, bank: usize, start: usize, count: usize) -> &'a [f32] {
-        // SAFETY: a step never saves to a bank that it loads.
+        // SAFETY: a valid step never saves to a bank that it loads.
         cast_slice(unsafe { self.memory.read(4 * (bank * self.size + start), 4 * count) })
     }
 
@@ -44,7 +44,7 @@ impl<'a> Banks<'a> {
     }
 }
 
-pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: Banks) {
+pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: BankMemory) {
     let (width, columns) = (op.input.width, &frame.step.columns);
     rows::fill(frame, pool, op.output, |index| {
         let column = columns[index];
@@ -77,7 +77,7 @@ pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: 
     });
 }
 
-pub(super) fn delta<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Delta, banks: Banks) {
+pub(super) fn delta<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Delta, banks: BankMemory) {
     let (runs, heads) = (frame.step.runs(), op.shape.value_heads);
     pool.run(runs.len() * heads, &|task| {
         frame.simd.vectorized(
@@ -123,7 +123,7 @@ fn token<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, head: usize) -> To
 
 /// The state is kept by unit of values, then by key dimension. A unit takes the whole run while it is in L1.
 #[inline(always)]
-fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: Banks, run: Range<usize>, head: usize) {
+fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: BankMemory, run: Range<usize>, head: usize) {
     let (columns, value_width) = (&frame.step.columns[run.clone()], op.shape.value_width);
     let (size, units) = (op.shape.key_width * UNIT, value_width.div_ceil(UNIT));
     let mut tokens = Vec::with_capacity(run.len());

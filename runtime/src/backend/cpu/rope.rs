@@ -51,7 +51,7 @@ pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches:
             for head in (task..cache.heads).step_by(tasks) {
                 for (column, stored) in columns.iter().zip(&stored) {
                     if (column.cache_index + 1).is_multiple_of(cache.block) {
-                        let offset = (column.slot * cache.heads + head) * pages.head_bytes();
+                        let offset = pages.head_range(column.slot, head).start;
                         // SAFETY: one task has each head.
                         let into = unsafe { memory.write(offset, pages.head_bytes()) };
                         pages.store(

@@ -25,6 +25,8 @@ use crate::{
 
 /// The blocks of a GEMM that one multiprocessor runs at once.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 2;
+/// NVRTC recurses deeply.
+const COMPILER_STACK_BYTES: usize = 16 << 20;
 
 pub(super) struct Context {
     pub card: Arc<Card>,
@@ -45,19 +47,17 @@ pub(super) struct Loaded {
 
 impl Context {
     pub fn open(automatic: bool) -> Result<Self> {
-        let (card, store) = (Card::open().map_err(convert)?, Store::open());
+        let card = Card::open().map_err(convert)?;
+        let store = Store::open();
         let folder = store.root.as_ref().map(|root| root.join("nvrtc"));
         let compiler = Compiler::find(&card, folder.as_deref()).map_err(convert);
-        let compiler = compiler.inspect_err(|error| {
-            if automatic {
-                mention_once(&store, &error.to_string());
-            }
-        })?;
-        let (driver, nvrtc) = (card.driver, compiler.version);
-        let name = format!(
-            "{} (sm_{}, CUDA {}.{}, NVRTC {}.{})",
-            card.name, card.capability, driver.0, driver.1, nvrtc.0, nvrtc.1
-        );
+        if automatic && let Err(error) = &compiler {
+            mention_once(&store, &error.to_string());
+        }
+        let compiler = compiler?;
+        let version = |(major, minor)| format!("{major}.{minor}");
+        let versions = format!("CUDA {}, NVRTC {}", version(card.driver), version(compiler.version));
+        let name = format!("{} (sm_{}, {versions})", card.name, card.capability);
         let profile = Profile {
             identity: format!("{name} {}", compiler.options.join(" ")),
             class: if name.starts_with("Emulated") { Class::Software } else { Class::Discrete },
@@ -93,22 +93,30 @@ impl Context {
         let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
         let codes = || launches.iter().map(|launch| &launch.code);
         let missing: HashSet<_> = codes().filter(|code| !kernels.contains_key(code)).collect();
-        let (helpers, waiting) = (default_threads().min(missing.len()), Mutex::new(missing.into_iter()));
-        let work = || {
-            let next = || waiting.lock().ok()?.next();
-            std::iter::from_fn(next).map(|code| Ok((code.clone(), self.load(code)?.into()))).collect::<Vec<Result<_>>>()
-        };
-        let loaded = thread::scope(|scope| {
-            // NVRTC recurses deeply. Where a thread cannot be started, the others do its share.
-            let spawn = |_| thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, work).ok();
-            let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
-            let joined = helpers
-                .into_iter()
-                .map(|helper| helper.join().unwrap_or_else(|_| vec![Err(error!(Device, "a compiler failed"))]));
-            joined.flatten().collect::<Vec<_>>()
-        });
-        kernels.extend(loaded.into_iter().chain(work()).collect::<Result<Vec<_>>>()?);
+        kernels.extend(self.load_all(missing)?);
         Ok(codes().map(|code| kernels[code].clone()).collect())
+    }
+
+    fn load_all(&self, codes: HashSet<&Code>) -> Result<Vec<(Code, Arc<Loaded>)>> {
+        let threads = default_threads().min(codes.len());
+        let waiting = Mutex::new(codes.into_iter());
+        let take_next = || waiting.lock().ok()?.next();
+        let work = || -> Result<Vec<_>> {
+            std::iter::from_fn(take_next).map(|code| Ok((code.clone(), self.load(code)?.into()))).collect()
+        };
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work).ok();
+            let helpers: Vec<_> = (0..threads).filter_map(spawn).collect();
+            let failed = |_| Err(error!(Device, "a compiler failed"));
+            let shares: Vec<_> = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(failed)).collect();
+            let mut loaded = Vec::new();
+            for share in shares {
+                loaded.extend(share?);
+            }
+            // This thread has work left only if no other could be started.
+            loaded.extend(work()?);
+            Ok(loaded)
+        })
     }
 
     fn load(&self, code: &Code) -> Result<Loaded> {
@@ -116,7 +124,11 @@ impl Context {
         let key = ["machine code", &self.profile.identity, &source.text];
         let image = match self.store.get(&key) {
             Some(image) => image,
-            None => self.compiler.compile(&source).map_err(convert).inspect(|image| _ = self.store.put(&key, image))?,
+            None => {
+                let image = self.compiler.compile(&source).map_err(convert)?;
+                self.store.put(&key, &image);
+                image
+            }
         };
         // SAFETY: the compiler has just made the image, or the store has checked its hash.
         let kernel = unsafe { Kernel::load(&self.card, &source, &image) }.map_err(convert)?;
@@ -141,11 +153,12 @@ impl Allocator for Context {
 
     fn constant(&self, bytes: &[u8]) -> Result<Arc<Buffer>> {
         let buffer = self.zeros("a vector", bytes.len() as u64)?;
-        buffer.write(0, bytes).map(|()| buffer).map_err(convert)
+        buffer.write(0, bytes).map_err(convert)?;
+        Ok(buffer)
     }
 }
 
-/// Once on a machine, or once in a process where the cache cannot be written.
+/// Logs `advice` once on a machine, or once in a process where the cache cannot be written.
 fn mention_once(store: &Store, advice: &str) {
     static MENTIONED: Once = Once::new();
     MENTIONED.call_once(|| {

@@ -1,45 +1,77 @@
-//! Starts steps and reads their results back, with several in flight.
+//! Starts steps and reads their outputs back, with several in flight.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytemuck::cast_slice;
-use tokmill_cuda::{Buffer, Stream};
+use tokmill_cuda::{Buffer, Pinned, Stream};
 
 use super::{
-    Cuda, convert,
+    convert,
     program::{Mailbox, Program},
+    state::CudaState,
 };
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, KernelSource, NamedRows, Step,
-        gpu::{self, launch, memory::State, transfer},
+        Dispatch, Executor, KernelSource, NamedRows, Step, ValidStep,
+        gpu::{
+            launch,
+            memory::ExecutorBuffers,
+            transfer::{self, OutputCopy},
+        },
     },
     error::error,
-    plan::{Graph, Plan},
+    plan::Plan,
     wait::BoxFuture,
 };
 
+/// CUDA reports work that fails, so a step needs no serial to prove that it ran.
+const NO_SERIAL: u32 = 0;
+
 pub(super) struct CudaExecutor {
-    cuda: Arc<Cuda>,
+    state: Arc<CudaState>,
     stream: Stream,
-    state: State<Arc<Buffer>>,
+    buffers: ExecutorBuffers<Arc<Buffer>>,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
 }
 
+/// A step that has been started, and whose outputs have not been read.
 struct Flight {
     program: usize,
     mailbox: Mailbox,
-    copies: Vec<transfer::OutputCopy>,
+    copies: Vec<OutputCopy>,
+}
+
+/// Bytes that wait in a mailbox, and where they go on the card.
+struct Upload<'a> {
+    staged: Range<usize>,
+    buffer: &'a Buffer,
+    offset: usize,
 }
 
 impl CudaExecutor {
-    pub fn new(cuda: Arc<Cuda>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
-        let state =
-            State::new(&*cuda.context, graph, slots, banks).map_err(|error| gpu::no_room_for_context(error, graph))?;
-        let stream = Stream::new(&cuda.context.card).map_err(convert)?;
-        Ok(Self { cuda, stream, state, programs: Vec::new(), in_flight: VecDeque::new() })
+    pub fn new(state: Arc<CudaState>) -> Result<Self> {
+        let context = &*state.cuda.context;
+        let buffers = ExecutorBuffers::new(context)?;
+        let stream = Stream::new(&context.card).map_err(convert)?;
+        Ok(Self { state, stream, buffers, programs: Vec::new(), in_flight: VecDeque::new() })
+    }
+
+    /// Puts the step and its inputs one after another in `sent`.
+    fn stage<'a>(&'a self, program: &'a Program, step: &Step, sent: &mut Pinned) -> Vec<Upload<'a>> {
+        let mut uploads: Vec<Upload> = Vec::new();
+        let mut add = |bytes: &[u8], buffer: &'a Buffer, offset: usize| {
+            let start = uploads.last().map_or(0, |before| before.staged.end);
+            let staged = start..start + bytes.len();
+            sent.bytes()[staged.clone()].copy_from_slice(bytes);
+            uploads.push(Upload { staged, buffer, offset });
+        };
+        add(&transfer::encode(step, NO_SERIAL), &self.buffers.step, 0);
+        for input in transfer::inputs(&program.plan, step) {
+            add(cast_slice(&input.padded_rows), &program.arena, input.arena_offset);
+        }
+        uploads
     }
 
     /// Nothing here waits or allocates on the card.
@@ -47,82 +79,81 @@ impl CudaExecutor {
     /// # Safety
     ///
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
-    unsafe fn start(&self, program: &Program, step: &Step, mailbox: &mut Mailbox) -> tokmill_cuda::Result<()> {
-        // CUDA reports work that fails, so a step needs no serial.
-        let encoded = transfer::encode(step, 0);
-        let inputs = transfer::inputs(&program.plan, step);
-        let mut uploads: Vec<(&[u8], &Buffer, usize)> = vec![(&encoded, &self.state.step, 0)];
-        for input in &inputs {
-            uploads.push((cast_slice(&input.padded_rows), &program.arena, input.arena_offset));
+    unsafe fn start(&self, step: &Step, flight: &mut Flight) -> tokmill_cuda::Result<()> {
+        let program = &self.programs[flight.program];
+        let mailbox = &mut flight.mailbox;
+        for Upload { staged, buffer, offset } in self.stage(program, step, &mut mailbox.sent) {
+            // SAFETY: the caller's promise.
+            unsafe { self.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
         }
-        let mut staged = Vec::new();
-        let mut end = 0;
-        for (bytes, ..) in &uploads {
-            mailbox.sent.bytes()[end..][..bytes.len()].copy_from_slice(bytes);
-            staged.push(end..end + bytes.len());
-            end += bytes.len();
+        program.start(&self.stream, step)?;
+        for OutputCopy { arena_bytes, mailbox_offset } in &flight.copies {
+            // SAFETY: the caller's promise.
+            unsafe { self.stream.download(&program.arena, arena_bytes.clone(), &mailbox.received, *mailbox_offset) }?;
         }
-        let stream = &self.stream;
-        // SAFETY: the caller's promise.
-        unsafe {
-            for (staged, (_, buffer, offset)) in staged.into_iter().zip(uploads) {
-                stream.upload(&mailbox.sent, staged, buffer, offset)?;
-            }
-            program.start(stream, step)?;
-            for copy in transfer::outputs(&program.plan, step) {
-                stream.download(&program.arena, copy.arena_bytes, &mailbox.received, copy.mailbox_offset)?;
-            }
+        self.stream.record(&mailbox.done)
+    }
+
+    /// After a failure, copies may still be under way to a mailbox that is about to be dropped.
+    fn settle_if_failed(&self, outcome: tokmill_cuda::Result<()>) -> Result<()> {
+        if outcome.is_err() {
+            _ = self.stream.wait();
         }
-        stream.record(&mailbox.done)
+        outcome.map_err(convert)
     }
 }
 
 impl Executor for CudaExecutor {
-    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
+    fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let cuda = &*self.cuda;
+            let cuda = &*self.state.cuda;
             let (lowered, dispatches) =
                 launch::lower(&plan, &cuda.weights.stacks, &cuda.weights.shards, &cuda.choices)?;
-            self.programs.push(Program::new(cuda, &mut self.state, plan, lowered)?);
+            self.programs.push(Program::new(&self.state, &mut self.buffers, plan, lowered)?);
             Ok(dispatches)
         })
     }
 
     fn sources(&self, program: usize) -> Result<Vec<KernelSource>> {
-        let launches = self.programs[program].launches.iter().map(|(launch, _)| launch);
-        launch::sources(launches, |code| Ok(("cuda", self.cuda.context.source(code)?.0.text)))
+        let launches = self.programs[program].launches.iter().map(|bound| &bound.launch);
+        launch::sources(launches, |code| Ok(("cuda", self.state.cuda.context.source(code)?.0.text)))
     }
 
-    fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
-        let spare = self.programs[index].free.pop();
-        let program = &self.programs[index];
-        let mut mailbox = spare.map_or_else(|| program.mailbox(&self.cuda), Ok)?;
+    fn submit(&mut self, index: usize, step: ValidStep) -> Result<()> {
+        let program = &mut self.programs[index];
+        let mailbox = match program.free_mailboxes.pop() {
+            Some(mailbox) => mailbox,
+            None => Mailbox::new(&self.state.cuda.context.card, &program.plan).map_err(convert)?,
+        };
+        let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, &step) };
         // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
-        unsafe { self.start(program, step, &mut mailbox) }.inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
-        self.in_flight.push_back(Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, step) });
+        let started = unsafe { self.start(&step, &mut flight) };
+        self.settle_if_failed(started)?;
+        self.in_flight.push_back(flight);
         Ok(())
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
         Box::pin(async move {
-            let oldest = self.in_flight.pop_front().ok_or_else(|| error!(Device, "no step is in flight"))?;
-            let (program, mut mailbox) = (&mut self.programs[oldest.program], oldest.mailbox);
-            mailbox.done.wait().inspect_err(|_| _ = self.stream.wait()).map_err(convert)?;
-            let result = transfer::decode(&program.plan, &oldest.copies, mailbox.received.bytes());
-            program.free.push(mailbox);
-            Ok(result)
+            let mut flight = self.in_flight.pop_front().ok_or_else(|| error!(Device, "no step is in flight"))?;
+            self.settle_if_failed(flight.mailbox.done.wait())?;
+            let program = &mut self.programs[flight.program];
+            let outputs = transfer::decode(&program.plan, &flight.copies, flight.mailbox.received.bytes());
+            program.free_mailboxes.push(flight.mailbox);
+            Ok(outputs)
         })
     }
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
-        self.stream.wait().and_then(|()| self.programs[program].arena.fill(0xff)).unwrap();
+        self.stream.wait().unwrap();
+        self.programs[program].arena.fill(0xff).unwrap();
     }
 }
 
 impl Drop for CudaExecutor {
     /// Steps in flight still use their mailboxes and kernels.
     fn drop(&mut self) {
-        let _ = self.stream.wait();
+        _ = self.stream.wait();
     }
 }

@@ -3,6 +3,7 @@
 mod context;
 mod executor;
 mod program;
+mod state;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -15,7 +16,7 @@ use context::Context;
 use tokmill_cuda::{Buffer, Stream};
 
 use super::{
-    Backend, Capabilities, Device, Executor,
+    Backend, Capabilities, Device, StateShape, StateStore,
     gpu::{
         self, Gpu,
         memory::{Allocator, Weights},
@@ -23,7 +24,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Error, ErrorKind, Result, plan::Graph, wait::BoxFuture, weights::Stack};
+use crate::{Error, ErrorKind, Result, wait::BoxFuture, weights::Stack};
 
 pub(super) struct Cuda {
     context: Arc<Context>,
@@ -68,15 +69,12 @@ impl Device for Cuda {
         Some(self)
     }
 
-    fn executor(
-        self: Arc<Self>,
-        graph: &Graph,
-        slots: usize,
-        banks: usize,
-    ) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
-        Box::pin(
-            async move { Ok(Box::new(executor::CudaExecutor::new(self, graph, slots, banks)?) as Box<dyn Executor>) },
-        )
+    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        Box::pin(async move { Ok(Arc::new(state::CudaState::new(self, shape)?) as Arc<dyn StateStore>) })
+    }
+
+    fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { self.context.trial_buffers(bytes).map(drop) })
     }
 }
 
@@ -99,13 +97,16 @@ impl Gpu for Cuda {
             let to = self.context.zeros("a copy", bytes)?;
             let stream = Stream::new(&self.context.card).map_err(convert)?;
             let start = Instant::now();
-            (0..times).try_for_each(|_| stream.copy(&from, &to, bytes as usize)).map_err(convert)?;
-            stream.wait().map_err(convert).map(|()| start.elapsed())
+            for _ in 0..times {
+                stream.copy(&from, &to, bytes as usize).map_err(convert)?;
+            }
+            stream.wait().map_err(convert)?;
+            Ok(start.elapsed())
         })
     }
 }
 
-/// Not a `From`, which would make the other crate's error part of our API.
+/// It is not a `From`, which would make the other crate's error part of our API.
 fn convert(cause: tokmill_cuda::Error) -> Error {
     use tokmill_cuda::Error::*;
     let kind = match cause {

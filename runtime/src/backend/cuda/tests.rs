@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokmill_cuda::{Buffer, Call, Card, Compiler, Graph, Kernel, Source, Stream};
 use tokmill_shaders::Features;
 
 use super::{Context, Cuda};
@@ -107,4 +108,33 @@ fn emulated_metal_takes_split_tensors() {
     if can_run(Dialect::Metal) {
         check_split_tensors(&target(Dialect::Metal, SMALL_BINDING, 0));
     }
+}
+
+#[test]
+fn a_graph_keeps_its_kernel_and_its_buffers() {
+    const INCREMENT: &str = "
+        @group(0) @binding(0) var<storage, read_write> counter: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> amount: array<u32>;
+        @compute @workgroup_size(1) fn main() { counter[0] += amount[0]; }";
+    if !can_run(Dialect::Cuda) {
+        return;
+    }
+    let card = Card::open().unwrap();
+    let counter = Arc::new(Buffer::new(&card, 4).unwrap());
+    // Nothing but the graph is left of the kernel, the call and the second buffer.
+    let graph = {
+        let source = Source::printed("increment", INCREMENT).unwrap();
+        let image = Compiler::find(&card, None).unwrap().compile(&source).unwrap();
+        let amount = Arc::new(Buffer::new(&card, 4).unwrap());
+        amount.write(0, &21u32.to_le_bytes()).unwrap();
+        // SAFETY: the compiler has just made the image.
+        let kernel = unsafe { Kernel::load(&card, &source, &image) }.unwrap();
+        // SAFETY: the kernel takes these two buffers.
+        let call = unsafe { Call::new(kernel.into(), None, vec![Some((counter.clone(), 0)), Some((amount, 0))]) };
+        Graph::new(&card, vec![(call.unwrap(), 1)]).unwrap()
+    };
+    let stream = Stream::new(&card).unwrap();
+    stream.replay(&graph).unwrap();
+    stream.replay(&graph).unwrap();
+    assert_eq!(stream.read(&counter, &[0..2, 2..4]).unwrap(), 42u32.to_le_bytes());
 }

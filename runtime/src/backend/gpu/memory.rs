@@ -1,4 +1,4 @@
-//! The buffers of a model, of a session and of a program, on any GPU.
+//! The buffers of a model, of an executor and of a program, on any GPU.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -7,8 +7,8 @@ use std::{
 
 use bytemuck::cast_slice;
 
-use super::launch::{Memory, cache_bytes, page_table};
-use crate::{Result, error::ensure, plan::Graph, weights::Stack};
+use super::{launch::Memory, state::StateBuffers, transfer::STEP_BYTES};
+use crate::{Result, error::ensure, weights::Stack};
 
 /// Kernels address bytes with 32 bits.
 pub(in crate::backend) const MAX_BINDING: u64 = 1 << 31;
@@ -38,11 +38,21 @@ pub(in crate::backend) trait Allocator {
         ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU can bind {most}");
         self.zeros(purpose, bytes)
     }
+
+    /// Buffers of `bytes` in all, to find out whether there is room for them.
+    fn trial_buffers(&self, bytes: u64) -> Result<Vec<Self::Buffer>> {
+        // It is small enough for any device to bind.
+        const TRIAL_BUFFER_BYTES: u64 = 4 << 20;
+        self.afford(bytes)?;
+        let size = bytes.min(TRIAL_BUFFER_BYTES);
+        (0..bytes.div_ceil(TRIAL_BUFFER_BYTES)).map(|_| self.zeros("activations", size)).collect()
+    }
 }
 
-/// With room for a last vector or unit that is read whole.
+/// The size of a buffer, with room for a last vector or unit that is read whole.
 pub(in crate::backend) fn padded(bytes: u64) -> u64 {
-    bytes.max(1).next_multiple_of(128)
+    const UNIT_OF_F32_BYTES: u64 = 128;
+    bytes.max(1).next_multiple_of(UNIT_OF_F32_BYTES)
 }
 
 pub(in crate::backend) struct Weights<B> {
@@ -72,62 +82,62 @@ impl<B> Weights<B> {
     ) -> impl Iterator<Item = (&'a B, usize, &'a [u8])> {
         let band_bytes = self.stacks[stack].band_bytes();
         self.shards[stack].iter().zip(&self.buffers[stack]).filter_map(move |(shard, buffer)| {
-            let (start, end) = (shard.start.max(first_band), shard.end.min(first_band + bands.len() / band_bytes));
+            let start = shard.start.max(first_band);
+            let end = shard.end.min(first_band + bands.len() / band_bytes);
             let share = || &bands[(start - first_band) * band_bytes..(end - first_band) * band_bytes];
             (start < end).then(|| (buffer, (start - shard.start) * band_bytes, share()))
         })
     }
 }
 
-/// Splits a stack that is over the binding limit by rows, or by whole experts.
+/// Splits a stack that is over the binding limit into as few shards as will do, of about equal size.
 fn shard(stack: &Stack, limit: u64) -> Result<Vec<Range<usize>>> {
-    let unit = if stack.experts() > 1 { stack.bands_per_expert() } else { 1 };
-    let (units, bytes) = (stack.bands() / unit, (unit * stack.band_bytes()) as u64);
+    // A shard has whole rows, or whole experts.
+    let bands_per_item = if stack.experts() > 1 { stack.bands_per_expert() } else { 1 };
+    let items = stack.bands() / bands_per_item;
+    let bytes = (bands_per_item * stack.band_bytes()) as u64;
     ensure!(
         bytes <= limit,
         OutOfMemory,
         "{} needs a buffer of {bytes} bytes, and this GPU can bind {limit}",
         stack.names()[0]
     );
-    let size = unit * units.div_ceil(units.div_ceil((limit / bytes) as usize));
+    let shards = items.div_ceil((limit / bytes) as usize);
+    let size = bands_per_item * items.div_ceil(shards);
     Ok((0..stack.bands()).step_by(size).map(|start| start..stack.bands().min(start + size)).collect())
 }
 
 /// The buffers that all programs of an executor share.
-pub(in crate::backend) struct State<B> {
+pub(in crate::backend) struct ExecutorBuffers<B> {
     pub step: B,
-    history: B,
-    pages: B,
-    pub caches: Vec<B>,
-    pub banks: Vec<B>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
-    pub constants: HashMap<usize, (Memory, B)>,
+    constants: HashMap<usize, (Memory, B)>,
 }
 
-impl<B> State<B> {
-    pub fn new(allocator: &impl Allocator<Buffer = B>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
-        let cache_total: u64 = graph.caches.iter().map(|cache| cache_bytes(cache, graph.context)).sum();
-        let bank_total: u64 = graph.states.iter().map(|&elements| 4 * elements as u64).sum();
-        allocator.afford(cache_total * slots as u64 + bank_total * banks as u64)?;
-        let cache = |cache| allocator.storage("the KV cache", cache_bytes(cache, graph.context) * slots as u64);
-        let bank = |&elements| allocator.storage("recurrent state", 4 * elements as u64 * banks as u64);
-        let caches = graph.caches.iter().map(cache).collect::<Result<_>>()?;
-        Ok(Self {
-            step: allocator.constant(&[0; super::transfer::STEP_BYTES])?,
-            history: allocator.storage("the history", 4 * (graph.context as u64 + 1) * slots as u64)?,
-            pages: allocator.constant(cast_slice(&page_table(graph.context, slots)))?,
-            caches,
-            banks: graph.states.iter().map(bank).collect::<Result<_>>()?,
-            constants: HashMap::new(),
-        })
+impl<B> ExecutorBuffers<B> {
+    pub fn new(allocator: &impl Allocator<Buffer = B>) -> Result<Self> {
+        Ok(Self { step: allocator.constant(&[0; STEP_BYTES])?, constants: HashMap::new() })
     }
+
+    #[cfg(feature = "wgpu")]
+    pub fn forget_constants(&mut self) {
+        self.constants.clear();
+    }
+}
+
+/// What a kernel's binding gets.
+pub(in crate::backend) struct Binding<B> {
+    pub buffer: B,
+    /// The bytes that are meant, if not all are.
+    pub range: Option<Range<usize>>,
 }
 
 /// Finds or makes the buffers that one program's launches bind.
 pub(in crate::backend) struct Binder<'a, A: Allocator> {
     allocator: &'a A,
     weights: &'a Weights<A::Buffer>,
-    state: &'a mut State<A::Buffer>,
+    state: &'a StateBuffers<A::Buffer>,
+    executor: &'a mut ExecutorBuffers<A::Buffer>,
     arena: &'a A::Buffer,
     scratch: HashMap<(&'static str, usize), A::Buffer>,
 }
@@ -136,44 +146,45 @@ impl<'a, A: Allocator> Binder<'a, A> {
     pub fn new(
         allocator: &'a A,
         weights: &'a Weights<A::Buffer>,
-        state: &'a mut State<A::Buffer>,
+        state: &'a StateBuffers<A::Buffer>,
+        executor: &'a mut ExecutorBuffers<A::Buffer>,
         arena: &'a A::Buffer,
     ) -> Self {
-        Self { allocator, weights, state, arena, scratch: HashMap::new() }
+        Self { allocator, weights, state, executor, arena, scratch: HashMap::new() }
     }
 
-    /// A buffer, and the part of it that is meant if not all is.
-    pub fn bind(&mut self, memory: &Memory) -> Result<(A::Buffer, Option<Range<usize>>)> {
+    pub fn bind(&mut self, memory: &Memory) -> Result<Binding<A::Buffer>> {
         let buffer = match memory {
-            Memory::Arena(range) => {
-                let bytes = range.len();
-                ensure!(
-                    bytes as u64 <= self.allocator.max_binding(),
-                    OutOfMemory,
-                    "a step needs {bytes} bytes in one binding, more than this GPU allows"
-                );
-                return Ok((self.arena.clone(), Some(range.clone())));
-            }
-            Memory::Step => &self.state.step,
+            Memory::Arena(range) => return self.part_of_arena(range),
+            Memory::Step => &self.executor.step,
             Memory::Weights { stack, shard } => &self.weights.buffers[*stack][*shard],
             Memory::Floats(values) => self.constant(memory, cast_slice(values))?,
             Memory::Words(values) => self.constant(memory, cast_slice(values))?,
             Memory::Cache(id) => &self.state.caches[id.0],
-            Memory::Pages => &self.state.pages,
+            Memory::Pages => &self.state.page_table,
             Memory::State(id) => &self.state.banks[id.0],
             Memory::History => &self.state.history,
-            &Memory::Scratch { name, bytes } => {
-                if !self.scratch.contains_key(&(name, bytes)) {
-                    self.scratch.insert((name, bytes), self.allocator.storage(name, bytes as u64)?);
-                }
-                &self.scratch[&(name, bytes)]
-            }
+            &Memory::Scratch { name, bytes } => self.scratch(name, bytes)?,
         };
-        Ok((buffer.clone(), None))
+        Ok(Binding { buffer: buffer.clone(), range: None })
+    }
+
+    fn part_of_arena(&self, range: &Range<usize>) -> Result<Binding<A::Buffer>> {
+        let bytes = range.len() as u64;
+        let fits = bytes <= self.allocator.max_binding();
+        ensure!(fits, OutOfMemory, "a step needs {bytes} bytes in one binding, more than this GPU allows");
+        Ok(Binding { buffer: self.arena.clone(), range: Some(range.clone()) })
+    }
+
+    fn scratch(&mut self, name: &'static str, bytes: usize) -> Result<&A::Buffer> {
+        Ok(match self.scratch.entry((name, bytes)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.allocator.storage(name, bytes as u64)?),
+        })
     }
 
     fn constant(&mut self, memory: &Memory, bytes: &[u8]) -> Result<&A::Buffer> {
-        let (_, buffer) = match self.state.constants.entry(bytes.as_ptr().addr()) {
+        let (_, buffer) = match self.executor.constants.entry(bytes.as_ptr().addr()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert((memory.clone(), self.allocator.constant(bytes)?)),
         };

@@ -1,8 +1,10 @@
 //! What the GPU back ends share: launches, the buffers that they bind, and the choice among kernel variants.
 
+mod cache_layout;
 pub(super) mod launch;
 pub(super) mod memory;
 pub(super) mod profile;
+pub(super) mod state;
 pub(crate) mod store;
 pub(super) mod transfer;
 pub(super) mod tuning;
@@ -13,13 +15,12 @@ use std::{sync::Arc, time::Duration};
 use profile::Profile;
 use variants::Choices;
 
-use super::{Backend, Capabilities, Device};
-use crate::{Error, Result, plan::Graph, wait::BoxFuture, weights::Stack};
+use super::{Backend, Capabilities, Device, GPU_PREFILL_COLUMNS};
+use crate::{Error, Result, wait::BoxFuture, weights::Stack};
 
-/// Two hide the wait for a token, and the third a browser's coarser polling.
+/// Two steps hide the wait for a token, and the third a browser's coarser polling.
 const STEPS_IN_FLIGHT: usize = 3;
-const PREFILL_COLUMNS: usize = 256;
-/// Leaves room in the arena for other values.
+/// This leaves room in the arena for other values.
 const MAX_VALUE_BYTES: u64 = 256 << 20;
 /// One op may take as long as this many submissions should.
 const SUBMISSIONS_PER_OP: u64 = 4;
@@ -42,26 +43,21 @@ pub(super) fn capabilities(backend: Backend, choices: &Choices, max_binding: u64
     Capabilities {
         backend,
         name: choices.profile.name.clone(),
-        depth: STEPS_IN_FLIGHT,
-        prefill_columns: PREFILL_COLUMNS,
+        steps_in_flight: STEPS_IN_FLIGHT,
+        prefill_columns: GPU_PREFILL_COLUMNS,
         preferences: choices.preferences(),
         max_op_work: SUBMISSIONS_PER_OP * choices.profile.submission_work(),
         max_value_bytes: max_binding.min(MAX_VALUE_BYTES),
     }
 }
 
-/// What to copy, since a card may compress zeros.
+/// Bytes with which to time a copy, since a card may compress zeros.
 pub(super) fn noise(bytes: u64) -> Vec<u8> {
-    (0..bytes as u32 / 4).flat_map(|index| index.wrapping_mul(0x9e37_79b9).to_le_bytes()).collect()
+    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+    (0..bytes as u32 / 4).flat_map(|index| index.wrapping_mul(GOLDEN_RATIO).to_le_bytes()).collect()
 }
 
 pub(super) fn no_room_for_weights(error: Error, stacks: &[Stack], device: &str) -> Error {
-    error.within(format_args!(
-        "cannot place {} bytes of weights on {device}",
-        stacks.iter().map(Stack::bytes).sum::<u64>()
-    ))
-}
-
-pub(super) fn no_room_for_context(error: Error, graph: &Graph) -> Error {
-    error.within(format_args!("cannot hold a context of {} tokens", graph.context))
+    let bytes: u64 = stacks.iter().map(Stack::bytes).sum();
+    error.within(format_args!("cannot place {bytes} bytes of weights on {device}"))
 }

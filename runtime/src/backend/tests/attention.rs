@@ -21,6 +21,7 @@ on_every_device!(
     sinks_and_two_way_ranges,
     positions_apart_from_cache_indices,
     no_rotation,
+    an_encoder_runs_once,
     sparse_blocks
 );
 
@@ -135,6 +136,8 @@ fn head_shapes_and_cache_types(target: &Target) {
         // Going back leaves stale entries past the position.
         bench.check(run(1, 3..4));
         bench.check(run(0, 66..71));
+        bench.copy_caches(0, 1, 70);
+        bench.check(run(1, 70..71));
     }
 }
 
@@ -207,6 +210,15 @@ fn no_rotation(target: &Target) {
     bench.check(run(0, WIDE..WIDE + 2));
 }
 
+/// Two texts are packed into one step. Each has positions of its own, and attends to all of itself.
+fn an_encoder_runs_once(target: &Target) {
+    let text = |start: usize, end: usize| -> Vec<Column> {
+        let place = |(column, rope_position)| Column { rope_position, visible: Span { start, end }, ..column };
+        run(0, start..end).into_iter().zip(0..).map(place).collect()
+    };
+    LAYER.bench(target).check_once([text(0, 9), text(9, WIDE)].concat());
+}
+
 /// The heads whose work a GPU's variants share out in different ways.
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(super) fn wide_heads_and_large_groups(target: &Target) {
@@ -226,5 +238,7 @@ fn sparse_blocks(target: &Target) {
         bench.fill(run(1, 0..1122));
         bench.check_narrow(run(1, 1122..1126));
         bench.check([run(1, 1126..1133), run(0, WIDE..45)].concat());
+        bench.copy_caches(1, 0, 300);
+        bench.check(run(0, 300..307));
     }
 }

@@ -10,23 +10,30 @@ use super::{
     rounding::Rounding,
 };
 use crate::{
-    backend::{Column, NamedRows, OutputColumn, Sampler, Step},
+    Result,
+    backend::{
+        Column, Device, NamedRows, OutputColumn, Runner, Sampler, Section, StateShape, StateStore, Step,
+        runner::run_once,
+    },
     engine::upload,
     plan::{
-        Expr, Graph, HIDDEN, LOGITS, MAX_DECODE_RUN, Norm, Op, Optimization, Plan, TOKENS, Type, Value, View, optimize,
+        CacheId, Expr, Graph, HIDDEN, LOGITS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, Norm, Op, Optimization, Plan,
+        StateId, TOKENS, Type, Value, View, optimize,
     },
-    scheduler::Runner,
     weights::{Random, Stack},
 };
 
 /// The input of a [`graph`].
 pub(crate) const INPUT: &str = "input";
-const SLOTS: usize = 2;
-const BANKS: usize = 8;
+/// The slots of a graph that keeps state. Any other has enough for the widest decode step.
+pub(super) const SLOTS: usize = 2;
+pub(super) const BANKS: usize = 8;
 /// Wide, with a ragged last tile for any tile size, and past the first tile of most.
 pub(crate) const WIDE: usize = 39;
 
 pub(crate) struct Bench {
+    device: Arc<dyn Device>,
+    state: Arc<dyn StateStore>,
     runner: Runner,
     /// The largest tolerance, relative to the results, under which a comparison still says something.
     pub vaguest: f64,
@@ -83,8 +90,13 @@ impl Bench {
         let (optimized, device) = (Arc::new(optimized), (target.open)(&stacks).unwrap());
         block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
+        let keeps_state = graph.nodes.iter().any(|node| node.op.keeps_state());
+        let slots = if keeps_state { SLOTS } else { MAX_DECODE_COLUMNS };
+        let state = block_on(device.clone().allocate_state(StateShape::of(&optimized, slots, BANKS))).unwrap();
         Self {
-            runner: block_on(Runner::new(&device, &optimized, SLOTS, BANKS)).unwrap(),
+            runner: block_on(Runner::new(&*device, optimized.clone(), state.clone())).unwrap(),
+            device,
+            state,
             vaguest: 0.02,
             name: format!("{} with {weights:?} and {:?}", target.name, graph.caches),
             arithmetic: target.arithmetic,
@@ -115,9 +127,13 @@ impl Bench {
 
     /// Runs a step on the device alone, in a poisoned arena.
     pub fn execute(&mut self, step: &Step, wanted: &[&str]) -> NamedRows {
-        block_on(self.runner.program(self.runner.shape_of(step, wanted))).unwrap();
+        self.try_to_execute(step, wanted).unwrap()
+    }
+
+    pub fn try_to_execute(&mut self, step: &Step, wanted: &[&str]) -> Result<NamedRows> {
+        block_on(self.runner.program(self.runner.shape_of(step, wanted)))?;
         self.runner.poison();
-        block_on(self.runner.run(step, wanted)).unwrap()
+        block_on(self.runner.run(step, wanted))
     }
 
     /// Runs random columns only for the state that they leave.
@@ -171,6 +187,42 @@ impl Bench {
             let part = Step { columns: step.columns[start..end].to_vec(), outputs: Vec::new(), inputs };
             let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
             assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
+        }
+    }
+
+    /// Checks a step that starts its sequences, and that it gives the same bits when the graph is run just once.
+    #[track_caller]
+    pub fn check_once(&mut self, columns: Vec<Column>) {
+        let step = self.step(columns);
+        let once = block_on(run_once(&self.device, &self.optimized, &step)).unwrap();
+        assert!(bits(once.floats(HIDDEN)) == bits(self.check_step(&step).floats(HIDDEN)), "{}", self.name);
+    }
+
+    /// Copies the cache entries of a slot's first tokens by way of the neutral layout, which it checks on the way.
+    #[track_caller]
+    pub fn copy_caches(&mut self, from: usize, to: usize, tokens: usize) {
+        for (index, cache) in self.graph.caches.iter().enumerate() {
+            let id = CacheId(index);
+            let entries = cache.entries(tokens);
+            let neutral = block_on(self.state.read(Section::Cache { id, slot: from, entries })).unwrap();
+            let expected = self.oracle.copy_cache(id, from, to, entries);
+            assert_close(&cache.format().decode(&neutral), &expected, self.vaguest, &self.name);
+            block_on(self.state.write(Section::Cache { id, slot: to, entries }, &neutral)).unwrap();
+        }
+    }
+
+    /// Copies a bank by way of the neutral layout, which it checks on the way.
+    #[track_caller]
+    pub fn copy_bank(&mut self, from: usize, to: usize) {
+        for (index, &state) in self.graph.recurrent.iter().enumerate() {
+            let id = StateId(index);
+            let neutral = block_on(self.state.read(Section::Bank { id, bank: from })).unwrap();
+            let expected = self.oracle.copy_bank(id, state, from, to);
+            // A convolution of one tap keeps nothing.
+            if !expected.is_empty() {
+                assert_close(&bytemuck::pod_collect_to_vec(&neutral), &expected, self.vaguest, &self.name);
+            }
+            block_on(self.state.write(Section::Bank { id, bank: to }, &neutral)).unwrap();
         }
     }
 

@@ -13,5 +13,6 @@ mod rows;
 mod sampling;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod shards;
+mod steps;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod variants;

@@ -53,6 +53,27 @@ impl Oracle {
         }
         wanted.iter().map(|value| pass.values[&value.id].clone()).collect()
     }
+
+    /// Gives the heads that it has copied, entry by entry.
+    pub fn copy_cache(&mut self, id: CacheId, from: usize, to: usize, entries: usize) -> Vec<Row> {
+        let mut copied = Vec::new();
+        for entry in 0..entries {
+            let heads = self.caches[&(id.0, from, entry)].clone();
+            copied.extend_from_slice(&heads);
+            self.caches.insert((id.0, to, entry), heads);
+        }
+        copied
+    }
+
+    /// Gives what a device keeps of the state that it has copied, in the neutral order.
+    pub fn copy_bank(&mut self, id: StateId, state: Recurrent, from: usize, to: usize) -> Vec<Row> {
+        let rows = self.banks[&(id.0, from)].clone();
+        self.banks.insert((id.0, to), rows.clone());
+        match state {
+            Recurrent::Inputs { elements } => rows.iter().rev().take(elements / rows[0].len()).cloned().collect(),
+            Recurrent::Matrices(_) => rows,
+        }
+    }
 }
 
 impl Pass<'_> {

@@ -24,6 +24,8 @@ fn check_banks(bench: &mut Bench) {
     columns[4].save = Some(2);
     bench.check(columns);
     bench.check([resumed(0, 3..4, Some(3), &[]), resumed(1, 9..10, Some(2), &[])].concat());
+    bench.copy_bank(2, 4);
+    bench.check(resumed(1, 9..10, Some(4), &[]));
 }
 
 fn conv(target: &Target) {

@@ -1,4 +1,4 @@
-//! An open device: its buffers and pipelines, with every failure turned into an error.
+//! An open device: its buffers and its queue, with every failure turned into an error.
 
 use std::{
     collections::HashMap,
@@ -10,16 +10,16 @@ use std::{
 };
 
 use futures_channel::oneshot;
-use tokmill_shaders::{Access, NativeKernel, Rendered};
 use wgpu::{BufferUsages, ErrorFilter};
 
-use super::{adapter::Opened, budget};
+use super::{adapter::Opened, budget, pipeline::Pipeline};
 use crate::{
     Error, Result,
     backend::gpu::{
-        launch::{self, Code},
+        launch::Code,
         memory::{Allocator, MAX_BINDING, padded},
         profile::Profile,
+        state::Ranges,
     },
     error::{ensure, error},
 };
@@ -31,30 +31,19 @@ pub(super) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub profile: Profile,
+    /// Whether the app has opened the device, and goes on using it.
     pub borrowed: bool,
     /// The most workgroups along one dimension.
     pub longest_grid: usize,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
     fault: Arc<OnceLock<Error>>,
-    pipelines: Mutex<HashMap<Code, Arc<Pipeline>>>,
-    /// Held from a flush's stamp to its submission, so that no other flush takes the stamp along.
+    pub pipelines: Mutex<HashMap<Code, Arc<Pipeline>>>,
+    /// It is held from a flush's stamp to its submission, so that no other flush takes the stamp along.
     flushing: Mutex<()>,
-    /// Buffers, pipelines and bind groups made so far. A decode step must make none.
+    /// The buffers, pipelines and bind groups that have been made. A decode step must make none.
     pub created: AtomicUsize,
     #[cfg(test)]
     pub plants: super::tests::Plants,
-}
-
-pub(super) struct Pipeline {
-    pub pipeline: wgpu::ComputePipeline,
-    layout: wgpu::BindGroupLayout,
-    /// In order.
-    pub bindings: Vec<(String, Access)>,
-}
-
-/// A browser never runs MSL, and need not download it.
-pub(super) fn msl(kernel: &NativeKernel) -> String {
-    if cfg!(target_family = "wasm") { String::new() } else { kernel.metal() }
 }
 
 fn convert(cause: &wgpu::Error) -> Error {
@@ -68,7 +57,8 @@ impl Context {
     pub fn new(Opened { device, queue, profile, borrowed }: Opened) -> Self {
         let fault = Arc::new(OnceLock::new());
         if !borrowed {
-            let (on_error, on_loss) = (fault.clone(), fault.clone());
+            let on_error = fault.clone();
+            let on_loss = fault.clone();
             device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(convert(&cause))));
             device.set_device_lost_callback(move |reason, why| {
                 _ = on_loss.set(error!(Device, "the GPU was lost ({reason:?}) {why}"))
@@ -90,7 +80,10 @@ impl Context {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.fault.get().cloned().map_or(Ok(()), Err)
+        match self.fault.get() {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(()),
+        }
     }
 
     /// Work that was dropped has left caches or weights wrong, so it is a fault of the whole device.
@@ -113,13 +106,18 @@ impl Context {
 
     /// Runs `make`, whose failures spoil only what it makes.
     pub async fn guarded<T>(&self, make: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (made, outcomes) = {
+        let made;
+        // The scopes must be gone before the first await, since they are not `Send`.
+        let outcomes = {
             let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
             let [validation, internal, memory] = scopes.map(|filter| self.device.push_error_scope(filter));
-            (self.catching(make), [memory.pop(), internal.pop(), validation.pop()])
+            made = self.catching(make);
+            [memory.pop(), internal.pop(), validation.pop()]
         };
         for outcome in outcomes {
-            outcome.await.map_or(Ok(()), |cause| Err(convert(&cause)))?;
+            if let Some(cause) = outcome.await {
+                return Err(convert(&cause));
+            }
         }
         self.check().and(made)
     }
@@ -151,26 +149,46 @@ impl Context {
         self.check().and(polled).map(drop)
     }
 
-    /// Submits what has been written to buffers, and waits for a stamp that was written with it. A device that is lost
-    /// takes writes in silence.
+    /// Submits what has been written to buffers, and waits until it is there.
     pub async fn flush(&self) -> Result<()> {
+        self.flush_and_read(None).await.map(drop)
+    }
+
+    /// Flushes, and gives the bytes of some ranges of a buffer, one after another.
+    ///
+    /// A device that is lost takes writes and copies in silence, so a stamp goes with them and must come back.
+    pub async fn flush_and_read(&self, source: Option<Ranges<'_, wgpu::Buffer>>) -> Result<Vec<u8>> {
+        let stamp_bytes = STAMP.len() as u64;
+        let wanted: usize = source.iter().flat_map(|source| &source.ranges).map(|range| range.len()).sum();
+        let readback_usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        let make_readback = || self.buffer("a copy for the host", stamp_bytes + wanted as u64, readback_usage);
+        let readback = self.guarded(make_readback).await?;
+
         let (done, mapped) = oneshot::channel();
-        let (readback, submission) = self.without_panic(|| {
-            let bytes = STAMP.len() as u64;
-            let stamp = self.buffer("a stamp", bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
-            let readback = self.buffer("a stamp", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        let submission = self.without_panic(|| {
+            let stamp = self.buffer("a stamp", stamp_bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(&stamp, 0, &readback, 0, bytes);
+            encoder.copy_buffer_to_buffer(&stamp, 0, &readback, 0, stamp_bytes);
+            if let Some(Ranges { buffer, ranges }) = source {
+                let mut offset = stamp_bytes;
+                for range in ranges {
+                    encoder.copy_buffer_to_buffer(buffer, range.start as u64, &readback, offset, range.len() as u64);
+                    offset += range.len() as u64;
+                }
+            }
             let _alone = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
             self.queue.write_buffer(&stamp, 0, &STAMP);
             let submission = self.submit(encoder);
             readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            Ok((readback, submission))
+            Ok(submission)
         })?;
         self.wait(submission)?;
-        let lost = || error!(Device, "the GPU was lost during the load");
+
+        let lost = || error!(Device, "the GPU was lost during a transfer");
         mapped.await.ok().and_then(Result::ok).ok_or_else(lost)?;
-        self.ensure_ran(readback.get_mapped_range(..).map_err(|_| lost())?.starts_with(&STAMP))
+        let bytes = readback.get_mapped_range(..).map_err(|_| lost())?;
+        self.ensure_ran(bytes.starts_with(&STAMP))?;
+        Ok(bytes[STAMP.len()..][..wanted].to_vec())
     }
 
     pub fn buffer(&self, purpose: &str, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
@@ -184,105 +202,6 @@ impl Context {
             usage,
             mapped_at_creation: false,
         }))
-    }
-
-    pub fn pipeline(&self, code: &Code) -> Result<Arc<Pipeline>> {
-        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if !pipelines.contains_key(code) {
-            let pipeline = match code {
-                Code::Native(kernel) => self.compile_msl(kernel),
-                Code::Wgsl(kernel) => self.compile_wgsl(kernel.name(), launch::render(kernel)?),
-            };
-            pipelines.insert(code.clone(), pipeline.into());
-        }
-        Ok(pipelines[code].clone())
-    }
-
-    pub fn forget_pipelines(&self) {
-        self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).clear();
-    }
-
-    fn compile_wgsl(&self, name: &str, kernel: Rendered) -> Pipeline {
-        #[cfg(test)]
-        let kernel = Rendered { source: self.plants.edited(kernel.source), ..kernel };
-        let source =
-            wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(kernel.source.into()) };
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: bounds checks stay on, and every loop in our kernels counts up to a constant or to a step's size.
-        let module = unsafe { self.device.create_shader_module_trusted(source, checks) };
-        self.link(name, &module, "main", kernel.bindings)
-    }
-
-    fn compile_msl(&self, native: &NativeKernel) -> Pipeline {
-        let name = native.kernel.name();
-        let entry = wgpu::PassthroughShaderEntryPoint { name: name.into(), workgroup_size: (native.threads, 1, 1) };
-        let source = wgpu::ShaderModuleDescriptorPassthrough {
-            label: Some(name),
-            entry_points: vec![entry].into(),
-            msl: Some(msl(native).into()),
-            ..Default::default()
-        };
-        let bindings = [("arguments", Access::Uniform)].iter().chain(native.kernel.bindings());
-        let bindings = bindings.map(|&(name, access)| (name.into(), access)).collect();
-        #[cfg(test)]
-        if self.plants.empty_msl {
-            let source = "@compute @workgroup_size(1) fn main() {}".into();
-            return self.compile_wgsl(name, Rendered { source, bindings });
-        }
-        // SAFETY: the kernel's slots are in the layout's order, which a test pins, and it stays inside its buffers.
-        let module = unsafe { self.device.create_shader_module_passthrough(source) };
-        self.link(name, &module, name, bindings)
-    }
-
-    fn link(
-        &self,
-        name: &str,
-        module: &wgpu::ShaderModule,
-        entry_point: &str,
-        bindings: Vec<(String, Access)>,
-    ) -> Pipeline {
-        self.created.fetch_add(1, Relaxed);
-        let entry = |(&(_, access), binding): (&(String, Access), u32)| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer {
-                ty: match access {
-                    Access::Uniform => wgpu::BufferBindingType::Uniform,
-                    _ => wgpu::BufferBindingType::Storage { read_only: access == Access::Read },
-                },
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            },
-            count: None,
-        };
-        let (label, entries) = (Some(name), bindings.iter().zip(0..).map(entry).collect::<Vec<_>>());
-        let layout =
-            self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
-        let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
-        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label,
-            layout: Some(&self.device.create_pipeline_layout(&layouts)),
-            module,
-            entry_point: Some(entry_point),
-            compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[],
-                zero_initialize_workgroup_memory: false,
-            },
-            cache: None,
-        });
-        Pipeline { pipeline, layout, bindings }
-    }
-
-    pub fn bind_group(&self, pipeline: &Pipeline, buffers: Vec<wgpu::BufferBinding>) -> wgpu::BindGroup {
-        self.created.fetch_add(1, Relaxed);
-        let entry =
-            |(buffer, binding)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
-        let entries: Vec<_> = buffers.into_iter().zip(0..).map(entry).collect();
-        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &pipeline.layout,
-            entries: &entries,
-        })
     }
 }
 
@@ -311,11 +230,13 @@ impl Allocator for Context {
     }
 
     fn zeros(&self, purpose: &str, bytes: u64) -> Result<wgpu::Buffer> {
-        self.buffer(purpose, bytes, BufferUsages::STORAGE | BufferUsages::COPY_DST)
+        self.buffer(purpose, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
     fn constant(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
         let usage = BufferUsages::STORAGE | BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-        self.buffer("a vector", bytes.len() as u64, usage).inspect(|buffer| self.queue.write_buffer(buffer, 0, bytes))
+        let buffer = self.buffer("a vector", bytes.len() as u64, usage)?;
+        self.queue.write_buffer(&buffer, 0, bytes);
+        Ok(buffer)
     }
 }

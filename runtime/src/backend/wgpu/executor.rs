@@ -1,4 +1,4 @@
-//! Submits steps and reads their results back, with several in flight.
+//! Submits steps and reads their outputs back, with several in flight.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -6,74 +6,116 @@ use bytemuck::cast_slice;
 use futures_channel::oneshot;
 
 use super::{
-    WgpuDevice,
+    context::Context,
     program::Program,
     receipt::{Counter, RECEIPT_BYTES},
+    state::WgpuState,
 };
 use crate::{
-    Result,
+    Error, Result,
     backend::{
-        Dispatch, Executor, KernelSource, NamedRows, Step,
+        Dispatch, Executor, KernelSource, NamedRows, Step, ValidStep,
         gpu::{
-            self,
             launch::{self, Code},
-            memory::State,
-            transfer,
+            memory::ExecutorBuffers,
+            transfer::{self, OutputCopy},
         },
     },
     error::error,
-    plan::{Graph, Plan},
+    plan::Plan,
     wait::BoxFuture,
 };
 
-pub(super) struct GpuExecutor {
-    gpu: Arc<WgpuDevice>,
-    state: State<wgpu::Buffer>,
+pub(super) struct WgpuExecutor {
+    context: Arc<Context>,
+    state: Arc<WgpuState>,
+    buffers: ExecutorBuffers<wgpu::Buffer>,
     counter: Counter,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
 }
 
+/// A step that has been submitted, and whose outputs have not been read.
 struct Flight {
     program: usize,
     submission: Option<wgpu::SubmissionIndex>,
-    readback: wgpu::Buffer,
+    mailbox: wgpu::Buffer,
     mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
-    copies: Vec<transfer::OutputCopy>,
+    copies: Vec<OutputCopy>,
     /// What the counter must hold after this step.
-    count: u32,
+    receipt: u32,
 }
 
-impl GpuExecutor {
-    pub async fn new(gpu: Arc<WgpuDevice>, graph: &Graph, slots: usize, banks: usize) -> Result<Self> {
-        let state = gpu.context.guarded(|| State::new(&*gpu.context, graph, slots, banks)).await;
-        let state = state.map_err(|error| gpu::no_room_for_context(error, graph))?;
-        let counter = gpu.context.guarded(|| Counter::new(&gpu.context, &state.step)).await?;
-        Ok(Self { gpu, state, counter, programs: Vec::new(), in_flight: VecDeque::new() })
+fn lost() -> Error {
+    error!(Device, "the GPU did not return a step's results")
+}
+
+impl WgpuExecutor {
+    pub async fn new(state: Arc<WgpuState>) -> Result<Self> {
+        let context = state.gpu.context.clone();
+        let buffers = context.guarded(|| ExecutorBuffers::new(&*context)).await?;
+        let counter = context.guarded(|| Counter::new(&context, &buffers.step)).await?;
+        Ok(Self { context, state, buffers, counter, programs: Vec::new(), in_flight: VecDeque::new() })
+    }
+
+    fn start(&mut self, index: usize, step: &Step) -> Result<Flight> {
+        let context = &*self.context;
+        let program = &mut self.programs[index];
+        context.queue.write_buffer(&self.buffers.step, 0, &transfer::encode(step, self.counter.next_serial()));
+        for input in transfer::inputs(&program.plan, step) {
+            context.queue.write_buffer(&program.arena, input.arena_offset as u64, cast_slice(&input.padded_rows));
+        }
+        let mailbox = match program.free_mailboxes.pop() {
+            Some(mailbox) => mailbox,
+            None => program.new_mailbox(context)?,
+        };
+        let is_busy = !self.in_flight.is_empty();
+        let submission = program.submit(context, &mut self.counter, step, &mailbox, is_busy);
+        let (done, mapped) = oneshot::channel();
+        mailbox.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
+        let copies = transfer::outputs(&program.plan, step);
+        Ok(Flight { program: index, submission, mailbox, mapped, copies, receipt: self.counter.expected })
+    }
+
+    /// Reads the mailbox of a step that has ended, and frees it for another.
+    fn finish(&mut self, flight: Flight) -> Result<NamedRows> {
+        let program = &mut self.programs[flight.program];
+        let bytes = flight.mailbox.get_mapped_range(..).map_err(|_| lost())?;
+        let (receipt, copied) = bytes.split_at(RECEIPT_BYTES as usize);
+        self.context.ensure_ran(receipt == flight.receipt.to_le_bytes())?;
+        let outputs = transfer::decode(&program.plan, &flight.copies, copied);
+        drop(bytes);
+        self.context.without_panic(|| {
+            flight.mailbox.unmap();
+            Ok(())
+        })?;
+        program.free_mailboxes.push(flight.mailbox);
+        Ok(outputs)
     }
 }
 
 /// A browser would free the buffers only when its garbage collector comes by.
 #[cfg(target_family = "wasm")]
-impl Drop for GpuExecutor {
+impl Drop for WgpuExecutor {
     fn drop(&mut self) {
-        let arenas = self.programs.iter().map(|program| &program.arena);
-        self.state.caches.iter().chain(&self.state.banks).chain(arenas).for_each(wgpu::Buffer::destroy);
+        for program in &self.programs {
+            program.arena.destroy();
+        }
     }
 }
 
-impl Executor for GpuExecutor {
-    fn prepare(&mut self, plan: Plan) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
+impl Executor for WgpuExecutor {
+    fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let (gpu, context) = (&*self.gpu, &self.gpu.context);
+            let gpu = &*self.state.gpu;
             let (lowered, dispatches) = launch::lower(&plan, &gpu.weights.stacks, &gpu.weights.shards, &gpu.choices)?;
-            let made = context.guarded(|| Program::new(gpu, &mut self.state, plan, lowered)).await;
-            // What was cached on the way may be what failed.
-            let program = made.inspect_err(|_| {
-                self.state.constants.clear();
-                context.forget_pipelines();
-            })?;
-            self.programs.push(program);
+            let made = self.context.guarded(|| Program::new(&self.state, &mut self.buffers, plan, lowered)).await;
+            if made.is_err() {
+                // What was cached on the way may be what failed.
+                self.buffers.forget_constants();
+                self.context.forget_pipelines();
+            }
+            self.programs.push(made?);
             Ok(dispatches)
         })
     }
@@ -81,57 +123,37 @@ impl Executor for GpuExecutor {
     fn sources(&self, program: usize) -> Result<Vec<KernelSource>> {
         launch::sources(self.programs[program].launches.iter().map(|bound| &bound.launch), |code| match code {
             Code::Wgsl(kernel) => Ok(("wgsl", launch::render(kernel)?.source)),
-            Code::Native(kernel) => Ok(("metal", super::context::msl(kernel))),
+            Code::Native(kernel) => Ok(("metal", super::pipeline::msl(kernel))),
         })
     }
 
-    fn submit(&mut self, index: usize, step: &Step) -> Result<()> {
-        let (context, program) = (&self.gpu.context, &mut self.programs[index]);
-        let flight = context.without_panic(|| {
-            context.queue.write_buffer(&self.state.step, 0, &transfer::encode(step, self.counter.next_serial()));
-            for input in transfer::inputs(&program.plan, step) {
-                context.queue.write_buffer(&program.arena, input.arena_offset as u64, cast_slice(&input.padded_rows));
-            }
-            let readback = program.free.pop().map_or_else(|| program.readback(context), Ok)?;
-            let submission = program.submit(context, &mut self.counter, step, &readback, !self.in_flight.is_empty());
-            let (done, mapped) = oneshot::channel();
-            readback.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-            let copies = transfer::outputs(&program.plan, step);
-            Ok(Flight { program: index, submission, readback, mapped, copies, count: self.counter.expected })
-        })?;
-        context.check().map(|()| self.in_flight.push_back(flight))
+    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
+        let context = self.context.clone();
+        let flight = context.without_panic(|| self.start(program, &step))?;
+        context.check()?;
+        self.in_flight.push_back(flight);
+        Ok(())
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {
         Box::pin(async move {
-            let (context, lost) = (&self.gpu.context, || error!(Device, "the GPU did not return a step's results"));
+            // The step leaves the queue only after the wait, since this future may be dropped during it.
             let oldest = self.in_flight.front_mut().ok_or_else(lost)?;
-            let mapped = match context.wait(oldest.submission.clone()) {
+            let mapped = match self.context.wait(oldest.submission.clone()) {
                 Ok(()) => (&mut oldest.mapped).await.ok().and_then(Result::ok).ok_or_else(lost),
                 failed => failed,
             };
-            let Flight { program, readback, copies, count, .. } = self.in_flight.pop_front().ok_or_else(lost)?;
-            context.check().and(mapped)?;
-
-            let program = &mut self.programs[program];
-            let result = {
-                let bytes = readback.get_mapped_range(..).map_err(|_| lost())?;
-                let (receipt, results) = bytes.split_at(RECEIPT_BYTES as usize);
-                context.ensure_ran(receipt == count.to_le_bytes())?;
-                transfer::decode(&program.plan, &copies, results)
-            };
-            context.without_panic(|| {
-                readback.unmap();
-                Ok(())
-            })?;
-            program.free.push(readback);
-            Ok(result)
+            let flight = self.in_flight.pop_front().ok_or_else(lost)?;
+            // A fault of the device names the cause better.
+            self.context.check()?;
+            mapped?;
+            self.finish(flight)
         })
     }
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
         let arena = &self.programs[program].arena;
-        self.gpu.context.queue.write_buffer(arena, 0, &vec![0xff; arena.size() as usize]);
+        self.context.queue.write_buffer(arena, 0, &vec![0xff; arena.size() as usize]);
     }
 }

@@ -6,8 +6,10 @@ mod budget;
 mod context;
 mod executor;
 mod matrices;
+mod pipeline;
 mod program;
 mod receipt;
+mod state;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -25,7 +27,7 @@ use web_time::Instant;
 use wgpu::BufferUsages;
 
 use super::{
-    Backend, Capabilities, Device, Executor,
+    Backend, Capabilities, Device, StateShape, StateStore,
     gpu::{
         self, Gpu,
         memory::{Allocator, Weights},
@@ -33,7 +35,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Result, plan::Graph, wait::BoxFuture, weights::Stack};
+use crate::{Result, wait::BoxFuture, weights::Stack};
 
 /// Uploads are staged in host memory until they are submitted.
 const STAGING_BYTES: u64 = 64 << 20;
@@ -93,11 +95,8 @@ impl Device for WgpuDevice {
                 Ok(())
             })?;
             let is_last = before + bands.len() as u64 == self.weight_bytes;
-            if is_last || before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES {
-                context.flush().await
-            } else {
-                context.check()
-            }
+            let is_staging_full = before % STAGING_BYTES + bands.len() as u64 >= STAGING_BYTES;
+            if is_last || is_staging_full { context.flush().await } else { context.check() }
         })
     }
 
@@ -105,14 +104,18 @@ impl Device for WgpuDevice {
         Some(self)
     }
 
-    fn executor(
-        self: Arc<Self>,
-        graph: &Graph,
-        slots: usize,
-        banks: usize,
-    ) -> BoxFuture<'_, Result<Box<dyn Executor>>> {
+    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        Box::pin(async move { Ok(Arc::new(state::WgpuState::new(self, shape).await?) as Arc<dyn StateStore>) })
+    }
+
+    fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            Ok(Box::new(executor::GpuExecutor::new(self, graph, slots, banks).await?) as Box<dyn Executor>)
+            let buffers = self.context.guarded(|| self.context.trial_buffers(bytes)).await?;
+            // A browser would free them only when its garbage collector comes by.
+            self.context.without_panic(|| {
+                buffers.iter().for_each(wgpu::Buffer::destroy);
+                Ok(())
+            })
         })
     }
 }
@@ -144,10 +147,13 @@ impl Gpu for WgpuDevice {
             let start = Instant::now();
             context.without_panic(|| {
                 let mut encoder = context.device.create_command_encoder(&Default::default());
-                (0..times).for_each(|_| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes));
+                for _ in 0..times {
+                    encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes);
+                }
                 Ok(context.submit(encoder))
             })?;
-            context.flush().await.map(|()| start.elapsed())
+            context.flush().await?;
+            Ok(start.elapsed())
         })
     }
 }

@@ -6,9 +6,10 @@ use tokmill_shaders::Access;
 use wgpu::{Buffer, BufferUsages};
 
 use super::{
-    WgpuDevice,
-    context::{Context, Pipeline},
+    context::Context,
+    pipeline::Pipeline,
     receipt::{Counter, RECEIPT_BYTES},
+    state::WgpuState,
 };
 use crate::{
     Result,
@@ -16,7 +17,7 @@ use crate::{
         Step,
         gpu::{
             launch::{Launch, Memory},
-            memory::{Allocator, Binder, State},
+            memory::{Allocator, Binder, Binding, ExecutorBuffers},
             transfer,
         },
     },
@@ -25,14 +26,14 @@ use crate::{
 };
 
 pub(super) struct Program {
-    pub plan: Plan,
+    pub plan: Arc<Plan>,
     pub arena: Buffer,
-    pub launches: Vec<Bound>,
-    /// Buffers for reading results back that no step is using.
-    pub free: Vec<Buffer>,
+    pub launches: Vec<BoundLaunch>,
+    /// Buffers that the host can read, for the receipt and the outputs of a step.
+    pub free_mailboxes: Vec<Buffer>,
 }
 
-pub(super) struct Bound {
+pub(super) struct BoundLaunch {
     pub launch: Launch,
     pipeline: Arc<Pipeline>,
     bind_group: wgpu::BindGroup,
@@ -44,87 +45,107 @@ const HEAD_START: u64 = 8;
 const LENDER_TURNS: u64 = 4;
 
 impl Program {
-    pub fn new(gpu: &WgpuDevice, state: &mut State<Buffer>, plan: Plan, lowered: Vec<Launch>) -> Result<Self> {
-        let context = &*gpu.context;
+    pub fn new(
+        state: &WgpuState,
+        buffers: &mut ExecutorBuffers<Buffer>,
+        plan: Arc<Plan>,
+        lowered: Vec<Launch>,
+    ) -> Result<Self> {
+        let context = &*state.gpu.context;
         context.afford(plan.arena_bytes as u64)?;
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let arena = context.buffer("activations", plan.arena_bytes as u64, usage)?;
-        let mut binder = Binder::new(context, &gpu.weights, state, &arena);
-        let mut launches = Vec::new();
-        for launch in lowered {
-            let pipeline = context.pipeline(&launch.code)?;
-            let bind = |(name, access): &(String, Access)| binder.bind(&memory(&launch, name, *access)?);
-            let buffers = pipeline.bindings.iter().map(bind).collect::<Result<Vec<_>>>()?;
-            let bindings = buffers.iter().map(|(buffer, range)| {
-                let (offset, bytes) = range.as_ref().map_or((0, 0), |range| (range.start as u64, range.len() as u64));
-                wgpu::BufferBinding { buffer, offset, size: NonZero::new(bytes) }
-            });
-            let bind_group = context.bind_group(&pipeline, bindings.collect());
-            launches.push(Bound { launch, pipeline, bind_group });
+        let arena = context.zeros("activations", plan.arena_bytes as u64)?;
+        let mut binder = Binder::new(context, &state.gpu.weights, &state.buffers, buffers, &arena);
+        let bind = |launch| BoundLaunch::new(context, launch, &mut binder);
+        let launches = lowered.into_iter().map(bind).collect::<Result<_>>()?;
+        let mut program = Self { plan, arena, launches, free_mailboxes: Vec::new() };
+        for _ in 0..transfer::mailboxes(&program.plan) {
+            program.free_mailboxes.push(program.new_mailbox(context)?);
         }
-        let mut program = Self { plan, arena, launches, free: Vec::new() };
-        program.free =
-            (0..transfer::mailboxes(&program.plan)).map(|_| program.readback(context)).collect::<Result<_>>()?;
         Ok(program)
     }
 
-    pub fn readback(&self, context: &Context) -> Result<Buffer> {
+    pub fn new_mailbox(&self, context: &Context) -> Result<Buffer> {
         let bytes = RECEIPT_BYTES + transfer::output_bytes(&self.plan) as u64;
         context.buffer("results", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    /// Submits the launches, and a copy into `readback` of the count and then the results.
+    /// Submits the launches, and then a copy into `mailbox` of the receipt and the outputs.
     pub fn submit(
         &self,
         context: &Context,
         counter: &mut Counter,
         step: &Step,
-        readback: &Buffer,
+        mailbox: &Buffer,
         is_busy: bool,
     ) -> Option<wgpu::SubmissionIndex> {
-        let load = step.load();
-        let works: Vec<_> = self.launches.iter().map(|bound| bound.launch.work.under(load)).collect();
-        let budget = context.profile.submission_work() / if context.borrowed { LENDER_TURNS } else { 1 };
-        let first_budget = if is_busy { budget } else { budget.min(works.iter().sum::<u64>() / HEAD_START) };
         let mut start = 0;
         let mut submission = None;
-        for end in cuts(&works, first_budget, budget) {
+        for end in self.submission_ends(context, step, is_busy) {
             let mut encoder = context.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default());
-            self.launches[start..end].iter().for_each(|bound| bound.dispatch(&mut pass, context, step));
+            for bound in &self.launches[start..end] {
+                bound.dispatch(&mut pass, context, step);
+            }
             counter.end_submission(&mut pass);
             drop(pass);
             if end == self.launches.len() {
-                counter.copy_to(&mut encoder, readback);
-                for transfer::OutputCopy { arena_bytes: bytes, mailbox_offset: offset } in
-                    transfer::outputs(&self.plan, step)
-                {
-                    let destination = RECEIPT_BYTES + offset as u64;
-                    encoder.copy_buffer_to_buffer(
-                        &self.arena,
-                        bytes.start as u64,
-                        readback,
-                        destination,
-                        bytes.len() as u64,
-                    );
-                }
+                counter.copy_to(&mut encoder, mailbox);
+                self.copy_outputs(&mut encoder, step, mailbox);
             }
             submission = context.submit(encoder);
             start = end;
         }
         submission
     }
+
+    /// The launch before which each submission of the step ends.
+    fn submission_ends(&self, context: &Context, step: &Step, is_busy: bool) -> Vec<usize> {
+        let load = step.load();
+        let works: Vec<_> = self.launches.iter().map(|bound| bound.launch.work.under(load)).collect();
+        let turns = if context.borrowed { LENDER_TURNS } else { 1 };
+        let budget = context.profile.submission_work() / turns;
+        let first_budget = if is_busy { budget } else { budget.min(works.iter().sum::<u64>() / HEAD_START) };
+        cuts(&works, first_budget, budget)
+    }
+
+    fn copy_outputs(&self, encoder: &mut wgpu::CommandEncoder, step: &Step, mailbox: &Buffer) {
+        for copy in transfer::outputs(&self.plan, step) {
+            let from = copy.arena_bytes.start as u64;
+            let to = RECEIPT_BYTES + copy.mailbox_offset as u64;
+            encoder.copy_buffer_to_buffer(&self.arena, from, mailbox, to, copy.arena_bytes.len() as u64);
+        }
+    }
 }
 
-impl Bound {
+impl BoundLaunch {
+    fn new(context: &Context, launch: Launch, binder: &mut Binder<Context>) -> Result<Self> {
+        let pipeline = context.pipeline(&launch.code)?;
+        let mut bindings = Vec::new();
+        for (name, access) in &pipeline.bindings {
+            bindings.push(binder.bind(&memory(&launch, name, *access)?)?);
+        }
+        let bind_group = context.bind_group(&pipeline, bindings.iter().map(buffer_binding).collect());
+        Ok(Self { launch, pipeline, bind_group })
+    }
+
     fn dispatch(&self, pass: &mut wgpu::ComputePass, context: &Context, step: &Step) {
         let groups = self.launch.groups(step);
         if groups > 0 {
+            // A grid that is too long for one dimension is folded into two.
             let folds = groups.div_ceil(context.longest_grid);
             pass.set_pipeline(&self.pipeline.pipeline);
             pass.set_bind_group(0, &self.bind_group, &[]);
             pass.dispatch_workgroups(groups.div_ceil(folds) as u32, folds as u32, 1);
         }
+    }
+}
+
+fn buffer_binding(Binding { buffer, range }: &Binding<Buffer>) -> wgpu::BufferBinding<'_> {
+    match range {
+        Some(range) => {
+            wgpu::BufferBinding { buffer, offset: range.start as u64, size: NonZero::new(range.len() as u64) }
+        }
+        None => buffer.as_entire_buffer_binding(),
     }
 }
 

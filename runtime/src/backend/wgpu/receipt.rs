@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use wgpu::{Buffer, BufferUsages};
 
-use super::context::{Context, Pipeline};
+use super::{context::Context, pipeline::Pipeline};
 use crate::{Result, backend::gpu::launch};
 
 pub(super) const RECEIPT_BYTES: u64 = 4;
@@ -43,8 +43,8 @@ impl Counter {
         self.expected = self.expected.wrapping_add(self.serial);
     }
 
-    /// Puts the count at the start of `readback`.
-    pub fn copy_to(&self, encoder: &mut wgpu::CommandEncoder, readback: &Buffer) {
-        encoder.copy_buffer_to_buffer(&self.buffer, 0, readback, 0, RECEIPT_BYTES);
+    /// Puts the count at the start of `mailbox`.
+    pub fn copy_to(&self, encoder: &mut wgpu::CommandEncoder, mailbox: &Buffer) {
+        encoder.copy_buffer_to_buffer(&self.buffer, 0, mailbox, 0, RECEIPT_BYTES);
     }
 }

@@ -4,13 +4,16 @@ use serde::Serialize;
 
 use super::{
     Launch, Lowering, Memory,
-    cache::{CacheLayout, HeadParameters, PAGE, pages_of},
     parameters::{Literal, ValueLayout},
+    rope::HeadParameters,
 };
 use crate::{
     backend::{
         Step,
-        gpu::variants::{HeadShape, Role, Size, Variant},
+        gpu::{
+            cache_layout::{CacheLayout, PAGE, pages_of},
+            variants::{HeadShape, Role, Size, Variant},
+        },
     },
     plan::{Attention, Extent, MAX_DECODE_COLUMNS, Select, Type},
 };

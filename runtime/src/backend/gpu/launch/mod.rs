@@ -1,12 +1,12 @@
 //! A plan as kernel launches: which kernel, specialised how, on what memory. It touches no device.
 
 mod attention;
-mod cache;
 mod formula;
 mod matmul;
 mod native;
 mod parameters;
 mod recurrent;
+mod rope;
 mod rows;
 mod sample;
 #[cfg(test)]
@@ -14,7 +14,6 @@ mod snapshots;
 
 use std::{ops::Range, sync::Arc};
 
-pub(super) use cache::{cache_bytes, page_table};
 use serde::Serialize;
 use tokmill_shaders::{Features, NativeKernel, Rendered, WgslKernel};
 

@@ -45,7 +45,7 @@ impl Lowering<'_> {
             taps: op.taps(),
             dilation: op.dilation,
             activation: op.activation,
-            bank: self.plan.graph.states[op.history.0],
+            bank: self.plan.graph.recurrent[op.history.0].padded_elements(),
         };
         let parts = op.input.width.div_ceil(CONV_SPAN);
         Launch::new(self.wgsl("conv", &parameters), move |step| step.columns.len() * parts)
@@ -66,7 +66,7 @@ impl Lowering<'_> {
             key_width: shape.key_width,
             value_width: shape.value_width,
             tiled: shape.sharing == KeySharing::Tiled,
-            bank: self.plan.graph.states[op.state.0],
+            bank: self.plan.graph.recurrent[op.state.0].padded_elements(),
         };
         // Only the groups of a run's first column do anything.
         let per_column = shape.value_heads * shape.value_width.div_ceil(UNIT);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use web_time::Instant;
 
 use super::{
-    super::{Gpu, launch::cache_bytes, profile::Class, variants::Role},
+    super::{Gpu, cache_layout::cache_bytes, profile::Class, variants::Role},
     choose::Measurement,
     roles_of,
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Column, Device, Effort, NamedRows, OutputColumn, Sampler, Step},
+    backend::{Column, Device, Effort, NamedRows, OutputColumn, Sampler, StateShape, Step},
     error::error,
     plan::{Graph, Node, Op, Plan, Shape, Wanted, Work},
 };
@@ -23,6 +23,10 @@ const SCORED_COLUMNS: usize = 32;
 /// A timed step ends at so many ops, or at this much work. That reads more than a GPU's cache holds.
 const MOST_OPS: usize = 64;
 const MOST_WORK: u64 = 4_000_000_000;
+/// During a load, timing a step ends after so many rounds, or after this long. `tokmill tune` takes a multiple of both.
+const MOST_ROUNDS: u32 = 5;
+const ENOUGH_SECONDS: f64 = 0.05;
+const THOROUGH_PATIENCE: u32 = 10;
 
 /// The mean of the model's ops of this role. `device` has the variant.
 pub(super) async fn time_role(
@@ -105,10 +109,12 @@ pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step
 pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &Step, effort: Effort) -> Result<f64> {
     // Nothing is read back but the proof that the step ran.
     plan.graph.outputs.clear();
-    plan.graph.states.clear();
-    let depth = device.capabilities().depth;
-    let mut executor = device.executor(&plan.graph, 1, 0).await?;
-    executor.prepare(plan).await?;
+    plan.graph.recurrent.clear();
+    let steps_in_flight = device.capabilities().steps_in_flight;
+    let state = device.allocate_state(StateShape::of(&plan.graph, 1, 0)).await?;
+    let step = step.validate(&plan, state.shape())?;
+    let mut executor = state.executor().await?;
+    executor.prepare(plan.into()).await?;
     let mut time_steps = async |steps: usize| -> Result<f64> {
         let start = Instant::now();
         for _ in 0..steps {
@@ -121,12 +127,12 @@ pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &St
     };
     // The first step also compiles, clears memory and raises the clocks.
     time_steps(1).await?;
-    let (most_rounds, enough_seconds) = if effort == Effort::Load { (5, 0.05) } else { (50, 0.5) };
+    let patience = if effort == Effort::Load { 1 } else { THOROUGH_PATIENCE };
     let start = Instant::now();
     let mut least = f64::INFINITY;
-    for _ in 0..most_rounds {
-        least = least.min(time_steps(depth).await?);
-        if start.elapsed().as_secs_f64() > enough_seconds {
+    for _ in 0..MOST_ROUNDS * patience {
+        least = least.min(time_steps(steps_in_flight).await?);
+        if start.elapsed().as_secs_f64() > ENOUGH_SECONDS * f64::from(patience) {
             break;
         }
     }

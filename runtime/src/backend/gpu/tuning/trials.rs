@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Device, Effort, NamedRows, Step, cpu::Isa},
+    backend::{Device, Effort, NamedRows, Runner, Step, cpu::Isa},
     error::ensure,
-    plan::{Graph, Op, Plan, Shape, Wanted},
+    plan::{Graph, Op},
 };
 
 /// Of a result plus the size of its row. Rounding to f16 on the other side of a tie moves one by far less.
@@ -133,21 +133,9 @@ async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<
             device.upload(index, chunk.first_band, &stack.read(&chunk).await?).await?;
         }
     }
-    let preferences = device.capabilities().preferences;
-    let mut executor = device.executor(&probe.graph, Probe::SLOTS, 0).await?;
-    let mut shapes = Vec::new();
-    let mut run_step = async |step: &Step, wanted| -> Result<Vec<f32>> {
-        let shape = Shape { columns: step.columns.len(), wanted, preferences, ..Shape::default() };
-        let program = shapes.iter().position(|&known| known == shape).unwrap_or(shapes.len());
-        if program == shapes.len() {
-            executor.prepare(Plan::new(&probe.graph, shape)?).await?;
-            shapes.push(shape);
-        }
-        executor.submit(program, step)?;
-        Ok(executor.receive().await?.floats(Probe::OUTPUT).to_vec())
-    };
+    let mut runner = Runner::with_own_state(&device, probe.graph.clone().into(), Probe::SLOTS, 0).await?;
     if let Some(earlier) = &probe.earlier {
-        run_step(earlier, Wanted::NOTHING).await?;
+        runner.run(earlier, &[]).await?;
     }
     let width = probe.step.inputs.floats(Probe::INPUT).len() / probe.step.columns.len();
     let mut results = Vec::new();
@@ -161,7 +149,7 @@ async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<
                 outputs: Vec::new(),
                 inputs: NamedRows::of(Probe::INPUT, input.to_vec()),
             };
-            rows.extend(run_step(&step, Wanted::EVERYTHING).await?);
+            rows.extend_from_slice(runner.run(&step, &[Probe::OUTPUT]).await?.floats(Probe::OUTPUT));
         }
         results.push(rows);
     }

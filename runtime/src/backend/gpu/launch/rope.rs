@@ -1,4 +1,4 @@
-//! The layout of the KV cache, and the launch that writes it.
+//! The launch that rotates heads, and writes them to the KV cache.
 
 use std::sync::Arc;
 
@@ -10,26 +10,13 @@ use super::{
     parameters::{Literal, ValueLayout},
 };
 use crate::{
-    plan::{Cache, CacheId, Heads, KvCache, Pairing, Rope, Target},
-    weights::UNIT,
+    backend::gpu::cache_layout::{CacheLayout, PAGE},
+    plan::{CacheId, Heads, Pairing, Rope, Target},
 };
 
-/// The entries in a page of a cache.
-pub(super) const PAGE: usize = 64;
 const ROPE_THREADS: usize = 32;
 
-/// As `parts/cache.wgsl` reads it.
-#[derive(Clone, Copy, Serialize)]
-pub(super) struct CacheLayout {
-    pub bits: usize,
-    pub heads: usize,
-    pub width: usize,
-    pub block: usize,
-    cells: usize,
-    is_keys: bool,
-}
-
-/// As `parts/heads.wgsl` reads it.
+/// What `parts/heads.wgsl` reads.
 #[derive(Serialize)]
 pub(super) struct HeadParameters {
     inputs: Vec<ValueLayout>,
@@ -60,41 +47,6 @@ struct SetParameters {
     index: usize,
     first_head: usize,
     cache: Option<CacheLayout>,
-}
-
-impl CacheLayout {
-    pub fn of(cache: &Cache) -> Self {
-        let width = cache.padded_width();
-        let bits = match cache.kind {
-            KvCache::F16 => 16,
-            KvCache::Q8_0 => 8,
-            KvCache::Q4_0 => 4,
-        };
-        let cells = if bits == 16 { width / 8 } else { width * bits / 32 + (width / UNIT).div_ceil(2) };
-        Self { bits, heads: cache.heads, width, block: cache.block, cells, is_keys: cache.is_keys }
-    }
-
-    fn page_bytes(self) -> usize {
-        let cell_bytes = if self.bits == 16 { 16 } else { 4 };
-        self.heads * PAGE * self.cells * cell_bytes
-    }
-}
-
-/// The pages that a slot has of a cache.
-pub(super) fn pages_of(cache: &Cache, context: usize) -> usize {
-    context.div_ceil(cache.block).div_ceil(PAGE)
-}
-
-/// For one slot.
-pub(in crate::backend::gpu) fn cache_bytes(cache: &Cache, context: usize) -> u64 {
-    CacheLayout::of(cache).page_bytes() as u64 * pages_of(cache, context) as u64
-}
-
-/// For each slot, the page that holds each [`PAGE`] of its entries. Slots take turns, so that one table also serves the
-/// caches that have an entry only for each block of tokens.
-pub(in crate::backend::gpu) fn page_table(context: usize, slots: usize) -> Vec<u32> {
-    let of_slot = |slot| (0..context.div_ceil(PAGE)).map(move |page| (page * slots + slot) as u32);
-    (0..slots).flat_map(of_slot).collect()
 }
 
 impl Lowering<'_> {

@@ -1,0 +1,141 @@
+//! Runs the steps of one graph. It checks each step, and prepares a plan the first time that it meets a shape.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{Capabilities, Device, Dispatch, Executor, KernelSource, NamedRows, StateShape, StateStore, Step};
+use crate::{
+    Result,
+    plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Plan, Preferences, Shape},
+};
+
+pub(crate) struct Runner {
+    pub graph: Arc<Graph>,
+    executor: Box<dyn Executor>,
+    state: StateShape,
+    prefill_columns: usize,
+    preferences: Preferences,
+    prepared: HashMap<Shape, Prepared>,
+    steps_in_flight: usize,
+}
+
+/// A plan of which the executor has made a program.
+pub(crate) struct Prepared {
+    program: usize,
+    plan: Arc<Plan>,
+    pub dispatches: Vec<Dispatch>,
+}
+
+/// Runs one step that no other follows, as an encoder's is, and gives all the graph's outputs.
+///
+/// Nothing is kept. If the graph has attention, its keys and values get just the room that this step needs.
+#[cfg_attr(not(test), expect(dead_code, reason = "no family is an encoder yet"))]
+pub(crate) async fn run_once(device: &Arc<dyn Device>, graph: &Graph, step: &Step) -> Result<NamedRows> {
+    let mut graph = graph.clone();
+    graph.context = step.depth();
+    let names: Vec<_> = graph.outputs.iter().map(|output| output.name).collect();
+    let slots = step.columns.iter().map(|column| column.slot + 1).max().unwrap_or(0);
+    Runner::with_own_state(device, graph.into(), slots, 0).await?.run(step, &names).await
+}
+
+impl Runner {
+    /// `state` is on `device`, and has the caches and the recurrent state of `graph`.
+    pub async fn new(device: &dyn Device, graph: Arc<Graph>, state: Arc<dyn StateStore>) -> Result<Self> {
+        let &Capabilities { prefill_columns, preferences, .. } = device.capabilities();
+        Ok(Self {
+            graph,
+            state: state.shape().clone(),
+            executor: state.executor().await?,
+            prefill_columns,
+            preferences,
+            prepared: HashMap::new(),
+            steps_in_flight: 0,
+        })
+    }
+
+    /// A runner for sequences that end with it, and that no one else reads.
+    pub async fn with_own_state(
+        device: &Arc<dyn Device>,
+        graph: Arc<Graph>,
+        slots: usize,
+        banks: usize,
+    ) -> Result<Self> {
+        let state = device.clone().allocate_state(StateShape::of(&graph, slots, banks)).await?;
+        Self::new(&**device, graph, state).await
+    }
+
+    /// The shape of a step of one sequence, after which the host reads the outputs that `wanted` names.
+    pub fn shape(&self, columns: usize, outputs: usize, wanted: &[&str]) -> Shape {
+        let columns = match columns {
+            0..=MAX_EXACT_COUNT => columns,
+            _ if columns <= self.prefill_columns => self.prefill_columns,
+            _ => MAX_COLUMNS,
+        };
+        let outputs = if outputs <= MAX_EXACT_COUNT { outputs } else { outputs.next_power_of_two() };
+        Shape { columns, outputs, wanted: self.graph.wanted(wanted), batched: false, preferences: self.preferences }
+    }
+
+    /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
+    pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
+        let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
+        let is_batch = (MAX_DECODE_RUN + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
+            && step.runs().iter().all(|run| run.len() <= MAX_DECODE_RUN);
+        if !is_batch || self.preferences.uniform {
+            return shape;
+        }
+        let columns = step.columns.len().next_power_of_two();
+        let outputs = if step.outputs.is_empty() { 0 } else { columns };
+        Shape { columns, outputs, batched: true, ..shape }
+    }
+
+    pub async fn program(&mut self, shape: Shape) -> Result<&Prepared> {
+        if !self.prepared.contains_key(&shape) {
+            let plan = Arc::new(Plan::new(&self.graph, shape)?);
+            let dispatches = self.executor.prepare(plan.clone()).await?;
+            self.prepared.insert(shape, Prepared { program: self.prepared.len(), plan, dispatches });
+        }
+        Ok(&self.prepared[&shape])
+    }
+
+    pub async fn sources(&mut self, shape: Shape) -> Result<Vec<KernelSource>> {
+        let program = self.program(shape).await?.program;
+        self.executor.sources(program)
+    }
+
+    pub async fn submit(&mut self, step: &Step, wanted: &[&str]) -> Result<()> {
+        let shape = self.shape_of(step, wanted);
+        self.program(shape).await?;
+        let Prepared { program, plan, .. } = &self.prepared[&shape];
+        self.executor.submit(*program, step.validate(plan, &self.state)?)?;
+        self.steps_in_flight += 1;
+        Ok(())
+    }
+
+    /// The outputs of the oldest step in flight.
+    pub async fn receive(&mut self) -> Result<NamedRows> {
+        let outputs = self.executor.receive().await;
+        self.steps_in_flight = self.steps_in_flight.saturating_sub(1);
+        outputs
+    }
+
+    /// Waits for the steps in flight, and drops their outputs.
+    pub async fn drain(&mut self) -> Result<()> {
+        while self.steps_in_flight > 0 {
+            self.receive().await?;
+        }
+        Ok(())
+    }
+
+    /// Runs a step with no other in flight.
+    pub async fn run(&mut self, step: &Step, wanted: &[&str]) -> Result<NamedRows> {
+        self.drain().await?;
+        self.submit(step, wanted).await?;
+        self.receive().await
+    }
+
+    #[cfg(test)]
+    pub fn poison(&mut self) {
+        for program in 0..self.prepared.len() {
+            self.executor.poison(program);
+        }
+    }
+}

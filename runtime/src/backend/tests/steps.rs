@@ -1,0 +1,58 @@
+//! A faulty step is refused before it reaches a device.
+
+use super::{
+    bench::{BANKS, Bench, INPUT, SLOTS, graph, greedy, resumed},
+    devices,
+};
+use crate::{
+    ErrorKind,
+    backend::Step,
+    plan::{HIDDEN, MAX_COLUMNS},
+    weights::Format,
+};
+
+const VOCABULARY: usize = 40;
+const CONTEXT: usize = 20;
+
+/// What the error must say, and what spoils a sound step.
+type Fault = (&'static str, fn(&mut Step));
+
+const FAULTS: &[Fault] = &[
+    ("0 columns", |step| *step = Step::default()),
+    ("columns", |step| step.columns = resumed(0, 0..MAX_COLUMNS + 1, None, &[])),
+    ("slot 2 is not", |step| step.columns[3].slot = SLOTS),
+    ("two runs", |step| step.columns.swap(2, 3)),
+    ("not consecutive", |step| step.columns[1].cache_index += 1),
+    ("past the context", |step| step.columns[3].cache_index = CONTEXT),
+    ("different banks", |step| step.columns[1].load = None),
+    ("sees", |step| step.columns[0].visible.end = 9),
+    ("sees", |step| step.columns[0].visible.start = 6),
+    ("bank 8 is not", |step| step.columns[3].save = Some(BANKS)),
+    ("bank 8 is not", |step| step.columns[3].load = Some(BANKS)),
+    ("both loaded and saved", |step| step.columns[3].save = step.columns[0].load),
+    ("saved to twice", |step| step.columns[3].save = step.columns[2].save),
+    ("outside the vocabulary", |step| step.columns[1].token = Some(VOCABULARY as u32)),
+    ("outputs", |step| step.outputs = greedy([4])),
+    ("outputs", |step| step.outputs = greedy([2, 2])),
+    ("its input", |step| step.inputs.floats_mut(INPUT).push(0.0)),
+];
+
+#[test]
+fn each_kind_of_faulty_step_is_refused() {
+    let graph = graph(32, |graph, x, random| {
+        graph.context = CONTEXT;
+        let embedded = graph.embed(random.matrix(Format::F32, VOCABULARY, 32), 1.0);
+        let convolved = graph.conv(x, random.values(2 * 32).into(), 1, None);
+        graph.map(embedded + convolved)
+    });
+    let mut bench = Bench::new(&devices::cpu()[0], &graph);
+    bench.check(resumed(0, 0..5, None, &[0]));
+    let sound = bench.step([resumed(0, 5..8, Some(0), &[1]), resumed(1, 0..1, None, &[2])].concat());
+    for (reason, spoil) in FAULTS {
+        let mut step = sound.clone();
+        spoil(&mut step);
+        let error = bench.try_to_execute(&step, &[HIDDEN]).unwrap_err();
+        assert!(error.kind() == ErrorKind::Device && error.to_string().contains(reason), "{reason}: {error}");
+    }
+    bench.check_step(&sound);
+}
