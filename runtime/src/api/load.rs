@@ -118,7 +118,11 @@ impl ModelBuilder {
 /// Checks the settings that do not depend on the model.
 fn check(options: &Options) -> Result<()> {
     if let Some(drafts) = options.draft_tokens {
-        ensure!((1..=MAX_DRAFTS).contains(&drafts), InvalidInput, "draft tokens must be from 1 to {MAX_DRAFTS}, not {drafts}");
+        ensure!(
+            (1..=MAX_DRAFTS).contains(&drafts),
+            InvalidInput,
+            "draft tokens must be from 1 to {MAX_DRAFTS}, not {drafts}"
+        );
         if options.draft == Draft::None {
             log::warn!("the number of draft tokens has no effect without a source of drafts");
         }

@@ -20,7 +20,7 @@ pub(super) fn verify(plan: &Plan) -> Result<()> {
         let outputs: Vec<_> = node.op.outputs().into_iter().map(|output| plan.place(output)).collect();
         ensure!(are_in_order(&outputs), Device, "faulty plan: the outputs of {name} overlap or are out of order");
         // A dispatch may write anywhere in the binding that spans its outputs.
-        if let (Some(first), Some(last)) = (outputs.first(), outputs.last()) {
+        if let Some((first, last)) = outputs.first().zip(outputs.last()) {
             ensure!(last.range().end <= plan.arena_bytes, Device, "faulty plan: {name} writes outside the arena");
             intact.retain(|place| place.range().end <= first.offset || last.range().end <= place.offset);
         }

@@ -116,6 +116,11 @@ impl Scheduler {
     }
 
     #[cfg(test)]
+    pub fn vocabulary(&self) -> usize {
+        self.engine.vocabulary
+    }
+
+    #[cfg(test)]
     pub fn steps_in_flight(&self) -> usize {
         self.in_flight.len()
     }

@@ -11,24 +11,24 @@ use crate::{
 const SLOT: usize = 0;
 
 impl Scheduler {
-    /// Feeds `tokens` to the first slot from the start, `chunk` at a time, and gives `each` the logits of every one.
-    pub async fn logits(&mut self, tokens: &[u32], chunk: usize, mut each: impl FnMut(&[f32])) -> Result<()> {
-        ensure!(chunk > 0, InvalidInput, "a chunk must have at least one token");
-        self.engine.check(tokens)?;
+    /// Empties the first slot, and gives it `tokens` for [`Self::next_logits`]. They have passed the engine's check.
+    pub fn begin_logits(&mut self, tokens: Vec<u32>) {
         self.rewind(SLOT, 0);
+        self.begin(SLOT, Request::greedy(tokens, 0));
+    }
+
+    /// Runs a step of at most `chunk` of those tokens, and gives a row of logits for each. At least one must be left.
+    pub async fn next_logits(&mut self, chunk: usize) -> Result<Vec<f32>> {
         self.runner.drain().await?;
-        self.begin(SLOT, Request::greedy(tokens.to_vec(), 0));
-        for chunk in tokens.chunks(chunk.min(self.most_rows_of_logits())) {
-            let mut step = Step::default();
-            let end = self[SLOT].computed + chunk.len();
-            let run = self[SLOT].add_to(&mut step, &self.engine.trunk, end, Vec::new(), chunk.len()).await?;
-            self.submit(&step, &[run], &[LOGITS]).await?;
-            let outputs = self.runner.receive().await?;
-            let logits = outputs.floats(LOGITS);
-            ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
-            logits.chunks_exact(self.engine.vocabulary).for_each(&mut each);
-        }
-        Ok(())
+        let sequence = &self[SLOT];
+        let left = sequence.tokens().len() - sequence.computed;
+        let count = left.min(chunk).min(self.most_rows_of_logits());
+        let mut step = Step::default();
+        let run = sequence.add_to(&mut step, &self.engine.trunk, sequence.computed + count, Vec::new(), count).await?;
+        self.submit(&step, &[run], &[LOGITS]).await?;
+        let logits = std::mem::take(self.runner.receive().await?.floats_mut(LOGITS));
+        ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
+        Ok(logits)
     }
 
     /// The most rows that fit in one value. It is a power of two, since a plan rounds its outputs up to one.

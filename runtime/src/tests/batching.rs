@@ -1,4 +1,4 @@
-//! Sequences that share steps get what they get alone.
+//! Batching does not change a reply.
 
 use super::*;
 use crate::{Draft, engine::Speculation, scheduler::Steering};
@@ -15,9 +15,24 @@ fn requests() -> Vec<Request> {
     (0..6).map(request).collect()
 }
 
+fn scheduler(model: &Model, slots: usize) -> Scheduler {
+    Scheduler::new(model.engine.clone(), model.engine.speculation, slots).wait().unwrap()
+}
+
+fn advance(batch: &mut Scheduler, steps: usize) {
+    for _ in 0..steps {
+        batch.advance().wait().unwrap();
+    }
+}
+
+/// Gives the number of steps that it took.
 fn finish(batch: &mut Scheduler, slots: usize) -> usize {
-    let step = || (0..slots).any(|slot| !batch[slot].is_over()).then(|| batch.advance().wait().unwrap());
-    std::iter::from_fn(step).count()
+    let mut steps = 0;
+    while (0..slots).any(|slot| !batch[slot].is_over()) {
+        advance(batch, 1);
+        steps += 1;
+    }
+    steps
 }
 
 fn batching_changes_no_token(backend: Backend) {
@@ -28,21 +43,21 @@ fn batching_changes_no_token(backend: Backend) {
     ];
     // A software GPU takes long to compile a model's kernels.
     for (path, draft) in models.into_iter().take(if backend == Backend::Cpu { 3 } else { 1 }) {
-        let (model, mut steps_alone) = (load(builder(path, backend).draft(draft)), 0);
-        let (mut alone, mut together) =
-            (sequence(&model), Scheduler::new(model.engine.clone(), model.engine.speculation, 6).wait().unwrap());
-        requests().into_iter().enumerate().for_each(|(slot, request)| together.begin(slot, request));
+        let model = load(builder(path, backend).draft(draft));
+        let mut alone = sequence(&model);
+        let mut together = scheduler(&model, 6);
+        for (slot, request) in requests().into_iter().enumerate() {
+            together.begin(slot, request);
+        }
         let steps = finish(&mut together, 6);
+        let mut steps_alone = 0;
         for (slot, request) in requests().into_iter().enumerate() {
             let length = request.prompt.len() + request.max_tokens;
             alone.rewind(0, 0);
             alone.begin(0, request);
             steps_alone += finish(&mut alone, 1);
-            assert_eq!(
-                (together[slot].tokens(), length),
-                (alone[0].tokens(), alone[0].tokens().len()),
-                "{path}, {slot}"
-            );
+            assert_eq!(together[slot].tokens(), alone[0].tokens(), "{path}, {slot}");
+            assert_eq!(alone[0].tokens().len(), length, "{path}, {slot}");
             assert_eq!(together[slot].counts.accepted, alone[0].counts.accepted, "{path}, {slot}");
         }
         assert!(2 * steps < steps_alone, "{path}: {steps} steps together, {steps_alone} alone");
@@ -68,7 +83,9 @@ fn sixteen_sequences_decode_in_one_step(backend: Backend) {
     for tokens in [0, 1] {
         let speculation = Speculation { source: Draft::None, tokens };
         let mut together = Scheduler::new(model.engine.clone(), speculation, SEQUENCES).wait().unwrap();
-        (0..SEQUENCES).for_each(|slot| together.begin(slot, request(slot)));
+        for slot in 0..SEQUENCES {
+            together.begin(slot, request(slot));
+        }
         assert_eq!(finish(&mut together, SEQUENCES), TOKENS);
         assert_eq!(Vec::from_iter((0..SEQUENCES).map(|slot| together[slot].tokens())), expected);
     }
@@ -78,8 +95,7 @@ fn sixteen_sequences_decode_in_one_step(backend: Backend) {
 fn steps_stay_in_flight_for_a_lone_client(backend: Backend) {
     let model = load(builder("qwen35/model.gguf", backend));
     let expected = [7, 8, 9].map(|first| generate(&mut sequence(&model), &[first, 5], 12, Sampler::GREEDY));
-    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
-    let advance = |batch: &mut Scheduler, steps| (0..steps).for_each(|_| batch.advance().wait().unwrap());
+    let mut batch = scheduler(&model, 3);
 
     batch.begin(1, Request::greedy(vec![7, 5], 12));
     advance(&mut batch, 3);
@@ -105,7 +121,7 @@ on_each_backend!(
     steps_stay_in_flight_for_a_lone_client
 );
 
-/// So there, neither company nor what was cached can change a reply.
+/// So on the CPU, neither batching nor prefix reuse can change a reply.
 #[test]
 fn on_the_cpu_a_step_of_any_width_gives_the_same_bits() {
     // Past the first split of attention.
@@ -127,18 +143,18 @@ fn on_the_cpu_a_step_of_any_width_gives_the_same_bits() {
 #[test]
 fn a_long_prompt_takes_turns_with_the_others() {
     let model = load(builder("qwen3/model.gguf", Backend::Cpu).context(2000));
-    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let mut batch = scheduler(&model, 3);
     for (slot, length) in [1900, 1, 60].into_iter().enumerate() {
         batch.begin(slot, Request::greedy(vec![7; length], 10));
     }
-    (0..24).for_each(|_| batch.advance().wait().unwrap());
+    advance(&mut batch, 24);
     assert_eq!([0, 1, 2].map(|slot| batch[slot].tokens().len()), [1900, 11, 70]);
 }
 
 #[test]
 fn a_prompt_goes_to_the_slot_that_has_its_start() {
     let model = load(builder("qwen3/model.gguf", Backend::Cpu));
-    let mut batch = Scheduler::new(model.engine.clone(), model.engine.speculation, 3).wait().unwrap();
+    let mut batch = scheduler(&model, 3);
     for slot in [2, 0, 1] {
         batch.begin(slot, Request::greedy([vec![9], vec![slot as u32; 9]].concat(), 1));
         finish(&mut batch, 3);

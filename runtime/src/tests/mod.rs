@@ -152,7 +152,11 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
 
 pub(crate) fn logits(sequence: &mut Scheduler, tokens: &[u32], chunk: usize) -> Vec<Vec<f32>> {
     let mut rows = Vec::new();
-    block_on(sequence.logits(tokens, chunk, |row| rows.push(row.to_vec()))).unwrap();
+    sequence.begin_logits(tokens.to_vec());
+    while rows.len() < tokens.len() {
+        let logits = block_on(sequence.next_logits(chunk)).unwrap();
+        rows.extend(logits.chunks_exact(sequence.vocabulary()).map(<[f32]>::to_vec));
+    }
     rows
 }
 

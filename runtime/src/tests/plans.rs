@@ -50,7 +50,7 @@ fn merging_finds_the_groups_of_flash_next(backend: Backend) {
     }
 }
 
-/// A real card may find a twin faster, so this asks only where the defaults hold.
+/// A real card may find a WGSL kernel faster, so this asks only where the defaults hold.
 fn hand_written_kernels_take_the_heavy_work(backend: Backend) {
     if matches!(backend, Backend::Cuda | Backend::Metal) && std::env::var_os("EMULATOR_BUILDS").is_none() {
         return skip("the device chooses by timing");

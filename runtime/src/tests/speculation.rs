@@ -26,7 +26,8 @@ fn ngram_drafts_change_no_token(backend: Backend) {
         let mut drafting = sequence(&load(builder(path, backend).draft(Draft::Ngram).draft_tokens(3)));
         // A penalty under 1 favours tokens that have occurred, so that n-grams recur.
         let repetitive = Sampler { repetition_penalty: 0.2, ..Sampler::GREEDY };
-        let (mut drafted, mut accepted) = (0, 0);
+        let mut drafted = 0;
+        let mut accepted = 0;
         for sampler in [Sampler::GREEDY, repetitive, Sampler { temperature: 1.5, top_k: 4, seed: 5, ..repetitive }] {
             let prompt = [5, 6, 5, 7];
             assert_eq!(
@@ -34,7 +35,8 @@ fn ngram_drafts_change_no_token(backend: Backend) {
                 generate(&mut plain, &prompt, 60, sampler),
                 "{path}"
             );
-            (drafted, accepted) = (drafted + drafting[0].counts.drafted, accepted + drafting[0].counts.accepted);
+            drafted += drafting[0].counts.drafted;
+            accepted += drafting[0].counts.accepted;
         }
         assert!(0 < accepted && accepted < drafted, "{path}: {accepted} of {drafted}");
     }
@@ -49,7 +51,8 @@ fn sampled_tokens_keep_their_distribution() {
     const TOP_K: usize = 3;
     let model = load(builder(BONSAI, Backend::Cpu).threads(NonZero::<usize>::MIN).draft(Draft::Mtp));
     let prompt = model.tokenizer().unwrap().encode(&case("bonsai2").recites.unwrap().prompt, true).unwrap();
-    let (mut sequence, temperature) = (sequence(&model), 6.0);
+    let mut sequence = sequence(&model);
+    let temperature = 6.0;
 
     // The exact probability of each continuation of three tokens.
     let mut expected = vec![(prompt.clone(), 1.0)];
@@ -67,11 +70,14 @@ fn sampled_tokens_keep_their_distribution() {
             );
         }
     }
-    let (mut seen, mut accepted, mut drafted) = (vec![0.0; expected.len()], 0, 0);
+    let mut seen = vec![0.0; expected.len()];
+    let mut accepted = 0;
+    let mut drafted = 0;
     for seed in 0..DRAWS {
         generate(&mut sequence, &prompt, 3, Sampler { temperature, top_k: TOP_K as u32, seed, ..Sampler::GREEDY });
         seen[expected.iter().position(|(tokens, _)| tokens == sequence[0].tokens()).unwrap()] += 1.0;
-        (accepted, drafted) = (accepted + sequence[0].counts.accepted, drafted + sequence[0].counts.drafted);
+        accepted += sequence[0].counts.accepted;
+        drafted += sequence[0].counts.drafted;
     }
     assert!((drafted / 10..drafted * 9 / 10).contains(&accepted), "{accepted} of {drafted}");
     let counts = expected.iter().map(|(_, probability)| probability * DRAWS as f64);

@@ -28,9 +28,9 @@ pub(crate) enum Dialect {
 pub(crate) enum Class {
     Discrete,
     Integrated,
-    /// Emulated on the CPU, so that its times say nothing of a kernel.
+    /// It is emulated on the CPU, so its times say nothing of a kernel.
     Software,
-    /// As in a browser.
+    /// The API does not tell, as in a browser.
     Unknown,
 }
 

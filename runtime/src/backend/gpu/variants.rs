@@ -24,16 +24,16 @@ pub(crate) enum Role {
 pub(crate) struct HeadShape {
     pub cache: KvCache,
     pub width: usize,
-    /// Query heads for each KV head.
+    /// The query heads for each KV head.
     pub group: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Variant {
-    /// CUDA or Metal, in the place of its WGSL twin.
+    /// Whether a CUDA or Metal kernel runs in the place of the WGSL one.
     pub hand_written: bool,
     pub arithmetic: Arithmetic,
-    /// Of a mat-vec's team, a GEMM's tile, or attention's share of the heads.
+    /// The size of a mat-vec's team, a GEMM's tile, or attention's share of the heads.
     pub size: Size,
 }
 
@@ -57,7 +57,7 @@ pub(crate) enum Size {
 #[derive(Clone, Debug)]
 pub(crate) struct Choices {
     pub profile: Arc<Profile>,
-    /// The profile's, less any that failed the self-check.
+    /// The profile's features, less any that failed the self-check.
     pub features: Features,
     settled: Vec<(Role, Variant)>,
     /// Which of its variants an unsettled role takes. Tests go through them all.
@@ -85,7 +85,7 @@ impl Variant {
 }
 
 impl Size {
-    /// This one first.
+    /// Both sizes, with this one first.
     fn both(self) -> [Self; 2] {
         if self == Self::Large { [Self::Large, Self::Small] } else { [Self::Small, Self::Large] }
     }
@@ -117,14 +117,11 @@ impl Choices {
     }
 
     pub fn of(&self, role: Role) -> Variant {
-        let settled = self.settled.iter().find(|&&(settled, _)| settled == role);
-        settled.map_or_else(
-            || {
-                let variants = self.variants(role);
-                variants[self.rank % variants.len()]
-            },
-            |&(_, variant)| variant,
-        )
+        if let Some(&(_, variant)) = self.settled.iter().find(|&&(settled, _)| settled == role) {
+            return variant;
+        }
+        let variants = self.variants(role);
+        variants[self.rank % variants.len()]
     }
 
     pub fn preferences(&self) -> Preferences {
@@ -133,7 +130,7 @@ impl Choices {
         Preferences { uniform: false, decode_int8: int8(Role::Matvec), prompt_int8: int8(Role::Gemm) }
     }
 
-    /// Those that the device can run, with the default for its vendor first.
+    /// The variants that the device can run, with the default for its vendor first.
     pub fn variants(&self, role: Role) -> Vec<Variant> {
         let roomy = Size::large_if(self.profile.has_many_registers());
         match role {
@@ -162,29 +159,29 @@ impl Choices {
         let arithmetics = self.arithmetics(format, Arithmetic::Float);
         // A large GPU needs many loads in flight, and a small one few instructions.
         let size = Size::large_if(self.profile.class == Class::Discrete || self.profile.vendor == Vendor::Apple);
-        let twins = ranked(&arithmetics, size, Variant::wgsl);
+        let portable = ranked(&arithmetics, size, Variant::wgsl);
         match self.profile.dialect {
-            Some(_) => [ranked(&arithmetics, size, Variant::hand_written), vec![twins[0]]].concat(),
-            None => twins,
+            Some(_) => [ranked(&arithmetics, size, Variant::hand_written), vec![portable[0]]].concat(),
+            None => portable,
         }
     }
 
     fn gemms(&self, format: Format, size: Size) -> Vec<Variant> {
-        let mut twins = ranked(&self.arithmetics(format, Arithmetic::Float), size, Variant::wgsl);
-        // Matrices would round the weights.
+        let mut portable = ranked(&self.arithmetics(format, Arithmetic::Float), size, Variant::wgsl);
+        // Tensor cores would round f32 weights.
         if format == Format::F32 {
-            return twins;
+            return portable;
         }
         if let Some(dialect) = self.profile.dialect {
             let size = Size::large_if(dialect == Dialect::Cuda);
             let own = ranked(&self.arithmetics(format, Arithmetic::Matrices), size, Variant::hand_written);
-            return [own, vec![twins[0]]].concat();
+            return [own, vec![portable[0]]].concat();
         }
         if self.features.matrices.is_some() {
-            let place = if self.profile.class == Class::Software { twins.len() } else { 0 };
-            twins.insert(place, Variant::wgsl(Arithmetic::Matrices, Size::Large));
+            let place = if self.profile.class == Class::Software { portable.len() } else { 0 };
+            portable.insert(place, Variant::wgsl(Arithmetic::Matrices, Size::Large));
         }
-        twins
+        portable
     }
 }
 

@@ -12,8 +12,10 @@ use crate::{
 
 /// Metal's compiler is part of the system, whose version is here.
 const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
-/// Of every Apple GPU. wgpu gives the range of all that Metal runs on.
+/// The lanes in a subgroup of every Apple GPU. wgpu gives the range of all that Metal runs on.
 const APPLE_LANES: u32 = 32;
+/// WebGPU promises no narrower subgroup, and the kernels take none.
+const MIN_USEFUL_LANES: u32 = 4;
 /// What the GEMM on cooperative matrices needs of workgroup memory.
 const MATRIX_TILE_BYTES: u32 = 24 << 10;
 
@@ -21,7 +23,7 @@ const MATRIX_TILE_BYTES: u32 = 24 << 10;
 #[derive(Clone, Debug)]
 pub(in crate::backend) struct Request {
     pub hardware_only: bool,
-    /// Takes only a GPU that can run the hand-written MSL.
+    /// Whether to take only a GPU that can run the hand-written MSL.
     pub metal: bool,
     /// Each is used only if the adapter has it.
     pub matrices: bool,
@@ -44,7 +46,8 @@ impl Opened {
     pub fn borrowed(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let info = device.adapter_info();
         let name = usable_name(&info)?;
-        let (limits, least) = (device.limits(), Limits::default());
+        let limits = device.limits();
+        let least = Limits::default();
         let is_able = limits.max_compute_invocations_per_workgroup >= least.max_compute_invocations_per_workgroup
             && limits.max_compute_workgroup_storage_size >= least.max_compute_workgroup_storage_size
             && limits.max_storage_buffers_per_shader_stage >= least.max_storage_buffers_per_shader_stage;
@@ -57,7 +60,7 @@ impl Opened {
 }
 
 impl Request {
-    /// Everything, less what `TOKMILL_WGPU_WITHOUT` lists.
+    /// Asks for everything, less what `TOKMILL_WGPU_WITHOUT` lists.
     pub fn new(hardware_only: bool, metal: bool) -> Result<Self> {
         const NAMES: [&str; 5] = ["f16", "matrices", "subgroups", "packed-dot", "large-limits"];
         let listed = std::env::var("TOKMILL_WGPU_WITHOUT").unwrap_or_default();
@@ -133,7 +136,7 @@ fn is_apple_silicon(info: &wgpu::AdapterInfo) -> bool {
 
 fn subgroup_lanes(features: wgpu::Features, info: &wgpu::AdapterInfo) -> u32 {
     let lanes = if is_apple_silicon(info) { APPLE_LANES } else { info.subgroup_min_size };
-    if features.contains(wgpu::Features::SUBGROUP) && lanes >= 4 { lanes } else { 1 }
+    if features.contains(wgpu::Features::SUBGROUP) && lanes >= MIN_USEFUL_LANES { lanes } else { 1 }
 }
 
 fn profile(name: String, info: &wgpu::AdapterInfo, features: Features, metal: bool) -> Profile {
@@ -143,7 +146,7 @@ fn profile(name: String, info: &wgpu::AdapterInfo, features: Features, metal: bo
         DeviceType::Cpu => Class::Software,
         DeviceType::VirtualGpu | DeviceType::Other => Class::Unknown,
     };
-    // The ids are PCI's, and for Mesa Khronos's.
+    // These are PCI vendor ids, apart from Mesa's, which Khronos gives out.
     let vendor = match info.vendor {
         _ if info.name.starts_with("Apple") => Vendor::Apple,
         0x1002 => Vendor::Amd,
@@ -173,7 +176,7 @@ fn usable_name(info: &wgpu::AdapterInfo) -> Result<String> {
     Ok(name)
 }
 
-/// A discrete GPU before an integrated one, and software last. `WGPU_ADAPTER_NAME` narrows the choice.
+/// Takes a discrete GPU before an integrated one, and software last. `WGPU_ADAPTER_NAME` narrows the choice.
 async fn best_adapter(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
     const ORDER: [DeviceType; 4] =
         [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
@@ -195,7 +198,8 @@ async fn best_adapter(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
     adapters.retain(|adapter| adapter.get_info().name.to_lowercase().contains(&asked));
     let rank = |adapter: &wgpu::Adapter| {
         let info = adapter.get_info();
-        (ORDER.iter().position(|&kind| kind == info.device_type).unwrap_or(ORDER.len()), cuts_loops_short(&info))
+        let by_type = ORDER.iter().position(|&kind| kind == info.device_type).unwrap_or(ORDER.len());
+        (by_type, cuts_loops_short(&info))
     };
     adapters
         .into_iter()

@@ -6,7 +6,7 @@ use wgpu::{Adapter, CooperativeScalarType, DeviceType, Features};
 /// lavapipe lists its matrices for subgroups of any size, and crashes on them unless they have this many lanes.
 const SOFTWARE_LANES: u32 = 8;
 
-/// The largest square ones of f16 with f32 sums. A subgroup has at most `most_lanes`.
+/// The largest square matrices of f16 with f32 sums. A subgroup has at most `most_lanes`.
 pub(super) fn of(adapter: &Adapter, most_lanes: u32) -> Option<Matrices> {
     let is_listed = adapter.features().contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16);
     let would_crash = adapter.get_info().device_type == DeviceType::Cpu && most_lanes != SOFTWARE_LANES;

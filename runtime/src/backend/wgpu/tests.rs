@@ -236,7 +236,8 @@ fn a_device_lost_in_a_load_or_a_prompt_is_an_error_and_loading_again_works() {
         let Opened { device, queue, .. } = block_on(request(None).open()).unwrap();
         (device.clone(), builder("qwen3/model.gguf", Backend::Wgpu).context(600).wgpu_device(device, queue))
     };
-    let (prompt, options) = ("a ".repeat(280), GenerateOptions::new().max_tokens(3));
+    let prompt = "a ".repeat(280);
+    let options = GenerateOptions::new().max_tokens(3);
     let answer = |model: &Model| model.session().wait()?.complete(&prompt, &options)?.text().wait();
 
     let (device, loading) = lent();
@@ -244,7 +245,8 @@ fn a_device_lost_in_a_load_or_a_prompt_is_an_error_and_loading_again_works() {
 
     let (device, loading) = lent();
     let model = load(loading);
-    let (expected, mut session) = (answer(&model).unwrap(), model.session().wait().unwrap());
+    let expected = answer(&model).unwrap();
+    let mut session = model.session().wait().unwrap();
     let mut reply = session.complete(&prompt, &options).unwrap();
     assert_eq!((reply.step().wait().unwrap(), reply.usage().generated), (None, 0));
     device.destroy();

@@ -18,16 +18,24 @@ use crate::{
     plan::{Attention, Extent, MAX_DECODE_COLUMNS, Select, Type},
 };
 
-/// When decoding: the threads of a workgroup, and the positions that it takes at a time.
+/// The threads in a workgroup of decode attention, which is also how many cache entries it takes at a time.
 const DECODE_TILE: usize = 128;
 /// The floats of workgroup memory for its queries, a key and a value.
 const HEAD_FLOATS: usize = 2048;
+/// The rows of workgroup memory that the key and the value take.
+const KEY_AND_VALUE_ROWS: usize = 2;
+/// The most threads that share one head, as they norm and rotate it.
+const MAX_HEAD_TEAM: usize = 32;
 const MAX_SPLITS: usize = 64;
-/// For the partial results of the widest decode step. Many wide heads get fewer splits.
+/// A partial result ends in a quad that has its highest score and its sum of weights.
+const PARTIAL_TAIL_FLOATS: usize = 4;
+/// The room for the partial results of the widest decode step. Many wide heads get fewer splits.
 const MAX_PARTIAL_BYTES: usize = 64 << 20;
 /// The queries in a workgroup of a prompt.
 const PROMPT_QUERIES: usize = 32;
-/// Longer than any context.
+/// The fewest dimensions of the output that such a workgroup has.
+const MIN_PROMPT_SLICE: usize = 64;
+/// This is longer than any context.
 const NO_WINDOW: usize = 1 << 30;
 
 /// What every attention kernel is told.
@@ -99,8 +107,9 @@ impl Layer {
 
 /// The query heads that a workgroup of decode attention takes: as many as it has room for, in equal shares.
 fn shared_heads(shape: HeadShape, size: Size) -> usize {
-    let most = size.pick(4, 8).min(HEAD_FLOATS / shape.width - 2);
-    shape.group.div_ceil(shape.group.div_ceil(most))
+    let most = size.pick(4, 8).min(HEAD_FLOATS / shape.width - KEY_AND_VALUE_ROWS);
+    let shares = shape.group.div_ceil(most);
+    shape.group.div_ceil(shares)
 }
 
 impl Lowering<'_> {
@@ -129,14 +138,14 @@ impl Lowering<'_> {
     fn decode_attention(&self, op: &Attention, layer: Layer, shape: HeadShape) -> Vec<Launch> {
         let variant = self.choices.of(Role::DecodeAttention(shape));
         let shared = shared_heads(shape, variant.size);
-        let split_bytes = 4 * layer.heads * (shape.width + 4);
+        let split_bytes = size_of::<f32>() * layer.heads * (shape.width + PARTIAL_TAIL_FLOATS);
         let affordable = (MAX_PARTIAL_BYTES / (MAX_DECODE_COLUMNS * split_bytes)).clamp(1, MAX_SPLITS);
         // A window reaches both ways for a column that is not causal, and need not start at a tile.
         let reach = self.plan.graph.context.min(layer.window + DECODE_TILE);
         let splits = reach.div_ceil(DECODE_TILE).min(affordable);
         let partials = Memory::Scratch { name: "partials", bytes: self.plan.shape.columns * splits * split_bytes };
 
-        let team = (DECODE_TILE / (shared + 2).next_power_of_two()).min(32);
+        let team = (DECODE_TILE / (shared + KEY_AND_VALUE_ROWS).next_power_of_two()).min(MAX_HEAD_TEAM);
         let (rope, inputs) = op.rope.as_ref().map(|rope| self.heads(rope, team)).unzip();
         let per_split = layer.keys.heads * shape.group.div_ceil(shared);
         let groups = move |step: &Step| per_split * step.columns.len() * step.depth().div_ceil(DECODE_TILE).min(splits);
@@ -148,6 +157,7 @@ impl Lowering<'_> {
         };
         let attend = self.bind_caches(attend, op).bind("partials", partials.clone());
 
+        // It needs a thread for each quad of a head, and one for each split.
         let threads = (shape.width / 4).next_power_of_two().max(MAX_SPLITS);
         let code = self.wgsl("attention_combine", &CombineParameters { layer, splits, threads });
         let combine = Launch::new(code, move |step| step.columns.len() * layer.heads).bind("partials", partials);
@@ -166,7 +176,7 @@ impl Lowering<'_> {
         let launch = if variant.hand_written {
             self.native_attention(layer)
         } else {
-            let slice = shape.width.next_power_of_two().clamp(64, variant.size.pick(128, 256));
+            let slice = shape.width.next_power_of_two().clamp(MIN_PROMPT_SLICE, variant.size.pick(128, 256));
             let code = self.wgsl("attention_prompt", &PromptParameters { layer, slice });
             Launch::new(code, layer.prompt_groups(PROMPT_QUERIES, slice))
         };
@@ -198,7 +208,8 @@ impl Lowering<'_> {
             count: op.count,
             most_blocks,
         };
-        let scores = Memory::Scratch { name: "block scores", bytes: 4 * self.plan.shape.columns * most_blocks };
+        let scores =
+            Memory::Scratch { name: "block scores", bytes: size_of::<f32>() * self.plan.shape.columns * most_blocks };
         let groups = move |step: &Step| step.columns.len() * step.depth().div_ceil(cache.block * PAGE);
         let score = Launch::new(self.wgsl("block_scores", &parameters), groups)
             .bind("queries", self.memory(op.queries))

@@ -20,11 +20,14 @@ use crate::{
 
 /// The most columns that share one decoding of the weights in a mat-vec. A wider decode step has several such groups.
 const MATVEC_COLUMNS: usize = 4;
-
 /// A band's rows go to teams and threads in fours.
 const FOURS: usize = BAND / 4;
 const MATVEC_THREADS: usize = 128;
 const EMBED_THREADS: usize = 64;
+const EMBED_ELEMENTS_PER_THREAD: usize = 16;
+/// The fewest lanes in a mat-vec's team.
+const MIN_LANES: usize = 8;
+const WGSL_GEMM_ROWS: usize = 128;
 /// The narrowest and the widest tile of one expert's columns.
 const EXPERT_COLUMNS: [usize; 2] = [16, 64];
 
@@ -32,11 +35,11 @@ const EXPERT_COLUMNS: [usize; 2] = [16, 64];
 #[derive(Clone, Serialize)]
 pub(super) struct Product {
     pub weights: WeightLayout,
-    /// Of the shard, or of one expert.
+    /// The bands of the shard, or of one expert.
     pub first_band: usize,
     pub bands: usize,
     pub parts: Vec<PartParameters>,
-    /// Those that the parts have.
+    /// The activations that the parts have.
     pub activations: Vec<Function>,
     pub experts: Option<Experts>,
     pub input: ValueLayout,
@@ -50,20 +53,21 @@ pub(super) struct Product {
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct PartParameters {
     pub first_band: usize,
-    /// 0, or one more than its index in [`Product::activations`].
+    /// It is 0 for none, or else one more than its index in [`Product::activations`].
     pub activation: usize,
     pub kind: u32,
     pub stride: usize,
-    /// Words from the start of the first part.
+    /// Its offset in words from the start of the first part.
     pub offset: usize,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Experts {
-    /// Those that a column chooses, and the output rows for each row of the input.
+    /// The experts that a column chooses.
     pub used: usize,
+    /// The output rows for each row of the input.
     pub fan_out: usize,
-    /// Those in the shard.
+    /// The experts in the shard.
     pub first: usize,
     pub count: usize,
     /// The most tiles that a prompt's choices fill.
@@ -144,7 +148,7 @@ impl Grouping {
 
 impl Lowering<'_> {
     pub(super) fn embed(&self, op: &Embed) -> Vec<Launch> {
-        let parts = (op.output.stride() / 16).div_ceil(EMBED_THREADS);
+        let groups_per_column = (op.output.stride() / EMBED_ELEMENTS_PER_THREAD).div_ceil(EMBED_THREADS);
         let launch = |(shard, bands): (usize, &Range<usize>)| {
             let parameters = EmbedParameters {
                 weights: WeightLayout::of(&self.stacks[op.stack]),
@@ -154,7 +158,8 @@ impl Lowering<'_> {
                 scale: Literal(op.scale),
                 context: self.plan.graph.context,
             };
-            let launch = Launch::new(self.wgsl("embed", &parameters), move |step| step.columns.len() * parts);
+            let launch =
+                Launch::new(self.wgsl("embed", &parameters), move |step| step.columns.len() * groups_per_column);
             bind_weights(launch, op.stack, shard)
                 .bind("output", self.memory(op.output))
                 .bind("history", Memory::History)
@@ -165,9 +170,12 @@ impl Lowering<'_> {
     pub(super) fn matmul(&mut self, op: &Matmul) -> Vec<Launch> {
         let is_decode = self.plan.shape.is_decode(op.extent());
         let mut launches = Vec::new();
-        if let (Some(experts), false) = (op.experts, is_decode)
-            && self.grouped.replace(experts) != Some(experts)
+        // Gate, up and down share one sorting of their experts.
+        if !is_decode
+            && let Some(experts) = op.experts
+            && self.grouped != op.experts
         {
+            self.grouped = op.experts;
             launches.push(self.group_experts(op, experts));
         }
         for (shard, bands) in self.shards[op.stack].iter().enumerate() {
@@ -191,7 +199,7 @@ impl Lowering<'_> {
             .bind("tiles", op.experts.map(|_| self.expert_tiles(op)))
     }
 
-    /// For the shard that holds `bands`.
+    /// What kernels are told of the shard that holds `bands`.
     fn product(&self, op: &Matmul, bands: &Range<usize>) -> Product {
         let stack = &self.stacks[op.stack];
         let output = op.parts[0].output;
@@ -206,7 +214,7 @@ impl Lowering<'_> {
                 activation: activation.map_or(0, |index| index + 1),
                 kind: self.layout(part.output).kind,
                 stride: part.output.stride(),
-                offset: (self.plan.place(part.output).offset - self.plan.place(output).offset) / 4,
+                offset: (self.plan.place(part.output).offset - self.plan.place(output).offset) / size_of::<u32>(),
             });
             first_band += part.rows.bands();
         }
@@ -241,12 +249,16 @@ impl Lowering<'_> {
         variant.hand_written &= product.suits_native();
         let output = op.parts[0].output;
         let columns = if op.experts.is_some() { 1 } else { self.plan.rows(output).min(MATVEC_COLUMNS) };
-        let (name, teams) = if product.weights.is_dense {
-            ("matvec_dense", self.direct_teams(product, variant, columns))
-        } else if variant.arithmetic == Arithmetic::Int8 {
-            ("matvec_int8", self.direct_teams(product, variant, columns))
+        let name = match variant.arithmetic {
+            _ if product.weights.is_dense => "matvec_dense",
+            Arithmetic::Int8 => "matvec_int8",
+            Arithmetic::Float | Arithmetic::Matrices => "matvec_float",
+        };
+        let stages_input = !product.weights.is_dense && variant.arithmetic != Arithmetic::Int8;
+        let teams = if stages_input {
+            self.staging_teams(variant, columns)
         } else {
-            ("matvec_float", self.staging_teams(variant, columns))
+            self.direct_teams(product, variant, columns)
         };
         let per_batch = product.bands * FOURS / (teams.threads / teams.lanes);
         let groups = move |step: &Step| per_batch * step.rows(output).div_ceil(columns);
@@ -260,20 +272,20 @@ impl Lowering<'_> {
 
     /// The widest team that leaves few lanes idle in its last round.
     fn direct_teams(&self, product: &Product, variant: Variant, columns: usize) -> Teams {
-        const NARROWEST: usize = 8;
         let chunks = product.weights.stride / product.weights.chunk;
-        let is_busy = |&lanes: &usize| 4 * chunks >= 3 * chunks.next_multiple_of(lanes);
+        let keeps_three_quarters_busy = |&lanes: &usize| 4 * chunks >= 3 * chunks.next_multiple_of(lanes);
         // Without subgroups, one thread adds up a whole team.
         let widest =
             if self.features().has_subgroups() { variant.size.pick(32, 128) } else { variant.size.pick(16, 64) };
-        let lanes = (0..).map(|halvings| widest >> halvings).take_while(|&lanes| lanes > NARROWEST).find(is_busy);
-        let lanes = lanes.unwrap_or(NARROWEST);
+        let mut widths = (0..).map(|halvings| widest >> halvings).take_while(|&lanes| lanes > MIN_LANES);
+        let lanes = widths.find(keeps_three_quarters_busy).unwrap_or(MIN_LANES);
         Teams { threads: MATVEC_THREADS.min(FOURS * lanes), lanes, columns }
     }
 
     /// A whole band shares each staged input. Without subgroups, the sums leave less workgroup memory for that.
     fn staging_teams(&self, variant: Variant, columns: usize) -> Teams {
-        let lanes = if self.features().has_subgroups() { variant.size.pick(8, 16) } else { 8 };
+        let lanes =
+            if self.features().has_subgroups() { variant.size.pick(MIN_LANES, 2 * MIN_LANES) } else { MIN_LANES };
         Teams { threads: FOURS * lanes, lanes, columns }
     }
 
@@ -281,7 +293,7 @@ impl Lowering<'_> {
         let mut variant = self.choices.of(Role::Gemm(op.format()));
         let input = self.plan.graph.type_of(op.input);
         variant.hand_written &= product.suits_native();
-        // Matrices would round f32.
+        // Tensor cores would round an f32 input.
         let has_matrices = input != Type::F32 && (variant.hand_written || self.features().matrices.is_some());
         if variant.arithmetic == Arithmetic::Matrices && !has_matrices {
             variant = Variant::PLAIN;
@@ -300,7 +312,7 @@ impl Lowering<'_> {
 
     /// A thread has 8 rows by 8 columns of a large tile, and by 4 of a small one.
     fn wgsl_gemm(&self, op: &Matmul, product: &Product, variant: Variant, repairs: bool) -> Launch {
-        let tile = self.tile(op, Tile { rows: 128, columns: variant.size.pick(32, 64) });
+        let tile = self.tile(op, Tile { rows: WGSL_GEMM_ROWS, columns: variant.size.pick(32, 64) });
         let name = match variant.arithmetic {
             Arithmetic::Float => "gemm_float",
             Arithmetic::Int8 => "gemm_int8",
@@ -311,7 +323,7 @@ impl Lowering<'_> {
         Launch::new(self.wgsl(name, &parameters), self.tiles_in_step(op, product, tile))
     }
 
-    /// `wanted`, or for experts as many columns as their load calls for.
+    /// The tile that is `wanted`, but for experts with as many columns as their load calls for.
     pub(super) fn tile(&self, op: &Matmul, wanted: Tile) -> Tile {
         if op.experts.is_some() { Tile { columns: self.grouping(op).columns, ..wanted } } else { wanted }
     }
@@ -319,10 +331,10 @@ impl Lowering<'_> {
     pub(super) fn tiles_in_step(&self, op: &Matmul, product: &Product, tile: Tile) -> impl Fn(&Step) -> usize + use<> {
         let output = op.parts[0].output;
         let grouping = op.experts.map(|_| self.grouping(op));
-        let down = (product.bands * BAND).div_ceil(tile.rows);
+        let row_tiles = (product.bands * BAND).div_ceil(tile.rows);
         move |step| {
             let rows = step.rows(output);
-            down * grouping.map_or(rows.div_ceil(tile.columns), |grouping| grouping.most_tiles(rows))
+            row_tiles * grouping.map_or(rows.div_ceil(tile.columns), |grouping| grouping.most_tiles(rows))
         }
     }
 
@@ -333,7 +345,8 @@ impl Lowering<'_> {
     fn expert_tiles(&self, op: &Matmul) -> Memory {
         let grouping = self.grouping(op);
         let tiles = grouping.most_tiles(self.plan.rows(op.parts[0].output));
-        Memory::Scratch { name: "tiles", bytes: 4 * (1 + grouping.columns) * tiles }
+        // A tile has a word for its expert, and one for each of its columns.
+        Memory::Scratch { name: "tiles", bytes: size_of::<u32>() * (1 + grouping.columns) * tiles }
     }
 
     fn group_experts(&self, op: &Matmul, experts: Value) -> Launch {

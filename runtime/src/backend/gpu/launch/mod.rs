@@ -41,7 +41,7 @@ pub(in crate::backend) enum Memory {
     Pages,
     State(StateId),
     History,
-    /// Passes results between the launches of one op. A program has one buffer for each name and size.
+    /// It passes results between the launches of one op. A program has one buffer for each name and size.
     Scratch {
         name: &'static str,
         bytes: usize,
@@ -55,15 +55,15 @@ pub(in crate::backend) enum Code {
     Native(NativeKernel),
 }
 
-/// Workgroups for a step.
-type Groups = Box<dyn Fn(&Step) -> usize + Send + Sync>;
+/// Gives the number of workgroups that a step needs.
+type GroupCount = Box<dyn Fn(&Step) -> usize + Send + Sync>;
 
 pub(in crate::backend) struct Launch {
     pub code: Code,
     /// The `Arguments` struct of a hand-written kernel.
     pub arguments: Option<Arc<[u32]>>,
     bindings: Vec<(String, Memory)>,
-    groups: Groups,
+    groups: GroupCount,
     /// What `tokmill plan` calls it, if not by the name of its op.
     label: Option<&'static str>,
     variant: Option<Variant>,
@@ -107,11 +107,12 @@ impl Launch {
         Self { label: Some(label), ..self }
     }
 
-    /// It does the work of a role, as `variant`.
+    /// It does the main work of its op, and is the `variant` that the device has chosen for that.
     fn heavy(self, label: &'static str, variant: Variant) -> Self {
         Self { variant: Some(variant), is_heavy: true, ..self.labelled(label) }
     }
 
+    /// It writes only scratch memory.
     fn preparatory(self) -> Self {
         Self { finishes: false, ..self }
     }

@@ -8,7 +8,7 @@ use crate::{
     weights::{Codes, Float, GroupScales, LOOKUP, Planes, Stack, UNIT},
 };
 
-/// It is printed as a WGSL literal with exactly this value.
+/// A float that is printed as a WGSL literal with exactly this value.
 #[derive(Clone, Copy)]
 pub(super) struct Literal(pub f32);
 
@@ -28,12 +28,12 @@ impl Serialize for Literal {
 pub(super) struct ValueLayout {
     #[serde(rename = "type")]
     name: &'static str,
-    /// As `parts/output.wgsl` and `simt/values.h` number the types.
+    /// The number that `parts/output.wgsl` and `simt/values.h` give its type.
     pub kind: u32,
     escapes: bool,
     width: usize,
     pub stride: usize,
-    /// Elements from one row to the next, with the room for escapes.
+    /// The elements from one row to the next, with the room for escapes.
     pub pitch: usize,
     repeat: usize,
     /// For int8: the units that a lane of its readers takes at a time.
@@ -50,9 +50,11 @@ pub(super) struct WeightLayout {
     pub zero: i32,
     pub low_bits: usize,
     pub high_bits: usize,
-    /// The weights that a lane loads at a time, that share an f16 scale, and that share every scale.
+    /// The weights that a lane loads at a time.
     pub chunk: usize,
+    /// The weights that share an f16 scale.
     pub block: usize,
+    /// The weights that share every scale.
     pub group: usize,
     pub groups: GroupScales,
     pub has_offset: bool,
@@ -121,6 +123,7 @@ impl Lowering<'_> {
             escapes,
             width: value.width,
             stride: value.stride(),
+            // A row of f32 takes the room of two of f16.
             pitch: if escapes { 3 * value.stride() } else { value.stride() },
             repeat: value.repeat,
             lane_units: if stored == Type::Q8 { self.lane_units(value) } else { 0 },

@@ -90,7 +90,7 @@ impl Lowering<'_> {
     pub(super) fn heads(&self, op: &Rope, team: usize) -> (HeadParameters, Inputs) {
         let mut inputs = Inputs::default();
         let elements = op.sets.iter().map(|set| inputs.read(&set.input, 1, "i")).collect();
-        let bits = |has: fn(&Heads) -> bool| op.sets.iter().rev().fold(0, |bits, set| 2 * bits + u32::from(has(set)));
+        let bits = |has: fn(&Heads) -> bool| (0..).zip(&op.sets).map(|(index, set)| u32::from(has(set)) << index).sum();
         let parameters = HeadParameters {
             inputs: self.layouts(&inputs),
             elements,

@@ -15,7 +15,10 @@ use crate::{
 const PAGE: usize = 1024;
 /// The sizes of the kernels' `Page` and `Tally`.
 const SUMMARY_BYTES: usize = 24;
-const TALLY_BYTES: usize = 4 * (256 + 2);
+const TALLY_BYTES: usize = size_of::<u32>() * (HISTOGRAM_BINS + 2);
+const HISTOGRAM_BINS: usize = 256;
+/// A token and its score.
+const CANDIDATE_BYTES: usize = 8;
 
 #[derive(Serialize)]
 struct SampleParameters {
@@ -56,13 +59,14 @@ impl Lowering<'_> {
             Launch::new(self.wgsl("sample", &parameters), |step| step.outputs.len())
                 .bind("output", self.memory(op.output)),
         ];
+        let logits = rows * pages * PAGE;
         let with_scratch = |launch: Launch| {
             launch
                 .bind("history", Memory::History)
-                .bind("scores", Memory::Scratch { name: "scores", bytes: 4 * rows * pages * PAGE })
+                .bind("scores", Memory::Scratch { name: "scores", bytes: size_of::<f32>() * logits })
                 .bind("summaries", Memory::Scratch { name: "summaries", bytes: SUMMARY_BYTES * rows * pages })
                 .bind("tallies", Memory::Scratch { name: "tallies", bytes: TALLY_BYTES * rows })
-                .bind("doubtful", Memory::Scratch { name: "doubtful tokens", bytes: 8 * rows * pages * PAGE })
+                .bind("doubtful", Memory::Scratch { name: "doubtful tokens", bytes: CANDIDATE_BYTES * logits })
         };
         launches.map(with_scratch).into()
     }

@@ -32,10 +32,13 @@ impl Store {
         ENTRIES.with_borrow(|entries| Some(entries.as_ref()?.get(&entry_name(key))?.as_str()?.into()))
     }
 
-    /// Whether it has been stored.
+    /// Gives whether the value has been stored.
     pub fn put(&self, key: &[&str], value: &[u8]) -> bool {
         let text = Value::from(String::from_utf8_lossy(value));
-        ENTRIES
-            .with_borrow_mut(|entries| entries.as_mut().map(|entries| entries.insert(entry_name(key), text)).is_some())
+        ENTRIES.with_borrow_mut(|entries| {
+            let Some(entries) = entries else { return false };
+            entries.insert(entry_name(key), text);
+            true
+        })
     }
 }

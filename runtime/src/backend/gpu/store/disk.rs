@@ -19,7 +19,7 @@ pub(in crate::backend) struct Store {
 }
 
 impl Store {
-    /// In `TOKMILL_CACHE`, or else in the system's folder for caches.
+    /// It lies in `TOKMILL_CACHE`, or else in the system's folder for caches.
     pub fn open() -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let system = || match env::consts::OS {
@@ -40,11 +40,14 @@ impl Store {
         (u128::from_le_bytes(*hash) == xxh3_128(value)).then(|| value.to_vec())
     }
 
-    /// Whether it has been stored.
+    /// Gives whether the value has been stored.
     pub fn put(&self, key: &[&str], value: &[u8]) -> bool {
         let Some(path) = self.path(key) else { return false };
         let written = write_whole(&path, &[&xxh3_128(value).to_le_bytes(), value].concat());
-        written.inspect_err(|cause| log::info!("cannot write {}: {cause}", path.display())).is_ok()
+        if let Err(cause) = &written {
+            log::info!("cannot write {}: {cause}", path.display());
+        }
+        written.is_ok()
     }
 }
 
@@ -53,7 +56,11 @@ fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     static WRITES: AtomicU64 = AtomicU64::new(0);
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let partial = path.with_extension(format!("{}-{}", std::process::id(), WRITES.fetch_add(1, Relaxed)));
-    fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path)).inspect_err(|_| _ = fs::remove_file(&partial))
+    let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path));
+    if written.is_err() {
+        _ = fs::remove_file(&partial);
+    }
+    written
 }
 
 #[cfg(test)]

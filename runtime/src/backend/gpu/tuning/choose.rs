@@ -36,7 +36,7 @@ pub(super) enum Verdict {
     Wrong(String),
 }
 
-/// Of one op.
+/// The time that one op takes, and the bytes that it reads.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Measurement {
     pub seconds: f64,
@@ -75,9 +75,10 @@ impl<'a, T: Trials> Chooser<'a, T> {
         for &role in roles {
             let key = ["choice", &profile.identity, &role.to_string()];
             // Where nothing can be stored, a search would give other replies on each run.
-            let is_new = !is_software
-                && self.store.get(&key).is_none()
-                && self.store.put(&key, choices.of(role).to_string().as_bytes());
+            let mut is_new = !is_software && self.store.get(&key).is_none();
+            if is_new {
+                is_new = self.store.put(&key, choices.of(role).to_string().as_bytes());
+            }
             if is_new || self.effort == Effort::Thorough {
                 let fastest = self.fastest(&choices, role, deadline).await?;
                 if !is_software && self.store.put(&key, fastest.to_string().as_bytes()) {
@@ -128,7 +129,7 @@ impl<'a, T: Trials> Chooser<'a, T> {
         Ok(inexact)
     }
 
-    /// Of the variant that `choices` has and those that there is time for.
+    /// The fastest of the variant that `choices` has and those that there is time for.
     async fn fastest(&mut self, choices: &Choices, role: Role, deadline: Duration) -> Result<Variant> {
         let first = choices.of(role);
         let mut variants = choices.variants(role);

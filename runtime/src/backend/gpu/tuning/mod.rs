@@ -37,7 +37,9 @@ pub(crate) async fn tune(gpu: &dyn Gpu, request: &Tune<'_>) -> Result<(Arc<dyn D
     if request.effort == Effort::Thorough {
         tuned.copy_bytes_per_second = Some(timing::copy_bandwidth(gpu).await?);
     }
-    if let (Class::Integrated, Some(threads)) = (profile.class, request.rival_threads) {
+    if profile.class == Class::Integrated
+        && let Some(threads) = request.rival_threads
+    {
         rival::ensure_beats_cpu(gpu, &choices, request.graphs[0], threads, &store).await?;
     }
     Ok((gpu.with_choices(choices), tuned))
@@ -55,7 +57,7 @@ fn roles_of(op: &Op, graph: &Graph) -> Option<[Role; 2]> {
     }
 }
 
-/// Those that the graphs have, in the order in which they deserve the time: matmuls first, and decoding first.
+/// The roles that the graphs have, in the order in which they deserve the time: matmuls first, and decoding first.
 fn roles(graphs: &[&Graph]) -> Vec<Role> {
     let mut roles = Vec::new();
     for graph in graphs {

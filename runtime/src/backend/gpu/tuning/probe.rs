@@ -12,22 +12,23 @@ use crate::{
     weights::{Format, Random, Stack, UNIT},
 };
 
-/// Past the first tile of most kernels, and ragged.
+/// The columns of a GEMM. They go past the first tile of most kernels, and leave the last tile ragged.
 const WIDE: usize = 70;
-/// Whole blocks of every type. A team of any size has a ragged last round.
+/// The widths are whole blocks of every type. A team of any size has a ragged last round.
 const MATVEC_WIDTH: usize = 13 * 256;
 const GEMM_WIDTH: usize = 2 * 256;
 const ROWS: usize = 37;
 const EXPERTS: usize = 3;
-/// Positions before the step: past a split of attention, and past the window.
+/// The tokens before the step. They go past a split of attention, and past the window.
 const EARLIER: usize = 158;
 const WINDOW: usize = 140;
+const CONTEXT: usize = 256;
 
 pub(super) struct Probe {
     /// It has been optimised.
     pub graph: Graph,
     pub stacks: Vec<Stack>,
-    /// Fills the caches.
+    /// A step that fills the caches.
     pub earlier: Option<Step>,
     pub step: Step,
     /// The step runs whole, and for decoding also in pieces of each smaller size, which must give the same bits.
@@ -41,7 +42,7 @@ impl Probe {
 
     pub fn new(role: Role, is_routed: bool) -> Self {
         let mut probe = Self {
-            graph: Graph::new(256),
+            graph: Graph::new(CONTEXT),
             stacks: Vec::new(),
             earlier: None,
             step: Step::default(),
@@ -138,8 +139,11 @@ impl Probe {
     /// int8 and float variants must give the same results.
     fn step(&self, columns: Vec<Column>, random: &mut Random) -> Step {
         let count = columns.len() * self.graph.inputs[0].value.width;
-        let level = |index: usize| if index.is_multiple_of(UNIT) { 127.0 } else { random.below(253) as f32 - 126.0 };
-        let input = (0..count).map(level).map(|level| level / 64.0).collect();
+        const TOP: usize = i8::MAX as usize;
+        const STEP: f32 = 1.0 / 64.0;
+        let mut below_top = || random.below(2 * TOP - 1) as f32 - (TOP - 1) as f32;
+        let level = |index: usize| if index.is_multiple_of(UNIT) { TOP as f32 } else { below_top() };
+        let input = (0..count).map(level).map(|level| level * STEP).collect();
         Step { columns, outputs: Vec::new(), inputs: NamedRows::of(Self::INPUT, input) }
     }
 }

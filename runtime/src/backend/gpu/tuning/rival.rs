@@ -15,7 +15,7 @@ use crate::{
     weights::{Format, Random, Stack},
 };
 
-/// Enough to fill an integrated GPU, and a few hundredths of a second on two cores.
+/// This is enough to fill an integrated GPU, and takes a few hundredths of a second on two cores.
 const ROWS: usize = 4096;
 const WIDTH: usize = 2048;
 const COLUMNS: usize = 128;
@@ -49,14 +49,9 @@ pub(super) async fn ensure_beats_cpu(
 fn commonest_format(model: &Graph) -> Option<Format> {
     let bytes_in = |format: Format| -> u64 {
         let layers = model.nodes.iter().filter(|node| node.layer.is_some());
-        let bytes = |op: &Op| {
-            if let Op::Matmul(op) = op
-                && op.format() == format
-            {
-                op.weight_bytes()
-            } else {
-                0
-            }
+        let bytes = |op: &Op| match op {
+            Op::Matmul(op) if op.format() == format => op.weight_bytes(),
+            _ => 0,
         };
         layers.map(|node| bytes(&node.op)).sum()
     };

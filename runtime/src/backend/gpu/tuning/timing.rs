@@ -28,7 +28,7 @@ const MOST_ROUNDS: u32 = 5;
 const ENOUGH_SECONDS: f64 = 0.05;
 const THOROUGH_PATIENCE: u32 = 10;
 
-/// The mean of the model's ops of this role. `device` has the variant.
+/// The mean time of the model's ops of this role. `device` has the variant.
 pub(super) async fn time_role(
     device: Arc<dyn Device>,
     graphs: &[&Graph],
@@ -42,11 +42,10 @@ pub(super) async fn time_role(
 
     let is_decode = matches!(role, Role::Matvec(_) | Role::DecodeAttention(_));
     let is_in_layers = graph.nodes.iter().any(|node| node.layer.is_some() && has_role(&node.op, &graph));
-    let (columns, outputs) = match (is_decode, is_in_layers) {
-        (true, _) => (1, 1),
-        (false, true) => (device.capabilities().prefill_columns, 0),
-        (false, false) => (SCORED_COLUMNS, SCORED_COLUMNS),
-    };
+    let prompt_columns = if is_in_layers { device.capabilities().prefill_columns } else { SCORED_COLUMNS };
+    let columns = if is_decode { 1 } else { prompt_columns };
+    // Only the last chunk of a prompt reaches the output matrix.
+    let outputs = if is_decode || !is_in_layers { columns } else { 0 };
     let step = step_at_end(&graph, columns, outputs);
     let wanted = Wanted::EVERYTHING;
     let shape = Shape { columns, outputs, wanted, batched: false, preferences: device.capabilities().preferences };
@@ -92,7 +91,7 @@ fn bytes_read(op: &Op, graph: &Graph) -> u64 {
     }
 }
 
-/// The last columns of the context, with up to so many outputs.
+/// A step of the last columns of the context, with up to so many outputs.
 pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step {
     let positions = graph.context.saturating_sub(columns)..graph.context;
     let columns: Vec<_> = positions.map(|position| Column::causal(Some(0), 0, position)).collect();
@@ -139,12 +138,16 @@ pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &St
     Ok(least)
 }
 
-/// Bytes read and written a second, at the best of a few rounds.
+/// The bytes that are read and written a second, in the best of a few rounds.
 pub(super) async fn copy_bandwidth(gpu: &dyn Gpu) -> Result<f64> {
     const ROUNDS: usize = 3;
-    let copies = if gpu.profile().class == Class::Software { 2 } else { 20 };
-    // Several times the largest cache that a GPU has, if there is room for that.
-    let mut bytes = 256 << 20;
+    /// This is several times the largest cache that a GPU has.
+    const MAX_BYTES: u64 = 256 << 20;
+    const MIN_BYTES: u64 = 1 << 20;
+    const COPIES: u32 = 20;
+    const COPIES_IN_SOFTWARE: u32 = 2;
+    let copies = if gpu.profile().class == Class::Software { COPIES_IN_SOFTWARE } else { COPIES };
+    let mut bytes = MAX_BYTES;
     let mut best: f64 = 0.0;
     let mut rounds = 0;
     while rounds < ROUNDS {
@@ -153,7 +156,7 @@ pub(super) async fn copy_bandwidth(gpu: &dyn Gpu) -> Result<f64> {
                 best = best.max((2 * bytes * u64::from(copies)) as f64 / time.as_secs_f64());
                 rounds += 1;
             }
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > 1 << 20 => bytes /= 4,
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes > MIN_BYTES => bytes /= 4,
             Err(error) => return Err(error),
         }
     }

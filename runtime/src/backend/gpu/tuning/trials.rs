@@ -25,10 +25,12 @@ use crate::{
     plan::{Graph, Op},
 };
 
-/// Of a result plus the size of its row. Rounding to f16 on the other side of a tie moves one by far less.
+/// How far a result may be off, as a share of its own size plus its row's RMS. Rounding to f16 on the other side of a tie moves one by far less.
 const TOLERANCE: f32 = 0.01;
+/// A copy of this size tells whether a device still works.
+const SMALL_COPY_BYTES: u64 = 256;
 
-/// Stands for what else a verdict depends on: the kernels, the probe, and how arguments are packed.
+/// It stands for what else a verdict depends on: the kernels, the probe, and how arguments are packed.
 static BUILD: LazyLock<String> = LazyLock::new(|| {
     let program = std::env::current_exe().and_then(std::fs::metadata).ok();
     let file = program.map(|file| (file.len(), file.modified().ok()));
@@ -47,7 +49,9 @@ impl Trials for DeviceTrials<'_> {
         let is_routed = self.has_experts(role);
         let subject = format!("{role} {} {:?} {is_routed}", choices.of(role), choices.features);
         let key = ["verdict", &BUILD, &choices.profile.identity, &subject];
-        if let (Effort::Load, Some(stored)) = (self.effort, self.store.get(&key)) {
+        if self.effort == Effort::Load
+            && let Some(stored) = self.store.get(&key)
+        {
             return Ok(Verdict::from_stored(&stored));
         }
         let probe = Probe::new(role, is_routed);
@@ -63,14 +67,14 @@ impl Trials for DeviceTrials<'_> {
             }
             Err(error) => error,
         };
-        // That says nothing about the kernel.
+        // A lack of memory says nothing about the kernel.
         if error.kind() == ErrorKind::OutOfMemory {
             return Err(error);
         }
         let verdict = Verdict::Wrong(error.to_string());
         self.store.put(&key, verdict.to_stored().as_bytes());
         // A kernel that faults takes the device with it, and the other variants must not be blamed for that.
-        let is_alive = self.gpu.time_copies(256, 1).await.is_ok();
+        let is_alive = self.gpu.time_copies(SMALL_COPY_BYTES, 1).await.is_ok();
         ensure!(is_alive, Device, "the {role} kernel ({}) failed its self-check: {error}", choices.of(role));
         Ok(verdict)
     }

@@ -9,11 +9,15 @@ use super::{
 };
 use crate::backend::gpu::profile::Dialect;
 
-const THREADS: u32 = 128;
+const WARPS: usize = 4;
+const THREADS: u32 = 32 * WARPS as u32;
+/// Each warp has as many queries as a matrix has rows.
+const CUDA_MATRIX_ROWS: usize = 16;
+const METAL_MATRIX_ROWS: usize = 8;
 /// The most dimensions of the output that a workgroup has.
 const MAX_SLICE: usize = 128;
 
-/// As `simt/attention.h` declares it.
+/// It must match the struct of this name in `simt/attention.h`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Arguments {
@@ -48,8 +52,8 @@ impl Lowering<'_> {
             mask_stride: mask.stride as u32,
             has_sinks: layer.has_sinks.into(),
         };
-        // Each of the four warps has as many queries as a matrix has rows.
-        let queries = if self.choices.profile.dialect == Some(Dialect::Cuda) { 64 } else { 32 };
+        let is_cuda = self.choices.profile.dialect == Some(Dialect::Cuda);
+        let queries = WARPS * if is_cuda { CUDA_MATRIX_ROWS } else { METAL_MATRIX_ROWS };
         let slice = layer.keys.width.min(MAX_SLICE);
         let macros = macros![
             WIDTH: layer.keys.width, BITS: layer.keys.bits, QUERIES: queries, SLICE: slice,

@@ -25,8 +25,10 @@ const ACTIVATIONS: [Function; 2] = [Function::Silu, Function::Gelu];
 /// Splitting K pays only while each split keeps this many weights of a row.
 const MIN_SPLIT_WIDTH: usize = 256;
 const MAX_SPLITS: usize = 8;
+const METAL_TILE_COLUMNS: usize = 64;
+const GEMM_THREADS_PER_ROW: u32 = 2;
 
-/// As `simt/matmul.h` declares it.
+/// It must match the struct of this name in `simt/matmul.h`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Arguments {
@@ -44,12 +46,12 @@ struct Arguments {
     has_bias: u32,
     residual_kind: u32,
     epsilon: f32,
-    parts: [Part; MAX_PARTS],
+    parts: [PartArguments; MAX_PARTS],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Part {
+struct PartArguments {
     first_band: u32,
     activation: u32,
     kind: u32,
@@ -64,10 +66,10 @@ impl Product {
     }
 
     fn arguments(&self, op: &Matmul) -> Arguments {
-        let mut parts = [Part { first_band: u32::MAX, ..Part::zeroed() }; MAX_PARTS];
+        let mut parts = [PartArguments { first_band: u32::MAX, ..PartArguments::zeroed() }; MAX_PARTS];
         for ((into, part), own) in parts.iter_mut().zip(&self.parts).zip(&op.parts) {
             let activation = ACTIVATIONS.iter().position(|&known| Some(known) == own.activation);
-            *into = Part {
+            *into = PartArguments {
                 first_band: part.first_band as u32,
                 activation: activation.map_or(0, |index| index as u32 + 1),
                 kind: part.kind,
@@ -126,13 +128,13 @@ impl Lowering<'_> {
         launch(kernel, &product.arguments(op), groups)
     }
 
-    /// Two threads decode each row of a tile.
     pub(in super::super) fn native_gemm(&self, op: &Matmul, product: &Product, variant: Variant) -> Launch {
         let is_cuda = self.choices.profile.dialect == Some(Dialect::Cuda);
         let rows = variant.size.pick(64, 128);
-        let tile = self.tile(op, Tile { rows, columns: if is_cuda { rows } else { 64 } });
+        let tile = self.tile(op, Tile { rows, columns: if is_cuda { rows } else { METAL_TILE_COLUMNS } });
         let macros = [macros![COLUMNS: tile.columns], product.macros()].concat();
-        let kernel = NativeKernel { kernel: HandWritten::Gemm, threads: 2 * tile.rows as u32, macros };
+        let kernel =
+            NativeKernel { kernel: HandWritten::Gemm, threads: GEMM_THREADS_PER_ROW * tile.rows as u32, macros };
         let tiles = self.tiles_in_step(op, product, tile);
         if !is_cuda || op.experts.is_some() {
             return launch(kernel, &product.arguments(op), tiles);
@@ -143,25 +145,31 @@ impl Lowering<'_> {
         launch(kernel, &product.arguments(op), move |step| tiles(step) * splits(step))
             .bind(
                 "split_sums",
-                Memory::Scratch { name: "split sums", bytes: 4 * most_groups * tile.rows * tile.columns },
+                Memory::Scratch {
+                    name: "split sums",
+                    bytes: size_of::<f32>() * most_groups * tile.rows * tile.columns,
+                },
             )
-            .bind("arrivals", Memory::Scratch { name: "arrivals", bytes: 4 * most_groups })
+            .bind("arrivals", Memory::Scratch { name: "arrivals", bytes: size_of::<u32>() * most_groups })
     }
 
     /// Into how many parts K is split, so that the grid fills the card. It counts the rows of every matrix that merging
     /// would join, so that the sums are the same merged or not.
     fn splits_in_step(&self, op: &Matmul, tile: Tile) -> impl Fn(&Step) -> usize + use<> {
         let bands_of = |other: &Op| match other {
-            Op::Matmul(other) if (other.input, other.format()) == (op.input, op.format()) => {
+            Op::Matmul(other) if other.input == op.input && other.format() == op.format() => {
                 self.stacks[other.stack].bands_per_expert()
             }
             _ => 0,
         };
         let bands: usize = self.plan.graph.nodes.iter().map(|node| bands_of(&node.op)).sum();
-        let down = (bands * BAND).div_ceil(tile.rows);
+        let row_tiles = (bands * BAND).div_ceil(tile.rows);
         let most = (op.input.stride() / MIN_SPLIT_WIDTH).clamp(1, MAX_SPLITS);
         let wanted = self.choices.profile.saturating_groups;
         let output = op.parts[0].output;
-        move |step| (wanted / (down * step.rows(output).div_ceil(tile.columns)).max(1)).clamp(1, most)
+        move |step| {
+            let tiles = row_tiles * step.rows(output).div_ceil(tile.columns);
+            (wanted / tiles.max(1)).clamp(1, most)
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The launches of hand-written kernels. Each binds the memory of its WGSL twin.
+//! The launches of hand-written kernels. Each binds the same memory as the WGSL kernel that it replaces.
 
 mod attention;
 mod matmul;
