@@ -6,6 +6,7 @@ mod damage;
 mod embedding;
 #[cfg(feature = "grammar")]
 mod formats;
+mod layers;
 mod logits;
 mod plans;
 mod refusals;
