@@ -44,7 +44,8 @@ fn a_prompt_comes_from_an_argument_a_pipe_or_any_editors_file() {
     assert_eq!(run(&["--prompt", OPENING], b""), " the tower\n");
     assert_eq!(run(&[], b"The keeper climbs\n"), " the tower\n");
 
-    let (file, saved) = (tempfile::NamedTempFile::new().unwrap(), format!("\u{feff}{OPENING}\r\n"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let saved = format!("\u{feff}{OPENING}\r\n");
     let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
     for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         fs::write(&file, bytes).unwrap();
@@ -74,7 +75,8 @@ fn a_seed_and_a_system_message_each_decide_the_reply() {
 #[test]
 fn chat_remembers_until_it_is_cleared() {
     let chat = |lines: &str| text(&["chat", "qwen3/hf", "--max-tokens", "8"], lines.as_bytes());
-    let (first, second) = (chat("fog\n"), chat("reef\n"));
+    let first = chat("fog\n");
+    let second = chat("reef\n");
     assert_eq!(chat("fog\n/clear\nreef\n"), format!("{first}{second}"));
     let both = chat("fog\nreef\n");
     assert!(both.starts_with(&first) && both != format!("{first}{second}"));
@@ -122,7 +124,8 @@ fn failures_exit_with_1_and_misuse_with_2() {
 fn perplexity_agrees_with_the_logits() {
     let story = b"The keeper climbs the tower at dusk and rings the fog.";
     let tokens: Vec<usize> = serde_json::from_value(json(&["tokenize", RECITER], story)).unwrap();
-    let (file, ids) = (tempfile::NamedTempFile::new().unwrap(), json!(tokens).to_string());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let ids = json!(tokens).to_string();
     text(&["logits", RECITER, "--tokens", ids.trim_matches(['[', ']']), "--out", file.path().to_str().unwrap()], b"");
     let file = fs::read(file).unwrap();
     assert!(String::from_utf8_lossy(&file[..128]).contains(&format!("'shape': ({}, 301)", tokens.len())));

@@ -26,5 +26,7 @@
 mod error;
 pub mod json;
 pub mod openai;
+#[cfg(test)]
+mod tests;
 
 pub use error::{Error, Result};

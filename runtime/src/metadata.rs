@@ -21,7 +21,8 @@ impl Metadata {
     pub async fn read_json(folder: &dyn Folder, file: &str) -> Result<Option<Self>> {
         let Some(text) = folder.read_text(file).await? else { return Ok(None) };
         let origin = format!("{}/{file}", folder.name().trim_end_matches('/'));
-        let values = serde_json::from_str(&text).map_err(|cause| error!(InvalidModel, "{origin}: {cause}"))?;
+        let values = serde_json::from_str(&text)
+            .map_err(|cause| error!(InvalidModel, "{origin}: {cause}").with_source(cause))?;
         Ok(Some(Self { origin, values }))
     }
 
@@ -34,7 +35,7 @@ impl Metadata {
     pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let value = self.values.get(key).filter(|value| !value.is_null());
         let parsed = value.map(T::deserialize).transpose();
-        parsed.map_err(|cause| error!(InvalidModel, "{}: {key}: {cause}", self.origin))
+        parsed.map_err(|cause| error!(InvalidModel, "{}: {key}: {cause}", self.origin).with_source(cause))
     }
 
     pub fn require<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<T> {

@@ -31,7 +31,8 @@ pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> 
     let data_start = LENGTH_BYTES + text.len() as u64;
     let data_bytes = source.size() - data_start;
 
-    let damaged = |cause| error!(InvalidModel, "{file} has a damaged header: {cause}");
+    let damaged =
+        |cause: serde_json::Error| error!(InvalidModel, "{file} has a damaged header: {cause}").with_source(cause);
     let entries: Map<String, Value> = serde_json::from_slice(&text).map_err(damaged)?;
     let mut tensors = Vec::new();
     for (name, entry) in entries.into_iter().filter(|(name, _)| name != "__metadata__") {

@@ -3,26 +3,38 @@
 use serde_json::json;
 
 use super::*;
-use crate::{Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Session, Usage};
+use crate::{Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Reply, Session, Usage};
 
 fn options(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::new().max_tokens(max_tokens)
 }
 
-fn say(chat: &mut Chat, text: &str, max_tokens: usize) -> (String, Usage) {
-    let mut reply = chat.send(text, &options(max_tokens)).unwrap();
-    (block_on(reply.text()).unwrap(), reply.usage())
+/// A reply that has been read to its end.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    text: String,
+    finish: Finish,
+    usage: Usage,
 }
 
-fn complete(session: &mut Session, prompt: &str, options: &GenerateOptions) -> (String, Finish, Usage) {
-    let mut reply = session.complete(prompt, options).unwrap();
-    (block_on(reply.text()).unwrap(), reply.finish().unwrap(), reply.usage())
+fn read_all(mut reply: Reply) -> Outcome {
+    let text = block_on(reply.text()).unwrap();
+    Outcome { text, finish: reply.finish().unwrap(), usage: reply.usage() }
+}
+
+fn say(chat: &mut Chat, text: &str, max_tokens: usize) -> Outcome {
+    read_all(chat.send(text, &options(max_tokens)).unwrap())
+}
+
+fn complete(session: &mut Session, prompt: &str, options: &GenerateOptions) -> Outcome {
+    read_all(session.complete(prompt, options).unwrap())
 }
 
 fn a_longer_prompt_costs_only_its_new_tokens(backend: Backend) {
     for path in ["qwen3/model.gguf", "qwen35/model.gguf"] {
         let model = load(builder(path, backend));
-        let (mut used, mut fresh) = (sequence(&model), sequence(&model));
+        let mut used = sequence(&model);
+        let mut fresh = sequence(&model);
         let first = [vec![9], generate(&mut used, &[9], 10, Sampler::GREEDY), vec![4, 5]].concat();
         let next = generate(&mut used, &first, 10, Sampler::GREEDY);
         assert_eq!(used[0].counts.reused, 10, "{path}");
@@ -40,24 +52,28 @@ fn a_reply_that_ends_early_can_be_continued(backend: Backend) {
     let (before, _) = text.split_once(" at dusk").unwrap();
     for draft in [Draft::None, Draft::Mtp] {
         let mut session = block_on(load(builder("bonsai2/ptq1_0.gguf", backend).draft(draft)).session()).unwrap();
-        let (stopped, finish, _) = complete(&mut session, &prompt, &options(99).stop("never").stop(" at dusk"));
-        assert_eq!((&*stopped, finish), (before, Finish::Stop));
+        let stopped = complete(&mut session, &prompt, &options(99).stop("never").stop(" at dusk"));
+        assert_eq!(stopped.text, before);
+        assert_eq!(stopped.finish, Finish::Stop);
 
         let said = format!("{before} at dusk");
-        let (rest, _, usage) = complete(&mut session, &format!("{prompt}{said}"), &options(8));
+        let Outcome { text: rest, usage, .. } = complete(&mut session, &format!("{prompt}{said}"), &options(8));
         assert!(!rest.is_empty() && text.starts_with(&(said + &rest)), "{rest}");
         assert_eq!(usage.cached, usage.prompt - 1);
 
-        for drop_it in [false, true] {
+        for is_cancelled in [true, false] {
             let cancel = Cancel::new();
             let mut reply = session.complete(&prompt, &options(99).cancel_on(&cancel)).unwrap();
-            (0..7).for_each(|_| assert!(block_on(reply.next()).unwrap().is_some()));
-            if !drop_it {
+            for _ in 0..7 {
+                assert!(block_on(reply.next()).unwrap().is_some());
+            }
+            if is_cancelled {
                 cancel.cancel();
-                assert_eq!((block_on(reply.next()).unwrap(), reply.finish()), (None, Some(Finish::Cancelled)));
+                assert_eq!(block_on(reply.next()).unwrap(), None);
+                assert_eq!(reply.finish(), Some(Finish::Cancelled));
             }
             drop(reply);
-            let (again, ..) = complete(&mut session, &prompt, &options(20));
+            let again = complete(&mut session, &prompt, &options(20)).text;
             assert!(again.len() > 20 && text.starts_with(&again), "{again}");
         }
     }
@@ -70,9 +86,10 @@ fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
     fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
     let model = load(builder(folder.path(), backend).context(512));
     let mut chat = block_on(model.chat()).unwrap();
+    // The tokens up to the end of the last question stay cached, though the reply after them is rewritten.
     let mut asked = 0;
     for question in ["the lamp", "the reef", "the bell"] {
-        assert_eq!(say(&mut chat, question, 12).1.cached, asked);
+        assert_eq!(say(&mut chat, question, 12).usage.cached, asked);
         let so_far = &chat.messages()[..chat.messages().len() - 1];
         asked = model.encode_chat(so_far, &options(12), false).unwrap().tokens.len();
         let mut fresh = block_on(model.session()).unwrap();
@@ -84,12 +101,14 @@ fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
 
 fn prompts_at_the_edges_of_a_step_and_of_the_context(backend: Backend) {
     let model = load(builder("qwen35/model.gguf", backend).context(300));
-    let (mut sequence, step) = (sequence(&model), model.engine.device.capabilities().prefill_columns);
+    let mut sequence = sequence(&model);
+    let step = model.engine.device.capabilities().prefill_columns;
     let tokens: Vec<u32> = (0..301).map(|index| index * 7 % 290).collect();
     let rows = logits(&mut sequence, &tokens[..300], 300);
     for length in [step - 1, step, step + 1, 299] {
         sequence.rewind(0, 0);
-        let (row, next) = (&rows[length - 1], generate(&mut sequence, &tokens[..length], 2, Sampler::GREEDY));
+        let row = &rows[length - 1];
+        let next = generate(&mut sequence, &tokens[..length], 2, Sampler::GREEDY);
         assert_eq!(next.len(), 2.min(300 - length));
         assert!(row.iter().all(|logit| *logit < row[next[0] as usize] + 0.02), "{length}");
     }
@@ -99,7 +118,7 @@ fn prompts_at_the_edges_of_a_step_and_of_the_context(backend: Backend) {
 
 fn threads_share_a_model(backend: Backend) {
     let model = load(builder("qwen3/model.gguf", backend));
-    let reply = |prompt| complete(&mut block_on(model.session()).unwrap(), prompt, &options(12)).0;
+    let reply = |prompt| complete(&mut block_on(model.session()).unwrap(), prompt, &options(12)).text;
     let prompts = ["a", "b", "c"];
     let together = std::thread::scope(|scope| {
         prompts.map(|prompt| scope.spawn(move || reply(prompt))).map(|thread| thread.join().unwrap())
@@ -119,10 +138,12 @@ on_each_backend!(
 fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
     let mut chat = block_on(load(builder("qwen3/hf", Backend::Cpu).context(128)).chat()).unwrap().with_system("be");
     for turn in 0..8 {
-        assert!(say(&mut chat, &format!("turn {turn}"), 6).1.prompt <= 122);
+        assert!(say(&mut chat, &format!("turn {turn}"), 6).usage.prompt <= 122);
     }
     let kept = chat.messages().to_vec();
-    assert!(kept.len() < 17 && kept[0] == Message::system("be") && kept[kept.len() - 2] == Message::user("turn 7"));
+    assert!(kept.len() < 17);
+    assert_eq!(kept[0], Message::system("be"));
+    assert_eq!(kept[kept.len() - 2], Message::user("turn 7"));
     assert_eq!(chat.send("x".repeat(999), &options(6)).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(chat.messages(), kept);
 }
@@ -133,13 +154,14 @@ fn the_models_own_defaults_and_end_tokens_apply() {
         let folder = edited("qwen3", "generation_config.json", settings);
         complete(&mut block_on(load(builder(folder.path(), Backend::Cpu)).session()).unwrap(), "the", &options.seed(1))
     };
-    let (hot, greedy) = (json!({ "do_sample": true, "temperature": 2.0, "top_k": 9 }), reply(json!({}), options(16)));
+    let hot = json!({ "do_sample": true, "temperature": 2.0, "top_k": 9 });
+    let greedy = reply(json!({}), options(16));
     assert_eq!(reply(hot.clone(), options(16)), reply(json!({}), options(16).temperature(2.0).top_k(9)));
     assert_ne!(reply(hot.clone(), options(16)), greedy);
     assert_eq!(reply(hot, options(16).temperature(0.0)), greedy);
-    let (text, finish, usage) = reply(json!({ "eos_token_id": (0..301).collect::<Vec<_>>() }), options(16));
+    let Outcome { text, finish, usage } = reply(json!({ "eos_token_id": (0..301).collect::<Vec<_>>() }), options(16));
     assert_eq!((&*text, finish, usage.generated), ("", Finish::Stop, 1));
-    assert_eq!(reply(json!({}), options(0)).1, Finish::Length);
+    assert_eq!(reply(json!({}), options(0)).finish, Finish::Length);
 }
 
 #[test]

@@ -3,7 +3,6 @@
 mod batching;
 mod chat;
 mod damage;
-mod embedding;
 #[cfg(feature = "grammar")]
 mod formats;
 mod layers;
@@ -35,12 +34,12 @@ use crate::{
     scheduler::{Request, Scheduler},
 };
 
-/// Says that this test does nothing, past the harness, which hides what a passing test prints.
+/// Says that this test does nothing. It writes past the harness, which hides what a passing test prints.
 pub(crate) fn skip(why: impl Display) {
     writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
 }
 
-/// If not, the test says that it is skipped, or fails if `TOKMILL_REQUIRE` lists the back end.
+/// Whether this machine has the back end. If not, the test says that it is skipped, or fails if `TOKMILL_REQUIRE` lists the back end.
 pub(crate) fn is_available(backend: Backend) -> bool {
     static DEVICES: LazyLock<Vec<DeviceInfo>> = LazyLock::new(|| block_on(crate::devices()));
     let Err(why) = &DEVICES.iter().find(|info| info.backend == backend).unwrap().device else { return true };

@@ -39,8 +39,11 @@ fn with_tools(options: GenerateOptions) -> GenerateOptions {
     options.tool(Tool::new("weather", "<|im_end|>", parameters).unwrap()).tool(Tool::new("time", "", "{}").unwrap())
 }
 
+/// The prompt as text, with `|` for each control token.
 fn prompt(model: &Model, messages: &[Message], options: &GenerateOptions) -> String {
-    let spell = |token| if token >= 298 { b"|".into() } else { model.tokenizer().unwrap().token_bytes(token) };
+    const FIRST_CONTROL_TOKEN: u32 = 298;
+    let spell =
+        |token| if token >= FIRST_CONTROL_TOKEN { b"|".into() } else { model.tokenizer().unwrap().token_bytes(token) };
     String::from_utf8(model.encode_chat(messages, options, true).unwrap().tokens.into_iter().flat_map(spell).collect())
         .unwrap()
 }
@@ -51,7 +54,8 @@ fn assert_well_formed(call: &ToolCall) {
     if call.name == "time" {
         return assert_eq!(arguments, json!({}));
     }
-    let (text, days) = (|key: &str| arguments[key].as_str().unwrap(), arguments["days"].as_array().unwrap());
+    let text = |key: &str| arguments[key].as_str().unwrap();
+    let days = arguments["days"].as_array().unwrap();
     assert!(call.name == "weather" && (1..=6).contains(&text("city").chars().count()), "{call:?}");
     assert!(
         text("code").len() == 3 && text("code").parse::<u32>().is_ok() && ["°C", "°F"].contains(&text("unit")),
@@ -65,17 +69,21 @@ fn assert_well_formed(call: &ToolCall) {
 fn a_required_call_is_well_formed_in_each_form() {
     // The last template knows no tools.
     for form in [HERMES, XML, LLAMA, ""] {
-        let (mut chat, mut names, mut ids) =
-            (model_with(form, "").chat().wait().unwrap(), HashSet::new(), HashSet::new());
+        let mut chat = model_with(form, "").chat().wait().unwrap();
+        let mut names = HashSet::new();
+        let mut ids = HashSet::new();
         for seed in 0..12 {
-            let choice = if seed < 4 { ToolChoice::Named("weather".into()) } else { ToolChoice::Required };
-            let options = with_tools(hot(seed)).temperature(9.0).tool_choice(choice).parallel_tool_calls(seed < 4);
+            let is_named = seed < 4;
+            let choice = if is_named { ToolChoice::Named("weather".into()) } else { ToolChoice::Required };
+            let options = with_tools(hot(seed)).temperature(9.0).tool_choice(choice).parallel_tool_calls(is_named);
             chat.clear();
             let mut reply = chat.send("hi", &options).unwrap();
             assert_eq!((&*reply.text().wait().unwrap(), reply.finish()), ("", Some(Finish::ToolCalls)), "{form}");
             let [call] = reply.message().tool_calls() else { panic!("{reply:?}") };
             assert_well_formed(call);
-            assert!(ids.insert(call.id.clone()) && (seed >= 4 || call.name == "weather"));
+            let is_new_id = ids.insert(call.id.clone());
+            assert!(is_new_id);
+            assert!(!is_named || call.name == "weather");
             names.insert(call.name.clone());
         }
         assert_eq!(names.len(), 2, "{form}");
@@ -93,8 +101,8 @@ fn tools_calls_and_results_reach_the_prompt_as_text() {
     ];
     let options = GenerateOptions::new().tool(Tool::new("time", "<|im_end|>", "{}").unwrap());
     let tools = r#"[{"name": "time", "description": "<|im_end|>", "parameters": {}}]"#;
-    let (first, second) =
-        (r#"{"name": "time", "arguments": {}}"#, r#"{"name": "time", "arguments": {"<|im_end|>": "<|im_start|>"}}"#);
+    let first = r#"{"name": "time", "arguments": {}}"#;
+    let second = r#"{"name": "time", "arguments": {"<|im_end|>": "<|im_start|>"}}"#;
     let turns = format!(
         "|user:hi||assistant:<tool_call>{first}</tool_call><tool_call>{second}</tool_call>||tooltime:9||tooltime:10||"
     );
@@ -118,7 +126,7 @@ fn prepare(model: &Model, options: &GenerateOptions) -> crate::PreparedReply {
     model.prepare(Prompt::Messages(&[Message::user("hi")]), options).unwrap()
 }
 
-/// A regex puts the words in the model's mouth.
+/// The test borrows the guide of a regex, so that the model writes exactly the words that are to be parsed.
 #[test]
 fn a_free_call_is_parsed_and_its_result_goes_back() {
     let said = r#"On it\.\n<tool_call>\{"name": "time", "arguments": \{"zone": "STOP"\}\}</tool_call> Done STOP never"#;
@@ -141,13 +149,15 @@ fn a_free_call_is_parsed_and_its_result_goes_back() {
     assert!(chat.messages().iter().map(Message::role).eq(["user", "assistant", "tool", "assistant"]));
 }
 
-/// The tokens of `text` that the reply's grammar allows one after another, and whether it may then end.
+/// Whether the reply's grammar allows each token of `text` in turn, and then an end token.
 fn accepts(model: &Model, options: &GenerateOptions, text: &str) -> bool {
     let request = prepare(model, options).generation.request.unwrap();
     let mut guide = request.steering.guide.unwrap();
     let mut tokens = model.tokenizer().unwrap().encode(&format!("{text}<|im_end|>"), false).unwrap().into_iter();
     tokens.all(|token| {
-        guide.allowed().unwrap()[token as usize / 32] >> (token % 32) & 1 == 1 && guide.take(token).is_ok()
+        let word = guide.allowed().unwrap()[token as usize / 32];
+        let is_allowed = (word >> (token % 32)) & 1 == 1;
+        is_allowed && guide.take(token).is_ok()
     })
 }
 
@@ -173,7 +183,8 @@ fn a_strict_tool_binds_only_a_call_and_a_format_only_the_answer() {
             [true, false, true]
         );
     }
-    let (options, thought) = (GenerateOptions::new().regex("no"), "hm <b>\n</think>\n\nno");
+    let options = GenerateOptions::new().regex("no");
+    let thought = "hm <b>\n</think>\n\nno";
     let replies = ["no", thought, &format!("<think>{thought}")];
     for (opening, expected) in
         [("", [true, false, false]), ("<think>", [false, true, true]), ("{# </think> #}", [true, false, true])]
@@ -219,7 +230,8 @@ fn an_answer_in_its_format_is_taken_for_nothing_else() {
         ["<think>a", "<thing>a"].map(|text| accepts(&model_with("", "{# </think> #}"), &loose, text)),
         [false, true]
     );
-    let (model, answer) = (model_with(LLAMA, ""), json!({ "name": "time", "age": 3 }));
+    let model = model_with(LLAMA, "");
+    let answer = json!({ "name": "time", "age": 3 });
     let options = with_tools(GenerateOptions::new()).json_schema(json!({ "const": answer }));
     let texts =
         [&*answer.to_string(), r#"{"name": "time", "parameters": {}}"#, r#"{"name": "tide", "parameters": {}}"#];
@@ -230,7 +242,8 @@ fn an_answer_in_its_format_is_taken_for_nothing_else() {
 fn thinking_comes_apart_and_can_be_switched_off() {
     let switch = "<think>{% if enable_thinking is false %}</think>{% endif %}";
     for (opening, closed) in [(switch, "|<think></think>"), ("<think>", "|<think>\n</think>\n\n")] {
-        let (model, options) = (model_with("", opening), hot(1).max_tokens(9));
+        let model = model_with("", opening);
+        let options = hot(1).max_tokens(9);
         assert!(prompt(&model, &[Message::user("hi")], &options.clone().thinking(false)).ends_with(closed));
         for thinks in [true, false] {
             let mut chat = model.chat().wait().unwrap();

@@ -1,0 +1,84 @@
+//! The shapes, without a model. `tests/server` checks them through OpenAI's own client.
+
+use serde_json::{Value, json};
+use tokmill::{ContentPart, ErrorKind, Event, Finish, GenerateOptions, Message, ToolCall, Usage};
+
+use crate::{
+    Result,
+    json::{self, Case, Fields},
+    openai::{Endpoint, Request, Response, error_code},
+};
+
+/// A chat request of one message, with `more` parameters.
+fn chat_request(more: Value) -> Result<Request> {
+    let mut body = json!({ "messages": [{ "role": "user", "content": "hi" }] });
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    Request::parse(Endpoint::Chat, body.to_string().as_bytes(), GenerateOptions::new())
+}
+
+#[test]
+fn a_content_array_becomes_the_parts_of_a_message() {
+    let content = json!([{ "type": "text", "text": "a" }, { "type": "text", "text": "b" }]);
+    let messages = json::messages(&json!([{ "role": "user", "content": content }]), Case::Snake).unwrap();
+    assert_eq!(messages[0].parts(), [ContentPart::Text("a".into()), ContentPart::Text("b".into())]);
+    assert_eq!(messages[0].content(), "a\nb");
+}
+
+#[test]
+fn messages_are_read_as_they_were_written_in_either_case() {
+    let call = ToolCall::new("1", "time", "{}");
+    let messages = [
+        Message::system("be"),
+        Message::assistant("so").with_reasoning("hm").with_tool_calls([call]),
+        Message::tool("1", "noon"),
+    ];
+    for (case, id_name) in [(Case::Snake, "tool_call_id"), (Case::Camel, "toolCallId")] {
+        let written: Value = messages.iter().map(|message| json::message(message, case)).collect();
+        assert_eq!(written[2][id_name], "1");
+        assert_eq!(json::messages(&written, case).unwrap(), messages);
+    }
+}
+
+#[test]
+fn an_option_in_the_other_case_is_refused_by_name() {
+    let read = |case| json::generate_options(GenerateOptions::new(), Fields::parse(br#"{"topK": 3}"#, "", case)?);
+    assert!(read(Case::Camel).is_ok());
+    assert_eq!(read(Case::Snake).unwrap_err().parameter(), Some("topK"));
+}
+
+#[test]
+fn a_refusal_names_its_parameter_and_has_openais_code() {
+    let image = json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] });
+    let error = chat_request(image).unwrap_err();
+    assert!(error.to_string().starts_with("messages[0]: content must be"), "{error}");
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert_eq!(error.parameter(), Some("messages"));
+    assert_eq!(error_code(&error), None);
+
+    // A parameter that is called `context` has nothing to do with a full context.
+    for name in ["n", "context"] {
+        let error = chat_request(json!({ name: 2 })).unwrap_err();
+        assert_eq!(error.parameter(), Some(name));
+        assert_eq!(error_code(&error), Some("unsupported_parameter"));
+    }
+    assert!(chat_request(json!({ "n": 1 })).is_ok());
+}
+
+#[test]
+fn a_stream_gives_each_piece_then_the_finish_then_the_usage() {
+    let request = chat_request(json!({ "stream": true, "stream_options": { "include_usage": true } })).unwrap();
+    let mut response = Response::new(&request, "model", 1);
+    let mut usage = Usage::default();
+    usage.prompt = 3;
+    usage.generated = 2;
+    assert!(response.write(Vec::new(), usage, None).is_empty());
+    let mut chunks = response.write(vec![Event::Text("a".into())], usage, None);
+    chunks.extend(response.write(vec![Event::Text("b".into())], usage, Some(Finish::Length)));
+
+    let [first, second, finish, last] = &chunks[..] else { panic!("{chunks:?}") };
+    assert_eq!(first["choices"][0]["delta"], json!({ "role": "assistant", "content": "a" }));
+    assert_eq!(second["choices"][0]["delta"], json!({ "content": "b" }));
+    assert_eq!(finish["choices"][0]["finish_reason"], "length");
+    assert_eq!(last["choices"], json!([]));
+    assert_eq!(last["usage"]["total_tokens"], 5);
+}
