@@ -162,3 +162,44 @@ fn split_layer<'a>(name: &'a str, layer_list: &str) -> Option<(usize, &'a str)> 
     let (number, rest) = numbered.split_once('.')?;
     Some((number.parse().ok()?, rest))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn naming() -> Naming {
+        Naming::with_layers_in("net.blocks")
+            .rename(&[("output", "head")])
+            .rename_in_layers(&[("attn_q", "wrong"), ("ssm_dt.bias", "dt")])
+            .rename_in_layers(&[("attn_q", "query")])
+            .rename_by_expert(&[("ffn_up_exps", "moe.{expert}.w3")])
+            .move_layer(9, "draft.")
+            .transform(&["attn_norm"], |weight| weight + 1.0)
+    }
+
+    #[test]
+    fn names_are_translated() {
+        let naming = naming();
+        for (name, stored_name) in [
+            ("output.weight", "head.weight"),
+            ("output_norm.weight", "output_norm.weight"),
+            ("blk.12.attn_q.bias", "net.blocks.12.query.bias"),
+            ("blk.0.ssm_dt.bias", "net.blocks.0.dt"),
+            ("blk.0.ssm_dt.weight", "net.blocks.0.ssm_dt.weight"),
+            ("blk.9.attn_q.weight", "draft.query.weight"),
+        ] {
+            assert_eq!(naming.stored_name(name), stored_name);
+        }
+        let of_expert = naming.stored_name_of_expert("blk.1.ffn_up_exps.weight", 7);
+        assert_eq!(of_expert.as_deref(), Some("net.blocks.1.moe.7.w3.weight"));
+    }
+
+    #[test]
+    fn only_listed_weights_are_transformed() {
+        let naming = naming();
+        let transformed = |name| naming.transform_of(name).map(|transform| transform(0.5));
+        assert_eq!(transformed("blk.3.attn_norm.weight"), Some(1.5));
+        assert_eq!(transformed("blk.3.attn_norm.bias"), None);
+        assert_eq!(transformed("blk.3.ffn_norm.weight"), None);
+    }
+}

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use proptest::prelude::*;
+use proptest::{
+    prelude::*,
+    sample::{Index, select},
+    test_runner::RngSeed,
+};
 use serde_json::json;
 
 use super::*;
@@ -13,48 +17,61 @@ use crate::{
     wait::BoxFuture,
 };
 
+const GGUF_FILES: &[&str] = &["llama/model.gguf", "bonsai2/ptq1_0.gguf", "qwen38-flash-next/model.gguf"];
+/// About the length of the longest header among those files.
+const GGUF_HEADER_BYTES: usize = 14_000;
+const FOLDERS: &[&str] = &["llama", "gemma3", "qwen2-window", "qwen35-moe", "qwen38-flash-next"];
+/// Bytes that mostly keep a safetensors header valid JSON when they replace a digit.
+const DIGIT_REPLACEMENTS: &[u8] = b"0123456789,-]F\xff";
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
 
     /// A damaged header may still describe a model. If it does, that model runs, or gives logits that are not finite.
     #[test]
     fn a_damaged_header_never_panics(
-        path in prop::sample::select(&["llama/model.gguf", "bonsai2/ptq1_0.gguf", "qwen38-flash-next/model.gguf"][..]),
-        edits in prop::collection::vec((0..14_000usize, prop_oneof![Just(0), Just(1), Just(255), any::<u8>()]), 1..4),
+        path in select(GGUF_FILES),
+        edits in prop::collection::vec((0..GGUF_HEADER_BYTES, odd_byte()), 1..4),
     ) {
-        let (folder, mut file) = (TempDir::new().unwrap(), fs::read(fixture(path)).unwrap());
-        edits.into_iter().for_each(|(at, byte)| file[at] = byte);
+        let mut file = fs::read(fixture(path)).unwrap();
+        for (at, byte) in edits {
+            file[at] = byte;
+        }
+        let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("model.gguf"), file).unwrap();
         assert_no_bug(folder.path());
     }
 
     #[test]
     fn a_damaged_safetensors_header_never_panics(
-        name in prop::sample::select(&FOLDERS[..]),
-        edits in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"0123456789,-]F\xff"[..])), 1..3),
+        name in select(FOLDERS),
+        edits in prop::collection::vec((any::<Index>(), select(DIGIT_REPLACEMENTS)), 1..3),
     ) {
         let folder = edited(name, "config.json", json!({}));
-        let mut file = fs::read(folder.path().join("model.safetensors")).unwrap();
-        // Most other changes only break the JSON.
-        let header = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
-        let places: Vec<_> = (0..header).filter(|&at| at < 8 || file[at].is_ascii_digit()).collect();
-        edits.into_iter().for_each(|(at, byte)| file[*at.get(&places)] = byte);
-        fs::write(folder.path().join("model.safetensors"), file).unwrap();
+        let path = folder.path().join("model.safetensors");
+        let mut file = fs::read(&path).unwrap();
+        let places = numbers_in_header(&file);
+        for (at, byte) in edits {
+            file[*at.get(&places)] = byte;
+        }
+        fs::write(path, file).unwrap();
         assert_no_bug(folder.path());
     }
 
     #[test]
     fn a_damaged_config_never_panics(
-        name in prop::sample::select(&FOLDERS[..]),
-        edits in prop::collection::vec((any::<prop::sample::Index>(), odd_value()), 1..3),
+        name in select(FOLDERS),
+        edits in prop::collection::vec((any::<Index>(), odd_value()), 1..3),
     ) {
         let folder = edited(name, "config.json", json!({}));
-        let mut config: Value = serde_json::from_slice(&fs::read(folder.path().join("config.json")).unwrap()).unwrap();
+        let path = folder.path().join("config.json");
+        let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
         for (at, value) in edits {
-            let mut members = leaves(&mut config);
-            *members.swap_remove(at.index(members.len())) = value;
+            let mut leaves = leaves(&mut config);
+            let chosen = at.index(leaves.len());
+            *leaves[chosen] = value;
         }
-        fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+        fs::write(path, config.to_string()).unwrap();
         assert_no_bug(folder.path());
     }
 }
@@ -104,11 +121,20 @@ fn a_cut_file_is_refused_without_a_read_past_its_end() {
     }
 }
 
-const FOLDERS: [&str; 5] = ["llama", "gemma3", "qwen2-window", "qwen35-moe", "qwen38-flash-next"];
+/// Where a safetensors file has its header's length and digits. Most other changes only break the JSON.
+fn numbers_in_header(file: &[u8]) -> Vec<usize> {
+    const LENGTH_BYTES: usize = 8;
+    let header_length = u64::from_le_bytes(file[..LENGTH_BYTES].try_into().unwrap()) as usize;
+    (0..LENGTH_BYTES + header_length).filter(|&at| at < LENGTH_BYTES || file[at].is_ascii_digit()).collect()
+}
+
+fn odd_byte() -> impl Strategy<Value = u8> {
+    prop_oneof![Just(0), Just(1), Just(255), any::<u8>()]
+}
 
 fn odd_value() -> impl Strategy<Value = Value> {
     let odd = json!([0, 1, 2, 3, 33, -1, 0.5, 1e38, 4_294_967_295_u64, u64::MAX, null, true, "", [], [0], {}]);
-    prop::sample::select(odd.as_array().unwrap().clone())
+    select(odd.as_array().unwrap().clone())
 }
 
 fn leaves(value: &mut Value) -> Vec<&mut Value> {
@@ -119,6 +145,7 @@ fn leaves(value: &mut Value) -> Vec<&mut Value> {
     }
 }
 
+/// Loads and runs the model. It may be refused, but not with the error that reports a bug of ours.
 fn assert_no_bug(model: &Path) {
     let outcome = block_on(async {
         let mut session = builder(model, Backend::Cpu).load().await?.session().await?;

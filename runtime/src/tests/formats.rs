@@ -1,4 +1,4 @@
-//! Schemas, regular expressions and log-probabilities. The miniatures babble, so only a grammar keeps them in line.
+//! Schemas, regular expressions and log-probabilities. The miniatures write nonsense unless a grammar constrains them.
 
 use std::collections::HashSet;
 
@@ -8,6 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::{Draft, ErrorKind, Finish, GenerateOptions, Message, Session};
 
+/// Options that sample at a high temperature.
 pub(super) fn hot(seed: u64) -> GenerateOptions {
     GenerateOptions::new().temperature(1.5).seed(seed)
 }
@@ -35,11 +36,10 @@ fn sampled_replies_follow_a_schema() {
     assert!(replies.len() > 20);
     for text in replies {
         let reply: Value = serde_json::from_str(&text).unwrap();
-        let (tags, allowed) = (reply["tags"].as_array().unwrap(), schema["$defs"]["tag"]["enum"].as_array().unwrap());
-        assert!(
-            reply.as_object().unwrap().len() == 3 && reply["name"].as_str().unwrap().chars().count() <= 5,
-            "{text}"
-        );
+        assert_eq!(reply.as_object().unwrap().len(), 3, "{text}");
+        assert!(reply["name"].as_str().unwrap().chars().count() <= 5, "{text}");
+        let tags = reply["tags"].as_array().unwrap();
+        let allowed = schema["$defs"]["tag"]["enum"].as_array().unwrap();
         assert!((1..=3).contains(&tags.len()) && tags.iter().all(|tag| allowed.contains(tag)), "{text}");
         assert!((-3..=120).contains(&reply["age"].as_i64().unwrap()), "{text}");
     }
@@ -48,29 +48,37 @@ fn sampled_replies_follow_a_schema() {
 fn a_regex_holds_and_drafts_change_nothing(backend: Backend) {
     const PATTERN: &str = " (the |/é\n){9,12}\\d{2}\\.";
     let whole = Regex::new(&format!("^{}$", PATTERN.replace("\\d", "[0-9]"))).unwrap();
-    let [mut plain, mut drafting] = [Draft::None, Draft::Ngram]
-        .map(|draft| load(builder("qwen35/model.gguf", backend).draft(draft)).session().wait().unwrap());
-    let (mut drafted, mut accepted) = (0, 0);
+    let session_with = |draft| load(builder("qwen35/model.gguf", backend).draft(draft)).session().wait().unwrap();
+    let mut plain = session_with(Draft::None);
+    let mut drafting = session_with(Draft::Ngram);
+
+    let mut drafted = 0;
+    let mut accepted = 0;
     for options in [GenerateOptions::new().regex(PATTERN), hot(1).top_k(3).repetition_penalty(1.3).regex(PATTERN)] {
-        let (text, mut reply) =
-            (answer(&mut plain, &options), drafting.respond(&[Message::user("hi")], &options).unwrap());
-        assert!(whole.is_match(&text) && reply.text().wait().unwrap() == text, "{text:?}");
-        (drafted, accepted) = (drafted + reply.usage().drafted, accepted + reply.usage().accepted);
+        let text = answer(&mut plain, &options);
+        assert!(whole.is_match(&text), "{text:?}");
+        let mut reply = drafting.respond(&[Message::user("hi")], &options).unwrap();
+        assert_eq!(reply.text().wait().unwrap(), text);
+        drafted += reply.usage().drafted;
+        accepted += reply.usage().accepted;
     }
     assert!(0 < accepted && accepted < drafted, "{accepted} of {drafted}");
 }
 
 fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
     let model = load(builder("qwen3/model.gguf", backend));
-    let (mut session, options) = (model.session().wait().unwrap(), hot(3).max_tokens(6));
-    let without = session.complete("a", &options).unwrap().text().wait().unwrap();
+    let mut session = model.session().wait().unwrap();
+    let options = hot(3).max_tokens(6);
+    let plain_text = session.complete("a", &options).unwrap().text().wait().unwrap();
     let mut reply = session.complete("a", &options.logprobs(3)).unwrap();
-    assert_eq!((reply.text().wait().unwrap(), reply.logprobs().len()), (without, 6));
+    assert_eq!(reply.text().wait().unwrap(), plain_text);
+    assert_eq!(reply.logprobs().len(), 6);
 
     let mut tokens = model.tokenizer().unwrap().encode("a", true).unwrap();
     let prompt = tokens.len();
     tokens.extend(reply.logprobs().iter().map(|entry| entry.token));
-    for (entry, row) in reply.logprobs().iter().zip(&logits(&mut sequence(&model), &tokens, 1)[prompt - 1..]) {
+    let rows = logits(&mut sequence(&model), &tokens, 1);
+    for (entry, row) in reply.logprobs().iter().zip(&rows[prompt - 1..]) {
         let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
         let mut ranked: Vec<u32> = (0..row.len() as u32).collect();
         ranked.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));
@@ -84,14 +92,18 @@ fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
 
 on_each_backend!(a_regex_holds_and_drafts_change_nothing, logprobs_are_the_log_softmax_of_the_logits);
 
+/// A schema of nested arrays, each of which refers to the next by a `$ref`.
 fn chain(links: usize) -> Value {
-    let link = |index| {
-        (format!("a{index}"), json!({ "type": "array", "items": { "$ref": format!("#/$defs/a{}", index + 1) } }))
-    };
-    let definitions: Value = (0..links).map(link).chain([(format!("a{links}"), json!({ "const": 1 }))]).collect();
+    let mut definitions = json!({});
+    for link in 0..links {
+        let next = format!("#/$defs/a{}", link + 1);
+        definitions[format!("a{link}")] = json!({ "type": "array", "items": { "$ref": next } });
+    }
+    definitions[format!("a{links}")] = json!({ "const": 1 });
     json!({ "$defs": definitions, "$ref": "#/$defs/a0" })
 }
 
+/// A schema of an object with `count` optional properties.
 fn optional(count: usize) -> Value {
     let properties: Value = (0..count).map(|index| (format!("p{index}"), json!({ "type": "null" }))).collect();
     json!({ "type": "object", "properties": properties, "additionalProperties": false })
@@ -128,8 +140,10 @@ fn a_faulty_format_is_refused_with_its_cause() {
         (new().logprobs(21), "0 to 20"),
     ] {
         let error = chat.send("hi", &options).unwrap_err();
-        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause), "{error}");
-        assert!(!error.to_string().contains("REGEX_") && !error.to_string().contains("x-guidance"), "{error}");
+        let message = error.to_string();
+        assert!(error.kind() == ErrorKind::InvalidInput && message.contains(cause), "{message}");
+        // The grammar engine's own names mean nothing to a user.
+        assert!(!message.contains("REGEX_") && !message.contains("x-guidance"), "{message}");
     }
     assert_eq!(chat.messages(), []);
 }

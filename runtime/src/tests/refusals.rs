@@ -10,6 +10,53 @@ fn assert_refused<T: std::fmt::Debug>(result: crate::Result<T>, kind: ErrorKind,
     assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?} is no {kind:?} about {cause}");
 }
 
+/// A copy of a Hugging Face fixture, whose weights file has been through `change`.
+fn with_changed_weights(name: &str, change: impl FnOnce(&mut [u8])) -> TempDir {
+    let folder = edited(name, "config.json", json!({}));
+    let path = folder.path().join("model.safetensors");
+    let mut file = fs::read(&path).unwrap();
+    change(&mut file);
+    fs::write(path, file).unwrap();
+    folder
+}
+
+/// Builds the graphs of a GGUF fixture with one key changed.
+fn build_with_key(path: &str, key: &str, value: Value) -> crate::Result<()> {
+    let builder = builder(path, Backend::Cpu);
+    let mut files = block_on(builder.files(crate::api::Need::Weights)).unwrap();
+    let Files::Gguf { metadata, .. } = &mut files else { panic!("{path} is no GGUF file") };
+    metadata.values.insert(key.into(), value);
+    block_on(builder.network(&files, Reading::ToRun)).map(drop)
+}
+
+#[test]
+fn an_unknown_architecture_is_told_the_known_ones() {
+    let from_gguf = build_with_key("llama/model.gguf", "general.architecture", json!("windlass"));
+    let folder = edited("llama", "config.json", json!({ "model_type": "windlass" }));
+    let from_config = block_on(builder(folder.path(), Backend::Cpu).load()).map(drop);
+
+    for (result, own_spelling, other_spelling) in
+        [(from_gguf, "qwen3moe", "qwen3_moe"), (from_config, "qwen3_moe", "qwen3moe")]
+    {
+        let message = result.clone().unwrap_err().to_string();
+        assert!(message.contains(own_spelling) && !message.contains(other_spelling), "{message}");
+        assert_refused(result, ErrorKind::Unsupported, "windlass");
+    }
+}
+
+#[test]
+fn unknown_maths_in_a_gguf_file() {
+    let cases = [
+        ("llama/model.gguf", "llama", "expert_count", json!(8)),
+        ("llama/model.gguf", "llama", "logit_scale", json!(0.5)),
+        ("qwen3/model.gguf", "qwen3", "attention.value_length", json!(16)),
+        ("qwen35/model.gguf", "qwen35", "attention.sliding_window", json!(8)),
+    ];
+    for (path, architecture, key, value) in cases {
+        assert_refused(build_with_key(path, &format!("{architecture}.{key}"), value), ErrorKind::Unsupported, key);
+    }
+}
+
 #[test]
 fn unknown_maths_in_a_config() {
     let cases = [
@@ -19,6 +66,8 @@ fn unknown_maths_in_a_config() {
         ("llama", "quantization_config", json!({ "quant_method": "awq" }), "awq"),
         ("gemma3", "attn_logit_softcapping", json!(50.0), "attn_logit_softcapping"),
         ("qwen3-moe", "mlp_only_layers", json!([0]), "mlp_only_layers"),
+        ("qwen35", "attn_output_gate", json!(false), "attn_output_gate"),
+        ("qwen38-flash-next", "indexer_kv_heads", json!(2), "indexer_kv_heads"),
         // Its head norms would go unused.
         ("qwen3", "model_type", json!("qwen2"), "k_norm"),
     ];
@@ -30,7 +79,6 @@ fn unknown_maths_in_a_config() {
 
 #[test]
 fn a_rotation_that_we_do_not_understand() {
-    let files = || block_on(builder("bonsai2/ptq1_0.gguf", Backend::Cpu).files(crate::api::Need::Weights)).unwrap();
     let cases = [
         ("version", json!(3), ErrorKind::Unsupported),
         ("version", Value::Null, ErrorKind::InvalidModel),
@@ -45,10 +93,7 @@ fn a_rotation_that_we_do_not_understand() {
         ("inverse_weight_names", json!(["output.weight"]), ErrorKind::Unsupported),
     ];
     for (key, value, kind) in cases {
-        let mut files = files();
-        let Files::Gguf { metadata, .. } = &mut files else { unreachable!() };
-        metadata.values.insert(format!("prism.hadamard.{key}"), value);
-        assert_refused(block_on(builder("", Backend::Cpu).network(&files, Reading::ToRun)).map(drop), kind, key);
+        assert_refused(build_with_key("bonsai2/ptq1_0.gguf", &format!("prism.hadamard.{key}"), value), kind, key);
     }
 }
 
@@ -59,35 +104,33 @@ fn a_safetensors_header_that_misleads() {
         (",1,4]", ",4,1]", ErrorKind::Unsupported, "MLX"),
     ];
     for (before, after, kind, cause) in cases {
-        let folder = edited("qwen35", "config.json", json!({}));
-        let (path, mut file) =
-            (folder.path().join("model.safetensors"), fs::read(fixture("qwen35/hf/model.safetensors")).unwrap());
-        let at = file.windows(before.len()).position(|window| window == before.as_bytes()).unwrap();
-        file[at..][..after.len()].copy_from_slice(after.as_bytes());
-        fs::write(path, file).unwrap();
+        let folder = with_changed_weights("qwen35", |file| {
+            let at = file.windows(before.len()).position(|window| window == before.as_bytes()).unwrap();
+            file[at..][..after.len()].copy_from_slice(after.as_bytes());
+        });
         assert_refused(block_on(builder(folder.path(), Backend::Cpu).load()), kind, cause);
     }
 }
 
 #[test]
 fn drafts_that_the_model_cannot_give() {
-    let load = |builder: ModelBuilder| block_on(builder.load());
     let plain = |path| builder(path, Backend::Cpu);
-    assert_refused(load(plain("qwen3/hf").draft(Draft::Mtp)), ErrorKind::Unsupported, "MTP");
-    assert_refused(load(plain("bonsai2/trunk.gguf").draft(Draft::Mtp)), ErrorKind::InvalidInput, "no MTP head");
-    assert_refused(load(plain("bonsai2/mtp.gguf")), ErrorKind::InvalidInput, "without its model");
-    assert_refused(
-        load(plain("qwen35/model.gguf").draft_model(fixture("bonsai2/mtp.gguf"))),
-        ErrorKind::InvalidInput,
-        "not for",
-    );
-    assert_refused(load(plain("qwen3/hf").draft(Draft::Ngram).draft_tokens(4)), ErrorKind::InvalidInput, "1 to 3");
+    let cases = [
+        (plain("qwen3/hf").draft(Draft::Mtp), ErrorKind::Unsupported, "MTP"),
+        (plain("bonsai2/trunk.gguf").draft(Draft::Mtp), ErrorKind::InvalidInput, "no MTP head"),
+        (plain("bonsai2/mtp.gguf"), ErrorKind::InvalidInput, "without its model"),
+        (plain("qwen35/model.gguf").draft_model(fixture("bonsai2/mtp.gguf")), ErrorKind::InvalidInput, "not for"),
+        (plain("qwen3/hf").draft(Draft::Ngram).draft_tokens(4), ErrorKind::InvalidInput, "1 to 3"),
+    ];
+    for (builder, kind, cause) in cases {
+        assert_refused(block_on(builder.load()), kind, cause);
+    }
 }
 
 #[test]
 fn prompts_and_options_out_of_range() {
-    let (mut session, options) =
-        (block_on(load(builder("qwen3/hf", Backend::Cpu)).session()).unwrap(), GenerateOptions::new);
+    let mut session = block_on(load(builder("qwen3/hf", Backend::Cpu)).session()).unwrap();
+    let options = GenerateOptions::new;
     let cases = [
         ("", options(), "empty"),
         ("a", options().temperature(-1.0), "temperature"),
@@ -102,18 +145,14 @@ fn prompts_and_options_out_of_range() {
 }
 
 fn logits_that_are_not_finite(backend: Backend) {
-    let folder = edited("qwen3", "config.json", json!({}));
-    let (path, mut file) =
-        (folder.path().join("model.safetensors"), fs::read(fixture("qwen3/hf/model.safetensors")).unwrap());
-    let middle = file.len() / 2;
-    file[middle..][..4096].fill(0xff);
-    fs::write(path, file).unwrap();
+    let folder = with_changed_weights("qwen3", |file| {
+        // A float whose bits are all set is a NaN.
+        let middle = file.len() / 2;
+        file[middle..][..4096].fill(0xff);
+    });
     let mut session = block_on(load(builder(folder.path(), backend)).session()).unwrap();
-    assert_refused(
-        block_on(session.complete("a", &GenerateOptions::new()).unwrap().text()),
-        ErrorKind::Device,
-        "not finite",
-    );
+    let text = block_on(session.complete("a", &GenerateOptions::new()).unwrap().text());
+    assert_refused(text, ErrorKind::Device, "not finite");
 }
 
 on_each_backend!(logits_that_are_not_finite);
