@@ -24,4 +24,5 @@ families! {
     qwen2,
     qwen3,
     qwen35,
+    smollm3,
 }

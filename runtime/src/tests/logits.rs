@@ -102,6 +102,8 @@ references! {
     qwen35: RECURRENT,
     qwen35_moe: RECURRENT,
     qwen38_flash_next: FLOAT,
+    smollm3: FLOAT,
+    smollm3_window: FLOAT,
 }
 
 fn bits_depend_on_neither_columns_nor_merging(backend: Backend) {
@@ -178,6 +180,33 @@ fn quantizing_costs_what_its_bits_do(backend: Backend) {
 fn a_stored_output_matrix_is_used_though_the_config_says_tied() {
     let folder = edited("mistral", "config.json", json!({ "tie_word_embeddings": true }));
     assert_within("mistral", builder(folder.path(), Backend::Cpu), 64, FLOAT);
+}
+
+#[test]
+fn smollm3_derives_the_lists_that_its_config_leaves_out() {
+    let from_interval = json!({ "no_rope_layers": null, "layer_types": null });
+    let folder = edited("smollm3", "config.json", from_interval);
+    assert_within("smollm3", builder(folder.path(), Backend::Cpu), 64, FLOAT);
+
+    let folder = edited("smollm3-window", "config.json", json!({ "layer_types": null }));
+    assert_within("smollm3-window", builder(folder.path(), Backend::Cpu), 64, FLOAT);
+}
+
+#[test]
+fn smollm3_follows_the_rope_pattern_of_a_gguf_file_or_else_the_default() {
+    let folder = TempDir::new().unwrap();
+    let with_replaced = |before: &[u8], after: &[u8]| {
+        let mut file = fs::read(fixture("smollm3/model.gguf")).unwrap();
+        let at = file.windows(before.len()).position(|window| window == before).unwrap();
+        file[at..][..after.len()].copy_from_slice(after);
+        fs::write(folder.path().join("model.gguf"), file).unwrap();
+        builder(folder.path(), Backend::Cpu)
+    };
+    let without_pattern = with_replaced(b"rope_pattern", b"unknown_name");
+    assert_within("smollm3", without_pattern, 64, FLOAT);
+
+    let with_rope_everywhere = with_replaced(&[1, 1, 1, 0, 1], &[1; 5]);
+    assert!(median(&errors("smollm3", with_rope_everywhere, 64)) > 10.0 * FLOAT.median);
 }
 
 /// The two forms of GELU differ by less than the tolerance, so the logits must be close without being the same.
