@@ -11,26 +11,26 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 
 use crate::{Error, Result};
 
-/// As the driver spells 12.0. It has every function that we call, and cudarc panics on one that is missing.
+/// CUDA 12.0, as the driver encodes it. It has every function that we call, and cudarc panics on one that is missing.
 const OLDEST_DRIVER: i32 = 12_000;
 /// The first compute capability with `mma` for both f16 and int8. The GTX 16 series runs it slowly, without tensor cores.
 const OLDEST_CARD: i32 = 75;
 
 /// A card, with its primary context, which it shares with any other user of CUDA in the process.
 pub struct Card {
-    /// As the driver gives it.
+    /// Its name, as the driver gives it.
     pub name: String,
     /// The compute capability, such as 90 for 9.0.
     pub capability: i32,
     /// The major and minor version of CUDA that the driver supports.
     pub driver: (i32, i32),
-    /// Its streaming multiprocessors.
+    /// The number of its streaming multiprocessors.
     pub multiprocessors: usize,
     device: sys::CUdevice,
     context: Handle<sys::CUctx_st>,
 }
 
-/// Something that the driver owns.
+/// A pointer to something that the driver owns.
 pub(crate) struct Handle<T>(pub *mut T);
 
 // SAFETY: any thread may use the driver's handles once their context is current, which `call!` sees to.
@@ -55,57 +55,58 @@ macro_rules! call {
 
 pub(crate) use call;
 
+/// Turns the code that the driver's `function` returned into a result.
 pub(crate) fn check(function: &str, code: CUresult) -> Result<()> {
     match code {
         CUresult::CUDA_SUCCESS => Ok(()),
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory(String::new())),
-        _ => {
-            let mut text = ptr::null();
-            // SAFETY: the driver leaves null, or a static string.
-            let text = unsafe {
-                sys::cuGetErrorString(code, &mut text);
-                if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
-            };
-            Err(Error::Driver(format!("{function} failed: {} (CUDA error {})", text.to_string_lossy(), code as u32)))
-        }
+        _ => Err(Error::Driver(format!("{function} failed: {} (CUDA error {})", error_text(code), code as u32))),
     }
 }
 
+fn error_text(code: CUresult) -> String {
+    let mut text = ptr::null();
+    // SAFETY: the driver leaves null, or a static string.
+    let text = unsafe {
+        sys::cuGetErrorString(code, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    text.to_string_lossy().into_owned()
+}
+
+/// Calls a function of the driver that gives its value through a pointer.
+///
 /// # Safety
 ///
-/// `call` writes a value wherever it succeeds.
+/// `call` writes a value whenever it succeeds.
 pub(crate) unsafe fn receive<T>(function: &str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
     let mut value = MaybeUninit::uninit();
-    // SAFETY: the caller's promise.
-    check(function, call(value.as_mut_ptr())).map(|()| unsafe { value.assume_init() })
+    check(function, call(value.as_mut_ptr()))?;
+    // SAFETY: the call succeeded, so by the caller's promise it wrote the value.
+    Ok(unsafe { value.assume_init() })
 }
 
 impl Card {
     /// The first card that is new enough. The driver lists the fastest first, and heeds `CUDA_VISIBLE_DEVICES`.
     pub fn open() -> Result<Arc<Self>> {
-        let version = start_driver()?;
+        let driver = start_driver()?;
         // SAFETY: the driver has started, and writes the count.
         let count = unsafe { receive("cuDeviceGetCount", |count| sys::cuDeviceGetCount(count)) }?;
         let mut refusal = "the NVIDIA driver has no card".to_owned();
         for ordinal in 0..count {
-            let (device, name, capability) = describe(ordinal)?;
-            if capability >= OLDEST_CARD {
-                let multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize;
-                // SAFETY: the device is the driver's own. `drop` releases the context.
-                let context =
-                    unsafe { receive("cuDevicePrimaryCtxRetain", |into| sys::cuDevicePrimaryCtxRetain(into, device)) }?;
-                let driver = (version / 1000, version % 1000 / 10);
-                return Ok(Arc::new(Self {
-                    name,
-                    capability,
-                    driver,
-                    multiprocessors,
-                    device,
-                    context: Handle(context),
-                }));
+            // SAFETY: the driver has started, and writes the device.
+            let device = unsafe { receive("cuDeviceGet", |device| sys::cuDeviceGet(device, ordinal)) }?;
+            let name = device_name(device)?;
+            let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let capability = 10 * major + minor;
+            if capability < OLDEST_CARD {
+                refusal = format!("{name} has compute capability {major}.{minor}, and the CUDA kernels need 7.5");
+                continue;
             }
-            let (major, minor) = (capability / 10, capability % 10);
-            refusal = format!("{name} has compute capability {major}.{minor}, and the CUDA kernels need 7.5");
+            let multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize;
+            let context = retain_context(device)?;
+            return Ok(Arc::new(Self { name, capability, driver, multiprocessors, device, context }));
         }
         Err(Error::NoCard(refusal))
     }
@@ -130,24 +131,26 @@ impl Drop for Card {
     }
 }
 
-/// Gives the driver's version.
-fn start_driver() -> Result<i32> {
+/// Starts the driver, and gives the major and minor version of CUDA that it supports.
+fn start_driver() -> Result<(i32, i32)> {
     // SAFETY: loading NVIDIA's library is sound, and every version of it has the functions that are called here.
-    unsafe {
+    let version = unsafe {
         if !sys::is_culib_present() {
             return Err(Error::NoCard("no NVIDIA driver was found".into()));
         }
         check("cuInit", sys::cuInit(0))
             .map_err(|cause| Error::NoCard(format!("the NVIDIA driver did not start: {cause}")))?;
-        let version = receive("cuDriverGetVersion", |version| sys::cuDriverGetVersion(version))?;
-        if version < OLDEST_DRIVER {
-            let (major, minor) = (version / 1000, version % 1000 / 10);
-            return Err(Error::NoCard(format!(
-                "the NVIDIA driver supports CUDA {major}.{minor}, and the kernels need 12.0; update it to 525 or later"
-            )));
-        }
-        Ok(version)
+        receive("cuDriverGetVersion", |version| sys::cuDriverGetVersion(version))?
+    };
+    // The driver encodes a version as `1000 × major + 10 × minor`.
+    let major = version / 1000;
+    let minor = version % 1000 / 10;
+    if version < OLDEST_DRIVER {
+        return Err(Error::NoCard(format!(
+            "the NVIDIA driver supports CUDA {major}.{minor}, and the kernels need 12.0; update it to 525 or later"
+        )));
     }
+    Ok((major, minor))
 }
 
 fn attribute(device: sys::CUdevice, which: sys::CUdevice_attribute) -> Result<i32> {
@@ -155,15 +158,19 @@ fn attribute(device: sys::CUdevice, which: sys::CUdevice_attribute) -> Result<i3
     unsafe { receive("cuDeviceGetAttribute", |into| sys::cuDeviceGetAttribute(into, which, device)) }
 }
 
-/// A card's handle, name and compute capability.
-fn describe(ordinal: i32) -> Result<(sys::CUdevice, String, i32)> {
-    let mut name = [0u8; 256];
-    // SAFETY: the driver has started, each call writes its value, and the name's last byte stays zero.
+fn device_name(device: sys::CUdevice) -> Result<String> {
+    const MAX_NAME_BYTES: usize = 255;
+    let mut name: [c_char; MAX_NAME_BYTES + 1] = [0; MAX_NAME_BYTES + 1];
+    // SAFETY: the driver has started and writes within the length, so the last byte stays zero.
     unsafe {
-        let device = receive("cuDeviceGet", |device| sys::cuDeviceGet(device, ordinal))?;
-        check("cuDeviceGetName", sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 255, device))?;
-        let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok((device, CStr::from_ptr(name.as_ptr().cast()).to_string_lossy().into_owned(), 10 * major + minor))
+        check("cuDeviceGetName", sys::cuDeviceGetName(name.as_mut_ptr(), MAX_NAME_BYTES as i32, device))?;
+        Ok(CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned())
     }
+}
+
+/// Retains a device's primary context, which [`Card`] releases when it is dropped.
+fn retain_context(device: sys::CUdevice) -> Result<Handle<sys::CUctx_st>> {
+    // SAFETY: the device is the driver's own, and the driver writes the context.
+    let context = unsafe { receive("cuDevicePrimaryCtxRetain", |into| sys::cuDevicePrimaryCtxRetain(into, device)) }?;
+    Ok(Handle(context))
 }

@@ -15,7 +15,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// It holds zeros.
+    /// Allocates a buffer of zeros.
     pub fn new(card: &Arc<Card>, bytes: usize) -> Result<Self> {
         let free = card.free_bytes()?;
         if bytes > free {
@@ -24,14 +24,15 @@ impl Buffer {
         // SAFETY: the driver writes the address.
         let address = unsafe { call!(card, cuMemAlloc_v2 -> _(bytes)) }?;
         let buffer = Self { card: card.clone(), address, bytes };
-        buffer.fill(0).map(|()| buffer)
+        buffer.fill(0)?;
+        Ok(buffer)
     }
 
     /// Sets every byte, and waits until that is done.
     pub fn fill(&self, byte: u8) -> Result<()> {
         // SAFETY: the range is this buffer.
         unsafe { call!(self.card, cuMemsetD8_v2(self.address, byte, self.bytes)) }?;
-        self.settle()
+        self.wait_for_default_stream()
     }
 
     /// Copies `bytes` to `offset`, and waits until they are there.
@@ -39,17 +40,18 @@ impl Buffer {
         let address = self.address(offset..offset + bytes.len())?;
         // SAFETY: both ranges are in bounds, and the driver has read the host's when it returns.
         unsafe { call!(self.card, cuMemcpyHtoD_v2(address, bytes.as_ptr().cast(), bytes.len())) }?;
-        self.settle()
+        self.wait_for_default_stream()
     }
 
-    /// Those calls can return before they are done, and our streams do not wait for the default one.
-    fn settle(&self) -> Result<()> {
+    /// A fill or a copy runs on the default stream and can return before it is done. Our streams do not wait for that one.
+    fn wait_for_default_stream(&self) -> Result<()> {
         // SAFETY: null is the default stream.
         unsafe { call!(self.card, cuStreamSynchronize(ptr::null_mut())) }
     }
 
     pub(crate) fn address(&self, range: Range<usize>) -> Result<u64> {
-        within(&range, self.bytes).map(|()| self.address + range.start as u64)
+        check_bounds(&range, self.bytes)?;
+        Ok(self.address + range.start as u64)
     }
 }
 
@@ -68,11 +70,12 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    /// It holds zeros, and is aligned for any number.
+    /// Allocates zeros, aligned for any type of number.
     pub fn new(card: &Arc<Card>, bytes: usize) -> Result<Self> {
+        const NO_FLAGS: u32 = 0;
         // SAFETY: the driver gives that many bytes.
         unsafe {
-            let start = call!(card, cuMemHostAlloc -> _(bytes.max(1), 0))?;
+            let start = call!(card, cuMemHostAlloc -> _(bytes.max(1), NO_FLAGS))?;
             start.cast::<u8>().write_bytes(0, bytes);
             Ok(Self { card: card.clone(), start: Handle(start), bytes })
         }
@@ -85,7 +88,8 @@ impl Pinned {
     }
 
     pub(crate) fn address(&self, range: Range<usize>) -> Result<*mut c_void> {
-        within(&range, self.bytes).map(|()| self.start.0.wrapping_byte_add(range.start))
+        check_bounds(&range, self.bytes)?;
+        Ok(self.start.0.wrapping_byte_add(range.start))
     }
 }
 
@@ -96,10 +100,9 @@ impl Drop for Pinned {
     }
 }
 
-fn within(range: &Range<usize>, bytes: usize) -> Result<()> {
-    if range.end <= bytes {
-        Ok(())
-    } else {
-        Err(Error::Driver(format!("bytes {range:?} lie outside a buffer of {bytes}")))
+fn check_bounds(range: &Range<usize>, bytes: usize) -> Result<()> {
+    if range.end > bytes {
+        return Err(Error::Driver(format!("bytes {range:?} lie outside a buffer of {bytes}")));
     }
+    Ok(())
 }

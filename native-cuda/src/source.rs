@@ -4,6 +4,7 @@ use tokmill_shaders::{Features, NativeKernel, with_includes};
 
 use crate::{Error, Result, print};
 
+/// Pairs each name with the text of that file.
 macro_rules! files {
     ($($name:literal),+) => {
         [$(($name, include_str!(concat!("../kernels/", $name)))),+]
@@ -23,20 +24,20 @@ pub struct Source {
     pub text: String,
     /// The name of its `__global__` function.
     pub entry: String,
-    /// Threads in a block.
+    /// The number of threads in a block.
     pub threads: u32,
 }
 
 impl Source {
-    /// It takes its struct of arguments, and then a pointer for each of the kernel's bindings.
+    /// The source of a hand-written kernel, which takes its struct of arguments and then a pointer for each binding.
     pub fn hand_written(kernel: &NativeKernel) -> Self {
         Self { text: kernel.source("cu", FILES), entry: kernel.kernel.name().into(), threads: kernel.threads }
     }
 
-    /// The entry point of `wgsl`, which takes a pointer for each binding, in order.
+    /// Translates the entry point of `wgsl`. The kernel takes a pointer for each binding, in order.
     pub fn printed(name: &str, wgsl: &str) -> Result<Self> {
         let entry = format!("wgsl_{name}");
-        let (text, threads) = print::print(wgsl, &entry)
+        let print::Printed { text, threads } = print::print(wgsl, &entry)
             .map_err(|cause| Error::Kernel(format!("the kernel {name} cannot be printed as CUDA C: {cause}")))?;
         Ok(Self { text: with_includes(&text, FILES), entry, threads })
     }
@@ -53,8 +54,10 @@ mod tests {
         for kernel in [Matvec, Gemm, Attention] {
             let text = Source::hand_written(&NativeKernel { kernel, threads: 128, macros: Vec::new() }).text;
             let (_, rest) = text.split_once(&format!(" {}(const Arguments arguments,", kernel.name())).unwrap();
-            let declared = rest.split_once(')').unwrap().0.split(',').filter_map(|text| text.rsplit(' ').next());
-            assert!(declared.eq(kernel.bindings().iter().map(|(name, _)| *name)), "{kernel:?}");
+            let (parameters, _) = rest.split_once(')').unwrap();
+            let declared: Vec<_> = parameters.split(',').filter_map(|parameter| parameter.rsplit(' ').next()).collect();
+            let expected: Vec<_> = kernel.bindings().iter().map(|(name, _)| *name).collect();
+            assert_eq!(declared, expected, "{kernel:?}");
         }
     }
 }

@@ -2,17 +2,33 @@
 //!
 //! Only types and the sizes of teams and tiles are fixed when one is compiled. Shapes are arguments, so a model needs few.
 
-use crate::Access::{self, Read, ReadWrite, Uniform};
+use crate::{
+    Access::{self, Read, ReadWrite, Uniform},
+    file_named,
+};
 
+/// Pairs each name with the text of that file in `$folder`.
 macro_rules! files {
-    ($($folder:literal: [$($name:literal),+]),+) => {
-        [$($(($name, include_str!(concat!("../", $folder, "/", $name)))),+),+]
+    ($folder:literal: [$($name:literal),+ $(,)?]) => {
+        [$(($name, include_str!(concat!("../", $folder, "/", $name)))),+]
     };
 }
 
 const BODIES: &[(&str, &str)] = &files!("simt": [
-    "attention.h", "base3.h", "copies.h", "dense_weights.h", "functions.h", "int8.h", "matmul.h", "matvec.h", "matvec_dense.h", "matvec_float.h",
-    "matvec_int8.h", "quantized_weights.h", "tiles.h", "values.h"
+    "attention.h",
+    "base3.h",
+    "copies.h",
+    "dense_weights.h",
+    "functions.h",
+    "int8.h",
+    "matmul.h",
+    "matvec.h",
+    "matvec_dense.h",
+    "matvec_float.h",
+    "matvec_int8.h",
+    "quantized_weights.h",
+    "tiles.h",
+    "values.h",
 ]);
 const METAL: &[(&str, &str)] = &files!("metal": ["attention.metal", "gemm.metal", "matvec.metal", "prelude.h"]);
 
@@ -30,9 +46,9 @@ pub enum HandWritten {
 /// A hand-written kernel with the macros that specialise it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NativeKernel {
-    /// Which one.
+    /// Which kernel it is.
     pub kernel: HandWritten,
-    /// Threads in a group.
+    /// The number of threads in a group.
     pub threads: u32,
     /// The name and value of each macro.
     pub macros: Vec<(&'static str, String)>,
@@ -90,28 +106,42 @@ impl HandWritten {
 impl NativeKernel {
     /// Its source in the Metal Shading Language.
     pub fn metal(&self) -> String {
-        // The library comes first, out of reach of our macros.
+        // Metal's library comes first, so that our macros cannot change it.
         format!("#include <metal_stdlib>\n{}", self.source("metal", METAL))
     }
 
-    /// Its source as one text, from a dialect's `files`, of which the kernel's own ends in `extension`.
+    /// Its source as one text. `files` are a dialect's, and the kernel's own among them has a name that ends in
+    /// `extension`.
     pub fn source(&self, extension: &str, files: &[(&str, &str)]) -> String {
         let mut text = format!("#define THREADS {}\n", self.threads);
         for (name, value) in &self.macros {
             text += &format!("#define {name} {value}\n");
         }
-        text + &with_includes(&format!("#include \"{}.{extension}\"", self.kernel.name()), &[files, BODIES].concat())
+        let include_kernel = format!("#include \"{}.{extension}\"", self.kernel.name());
+        let all_files = [files, BODIES].concat();
+        text + &with_includes(&include_kernel, &all_files)
     }
 }
 
 /// Replaces each `#include "name"` with that one of `files`. A line that names none stays, for the compiler to report.
 pub fn with_includes(source: &str, files: &[(&str, &str)]) -> String {
-    let expand = |line: &str| {
-        let name = line.strip_prefix("#include \"").and_then(|name| name.strip_suffix('"'));
-        let file = files.iter().find(|(known, _)| Some(*known) == name);
-        file.map_or_else(|| format!("{line}\n"), |(_, included)| with_includes(included, files))
-    };
-    source.lines().map(expand).collect()
+    let mut text = String::new();
+    for line in source.lines() {
+        match included_file(line, files) {
+            Some(included) => text += &with_includes(included, files),
+            None => {
+                text += line;
+                text.push('\n');
+            }
+        }
+    }
+    text
+}
+
+/// The text of the file that `line` includes, if it includes one of `files`.
+fn included_file<'a>(line: &str, files: &[(&str, &'a str)]) -> Option<&'a str> {
+    let name = line.strip_prefix("#include \"")?.strip_suffix('"')?;
+    file_named(name, files)
 }
 
 #[cfg(test)]
@@ -124,7 +154,8 @@ mod tests {
     fn metal_slots_count_up_in_layout_order() {
         let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock")).unwrap();
         // The desktop app's egui lists an older one, which comes first.
-        let version = lock.rsplit_once("name = \"wgpu-hal\"").unwrap().1.lines().nth(1).unwrap();
+        let (_, entry) = lock.rsplit_once("name = \"wgpu-hal\"").unwrap();
+        let version = entry.lines().nth(1).unwrap();
         assert_eq!(version, "version = \"31.0.1\"", "read wgpu-hal's Metal source for the order again");
 
         for kernel in [HandWritten::Matvec, HandWritten::Gemm, HandWritten::Attention] {
@@ -135,7 +166,9 @@ mod tests {
             for (slot, (line, (name, access))) in declared.into_iter().zip(layout).enumerate() {
                 assert!(line.ends_with(&format!(" {name} [[buffer({slot})]],")), "{line}");
                 assert_eq!(line.contains("constant "), access == Uniform, "{line}");
-                assert!(access != Read || line.contains("device const "), "{line}");
+                if access == Read {
+                    assert!(line.contains("device const "), "{line}");
+                }
             }
         }
     }

@@ -16,3 +16,9 @@ pub enum Access {
     /// As writable storage.
     ReadWrite,
 }
+
+/// The text of a file, from a list of names and texts.
+fn file_named<'a>(name: &str, files: &[(&str, &'a str)]) -> Option<&'a str> {
+    let (_, text) = files.iter().find(|(known, _)| *known == name)?;
+    Some(text)
+}

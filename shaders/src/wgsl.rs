@@ -12,8 +12,9 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, syntax::SyntaxConfig
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::Access;
+use crate::{Access, file_named};
 
+/// Pairs each name with the text of that template.
 macro_rules! sources {
     ($($name:literal),+ $(,)?) => {
         [$(($name, include_str!(concat!("../wgsl/", $name, ".wgsl")))),+]
@@ -89,7 +90,7 @@ const SOURCES: &[(&str, &str)] = &sources![
 pub struct Features {
     /// The fewest lanes that a subgroup can have: at least 4, or 1 if there are no subgroup operations.
     pub subgroup_lanes: u32,
-    /// `dot4I8Packed`.
+    /// Whether there is `dot4I8Packed`.
     pub packed_dot: bool,
     /// Cooperative matrices of f16, with f32 sums.
     pub matrices: Option<Matrices>,
@@ -98,14 +99,14 @@ pub struct Features {
 /// The cooperative matrices of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Matrices {
-    /// 8 or 16.
+    /// The rows and columns of a matrix: 8 or 16.
     pub side: u32,
     /// The most lanes that a subgroup can have.
     pub most_lanes: u32,
 }
 
 impl Features {
-    /// Core WebGPU.
+    /// The features of core WebGPU alone.
     pub const NONE: Self = Self { subgroup_lanes: 1, packed_dot: false, matrices: None };
 
     /// Whether there are subgroup operations.
@@ -118,7 +119,7 @@ impl Features {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WgslKernel {
     name: &'static str,
-    /// As JSON, which is quicker to compare than the kernel is to render.
+    /// The parameters and the features as a pair in JSON, which is quicker to compare than the kernel is to render.
     parameters: String,
     has_subgroups: bool,
 }
@@ -126,7 +127,7 @@ pub struct WgslKernel {
 /// A specialised kernel. Its entry point is `main`.
 #[derive(Clone, Debug)]
 pub struct Rendered {
-    /// Plain WGSL.
+    /// Its text, in plain WGSL.
     pub source: String,
     /// The name and use of each binding, in order.
     pub bindings: Vec<(String, Access)>,
@@ -138,24 +139,22 @@ pub enum Error {
     /// Its template failed.
     #[error("{0:#}")]
     Template(#[from] minijinja::Error),
-    /// Its parameters are no struct.
+    /// Its parameters are not a struct.
     #[error("{0}")]
     Parameters(#[from] serde_json::Error),
 }
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     let mut templates = Environment::new();
-    templates.set_syntax(
-        SyntaxConfig::builder().line_statement_prefix("#").keep_trailing_newline(true).build().unwrap_or_default(),
-    );
+    let syntax = SyntaxConfig::builder().line_statement_prefix("#").keep_trailing_newline(true).build();
+    templates.set_syntax(syntax.unwrap_or_default());
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
-    templates
-        .set_loader(|name| Ok(SOURCES.iter().find(|(known, _)| *known == name).map(|(_, source)| source.to_string())));
+    templates.set_loader(|name| Ok(file_named(name, SOURCES).map(str::to_owned)));
     templates
 });
 
-/// It changes with the text of any WGSL kernel.
+/// A hash that changes with the text of any WGSL kernel.
 pub fn fingerprint() -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(SOURCES)
 }
@@ -167,43 +166,58 @@ impl WgslKernel {
         Self { name, parameters, has_subgroups: features.has_subgroups() }
     }
 
-    /// As in its file's name.
+    /// Its file's name, without the extension.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
     /// Its plain WGSL and its bindings.
     pub fn render(&self) -> Result<Rendered, Error> {
-        let (mut parameters, features): (Map<String, Value>, Value) = serde_json::from_str(&self.parameters)?;
-        parameters.insert("features".into(), features);
         let mut rendered = Rendered { source: String::new(), bindings: Vec::new() };
         // Browsers require this directive, and naga rejects it.
         if self.has_subgroups && cfg!(target_family = "wasm") {
             rendered.source += "enable subgroups;\n";
         }
-        for line in TEMPLATES.get_template(self.name)?.render(Serde(&parameters))?.lines() {
-            match line.strip_prefix("@bind ") {
-                Some(declaration) => {
-                    rendered.source += &format!("@group(0) @binding({}) {declaration}", rendered.bindings.len());
-                    rendered.bindings.push(binding(declaration));
-                }
-                // Templates leave runs of empty lines.
-                None if line.is_empty() && rendered.source.ends_with("\n\n") => continue,
-                None => rendered.source += line,
-            }
-            rendered.source.push('\n');
+        for line in self.expand_template()?.lines() {
+            rendered.push_line(line);
         }
         Ok(rendered)
     }
+
+    /// The template's output, which still has its `@bind` lines.
+    fn expand_template(&self) -> Result<String, Error> {
+        let (mut parameters, features): (Map<String, Value>, Value) = serde_json::from_str(&self.parameters)?;
+        parameters.insert("features".into(), features);
+        let template = TEMPLATES.get_template(self.name)?;
+        Ok(template.render(Serde(&parameters))?)
+    }
 }
 
-/// The name and use in `var<storage, read> name: type;`.
-fn binding(declaration: &str) -> (String, Access) {
+impl Rendered {
+    /// Appends a line of a template's output, and gives it the next binding if it asks for one.
+    fn push_line(&mut self, line: &str) {
+        // Templates leave runs of empty lines, of which one is kept.
+        if line.is_empty() && self.source.ends_with("\n\n") {
+            return;
+        }
+        if let Some(declaration) = line.strip_prefix("@bind ") {
+            self.source += &format!("@group(0) @binding({}) {declaration}", self.bindings.len());
+            self.bindings.push(parse_binding(declaration));
+        } else {
+            self.source += line;
+        }
+        self.source.push('\n');
+    }
+}
+
+/// The name and use in a declaration such as `var<storage, read> name: type;`.
+fn parse_binding(declaration: &str) -> (String, Access) {
     let (space, rest) = declaration.split_once('>').unwrap_or_default();
     let access = match space {
         "var<uniform" => Access::Uniform,
         "var<storage, read" => Access::Read,
         _ => Access::ReadWrite,
     };
-    (rest.split(':').next().unwrap_or_default().trim().to_owned(), access)
+    let name = rest.split(':').next().unwrap_or_default().trim();
+    (name.to_owned(), access)
 }

@@ -2,21 +2,29 @@
 //!
 //! Every expression becomes a constant of its own, with an operation for each component, and NVRTC does the rest.
 //! Unlike wgpu it clamps no index, so a kernel must stay inside its buffers. The emulator checks that ours do.
+//!
+//! Printed names end in naga's indices:
+//!
+//! | Name | What it is |
+//! | --- | --- |
+//! | `e7`, `v2`, `a0` | An expression, a local variable and an argument |
+//! | `g_input_1`, `f_load_3`, `S_Step_4` | A global, a function and a struct |
+//! | `m0`, `v[0]` | A struct's member, and an element of a vector or an array |
+//! | `bound` | The struct of pointers to the buffers, which every function receives |
 
 mod expression;
 mod operation;
+mod scope;
 mod statement;
 #[cfg(test)]
 mod tests;
 mod types;
 
-use std::collections::HashSet;
-
 use naga::{
-    AddressSpace, Arena, Binding, BuiltIn, Expression, Function, Handle, Module, StorageAccess, TypeInner,
-    proc::TypeResolution,
-    valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator},
+    AddressSpace, Binding, BuiltIn, Function, GlobalVariable, Handle, Module, ResourceBinding, StorageAccess,
+    valid::{Capabilities, ValidationFlags, Validator},
 };
+use scope::Scope;
 
 /// The error says what cannot be printed.
 type Result<T> = std::result::Result<T, String>;
@@ -25,73 +33,107 @@ fn unknown<T>(what: impl std::fmt::Debug) -> Result<T> {
     Err(format!("the printer does not know {what:?}"))
 }
 
-/// The expressions of one function, or the module's constant ones.
-struct Scope<'a> {
-    module: &'a Module,
-    info: &'a ModuleInfo,
-    function: Option<(&'a Function, &'a FunctionInfo)>,
-    /// Expressions that have been given a name.
-    named: HashSet<Handle<Expression>>,
-    /// The labels that `continue` goes to, the innermost last, and how many there have been.
-    loops: (Vec<usize>, usize),
-    text: String,
+/// A kernel as CUDA C.
+#[derive(Debug)]
+pub(crate) struct Printed {
+    pub text: String,
+    /// The number of threads in a block.
+    pub threads: u32,
 }
 
-/// Gives the text, and the threads in a block.
-pub(crate) fn print(wgsl: &str, entry: &str) -> Result<(String, u32)> {
+/// Prints `wgsl`, with a `__global__` function named `entry`.
+pub(crate) fn print(wgsl: &str, entry: &str) -> Result<Printed> {
     let module = naga::front::wgsl::parse_str(wgsl).map_err(|cause| cause.emit_to_string(wgsl))?;
     let mut validator = Validator::new(ValidationFlags::all(), Capabilities::all());
     let info = validator.validate(&module).map_err(|cause| cause.emit_to_string(wgsl))?;
     let [main] = &module.entry_points[..] else { return Err("there is not just one entry point".into()) };
     let [threads, 1, 1] = main.workgroup_size else { return unknown(main.workgroup_size) };
 
-    let mut text = format!("#include \"wgsl.cuh\"\n\n{}", types::declare_structs(&module)?);
-    let (bindings, shared) = globals(&module)?;
-    let members: String = bindings.iter().map(|binding| format!("    {binding};\n")).collect();
-    text += &format!("struct Bindings {{\n{members}}};\n{shared}");
+    let mut text = String::from("#include \"wgsl.cuh\"\n\n");
+    text += &types::declare_structs(&module)?;
+    let globals = Globals::of(&module)?;
+    text += &globals.declare();
     for (handle, function) in module.functions.iter() {
-        let name = function_name(&module, handle);
-        text += &Scope::new(&module, &info, Some((function, &info[handle]))).function(&name, function)?;
+        text += &Scope::print_function(&module, &info, &function_name(&module, handle), function, &info[handle])?;
     }
-    text += &Scope::new(&module, &info, Some((&main.function, info.get_entry_point(0))))
-        .function("enter", &main.function)?;
-
-    let names: Vec<_> = bindings.iter().filter_map(|binding| binding.rsplit(' ').next()).collect();
-    let builtins = main.function.arguments.iter().map(|argument| Ok(format!(", {}", builtin(&argument.binding)?)));
-    text += &format!(
-        "\nextern \"C\" __global__ void __launch_bounds__({threads})\n    {entry}({}) {{\n    enter({{{}}}{});\n}}\n",
-        bindings.join(",\n        "),
-        names.join(", "),
-        builtins.collect::<Result<String>>()?
-    );
-    Ok((text, threads))
+    text += &Scope::print_function(&module, &info, "enter", &main.function, info.get_entry_point(0))?;
+    text += &entry_point(entry, threads, &globals.buffers, &main.function)?;
+    Ok(Printed { text, threads })
 }
 
-/// The declarations of a pointer for each binding, in order, and those of workgroup memory.
-fn globals(module: &Module) -> Result<(Vec<String>, String)> {
-    let (mut bindings, mut shared) = (Vec::new(), String::new());
-    let mut globals: Vec<_> = module.global_variables.iter().collect();
-    globals.sort_by_key(|(_, global)| global.binding);
-    for (handle, global) in globals {
-        let (name, pointee) = (global_name(module, handle), types::element_of(module, global.ty).unwrap_or(global.ty));
-        let kind = types::name(module, &TypeResolution::Handle(pointee))?;
-        let constant = match global.space {
-            AddressSpace::WorkGroup => {
-                shared += &format!("__shared__ __align__(16) {kind} {name};\n");
-                continue;
+/// The `__global__` function. It takes a pointer for each buffer, and passes them and the built-ins to `enter`.
+fn entry_point(name: &str, threads: u32, buffers: &[BufferPointer], main: &Function) -> Result<String> {
+    let parameters: Vec<_> = buffers.iter().map(BufferPointer::declaration).collect();
+    let parameters = parameters.join(",\n        ");
+    let pointers: Vec<_> = buffers.iter().map(|buffer| buffer.name.as_str()).collect();
+    let mut arguments = vec![braces(&pointers.join(", "))];
+    for argument in &main.arguments {
+        arguments.push(builtin(&argument.binding)?.into());
+    }
+    let arguments = arguments.join(", ");
+    let qualifiers = format!("extern \"C\" __global__ void __launch_bounds__({threads})");
+    Ok(format!("\n{qualifiers}\n    {name}({parameters}) {{\n    enter({arguments});\n}}\n"))
+}
+
+/// A module's global variables.
+struct Globals {
+    /// In the order of their bindings.
+    buffers: Vec<BufferPointer>,
+    /// The declarations of workgroup memory.
+    shared: String,
+}
+
+struct BufferPointer {
+    name: String,
+    /// The C type that it points to.
+    pointee: String,
+}
+
+impl BufferPointer {
+    fn declaration(&self) -> String {
+        format!("{}* {}", self.pointee, self.name)
+    }
+}
+
+impl Globals {
+    fn of(module: &Module) -> Result<Self> {
+        let mut variables: Vec<_> = module.global_variables.iter().collect();
+        variables.sort_by_key(|(_, variable)| variable.binding);
+        let mut buffers = Vec::new();
+        let mut shared = String::new();
+        for (handle, variable) in variables {
+            let name = global_name(module, handle);
+            let element = types::element_of(module, variable.ty).unwrap_or(variable.ty);
+            let element = types::name_of_handle(module, element)?;
+            let pointee = match variable.space {
+                AddressSpace::WorkGroup => {
+                    shared += &format!("__shared__ __align__(16) {element} {name};\n");
+                    continue;
+                }
+                AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => element,
+                AddressSpace::Storage { .. } | AddressSpace::Uniform => format!("const {element}"),
+                other => return unknown(other),
+            };
+            if variable.binding != Some(ResourceBinding { group: 0, binding: buffers.len() as u32 }) {
+                return Err(format!("{name} is not the next binding of group 0"));
             }
-            AddressSpace::Storage { access } if access.contains(StorageAccess::STORE) => "",
-            AddressSpace::Storage { .. } | AddressSpace::Uniform => "const ",
-            other => return unknown(other),
-        };
-        if global.binding.as_ref().map(|binding| (binding.group, binding.binding)) != Some((0, bindings.len() as u32)) {
-            return Err(format!("{name} is not the next binding of group 0"));
+            buffers.push(BufferPointer { name, pointee });
         }
-        bindings.push(format!("{constant}{kind}* {name}"));
+        Ok(Self { buffers, shared })
     }
-    Ok((bindings, shared))
+
+    /// The struct of pointers that every function receives, and then the workgroup memory.
+    fn declare(&self) -> String {
+        let mut text = String::from("struct Bindings {\n");
+        for buffer in &self.buffers {
+            text += &format!("    {};\n", buffer.declaration());
+        }
+        text += "};\n";
+        text + &self.shared
+    }
 }
 
+/// The value of an argument of the entry point. Grids and blocks have one dimension.
 fn builtin(binding: &Option<Binding>) -> Result<&'static str> {
     Ok(match binding {
         Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => "{{blockIdx.x, 0, 0}}",
@@ -101,60 +143,20 @@ fn builtin(binding: &Option<Binding>) -> Result<&'static str> {
     })
 }
 
-/// The suffix keeps a name from being one of C's or CUDA's.
-fn suffixed(name: &Option<String>, index: usize) -> String {
-    format!("{}_{index}", name.as_deref().filter(|name| name.is_ascii()).unwrap_or("unnamed"))
+fn braces(text: &str) -> String {
+    format!("{{{text}}}")
 }
 
-fn global_name(module: &Module, handle: Handle<naga::GlobalVariable>) -> String {
+/// The suffix keeps a name from being one of C's or CUDA's.
+fn suffixed(name: &Option<String>, index: usize) -> String {
+    let name = name.as_deref().filter(|name| name.is_ascii()).unwrap_or("unnamed");
+    format!("{name}_{index}")
+}
+
+fn global_name(module: &Module, handle: Handle<GlobalVariable>) -> String {
     format!("g_{}", suffixed(&module.global_variables[handle].name, handle.index()))
 }
 
 fn function_name(module: &Module, handle: Handle<Function>) -> String {
     format!("f_{}", suffixed(&module.functions[handle].name, handle.index()))
-}
-
-impl<'a> Scope<'a> {
-    fn new(module: &'a Module, info: &'a ModuleInfo, function: Option<(&'a Function, &'a FunctionInfo)>) -> Self {
-        Self { module, info, function, named: HashSet::new(), loops: Default::default(), text: String::new() }
-    }
-
-    fn expressions(&self) -> &'a Arena<Expression> {
-        self.function.map_or(&self.module.global_expressions, |(function, _)| &function.expressions)
-    }
-
-    fn resolution(&self, expression: Handle<Expression>) -> &'a TypeResolution {
-        self.function.map_or_else(|| &self.info[expression], |(_, info)| &info[expression].ty)
-    }
-
-    fn type_of(&self, expression: Handle<Expression>) -> &'a TypeInner {
-        self.resolution(expression).inner_with(&self.module.types)
-    }
-
-    fn type_name(&self, ty: Handle<naga::Type>) -> Result<String> {
-        types::name(self.module, &TypeResolution::Handle(ty))
-    }
-
-    fn line(&mut self, line: String) {
-        self.text += &line;
-        self.text.push('\n');
-    }
-
-    fn function(mut self, name: &str, function: &Function) -> Result<String> {
-        let result = function.result.as_ref().map_or(Ok("void".into()), |result| self.type_name(result.ty))?;
-        let parameter = |(index, argument): (usize, &naga::FunctionArgument)| {
-            Ok(match self.module.types[argument.ty].inner {
-                TypeInner::Pointer { base, .. } => format!(", {}& a{index}", self.type_name(base)?),
-                _ => format!(", {} a{index}", self.type_name(argument.ty)?),
-            })
-        };
-        let parameters = function.arguments.iter().enumerate().map(parameter).collect::<Result<String>>()?;
-        self.line(format!("\nFUNCTION {result} {name}(const Bindings& bound{parameters}) {{"));
-        for (handle, local) in function.local_variables.iter() {
-            let start = local.init.map_or(Ok("{}".into()), |start| self.value(start))?;
-            self.line(format!("{} v{} = {start};", self.type_name(local.ty)?, handle.index()));
-        }
-        self.statements(&function.body)?;
-        Ok(self.text + "}\n")
-    }
 }

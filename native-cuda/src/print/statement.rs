@@ -1,59 +1,31 @@
-//! Statements.
+//! Statements, which are appended to the scope's text.
 
-use naga::{AtomicFunction, Barrier, BinaryOperator, Block, Expression, GatherMode, Handle, Literal, Statement};
+use naga::{
+    AtomicFunction, Barrier, BinaryOperator, Block, Expression, Function, GatherMode, Handle, Literal, Statement,
+};
 
-use super::{Result, Scope, function_name, types, unknown};
+use super::{Result, Scope, function_name, unknown};
 
-const MOST_UNROLLED: u32 = 8;
+/// A loop is unrolled if it counts to a constant of at most this.
+const MAX_UNROLLED: u32 = 8;
+const BARRIER: &str = "__syncthreads();";
 
 impl Scope<'_> {
     pub(super) fn statements(&mut self, block: &Block) -> Result<()> {
-        block.iter().try_for_each(|statement| self.statement(statement))
-    }
-
-    fn braced(&mut self, opening: &str, block: &Block) -> Result<()> {
-        self.line(format!("{opening}{{"));
-        self.statements(block).map(|()| self.line("}".into()))
-    }
-
-    /// Evaluates `value` here, as the expression `result`, or for its effect alone.
-    fn evaluate(&mut self, result: Option<Handle<Expression>>, value: String) -> Result<()> {
-        let Some(result) = result else {
-            self.line(format!("{value};"));
-            return Ok(());
-        };
-        self.line(format!(
-            "const {} e{} = {value};",
-            types::name(self.module, self.resolution(result))?,
-            result.index()
-        ));
-        self.named.insert(result);
+        for statement in block.iter() {
+            self.statement(statement)?;
+        }
         Ok(())
-    }
-
-    /// Whether a loop starts by comparing its counter with a small constant. Its arrays stay in registers only if it is
-    /// unrolled.
-    fn is_short(&self, body: &Block) -> bool {
-        let Some(&Statement::If { condition, .. }) = body.iter().find(|first| !matches!(first, Statement::Emit(_)))
-        else {
-            return false;
-        };
-        let Expression::Binary { op: BinaryOperator::Less, right, .. } = self.expressions()[condition] else {
-            return false;
-        };
-        let bound = match self.expressions()[right] {
-            Expression::Constant(constant) => &self.module.global_expressions[self.module.constants[constant].init],
-            ref other => other,
-        };
-        matches!(*bound, Expression::Literal(Literal::U32(count)) if count <= MOST_UNROLLED)
     }
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         match *statement {
             Statement::Emit(ref range) => {
                 for handle in range.clone() {
-                    if self.type_of(handle).pointer_space().is_none() {
-                        self.evaluate(Some(handle), self.value(handle)?)?;
+                    // A pointer is printed anew wherever it is used.
+                    let is_pointer = self.type_of(handle).pointer_space().is_some();
+                    if !is_pointer {
+                        self.define(handle, &self.value(handle)?)?;
                     }
                 }
             }
@@ -64,56 +36,117 @@ impl Scope<'_> {
                     self.braced("else ", reject)?;
                 }
             }
-            Statement::Loop { ref body, ref continuing, break_if: None } => {
-                self.loops.1 += 1;
-                let label = self.loops.1;
-                self.loops.0.push(label);
-                if self.is_short(body) {
-                    self.line("UNROLL".into());
-                }
-                self.braced("while (true) {\n", body)?;
-                self.loops.0.pop();
-                self.braced(&format!("next{label}: "), continuing)?;
-                self.line("}".into());
+            Statement::Loop { ref body, ref continuing, break_if: None } => self.loop_statement(body, continuing)?,
+            Statement::Break => self.line("break;"),
+            Statement::Continue => {
+                let innermost = self.open_loops.last().unwrap_or(&0);
+                self.line(&format!("goto next{innermost};"));
             }
-            Statement::Break => self.line("break;".into()),
-            Statement::Continue => self.line(format!("goto next{};", self.loops.0.last().unwrap_or(&0))),
-            Statement::Return { value } => {
-                self.line(format!("return {};", value.map_or(Ok(String::new()), |value| self.value(value))?));
-            }
+            Statement::Return { value: Some(value) } => self.line(&format!("return {};", self.value(value)?)),
+            Statement::Return { value: None } => self.line("return ;"),
             Statement::Store { pointer, value } => {
-                self.line(format!("{} = {};", self.value(pointer)?, self.value(value)?))
+                self.line(&format!("{} = {};", self.value(pointer)?, self.value(value)?));
             }
             Statement::Call { function, ref arguments, result } => {
-                let arguments = arguments.iter().map(|&argument| Ok(format!(", {}", self.value(argument)?)));
-                let arguments = arguments.collect::<Result<String>>()?;
-                self.evaluate(result, format!("{}(bound{arguments})", function_name(self.module, function)))?;
+                let call = self.call(function, arguments)?;
+                self.evaluate(result, &call)?;
             }
             Statement::ControlBarrier(kind) if (Barrier::STORAGE | Barrier::WORK_GROUP).contains(kind) => {
-                self.line("__syncthreads();".into());
+                self.line(BARRIER);
             }
             Statement::WorkGroupUniformLoad { pointer, result } => {
-                self.line("__syncthreads();".into());
-                self.evaluate(Some(result), self.value(pointer)?)?;
-                self.line("__syncthreads();".into());
+                self.line(BARRIER);
+                self.define(result, &self.value(pointer)?)?;
+                self.line(BARRIER);
             }
             Statement::Atomic { pointer, fun, value, result } => {
-                let name = match fun {
-                    AtomicFunction::Add => "atomicAdd",
-                    AtomicFunction::Max => "atomicMax",
-                    AtomicFunction::InclusiveOr => "atomicOr",
-                    AtomicFunction::Exchange { compare: None } => "atomicExch",
-                    other => return unknown(other),
-                };
-                self.evaluate(result, format!("{name}(&{}, {})", self.value(pointer)?, self.value(value)?))?;
+                let call = format!("{}(&{}, {})", atomic_function(fun)?, self.value(pointer)?, self.value(value)?);
+                self.evaluate(result, &call)?;
             }
-            // Every lane that has not returned must come here.
             Statement::SubgroupGather { mode: GatherMode::ShuffleXor(mask), argument, result } => {
-                let shuffle = |x: &[String]| Ok(format!("__shfl_xor_sync(0xffffffffu, {}, {})", x[0], x[1]));
-                self.evaluate(Some(result), self.each_component(result, &[argument, mask], shuffle)?)?;
+                // The first argument names all the lanes, so every lane that has not returned must come here.
+                let shuffle = |x: &[&str]| format!("__shfl_xor_sync(0xffffffffu, {}, {})", x[0], x[1]);
+                let shuffled = self.each_component(result, &[argument, mask], shuffle)?;
+                self.define(result, &shuffled)?;
             }
             ref other => return unknown(other),
         }
         Ok(())
     }
+
+    fn braced(&mut self, opening: &str, block: &Block) -> Result<()> {
+        self.line(&format!("{opening}{{"));
+        self.statements(block)?;
+        self.line("}");
+        Ok(())
+    }
+
+    /// Evaluates `value` here, into a constant that stands for the expression from now on.
+    fn define(&mut self, expression: Handle<Expression>, value: &str) -> Result<()> {
+        let ty = self.type_name_of(expression)?;
+        self.line(&format!("const {ty} e{} = {value};", expression.index()));
+        self.named.insert(expression);
+        Ok(())
+    }
+
+    /// Evaluates `value` here, as the expression `result`, or else for its effect alone.
+    fn evaluate(&mut self, result: Option<Handle<Expression>>, value: &str) -> Result<()> {
+        match result {
+            Some(result) => self.define(result, value)?,
+            None => self.line(&format!("{value};")),
+        }
+        Ok(())
+    }
+
+    fn call(&self, function: Handle<Function>, arguments: &[Handle<Expression>]) -> Result<String> {
+        let mut values = vec!["bound".to_owned()];
+        values.extend(self.values(arguments)?);
+        Ok(format!("{}({})", function_name(self.module, function), values.join(", ")))
+    }
+
+    /// Prints `while (true) { { body } next1: { continuing } }`.
+    ///
+    /// C's `continue` would skip the `continuing` block, so WGSL's becomes a jump to its label.
+    fn loop_statement(&mut self, body: &Block, continuing: &Block) -> Result<()> {
+        self.loop_count += 1;
+        let number = self.loop_count;
+        // The arrays that a loop indexes stay in registers only if it is unrolled.
+        if self.constant_bound(body).is_some_and(|bound| bound <= MAX_UNROLLED) {
+            self.line("UNROLL");
+        }
+        self.line("while (true) {");
+        self.open_loops.push(number);
+        self.braced("", body)?;
+        self.open_loops.pop();
+        self.braced(&format!("next{number}: "), continuing)?;
+        self.line("}");
+        Ok(())
+    }
+
+    /// The constant with which a loop's body starts by comparing its counter, if it does.
+    fn constant_bound(&self, body: &Block) -> Option<u32> {
+        let first = body.iter().find(|statement| !matches!(statement, Statement::Emit(_)))?;
+        let Statement::If { condition, .. } = *first else { return None };
+        let Expression::Binary { op: BinaryOperator::Less, right, .. } = self.expressions[condition] else {
+            return None;
+        };
+        let bound = match self.expressions[right] {
+            Expression::Constant(constant) => &self.module.global_expressions[self.module.constants[constant].init],
+            ref other => other,
+        };
+        match *bound {
+            Expression::Literal(Literal::U32(bound)) => Some(bound),
+            _ => None,
+        }
+    }
+}
+
+fn atomic_function(function: AtomicFunction) -> Result<&'static str> {
+    Ok(match function {
+        AtomicFunction::Add => "atomicAdd",
+        AtomicFunction::Max => "atomicMax",
+        AtomicFunction::InclusiveOr => "atomicOr",
+        AtomicFunction::Exchange { compare: None } => "atomicExch",
+        other => return unknown(other),
+    })
 }

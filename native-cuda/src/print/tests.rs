@@ -10,8 +10,11 @@ fn kernel(declarations: &str, body: &str) -> String {
 }
 
 #[test]
-fn what_it_does_not_know_is_refused_by_name() {
-    assert_eq!(print(&kernel("", "data[thread] = exp(data[0]);"), "entry").unwrap().1, 64);
+fn what_the_printer_does_not_know_is_refused_by_name() {
+    let known = print(&kernel("", "data[thread] = exp(data[0]);"), "entry").unwrap();
+    assert_eq!(known.threads, 64);
+
+    // Each case is a declaration, a body, and what the error must name.
     let cases = [
         ("", "data[thread] = atan(data[0]);", "Atan"),
         ("", "data[thread] = f32(arrayLength(&data));", "ArrayLength"),

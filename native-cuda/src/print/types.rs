@@ -14,59 +14,76 @@ pub(super) fn scalar(scalar: Scalar) -> Result<&'static str> {
     })
 }
 
-pub(super) fn vector(size: VectorSize, component: Scalar) -> Result<String> {
+fn vector(size: VectorSize, component: Scalar) -> Result<String> {
     Ok(format!("Vector<{}, {}>", scalar(component)?, size as u32))
 }
 
 pub(super) fn name(module: &Module, ty: &TypeResolution) -> Result<String> {
-    Ok(match (ty.inner_with(&module.types), ty.handle()) {
-        (&TypeInner::Scalar(kind) | &TypeInner::Atomic(kind), _) => scalar(kind)?.into(),
-        (&TypeInner::Vector { size, scalar }, _) => vector(size, scalar)?,
-        (&TypeInner::Matrix { columns, rows, scalar }, _) => {
-            format!("Array<{}, {}>", vector(rows, scalar)?, columns as u32)
+    let inner = ty.inner_with(&module.types);
+    Ok(match *inner {
+        TypeInner::Scalar(kind) | TypeInner::Atomic(kind) => scalar(kind)?.into(),
+        TypeInner::Vector { size, scalar } => vector(size, scalar)?,
+        TypeInner::Matrix { columns, rows, scalar } => format!("Array<{}, {}>", vector(rows, scalar)?, columns as u32),
+        TypeInner::Array { base, size: ArraySize::Constant(count), .. } => {
+            format!("Array<{}, {count}>", name_of_handle(module, base)?)
         }
-        (&TypeInner::Array { base, size: ArraySize::Constant(count), .. }, _) => {
-            format!("Array<{}, {count}>", name(module, &TypeResolution::Handle(base))?)
-        }
-        (TypeInner::Struct { .. }, Some(handle)) => {
+        TypeInner::Struct { .. } => {
+            let Some(handle) = ty.handle() else { return unknown(inner) };
             format!("S_{}", suffixed(&module.types[handle].name, handle.index()))
         }
-        (other, _) => return unknown(other),
+        _ => return unknown(inner),
     })
+}
+
+pub(super) fn name_of_handle(module: &Module, ty: Handle<Type>) -> Result<String> {
+    name(module, &TypeResolution::Handle(ty))
 }
 
 /// The type of the elements, if this is an array whose length only its buffer knows.
 pub(super) fn element_of(module: &Module, ty: Handle<Type>) -> Option<Handle<Type>> {
-    if let TypeInner::Array { base, size: ArraySize::Dynamic, .. } = module.types[ty].inner { Some(base) } else { None }
+    match module.types[ty].inner {
+        TypeInner::Array { base, size: ArraySize::Dynamic, .. } => Some(base),
+        _ => None,
+    }
 }
 
-/// For each member of a struct, the bytes of padding that come after it.
+/// The bytes that a type takes in C. They differ from WGSL's for a `vec3`, which C pads to four components.
+fn size_in_c(module: &Module, ty: Handle<Type>) -> u32 {
+    match module.types[ty].inner {
+        TypeInner::Scalar(scalar) => scalar.width.into(),
+        TypeInner::Vector { size, scalar } => (size as u32).next_power_of_two() * u32::from(scalar.width),
+        ref other => other.size(module.to_ctx()),
+    }
+}
+
+/// For each member of a struct of `span` bytes, the bytes of padding that come after it.
 pub(super) fn padding(module: &Module, members: &[StructMember], span: u32) -> Result<Vec<u32>> {
-    let ends = members.iter().skip(1).map(|member| member.offset).chain([span]);
-    let after = |(member, end): (&StructMember, u32)| {
-        let size = match module.types[member.ty].inner {
-            TypeInner::Scalar(scalar) => scalar.width.into(),
-            TypeInner::Vector { size, scalar } => (size as u32).next_power_of_two() * u32::from(scalar.width),
-            ref other => other.size(module.to_ctx()),
-        };
-        (end - member.offset).checked_sub(size).ok_or_else(|| "a member lies in the padding of a vec3".to_owned())
-    };
-    members.iter().zip(ends).map(after).collect()
+    let mut padding = Vec::new();
+    for (index, member) in members.iter().enumerate() {
+        let next_offset = members.get(index + 1).map_or(span, |next| next.offset);
+        let room = next_offset - member.offset;
+        let spare = room.checked_sub(size_in_c(module, member.ty));
+        padding.push(spare.ok_or("a member lies in the padding of a vec3")?);
+    }
+    Ok(padding)
 }
 
+/// Declares every struct of the module, with explicit padding and a check of its size.
 pub(super) fn declare_structs(module: &Module) -> Result<String> {
     let mut text = String::new();
     for (handle, ty) in module.types.iter() {
         let TypeInner::Struct { ref members, span } = ty.inner else { continue };
-        let own = name(module, &TypeResolution::Handle(handle))?;
-        text += &format!("struct {own} {{\n");
-        for (index, (member, padding)) in members.iter().zip(padding(module, members, span)?).enumerate() {
-            text += &format!("    {} m{index};\n", name(module, &TypeResolution::Handle(member.ty))?);
-            if padding > 0 {
-                text += &format!("    uchar padding{index}[{padding}];\n");
+        let struct_name = name_of_handle(module, handle)?;
+        let padding = padding(module, members, span)?;
+        text += &format!("struct {struct_name} {{\n");
+        for (index, member) in members.iter().enumerate() {
+            text += &format!("    {} m{index};\n", name_of_handle(module, member.ty)?);
+            if padding[index] > 0 {
+                text += &format!("    uchar padding{index}[{}];\n", padding[index]);
             }
         }
-        text += &format!("}};\nstatic_assert(sizeof({own}) == {span}, \"WGSL's layout\");\n");
+        text += "};\n";
+        text += &format!("static_assert(sizeof({struct_name}) == {span}, \"WGSL's layout\");\n");
     }
     Ok(text)
 }
