@@ -8,7 +8,7 @@ use std::ops::Range;
 use half::f16;
 
 use super::{
-    frame::store_f16,
+    convert::store_f16,
     simd::{LANES, Simd, at},
 };
 use crate::{

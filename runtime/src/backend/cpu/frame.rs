@@ -1,18 +1,19 @@
 //! What an op sees of a running step: its values, read and written as f32 whatever their type.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::f16;
 
 use super::{
-    math,
+    convert::{escaped, load_f16, load_q8, store_f16, store_q8},
     memory::Shared,
-    simd::{LANES, Simd},
+    simd::Simd,
 };
 use crate::{
     backend::Step,
     plan::{Place, Plan, Type, Value, View},
-    weights::UNIT,
 };
+
+const F16_BYTES: usize = 2;
+const F32_BYTES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'a, S> {
@@ -22,9 +23,6 @@ pub(super) struct Frame<'a, S> {
     pub arena: Shared<'a>,
 }
 
-/// The first power of two past the range of f16. Every conversion makes an infinity of it.
-const PAST_F16: f32 = 65536.0;
-
 impl<'a, S: Simd> Frame<'a, S> {
     /// The bytes of a row of one of the op's inputs.
     #[inline(always)]
@@ -33,6 +31,7 @@ impl<'a, S: Simd> Frame<'a, S> {
         unsafe { self.arena.read(place.offset + row * place.row_bytes(), place.row_bytes()) }
     }
 
+    /// A row of an input of integers.
     pub fn words(&self, value: Value, row: usize) -> &'a [u32] {
         &cast_slice(self.bytes(self.plan.place(value), row))[..value.width]
     }
@@ -44,48 +43,50 @@ impl<'a, S: Simd> Frame<'a, S> {
         values
     }
 
+    /// One element of an input of floats.
+    pub fn element(&self, value: Value, row: usize, index: usize) -> f32 {
+        let mut element = [0.0];
+        self.read(value, row, index, &mut element);
+        element[0]
+    }
+
     /// A view of an input, for a reader with `repeat` rows a column.
     pub fn view(&self, view: &View, row: usize, repeat: usize) -> Vec<f32> {
-        let (mut values, stride) = (vec![0.0; view.width()], view.value.stride());
-        let (run, step) = view.axes[view.axes.len() - 1];
-        for (index, values) in values.chunks_exact_mut(run).enumerate() {
-            let at = row * view.pitch(repeat) + view.locate(index * run);
-            self.read(view.value, at / stride, at % stride, &mut values[..if step == 0 { 1 } else { run }]);
-            if step == 0 {
-                values.fill(values[0]);
+        let row_stride = view.value.stride();
+        // Along its last axis, a view reads either consecutive elements or one element over and over.
+        let (run_length, run_stride) = view.axes[view.axes.len() - 1];
+        let mut values = vec![0.0; view.width()];
+        for (index, run) in values.chunks_exact_mut(run_length).enumerate() {
+            let at = row * view.pitch(repeat) + view.locate(index * run_length);
+            if run_stride == 0 {
+                run.fill(self.element(view.value, at / row_stride, at % row_stride));
+            } else {
+                self.read(view.value, at / row_stride, at % row_stride, run);
             }
         }
         values
     }
 
-    /// Elements of a row of an input, from `start`. An int8 row is read whole.
+    /// Reads elements of a row of an input, from `start`. An int8 row is read whole.
     pub fn read(&self, value: Value, row: usize, start: usize, into: &mut [f32]) {
-        let (simd, place) = (self.simd, self.plan.place(value));
+        let simd = self.simd;
+        let place = self.plan.place(value);
         let bytes = self.bytes(place, row);
         simd.vectorized(
             #[inline(always)]
             || match place.kind {
                 Type::F32 | Type::U32 => into.copy_from_slice(&cast_slice(bytes)[start..][..into.len()]),
                 Type::F16 | Type::EscapingF16 => {
-                    let (halves, rest) = bytes[2 * start..][..2 * into.len()].as_chunks::<32>();
-                    let (vectors, last) = into.as_chunks_mut::<LANES>();
-                    for (vector, halves) in vectors.iter_mut().zip(halves) {
-                        *vector = simd.store(simd.load_f16(halves));
-                    }
-                    last.iter_mut().zip(cast_slice::<_, f16>(rest)).for_each(|(value, half)| *value = half.to_f32());
+                    let halves = &bytes[F16_BYTES * start..][..F16_BYTES * into.len()];
+                    load_f16(simd, halves, into);
                     if place.kind == Type::EscapingF16 {
-                        let floats = &cast_slice(&bytes[2 * value.stride()..])[start..];
-                        escaped(&bytes[2 * start..][..2 * into.len()]).for_each(|index| into[index] = floats[index]);
+                        let floats = &cast_slice(&bytes[escapes_offset(value)..])[start..];
+                        for index in escaped(halves) {
+                            into[index] = floats[index];
+                        }
                     }
                 }
-                Type::Q8 => {
-                    let (pieces, scales) = bytes.split_at(bytes.len() / 10 * 8);
-                    let (pieces, scales) = (pieces.as_chunks::<LANES>().0, cast_slice::<_, f32>(scales));
-                    for (index, vector) in into.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-                        let codes = simd.to_floats(simd.widen_i8(&pieces[q8_piece(index, pieces.len())]));
-                        *vector = simd.store(simd.mul(codes, simd.splat(scales[index / 2])));
-                    }
-                }
+                Type::Q8 => load_q8(simd, bytes, into),
             },
         );
     }
@@ -99,8 +100,8 @@ impl<'a, S: Simd> Frame<'a, S> {
         let simd = self.simd;
         let row_start = place.offset + row * place.row_bytes();
         let (offset, length) = match place.kind {
-            Type::F16 | Type::EscapingF16 => (row_start + 2 * start, 2 * values.len()),
-            Type::F32 | Type::U32 => (row_start + 4 * start, 4 * values.len()),
+            Type::F16 | Type::EscapingF16 => (row_start + F16_BYTES * start, F16_BYTES * values.len()),
+            Type::F32 | Type::U32 => (row_start + F32_BYTES * start, F32_BYTES * values.len()),
             Type::Q8 => (row_start, place.row_bytes()),
         };
         // SAFETY: the plan keeps outputs apart from every live value, and the caller keeps tasks apart.
@@ -112,54 +113,21 @@ impl<'a, S: Simd> Frame<'a, S> {
                 Type::F16 => store_f16(simd, values, bytes),
                 Type::EscapingF16 => {
                     store_f16(simd, values, bytes);
+                    let floats_start = row_start + escapes_offset(place.value) + F32_BYTES * start;
                     // SAFETY: as above, for the same elements of the row of f32.
-                    let floats =
-                        unsafe { self.arena.write(row_start + 2 * place.value.stride() + 4 * start, 2 * length) };
-                    escaped(bytes).for_each(|index| cast_slice_mut(floats)[index] = values[index]);
-                }
-                Type::Q8 => {
-                    let (pieces, rest) = bytes.split_at_mut(length / 10 * 8);
-                    let (pieces, (scales, sums)) = (pieces.as_chunks_mut::<LANES>().0, rest.split_at_mut(length / 10));
-                    for (index, unit) in values.as_chunks::<UNIT>().0.iter().enumerate() {
-                        let (codes, scale) = math::quantize(unit);
-                        for (half, codes) in cast_slice(&codes).as_chunks().0.iter().enumerate() {
-                            pieces[q8_piece(2 * index + half, pieces.len())] = *codes;
-                        }
-                        cast_slice_mut(scales)[index] = scale;
-                        cast_slice_mut(sums)[index] = math::sum_codes(&codes);
+                    let floats = unsafe { self.arena.write(floats_start, F32_BYTES * values.len()) };
+                    for index in escaped(bytes) {
+                        cast_slice_mut(floats)[index] = values[index];
                     }
                 }
+                Type::Q8 => store_q8(values, bytes),
             },
         );
     }
 }
 
-/// Where the `index`th 16 codes of an int8 row lie among its `count` pieces. The scales follow, and then the sums.
+/// Where the f32 start in a row of [`Type::EscapingF16`]: after all its f16.
 #[inline(always)]
-fn q8_piece(index: usize, count: usize) -> usize {
-    index % 8 * (count / 8) + index / 8
-}
-
-/// The indices of those halves that are infinities or NaNs. There seldom are any, so one quick pass looks first.
-#[inline(always)]
-fn escaped(halves: &[u8]) -> impl Iterator<Item = usize> {
-    let halves: &[f16] = cast_slice(halves);
-    let has_any = halves.iter().fold(false, |found, half| found | !half.is_finite());
-    (0..if has_any { halves.len() } else { 0 }).filter(|&index| !halves[index].is_finite())
-}
-
-/// What is out of range becomes an infinity, and so ends as an error and never as a clipped value.
-#[inline(always)]
-pub(super) fn store_f16<S: Simd>(simd: S, values: &[f32], bytes: &mut [u8]) {
-    let ((vectors, last), (halves, rest)) = (values.as_chunks::<LANES>(), bytes.as_chunks_mut::<32>());
-    for (vector, halves) in vectors.iter().zip(halves) {
-        let mut bounded = *vector;
-        for value in &mut bounded {
-            *value = value.clamp(-PAST_F16, PAST_F16);
-        }
-        *halves = simd.store_f16(simd.load(&bounded));
-    }
-    for (value, half) in last.iter().zip(rest.as_chunks_mut().0) {
-        *half = f16::from_f32(value.clamp(-PAST_F16, PAST_F16)).to_le_bytes();
-    }
+fn escapes_offset(value: Value) -> usize {
+    F16_BYTES * value.stride()
 }

@@ -3,22 +3,32 @@
 use super::simd::LANES;
 use crate::{plan::Function, weights::UNIT};
 
-/// Adding this rounds to an integer, which then sits in the low bits.
+/// At 1.5 × 2²³, an f32 has no bits of fraction. So adding this rounds a small value to an integer, which then sits in
+/// the low bits of the sum.
 const ROUNDER: f32 = 12_582_912.0;
 
 /// `eˣ` to about two units in the last place. It is zero below −87 and saturates above 88.
+///
+/// With `x = n ln 2 + r`, it is `2ⁿ` times the Taylor series of `eʳ`.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
+    // Between these two, `2ⁿ` is a normal f32.
+    const LOWEST: f32 = -87.0;
+    const HIGHEST: f32 = 88.0;
+    // `ln 2` in two parts. The first has so few bits that its product with `n` is exact.
     const LN2_HIGH: f32 = 355.0 / 512.0;
     const LN2_LOW: f32 = -2.121_944_4e-4;
-    let bounded = x.clamp(-87.0, 88.0);
-    let shifted = bounded * std::f32::consts::LOG2_E + ROUNDER;
-    let whole = shifted - ROUNDER;
-    let r = bounded - whole * LN2_HIGH - whole * LN2_LOW;
+    const EXPONENT_BIAS: u32 = 127;
+    const FRACTION_BITS: u32 = 23;
+
+    let bounded = x.clamp(LOWEST, HIGHEST);
+    let rounded = bounded * std::f32::consts::LOG2_E + ROUNDER;
+    let n = rounded - ROUNDER;
+    let r = bounded - n * LN2_HIGH - n * LN2_LOW;
     let series =
         1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
-    let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { series * power }
+    let power = f32::from_bits(rounded.to_bits().wrapping_add(EXPONENT_BIAS) << FRACTION_BITS);
+    if x < LOWEST { 0.0 } else { series * power }
 }
 
 #[inline(always)]
@@ -36,10 +46,24 @@ fn normal_distribution(x: f32) -> f32 {
     if x < 0.0 { tail } else { 1.0 - tail }
 }
 
+/// GELU by its tanh approximation.
+#[inline(always)]
+fn gelu(x: f32) -> f32 {
+    /// `2√(2/π)`, since `(1 + tanh y) / 2` is the sigmoid of `2y`.
+    const SCALE: f32 = 1.595_769_2;
+    const CUBIC: f32 = 0.044_715;
+    x * sigmoid(SCALE * (x + CUBIC * x * x * x))
+}
+
+#[inline(always)]
+fn signed_root(x: f32) -> f32 {
+    const SMALLEST_MAGNITUDE: f32 = 1e-6;
+    if x == 0.0 { 0.0 } else { x.abs().max(SMALLEST_MAGNITUDE).sqrt().copysign(x) }
+}
+
 #[inline(always)]
 pub(super) fn apply(function: Function, values: &mut [f32]) {
-    /// `2√(2/π)`, since `(1 + tanh y) / 2` is the sigmoid of `2y`.
-    const GELU: f32 = 1.595_769_2;
+    // Each function has a loop of its own, with no branch inside it.
     macro_rules! each {
         ($x:ident => $body:expr) => {
             for value in values {
@@ -50,11 +74,11 @@ pub(super) fn apply(function: Function, values: &mut [f32]) {
     }
     match function {
         Function::Silu => each!(x => x * sigmoid(x)),
-        Function::Gelu => each!(x => x * sigmoid(GELU * (x + 0.044_715 * x * x * x))),
+        Function::Gelu => each!(x => gelu(x)),
         Function::GeluErf => each!(x => x * normal_distribution(x)),
         Function::Sigmoid => each!(x => sigmoid(x)),
         Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),
-        Function::SignedRoot => each!(x => if x == 0.0 { 0.0 } else { x.abs().max(1e-6).sqrt().copysign(x) }),
+        Function::SignedRoot => each!(x => signed_root(x)),
     }
 }
 
@@ -71,7 +95,8 @@ fn reduce(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
 
 #[inline(always)]
 pub(super) fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (left, left_rest) = left.as_chunks::<LANES>();
+    let (right, right_rest) = right.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for (left, right) in left.iter().zip(right) {
         for lane in 0..LANES {
@@ -81,7 +106,7 @@ pub(super) fn dot(left: &[f32], right: &[f32]) -> f32 {
     reduce(sums, |a, b| a + b) + left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum::<f32>()
 }
 
-/// Folds a whole number of vectors.
+/// Folds the whole vectors of `values`, lane by lane and then across the lanes. It ignores what is left over.
 #[inline(always)]
 fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let mut lanes = [start; LANES];
@@ -93,11 +118,13 @@ fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     reduce(lanes, combine)
 }
 
+/// The sum of a whole number of vectors.
 #[inline(always)]
 pub(super) fn sum(vectors: &[f32]) -> f32 {
     fold(vectors, 0.0, |a, b| a + b)
 }
 
+/// The largest value in a whole number of vectors.
 #[inline(always)]
 pub(super) fn max(vectors: &[f32]) -> f32 {
     fold(vectors, f32::NEG_INFINITY, |a, b| if a > b { a } else { b })
@@ -107,7 +134,7 @@ pub(super) fn max(vectors: &[f32]) -> f32 {
 #[inline(always)]
 pub(super) fn center(values: &mut [f32], group: usize) {
     for values in values.chunks_exact_mut(group) {
-        let rest = values.as_chunks::<LANES>().1;
+        let (_, rest) = values.as_chunks::<LANES>();
         let mean = (sum(values) + rest.iter().sum::<f32>()) / group as f32;
         for value in values {
             *value -= mean;
@@ -115,7 +142,7 @@ pub(super) fn center(values: &mut [f32], group: usize) {
     }
 }
 
-/// The RMS norm of each `group` values. The weights repeat if they are fewer.
+/// Applies the RMS norm to each `group` values. The weights repeat if there are fewer of them than values.
 #[inline(always)]
 pub(super) fn normalize(values: &mut [f32], weight: &[f32], group: usize, epsilon: f32) {
     for (values, weight) in values.chunks_exact_mut(group).zip(weight.chunks_exact(group).cycle()) {
@@ -129,17 +156,21 @@ pub(super) fn normalize(values: &mut [f32], weight: &[f32], group: usize, epsilo
 /// A unit as int8, and its scale. A NaN or an infinity shows in the scale.
 #[inline(always)]
 pub(super) fn quantize(unit: &[f32; UNIT]) -> ([i8; UNIT], f32) {
+    const LARGEST_CODE: f32 = 127.0;
+    /// A smaller unit becomes zeros, so that the inverse of its scale cannot overflow.
+    const SMALLEST_MAGNITUDE: f32 = 1e-30;
+    // Magnitudes have the order of their bits, in which a NaN is the largest.
     let mut largest = 0;
     for value in unit {
         largest = largest.max(value.abs().to_bits());
     }
     let largest = f32::from_bits(largest);
-    let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
+    let inverse = if largest > SMALLEST_MAGNITUDE { LARGEST_CODE / largest } else { 0.0 };
     let mut codes = [0; UNIT];
     for index in 0..UNIT {
         codes[index] = (unit[index] * inverse + ROUNDER).to_bits() as i8;
     }
-    (codes, largest / 127.0)
+    (codes, largest / LARGEST_CODE)
 }
 
 #[inline(always)]

@@ -4,6 +4,7 @@
 mod attention;
 mod available;
 mod cache;
+mod convert;
 mod executor;
 mod frame;
 mod math;

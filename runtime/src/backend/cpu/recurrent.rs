@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct BankMemory<'a> {
     memory: Shared<'a>,
-    /// Elements in a bank.
+    /// The elements in a bank.
     size: usize,
 }
 
@@ -30,41 +30,58 @@ impl<'a> BankMemory<'a> {
         Self { memory: Shared::new(&mut states[id.0]), size: graph.recurrent[id.0].padded_elements() }
     }
 
-    /// Part of a bank from which the step loads.
-    fn loaded(self, bank: usize, start: usize, count: usize) -> &'a [f32] {
-        // SAFETY: a valid step never saves to a bank that it loads.
-        cast_slice(unsafe { self.memory.read(4 * (bank * self.size + start), 4 * count) })
+    /// The byte offset of an element.
+    fn offset(self, bank: usize, element: usize) -> usize {
+        size_of::<f32>() * (bank * self.size + element)
     }
 
+    /// Some elements of a bank from which the step loads.
+    fn loaded(self, bank: usize, start: usize, count: usize) -> &'a [f32] {
+        // SAFETY: a valid step never saves to a bank that it loads.
+        cast_slice(unsafe { self.memory.read(self.offset(bank, start), size_of::<f32>() * count) })
+    }
+
+    /// Some elements of a bank to which the step saves.
+    ///
     /// # Safety
-    /// The step saves to `bank`, and no other task has this part of it.
+    /// The step saves to `bank`, and no other task has these elements.
     unsafe fn saved(self, bank: usize, start: usize, count: usize) -> &'a mut [f32] {
         // SAFETY: the caller's promise.
-        cast_slice_mut(unsafe { self.memory.write(4 * (bank * self.size + start), 4 * count) })
+        cast_slice_mut(unsafe { self.memory.write(self.offset(bank, start), size_of::<f32>() * count) })
     }
 }
 
 pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: BankMemory) {
-    let (width, columns) = (op.input.width, &frame.step.columns);
+    let width = op.input.width;
+    let columns = &frame.step.columns;
     rows::fill(frame, pool, op.output, |index| {
         let column = columns[index];
-        let earlier = columns[..index].iter().rev().take_while(|other| other.slot == column.slot).count();
-        let input = |back: usize, into: &mut [f32]| match column.load {
-            _ if back <= earlier => frame.read(op.input, index - back, 0, into),
-            Some(bank) => into.copy_from_slice(banks.loaded(bank, (back - earlier - 1) * width, width)),
-            None => into.fill(0.0),
+        let earlier_in_run = columns[..index].iter().rev().take_while(|other| other.slot == column.slot).count();
+        // The input of the token that is `back` before this one is in this step, or in a bank, or before the sequence.
+        let read_input = |back: usize, into: &mut [f32]| {
+            if back <= earlier_in_run {
+                frame.read(op.input, index - back, 0, into);
+            } else if let Some(bank) = column.load {
+                let age = back - earlier_in_run - 1;
+                into.copy_from_slice(banks.loaded(bank, age * width, width));
+            } else {
+                into.fill(0.0);
+            }
         };
-        for (bank, back) in column.save.into_iter().flat_map(|bank| (0..op.reach()).map(move |back| (bank, back))) {
-            // SAFETY: one column saves to each bank, and one task has each column.
-            input(back, unsafe { banks.saved(bank, back * width, width) });
+        if let Some(bank) = column.save {
+            for back in 0..op.reach() {
+                // SAFETY: one column saves to each bank, and one task has each column.
+                read_input(back, unsafe { banks.saved(bank, back * width, width) });
+            }
         }
-        let (mut sums, mut values) = (vec![0.0; width], vec![0.0; width]);
+        let mut sums = vec![0.0; width];
+        let mut input = vec![0.0; width];
         frame.simd.vectorized(
             #[inline(always)]
             || {
                 for (tap, weights) in op.weights.chunks_exact(width).enumerate() {
-                    input(op.reach() - tap * op.dilation, &mut values);
-                    for ((sum, value), weight) in sums.iter_mut().zip(&values).zip(weights) {
+                    read_input(op.reach() - tap * op.dilation, &mut input);
+                    for ((sum, value), weight) in sums.iter_mut().zip(&input).zip(weights) {
                         *sum += value * weight;
                     }
                 }
@@ -77,8 +94,10 @@ pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: 
     });
 }
 
+/// A task takes one value head through one run of columns.
 pub(super) fn delta<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Delta, banks: BankMemory) {
-    let (runs, heads) = (frame.step.runs(), op.shape.value_heads);
+    let runs = frame.step.runs();
+    let heads = op.shape.value_heads;
     pool.run(runs.len() * heads, &|task| {
         frame.simd.vectorized(
             #[inline(always)]
@@ -87,61 +106,97 @@ pub(super) fn delta<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Delta, banks
     });
 }
 
+const VECTORS_PER_UNIT: usize = UNIT / LANES;
+
+/// What a head's state `M` holds for one dimension of the keys and one unit of the values.
+type StateRow = [[f32; LANES]; VECTORS_PER_UNIT];
+
 /// What one token does to one head.
 struct Token {
     query: Vec<f32>,
     key: Vec<f32>,
-    /// The value, and then the output.
+    /// The value, padded to whole units. The update replaces it with the output.
     value: Vec<f32>,
+    /// `γ`, the share of the state that is kept.
     decay: f32,
+    /// `β`, how far the state moves towards the value.
     strength: f32,
     /// `query · key`
     overlap: f32,
 }
 
-#[inline(always)]
-fn token<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, head: usize) -> Token {
-    let DeltaShape { key_heads, key_width, value_width, .. } = op.shape;
-    let key_head = op.shape.key_head_of(head);
-    let [mut query, mut key] = [vec![0.0; key_width], vec![0.0; key_width]];
-    for (vector, head, gain) in [(&mut query, key_head, key_width as f32), (&mut key, key_heads + key_head, 1.0)] {
-        frame.read(op.input, column, head * key_width, vector);
-        let scale = ((math::dot(vector, vector) + 1e-6) * gain).sqrt().recip();
-        for element in vector {
-            *element *= scale;
-        }
+impl Token {
+    #[inline(always)]
+    fn read<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, head: usize) -> Self {
+        let DeltaShape { key_heads, key_width, value_width, .. } = op.shape;
+        let key_head = op.shape.key_head_of(head);
+        let query_start = key_head * key_width;
+        let key_start = (key_heads + key_head) * key_width;
+        let value_start = 2 * key_heads * key_width + head * value_width;
+
+        // The query also takes attention's factor of `1 / √width`.
+        let query = read_normalized(frame, op, column, query_start, key_width as f32);
+        let key = read_normalized(frame, op, column, key_start, 1.0);
+        let mut value = vec![0.0; value_width.next_multiple_of(UNIT)];
+        frame.read(op.input, column, value_start, &mut value[..value_width]);
+
+        let decay_rate = op.constants[2 * head];
+        let alpha_bias = op.constants[2 * head + 1];
+        let time = softplus(frame.element(op.alpha, column, head) + alpha_bias);
+        let decay = math::exp(decay_rate * time);
+        let strength = math::sigmoid(frame.element(op.beta, column, head));
+        let overlap = math::dot(&query, &key);
+        Self { query, key, value, decay, strength, overlap }
     }
-    let (mut value, mut alpha, mut beta) = (vec![0.0; value_width.next_multiple_of(UNIT)], [0.0], [0.0]);
-    frame.read(op.input, column, 2 * key_heads * key_width + head * value_width, &mut value[..value_width]);
-    frame.read(op.alpha, column, head, &mut alpha);
-    frame.read(op.beta, column, head, &mut beta);
-    let time = alpha[0] + op.constants[2 * head + 1];
-    let softplus = time.max(0.0) + math::exp(-time.abs()).ln_1p();
-    let (decay, overlap) = (math::exp(op.constants[2 * head] * softplus), math::dot(&query, &key));
-    Token { query, key, value, decay, strength: math::sigmoid(beta[0]), overlap }
 }
 
-/// The state is kept by unit of values, then by key dimension. A unit takes the whole run while it is in L1.
+/// A query or a key, scaled to a length of `1 / √divisor`.
+#[inline(always)]
+fn read_normalized<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, start: usize, divisor: f32) -> Vec<f32> {
+    const EPSILON: f32 = 1e-6;
+    let mut vector = vec![0.0; op.shape.key_width];
+    frame.read(op.input, column, start, &mut vector);
+    let scale = ((math::dot(&vector, &vector) + EPSILON) * divisor).sqrt().recip();
+    for element in &mut vector {
+        *element *= scale;
+    }
+    vector
+}
+
+/// `ln(1 + eˣ)`, in a form that cannot overflow.
+#[inline(always)]
+fn softplus(x: f32) -> f32 {
+    x.max(0.0) + math::exp(-x.abs()).ln_1p()
+}
+
+/// Takes one head through a run of columns.
+///
+/// A bank holds a head's state by unit of values, and then by dimension of the keys. The units are independent, so each
+/// goes through the whole run while it is in the L1 cache.
 #[inline(always)]
 fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: BankMemory, run: Range<usize>, head: usize) {
-    let (columns, value_width) = (&frame.step.columns[run.clone()], op.shape.value_width);
-    let (size, units) = (op.shape.key_width * UNIT, value_width.div_ceil(UNIT));
+    let columns = &frame.step.columns[run.clone()];
+    let value_width = op.shape.value_width;
+    let units = value_width.div_ceil(UNIT);
+    let unit_elements = op.shape.key_width * UNIT;
+
     let mut tokens = Vec::with_capacity(run.len());
     for column in run.clone() {
-        tokens.push(token(frame, op, column, head));
+        tokens.push(Token::read(frame, op, column, head));
     }
-    let mut scratch = vec![0.0; size];
+    let mut state = vec![0.0; unit_elements];
     for unit in 0..units {
-        let start = (head * units + unit) * size;
+        let start = (head * units + unit) * unit_elements;
         match columns[0].load {
-            Some(bank) => scratch.copy_from_slice(banks.loaded(bank, start, size)),
-            None => scratch.fill(0.0),
+            Some(bank) => state.copy_from_slice(banks.loaded(bank, start, unit_elements)),
+            None => state.fill(0.0),
         }
         for (token, column) in tokens.iter_mut().zip(columns) {
-            update(frame.simd, scratch.as_chunks_mut().0.as_chunks_mut().0, token, unit);
+            let vectors = state.as_chunks_mut::<LANES>().0;
+            update(frame.simd, vectors.as_chunks_mut().0, token, unit);
             if let Some(bank) = column.save {
                 // SAFETY: one column saves to each bank, and one task has each head of a run.
-                unsafe { banks.saved(bank, start, size) }.copy_from_slice(&scratch);
+                unsafe { banks.saved(bank, start, unit_elements) }.copy_from_slice(&state);
             }
         }
     }
@@ -151,26 +206,35 @@ fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: BankMemory, run: Range<usi
     }
 }
 
-/// With `δ = β (v − γ M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`.
+/// Applies one token to one unit of the state.
+///
+/// With `δ = β (v − γ M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`. So the state is read
+/// twice, and the output needs no third pass.
 #[inline(always)]
-fn update<S: Simd>(simd: S, state: &mut [[[f32; LANES]; 2]], token: &mut Token, unit: usize) {
-    let (mut recalled, mut answered) = ([simd.splat(0.0); 2], [simd.splat(0.0); 2]);
+fn update<S: Simd>(simd: S, state: &mut [StateRow], token: &mut Token, unit: usize) {
+    let mut times_key = [simd.splat(0.0); VECTORS_PER_UNIT];
+    let mut times_query = [simd.splat(0.0); VECTORS_PER_UNIT];
     for ((row, &key), &query) in state.iter().zip(&token.key).zip(&token.query) {
-        for half in 0..2 {
-            recalled[half] = simd.fma(simd.load(&row[half]), simd.splat(key), recalled[half]);
-            answered[half] = simd.fma(simd.load(&row[half]), simd.splat(query), answered[half]);
+        for half in 0..VECTORS_PER_UNIT {
+            times_key[half] = simd.fma(simd.load(&row[half]), simd.splat(key), times_key[half]);
+            times_query[half] = simd.fma(simd.load(&row[half]), simd.splat(query), times_query[half]);
         }
     }
-    let (values, decay) = (&mut token.value.as_chunks_mut::<LANES>().0[2 * unit..][..2], simd.splat(token.decay));
-    let mut changes = recalled;
-    for half in 0..2 {
-        let surprise = simd.fma(recalled[half], simd.splat(-token.decay), simd.load(&values[half]));
-        changes[half] = simd.mul(surprise, simd.splat(token.strength));
-        values[half] = simd.store(simd.fma(changes[half], simd.splat(token.overlap), simd.mul(answered[half], decay)));
+
+    let decay = simd.splat(token.decay);
+    let values = &mut token.value.as_chunks_mut::<LANES>().0[VECTORS_PER_UNIT * unit..][..VECTORS_PER_UNIT];
+    let mut deltas = [simd.splat(0.0); VECTORS_PER_UNIT];
+    for half in 0..VECTORS_PER_UNIT {
+        let error = simd.fma(times_key[half], simd.splat(-token.decay), simd.load(&values[half]));
+        deltas[half] = simd.mul(error, simd.splat(token.strength));
+        let output = simd.fma(deltas[half], simd.splat(token.overlap), simd.mul(times_query[half], decay));
+        values[half] = simd.store(output);
     }
+
     for (row, &key) in state.iter_mut().zip(&token.key) {
-        for half in 0..2 {
-            row[half] = simd.store(simd.fma(changes[half], simd.splat(key), simd.mul(simd.load(&row[half]), decay)));
+        for half in 0..VECTORS_PER_UNIT {
+            let decayed = simd.mul(simd.load(&row[half]), decay);
+            row[half] = simd.store(simd.fma(deltas[half], simd.splat(key), decayed));
         }
     }
 }

@@ -11,91 +11,156 @@ use super::{
     simd::Simd,
 };
 use crate::{
-    plan::{Angles, Heads, Pairing, Rope, Target},
+    plan::{Angles, CacheId, Heads, Pairing, Rope, Target},
     weights::UNIT,
 };
 
-pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches: &mut [Memory]) {
-    let (columns, graph) = (&frame.step.columns, &frame.plan.graph);
-    let padded = op.head_width.next_multiple_of(UNIT);
-    let mut stored = vec![Vec::new(); columns.len()];
-    pool.for_each(stored.iter_mut(), |column, stored| {
-        let mut turns = (usize::MAX, Vec::new());
-        for set in &op.sets {
-            let block = if let Target::Cache(id) = set.target { graph.caches[id.0].block } else { 1 };
-            // A block is turned to the position of its first token.
-            let position = columns[column].rope_position.saturating_sub(columns[column].cache_index % block);
-            if set.rotate && turns.0 != position {
-                turns = (position, sines_and_cosines(&op.angles, position));
-            }
-            let heads = frame.view(&set.input, column, 1);
-            let heads = frame.simd.vectorized(
-                #[inline(always)]
-                || transform(op, set, heads, &turns.1),
-            );
-            if let Target::Value(output) = set.target {
-                // SAFETY: one task has each column.
-                unsafe { frame.write(frame.plan.place(output), column, 0, &heads) };
-            }
-            stored.push(heads);
-        }
-    });
+/// A step of at most this many columns stores so little that one thread does it.
+const MAX_COLUMNS_FOR_ONE_THREAD: usize = 4;
 
-    // Neighbouring columns share pages, so here the tasks are heads.
-    for (index, set) in op.sets.iter().enumerate() {
-        let Target::Cache(id) = set.target else { continue };
-        let (cache, memory) = (graph.caches[id.0], Shared::new(&mut caches[id.0]));
-        let pages = Pages::new(cache, graph.context);
-        let tasks = if columns.len() > 4 { cache.heads } else { 1 };
-        pool.run(tasks, &|task| {
-            for head in (task..cache.heads).step_by(tasks) {
-                for (column, stored) in columns.iter().zip(&stored) {
-                    if (column.cache_index + 1).is_multiple_of(cache.block) {
-                        let offset = pages.head_range(column.slot, head).start;
-                        // SAFETY: one task has each head.
-                        let into = unsafe { memory.write(offset, pages.head_bytes()) };
-                        pages.store(
-                            frame.simd,
-                            into,
-                            column.cache_index / cache.block,
-                            &stored[index][head * padded..][..padded],
-                        );
-                    }
-                }
-            }
-        });
+/// The rotation of one pair of dimensions, with the gain.
+#[derive(Clone, Copy)]
+struct Turn {
+    sin: f32,
+    cos: f32,
+}
+
+impl Turn {
+    #[inline(always)]
+    fn apply(self, first: &mut f32, second: &mut f32) {
+        let turned_first = *first * self.cos - *second * self.sin;
+        let turned_second = *first * self.sin + *second * self.cos;
+        *first = turned_first;
+        *second = turned_second;
     }
 }
 
-fn sines_and_cosines(angles: &Angles, position: usize) -> Vec<(f32, f32)> {
+/// One column's heads for each set of the op: normed, rotated and padded.
+type HeadsBySet = Vec<Vec<f32>>;
+
+pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches: &mut [Memory]) {
+    let mut by_column = vec![HeadsBySet::new(); frame.step.columns.len()];
+    pool.for_each(by_column.iter_mut(), |column, heads| *heads = transform_column(frame, op, column));
+    for (index, set) in op.sets.iter().enumerate() {
+        if let Target::Cache(id) = set.target {
+            store_set(frame, pool, id, &mut caches[id.0], &by_column, index);
+        }
+    }
+}
+
+/// Transforms every set of one column, and writes those whose target is a value.
+fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsBySet {
+    let column = frame.step.columns[index];
+    let mut by_set = Vec::new();
+    // Sets mostly have the same position, and then share their sines and cosines.
+    let mut turns = Vec::new();
+    let mut position_of_turns = None;
+    for set in &op.sets {
+        let block = match set.target {
+            Target::Cache(id) => frame.plan.graph.caches[id.0].block,
+            Target::Value(_) => 1,
+        };
+        // A block is turned to the position of its first token.
+        let position = column.rope_position.saturating_sub(column.cache_index % block);
+        if set.rotate && position_of_turns != Some(position) {
+            turns = turns_at(&op.angles, position);
+            position_of_turns = Some(position);
+        }
+        let heads = frame.view(&set.input, index, 1);
+        let heads = frame.simd.vectorized(
+            #[inline(always)]
+            || transform(op, set, heads, &turns),
+        );
+        if let Target::Value(output) = set.target {
+            // SAFETY: one task has each column.
+            unsafe { frame.write(frame.plan.place(output), index, 0, &heads) };
+        }
+        by_set.push(heads);
+    }
+    by_set
+}
+
+/// Stores the heads of one set in their cache. Neighbouring columns share pages, so the tasks are heads.
+fn store_set<S: Simd>(
+    frame: Frame<S>,
+    pool: &mut Pool,
+    id: CacheId,
+    memory: &mut Memory,
+    by_column: &[HeadsBySet],
+    set: usize,
+) {
+    let columns = &frame.step.columns;
+    let cache = frame.plan.graph.caches[id.0];
+    let pages = Pages::new(cache, frame.plan.graph.context);
+    let memory = Shared::new(memory);
+    let tasks = if columns.len() > MAX_COLUMNS_FOR_ONE_THREAD { cache.heads } else { 1 };
+    pool.run(tasks, &|task| {
+        for head in (task..cache.heads).step_by(tasks) {
+            for (column, by_set) in columns.iter().zip(by_column) {
+                let ends_block = (column.cache_index + 1).is_multiple_of(cache.block);
+                if !ends_block {
+                    continue;
+                }
+                let values = &by_set[set][head * pages.width..][..pages.width];
+                let offset = pages.head_range(column.slot, head).start;
+                // SAFETY: one task has each head.
+                let into = unsafe { memory.write(offset, pages.head_bytes()) };
+                pages.store(frame.simd, into, column.cache_index / cache.block, values);
+            }
+        }
+    });
+}
+
+fn turns_at(angles: &Angles, position: usize) -> Vec<Turn> {
+    /// Frequencies count in steps of 2⁻³² turns.
+    const RADIANS_PER_STEP: f32 = TAU / (1u64 << 32) as f32;
     let turn = |frequency: &u32| {
-        let (sin, cos) = (frequency.wrapping_mul(position as u32) as i32 as f32 * (TAU / 2f32.powi(32))).sin_cos();
-        (sin * angles.gain, cos * angles.gain)
+        // Wrapping drops the whole turns, and reading the rest as signed gives an angle from −π to π.
+        let steps = frequency.wrapping_mul(position as u32) as i32;
+        let (sin, cos) = (steps as f32 * RADIANS_PER_STEP).sin_cos();
+        Turn { sin: sin * angles.gain, cos: cos * angles.gain }
     };
     angles.frequencies.iter().map(turn).collect()
 }
 
-/// The heads normed, rotated and padded.
+/// Norms and rotates the heads of one set, and pads each to whole units.
 #[inline(always)]
-fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[(f32, f32)]) -> Vec<f32> {
-    let (width, padded) = (op.head_width, op.head_width.next_multiple_of(UNIT));
+fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[Turn]) -> Vec<f32> {
+    let width = op.head_width;
     if let Some(weight) = &set.norm {
         math::normalize(&mut heads, weight, width, op.epsilon);
     }
-    for head in heads.chunks_exact_mut(width).filter(|_| set.rotate) {
-        if op.angles.pairing == Pairing::Adjacent {
-            for ([a, b], (sin, cos)) in head.as_chunks_mut().0.iter_mut().zip(turns) {
-                (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
+    if set.rotate {
+        for head in heads.chunks_exact_mut(width) {
+            rotate(head, op.angles.pairing, turns);
+        }
+    }
+    if width.is_multiple_of(UNIT) { heads } else { pad_heads(&heads, width) }
+}
+
+/// Dimensions past the last pair are left as they are.
+#[inline(always)]
+fn rotate(head: &mut [f32], pairing: Pairing, turns: &[Turn]) {
+    match pairing {
+        Pairing::Adjacent => {
+            for ([first, second], turn) in head.as_chunks_mut().0.iter_mut().zip(turns) {
+                turn.apply(first, second);
             }
-        } else {
-            let (first, second) = head.split_at_mut(turns.len());
-            for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turns) {
-                (*a, *b) = (*a * cos - *b * sin, *a * sin + *b * cos);
+        }
+        Pairing::Halves => {
+            let (firsts, seconds) = head.split_at_mut(turns.len());
+            for ((first, second), turn) in firsts.iter_mut().zip(seconds).zip(turns) {
+                turn.apply(first, second);
             }
         }
     }
-    if width == padded {
-        return heads;
+}
+
+fn pad_heads(heads: &[f32], width: usize) -> Vec<f32> {
+    let padded_width = width.next_multiple_of(UNIT);
+    let mut padded = vec![0.0; heads.len() / width * padded_width];
+    for (head, into) in heads.chunks_exact(width).zip(padded.chunks_exact_mut(padded_width)) {
+        into[..width].copy_from_slice(head);
     }
-    heads.chunks_exact(width).flat_map(|head| head.iter().copied().chain([0.0; UNIT]).take(padded)).collect()
+    padded
 }

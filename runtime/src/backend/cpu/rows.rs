@@ -1,14 +1,20 @@
 //! Ops that work on each row by itself.
 
-use super::{frame::Frame, math, pool::Pool, simd::Simd};
+use super::{
+    frame::Frame,
+    math,
+    pool::Pool,
+    simd::{LANES, Simd},
+};
 use crate::plan::{Dot, Expr, Map, Pick, Rotation, Route, Value};
 
-/// Fills each row of `output`, a task a row.
+/// Sets each row of `output` to what `row` gives for its index, with one task for each.
 pub(super) fn fill<S: Simd>(frame: Frame<S>, pool: &mut Pool, output: Value, row: impl Fn(usize) -> Vec<f32> + Sync) {
     let place = frame.plan.place(output);
     pool.run(frame.step.rows(output), &|index| {
+        let values = row(index);
         // SAFETY: one task has each row.
-        unsafe { frame.write(place, index, 0, &row(index)[..output.width]) };
+        unsafe { frame.write(place, index, 0, &values[..output.width]) };
     });
 }
 
@@ -17,10 +23,12 @@ pub(super) fn pick<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Pick) {
 }
 
 pub(super) fn dot<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Dot) {
-    let part = op.left.width / op.output.width;
+    let part_width = op.left.width / op.output.width;
     fill(frame, pool, op.output, |row| {
-        let (left, right) = (frame.row(op.left, row), frame.row(op.right, row));
-        left.chunks_exact(part).zip(right.chunks_exact(part)).map(|(left, right)| math::dot(left, right)).collect()
+        let left = frame.row(op.left, row);
+        let right = frame.row(op.right, row);
+        let parts = left.chunks_exact(part_width).zip(right.chunks_exact(part_width));
+        parts.map(|(left, right)| math::dot(left, right)).collect()
     });
 }
 
@@ -37,6 +45,7 @@ pub(super) fn map<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Map) {
     });
 }
 
+/// One row of a formula. Each operation works in place on the row of its first operand.
 fn evaluate<S: Simd>(frame: Frame<S>, formula: &Expr, output: Value, row: usize) -> Vec<f32> {
     let view = |view| frame.view(view, row, output.repeat);
     let operand = |operand| evaluate(frame, operand, output, row);
@@ -73,6 +82,7 @@ fn operate(formula: &Expr, values: &mut [f32], second: &[f32]) {
         }
         Expr::Apply(function, _) => math::apply(function, values),
         Expr::Clamp { low, high, .. } => {
+            // Comparisons leave a NaN as it is, which `min` and `max` would not.
             for value in values {
                 *value = if *value < low { low } else { *value };
                 *value = if *value > high { high } else { *value };
@@ -95,57 +105,82 @@ fn multiply(values: &mut [f32], factors: &[f32], scale: f32) {
     }
 }
 
+/// Applies the signs and the Walsh-Hadamard transform, in the order that the rotation's direction says.
 #[inline(always)]
 fn rotate(values: &mut [f32], rotation: &Rotation) {
     let scale = (rotation.block as f32).sqrt().recip();
     if !rotation.inverse {
         multiply(values, &rotation.signs, scale);
     }
-    // A block is at least a unit. Strides within a vector are constants, so that they become shuffles.
-    for vector in values.as_chunks_mut::<16>().0 {
-        *vector = butterflies::<8>(butterflies::<4>(butterflies::<2>(butterflies::<1>(*vector))));
-    }
-    for stride in (4..rotation.block.ilog2()).map(|level| 1 << level) {
-        for pair in values.as_chunks_mut::<16>().0.chunks_exact_mut(stride / 8) {
-            let (low, high) = pair.split_at_mut(stride / 16);
-            for (low, high) in low.iter_mut().zip(high) {
-                let (a, b) = (*low, *high);
-                for lane in 0..16 {
-                    (low[lane], high[lane]) = (a[lane] + b[lane], a[lane] - b[lane]);
-                }
-            }
-        }
-    }
+    hadamard(values, rotation.block);
     if rotation.inverse {
         multiply(values, &rotation.signs, scale);
     }
 }
 
+/// Transforms each `block` values, without normalising. Each level replaces the pairs that lie a stride apart by their
+/// sum and their difference, and the stride doubles from level to level.
 #[inline(always)]
-fn butterflies<const STRIDE: usize>(vector: [f32; 16]) -> [f32; 16] {
-    let mut result = [0.0; 16];
-    for lane in 0..16 {
-        result[lane] = vector[lane ^ STRIDE] + vector[lane] * if lane & STRIDE == 0 { 1.0 } else { -1.0 };
+fn hadamard(values: &mut [f32], block: usize) {
+    // A block is at least a unit, so it has all the levels within a vector. Constant strides make those into shuffles.
+    for vector in values.as_chunks_mut::<LANES>().0 {
+        *vector = butterflies::<8>(butterflies::<4>(butterflies::<2>(butterflies::<1>(*vector))));
+    }
+    for level in LANES.ilog2()..block.ilog2() {
+        let stride = 1 << level;
+        // A chunk is two strides long, and each vector of its first half pairs with one of its second.
+        for chunk in values.as_chunks_mut::<LANES>().0.chunks_exact_mut(stride / (LANES / 2)) {
+            let (lows, highs) = chunk.split_at_mut(stride / LANES);
+            for (low, high) in lows.iter_mut().zip(highs) {
+                let old_low = *low;
+                let old_high = *high;
+                for lane in 0..LANES {
+                    low[lane] = old_low[lane] + old_high[lane];
+                    high[lane] = old_low[lane] - old_high[lane];
+                }
+            }
+        }
+    }
+}
+
+/// One level of the transform within a vector. The lower lane of a pair gets the sum, and the upper the difference.
+#[inline(always)]
+fn butterflies<const STRIDE: usize>(vector: [f32; LANES]) -> [f32; LANES] {
+    let mut result = [0.0; LANES];
+    for lane in 0..LANES {
+        let own_sign = if lane & STRIDE == 0 { 1.0 } else { -1.0 };
+        result[lane] = vector[lane ^ STRIDE] + vector[lane] * own_sign;
     }
     result
 }
 
 pub(super) fn route<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Route) {
-    let (experts, weights) = (frame.plan.place(op.experts), frame.plan.place(op.weights));
+    let experts_place = frame.plan.place(op.experts);
+    let weights_place = frame.plan.place(op.weights);
+    let used = op.experts.width;
     pool.run(frame.step.rows(op.logits), &|row| {
-        let (logits, used) = (frame.row(op.logits, row), op.experts.width);
-        let mut order: Vec<u32> = (0..op.logits.width as u32).collect();
-        let better = |a: &u32, b: &u32| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b));
-        order.select_nth_unstable_by(used - 1, better);
-        order[..used].sort_unstable_by(better);
+        let logits = frame.row(op.logits, row);
+        let experts = best_first(&logits[..op.logits.width], used);
+        let chosen = &experts[..used];
 
-        let odds = |expert: &u32| math::exp(logits[*expert as usize] - logits[order[0] as usize]);
-        let total: f32 = order[..if op.normalized { used } else { order.len() }].iter().map(odds).sum();
-        let shares: Vec<_> = order[..used].iter().map(|expert| odds(expert) / total).collect();
+        let best = logits[chosen[0] as usize];
+        let odds = |expert: &u32| math::exp(logits[*expert as usize] - best);
+        let in_softmax = if op.normalized { chosen } else { &experts };
+        let total: f32 = in_softmax.iter().map(odds).sum();
+        let weights: Vec<_> = chosen.iter().map(|expert| odds(expert) / total).collect();
         // SAFETY: one task has each row.
         unsafe {
-            frame.write(experts, row, 0, bytemuck::cast_slice(&order[..used]));
-            frame.write(weights, row, 0, &shares);
+            frame.write(experts_place, row, 0, bytemuck::cast_slice(chosen));
+            frame.write(weights_place, row, 0, &weights);
         }
     });
+}
+
+/// All the indices of `logits`. The first `count` are the best, in order, and ties go to the lower index.
+fn best_first(logits: &[f32], count: usize) -> Vec<u32> {
+    let better = |a: &u32, b: &u32| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b));
+    let mut indices: Vec<u32> = (0..logits.len() as u32).collect();
+    indices.select_nth_unstable_by(count - 1, better);
+    indices[..count].sort_unstable_by(better);
+    indices
 }
