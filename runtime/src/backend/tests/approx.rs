@@ -4,7 +4,7 @@ use std::ops::{Add, Mul};
 
 /// What one f32 operation may lose, relatively: twice a correct rounding, because GPUs are that loose.
 pub(super) const EPSILON: f64 = f32::EPSILON as f64;
-/// Standard deviations that a result may be off by.
+/// The standard deviations by which a result may be off.
 const SIGMAS: f64 = 6.0;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,16 +23,17 @@ impl Approx {
         SIGMAS * self.sigma
     }
 
-    /// With a further, independent error.
+    /// The same value with a further, independent error.
     pub fn blurred(self, sigma: f64) -> Self {
         Self { sigma: (self.sigma * self.sigma + sigma * sigma).sqrt(), ..self }
     }
 
-    /// A function that a device computes to a few units in the last place.
+    /// Applies a function that a device computes to a few units in the last place.
     pub fn through(self, function: impl Fn(f64) -> f64) -> Self {
         let value = function(self.value);
         let moved = |side: f64| (function(self.value + side * self.tolerance()) - value).abs();
-        Self { value, sigma: moved(-1.0).max(moved(1.0)) / SIGMAS }.blurred(2.0 * EPSILON * value)
+        let sigma = moved(-1.0).max(moved(1.0)) / SIGMAS;
+        Self { value, sigma }.blurred(2.0 * EPSILON * value)
     }
 
     /// A device scales the argument to base 2 first, which rounds it.
@@ -44,24 +45,32 @@ impl Approx {
     pub fn rounded(self, step: f64) -> Self {
         let round = |value: f64| (value / step).round_ties_even() * step;
         let certain = round(self.value - self.tolerance()) == round(self.value + self.tolerance());
-        // Two roundings, the device's and this one, each with a variance of step² / 12.
-        Self { value: round(self.value), sigma: if certain { 0.0 } else { self.blurred(step / 6f64.sqrt()).sigma } }
+        // Otherwise there are two roundings, the device's and this one, each with a variance of step² / 12.
+        let sigma = if certain { 0.0 } else { self.blurred(step / 6f64.sqrt()).sigma };
+        Self { value: round(self.value), sigma }
     }
 }
 
 /// A sum of products in f32, in any order. The errors of its terms are independent.
 pub(super) fn dot(pairs: impl IntoIterator<Item = (Approx, Approx)>) -> Approx {
-    let (mut value, mut variance, mut squares, mut count) = (0.0, 0.0, 0.0, 0f64);
+    let mut value = 0.0;
+    let mut variance = 0.0;
+    let mut squares = 0.0;
+    let mut count = 0f64;
     for (left, right) in pairs {
-        let (term, sigma) = (left.value * right.value, spread(left, right));
-        (value, variance, squares, count) =
-            (value + term, variance + sigma * sigma, squares + term * term, count + 1.0);
+        let term = left.value * right.value;
+        let sigma = product_sigma(left, right);
+        value += term;
+        variance += sigma * sigma;
+        squares += term * term;
+        count += 1.0;
     }
     // Each addition rounds a partial sum, which is about as large as the total or as a random walk of the terms.
     let partial = f64::sqrt(squares + value * value);
     Approx { value, sigma: variance.sqrt() }.blurred(EPSILON * (1.0 + count.sqrt() / 3.0) * partial)
 }
 
+/// The [`dot`] product of two rows.
 pub(super) fn inner(left: &[Approx], right: &[Approx]) -> Approx {
     assert_eq!(left.len(), right.len());
     dot(left.iter().copied().zip(right.iter().copied()))
@@ -71,7 +80,8 @@ pub(super) fn sum(terms: &[Approx]) -> Approx {
     dot(terms.iter().map(|&term| (term, exact(1))))
 }
 
-fn spread(left: Approx, right: Approx) -> f64 {
+/// The error that a product inherits from its factors.
+fn product_sigma(left: Approx, right: Approx) -> f64 {
     left.sigma * right.value.abs() + right.sigma * left.value.abs() + left.sigma * right.sigma
 }
 
@@ -90,6 +100,6 @@ impl Mul for Approx {
 
     fn mul(self, other: Self) -> Self {
         let value = self.value * other.value;
-        Self { value, sigma: spread(self, other) }.blurred(EPSILON / 2.0 * value)
+        Self { value, sigma: product_sigma(self, other) }.blurred(EPSILON / 2.0 * value)
     }
 }

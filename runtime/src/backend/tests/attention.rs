@@ -25,20 +25,29 @@ on_every_device!(
     sparse_blocks
 );
 
+/// The settings of a layer of attention.
 #[derive(Clone, Copy)]
 struct Layer {
     kv_heads: usize,
+    /// The query heads for each KV head.
     group: usize,
     width: usize,
     kind: KvCache,
     window: Option<usize>,
     /// A factor of the scores.
     sharpness: f32,
-    /// The tokens in a block, and the blocks that the indexer chooses.
-    sparse: Option<(usize, usize)>,
+    sparse: Option<Sparse>,
     has_sinks: bool,
     has_rope: bool,
     context: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Sparse {
+    /// The tokens in a block.
+    block: usize,
+    /// The blocks that the indexer chooses.
+    count: usize,
 }
 
 const LAYER: Layer = Layer {
@@ -54,58 +63,90 @@ const LAYER: Layer = Layer {
     context: 1200,
 };
 
-fn angles(rotated: usize, adjacent: bool) -> Angles {
-    let frequency = |pair: usize| (1e4f64.powf(-2.0 * pair as f64 / rotated as f64) / TAU * 2f64.powi(32)) as u32;
-    let pairing = if adjacent { Pairing::Adjacent } else { Pairing::Halves };
+/// The usual angles for `rotated` dimensions, with a gain.
+fn angles(rotated: usize, pairing: Pairing) -> Angles {
+    const BASE: f64 = 1e4;
+    let frequency = |pair: usize| {
+        let radians = BASE.powf(-2.0 * pair as f64 / rotated as f64);
+        (radians / TAU * 2f64.powi(32)) as u32
+    };
     Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing }
 }
 
-/// Two heads of queries and one of keys, which overlap in `x` with those of attention.
-fn choose_blocks(graph: &mut Graph, x: Value, random: &mut Random, block: usize, count: usize) -> Value {
-    let keys = graph.cache(Cache { heads: 1, head_width: 24, block, kind: KvCache::F16, is_keys: true });
+/// An indexer with two heads of queries and one of keys, which overlap in `x` with those of attention.
+fn choose_blocks(graph: &mut Graph, x: Value, random: &mut Random, sparse: Sparse) -> Value {
+    const WIDTH: usize = 24;
+    let keys =
+        graph.cache(Cache { heads: 1, head_width: WIDTH, block: sparse.block, kind: KvCache::F16, is_keys: true });
     let target = plan::Target::Cache(keys);
-    let sets = vec![Heads { input: x.part(2, 24), norm: Some(random.gains(24)), rotate: true, target }];
-    let queries =
-        graph.rope(x.part(0, 48), None, Rope { sets, head_width: 24, epsilon: 1e-6, angles: angles(8, false) });
-    graph.select(queries, keys, count)
+    let sets = vec![Heads { input: x.part(2, WIDTH), norm: Some(random.gains(WIDTH)), rotate: true, target }];
+    let rope = Rope { sets, head_width: WIDTH, epsilon: 1e-6, angles: angles(8, Pairing::Halves) };
+    let queries = graph.rope(x.part(0, 2 * WIDTH), None, rope);
+    graph.select(queries, keys, sparse.count)
 }
 
 impl Layer {
     fn bench(self, target: &Target) -> Bench {
+        let input_width = (self.group + 2) * self.kv_heads * self.width;
+        Bench::new(target, &graph(input_width, |graph, x, random| self.build(graph, x, random)))
+    }
+
+    /// `x` holds the queries, then the keys, then the values.
+    fn build(self, graph: &mut Graph, x: Value, random: &mut Random) -> Value {
         let Self { kv_heads, group, width, kind, .. } = self;
-        let graph = graph((group + 2) * kv_heads * width, |graph, x, random| {
-            graph.context = self.context;
-            let x = graph.map(x);
-            let mask = self.sparse.map(|(block, count)| (choose_blocks(graph, x, random, block, count), block));
-            let caches = [true, false]
-                .map(|is_keys| graph.cache(Cache { heads: kv_heads, head_width: width, block: 1, kind, is_keys }));
-            let set = |index: usize, norm, rotate| {
-                let target = plan::Target::Cache(caches[index]);
-                Heads { input: x.part(group + index, kv_heads * width), norm, rotate, target }
-            };
-            let sets = vec![set(0, Some(random.gains(width)), true), set(1, None, false)];
-            let angles = if self.has_rope { angles(width / 2, false) } else { Angles::none() };
-            let rope = Rope { sets, head_width: width, epsilon: 1e-6, angles };
-            let queries = graph.rope(x.part(0, group * kv_heads * width), Some(random.gains(width)), rope);
-            let sinks = self.has_sinks.then(|| random.values(group * kv_heads).iter().map(|x| 3.0 * x).collect());
-            let softmax = Softmax { scale: self.sharpness / (width as f32).sqrt(), window: self.window, mask, sinks };
-            let mixed = graph.attention(queries, caches, softmax);
-            // Attention writes f16, as in a model.
-            graph.map(mixed)
-        });
-        Bench::new(target, &graph)
+        let heads = group * kv_heads;
+        graph.context = self.context;
+        let x = graph.map(x);
+        let mask = self.sparse.map(|sparse| (choose_blocks(graph, x, random, sparse), sparse.block));
+
+        let cache = |is_keys| Cache { heads: kv_heads, head_width: width, block: 1, kind, is_keys };
+        let key_cache = graph.cache(cache(true));
+        let value_cache = graph.cache(cache(false));
+        let keys = Heads {
+            input: x.part(group, kv_heads * width),
+            norm: Some(random.gains(width)),
+            rotate: true,
+            target: plan::Target::Cache(key_cache),
+        };
+        let values = Heads {
+            input: x.part(group + 1, kv_heads * width),
+            norm: None,
+            rotate: false,
+            target: plan::Target::Cache(value_cache),
+        };
+        let angles = if self.has_rope { angles(width / 2, Pairing::Halves) } else { Angles::none() };
+        let rope = Rope { sets: vec![keys, values], head_width: width, epsilon: 1e-6, angles };
+        let queries = graph.rope(x.part(0, heads * width), Some(random.gains(width)), rope);
+
+        let sinks = self.has_sinks.then(|| random.values(heads).iter().map(|x| 3.0 * x).collect());
+        let softmax = Softmax { scale: self.sharpness / (width as f32).sqrt(), window: self.window, mask, sinks };
+        let mixed = graph.attention(queries, [key_cache, value_cache], softmax);
+        // With a reader after it, attention writes f16, as it does in a model.
+        graph.map(mixed)
     }
 }
 
 fn rope(target: &Target) {
-    for (width, rotated, adjacent, normed) in
-        [(64, 64, true, false), (128, 128, false, true), (256, 64, false, true), (40, 12, true, true)]
-    {
+    struct Case {
+        width: usize,
+        rotated: usize,
+        pairing: Pairing,
+        normed: bool,
+    }
+    let cases = [
+        Case { width: 64, rotated: 64, pairing: Pairing::Adjacent, normed: false },
+        Case { width: 128, rotated: 128, pairing: Pairing::Halves, normed: true },
+        Case { width: 256, rotated: 64, pairing: Pairing::Halves, normed: true },
+        Case { width: 40, rotated: 12, pairing: Pairing::Adjacent, normed: true },
+    ];
+    for Case { width, rotated, pairing, normed } in cases {
         let graph = graph(6 * width, |graph, x, random| {
             graph.context = 1 << 20;
-            let rope = Rope { sets: Vec::new(), head_width: width, epsilon: 1e-2, angles: angles(rotated, adjacent) };
+            let rope = Rope { sets: Vec::new(), head_width: width, epsilon: 1e-2, angles: angles(rotated, pairing) };
             // As in a gated layer, other values lie between the heads.
-            graph.rope(x.view(width, &[(3, 2 * width), (width, 1)]), normed.then(|| random.gains(width)), rope)
+            let heads = x.view(width, &[(3, 2 * width), (width, 1)]);
+            let gains = normed.then(|| random.gains(width));
+            graph.rope(heads, gains, rope)
         });
         let mut bench = Bench::new(target, &graph);
         bench.check_narrow(run(0, 131_070..131_074));
@@ -116,17 +157,17 @@ fn rope(target: &Target) {
 fn head_shapes_and_cache_types(target: &Target) {
     use KvCache::*;
     let cases = [
-        (2, 3, 64, F16),
-        (3, 1, 128, Q8_0),
-        (1, 11, 256, F16),
-        (2, 2, 40, F16),
-        (1, 3, 80, Q8_0),
-        (2, 4, 64, Q4_0),
-        (1, 3, 512, F16),
+        Layer { kv_heads: 2, group: 3, width: 64, kind: F16, ..LAYER },
+        Layer { kv_heads: 3, group: 1, width: 128, kind: Q8_0, ..LAYER },
+        Layer { kv_heads: 1, group: 11, width: 256, kind: F16, ..LAYER },
+        Layer { kv_heads: 2, group: 2, width: 40, kind: F16, ..LAYER },
+        Layer { kv_heads: 1, group: 3, width: 80, kind: Q8_0, ..LAYER },
+        Layer { kv_heads: 2, group: 4, width: 64, kind: Q4_0, ..LAYER },
+        Layer { kv_heads: 1, group: 3, width: 512, kind: F16, ..LAYER },
     ];
-    for (kv_heads, group, width, kind) in cases {
+    for layer in cases {
         // The last position of the context is used.
-        let mut bench = Layer { kv_heads, group, width, kind, context: 71, ..LAYER }.bench(target);
+        let mut bench = Layer { context: 71, ..layer }.bench(target);
         bench.check(run(1, 0..1));
         bench.check([run(0, 0..WIDE), run(1, 1..6)].concat());
         bench.fill(run(0, WIDE..62));
@@ -150,7 +191,7 @@ fn several_splits(target: &Target) {
         bench.check([run(0, 0..1), run(1, 1150..1153)].concat());
         bench.check(run(1, 1153..1162));
     }
-    // So many that a GPU's workgroups take several each.
+    // Here there are so many splits that each of a GPU's workgroups takes several.
     let mut bench = Layer { kv_heads: 1, group: 1, width: 32, context: 17_000, ..LAYER }.bench(target);
     bench.fill(run(0, 0..16_638));
     bench.check_narrow(run(0, 16_638..16_642));
@@ -192,12 +233,12 @@ fn sinks_and_two_way_ranges(target: &Target) {
     }
 }
 
-/// As after an image, whose many tokens take few positions.
+/// The two differ after an image, whose many tokens take few positions.
 fn positions_apart_from_cache_indices(target: &Target) {
     let turned_from = |first: usize, columns: Vec<Column>| -> Vec<Column> {
         columns.into_iter().zip(first..).map(|(column, rope_position)| Column { rope_position, ..column }).collect()
     };
-    for sparse in [None, Some((4, 3))] {
+    for sparse in [None, Some(Sparse { block: 4, count: 3 })] {
         let mut bench = Layer { kv_heads: 1, sparse, ..LAYER }.bench(target);
         bench.check(turned_from(5001, run(0, 0..WIDE)));
         bench.check_narrow(turned_from(7, run(0, WIDE..WIDE + 4)));
@@ -233,7 +274,7 @@ pub(super) fn wide_heads_and_large_groups(target: &Target) {
 /// With two indexer heads, a quarter of the blocks tie at zero. A budget of 250 of about 280 ends among those.
 fn sparse_blocks(target: &Target) {
     for count in [3, 250] {
-        let mut bench = Layer { kv_heads: 1, sparse: Some((4, count)), ..LAYER }.bench(target);
+        let mut bench = Layer { kv_heads: 1, sparse: Some(Sparse { block: 4, count }), ..LAYER }.bench(target);
         bench.check(run(0, 0..WIDE));
         bench.fill(run(1, 0..1122));
         bench.check_narrow(run(1, 1122..1126));

@@ -1,4 +1,4 @@
-//! A graph on a device, beside the oracle.
+//! Runs a graph on a device and through the oracle, and compares the two.
 
 use std::{ops::Range, sync::Arc};
 
@@ -28,17 +28,22 @@ pub(crate) const INPUT: &str = "input";
 /// The slots of a graph that keeps state. Any other has enough for the widest decode step.
 pub(super) const SLOTS: usize = 2;
 pub(super) const BANKS: usize = 8;
-/// Wide, with a ragged last tile for any tile size, and past the first tile of most.
+/// The columns of a prompt that leaves a ragged last tile for any size of tile, and goes past the first tile of most.
 pub(crate) const WIDE: usize = 39;
+/// The largest tolerance, relative to the results, under which a comparison still says something.
+const MAX_RELATIVE_TOLERANCE: f64 = 0.02;
+/// The columns in each step of [`Bench::fill`].
+const FILL_COLUMNS: usize = 500;
 
 pub(crate) struct Bench {
     device: Arc<dyn Device>,
     state: Arc<dyn StateStore>,
     runner: Runner,
-    /// The largest tolerance, relative to the results, under which a comparison still says something.
-    pub vaguest: f64,
+    /// A comparison fails if its tolerance is larger than this, relative to the results.
+    pub max_relative_tolerance: f64,
     name: String,
     arithmetic: Arithmetic,
+    /// The graph as it was built, which the oracle runs.
     graph: Graph,
     optimized: Arc<Graph>,
     oracle: Oracle,
@@ -60,19 +65,30 @@ pub(crate) fn norm(input: impl Into<View>, group: usize, weight: Arc<[f32]>) -> 
 
 /// A run that starts from the state in `load`, and saves the state after its last columns in `saves`.
 pub(crate) fn resumed(slot: usize, positions: Range<usize>, load: Option<usize>, saves: &[usize]) -> Vec<Column> {
-    let save = |position: usize| (position + saves.len()).checked_sub(positions.end).map(|index| saves[index]);
-    positions
-        .clone()
-        .map(|position| Column { load, save: save(position), ..Column::causal(Some(0), slot, position) })
-        .collect()
+    let column = |position| Column { load, ..Column::causal(Some(0), slot, position) };
+    let mut columns: Vec<_> = positions.map(column).collect();
+    for (column, &bank) in columns.iter_mut().rev().zip(saves.iter().rev()) {
+        column.save = Some(bank);
+    }
+    columns
 }
 
+/// A run that neither loads nor saves recurrent state.
 pub(crate) fn run(slot: usize, positions: Range<usize>) -> Vec<Column> {
     resumed(slot, positions, None, &[])
 }
 
 pub(crate) fn greedy(columns: impl IntoIterator<Item = usize>) -> Vec<OutputColumn> {
     columns.into_iter().map(|column| OutputColumn { column, sampler: Sampler::GREEDY }).collect()
+}
+
+/// Multiplies each of a step's first rows of [`INPUT`], which have `width` elements, by one of `factors`.
+pub(super) fn scale_rows(step: &mut Step, width: usize, factors: &[f32]) {
+    for (row, factor) in step.inputs.floats_mut(INPUT).chunks_mut(width).zip(factors) {
+        for x in row {
+            *x *= factor;
+        }
+    }
 }
 
 pub(crate) fn bits(values: &[f32]) -> Vec<u32> {
@@ -84,10 +100,13 @@ impl Bench {
         Self::without(&[], target, graph)
     }
 
+    /// As [`Self::new`], with some optimisations switched off.
     pub fn without(disabled: &[Optimization], target: &Target, graph: &Graph) -> Self {
-        let (mut optimized, mut stacks) = (graph.clone(), Vec::new());
+        let mut optimized = graph.clone();
+        let mut stacks = Vec::new();
         optimize(&mut optimized, disabled, &mut stacks);
-        let (optimized, device) = (Arc::new(optimized), (target.open)(&stacks).unwrap());
+        let optimized = Arc::new(optimized);
+        let device = (target.open)(&stacks).unwrap();
         block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
         let keeps_state = graph.nodes.iter().any(|node| node.op.keeps_state());
@@ -97,7 +116,7 @@ impl Bench {
             runner: block_on(Runner::new(&*device, optimized.clone(), state.clone())).unwrap(),
             device,
             state,
-            vaguest: 0.02,
+            max_relative_tolerance: MAX_RELATIVE_TOLERANCE,
             name: format!("{} with {weights:?} and {:?}", target.name, graph.caches),
             arithmetic: target.arithmetic,
             graph: graph.clone(),
@@ -138,7 +157,7 @@ impl Bench {
 
     /// Runs random columns only for the state that they leave.
     pub fn fill(&mut self, columns: Vec<Column>) {
-        for columns in columns.chunks(500) {
+        for columns in columns.chunks(FILL_COLUMNS) {
             let step = self.step(columns.to_vec());
             self.compare(&step, &[]);
         }
@@ -153,6 +172,7 @@ impl Bench {
 
     #[track_caller]
     pub fn check_step(&mut self, step: &Step) -> NamedRows {
+        // The oracle does not sample, and a step with no outputs has no logits.
         let has_rows = |name| name != TOKENS && (name != LOGITS || !step.outputs.is_empty());
         let wanted: Vec<_> =
             self.graph.outputs.iter().map(|output| output.name).filter(|&name| has_rows(name)).collect();
@@ -166,13 +186,9 @@ impl Bench {
         assert_eq!(columns.len(), MAX_DECODE_RUN);
         let step = self.step(columns);
         let together = bits(self.check_step(&step).floats(HIDDEN));
-        let results = together.len() / MAX_DECODE_RUN;
-        for Range { start, end } in (1..MAX_DECODE_RUN).flat_map(|cut| [0..cut, cut..MAX_DECODE_RUN]) {
-            let load = if start == 0 { step.columns[0].load } else { step.columns[start - 1].save };
-            let columns = step.columns[start..end].iter().map(|&column| Column { load, ..column }).collect();
-            let part = Step { columns, outputs: Vec::new(), inputs: self.inputs_of(&step, start..end) };
-            let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
-            assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
+        for cut in 1..MAX_DECODE_RUN {
+            self.check_alone(&step, 0..cut, step.columns[0].load, &together);
+            self.check_alone(&step, cut..MAX_DECODE_RUN, step.columns[cut - 1].save, &together);
         }
     }
 
@@ -181,13 +197,22 @@ impl Bench {
     pub fn check_batched(&mut self, columns: Vec<Column>) {
         let step = self.step(columns);
         let together = bits(self.check_step(&step).floats(HIDDEN));
-        let results = together.len() / step.columns.len();
-        for Range { start, end } in step.runs() {
-            let inputs = self.inputs_of(&step, start..end);
-            let part = Step { columns: step.columns[start..end].to_vec(), outputs: Vec::new(), inputs };
-            let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
-            assert!(alone == together[start * results..end * results], "{}: columns {start}..{end} differ", self.name);
+        for run in step.runs() {
+            let load = step.columns[run.start].load;
+            self.check_alone(&step, run, load, &together);
         }
+    }
+
+    /// Runs some columns of `step` by themselves, from the bank `load`. They must give the bits that they have in
+    /// `together`, the result of the whole step.
+    #[track_caller]
+    fn check_alone(&mut self, step: &Step, range: Range<usize>, load: Option<usize>, together: &[u32]) {
+        let columns = step.columns[range.clone()].iter().map(|&column| Column { load, ..column }).collect();
+        let part = Step { columns, outputs: Vec::new(), inputs: self.inputs_of(step, range.clone()) };
+        let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
+        let per_column = together.len() / step.columns.len();
+        let expected = &together[range.start * per_column..range.end * per_column];
+        assert!(alone == expected, "{}: columns {range:?} differ", self.name);
     }
 
     /// Checks a step that starts its sequences, and that it gives the same bits when the graph is run just once.
@@ -206,7 +231,7 @@ impl Bench {
             let entries = cache.entries(tokens);
             let neutral = block_on(self.state.read(Section::Cache { id, slot: from, entries })).unwrap();
             let expected = self.oracle.copy_cache(id, from, to, entries);
-            assert_close(&cache.format().decode(&neutral), &expected, self.vaguest, &self.name);
+            assert_close(&cache.format().decode(&neutral), &expected, self.max_relative_tolerance, &self.name);
             block_on(self.state.write(Section::Cache { id, slot: to, entries }, &neutral)).unwrap();
         }
     }
@@ -220,7 +245,12 @@ impl Bench {
             let expected = self.oracle.copy_bank(id, state, from, to);
             // A convolution of one tap keeps nothing.
             if !expected.is_empty() {
-                assert_close(&bytemuck::pod_collect_to_vec(&neutral), &expected, self.vaguest, &self.name);
+                assert_close(
+                    &bytemuck::pod_collect_to_vec(&neutral),
+                    &expected,
+                    self.max_relative_tolerance,
+                    &self.name,
+                );
             }
             block_on(self.state.write(Section::Bank { id, bank: to }, &neutral)).unwrap();
         }
@@ -246,22 +276,27 @@ impl Bench {
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
         let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].cache_index);
         for (expected, name) in self.oracle.run(&rounding, step, &values).iter().zip(wanted) {
-            assert_close(result.floats(name), expected, self.vaguest, &context);
+            assert_close(result.floats(name), expected, self.max_relative_tolerance, &context);
         }
         result
     }
 }
 
 #[track_caller]
-fn assert_close(actual: &[f32], expected: &[Row], vaguest: f64, context: &str) {
-    let (width, expected) = (expected[0].len(), expected.concat());
+fn assert_close(actual: &[f32], expected: &[Row], max_relative_tolerance: f64, context: &str) {
+    let width = expected[0].len();
+    let expected = expected.concat();
     assert_eq!(actual.len(), expected.len(), "{context}");
-    for (at, (&actual, expected)) in actual.iter().zip(&expected).enumerate() {
-        let (row, element, value, tolerance) = (at / width, at % width, expected.value, expected.tolerance());
-        let close = (f64::from(actual) - value).abs() <= tolerance;
-        assert!(close, "{context}: element {element} of row {row} is {actual}, not {value} ± {tolerance:.1e}");
+    for (index, (&actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        let row = index / width;
+        let element = index % width;
+        let value = expected.value;
+        let tolerance = expected.tolerance();
+        let is_close = (f64::from(actual) - value).abs() <= tolerance;
+        assert!(is_close, "{context}: element {element} of row {row} is {actual}, not {value} ± {tolerance:.1e}");
     }
-    let size: f64 = expected.iter().map(|x| x.value.abs()).sum();
-    let tolerance = expected.iter().map(|x| x.tolerance()).sum::<f64>() / size;
-    assert!(tolerance <= vaguest, "{context}: a relative tolerance of {tolerance:.1e} would hide faults");
+    let total_magnitude: f64 = expected.iter().map(|x| x.value.abs()).sum();
+    let total_tolerance: f64 = expected.iter().map(|x| x.tolerance()).sum();
+    let relative = total_tolerance / total_magnitude;
+    assert!(relative <= max_relative_tolerance, "{context}: a relative tolerance of {relative:.1e} would hide faults");
 }

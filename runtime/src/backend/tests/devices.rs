@@ -10,6 +10,7 @@ use crate::{
 
 type Open = Box<dyn Fn(&[Stack]) -> Result<Arc<dyn Device>>>;
 
+/// A device that a test can open, for the weights of its graph.
 pub(crate) struct Target {
     pub name: String,
     pub arithmetic: Arithmetic,
@@ -27,12 +28,14 @@ pub(crate) struct Arithmetic {
     pub nearest_f16: bool,
 }
 
-/// Every instruction set of this processor. Three threads share nothing evenly.
+/// Every instruction set of this processor.
 pub(crate) fn cpu() -> Vec<Target> {
+    // With three threads, the work seldom divides evenly.
+    let threads = NonZero::new(if cfg!(target_family = "wasm") { 1 } else { 3 });
     let target = |isa: Isa| Target {
         name: isa.name.into(),
         arithmetic: Arithmetic { f16_gemm: FormatSet::default(), f16_attention: false, nearest_f16: true },
-        open: Box::new(move |stacks| isa.open(NonZero::new(if cfg!(target_family = "wasm") { 1 } else { 3 }), stacks)),
+        open: Box::new(move |stacks| isa.open(threads, stacks)),
     };
     Isa::available().into_iter().map(target).collect()
 }
@@ -56,7 +59,8 @@ pub(crate) fn report_panics() {
     }));
 }
 
-/// Makes of each `fn body(&Target)` a test `body::family`, for each family: a function above that lists targets.
+/// Turns each `fn body(&Target)` into tests such as `body::cpu` and `body::wgpu`: one for each of the functions above
+/// that list targets.
 macro_rules! on_every_device {
     ($($body:ident),+ $(,)?) => {$(
         mod $body {
@@ -75,11 +79,13 @@ macro_rules! on_every_device {
             on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);
         }
     )+};
-    ($body:ident if $condition:meta: $($family:ident)+) => {$(
+    ($body:ident if $condition:meta: $($list:ident)+) => {$(
         #[test]
         #[cfg($condition)]
-        fn $family() {
-            $crate::backend::tests::devices::$family().iter().for_each(super::$body);
+        fn $list() {
+            for target in $crate::backend::tests::devices::$list() {
+                super::$body(&target);
+            }
         }
     )+};
 }

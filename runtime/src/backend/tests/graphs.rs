@@ -1,4 +1,6 @@
-//! Whole random graphs, optimised and in poisoned memory, against the oracle. A GPU would compile too many shaders.
+//! Checks whole random graphs, optimised and in poisoned memory, against the oracle.
+//!
+//! They run only on the CPU, since a GPU would compile too many shaders.
 
 use proptest::prelude::*;
 
@@ -14,8 +16,8 @@ proptest! {
     #[test]
     fn the_passes_and_placement_change_no_result(recipe in recipes(10), disabled in disabled_passes()) {
         let mut bench = Bench::without(&disabled, &devices::cpu()[0], &recipe.build());
-        // The odd graph ends in a few values near zero, where any error is relatively large. The rest make up for it.
-        bench.vaguest = f64::INFINITY;
+        // A few graphs end in values near zero, where any error is relatively large. So no tolerance is refused here.
+        bench.max_relative_tolerance = f64::INFINITY;
         for (columns, outputs) in [(1, 0..1), (4, 0..4), (3, 2..3), (2, 0..0), (6, 5..6), (7, 1..7)] {
             let mut step = bench.step(run(0, 0..columns));
             step.outputs = greedy(outputs);

@@ -1,12 +1,12 @@
 //! Matmul, with everything that the passes fuse into it.
 
 use super::{
-    bench::{Bench, INPUT, WIDE, bits, graph, norm, run},
+    bench::{Bench, INPUT, WIDE, bits, graph, norm, run, scale_rows},
     devices::{Target, on_every_device},
 };
 use crate::{
     plan::{Expr, Function, Graph, HIDDEN, Optimization, Rotation, Value},
-    weights::{Format, Format::*, Quantization, Random},
+    weights::{Format, Format::*, Quantization, Random, UNIT},
 };
 
 on_every_device!(
@@ -32,7 +32,7 @@ pub(super) fn biased(graph: &mut Graph, random: &mut Random, format: Format, row
     graph.matmul(random.matrix(format, rows, x.width), Some(random.values(rows)), x, None)
 }
 
-/// One matrix, which reads f16 or f32.
+/// A graph of one matrix, which reads f16 or f32.
 fn plain(format: Format, rows: usize, width: usize, reads_f16: bool) -> Graph {
     graph(width, |graph, x, random| {
         let x = if reads_f16 { graph.map(x) } else { x };
@@ -43,7 +43,8 @@ fn plain(format: Format, rows: usize, width: usize, reads_f16: bool) -> Graph {
 fn every_format(target: &Target) {
     for (index, format) in Format::ALL.into_iter().enumerate() {
         // An odd number of blocks leaves the planes of odd rows unaligned.
-        let width = format.block_weights().max(32) * if format.block_weights() > 64 { 3 } else { 11 };
+        let blocks = if format.block_weights() > 64 { 3 } else { 11 };
+        let width = blocks * format.block_weights().max(UNIT);
         let mut bench = Bench::new(target, &plain(format, 70, width, index % 2 == 0));
         bench.check_narrow(run(0, 0..4));
         bench.check(run(0, 0..WIDE));
@@ -59,7 +60,7 @@ fn rows_of_real_and_awkward_widths(target: &Target) {
     }
 }
 
-/// Several pieces of an upload and several panels of columns, from weights that are quantised as they load.
+/// These take several chunks to upload, or several panels of columns. The weights are quantised as they load.
 fn many_rows_and_columns(target: &Target) {
     for (rows, width, columns) in [(2100, 256, 5), (33, 3072, 150)] {
         let graph = graph(width, |graph, x, random| {
@@ -71,17 +72,20 @@ fn many_rows_and_columns(target: &Target) {
     }
 }
 
-/// Parts that differ in width, bias, epilogue and output type.
+/// The parts differ in width, bias, epilogue and output type.
 fn merged_parts_keep_their_bits(target: &Target) {
     let graph = graph(576, |graph, x, random| {
         let x = graph.map(x);
-        let (first, single) = (biased(graph, random, Q4_0, 45, x), project(graph, random, Q4_0, 1, x));
-        let (gate, up) = (project(graph, random, Q4_0, 45, x), biased(graph, random, Q4_0, 45, x));
+        let first = biased(graph, random, Q4_0, 45, x);
+        let single = project(graph, random, Q4_0, 1, x);
+        let gate = project(graph, random, Q4_0, 45, x);
+        let up = biased(graph, random, Q4_0, 45, x);
         let product = graph.map(Function::Silu.of(gate) * up);
         graph.precise(single);
         graph.map(first * single.stretched(45) + product)
     });
-    let [mut merged, mut apart] = [&[][..], &[Optimization::Merge]].map(|off| Bench::without(off, target, &graph));
+    let mut merged = Bench::new(target, &graph);
+    let mut apart = Bench::without(&[Optimization::Merge], target, &graph);
     let matmuls = |bench: &Bench| Vec::from_iter(bench.ops(1).into_iter().filter(|&name| name != "map"));
     assert_eq!(matmuls(&merged), ["matmul_swiglu"]);
     assert_eq!(matmuls(&apart), ["matmul", "matmul", "matmul_swiglu"]);
@@ -92,13 +96,24 @@ fn merged_parts_keep_their_bits(target: &Target) {
 }
 
 fn gated_block_with_norm_and_residual(target: &Target) {
-    // A GPU packs a norm's weights if they fit in BF16.
-    let blocks = [(Q5_0, Function::Silu, 576, 96, 0xffff_0000), (F16, Function::Gelu, 72, 41, u32::MAX)];
-    for (format, function, width, inner, kept_bits) in blocks {
+    struct Case {
+        format: Format,
+        function: Function,
+        width: usize,
+        inner: usize,
+        /// The bits that the norm's weights keep. A GPU packs them if they fit in BF16.
+        kept_bits: u32,
+    }
+    let cases = [
+        Case { format: Q5_0, function: Function::Silu, width: 576, inner: 96, kept_bits: 0xffff_0000 },
+        Case { format: F16, function: Function::Gelu, width: 72, inner: 41, kept_bits: u32::MAX },
+    ];
+    for Case { format, function, width, inner, kept_bits } in cases {
         let graph = graph(width, |graph, x, random| {
             let gains = random.gains(width).iter().map(|gain| f32::from_bits(gain.to_bits() & kept_bits)).collect();
             let normed = graph.map(norm(x, width, gains));
-            let [gate, up] = [(); 2].map(|()| biased(graph, random, format, inner, normed));
+            let gate = biased(graph, random, format, inner, normed);
+            let up = biased(graph, random, format, inner, normed);
             let product = graph.map(function.of(gate) * up);
             let down = biased(graph, random, format, width, product);
             graph.residual(x + down)
@@ -120,7 +135,7 @@ fn residual_passes_the_range_of_f16(target: &Target) {
     let mut bench = Bench::new(target, &graph);
     for columns in [1, 6] {
         let mut step = bench.step(run(0, 0..columns));
-        step.inputs.floats_mut(INPUT).iter_mut().for_each(|x| *x *= 1e5);
+        scale_rows(&mut step, 64, &vec![1e5; columns]);
         assert!(bench.check_step(&step).floats(HIDDEN).iter().any(|&x| x > 4e5));
     }
 }
@@ -141,9 +156,7 @@ pub(super) fn products_pass_the_range_of_f16(target: &Target) {
         let mut bench = Bench::without(disabled, target, &graph);
         for columns in [3, WIDE] {
             let mut step = bench.step(run(0, 0..columns));
-            for (row, size) in step.inputs.floats_mut(INPUT).chunks_mut(64).zip([2e4, 1.0, 20.0]) {
-                row.iter_mut().for_each(|x| *x *= size);
-            }
+            scale_rows(&mut step, 64, &[2e4, 1.0, 20.0]);
             assert!(bench.check_step(&step).floats(HIDDEN).iter().any(|x| x.abs() > 1e7));
         }
     }
@@ -165,19 +178,24 @@ fn a_value_out_of_range_is_never_clipped(target: &Target) {
     }
 }
 
-/// Thirty columns, whose runs straddle the mat-vec's fours.
+/// The step has thirty columns, whose runs straddle the groups of four that a mat-vec takes.
 fn many_sequences_decode_together(target: &Target) {
     for format in [Q4_K, F16] {
         let graph = graph(256, |graph, x, random| {
             let normed = graph.map(norm(x, 256, random.gains(256)));
             project(graph, random, format, 70, normed)
         });
-        let runs = (0..14).flat_map(|slot| run(slot, 0..[1, 3][slot % 2])).chain(run(14, 0..1)).chain(run(15, 0..1));
-        Bench::new(target, &graph).check_batched(runs.collect());
+        let mut columns = Vec::new();
+        for slot in 0..16 {
+            let length = if slot < 14 && slot % 2 == 1 { 3 } else { 1 };
+            columns.extend(run(slot, 0..length));
+        }
+        Bench::new(target, &graph).check_batched(columns);
     }
 }
 
 fn rotated_int8_input(target: &Target) {
+    // Each case is a format, a width, the rotation's block and the norm's group.
     let cases = [
         (PTQ1_0, 5120, 1024, 5120),
         (PQ2_0, 4096, 4096, 4096),
@@ -191,7 +209,8 @@ fn rotated_int8_input(target: &Target) {
             let normed = graph.map(norm(x, group, random.gains(width)));
             let rotation = Rotation { signs: random.signs(width), block, inverse: false };
             let rotated = graph.rotate(normed.into(), Some(rotation));
-            let [gate, up] = [(); 2].map(|()| project(graph, random, format, 21, rotated));
+            let gate = project(graph, random, format, 21, rotated);
+            let up = project(graph, random, format, 21, rotated);
             graph.map(Function::Silu.of(gate) * up)
         });
         let mut bench = Bench::new(target, &graph);
@@ -206,13 +225,16 @@ fn rotated_int8_input(target: &Target) {
 }
 
 pub(super) fn experts(target: &Target) {
-    let (count, used, width) = (7, 3, 64);
+    let count = 7;
+    let used = 3;
+    let width = 64;
     for format in [Q4_0, F16] {
         let graph = graph(width + count, |graph, input, random| {
-            let (x, logits) = (graph.map(input.part(0, width)), graph.map(input.view(width, &[(count, 1)])));
+            let x = graph.map(input.part(0, width));
+            let logits = graph.map(input.view(width, &[(count, 1)]));
             let (chosen, weights) = graph.route(logits, used, true);
-            let [gate, up] =
-                [(); 2].map(|()| graph.matmul(random.experts(format, count, 96, width), None, x, Some(chosen)));
+            let gate = graph.matmul(random.experts(format, count, 96, width), None, x, Some(chosen));
+            let up = graph.matmul(random.experts(format, count, 96, width), None, x, Some(chosen));
             let product = graph.map(Function::Silu.of(gate) * up);
             let down = graph.matmul(random.experts(format, count, 40, 96), None, product, Some(chosen));
             graph.map(Expr::sum((0..used).map(|choice| weights.view(choice, &[(40, 0)]) * down.choice(choice))))
@@ -224,7 +246,9 @@ pub(super) fn experts(target: &Target) {
         // Every column chooses expert 5, none chooses expert 2, and the rest share what is left.
         let mut step = bench.step(run(0, 0..70));
         for row in step.inputs.floats_mut(INPUT).chunks_mut(width + count) {
-            (row[width + 5], row[width + 2]) = (3.0, -9.0);
+            let logits = &mut row[width..];
+            logits[5] = 3.0;
+            logits[2] = -9.0;
         }
         bench.check_step(&step);
         bench.check_batched([run(0, 0..3), run(1, 0..3)].concat());

@@ -1,74 +1,112 @@
 //! Runs a graph as a model built it, before any pass, by the plain formula of each op.
 
-use std::{collections::HashMap, f64::consts::PI};
+use std::collections::HashMap;
 
 use super::{
     approx::{Approx, EPSILON, dot, exact, inner, sum},
+    formulas::{apply, best, center, normalize, odds, rotate, route, turn},
     rounding::Rounding,
 };
 use crate::{
     backend::{Column, Step},
     plan::*,
-    weights::tests::row_of,
+    weights::{UNIT, tests::row_of},
 };
 
 pub(super) type Row = Vec<Approx>;
 
-/// What outlives a step.
+/// The state that outlives a step.
 #[derive(Default)]
 pub(super) struct Oracle {
-    /// Heads by cache, slot and entry.
-    caches: HashMap<(usize, usize, usize), Vec<Row>>,
-    /// By state and bank.
-    banks: HashMap<(usize, usize), Vec<Row>>,
+    /// The heads of each entry.
+    caches: HashMap<CacheEntry, Vec<Row>>,
+    banks: HashMap<Bank, Vec<Row>>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct CacheEntry {
+    cache: usize,
+    slot: usize,
+    entry: usize,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Bank {
+    state: usize,
+    bank: usize,
+}
+
+/// One step on its way through the graph.
 struct Pass<'a> {
     oracle: &'a mut Oracle,
     step: &'a Step,
     rounding: &'a Rounding<'a>,
+    /// The rows of each value so far, by its id.
     values: HashMap<usize, Vec<Row>>,
 }
 
-impl Oracle {
-    /// The rows of each of `wanted`.
-    pub fn run(&mut self, rounding: &Rounding, step: &Step, wanted: &[Value]) -> Vec<Vec<Row>> {
-        // A step that only fills a cache must not pay for attention.
-        let (mut needed, mut ops) = (wanted.to_vec(), Vec::new());
-        for Node { op, .. } in rounding.graph.nodes.iter().rev() {
-            if op.keeps_state() || op.outputs().iter().any(|output| needed.contains(output)) {
-                needed.extend(op.inputs());
-                ops.push(op);
-            }
+/// The ops that lead to `wanted` or keep state, in order. A step that only fills a cache need not pay for attention.
+fn needed_ops<'a>(graph: &'a Graph, wanted: &[Value]) -> Vec<&'a Op> {
+    let mut needed = wanted.to_vec();
+    let mut ops = Vec::new();
+    for Node { op, .. } in graph.nodes.iter().rev() {
+        if op.keeps_state() || op.outputs().iter().any(|output| needed.contains(output)) {
+            needed.extend(op.inputs());
+            ops.push(op);
         }
+    }
+    ops.reverse();
+    ops
+}
+
+impl Oracle {
+    /// Runs a step, and gives the rows of each of `wanted`.
+    pub fn run(&mut self, rounding: &Rounding, step: &Step, wanted: &[Value]) -> Vec<Vec<Row>> {
         let mut pass = Pass { oracle: self, step, rounding, values: HashMap::new() };
         for input in &rounding.graph.inputs {
             let rows = step.inputs.floats(input.name).chunks(input.value.width);
             pass.values.insert(input.value.id, rows.map(exact_row).collect());
         }
-        for op in ops.into_iter().rev() {
+        for op in needed_ops(rounding.graph, wanted) {
             for (value, rows) in op.outputs().into_iter().zip(pass.evaluate(op)) {
-                pass.values.insert(value.id, rows.into_iter().map(|row| rounding.store(value, row)).collect());
+                let stored = rows.into_iter().map(|row| rounding.store(value, row)).collect();
+                pass.values.insert(value.id, stored);
             }
         }
         wanted.iter().map(|value| pass.values[&value.id].clone()).collect()
+    }
+
+    fn cached_heads(&self, id: CacheId, slot: usize, entry: usize) -> &[Row] {
+        &self.caches[&CacheEntry { cache: id.0, slot, entry }]
+    }
+
+    fn cache_heads(&mut self, id: CacheId, slot: usize, entry: usize, heads: Vec<Row>) {
+        self.caches.insert(CacheEntry { cache: id.0, slot, entry }, heads);
+    }
+
+    fn load_bank(&self, id: StateId, bank: usize) -> Vec<Row> {
+        self.banks[&Bank { state: id.0, bank }].clone()
+    }
+
+    fn save_bank(&mut self, id: StateId, bank: usize, rows: &[Row]) {
+        self.banks.insert(Bank { state: id.0, bank }, rows.to_vec());
     }
 
     /// Gives the heads that it has copied, entry by entry.
     pub fn copy_cache(&mut self, id: CacheId, from: usize, to: usize, entries: usize) -> Vec<Row> {
         let mut copied = Vec::new();
         for entry in 0..entries {
-            let heads = self.caches[&(id.0, from, entry)].clone();
+            let heads = self.cached_heads(id, from, entry).to_vec();
             copied.extend_from_slice(&heads);
-            self.caches.insert((id.0, to, entry), heads);
+            self.cache_heads(id, to, entry, heads);
         }
         copied
     }
 
     /// Gives what a device keeps of the state that it has copied, in the neutral order.
     pub fn copy_bank(&mut self, id: StateId, state: Recurrent, from: usize, to: usize) -> Vec<Row> {
-        let rows = self.banks[&(id.0, from)].clone();
-        self.banks.insert((id.0, to), rows.clone());
+        let rows = self.load_bank(id, from);
+        self.save_bank(id, to, &rows);
         match state {
             Recurrent::Inputs { elements } => rows.iter().rev().take(elements / rows[0].len()).cloned().collect(),
             Recurrent::Matrices(_) => rows,
@@ -87,7 +125,7 @@ impl Pass<'_> {
 
     /// The rows of each output.
     fn evaluate(&mut self, op: &Op) -> Vec<Vec<Row>> {
-        vec![match op {
+        let only_output = match op {
             Op::Embed(op) => self.each_row(op.output, |row| {
                 let weights = row_of(op.rows.first(), 0, self.step.columns[row].token.unwrap() as usize);
                 weights.into_iter().map(|weight| exact(weight) * exact(op.scale)).collect()
@@ -96,7 +134,10 @@ impl Pass<'_> {
             Op::Matmul(op) => self.matmul(op),
             Op::Map(op) => self.each_row(op.output, |row| {
                 let values = self.formula(&op.formula, op.output, row);
-                op.rotation.iter().fold(values, rotate)
+                match &op.rotation {
+                    Some(rotation) => rotate(values, rotation),
+                    None => values,
+                }
             }),
             Op::Dot(op) => self.each_row(op.output, |row| {
                 let parts = |value| self.row(value, row).chunks(op.left.width / op.output.width);
@@ -112,24 +153,32 @@ impl Pass<'_> {
                 return vec![experts, weights];
             }
             Op::Sample(_) => unreachable!("sampling.rs has its own reference"),
-        }]
+        };
+        vec![only_output]
     }
 
     fn matmul(&self, op: &Matmul) -> Vec<Row> {
+        // No pass has run, so there is one part with one matrix.
         let Projection { rows, biases, output, .. } = &op.parts[0];
-        let (matrix, mut experts) = (rows.first(), HashMap::new());
-        let product = |row: usize| {
-            let (column, choice) = (row / output.repeat, row % output.repeat);
-            let expert = op.experts.map_or(0, |experts| self.row(experts, column)[choice].value as usize);
-            let x = self.row(op.input, if op.input.repeat == 1 { column } else { row });
-            let x = self.rounding.input(op, x);
-            let weights: &Vec<Row> = experts.entry(expert).or_insert_with(|| {
-                (0..matrix.rows).map(|row| self.rounding.weights(op, row_of(matrix, expert, row))).collect()
-            });
-            let bias = |index: usize| exact(biases[0].as_ref().map_or(0.0, |bias| bias[index]));
-            weights.iter().enumerate().map(|(index, weights)| inner(weights, &x) + bias(index)).collect()
+        let matrix = rows.first();
+        let decode = |expert: usize| -> Vec<Row> {
+            (0..matrix.rows).map(|row| self.rounding.weights(op, row_of(matrix, expert, row))).collect()
         };
-        (0..self.step.rows(*output)).map(product).collect()
+        let bias = |index: usize| exact(biases[0].as_ref().map_or(0.0, |bias| bias[index]));
+
+        let mut decoded_experts = HashMap::new();
+        let mut products = Vec::new();
+        for row in 0..self.step.rows(*output) {
+            let column = row / output.repeat;
+            let choice = row % output.repeat;
+            let expert = op.experts.map_or(0, |experts| self.row(experts, column)[choice].value as usize);
+            let weights = decoded_experts.entry(expert).or_insert_with(|| decode(expert));
+            let input_row = if op.input.repeat == 1 { column } else { row };
+            let x = self.rounding.input(op, self.row(op.input, input_row));
+            products
+                .push(weights.iter().enumerate().map(|(index, weights)| inner(weights, &x) + bias(index)).collect());
+        }
+        products
     }
 
     fn view(&self, view: &View, row: usize, repeat: usize) -> Row {
@@ -137,12 +186,15 @@ impl Pass<'_> {
         for &(length, stride) in &view.axes {
             places = places.into_iter().flat_map(|at| (0..length).map(move |index| at + index * stride)).collect();
         }
-        let (rows, stride) = (&self.values[&view.value.id][row * view.value.repeat / repeat..], view.value.stride());
-        places.into_iter().map(|at| rows[at / stride][at % stride]).collect()
+        // A view can reach from its first row into those of the column's other experts.
+        let first_row = row * view.value.repeat / repeat;
+        let stride = view.value.stride();
+        places.into_iter().map(|at| self.row(view.value, first_row + at / stride)[at % stride]).collect()
     }
 
     fn formula(&self, formula: &Expr, output: Value, row: usize) -> Row {
-        let (view, of) = (|view| self.view(view, row, output.repeat), |part| self.formula(part, output, row));
+        let view = |view| self.view(view, row, output.repeat);
+        let of = |operand| self.formula(operand, output, row);
         match formula {
             Expr::Read(input) => view(input),
             Expr::Norm(norm) if norm.centered => {
@@ -163,78 +215,112 @@ impl Pass<'_> {
         }
     }
 
+    /// Gives the rows of a set whose target is a value, and caches the heads of any other.
     fn rope(&mut self, op: &Rope, set: &Heads) -> Option<Vec<Row>> {
-        let mut rows = Vec::new();
-        for (row, &Column { slot, cache_index, rope_position, .. }) in self.step.columns.iter().enumerate() {
-            let values = self.view(&set.input, row, 1);
-            let values =
-                set.norm.iter().fold(values, |values, gains| normalize(&values, gains, op.head_width, op.epsilon));
-            let heads = |position: usize| {
-                values.chunks(op.head_width).map(move |head| {
-                    let mut head = if set.rotate { turn(head, &op.angles, position) } else { head.to_vec() };
-                    head.resize(op.head_width.next_multiple_of(32), exact(0));
-                    head
-                })
-            };
-            let Target::Cache(CacheId(id)) = set.target else {
-                rows.push(heads(rope_position).flatten().collect());
-                continue;
-            };
-            let Cache { block, kind, .. } = self.rounding.graph.caches[id];
-            if cache_index % block == block - 1 {
-                let heads = heads(rope_position + 1 - block).map(|head| self.rounding.cache(kind, &head)).collect();
-                self.oracle.caches.insert((id, slot, cache_index / block), heads);
+        let columns = self.step.columns.iter().enumerate();
+        let Target::Cache(id) = set.target else {
+            return Some(
+                columns.map(|(row, column)| self.heads(op, set, row, column.rope_position).concat()).collect(),
+            );
+        };
+        let Cache { block, kind, .. } = self.rounding.graph.caches[id.0];
+        for (row, column) in columns {
+            let ends_block = column.cache_index % block == block - 1;
+            if ends_block {
+                let block_position = column.rope_position + 1 - block;
+                let heads = self.heads(op, set, row, block_position);
+                let stored = heads.iter().map(|head| self.rounding.cache(kind, head)).collect();
+                self.oracle.cache_heads(id, column.slot, column.cache_index / block, stored);
             }
         }
-        matches!(set.target, Target::Value(_)).then_some(rows)
+        None
+    }
+
+    /// One row's heads of a set: normed, turned to `position` and padded.
+    fn heads(&self, op: &Rope, set: &Heads, row: usize, position: usize) -> Vec<Row> {
+        let mut values = self.view(&set.input, row, 1);
+        if let Some(gains) = &set.norm {
+            values = normalize(&values, gains, op.head_width, op.epsilon);
+        }
+        let mut heads = Vec::new();
+        for head in values.chunks(op.head_width) {
+            let mut head = if set.rotate { turn(head, &op.angles, position) } else { head.to_vec() };
+            head.resize(op.head_width.next_multiple_of(UNIT), exact(0));
+            heads.push(head);
+        }
+        heads
+    }
+
+    /// The entries of the cache that a row attends to.
+    fn attended(&self, softmax: &Softmax, row: usize) -> Vec<usize> {
+        let Column { cache_index, visible, .. } = self.step.columns[row];
+        let is_near = |entry: usize| softmax.window.is_none_or(|window| cache_index.abs_diff(entry) < window);
+        let is_chosen =
+            |entry: usize| softmax.mask.is_none_or(|(mask, block)| self.row(mask, row)[entry / block].value == 1.0);
+        (visible.start..visible.end).filter(|&entry| is_near(entry) && is_chosen(entry)).collect()
     }
 
     fn attention(&self, op: &Attention, row: usize) -> Row {
-        let Column { slot, cache_index, visible, .. } = self.step.columns[row];
+        let slot = self.step.columns[row].slot;
         let cache = self.rounding.graph.caches[op.keys.0];
-        let Softmax { scale, window, mask, sinks } = &op.softmax;
-        let near = |at: &usize| window.is_none_or(|window| cache_index.abs_diff(*at) < window);
-        let chosen = |at: &usize| mask.is_none_or(|(mask, block)| self.row(mask, row)[at / block].value == 1.0);
-        let seen: Vec<_> = (visible.start..visible.end).filter(near).filter(chosen).collect();
+        let attended = self.attended(&op.softmax, row);
         let mut output = Vec::new();
         for (head, query) in self.row(op.queries, row).chunks(cache.padded_width()).enumerate() {
-            let entries = |id: CacheId| -> Vec<Row> {
-                let stored = |&at| &self.oracle.caches[&(id.0, slot, at)][head * cache.heads / op.heads];
-                seen.iter().map(|at| self.rounding.cached(cache.kind, stored(at))).collect()
+            let kv_head = head * cache.heads / op.heads;
+            let read = |id: CacheId| -> Vec<Row> {
+                let stored = attended.iter().map(|&entry| &self.oracle.cached_heads(id, slot, entry)[kv_head]);
+                stored.map(|head| self.rounding.cached(cache.kind, head)).collect()
             };
-            let mut scores: Row = entries(op.keys).iter().map(|key| inner(query, key) * exact(*scale)).collect();
-            scores.extend(sinks.as_ref().map(|sinks| exact(sinks[head])));
+            let mut scores: Row = read(op.keys).iter().map(|key| inner(query, key) * exact(op.softmax.scale)).collect();
+            // A sink has a score but no value, so it counts only in the total.
+            if let Some(sinks) = &op.softmax.sinks {
+                scores.push(exact(sinks[head]));
+            }
             let odds = odds(&scores);
-            let share = sum(&odds).through(f64::recip);
+            let inverse_total = sum(&odds).through(f64::recip);
             let weights: Row = odds.into_iter().map(|odds| self.rounding.attention_weight(odds)).collect();
-            let values = entries(op.values);
-            let mixed = |at: usize| dot(weights.iter().zip(&values).map(|(&weight, value)| (weight, value[at])));
-            output.extend((0..cache.head_width).map(|at| mixed(at) * share));
+            let values = read(op.values);
+            for dimension in 0..cache.head_width {
+                let terms = weights.iter().zip(&values).map(|(&weight, value)| (weight, value[dimension]));
+                output.push(dot(terms) * inverse_total);
+            }
         }
         output
     }
 
-    /// One or zero for each block.
+    /// A one for each block that is chosen, and a zero for each other.
     fn select(&self, op: &Select, row: usize) -> Row {
-        let (Column { slot, cache_index, .. }, cache) = (self.step.columns[row], self.rounding.graph.caches[op.keys.0]);
+        let column = self.step.columns[row];
+        let queries = self.row(op.queries, row);
+        let complete_blocks = (column.cache_index + 1) / self.rounding.graph.caches[op.keys.0].block;
         let score = |block| {
-            let (key, queries) = (&self.oracle.caches[&(op.keys.0, slot, block)][0], self.row(op.queries, row));
+            let key = &self.oracle.cached_heads(op.keys, column.slot, block)[0];
             exact(queries.chunks(key.len()).map(|query| inner(query, key).value.max(0.0)).sum::<f64>())
         };
-        let scores: Row = (0..(cache_index + 1) / cache.block).map(score).collect();
-        let best = best(&scores, op.count);
-        (0..=scores.len()).map(|block| exact(u8::from(block == scores.len() || best.contains(&block)))).collect()
+        let scores: Row = (0..complete_blocks).map(score).collect();
+        let mut chosen = vec![exact(0); complete_blocks];
+        for block in best(&scores, op.count) {
+            chosen[block] = exact(1);
+        }
+        // The unfinished block is always chosen.
+        chosen.push(exact(1));
+        chosen
     }
 
-    /// Takes each run's columns in turn through `advance`, which changes the state. No state is an empty one.
+    /// Takes each run's columns in turn through `advance`, which changes the state. A new sequence's state has no rows.
     fn recur(&mut self, id: StateId, advance: impl Fn(&Self, usize, &mut Vec<Row>) -> Row) -> Vec<Row> {
-        let (mut rows, mut state, columns) = (Vec::new(), Vec::new(), &self.step.columns);
+        let columns = &self.step.columns;
+        let mut rows = Vec::new();
+        let mut state = Vec::new();
         for (row, column) in columns.iter().enumerate() {
-            if row == 0 || columns[row - 1].slot != column.slot {
-                state = column.load.map_or(Vec::new(), |bank| self.oracle.banks[&(id.0, bank)].clone());
+            let starts_run = row == 0 || columns[row - 1].slot != column.slot;
+            if starts_run {
+                state = column.load.map(|bank| self.oracle.load_bank(id, bank)).unwrap_or_default();
             }
             rows.push(advance(self, row, &mut state));
-            self.oracle.banks.extend(column.save.map(|bank| ((id.0, bank), state.clone())));
+            if let Some(bank) = column.save {
+                self.oracle.save_bank(id, bank, &state);
+            }
         }
         rows
     }
@@ -242,38 +328,45 @@ impl Pass<'_> {
     /// `history` is every input so far.
     fn conv(&self, op: &Conv, row: usize, history: &mut Vec<Row>) -> Row {
         history.push(self.row(op.input, row).clone());
-        let taps = || op.weights.chunks(op.input.width).rev().zip(history.iter().rev().step_by(op.dilation));
-        let channel = |at: usize| dot(taps().map(|(weights, input)| (exact(weights[at]), input[at])));
-        (0..op.input.width)
-            .map(|at| op.activation.iter().fold(channel(at), |x, &function| apply(function, x)))
-            .collect()
+        let mut output = Vec::new();
+        for channel in 0..op.input.width {
+            // Both go back from the newest. Taps that reach before the sequence have no input, and are left out.
+            let weights = op.weights.chunks(op.input.width).rev();
+            let inputs = history.iter().rev().step_by(op.dilation);
+            let sum = dot(weights.zip(inputs).map(|(weights, input)| (exact(weights[channel]), input[channel])));
+            output.push(op.activation.map_or(sum, |function| apply(function, sum)));
+        }
+        output
     }
 
     /// `memory` has a row of key width for each element of the output.
     fn delta(&self, op: &Delta, row: usize, memory: &mut Vec<Row>) -> Row {
-        let (shape, mut output) = (op.shape, Vec::new());
-        memory.resize(op.output.width, vec![exact(0); shape.key_width]);
-        let (queries_and_keys, values) = self.row(op.input, row).split_at(2 * shape.key_heads * shape.key_width);
+        let DeltaShape { key_heads, value_heads, key_width, value_width, sharing } = op.shape;
+        memory.resize(op.output.width, vec![exact(0); key_width]);
+        let (queries_and_keys, values) = self.row(op.input, row).split_at(2 * key_heads * key_width);
         let unit_vector = |index: usize| -> Row {
-            let head = &queries_and_keys[index * shape.key_width..][..shape.key_width];
+            let head = &queries_and_keys[index * key_width..][..key_width];
             let scale = inner(head, head).through(|squares| (squares + 1e-6).powf(-0.5));
             head.iter().map(|&x| x * scale).collect()
         };
-        for (head, memory) in memory.chunks_mut(shape.value_width).enumerate() {
-            let shared = if shape.sharing == KeySharing::Tiled {
-                head % shape.key_heads
-            } else {
-                head * shape.key_heads / shape.value_heads
+        let mut output = Vec::new();
+        for (head, memory) in memory.chunks_mut(value_width).enumerate() {
+            let key_head = match sharing {
+                KeySharing::Tiled => head % key_heads,
+                KeySharing::Grouped => head * key_heads / value_heads,
             };
-            let (query, key) = (unit_vector(shared), unit_vector(shape.key_heads + shared));
+            let query = unit_vector(key_head);
+            let key = unit_vector(key_heads + key_head);
             let time = self.row(op.alpha, row)[head] + exact(op.constants[2 * head + 1]);
             let softplus = time.through(|time| time.exp().ln_1p()).blurred(EPSILON);
             let decay = (exact(op.constants[2 * head]) * softplus).exp();
             let strength = apply(Function::Sigmoid, self.row(op.beta, row)[head]);
-            for (memory, &value) in memory.iter_mut().zip(&values[head * shape.value_width..]) {
+            for (memory, &value) in memory.iter_mut().zip(&values[head * value_width..]) {
                 let change = strength * (value + exact(-1) * decay * inner(memory, &key));
-                memory.iter_mut().zip(&key).for_each(|(x, &key)| *x = dot([(decay, *x), (change, key)]));
-                output.push(inner(memory, &query) * exact((shape.key_width as f64).powf(-0.5)));
+                for (element, &key) in memory.iter_mut().zip(&key) {
+                    *element = dot([(decay, *element), (change, key)]);
+                }
+                output.push(inner(memory, &query) * exact((key_width as f64).powf(-0.5)));
             }
         }
         output
@@ -282,104 +375,4 @@ impl Pass<'_> {
 
 fn exact_row(values: &[f32]) -> Row {
     values.iter().copied().map(exact).collect()
-}
-
-fn apply(function: Function, x: Approx) -> Approx {
-    // A device may go by way of `1 + tanh` or `2 sigmoid − 1`, whose error is absolute.
-    let saturating = |function: fn(f64) -> f64| x.through(function).blurred(2.0 * EPSILON);
-    match function {
-        Function::Silu => saturating(|x| x / (1.0 + (-x).exp())),
-        Function::Gelu => saturating(|x| x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())),
-        Function::GeluErf => saturating(|x| x * normal_distribution(x)),
-        Function::Sigmoid => saturating(|x| 1.0 / (1.0 + (-x).exp())),
-        Function::Tanh => saturating(f64::tanh),
-        Function::SignedRoot => x.through(|x| if x == 0.0 { 0.0 } else { x.signum() * x.abs().max(1e-6).sqrt() }),
-    }
-}
-
-/// `Φ(x) = 1/2 + φ(x) (x + x³/3 + x⁵/15 + …)`. No device takes this series.
-fn normal_distribution(x: f64) -> f64 {
-    if x.abs() > 8.0 {
-        return if x > 0.0 { 1.0 } else { 0.0 };
-    }
-    let mut term = x;
-    let mut series = 0.0;
-    for odd in (3..400).step_by(2) {
-        series += term;
-        term *= x * x / f64::from(odd);
-    }
-    0.5 + series * (-x * x / 2.0).exp() / (2.0 * PI).sqrt()
-}
-
-fn center(group: &[Approx]) -> Row {
-    let negated_mean = sum(group) * exact(-1.0 / group.len() as f64);
-    group.iter().map(|&x| x + negated_mean).collect()
-}
-
-fn normalize(values: &[Approx], gains: &[f32], group: usize, epsilon: f32) -> Row {
-    let scale = |run| inner(run, run).through(|squares| (squares / group as f64 + f64::from(epsilon)).powf(-0.5));
-    let scales: Row = values.chunks(group).map(scale).collect();
-    (0..values.len()).map(|at| values[at] * scales[at / group] * exact(gains[at % gains.len()])).collect()
-}
-
-fn rotate(values: Row, rotation: &Rotation) -> Row {
-    let signed = |row: Row| row.into_iter().zip(&*rotation.signs).map(|(x, &sign)| x * exact(sign)).collect::<Row>();
-    let transformed = |row: Row| {
-        let scale = exact((rotation.block as f64).powf(-0.5));
-        let blocks = row.chunks(rotation.block).flat_map(|block| {
-            // A device adds in a tree, so each of its few levels rounds once.
-            let variance = |x: &Approx| x.sigma.powi(2) + f64::from(block.len().ilog2()) * (EPSILON * x.value).powi(2);
-            let sigma = block.iter().map(variance).sum::<f64>().sqrt();
-            hadamard(block.iter().map(|x| x.value).collect()).into_iter().map(move |value| Approx { value, sigma })
-        });
-        blocks.map(|x| x * scale).collect::<Row>()
-    };
-    if rotation.inverse { signed(transformed(values)) } else { transformed(signed(values)) }
-}
-
-/// Sylvester's construction: `H₂ₙ = [[Hₙ, Hₙ], [Hₙ, −Hₙ]]`.
-fn hadamard(values: Vec<f64>) -> Vec<f64> {
-    if values.len() == 1 {
-        return values;
-    }
-    let (top, bottom) = values.split_at(values.len() / 2);
-    [1.0, -1.0].map(|sign| hadamard(top.iter().zip(bottom).map(|(a, b)| a + sign * b).collect())).concat()
-}
-
-fn turn(head: &[Approx], angles: &Angles, position: usize) -> Row {
-    let mut turned = head.to_vec();
-    for (pair, &frequency) in angles.frequencies.iter().enumerate() {
-        let (a, b) = if angles.pairing == Pairing::Adjacent {
-            (2 * pair, 2 * pair + 1)
-        } else {
-            (pair, pair + angles.frequencies.len())
-        };
-        let angle = 2.0 * PI * (f64::from(frequency) * position as f64 / 2f64.powi(32)).fract();
-        // A device holds the angle, of up to π, in f32.
-        let [sin, cos] = [angle.sin(), angle.cos()].map(|x| exact(x).blurred(PI * EPSILON) * exact(angles.gain));
-        turned[a] = head[a] * cos + head[b] * sin * exact(-1);
-        turned[b] = head[a] * sin + head[b] * cos;
-    }
-    turned
-}
-
-/// The softmax, before it is divided by its sum.
-fn odds(scores: &[Approx]) -> Row {
-    let peak = scores.iter().map(|score| score.value).fold(f64::MIN, f64::max);
-    scores.iter().map(|&score| (score + exact(-peak)).exp()).collect()
-}
-
-/// Indices, the best first. The sort is stable, so ties go to the lower one.
-fn best(scores: &[Approx], count: usize) -> Vec<usize> {
-    let mut order: Vec<_> = (0..scores.len()).collect();
-    order.sort_by(|&a, &b| scores[b].value.partial_cmp(&scores[a].value).unwrap());
-    order.truncate(count);
-    order
-}
-
-fn route(op: &Route, logits: &[Approx]) -> (Row, Row) {
-    let (experts, all) = (best(logits, op.experts.width), odds(logits));
-    let chosen: Row = experts.iter().map(|&expert| all[expert]).collect();
-    let share = sum(if op.normalized { &chosen } else { &all }).through(f64::recip);
-    (experts.iter().map(|&expert| exact(expert as f64)).collect(), chosen.iter().map(|&odds| odds * share).collect())
 }

@@ -11,7 +11,7 @@ use crate::plan::{
 
 on_every_device!(conv, delta);
 
-/// A prompt, a verify step that saves after every column, and a return to each of those states.
+/// Runs a prompt, then a verify step that saves after every column, and then goes back to each of those states.
 fn check_banks(bench: &mut Bench) {
     bench.check([resumed(0, 0..19, None, &[0]), resumed(1, 0..2, None, &[5])].concat());
     bench.check_narrow(resumed(0, 19..23, Some(0), &[1, 2, 3, 4]));
@@ -39,18 +39,27 @@ fn conv(target: &Target) {
 }
 
 fn delta(target: &Target) {
-    let cases = [(1, 2, 128, 128, Tiled), (2, 6, 24, 40, Tiled), (2, 4, 32, 16, Grouped)];
-    for (key_heads, value_heads, key_width, value_width, sharing) in cases {
-        let shape = DeltaShape { key_heads, value_heads, key_width, value_width, sharing };
+    let shapes = [
+        DeltaShape { key_heads: 1, value_heads: 2, key_width: 128, value_width: 128, sharing: Tiled },
+        DeltaShape { key_heads: 2, value_heads: 6, key_width: 24, value_width: 40, sharing: Tiled },
+        DeltaShape { key_heads: 2, value_heads: 4, key_width: 32, value_width: 16, sharing: Grouped },
+    ];
+    for shape in shapes {
+        let DeltaShape { key_heads, value_heads, key_width, value_width, .. } = shape;
         let width = 2 * key_heads * key_width + value_heads * value_width;
         let graph = graph(width + 2 * value_heads, |graph, x, random| {
             let input = graph.map(x.part(0, width));
-            let gates = [0, value_heads].map(|at| graph.map(x.view(width + at, &[(value_heads, 1)])));
-            let mut constants: Vec<_> =
-                (0..value_heads).flat_map(|_| [random.between(-0.5, -0.05), random.between(-1.0, 1.0)]).collect();
+            let alpha = graph.map(x.view(width, &[(value_heads, 1)]));
+            let beta = graph.map(x.view(width + value_heads, &[(value_heads, 1)]));
+            let mut constants = Vec::new();
+            for _ in 0..value_heads {
+                let decay_rate = random.between(-0.5, -0.05);
+                let alpha_bias = random.between(-1.0, 1.0);
+                constants.extend([decay_rate, alpha_bias]);
+            }
             // A naive softplus overflows in the first head.
             constants[..2].copy_from_slice(&[-1e-3, 100.0]);
-            graph.delta(input, gates, constants.into(), shape)
+            graph.delta(input, [alpha, beta], constants.into(), shape)
         });
         check_banks(&mut Bench::new(target, &graph));
     }

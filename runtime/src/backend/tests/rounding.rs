@@ -4,7 +4,10 @@ use super::{
     approx::{Approx, exact},
     devices::Arithmetic,
 };
-use crate::plan::{Expr, Extent, Graph, KvCache, Map, Matmul, Op, Plan, Type, Value};
+use crate::{
+    plan::{Expr, Extent, Graph, KvCache, Map, Matmul, Op, Plan, Type, Value},
+    weights::UNIT,
+};
 
 /// Only the types of values come from the plan, never what is computed.
 pub(super) struct Rounding<'a> {
@@ -14,7 +17,7 @@ pub(super) struct Rounding<'a> {
 }
 
 impl Rounding<'_> {
-    /// `None` if fusion left the value in registers.
+    /// The type in which the plan stores a value. It is `None` if fusion left the value in registers.
     fn stored_as(&self, value: Value) -> Option<Type> {
         let written = self.plan.graph.nodes.iter().any(|node| node.op.outputs().contains(&value));
         written.then(|| self.plan.graph.type_of(value))
@@ -39,6 +42,7 @@ impl Rounding<'_> {
         self.plan.shape.takes_int8(op.format(), op.extent())
     }
 
+    /// A row of a value as its readers see it.
     pub fn store(&self, value: Value, row: Vec<Approx>) -> Vec<Approx> {
         match self.stored_as(value) {
             Some(Type::F16 | Type::EscapingF16) if self.may_be_bypassed(value) => {
@@ -46,11 +50,12 @@ impl Rounding<'_> {
             }
             Some(Type::F16) => row.into_iter().map(|x| self.f16(x)).collect(),
             Some(Type::EscapingF16) => row.into_iter().map(|x| self.escaping_f16(x)).collect(),
-            Some(Type::Q8) => by_unit(&row, |unit| int8(unit, |scale| scale)),
+            Some(Type::Q8) => int8_activations(&row),
             _ => row,
         }
     }
 
+    /// A head as a cache holds it.
     pub fn cache(&self, kind: KvCache, head: &[Approx]) -> Vec<Approx> {
         match kind {
             KvCache::F16 => head.iter().map(|&x| self.f16(x)).collect(),
@@ -62,7 +67,7 @@ impl Rounding<'_> {
     /// A row of a matmul's input as its weights meet it.
     pub fn input(&self, op: &Matmul, row: &[Approx]) -> Vec<Approx> {
         let rounds = self.takes_int8(op) && self.stored_as(op.input) != Some(Type::Q8);
-        if rounds { by_unit(row, |unit| int8(unit, |scale| scale)) } else { row.to_vec() }
+        if rounds { int8_activations(row) } else { row.to_vec() }
     }
 
     /// A row of its weights as they meet the input.
@@ -83,59 +88,80 @@ impl Rounding<'_> {
         head.iter().map(|&x| if rounds { self.perhaps_f16(x) } else { x }).collect()
     }
 
-    /// A weight of the softmax as it meets a value. It was rounded against an earlier peak, so in any binade.
+    /// A weight of the softmax as it meets a value. It was rounded relative to an earlier peak, so at any scale.
     pub fn attention_weight(&self, weight: Approx) -> Approx {
         if self.has_f16_attention() { self.perhaps_f16(weight).blurred(f16_step(weight) / 2.0) } else { weight }
     }
 
-    /// It has no largest value, so a test fails if a large one is stored as f16.
+    /// Rounds to f16's precision but not to its range, so that a test fails if a large value is stored as f16.
     fn f16(&self, x: Approx) -> Approx {
         if self.arithmetic.nearest_f16 { x.rounded(f16_step(x)) } else { self.perhaps_f16(x) }
     }
 
     fn escaping_f16(&self, x: Approx) -> Approx {
-        const TOO_LARGE: f64 = 65520.0;
-        match x.value.abs() - TOO_LARGE {
-            past if past > x.tolerance() => x,
-            past if past < -x.tolerance() => self.f16(x),
-            _ => self.perhaps_f16(x),
+        const FIRST_TO_OVERFLOW: f64 = 65520.0;
+        let excess = x.value.abs() - FIRST_TO_OVERFLOW;
+        if excess > x.tolerance() {
+            x
+        } else if excess < -x.tolerance() {
+            self.f16(x)
+        } else {
+            self.perhaps_f16(x)
         }
     }
 
+    /// A value that a device may or may not have rounded to f16.
     fn perhaps_f16(&self, x: Approx) -> Approx {
-        x.blurred(f16_step(x) / f64::sqrt(if self.arithmetic.nearest_f16 { 12.0 } else { 3.0 }))
+        // An error of up to half a step has a variance of step² / 12, and one of up to a whole step has step² / 3.
+        let divisor: f64 = if self.arithmetic.nearest_f16 { 12.0 } else { 3.0 };
+        x.blurred(f16_step(x) / divisor.sqrt())
     }
 }
 
+/// The distance between the two f16 around a value.
 fn f16_step(x: Approx) -> f64 {
-    (x.value.abs().log2().floor().max(-14.0) - 10.0).exp2()
+    const SMALLEST_EXPONENT: f64 = -14.0;
+    const FRACTION_BITS: f64 = 10.0;
+    let exponent = x.value.abs().log2().floor().max(SMALLEST_EXPONENT);
+    (exponent - FRACTION_BITS).exp2()
 }
 
 fn by_unit(row: &[Approx], round: impl Fn(&[Approx]) -> Vec<Approx>) -> Vec<Approx> {
-    row.chunks(32).flat_map(round).collect()
+    row.chunks(UNIT).flat_map(round).collect()
 }
 
-/// The first of the largest magnitude.
+/// The first value of the largest magnitude.
 fn extreme(unit: &[Approx]) -> Approx {
     unit.iter().fold(unit[0], |most, &x| if x.value.abs() > most.value.abs() { x } else { most })
 }
 
+/// The nearest whole multiples of `scale`.
 fn levels(unit: &[Approx], scale: Approx) -> impl Iterator<Item = Approx> {
     let inverse = if scale.value == 0.0 { exact(0) } else { scale.through(f64::recip) };
     unit.iter().map(move |&x| (x * inverse).rounded(1.0))
 }
 
-fn int8(unit: &[Approx], store_scale: impl Fn(Approx) -> Approx) -> Vec<Approx> {
-    let scale = extreme(unit) * exact(1.0 / 127.0);
-    let stored = store_scale(scale);
-    levels(unit, scale).map(|level| level * stored).collect()
+/// A row as int8, whose scales are kept in f32.
+fn int8_activations(row: &[Approx]) -> Vec<Approx> {
+    by_unit(row, |unit| int8(unit, |scale| scale))
 }
 
+fn int8(unit: &[Approx], store_scale: impl Fn(Approx) -> Approx) -> Vec<Approx> {
+    let scale = extreme(unit) * exact(1.0 / f64::from(i8::MAX));
+    let stored_scale = store_scale(scale);
+    levels(unit, scale).map(|level| level * stored_scale).collect()
+}
+
+/// A unit as Q4_0 rounds it.
 fn int4(unit: &[Approx], store_scale: impl Fn(Approx) -> Approx) -> Vec<Approx> {
+    const LOWEST_LEVEL: f64 = -8.0;
+    const HIGHEST_LEVEL: f64 = 7.0;
     let extreme = extreme(unit);
-    let scale = extreme * exact(-0.125);
-    // If the opposite value is as large, a device may give it level −8 instead.
-    let contested = unit.iter().any(|x| (x.value + extreme.value).abs() <= x.tolerance() + extreme.tolerance());
-    let (stored, doubt) = (store_scale(scale), if contested { 0.5 } else { 0.0 });
-    levels(unit, scale).map(|level| Approx { value: level.value.min(7.0), ..level }.blurred(doubt) * stored).collect()
+    let scale = extreme * exact(1.0 / LOWEST_LEVEL);
+    let stored_scale = store_scale(scale);
+    // If the opposite value is as large, a device may give that one the lowest level instead.
+    let is_contested = unit.iter().any(|x| (x.value + extreme.value).abs() <= x.tolerance() + extreme.tolerance());
+    let doubt = if is_contested { 0.5 } else { 0.0 };
+    let clipped = |level: Approx| Approx { value: level.value.min(HIGHEST_LEVEL), ..level };
+    levels(unit, scale).map(|level| clipped(level).blurred(doubt) * stored_scale).collect()
 }

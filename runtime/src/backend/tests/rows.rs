@@ -1,7 +1,7 @@
 //! The ops that work on each row by itself.
 
 use super::{
-    bench::{Bench, INPUT, WIDE, graph, greedy, norm, run},
+    bench::{Bench, INPUT, WIDE, graph, greedy, norm, run, scale_rows},
     devices::{Target, on_every_device},
 };
 use crate::{
@@ -31,11 +31,15 @@ fn check_narrow_and_wide(target: &Target, graph: &Graph) {
 
 fn embed_in_every_format(target: &Target) {
     for format in Format::ALL {
-        let (mut graph, width) = (Graph::new(64), if format.is_float() { 75 } else { 3 * format.block_weights() });
+        let width = if format.is_float() { 75 } else { 3 * format.block_weights() };
+        let mut graph = Graph::new(64);
         let embedded = graph.embed(Random(3).matrix(format, 70, width), 1.7);
         graph.output(HIDDEN, embedded);
         let mut columns = [run(1, 5..9), run(0, 0..3)].concat();
-        columns.iter_mut().zip([69, 0, 15, 16, 31, 32, 45]).for_each(|(column, token)| column.token = Some(token));
+        // The tokens lie at the edges of the table, of a tile and of a band.
+        for (column, token) in columns.iter_mut().zip([69, 0, 15, 16, 31, 32, 45]) {
+            column.token = Some(token);
+        }
         Bench::new(target, &graph).check(columns);
     }
 }
@@ -58,7 +62,9 @@ fn functions(target: &Target) {
     {
         let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(function.of(x))));
         let mut step = bench.step(run(0, 0..2));
-        step.inputs.floats_mut(INPUT).splice(..2 * edges.len(), edges.into_iter().flat_map(|edge| [edge, -edge]));
+        for (pair, edge) in step.inputs.floats_mut(INPUT).chunks_mut(2).zip(edges) {
+            pair.copy_from_slice(&[edge, -edge]);
+        }
         bench.check_step(&step);
     }
 }
@@ -68,11 +74,9 @@ fn group_norms(target: &Target) {
         let graph =
             graph(width, |graph, x, random| graph.map(norm(x, group, random.gains(weights)) * Function::Sigmoid.of(x)));
         let mut bench = Bench::new(target, &graph);
-        // Rows in which epsilon is everything, matters, and is nothing beside squares that f16 cannot hold.
+        // Epsilon decides the first row and matters in the second. The last has squares that f16 cannot hold.
         let mut step = bench.step(run(0, 0..4));
-        for (row, size) in step.inputs.floats_mut(INPUT).chunks_mut(width).zip([0.0, 3e-3, 1.0, 1e5]) {
-            row.iter_mut().for_each(|x| *x *= size);
-        }
+        scale_rows(&mut step, width, &[0.0, 3e-3, 1.0, 1e5]);
         bench.check_step(&step);
     }
 }
@@ -143,13 +147,25 @@ fn several_inputs_and_outputs(target: &Target) {
     }
 }
 
-/// With the formulas that a rotation absorbs: norms of groups that are smaller than a block, and larger.
+/// A rotation absorbs the formula before it, whose norm has groups that are smaller than a block, or larger.
 fn rotations(target: &Target) {
-    let cases =
-        [(192, 64, None, true), (8192, 4096, None, true), (1024, 512, Some(128), false), (512, 128, Some(256), false)];
-    for (width, block, group, inverse) in cases {
-        let graph = graph(width, |graph, x, random| {
-            let x = group.map_or(x, |group| graph.map(norm(x, group, random.gains(group)) * Function::Silu.of(x)));
+    struct Case {
+        width: usize,
+        block: usize,
+        norm_group: Option<usize>,
+        inverse: bool,
+    }
+    let cases = [
+        Case { width: 192, block: 64, norm_group: None, inverse: true },
+        Case { width: 8192, block: 4096, norm_group: None, inverse: true },
+        Case { width: 1024, block: 512, norm_group: Some(128), inverse: false },
+        Case { width: 512, block: 128, norm_group: Some(256), inverse: false },
+    ];
+    for Case { width, block, norm_group, inverse } in cases {
+        let graph = graph(width, |graph, mut x, random| {
+            if let Some(group) = norm_group {
+                x = graph.map(norm(x, group, random.gains(group)) * Function::Silu.of(x));
+            }
             graph.rotate(x.into(), Some(Rotation { signs: random.signs(width), block, inverse }))
         });
         let mut bench = Bench::new(target, &graph);
@@ -168,7 +184,7 @@ fn dot(target: &Target) {
     }
 }
 
-/// The head of a model: a narrow or wide matmul of some of the columns.
+/// As in the head of a model, a narrow or wide matmul reads only some of the columns.
 fn pick(target: &Target) {
     let graph = graph(72, |graph, x, random| {
         let picked = graph.pick(x);
@@ -197,10 +213,12 @@ fn route(target: &Target) {
         });
         let mut bench = Bench::new(target, &graph);
         let mut step = bench.step(run(0, 0..6));
-        // Many ties, nothing but ties, and logits whose exponentials overflow.
+        // The first rows get many ties, nothing but ties, and logits whose exponentials overflow.
         let changes: [fn(f32) -> f32; 3] = [|x| (x + 4.0).round(), |_| -2.0, |x| 200.0 + x];
         for (row, change) in step.inputs.floats_mut(INPUT).chunks_mut(count).zip(changes) {
-            row.iter_mut().for_each(|x| *x = change(*x));
+            for x in row {
+                *x = change(*x);
+            }
         }
         bench.check_step(&step);
     }

@@ -26,7 +26,7 @@ on_every_device!(
 const VOCABULARY: usize = 1003;
 const PLAIN: Sampler = Sampler { temperature: 1.0, ..Sampler::GREEDY };
 
-/// The hidden result is the embedding of each column's token.
+/// A bench whose input is the logits. Its hidden result is the embedding of each column's token.
 fn bench(target: &Target, vocabulary: usize) -> Bench {
     let graph = graph(vocabulary, |graph, logits, random| {
         let embedded = graph.embed(random.matrix(Format::Q4_0, vocabulary, 32), 1.0);
@@ -37,14 +37,16 @@ fn bench(target: &Target, vocabulary: usize) -> Bench {
     Bench::new(target, &graph)
 }
 
-/// All but the given tokens are too unlikely to be drawn.
+/// Logits in which all but the given tokens are too unlikely to be drawn.
 fn logits(likely: &[(u32, f32)]) -> Vec<f32> {
     let mut logits = vec![-500.0; VOCABULARY];
-    likely.iter().for_each(|&(token, logit)| logits[token as usize] = logit);
+    for &(token, logit) in likely {
+        logits[token as usize] = logit;
+    }
     logits
 }
 
-/// A token for each sampler, at consecutive positions.
+/// Draws a token with each sampler, at consecutive positions.
 fn draw(bench: &mut Bench, logits: &[f32], samplers: impl IntoIterator<Item = Sampler>) -> Vec<u32> {
     let outputs: Vec<_> =
         samplers.into_iter().enumerate().map(|(column, sampler)| OutputColumn { column, sampler }).collect();
@@ -69,6 +71,7 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
     };
     // Token 30 is in the other slot, and token 40 is past the position to which the sequence goes back.
     bench.fill([with_tokens(0, 0, &[30, 30]), with_tokens(1, 0, &[1002, 10, 10, 10, 7, 7, 40])].concat());
+    // Each case is two tokens with their logits, and the one that wins after the penalty.
     let cases = [
         ([(1002, 3.0), (1, 1.6)], 1),
         ([(10, 3.0), (1, 1.4)], 10),
@@ -96,6 +99,7 @@ fn filters_keep_exactly_their_tokens(target: &Target) {
     let ranked = [(700, 0.26), (3, 0.21), (1002, 0.16), (64, 0.12), (511, 0.12), (0, 0.07), (256, 0.06)];
     let logits = logits(&ranked.map(|(token, share)| (token, 9.0 + f32::ln(share))));
     let filter = |top_k, top_p, min_p| Sampler { top_k, top_p, min_p, ..PLAIN };
+    // Each case is a sampler, and how many of the ranked tokens it keeps.
     let cases = [
         (PLAIN, 7),
         (filter(1, 1.0, 0.0), 1),
@@ -125,7 +129,8 @@ fn filters_keep_exactly_their_tokens(target: &Target) {
 }
 
 fn draws_follow_the_softmax(target: &Target) {
-    let (mut bench, mut random) = (bench(target, VOCABULARY), Random(5));
+    let mut bench = bench(target, VOCABULARY);
+    let mut random = Random(5);
     let likely: Vec<_> = (0..20).map(|index| (index * index * 2 + index, random.between(-1.0, 1.0))).collect();
     let odds = |logit: f32| (f64::from(logit) / 0.7).exp();
     let total: f64 = likely.iter().map(|&(_, logit)| odds(logit)).sum();
@@ -134,29 +139,43 @@ fn draws_follow_the_softmax(target: &Target) {
     let drawn: Vec<_> = (0..16).flat_map(|seed| draw(&mut bench, &logits(&likely), samplers(seed))).collect();
     let deviation = |&(token, logit): &(u32, f32)| {
         let expected = drawn.len() as f64 * odds(logit) / total;
-        (drawn.iter().filter(|&&drawn| drawn == token).count() as f64 - expected).powi(2) / expected
+        let observed = drawn.iter().filter(|&&drawn| drawn == token).count() as f64;
+        (observed - expected).powi(2) / expected
     };
     let chi_square: f64 = likely.iter().map(deviation).sum();
     // With 19 degrees of freedom, one in a thousand is above this.
     assert!(chi_square < 43.8, "{}: χ² is {chi_square}", target.name);
 }
 
-/// What [`Sampler`] describes, for logits sorted from the best.
+/// The tokens with their logits, the best first.
+fn rank(logits: &[f32]) -> Vec<(u32, f32)> {
+    let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
+    ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    ranked
+}
+
+/// The token that [`Sampler`] describes, found by walking down the ranking.
 fn reference(ranked: &[(u32, f32)], sampler: &Sampler, position: usize) -> u32 {
     let kept = if sampler.top_k == 0 { ranked } else { &ranked[..sampler.top_k as usize] };
-    let odds = |logit: f32| (f64::from(logit - ranked[0].1) / f64::from(sampler.temperature)).exp();
+    let (_, best_logit) = ranked[0];
+    let odds = |logit: f32| (f64::from(logit - best_logit) / f64::from(sampler.temperature)).exp();
     let mut missing = f64::from(sampler.top_p) * kept.iter().map(|&(_, logit)| odds(logit)).sum::<f64>();
-    let mut winner = (0.0, NO_TOKEN);
+    let mut winner = NO_TOKEN;
+    let mut best_score = 0.0;
     for &(token, logit) in kept {
         if missing <= 0.0 || odds(logit) < sampler.min_p.into() {
             break;
         }
         missing -= odds(logit);
-        let uniform = (f64::from(mix(sampler.stream(position) ^ mix(token)) >> 9) + 0.5) / f64::from(1 << 23);
+        let top_23_bits = mix(sampler.stream(position) ^ mix(token)) >> 9;
+        let uniform = (f64::from(top_23_bits) + 0.5) / f64::from(1 << 23);
         let score = odds(logit) / -uniform.ln();
-        winner = if score > winner.0 { (score, token) } else { winner };
+        if score > best_score {
+            best_score = score;
+            winner = token;
+        }
     }
-    winner.1
+    winner
 }
 
 fn large_vocabulary(target: &Target) {
@@ -167,10 +186,10 @@ fn large_vocabulary(target: &Target) {
 
 /// The noise is a hash, so every device must draw the very token that the reference does.
 fn check_draws(target: &Target, vocabulary: usize) {
-    let (mut bench, mut logits) = (bench(target, vocabulary), Random(9).values(vocabulary));
+    let mut bench = bench(target, vocabulary);
+    let mut logits = Random(9).values(vocabulary);
     logits[vocabulary - 1] = 3.5;
-    let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let ranked = rank(&logits);
     assert_eq!(draw(&mut bench, &logits, [Sampler::GREEDY; 4]), [vocabulary as u32 - 1; 4]);
     for seed in 0..4 {
         let samplers = [(0, 1.0, 0.0), (40, 1.0, 0.0), (0, 0.3, 0.0), (3000, 0.8, 0.2)]
@@ -185,8 +204,7 @@ fn flat_logits_are_filtered_exactly(target: &Target) {
     let vocabulary = 5003;
     let mut bench = bench(target, vocabulary);
     let logits: Vec<_> = (0..vocabulary).map(|token| (token * 1237 % vocabulary) as f32 * -1e-7).collect();
-    let mut ranked: Vec<_> = (0..).zip(logits.iter().copied()).collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let ranked = rank(&logits);
     for seed in 0..8 {
         let samplers = [(3, 1.0), (0, 0.0011), (2000, 1.0), (40, 0.11)].map(|(top_k, top_p)| Sampler {
             top_k,
@@ -214,17 +232,18 @@ fn logits_that_are_not_finite_give_no_token(target: &Target) {
 }
 
 fn a_sampled_token_feeds_the_next_step(target: &Target) {
-    let (mut bench, wanted) = (bench(target, VOCABULARY), &[TOKENS, HIDDEN]);
+    let mut bench = bench(target, VOCABULARY);
     let step = |position: usize, tokens: [Option<u32>; 2], best: [u32; 2]| Step {
         columns: (0..2).map(|slot| Column { token: tokens[slot], ..run(slot, position..position + 1)[0] }).collect(),
         outputs: greedy(0..2),
         inputs: NamedRows::of(INPUT, best.map(|token| logits(&[(token, 1.0)])).concat()),
     };
+    // The tokens of two sequences at each position. Only the first are given; the device has sampled the rest.
     let chain = [[5, 6], [1002, 77], [300, 0], [9, 9]];
     let mut embedded = Vec::new();
     for position in 0..3 {
-        let tokens = chain[position].map(|token| (position == 0).then_some(token));
-        let result = bench.execute(&step(position, tokens, chain[position + 1]), wanted);
+        let tokens = if position == 0 { chain[0].map(Some) } else { [None; 2] };
+        let result = bench.execute(&step(position, tokens, chain[position + 1]), &[TOKENS, HIDDEN]);
         assert_eq!(result.words(TOKENS), chain[position + 1]);
         embedded.push(result.floats(HIDDEN).to_vec());
     }

@@ -34,18 +34,21 @@ pub(crate) fn other_ranks(choices: &Choices) -> Range<usize> {
     1..roles.map(|role| choices.variants(role).len()).max().unwrap()
 }
 
-/// A type for each way of packing codes and of scaling them, with a norm and SwiGLU, past one tile of every size.
+/// Runs a type for each way of packing and of scaling codes, with a norm and SwiGLU, past one tile of every size.
 fn every_decoder(target: &Target) {
     use Format::*;
     let cases = [(Q4_K, 4352), (Q6_K, 768), (PTQ1_0, 1152), (Q8_0, 352), (IQ4_XS, 256), (BF16, 1000)];
     for (index, (format, width)) in cases.into_iter().enumerate() {
         let graph = graph(width, |graph, x, random| {
             let normed = graph.map(norm(x, width, random.gains(width)));
-            let [gate, up] = [(); 2].map(|()| biased(graph, random, format, 70, normed));
+            let gate = biased(graph, random, format, 70, normed);
+            let up = biased(graph, random, format, 70, normed);
             graph.map(Function::Silu.of(gate) * up)
         });
         let mut bench = Bench::new(target, &graph);
         bench.check_batched([run(0, 0..1 + index % 3), run(1, 0..4)].concat());
-        bench.check(run(0, 0..if width < 500 { 131 } else { 9 }));
+        // Only short rows get a long prompt, which keeps the oracle quick.
+        let prompt = if width < 500 { 131 } else { 9 };
+        bench.check(run(0, 0..prompt));
     }
 }
