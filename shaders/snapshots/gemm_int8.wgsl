@@ -12,13 +12,14 @@ const SUBGROUP = 32u;
 struct Column {
     token: u32,
     slot: u32,
-    position: u32,
+    cache_index: u32,
     // The columns before this one in its run.
     earlier: u32,
     load: u32,
     save: u32,
-    // The first position that it may attend to, and one past the last.
+    // The first cache index that it may attend to, and one past the last.
     visible: vec2<u32>,
+    rope_position: u32,
 }
 
 struct Output { column: u32, temperature: f32, top_k: u32, top_p: f32, reach: f32, penalty: f32, stream: u32, unused: u32 }
@@ -244,12 +245,30 @@ fn apply_gelu(x: f32) -> f32 {
     return x * apply_sigmoid(1.5957692 * (bounded + 0.044715 * bounded * bounded * bounded));
 }
 
+// x Φ(x). The tail of Φ is formula 7.1.26 of Abramowitz and Stegun's handbook, which is good to 1e-7.
+fn apply_gelu_erf(x: f32) -> f32 {
+    let size = min(abs(x), 13.0);
+    let t = 1.0 / (1.0 + 0.2316419 * size);
+    let series = t * (0.2548296 + t * (-0.28449672 + t * (1.4214138 + t * (-1.4531521 + t * 1.0614054))));
+    let tail = 0.5 * series * exp(-0.5 * size * size);
+    return x * select(1.0 - tail, tail, x < 0.0);
+}
+
 fn apply_tanh(x: f32) -> f32 {
     return tanh(select(x, sign(x) * 15.0, abs(x) > 15.0));
 }
 
 fn apply_signed_root(x: f32) -> f32 {
     return sign(x) * sqrt(max(abs(x), 1e-6));
+}
+
+// Unlike `max` and `min`, these keep a NaN.
+fn at_least(x: f32, low: f32) -> f32 {
+    return select(x, low, x < low);
+}
+
+fn at_most(x: f32, high: f32) -> f32 {
+    return select(x, high, x > high);
 }
 // Writes float activations. A kernel with one output sets `output` to it, and gets `OUTPUT`.
 
