@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 pub(crate) struct NamedRows(BTreeMap<&'static str, Vec<f32>>);
 
 impl NamedRows {
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub fn of(name: &'static str, rows: Vec<f32>) -> Self {
         Self([(name, rows)].into())
     }

@@ -52,6 +52,7 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub const NOTHING: Self = Self { bits: 0 };
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub const EVERYTHING: Self = Self { bits: u64::MAX };
 
     pub(super) fn has(self, output: usize) -> bool {

@@ -30,7 +30,7 @@ use serde::Serialize;
 
 use super::base3;
 
-/// The weights of a row that kernels decode together. PartRows are padded to a whole number of units.
+/// The weights of a row that kernels decode together. Rows are padded to a whole number of units.
 pub(crate) const UNIT: usize = 32;
 /// The rows that are stored together. Every part of a merged matrix is padded to a whole number of bands.
 pub(crate) const BAND: usize = 32;
