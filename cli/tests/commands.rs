@@ -219,8 +219,8 @@ fn has_wgpu() -> bool {
     is_there
 }
 
-/// What a command prints of a Q4_0 model on `wgpu`, with an empty kernel cache. On lavapipe, vectors of 128 and 512 bits
-/// make subgroups of 4 and of 16, with which it lists cooperative matrices that it cannot run.
+/// What a command prints of a Q4_0 model on `wgpu`, with an empty kernel cache. On lavapipe, vectors of 128 and 512
+/// bits make subgroups of 4 and of 16, with which it lists cooperative matrices that it cannot run.
 fn on_new_device(arguments: &[&str], vector_bits: &str) -> Value {
     let cache = tempfile::tempdir().unwrap();
     let mut command = command(arguments);

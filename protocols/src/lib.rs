@@ -1,7 +1,7 @@
 //! Wire formats for [`tokmill`], built on its public API alone. Nothing here does any I/O.
 //!
-//! [`openai`] reads the requests of OpenAI's API and writes its responses. [`json`] has the options, messages and events
-//! that the C library, the command line and the npm package pass as JSON.
+//! [`openai`] reads the requests of OpenAI's API and writes its responses. [`json`] has the options, messages and
+//! events that the C library, the command line and the npm package pass as JSON.
 //!
 //! ```
 //! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");

@@ -80,7 +80,8 @@ fn enqueue(
     Ok(PendingResponse { updates, response, is_streamed: request.stream })
 }
 
-/// Any web page can make a browser post a form to loopback. JSON from another origin needs a consent that is never given.
+/// Any web page can make a browser post a form to loopback. JSON from another origin needs a consent that is never
+/// given.
 fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
     let is_json =
         headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));

@@ -102,7 +102,8 @@ impl ModelBuilder {
         self
     }
 
-    /// Reads no tokenizer or chat template, so the files need have none. Such a model gives only [logits](crate::Logits).
+    /// Reads no tokenizer or chat template, so the files need have none. Such a model gives only
+    /// [logits](crate::Logits).
     pub fn without_tokenizer(mut self) -> Self {
         self.loads_tokenizer = false;
         self

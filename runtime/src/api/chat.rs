@@ -90,7 +90,8 @@ fn first_turn(messages: &[Message]) -> usize {
     messages.iter().take_while(|message| message.role() == "system").count()
 }
 
-/// Where the turn after the one at `start` begins. A turn runs up to the next user's message, so a call keeps its result.
+/// Where the turn after the one at `start` begins. A turn runs up to the next user's message, so a call keeps its
+/// result.
 fn next_turn(messages: &[Message], start: usize) -> Option<usize> {
     (start + 1..messages.len()).find(|&index| messages[index].role() == "user")
 }

@@ -15,7 +15,8 @@ use crate::{
 pub struct DryRun {
     /// The back end that has room for the model, or the error with which a load would fail for want of one.
     pub backend: Result<Backend>,
-    /// If a back end was found, those that [`Backend::Auto`] tried before it, each with the reason why it was not taken.
+    /// If a back end was found, those that [`Backend::Auto`] tried before it, each with the reason why it was not
+    /// taken.
     pub passed_over: Vec<(Backend, Error)>,
     /// The bytes that the weights take on a device.
     pub weight_bytes: u64,

@@ -48,7 +48,8 @@ pub trait RangeReader: Send + Sync + 'static {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> impl Future<Output = io::Result<()>> + Send;
 }
 
-/// The files of a model that is not in a local folder, for [`ModelBuilder::from_files`](crate::ModelBuilder::from_files).
+/// The files of a model that is not in a local folder, for
+/// [`ModelBuilder::from_files`](crate::ModelBuilder::from_files).
 ///
 /// They have the names that they would have in a folder: `config.json`, `tokenizer.json` and `model.safetensors`, say,
 /// or `model-00001-of-00002.gguf` and `model-00002-of-00002.gguf`. A lone GGUF file may have any name. A file replaces

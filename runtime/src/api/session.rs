@@ -53,7 +53,8 @@ impl Session {
         Ok(Reply::new(generation, self))
     }
 
-    /// Gives the logits of each of `tokens` in turn. They are all computed anew, and replace what the session has cached.
+    /// Gives the logits of each of `tokens` in turn. They are all computed anew, and replace what the session has
+    /// cached.
     pub fn logits(&mut self, tokens: &[u32]) -> Result<Logits<'_>> {
         self.model.engine.check(tokens)?;
         Ok(Logits::new(self, tokens.to_vec()))

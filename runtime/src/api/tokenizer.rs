@@ -10,7 +10,8 @@ use crate::{
 
 /// Turns text into a model's tokens, and back. Clones are cheap.
 ///
-/// A loaded model [has one](crate::Model::tokenizer), and one can be [loaded alone](crate::ModelBuilder::load_tokenizer).
+/// A loaded model [has one](crate::Model::tokenizer), and one can be [loaded
+/// alone](crate::ModelBuilder::load_tokenizer).
 ///
 /// ```
 /// # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");

@@ -39,7 +39,8 @@ pub(crate) fn skip(why: impl Display) {
     writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
 }
 
-/// Whether this machine has the back end. If not, the test says that it is skipped, or fails if `TOKMILL_REQUIRE` lists the back end.
+/// Whether this machine has the back end. If not, the test says that it is skipped, or fails if `TOKMILL_REQUIRE` lists
+/// the back end.
 pub(crate) fn is_available(backend: Backend) -> bool {
     static DEVICES: LazyLock<Vec<DeviceInfo>> = LazyLock::new(|| block_on(crate::devices()));
     let Err(why) = &DEVICES.iter().find(|info| info.backend == backend).unwrap().device else { return true };
