@@ -117,7 +117,8 @@ fn turns_at(angles: &Angles, position: usize) -> Vec<Turn> {
     let turn = |frequency: &u32| {
         // Wrapping drops the whole turns, and reading the rest as signed gives an angle from −π to π.
         let steps = frequency.wrapping_mul(position as u32) as i32;
-        let (sin, cos) = (steps as f32 * RADIANS_PER_STEP).sin_cos();
+        let angle = steps as f32 * RADIANS_PER_STEP;
+        let (sin, cos) = angle.sin_cos();
         Turn { sin: sin * angles.gain, cos: cos * angles.gain }
     };
     angles.frequencies.iter().map(turn).collect()
