@@ -47,7 +47,7 @@ owned!(Executable(CUgraphExec_st), cuGraphExecDestroy);
 /// Launches that the card replays with no help from the host. It keeps their kernels and buffers alive.
 pub struct Graph {
     executable: Executable,
-    _calls: Vec<(Call, u32)>,
+    _calls: Vec<Call>,
 }
 
 /// A compiled kernel on a card.
@@ -117,17 +117,19 @@ impl Graph {
     /// Each call, with its count of groups, follows the one before.
     ///
     /// It is built and not captured, since a capture would make some calls on other threads fail.
-    pub fn new(card: &Arc<Card>, calls: Vec<(Call, u32)>) -> Result<Self> {
+    pub fn new<'a>(card: &Arc<Card>, calls: impl Iterator<Item = (&'a Call, u32)>) -> Result<Self> {
         // SAFETY: the driver writes the handle.
         let handle = Handle(unsafe { call!(card, cuGraphCreate -> _(0)) }?);
         let outline = Outline { card: card.clone(), handle };
         let mut last_node = None;
-        for (call, groups) in &calls {
-            last_node = Some(outline.add(call, *groups, last_node)?);
+        let mut owned_calls = Vec::new();
+        for (call, groups) in calls {
+            last_node = Some(outline.add(call, groups, last_node)?);
+            owned_calls.push(call.clone());
         }
         // SAFETY: the outline is alive, and the driver writes the handle.
         let handle = Handle(unsafe { call!(card, cuGraphInstantiateWithFlags -> _(outline.handle.0, 0)) }?);
-        Ok(Self { executable: Executable { card: card.clone(), handle }, _calls: calls })
+        Ok(Self { executable: Executable { card: card.clone(), handle }, _calls: owned_calls })
     }
 }
 

@@ -15,8 +15,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Where an I/O, network or parsing error lies behind it, [`source`](StdError::source) gives that error. The message
 /// is complete without it.
-#[derive(Clone, Debug)]
-pub struct Error {
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+/// They are boxed, so that a result is hardly larger than its value. Reading a GGUF header makes millions of results.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     message: String,
     is_context_full: bool,
@@ -58,31 +62,34 @@ pub enum ErrorKind {
 impl Error {
     /// An error of the caller's own, for code that builds on tokmill and reports its failures in the same way.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_context_full: false, source: None }
+        Self(Box::new(Details { kind, message: message.into(), is_context_full: false, source: None }))
     }
 
     /// Sets the error that lies behind this one. The message stays as it is.
     #[must_use]
-    pub fn with_source(self, source: impl StdError + Send + Sync + 'static) -> Self {
-        Self { source: Some(Arc::new(source)), ..self }
+    pub fn with_source(mut self, source: impl StdError + Send + Sync + 'static) -> Self {
+        self.0.source = Some(Arc::new(source));
+        self
     }
 
     /// What sort of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// Whether a prompt was refused for having more tokens than the context holds, so that a shorter one may do.
     ///
     /// The kind of such an error is [`ErrorKind::InvalidInput`].
     pub fn is_context_full(&self) -> bool {
-        self.is_context_full
+        self.0.is_context_full
     }
 
     /// A prompt of `length` tokens does not fit in `context`.
     pub(crate) fn context_full(length: usize, context: usize) -> Self {
         let message = format!("the prompt has {length} tokens, but the context holds {context}");
-        Self { is_context_full: true, ..Self::new(ErrorKind::InvalidInput, message) }
+        let mut error = Self::new(ErrorKind::InvalidInput, message);
+        error.0.is_context_full = true;
+        error
     }
 
     /// An I/O failure on `subject`, usually a path.
@@ -92,20 +99,28 @@ impl Error {
     }
 
     /// Names the file or step in which the failure happened.
-    pub(crate) fn within(self, subject: impl Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+    pub(crate) fn within(mut self, subject: impl Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
     }
 }
 
 impl Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.message)
+        formatter.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Details { kind, message, source, .. } = &*self.0;
+        formatter.debug_struct("Error").field("kind", kind).field("message", message).field("source", source).finish()
     }
 }
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self.source.as_deref()?)
+        Some(self.0.source.as_deref()?)
     }
 }
 

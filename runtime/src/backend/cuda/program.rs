@@ -73,8 +73,7 @@ impl Program {
         let mut program = Self { plan, arena, launches, graph: None, free_mailboxes: Vec::new() };
         if program.plan.shape.is_decode(Extent::Columns) {
             let largest = largest_step(&program.plan);
-            let calls = program.calls(&largest).map(|(call, groups)| (call.clone(), groups)).collect();
-            program.graph = Some(Graph::new(&context.card, calls).map_err(convert)?);
+            program.graph = Some(Graph::new(&context.card, program.calls(&largest)).map_err(convert)?);
         }
         for _ in 0..transfer::mailboxes(&program.plan) {
             program.free_mailboxes.push(Mailbox::new(&context.card, &program.plan).map_err(convert)?);

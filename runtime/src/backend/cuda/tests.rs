@@ -131,7 +131,7 @@ fn a_graph_keeps_its_kernel_and_its_buffers() {
         let kernel = unsafe { Kernel::load(&card, &source, &image) }.unwrap();
         // SAFETY: the kernel takes these two buffers.
         let call = unsafe { Call::new(kernel.into(), None, vec![Some((counter.clone(), 0)), Some((amount, 0))]) };
-        Graph::new(&card, vec![(call.unwrap(), 1)]).unwrap()
+        Graph::new(&card, [(&call.unwrap(), 1)].into_iter()).unwrap()
     };
     let stream = Stream::new(&card).unwrap();
     stream.replay(&graph).unwrap();
