@@ -13,7 +13,8 @@ use crate::{Error, Result};
 
 /// CUDA 12.0, as the driver encodes it. It has every function that we call, and cudarc panics on one that is missing.
 const OLDEST_DRIVER: i32 = 12_000;
-/// The first compute capability with `mma` for both f16 and int8. The GTX 16 series runs it slowly, without tensor cores.
+/// The first compute capability with `mma` for both f16 and int8. The GTX 16 series runs it slowly, without tensor
+/// cores.
 const OLDEST_CARD: i32 = 75;
 
 /// A card, with its primary context, which it shares with any other user of CUDA in the process.

@@ -43,7 +43,8 @@ impl Buffer {
         self.wait_for_default_stream()
     }
 
-    /// A fill or a copy runs on the default stream and can return before it is done. Our streams do not wait for that one.
+    /// A fill or a copy runs on the default stream and can return before it is done. Our streams do not wait for that
+    /// one.
     fn wait_for_default_stream(&self) -> Result<()> {
         // SAFETY: null is the default stream.
         unsafe { call!(self.card, cuStreamSynchronize(ptr::null_mut())) }

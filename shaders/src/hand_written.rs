@@ -1,6 +1,7 @@
 //! The hand-written kernels. CUDA and Metal share their bodies in `simt`, and each adds a prelude and entry points.
 //!
-//! Only types and the sizes of teams and tiles are fixed when one is compiled. Shapes are arguments, so a model needs few.
+//! Only types and the sizes of teams and tiles are fixed when one is compiled. Shapes are arguments, so a model needs
+//! few.
 
 use crate::{
     Access::{self, Read, ReadWrite, Uniform},

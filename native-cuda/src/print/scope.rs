@@ -1,4 +1,5 @@
-//! What the printer knows while it prints one function. Its methods for statements and expressions have their own files.
+//! What the printer knows while it prints one function. Its methods for statements and expressions have their own
+//! files.
 
 use std::collections::HashSet;
 

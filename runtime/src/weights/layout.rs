@@ -15,9 +15,9 @@
 //! scale × group scale × level(code) − offset × group offset
 //! ```
 //!
-//! Kernels decode a unit of 32 weights at a time, as eight quads of four. A plane with `b` bits a weight gives a unit `b`
-//! words of 32 bits, whose bytes are divided into fields of `b` bits. Quad `q` is field `q / b` of the four bytes of word
-//! `q % b`, so one shift and one mask yield four codes that are ready for an int8 dot product. For four bits:
+//! Kernels decode a unit of 32 weights at a time, as eight quads of four. A plane with `b` bits a weight gives a unit
+//! `b` words of 32 bits, whose bytes are divided into fields of `b` bits. Quad `q` is field `q / b` of the four bytes
+//! of word `q % b`, so one shift and one mask yield four codes that are ready for an int8 dot product. For four bits:
 //!
 //! ```text
 //!                  word 0     word 1     word 2     word 3

@@ -1,7 +1,8 @@
 //! The matrices of one dispatch, stacked into the bands that a device stores.
 //!
-//! Each part gives one output of the matmul, and is padded with zero rows to whole bands. A paired part interleaves gate
-//! and up, so that the kernel that has a band has both factors of 16 outputs. With experts, all this repeats for each.
+//! Each part gives one output of the matmul, and is padded with zero rows to whole bands. A paired part interleaves
+//! gate and up, so that the kernel that has a band has both factors of 16 outputs. With experts, all this repeats for
+//! each.
 //!
 //! ```text
 //!          band 0                         band 1                         band 2

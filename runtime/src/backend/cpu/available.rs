@@ -1,7 +1,7 @@
 //! How much memory the system can still give.
 //!
-//! Linux grants an allocation that it cannot back, and kills the process when the pages are filled. So the back end asks
-//! before it allocates weights.
+//! Linux grants an allocation that it cannot back, and kills the process when the pages are filled. So the back end
+//! asks before it allocates weights.
 
 use std::{
     fs,

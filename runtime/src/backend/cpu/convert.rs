@@ -1,8 +1,9 @@
-//! Converts rows of activations between f32 and the types that they are stored in. Call these inside `Simd::vectorized`.
+//! Converts rows of activations between f32 and the types that they are stored in. Call these inside
+//! `Simd::vectorized`.
 //!
-//! A row of int8 has all its codes, then an f32 scale for each unit, then an i32 sum of each unit's codes. The codes lie in
-//! chunks of 16. A block of 128 has eight chunks, and the row has the first chunk of every block, then the second chunk of
-//! every block, and so on.
+//! A row of int8 has all its codes, then an f32 scale for each unit, then an i32 sum of each unit's codes. The codes
+//! lie in chunks of 16. A block of 128 has eight chunks, and the row has the first chunk of every block, then the
+//! second chunk of every block, and so on.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;

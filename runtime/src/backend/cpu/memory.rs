@@ -53,8 +53,8 @@ impl DerefMut for Region {
 
 /// Allocates a region of each size, in huge pages where the system has them.
 ///
-/// This is for weights, which are all touched, and which stream faster with fewer TLB misses. Regions share allocations,
-/// since each matrix of a small model is less than a huge page.
+/// This is for weights, which are all touched, and which stream faster with fewer TLB misses. Regions share
+/// allocations, since each matrix of a small model is less than a huge page.
 pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
     let aligned: Vec<_> = sizes.iter().map(|size| size.next_multiple_of(CACHE_LINE_BYTES as u64)).collect();
     let mut regions = Vec::new();

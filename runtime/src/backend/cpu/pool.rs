@@ -3,8 +3,8 @@
 //! A decode step has hundreds of loops of some microseconds each, less than it takes to wake a thread. So workers
 //! spin between loops, and sleep only after a while without one. While they spin, they fetch the weights of the next.
 //!
-//! The caller publishes a pointer to a job on its own stack, and works on it too. When no task is left to take, it clears
-//! the pointer and waits for the workers that are still inside. Only then does the job go away.
+//! The caller publishes a pointer to a job on its own stack, and works on it too. When no task is left to take, it
+//! clears the pointer and waits for the workers that are still inside. Only then does the job go away.
 
 use std::{
     hint::spin_loop,
@@ -149,7 +149,8 @@ impl Pool {
         }
     }
 
-    /// Shows a job to the workers, and wakes as many as it has tasks for. It must live until [`Self::withdraw`] returns.
+    /// Shows a job to the workers, and wakes as many as it has tasks for. It must live until [`Self::withdraw`]
+    /// returns.
     fn post(&self, job: &Job) {
         for (thread, Cursor(cursor)) in self.board.cursors.iter().enumerate() {
             cursor.store(share(job.count, thread, self.threads()).start, Relaxed);

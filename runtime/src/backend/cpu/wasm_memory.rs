@@ -1,5 +1,5 @@
-//! Anonymous maps for wasm, made of fresh pages. Those are zero without being touched, whereas the allocator would write
-//! to every one to clear it.
+//! Anonymous maps for wasm, made of fresh pages. Those are zero without being touched, whereas the allocator would
+//! write to every one to clear it.
 
 use std::{
     arch::wasm32::memory_grow,

@@ -135,7 +135,8 @@ impl Bench {
         Step { columns, outputs: Vec::new(), inputs }
     }
 
-    /// The ops of a step apart from quantisation, so that a test can show that it reaches the fused kernel that it means to.
+    /// The ops of a step apart from quantisation, so that a test can show that it reaches the fused kernel that it
+    /// means to.
     pub fn ops(&self, columns: usize) -> Vec<&'static str> {
         let shape = self.runner.shape(columns, 0, &[HIDDEN]);
         let graph = Plan::new(&self.optimized, shape).unwrap().graph;

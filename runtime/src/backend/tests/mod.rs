@@ -1,8 +1,8 @@
 //! Checks every op, on every device, against plain formulas in f64.
 //!
-//! A test builds a small graph and gives it to a `Bench`, which runs each step both on a device and through the `oracle`.
-//! The oracle computes with `approx` numbers, which carry their own tolerance, and rounds where `rounding` says that a
-//! device may.
+//! A test builds a small graph and gives it to a `Bench`, which runs each step both on a device and through the
+//! `oracle`. The oracle computes with `approx` numbers, which carry their own tolerance, and rounds where `rounding`
+//! says that a device may.
 
 mod approx;
 mod attention;

@@ -64,8 +64,8 @@ impl Builder {
         choices[self.random.below(choices.len())]
     }
 
-    /// Half of the time it picks one of the last two values, which makes chains. Otherwise it picks any, which makes long
-    /// lifetimes.
+    /// Half of the time it picks one of the last two values, which makes chains. Otherwise it picks any, which makes
+    /// long lifetimes.
     fn value(&mut self) -> Value {
         let count = self.values.len();
         let candidates = self.one_of(&[count.min(2), count]);

@@ -1,8 +1,8 @@
 //! Turns a tile of any quantised layout into bytes for int8 dot products.
 //!
-//! The decoder walks the tile and hands a [`Sink`] one quad at a time: a vector whose 16 lanes each hold four consecutive
-//! codes of one row. One sink multiplies them at once, and another stores them. All of it is inlined into the sink's
-//! kernel with a constant format, which leaves a few instructions a quad.
+//! The decoder walks the tile and hands a [`Sink`] one quad at a time: a vector whose 16 lanes each hold four
+//! consecutive codes of one row. One sink multiplies them at once, and another stores them. All of it is inlined into
+//! the sink's kernel with a constant format, which leaves a few instructions a quad.
 
 use super::{
     kernels::layout_of,
@@ -32,7 +32,8 @@ pub(super) trait Sink<S: Simd> {
         self.quad(unit, quad, simd.trits(bytes, place));
     }
 
-    /// The group's weights are `scale × (code − zero code) − offset`. If the layout has no offsets, `offset` is arbitrary.
+    /// The group's weights are `scale × (code − zero code) − offset`. If the layout has no offsets, `offset` is
+    /// arbitrary.
     fn end_group(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
 }
 
@@ -207,8 +208,8 @@ fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut i
     const LAST_RUN_AT: usize = WHOLE_WORDS * WORDS_BYTES;
     const SCALE_AT: usize = LAST_RUN_AT + HALVES_BYTES;
 
-    // The last run has only two bytes, `a` and `b`, with four digits each. The word `[a, b, 3a, 3b]` has their first two
-    // digits at place 0 and their last two at place 2, so it gives two quads.
+    // The last run has only two bytes, `a` and `b`, with four digits each. The word `[a, b, 3a, 3b]` has their first
+    // two digits at place 0 and their last two at place 2, so it gives two quads.
     let last_run = simd.widen_u16(at(record, LAST_RUN_AT));
     let last_word = simd.add_bytes(last_run, simd.shift_left(simd.triple(last_run, 1), 16));
     let mut words = [last_word; WHOLE_WORDS + 1];

@@ -144,8 +144,8 @@ impl<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> Products<'a, S, FOR
 
     /// Whether base-3 digits are multiplied without being extracted, which is faster for one or two columns.
     ///
-    /// Tripling a byte carries its leading digit out, so `3 × byte = 256 × digit + tripled`, where `tripled` is what stays
-    /// in the byte. Two dot products on whole unsigned bytes therefore give the one on digits:
+    /// Tripling a byte carries its leading digit out, so `3 × byte = 256 × digit + tripled`, where `tripled` is what
+    /// stays in the byte. Two dot products on whole unsigned bytes therefore give the one on digits:
     ///
     /// ```text
     /// Σ digit × x = (3 × Σ byte × x − Σ tripled × x) / 256

@@ -2,10 +2,11 @@
 //!
 //! 1. The columns of activations are sorted by expert and divided into strips, which a kernel takes in one call.
 //! 2. Each strip is prepared: normed if the op says so, and quantised to int8 if the weights are quantised.
-//! 3. The threads share out the bands of weights. Each multiplies its bands by a panel of strips, and writes the outputs.
+//! 3. The threads share out the bands of weights. Each multiplies its bands by a panel of strips, and writes the
+//!    outputs.
 //!
-//! A vector has one lane for each of a tile's 16 rows, so a kernel multiplies weights by a broadcast activation and never
-//! sums across lanes. Each sum takes its terms in the same order in every kernel, which gives batch invariance.
+//! A vector has one lane for each of a tile's 16 rows, so a kernel multiplies weights by a broadcast activation and
+//! never sums across lanes. Each sum takes its terms in the same order in every kernel, which gives batch invariance.
 
 mod decode;
 mod dense;

@@ -1,8 +1,8 @@
 //! Bands as the CPU stores them: two tiles of 16 rows, each transposed so that a vector has a lane for each row.
 //!
-//! A tile is a sequence of records, one for each block of its rows, so a kernel reads one forward stream. A record holds
-//! the block's four planes. Each plane is cut into elements, and the same element of all 16 rows lies together. For Q4_0,
-//! whose block has four words of codes and an f16 scale:
+//! A tile is a sequence of records, one for each block of its rows, so a kernel reads one forward stream. A record
+//! holds the block's four planes. Each plane is cut into elements, and the same element of all 16 rows lies together.
+//! For Q4_0, whose block has four words of codes and an f16 scale:
 //!
 //! ```text
 //! tile     | record of block 0 | record of block 1 | …

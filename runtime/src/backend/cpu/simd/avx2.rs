@@ -1,8 +1,8 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
 //!
-//! It has no dot product of bytes. `maddubs` multiplies unsigned bytes by signed ones and adds the products in pairs, to 16
-//! bits, and `madd` by ones adds those in pairs, to 32. Small codes stay in 16 bits for a whole group, which saves the
-//! second instruction.
+//! It has no dot product of bytes. `maddubs` multiplies unsigned bytes by signed ones and adds the products in pairs,
+//! to 16 bits, and `madd` by ones adds those in pairs, to 32. Small codes stay in 16 bits for a whole group, which
+//! saves the second instruction.
 
 use std::arch::x86_64::*;
 
