@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The library refuses more columns, and they should not first be given a context.
-const MAX_COLUMNS: usize = 4;
+const MAX_VERIFY_COLUMNS: usize = 4;
 /// Steps and tokens of context beyond those that are timed, so that the last timed step is as wide as the others.
 const SPARE: usize = 2;
 
@@ -53,7 +53,7 @@ pub struct Bench {
 
 impl Bench {
     fn context_needed(&self) -> usize {
-        let decoded = (self.decode as usize + SPARE) * self.columns.min(MAX_COLUMNS);
+        let decoded = (self.decode as usize + SPARE) * self.columns.min(MAX_VERIFY_COLUMNS);
         self.depth as usize + decoded.max(self.prefill as usize) + SPARE
     }
 }

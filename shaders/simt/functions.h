@@ -8,7 +8,7 @@ FUNCTION float apply_silu(float x) {
     return x * apply_sigmoid(x);
 }
 
-FUNCTION float apply_gelu(float x) {
+FUNCTION float apply_gelu_tanh(float x) {
     const float bounded = min(max(x, -20.0f), 20.0f);
     return x * apply_sigmoid(1.5957692f * (bounded + 0.044715f * bounded * bounded * bounded));
 }

@@ -94,7 +94,7 @@ FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint ban
     }
     if (part.activation) {
         UNROLL for (uint i = 0; i < 2; i++) {
-            sums[i] = (part.activation == SILU ? apply_silu(sums[i]) : apply_gelu(sums[i])) * sums[i + 2];
+            sums[i] = (part.activation == SILU ? apply_silu(sums[i]) : apply_gelu_tanh(sums[i])) * sums[i + 2];
         }
     }
     const uint tiles = part.activation ? 1 : 2;

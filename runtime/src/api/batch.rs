@@ -146,8 +146,14 @@ impl Batch {
         // A step whose future was dropped may still be running.
         self.scheduler.get().await?;
         self.end_cancelled_waiting();
-        self.admit();
-        self.collect_updates().await?;
+        // A reply may end without a step, and so make room for the next.
+        loop {
+            self.admit();
+            self.collect_updates().await?;
+            if self.running() > 0 || self.waiting.is_empty() {
+                break;
+            }
+        }
 
         let needs_step = self.running() > 0;
         let mut outcome = Ok(());

@@ -52,6 +52,11 @@ impl Chat {
     }
 }
 
+/// Dropping turns brings the prompt down to its room over this.
+const TRIM_DIVISOR: usize = 2;
+/// At most the context over this is kept free for a reply.
+const REPLY_DIVISOR: usize = 4;
+
 /// The messages that are left when enough of the oldest turns have gone to make room for a reply.
 ///
 /// The system messages at the start and the last turn always stay, even if they do not fit.
@@ -68,7 +73,7 @@ pub(super) fn drop_oldest_turns(
         return Ok(kept);
     }
     // Dropping a turn costs a prefill of all the rest, so it makes room for many more turns at once.
-    let target = room / 2;
+    let target = room / TRIM_DIVISOR;
     let first = first_turn(&kept);
     while let Some(second) = next_turn(&kept, first) {
         kept.drain(first..second);
@@ -81,7 +86,7 @@ pub(super) fn drop_oldest_turns(
 
 /// The reply gets its `max_tokens`, but no more than a quarter of the context. The prompt may have the rest.
 fn room_for_prompt(context: usize, options: &GenerateOptions) -> usize {
-    let for_reply = options.max_tokens.unwrap_or(usize::MAX).min(context / 4);
+    let for_reply = options.max_tokens.unwrap_or(usize::MAX).min(context / REPLY_DIVISOR);
     context - for_reply
 }
 

@@ -29,8 +29,8 @@ pub struct DryRun {
 impl ModelBuilder {
     /// Finds the back end that a load would take, before any weights are read or downloaded.
     ///
-    /// Not every device tells how much memory is left, so the memory is reserved and then let go. An error means that
-    /// the model would run on no machine.
+    /// Not every device tells how much memory is left, so the memory is reserved and then let go. It fails if the files
+    /// cannot be read or the model is not supported. A lack of room is reported in [`DryRun::backend`].
     pub async fn dry_run(&self) -> Result<DryRun> {
         self.clone().run_unblocked(try_devices).await
     }
@@ -46,7 +46,7 @@ async fn try_devices(builder: ModelBuilder) -> Result<DryRun> {
 
     let stacks = network.optimize(&builder.options.disabled);
     let mut passed_over = Vec::new();
-    let backend = match Engine::try_out(&network, &stacks, &builder.options).await {
+    let backend = match Engine::find_device(&network, &stacks, &builder.options).await {
         Ok((device, tried_first)) => {
             passed_over = tried_first;
             Ok(device.capabilities().backend)

@@ -12,8 +12,8 @@ use crate::{
 
 /// A file that is read by ranges, such as an entry of an archive or an object in a store.
 ///
-/// Several reads may run at once, and some models go on reading rows while they generate. The futures are polled on
-/// tokmill's own threads, so a reader that needs an async runtime must hand its work to that runtime.
+/// Several reads may run at once, and some models go on reading rows while they generate. The futures may be polled
+/// on any thread, so a reader that needs an async runtime must hand its work to that runtime.
 ///
 /// ```
 /// use std::io;

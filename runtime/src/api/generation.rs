@@ -9,7 +9,7 @@ use std::{
 use super::{Event, Finish, GenerateOptions, Language, Logprob, Usage};
 use crate::{
     Cancel, Result, ToolCall,
-    scheduler::{Odds, Request, Scheduler, Sequence},
+    scheduler::{Logprobs, Request, Scheduler, Sequence},
     text::{ReplySegment, Splitter, Stops, TextStream},
 };
 
@@ -95,7 +95,7 @@ impl Generation {
         }
         let position = self.usage.prompt + self.usage.generated;
         if let Some(&token) = sequence.tokens().get(position) {
-            self.take_token(token, sequence.odds.get(self.usage.generated));
+            self.take_token(token, sequence.logprobs.get(self.usage.generated));
             return Ok(true);
         }
         if !sequence.is_over() {
@@ -108,15 +108,15 @@ impl Generation {
         Ok(true)
     }
 
-    fn take_token(&mut self, token: u32, odds: Option<&Odds>) {
+    fn take_token(&mut self, token: u32, logprobs: Option<&Logprobs>) {
         self.usage.generated += 1;
         if self.language.end_tokens.contains(&token) {
             self.finish_with(Finish::Stop);
             return;
         }
-        if let Some(odds) = odds {
-            let mut drawn = self.logprob(token, odds.drawn);
-            drawn.top = odds.best.iter().map(|&(other, logprob)| self.logprob(other, logprob)).collect();
+        if let Some(logprobs) = logprobs {
+            let mut drawn = self.logprob(token, logprobs.drawn);
+            drawn.top = logprobs.best.iter().map(|&(other, logprob)| self.logprob(other, logprob)).collect();
             self.events.push_back(Event::Logprob(drawn));
         }
         let text = self.stream.push(&self.language.tokenizer.inner, token);

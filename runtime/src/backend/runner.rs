@@ -79,7 +79,7 @@ impl Runner {
         let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
         let is_batch = (MAX_DECODE_RUN + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
             && step.runs().iter().all(|run| run.len() <= MAX_DECODE_RUN);
-        if !is_batch || self.preferences.uniform {
+        if !is_batch || self.preferences.batch_invariant {
             return shape;
         }
         let columns = step.columns.len().next_power_of_two();

@@ -41,7 +41,8 @@ pub(crate) enum Section {
 
 /// The memory that holds the state of one graph's sequences.
 ///
-/// Whoever reads or writes a section has [checked](StateShape::bytes_of) it, and has no step in flight on this store.
+/// Whoever reads or writes a section has [checked](StateShape::bytes_of) it. Both come after the steps that have been
+/// submitted, even those that are still in flight.
 pub(crate) trait StateStore: Send + Sync {
     fn shape(&self) -> &StateShape;
 

@@ -56,6 +56,9 @@ impl Step {
             ensure!(!slots.contains(&slot), Device, "slot {slot} has two runs");
             slots.push(slot);
 
+            let lacks_state = start > 0 && load.is_none() && !state.recurrent.is_empty();
+            ensure!(!lacks_state, Device, "slot {slot} goes on from token {start} without its recurrent state");
+
             let end = start.saturating_add(run.len());
             ensure!(end <= state.context, Device, "slot {slot} runs past the context of {}", state.context);
             for (column, index) in run.iter().zip(start..) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Builder, RmsNorm, Role, Rope, norm};
+use super::{Builder, MatrixRole, RmsNorm, Rope, norm};
 use crate::{
     Result,
     error::ensure,
@@ -32,9 +32,9 @@ pub(crate) struct Indexer {
     pub heads: usize,
     pub head_width: usize,
     pub head_norm: RmsNorm,
-    /// Tokens that are chosen together.
+    /// The tokens that are chosen together.
     pub block: usize,
-    /// In tokens.
+    /// The most tokens that a column chooses.
     pub budget: usize,
 }
 
@@ -82,7 +82,7 @@ impl Attention {
         let query_stride = if self.gated { 2 * head_width } else { head_width };
         let kv_rows = kv_heads * head_width;
         let parts = [("attn_q", heads * query_stride), ("attn_k", kv_rows), ("attn_v", kv_rows)];
-        let [q, k, v] = model.project_each(Role::Ordinary, "attn_qkv", parts, x)?;
+        let [q, k, v] = model.project_each(MatrixRole::Ordinary, "attn_qkv", parts, x)?;
         let of_each_head = |offset| q.view(offset, &[(heads, query_stride), (head_width, 1)]);
 
         let angles = match self.rope {
@@ -134,7 +134,7 @@ impl Indexer {
     fn choose_blocks(self, model: &mut Builder, x: Value, angles: Angles) -> Result<Value> {
         let Self { heads, head_width, block, .. } = self;
         let parts = [("indexer.q_proj", heads * head_width), ("indexer.k_proj", head_width)];
-        let [q, k] = model.project_each(Role::Ordinary, "indexer.qk_proj", parts, x)?;
+        let [q, k] = model.project_each(MatrixRole::Ordinary, "indexer.qk_proj", parts, x)?;
         // A block's key is the mean of its tokens' keys. The cache keeps this running mean where a block ends.
         let averaging = vec![1.0 / block as f32; block * head_width];
         let pooled = model.graph.conv(k, averaging.into(), 1, None);

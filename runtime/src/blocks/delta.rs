@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Builder, Convolution, RmsNorm, Role};
+use super::{Builder, Convolution, MatrixRole, RmsNorm};
 use crate::{
     Result,
     error::ensure,
@@ -15,7 +15,7 @@ const KEY_WIDTH_MULTIPLE: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GatedDeltaNet {
     pub shape: DeltaShape,
-    /// Of the convolution before the recurrence.
+    /// The taps of the convolution before the recurrence.
     pub taps: usize,
     /// Norms each head's output, before its gate.
     pub norm: RmsNorm,
@@ -40,9 +40,9 @@ impl GatedDeltaNet {
         let key_rows = key_heads * key_width;
         let value_rows = value_heads * value_width;
         let parts = [("attn_qkv", 2 * key_rows + value_rows), ("attn_gate", value_rows)];
-        let [qkv, z] = model.project_each(Role::Ordinary, "attn_qkv_gate", parts, x)?;
+        let [qkv, z] = model.project_each(MatrixRole::Ordinary, "attn_qkv_gate", parts, x)?;
         let parts = [("ssm_beta", value_heads), ("ssm_alpha", value_heads)];
-        let [beta, alpha] = model.project_each(Role::Ordinary, "ssm_beta_alpha", parts, x)?;
+        let [beta, alpha] = model.project_each(MatrixRole::Ordinary, "ssm_beta_alpha", parts, x)?;
 
         // Early in a sequence the output depends on the sign of q · k, which rounding to f16 would sometimes flip.
         let qkv = model.graph.precise(qkv);

@@ -1,6 +1,6 @@
 //! Gated feed-forward blocks, dense and with experts.
 
-use super::{Builder, Role};
+use super::{Builder, MatrixRole};
 use crate::{
     Result,
     error::ensure,
@@ -23,7 +23,7 @@ pub(crate) struct Mlp {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Experts {
     pub count: usize,
-    /// By each token.
+    /// The number of experts that each token uses.
     pub used: usize,
     pub expert: Mlp,
     /// Whether the chosen experts' weights are rescaled to sum to 1.
@@ -44,11 +44,11 @@ impl FeedForward {
 
 impl Mlp {
     pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Value> {
-        self.apply_as(model, Role::Ordinary, "", x)
+        self.apply_as(model, MatrixRole::Ordinary, "", x)
     }
 
     /// Uses the matrices whose stems end in `ending`.
-    fn apply_as(&self, model: &mut Builder, role: Role, ending: &str, x: Value) -> Result<Value> {
+    fn apply_as(&self, model: &mut Builder, role: MatrixRole, ending: &str, x: Value) -> Result<Value> {
         let stem = |name| format!("ffn_{name}{ending}");
         let parts = [(&*stem("gate"), self.width), (&*stem("up"), self.width)];
         let [gate, up] = model.project_each(role, &stem("gate_up"), parts, x)?;
@@ -69,15 +69,15 @@ impl Experts {
     }
 
     fn apply(&self, model: &mut Builder, x: Value) -> Result<Expr> {
-        let logits = model.project_as(Role::Router, "ffn_gate_inp", x, self.count)?;
+        let logits = model.project_as(MatrixRole::Router, "ffn_gate_inp", x, self.count)?;
         let (chosen, weights) = model.graph.route(logits, self.used, self.normalized);
-        let outputs = self.expert.apply_as(model, Role::Expert { count: self.count, chosen }, "_exps", x)?;
+        let outputs = self.expert.apply_as(model, MatrixRole::Expert { count: self.count, chosen }, "_exps", x)?;
         let weight_of = |choice| weights.view(choice, &[(x.width, 0)]);
         let routed = Expr::sum((0..self.used).map(|choice| weight_of(choice) * outputs.choice(choice)));
 
         let Some(shared) = self.shared else { return Ok(routed) };
-        let gate = model.project_as(Role::Router, "ffn_gate_inp_shexp", x, 1)?;
-        let shared = shared.apply_as(model, Role::Ordinary, "_shexp", x)?;
+        let gate = model.project_as(MatrixRole::Router, "ffn_gate_inp_shexp", x, 1)?;
+        let shared = shared.apply_as(model, MatrixRole::Ordinary, "_shexp", x)?;
         Ok(routed + Function::Sigmoid.of(gate.stretched(x.width)) * shared)
     }
 }

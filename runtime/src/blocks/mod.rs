@@ -19,6 +19,6 @@ pub(crate) use convolution::Convolution;
 pub(crate) use delta::GatedDeltaNet;
 pub(crate) use feed_forward::{Experts, FeedForward, Mlp};
 pub(crate) use norm::RmsNorm;
-pub(crate) use projection::Role;
+pub(crate) use projection::MatrixRole;
 pub(crate) use rope::{Ramp, Rope, Scaling};
 pub(crate) use vocabulary::{Embedding, Head};

@@ -11,7 +11,7 @@ use crate::{
 
 /// What a matrix is for.
 #[derive(Clone, Copy)]
-pub(crate) enum Role {
+pub(crate) enum MatrixRole {
     Ordinary,
     /// One of `count` matrices, of which each token uses those in `chosen`.
     Expert {
@@ -24,7 +24,7 @@ pub(crate) enum Role {
     Vocabulary,
 }
 
-impl Role {
+impl MatrixRole {
     /// What a float matrix is quantised to when the user asks for `asked`.
     fn quantization(self, asked: Quantization) -> Option<Quantization> {
         match self {
@@ -48,10 +48,10 @@ impl Role {
 impl Builder<'_> {
     /// Multiplies `x` by the matrix `stem`, and adds its bias if the checkpoint has one.
     pub fn project(&mut self, stem: &str, x: Value, rows: usize) -> Result<Value> {
-        self.project_as(Role::Ordinary, stem, x, rows)
+        self.project_as(MatrixRole::Ordinary, stem, x, rows)
     }
 
-    pub fn project_as(&mut self, role: Role, stem: &str, x: Value, rows: usize) -> Result<Value> {
+    pub fn project_as(&mut self, role: MatrixRole, stem: &str, x: Value, rows: usize) -> Result<Value> {
         let [output] = self.project_parts(role, stem, x, [rows])?;
         Ok(output)
     }
@@ -60,7 +60,7 @@ impl Builder<'_> {
     /// Each part is a stem and a number of rows.
     pub fn project_each<const N: usize>(
         &mut self,
-        role: Role,
+        role: MatrixRole,
         joined: &str,
         parts: [(&str, usize); N],
         x: Value,
@@ -79,7 +79,7 @@ impl Builder<'_> {
     /// A projection for each run of rows of the matrix `stem`.
     fn project_parts<const N: usize>(
         &mut self,
-        role: Role,
+        role: MatrixRole,
         stem: &str,
         x: Value,
         part_rows: [usize; N],
@@ -104,7 +104,7 @@ impl Builder<'_> {
     }
 
     /// The matrix with this whole name, as a device will store it.
-    pub(super) fn matrix(&mut self, role: Role, name: &str, rows: usize, width: usize) -> Result<Matrix> {
+    pub(super) fn matrix(&mut self, role: MatrixRole, name: &str, rows: usize, width: usize) -> Result<Matrix> {
         let mut matrix = self.tensors.matrix(name, role.matrices(), rows, width)?;
         if matrix.format().is_float() && width.is_multiple_of(UNIT) {
             matrix.quantization = self.settings.quantization.and_then(|asked| role.quantization(asked));
@@ -130,7 +130,7 @@ impl Builder<'_> {
     /// `x`, rotated if the matrix `name` is.
     pub(super) fn in_basis_of(&mut self, name: &str, x: Value) -> Result<Value> {
         let Some(rotation) = self.rotation(name, x.width)? else { return Ok(x) };
-        let rotated = self.rotated.entry(x.id).or_insert_with(|| self.graph.rotate(x.into(), Some(rotation)));
+        let rotated = self.rotated.entry(x.id).or_insert_with(|| self.graph.map_and_rotate(x.into(), Some(rotation)));
         Ok(*rotated)
     }
 }

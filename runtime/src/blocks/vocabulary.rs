@@ -2,7 +2,7 @@
 //!
 //! These blocks take whole names, because a draft head shares their matrices with the model.
 
-use super::{Builder, RmsNorm, Role};
+use super::{Builder, MatrixRole, RmsNorm};
 use crate::{
     Result,
     checkpoint::Tensors,
@@ -36,11 +36,11 @@ impl Embedding {
 
     pub fn apply_with(self, model: &mut Builder, table_name: &str) -> Result<Value> {
         let tokens = size(model.tensors)?;
-        let table = model.matrix(Role::Vocabulary, table_name, tokens, self.width)?;
+        let table = model.matrix(MatrixRole::Vocabulary, table_name, tokens, self.width)?;
         let x = model.graph.embed(table, self.scale);
 
         let Some(rotation) = model.rotation(table_name, self.width)? else { return Ok(x) };
-        let x = model.graph.rotate(x.into(), Some(Rotation { inverse: true, ..rotation }));
+        let x = model.graph.map_and_rotate(x.into(), Some(Rotation { inverse: true, ..rotation }));
         Ok(model.graph.precise(x))
     }
 }
@@ -61,7 +61,7 @@ impl Head {
 
     pub fn apply_with(self, model: &mut Builder, matrix_name: &str, x: Value) -> Result<()> {
         let tokens = size(model.tensors)?;
-        let matrix = model.matrix(Role::Vocabulary, matrix_name, tokens, x.width)?;
+        let matrix = model.matrix(MatrixRole::Vocabulary, matrix_name, tokens, x.width)?;
         let bias = model.bias(OUTPUT_BIAS, tokens)?;
         let x = model.in_basis_of(matrix_name, x)?;
         let mut logits = model.graph.matmul(matrix, bias, x, None);

@@ -33,7 +33,7 @@ pub(crate) struct Naming {
     whole_names: BTreeMap<String, String>,
     in_layers: BTreeMap<String, String>,
     by_expert: BTreeMap<String, String>,
-    /// By stem.
+    /// What is done to the elements of the tensors with each stem.
     transforms: BTreeMap<&'static str, fn(f32) -> f32>,
 }
 

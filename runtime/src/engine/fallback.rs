@@ -15,18 +15,18 @@ use crate::{
 /// The back ends that `auto` tried before the one that it took, each with its reason.
 pub(crate) type PassedOver = Vec<(Backend, Error)>;
 
-/// The device that `fill` gives for the back end that was asked for, or for the first on which it succeeds.
-pub(super) async fn first_that_works<Filled: Future<Output = Result<Arc<dyn Device>>>>(
+/// The device that `attempt` gives for the back end that was asked for, or for the first on which it succeeds.
+pub(super) async fn first_that_works<Attempt: Future<Output = Result<Arc<dyn Device>>>>(
     asked: Backend,
-    fill: impl Fn(Backend) -> Filled,
+    attempt: impl Fn(Backend) -> Attempt,
 ) -> Result<(Arc<dyn Device>, PassedOver)> {
     let [ref preferred @ .., last] = Backend::PREFERRED;
     let mut passed_over = Vec::new();
     if asked != Backend::Auto {
-        return Ok((fill(asked).await?, passed_over));
+        return Ok((attempt(asked).await?, passed_over));
     }
     for &backend in preferred {
-        let error = match fill(backend).await {
+        let error = match attempt(backend).await {
             Ok(device) => return Ok((device, passed_over)),
             Err(error) => error,
         };
@@ -38,11 +38,11 @@ pub(super) async fn first_that_works<Filled: Future<Output = Result<Arc<dyn Devi
         }
         passed_over.push((backend, error));
     }
-    match (fill(last).await, passed_over.last()) {
+    match (attempt(last).await, passed_over.last()) {
         (Err(error), Some((gpu, why))) if error.kind() == ErrorKind::OutOfMemory => {
             Err(error!(OutOfMemory, "{error}; and {gpu} was passed over: {why}"))
         }
-        (filled, _) => Ok((filled?, passed_over)),
+        (outcome, _) => Ok((outcome?, passed_over)),
     }
 }
 
@@ -75,7 +75,7 @@ async fn allocate_session(device: &Arc<dyn Device>, network: &Network, options: 
 
 /// Compiles what a session will, while there is still another back end to take if that fails.
 /// The device keeps the kernels, so the session does not compile them again.
-pub(super) async fn rehearse(
+pub(super) async fn precompile(
     device: &Arc<dyn Device>,
     network: &Network,
     options: &Options,

@@ -48,29 +48,29 @@ impl Engine {
         if options.quantization.is_some() && !quantizes {
             log::warn!("the model has no float matrices to quantise");
         }
-        let fill = |backend| fill(backend, &network, stacks, options, progress);
-        let (device, passed_over) = fallback::first_that_works(options.backend, fill).await?;
+        let attempt = |backend| load_onto(backend, &network, stacks, options, progress);
+        let (device, passed_over) = fallback::first_that_works(options.backend, attempt).await?;
         Ok(Self { passed_over, ..Self::new(network, device, options) })
     }
 
     /// Reserves what a load and a session would, and reads no weights. Gives the device that had room.
-    pub async fn try_out(
+    pub async fn find_device(
         network: &Network,
         stacks: &[Stack],
         options: &Options,
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
-        let fill = |backend| async move {
+        let attempt = |backend| async move {
             let device = open(backend, options, stacks).await?;
             fallback::reserve(&device, network, stacks, options).await?;
             Ok(device)
         };
-        fallback::first_that_works(options.backend, fill).await
+        fallback::first_that_works(options.backend, attempt).await
     }
 
     /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.
     pub async fn tune(mut network: Network, options: &Options) -> Result<Tuned> {
         let stacks = network.optimize(&options.disabled);
-        let (device, _) = Self::try_out(&network, &stacks, options).await?;
+        let (device, _) = Self::find_device(&network, &stacks, options).await?;
         Ok(backend::tune(device, &tuning_request(&network, options, Effort::Thorough)).await?.1)
     }
 
@@ -98,7 +98,7 @@ impl Engine {
 }
 
 /// Opens a back end, and brings the model onto it. Whatever else can fail comes before the long upload.
-async fn fill(
+async fn load_onto(
     backend: Backend,
     network: &Network,
     stacks: &[Stack],
@@ -111,9 +111,9 @@ async fn fill(
         device = backend::tune(device, &tuning_request(network, options, Effort::Load)).await?.0;
     }
     // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
-    let rehearses = options.backend == Backend::Auto || cfg!(target_family = "wasm");
-    if rehearses && backend != Backend::Cpu {
-        fallback::rehearse(&device, network, options, progress).await?;
+    let precompiles = options.backend == Backend::Auto || cfg!(target_family = "wasm");
+    if precompiles && backend != Backend::Cpu {
+        fallback::precompile(&device, network, options, progress).await?;
     }
     if !options.skips_upload {
         let threads = options.thread_count().min(MAX_LOADING_THREADS);

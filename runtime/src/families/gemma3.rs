@@ -26,7 +26,7 @@ const LAYERS_OF_27B: usize = 62;
 
 struct Gemma3 {
     decoder: Decoder,
-    /// For each layer.
+    /// The attention of each layer.
     attention: Vec<Attention>,
     mlp: Mlp,
 }
@@ -68,11 +68,12 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
 
     let keys = &file.keys;
     let local_theta = keys.get("rope.freq_base_swa")?.or(keys.get("rope.local.freq_base")?).unwrap_or(LOCAL_THETA);
-    let local_rope = global.rope.map(|rope| Rope::plain(local_theta, rope.width, rope.pairing));
+    let local_rope =
+        global.rope.map(|rope| Rope { divisors: rope.divisors, ..Rope::plain(local_theta, rope.width, rope.pairing) });
     let local = Attention { rope: local_rope, ..global };
 
     let attention = file.full_or_sliding(global, local, all_but_every(GLOBAL_INTERVAL, decoder.layers))?;
-    Ok(Box::new(Gemma3 { decoder, attention, mlp: file.mlp(Function::Gelu)? }))
+    Ok(Box::new(Gemma3 { decoder, attention, mlp: file.mlp(Function::GeluTanh)? }))
 }
 
 /// Ollama's files have a key of their own for RoPE's base, and its early ones leave out the larger models' scaling.
@@ -110,7 +111,10 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let global = attention_from_config(config, &decoder, RopeKeys::FULL)?;
     let mut local = attention_from_config(config, &decoder, local_rope_keys)?;
     local.window = config.window()?;
-    let interval = config.keys.size_or("sliding_window_pattern", MAX_LAYERS, GLOBAL_INTERVAL)?;
+    let mut interval = GLOBAL_INTERVAL;
+    if !config.keys.has("layer_types") {
+        interval = config.keys.size_or("sliding_window_pattern", MAX_LAYERS, interval)?;
+    }
     let attention = config.full_or_sliding(global, local, all_but_every(interval, decoder.layers))?;
 
     let width = config.keys.size("intermediate_size", MAX_WIDTH)?;

@@ -23,7 +23,7 @@ pub(super) const NAMES: &[Name] = &[
 
 pub(super) struct Llama {
     pub decoder: Decoder,
-    /// For each layer.
+    /// The attention of each layer.
     pub attention: Vec<Attention>,
     pub feed_forward: FeedForward,
 }

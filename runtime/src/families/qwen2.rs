@@ -15,7 +15,7 @@ use crate::{
 
 pub(super) const NAMES: &[Name] = &[Name::Gguf("qwen2", from_gguf), Name::ModelType("qwen2", from_config)];
 
-const DEFAULT_FULL_LAYERS: usize = 28;
+const DEFAULT_FULL_LAYERS: i64 = 28;
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let decoder = file.decoder()?;
@@ -37,6 +37,6 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
 /// Despite its name, `max_window_layers` counts the first layers, which have no window.
 pub(super) fn attention_by_layer(config: &Config, decoder: &Decoder) -> Result<Vec<Attention>> {
     let full_layers = config.keys.get("max_window_layers")?.unwrap_or(DEFAULT_FULL_LAYERS);
-    let slides = (0..decoder.layers).map(|layer| layer >= full_layers).collect();
+    let slides = (0..decoder.layers).map(|layer| layer as i64 >= full_layers).collect();
     config.with_windows(decoder, config.window_if_enabled()?, slides)
 }

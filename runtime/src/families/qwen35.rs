@@ -168,9 +168,9 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     Ok(Box::new(from_config(config, experts, names::with_experts())?))
 }
 
-pub(super) fn experts_from_config(config: &mut Config) -> Result<FeedForward> {
-    config.set_defaults(&json!({ "norm_topk_prob": true }));
+pub(super) fn experts_from_config(config: &Config) -> Result<FeedForward> {
     let mut experts = config.experts("moe_intermediate_size")?;
+    experts.normalized = config.keys.get("norm_topk_prob")?.unwrap_or(true);
     experts.shared = Some(config.mlp("shared_expert_intermediate_size")?);
     Ok(FeedForward::Mixture(experts))
 }
@@ -234,6 +234,7 @@ fn with_mtp_names(mut naming: Naming, head_layer: usize) -> Naming {
         ("nextn.hnorm", "mtp.pre_fc_norm_hidden"),
         ("nextn.eh_proj", "mtp.fc"),
         ("nextn.shared_head_norm", "mtp.norm"),
+        ("nextn.shared_head_head", "mtp.shared_head_head"),
     ];
     for (stem, stored_stem) in renames {
         let whole_stem = layer_prefix(head_layer) + stem;

@@ -46,6 +46,7 @@ pub(super) async fn recognize(files: &Files) -> Result<Recognized> {
         }
         Files::Safetensors { config, .. } => {
             let (name, read) = find_config_reader(config)?;
+            Config::refuse_packed_weights(config)?;
             let mut tensors = Tensors::read_headers(files).await?;
             let mut config = Config::new(config, &mut tensors)?;
             let architecture = read(&mut config)?;

@@ -37,7 +37,7 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let attention = vec![file.attention(&decoder, Pairing::Adjacent)?; decoder.layers];
 
     // The files that were converted at the model's release have no pattern.
-    let listed = file.layer_flags(ROPE_PATTERN, ROPE_PATTERN, decoder.layers)?;
+    let listed = file.listed_flags(ROPE_PATTERN, decoder.layers)?;
     let has_rope = listed.unwrap_or_else(|| all_but_every(NO_ROPE_INTERVAL, decoder.layers));
     file.keys.remove(ROPE_PATTERN);
     Ok(smollm3(decoder, attention, &has_rope, file.mlp(Function::Silu)?))

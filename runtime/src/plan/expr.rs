@@ -14,7 +14,7 @@ use super::{Value, View};
 pub(crate) enum Function {
     Silu,
     /// GELU by its tanh approximation.
-    Gelu,
+    GeluTanh,
     /// GELU as it is defined: `x Φ(x)`, with the normal distribution `Φ`.
     GeluErf,
     Sigmoid,

@@ -109,7 +109,7 @@ impl Graph {
 
     /// `formula` must read at least one value.
     pub fn map(&mut self, formula: impl Into<Expr>) -> Value {
-        self.rotate(formula.into(), None)
+        self.map_and_rotate(formula.into(), None)
     }
 
     /// A new state of the residual stream. Real ones pass f16's range, and so do the terms added to them.
@@ -122,7 +122,8 @@ impl Graph {
         self.precise(output)
     }
 
-    pub fn rotate(&mut self, formula: Expr, rotation: Option<Rotation>) -> Value {
+    /// As [`Self::map`], followed by a Hadamard rotation if there is one.
+    pub fn map_and_rotate(&mut self, formula: Expr, rotation: Option<Rotation>) -> Value {
         let views = formula.views();
         let repeat = views.iter().map(|view| view.value.repeat).min().unwrap_or(1);
         let output = self.value(formula.width(), repeat, views[0].value.extent, Type::F32);

@@ -29,7 +29,7 @@ pub(crate) struct Shape {
 pub(crate) struct Preferences {
     /// Whether every kernel is batch-invariant, in a step of any width, as on the CPU. Such a device's matmul norms and
     /// quantises its own input, and its dispatches cost too little to be worth folding.
-    pub uniform: bool,
+    pub batch_invariant: bool,
     /// The weight types that take int8 input when decoding, and in a prompt.
     pub decode_int8: FormatSet,
     pub prompt_int8: FormatSet,
@@ -51,7 +51,7 @@ impl Shape {
 
     /// Whether a matmul norms its own float input.
     pub fn fuses_norms(self, extent: Extent) -> bool {
-        self.preferences.uniform || self.is_decode(extent)
+        self.preferences.batch_invariant || self.is_decode(extent)
     }
 
     pub fn takes_int8(self, format: Format, extent: Extent) -> bool {

@@ -26,13 +26,13 @@ pub(super) fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
 /// The trunk's outputs that the draft head has not taken yet. The head's column `i` takes the trunk's row `i` and the
 /// token at `i + 1`.
 #[derive(Clone, Default)]
-pub(super) struct Unseen {
+pub(super) struct PendingHeadInputs {
     /// The positions that the rows are of.
     positions: Range<usize>,
     rows: NamedRows,
 }
 
-impl Unseen {
+impl PendingHeadInputs {
     /// Takes what `head` needs from some columns of a step's outputs. The first of them was at position `start`.
     pub fn new(head: &Graph, outputs: &NamedRows, columns: Range<usize>, start: usize) -> Self {
         Self { positions: start..start + columns.len(), rows: inputs_from(head, outputs, columns) }

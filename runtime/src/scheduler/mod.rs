@@ -19,7 +19,7 @@ use std::{
 use sequence::Run;
 pub(crate) use sequence::{Request, Sequence};
 pub use steering::Guide;
-pub(crate) use steering::{Odds, Steering};
+pub(crate) use steering::{Logprobs, Steering};
 
 use crate::{
     Draft, Result,

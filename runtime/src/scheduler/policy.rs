@@ -30,7 +30,8 @@ impl Scheduler {
     fn worthwhile_prefix(&self, slot: usize, prompt: &[u32]) -> usize {
         let shared = self[slot].shared_with(prompt);
         let shorter = self[slot].tokens().len().min(prompt.len());
-        if 2 * shared >= shorter { shared } else { 0 }
+        let shares_at_least_half = 2 * shared >= shorter;
+        if shares_at_least_half { shared } else { 0 }
     }
 
     fn active_slots(&self) -> impl Iterator<Item = usize> {
@@ -54,13 +55,17 @@ impl Scheduler {
 
     fn shared_step_columns(&self) -> usize {
         let device = self.engine.device.capabilities();
-        if device.preferences.uniform { SHARED_STEP_COLUMNS.min(device.prefill_columns) } else { MAX_DECODE_COLUMNS }
+        if device.preferences.batch_invariant {
+            SHARED_STEP_COLUMNS.min(device.prefill_columns)
+        } else {
+            MAX_DECODE_COLUMNS
+        }
     }
 
     /// A GPU rounds a prompt by how it is cut into chunks, so there the budget must not depend on other sequences.
     fn prompt_budget(&self, active_sequences: usize) -> usize {
         let device = self.engine.device.capabilities();
-        let gives_way = device.preferences.uniform && active_sequences > 1;
+        let gives_way = device.preferences.batch_invariant && active_sequences > 1;
         if gives_way { self.shared_step_columns() } else { device.prefill_columns }
     }
 

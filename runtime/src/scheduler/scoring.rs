@@ -15,6 +15,8 @@ impl Scheduler {
     pub fn begin_logits(&mut self, tokens: Vec<u32>) {
         self.rewind(SLOT, 0);
         self.begin(SLOT, Request::greedy(tokens, 0));
+        // A draft head does not run in these steps, so its cache falls behind.
+        self[SLOT].is_reusable = self.draft_head.is_none();
     }
 
     /// Runs a step of at most `chunk` of those tokens, and gives a row of logits for each. At least one must be left.
@@ -22,7 +24,7 @@ impl Scheduler {
         self.runner.drain().await?;
         let sequence = &self[SLOT];
         let left = sequence.tokens().len() - sequence.computed;
-        let count = left.min(chunk).min(self.most_rows_of_logits());
+        let count = left.min(chunk).min(self.prompt_chunk_at(sequence.computed)).min(self.most_rows_of_logits());
         let mut step = Step::default();
         let run = sequence.add_to(&mut step, &self.engine.trunk, sequence.computed + count, Vec::new(), count).await?;
         self.submit(&step, &[run], &[LOGITS]).await?;

@@ -1,6 +1,6 @@
 //! One sequence of tokens, and what the device has computed of it.
 
-use super::{Odds, Steering, drafts::Unseen};
+use super::{Logprobs, Steering, drafts::PendingHeadInputs};
 use crate::{
     Error, Result,
     backend::{Column, NO_TOKEN, OutputColumn, Sampler, Step},
@@ -39,7 +39,9 @@ pub(crate) struct Sequence {
     tokens: Vec<u32>,
     /// The tokens that have been submitted. With steps in flight it runs ahead of `tokens`.
     pub(super) computed: usize,
-    pub(super) unseen: Unseen,
+    /// Whether the next prompt may build on what has been computed.
+    pub(super) is_reusable: bool,
+    pub(super) pending_head_inputs: PendingHeadInputs,
     /// The number of the last step that it was in.
     pub(super) last_step: u64,
 
@@ -49,7 +51,7 @@ pub(crate) struct Sequence {
     /// The length at which generation ends.
     limit: usize,
     /// The log-probabilities of each generated token, if they were asked for.
-    pub odds: Vec<Odds>,
+    pub logprobs: Vec<Logprobs>,
     pub counts: Counts,
     /// What ended generation early.
     pub failure: Option<Error>,
@@ -78,13 +80,14 @@ impl Sequence {
             banks: Banks::new(banks),
             tokens: Vec::new(),
             computed: 0,
-            unseen: Unseen::default(),
+            is_reusable: true,
+            pending_head_inputs: PendingHeadInputs::default(),
             last_step: 0,
             sampler: Sampler::GREEDY,
             steering: Steering::default(),
             stable: 0,
             limit: 0,
-            odds: Vec::new(),
+            logprobs: Vec::new(),
             counts: Counts::default(),
             failure: None,
         }
@@ -124,8 +127,10 @@ impl Sequence {
 
     pub(super) fn begin(&mut self, request: Request, context: usize) {
         let Request { prompt, stable, max_tokens, sampler, steering } = request;
+        let shared = if self.is_reusable { self.shared_with(&prompt) } else { 0 };
         // The last token runs again, for its logits.
-        self.rewind(self.shared_with(&prompt).min(prompt.len().saturating_sub(1)));
+        self.rewind(shared.min(prompt.len().saturating_sub(1)));
+        self.is_reusable = true;
         if stable == self.computed {
             self.banks.pin(stable);
         }
@@ -134,7 +139,7 @@ impl Sequence {
         self.sampler = sampler;
         self.steering = steering;
         self.stable = stable;
-        self.odds = Vec::new();
+        self.logprobs = Vec::new();
         self.failure = None;
         self.counts = Counts { reused: self.computed, ..Counts::default() };
     }
@@ -154,7 +159,7 @@ impl Sequence {
     /// Forgets what was computed past `tokens`.
     pub(super) fn rewind(&mut self, tokens: usize) {
         self.computed = self.banks.rewind(tokens.min(self.computed));
-        self.unseen.truncate(self.computed);
+        self.pending_head_inputs.truncate(self.computed);
     }
 
     /// Adds to `step` the tokens up to `end` and then the drafts. The last `outputs` of those give logits.
@@ -217,15 +222,15 @@ impl Sequence {
 
     /// Takes the tokens of a run's outputs, up to the first that differs from its draft. Each is what plain decoding
     /// would draw there, given that the drafts before it were right.
-    pub(super) fn receive(&mut self, run: &Run, outputs: Vec<Drawn>) -> Result<()> {
+    pub(super) fn receive(&mut self, run: &Run, outputs: Vec<StepOutput>) -> Result<()> {
         for (index, output) in outputs.into_iter().enumerate() {
-            let (token, odds) = match output {
-                Drawn::OnDevice(token) => (token, None),
-                Drawn::NotYet(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
+            let (token, logprobs) = match output {
+                StepOutput::Token(token) => (token, None),
+                StepOutput::Logits(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
             };
             ensure!(token != NO_TOKEN, Device, "{NOT_FINITE}");
             self.tokens.push(token);
-            self.odds.extend(odds);
+            self.logprobs.extend(logprobs);
             if run.drafts.get(index) != Some(&token) {
                 break;
             }
@@ -240,8 +245,9 @@ impl Sequence {
 }
 
 /// What a step gave for one output column.
-pub(super) enum Drawn<'a> {
-    OnDevice(u32),
+pub(super) enum StepOutput<'a> {
+    /// The device has drawn this token.
+    Token(u32),
     /// The host draws from these logits.
-    NotYet(&'a [f32]),
+    Logits(&'a [f32]),
 }

@@ -15,7 +15,7 @@ pub trait Guide: Send + Sync {
 
 /// Natural logarithms of the model's own probabilities, before any penalty, temperature or guide.
 #[derive(Clone, Debug)]
-pub(crate) struct Odds {
+pub(crate) struct Logprobs {
     pub drawn: f32,
     /// The likeliest tokens, from the top.
     pub best: Vec<(u32, f32)>,
@@ -24,7 +24,7 @@ pub(crate) struct Odds {
 #[derive(Default)]
 pub(crate) struct Steering {
     pub guide: Option<Box<dyn Guide>>,
-    /// How many tokens [`Odds::best`] lists, if odds are wanted.
+    /// How many tokens [`Logprobs::best`] lists, if logprobs are wanted.
     pub alternatives: Option<usize>,
 }
 
@@ -37,7 +37,12 @@ impl Steering {
     }
 
     /// The token after `history`, or [`NO_TOKEN`] if the logits are not finite.
-    pub(super) fn draw(&mut self, logits: &[f32], sampler: &Sampler, history: &[u32]) -> Result<(u32, Option<Odds>)> {
+    pub(super) fn draw(
+        &mut self,
+        logits: &[f32],
+        sampler: &Sampler,
+        history: &[u32],
+    ) -> Result<(u32, Option<Logprobs>)> {
         let mut scores = logits.to_vec();
         if let Some(guide) = &mut self.guide {
             forbid(&mut scores, &guide.allowed()?);
@@ -49,7 +54,7 @@ impl Steering {
         if let Some(guide) = &mut self.guide {
             guide.take(token)?;
         }
-        Ok((token, self.alternatives.map(|count| odds(logits, token, count))))
+        Ok((token, self.alternatives.map(|count| logprobs(logits, token, count))))
     }
 }
 
@@ -64,7 +69,7 @@ fn forbid(scores: &mut [f32], allowed: &[u32]) {
     }
 }
 
-fn odds(logits: &[f32], drawn: u32, count: usize) -> Odds {
+fn logprobs(logits: &[f32], drawn: u32, count: usize) -> Logprobs {
     let peak = logits.iter().copied().fold(f32::MIN, f32::max);
     let log_total = logits.iter().map(|logit| f64::from((logit - peak).exp())).sum::<f64>().ln() as f32;
     let logprob = |logit: f32| logit - peak - log_total;
@@ -75,5 +80,5 @@ fn odds(logits: &[f32], drawn: u32, count: usize) -> Odds {
             best.truncate(count);
         }
     }
-    Odds { drawn: logprob(logits[drawn as usize]), best }
+    Logprobs { drawn: logprob(logits[drawn as usize]), best }
 }

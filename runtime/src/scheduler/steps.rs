@@ -2,8 +2,8 @@
 
 use super::{
     Scheduler,
-    drafts::{self, Unseen},
-    sequence::{Drawn, Run},
+    drafts::{self, PendingHeadInputs},
+    sequence::{Run, StepOutput},
 };
 use crate::{
     Draft, Result,
@@ -48,11 +48,14 @@ impl Scheduler {
     async fn draft(&mut self, slot: usize, count: usize) -> Result<Vec<u32>> {
         let sequence = &mut self.sequences[slot];
         if let Some(head) = &mut self.draft_head {
-            let unseen = std::mem::take(&mut sequence.unseen);
-            return unseen.draft(head, slot, sequence.tokens(), count).await;
+            let pending = std::mem::take(&mut sequence.pending_head_inputs);
+            return pending.draft(head, slot, sequence.tokens(), count).await;
         }
-        let looks_up = self.speculation.source == Draft::Ngram && count > 0;
-        Ok(if looks_up { drafts::look_up(sequence.tokens(), count) } else { vec![0; count] })
+        if self.speculation.source == Draft::Ngram && count > 0 {
+            return Ok(drafts::look_up(sequence.tokens(), count));
+        }
+        // With no source, only a benchmark asks for drafts, and any tokens will do to time a verify step.
+        Ok(vec![0; count])
     }
 
     fn wanted_outputs(&self, runs: &[Run]) -> Vec<&'static str> {
@@ -76,10 +79,13 @@ impl Scheduler {
 
     pub(super) async fn receive_oldest_step(&mut self) -> Result<()> {
         let outputs = self.runner.receive().await?;
-        // The step has given one or the other.
-        let tokens = outputs.words(TOKENS).iter().copied().map(Drawn::OnDevice);
-        let logits = outputs.floats(LOGITS).chunks_exact(self.engine.vocabulary).map(Drawn::NotYet);
-        let mut rows = tokens.chain(logits);
+        let logits = outputs.floats(LOGITS);
+        let rows: Vec<_> = if logits.is_empty() {
+            outputs.words(TOKENS).iter().copied().map(StepOutput::Token).collect()
+        } else {
+            logits.chunks_exact(self.engine.vocabulary).map(StepOutput::Logits).collect()
+        };
+        let mut rows = rows.into_iter();
 
         let mut first_column = 0;
         for run in self.in_flight.pop_front().unwrap_or_default() {
@@ -87,7 +93,7 @@ impl Scheduler {
             let columns = first_column..first_column + run.columns;
             first_column = columns.end;
             if let Some(head) = &self.draft_head {
-                sequence.unseen = Unseen::new(&head.graph, &outputs, columns, run.start);
+                sequence.pending_head_inputs = PendingHeadInputs::new(&head.graph, &outputs, columns, run.start);
             }
             let own_rows = rows.by_ref().take(run.outputs).collect();
             if let Err(error) = sequence.receive(&run, own_rows) {

@@ -35,7 +35,7 @@ pub(crate) struct Snapshot {
 }
 
 /// A section of a slot's state, with the store that has it.
-struct Stored {
+struct LocatedSection {
     store: Arc<dyn StateStore>,
     section: Section,
     bytes: usize,
@@ -48,10 +48,10 @@ impl Lease {
 }
 
 impl StatePool {
-    /// The slot's lease must have no step in flight, here and in [`Self::write`] and [`Self::copy`].
+    /// The state as it is after all the steps that have been submitted.
     pub async fn read(&self, slot: Slot, prefix: &Prefix) -> Result<Snapshot> {
         let mut sections = Vec::new();
-        for Stored { store, section, .. } in self.locate(slot, prefix)? {
+        for LocatedSection { store, section, .. } in self.locate(slot, prefix)? {
             sections.push(store.read(section).await?);
         }
         Ok(Snapshot { prefix: prefix.clone(), sections })
@@ -61,7 +61,7 @@ impl StatePool {
     pub async fn write(&self, slot: Slot, snapshot: &Snapshot) -> Result<()> {
         let targets = self.locate(slot, &snapshot.prefix)?;
         let fits = targets.iter().map(|target| target.bytes).eq(snapshot.sections.iter().map(Vec::len));
-        ensure!(fits, InvalidInput, "the state is of another model, or of another type of KV cache");
+        ensure!(fits, InvalidInput, "the state has another shape than this model and type of KV cache give");
         for (target, bytes) in targets.iter().zip(&snapshot.sections) {
             target.write(bytes).await?;
         }
@@ -71,20 +71,20 @@ impl StatePool {
     /// Replaces the state of `to` with a prefix of that of `from`. The host holds one section at a time.
     pub async fn copy(&self, from: Slot, to: Slot, prefix: &Prefix) -> Result<()> {
         let targets = self.locate(to, prefix)?;
-        for (Stored { store, section, .. }, target) in self.locate(from, prefix)?.into_iter().zip(targets) {
+        for (LocatedSection { store, section, .. }, target) in self.locate(from, prefix)?.into_iter().zip(targets) {
             target.write(&store.read(section).await?).await?;
         }
         Ok(())
     }
 
     /// The sections of a prefix that have any bytes, in the order of a [`Snapshot`].
-    fn locate(&self, slot: Slot, prefix: &Prefix) -> Result<Vec<Stored>> {
+    fn locate(&self, slot: Slot, prefix: &Prefix) -> Result<Vec<LocatedSection>> {
         let mut located = Vec::new();
         for store in self.stores(slot.lease)? {
             for section in sections(store.shape(), slot.index, prefix)? {
                 let bytes = store.shape().bytes_of(section)?;
                 if bytes > 0 {
-                    located.push(Stored { store: store.clone(), section, bytes });
+                    located.push(LocatedSection { store: store.clone(), section, bytes });
                 }
             }
         }
@@ -92,7 +92,7 @@ impl StatePool {
     }
 }
 
-impl Stored {
+impl LocatedSection {
     async fn write(&self, bytes: &[u8]) -> Result<()> {
         self.store.write(self.section, bytes).await
     }

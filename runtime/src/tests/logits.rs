@@ -244,3 +244,18 @@ on_each_backend!(
     quantizing_costs_what_its_bits_do,
     generation_follows_the_logits,
 );
+
+#[test]
+fn a_setting_that_is_null_or_overridden_changes_nothing() {
+    let cases = [
+        ("qwen35-moe", serde_json::json!({ "norm_topk_prob": null })),
+        ("qwen2", serde_json::json!({ "max_window_layers": -1 })),
+        ("gemma3", serde_json::json!({ "sliding_window_pattern": 0 })),
+    ];
+    for (name, changes) in cases {
+        let logits_of =
+            |folder: &Path| logits(&mut sequence(&load(builder(folder, Backend::Cpu))), &case(name).tokens, 32);
+        let changed = edited(name, "config.json", changes);
+        assert!(logits_of(changed.path()) == logits_of(&fixture(name).join("hf")), "{name}");
+    }
+}

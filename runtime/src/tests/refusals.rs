@@ -78,6 +78,19 @@ fn unknown_maths_in_a_config() {
 }
 
 #[test]
+fn packed_weights_are_refused_before_any_shard_is_looked_for() {
+    let folder = edited("llama", "config.json", json!({ "quantization_config": { "quant_method": "awq" } }));
+    fs::remove_file(folder.path().join("model.safetensors")).unwrap();
+    assert_refused(block_on(builder(folder.path(), Backend::Cpu).inspect()), ErrorKind::Unsupported, "awq");
+}
+
+#[test]
+fn a_rope_pattern_that_is_no_list() {
+    let built = build_with_key("smollm3/model.gguf", "smollm3.attention.rope_pattern", json!(1));
+    assert_refused(built, ErrorKind::InvalidModel, "rope_pattern");
+}
+
+#[test]
 fn a_rotation_that_we_do_not_understand() {
     let cases = [
         ("version", json!(3), ErrorKind::Unsupported),

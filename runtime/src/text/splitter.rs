@@ -36,7 +36,7 @@ pub(crate) enum ReplySegment {
 
 /// Where in a reply the held text begins.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Phase {
     /// At the start, where reasoning may open.
     BeforeThought,
     /// Just after the opening tag, where line breaks are markup.
@@ -54,7 +54,7 @@ enum Place {
 
 /// A state machine over the reply's text. Its output does not depend on how the text is cut into tokens.
 pub(crate) struct Splitter {
-    place: Place,
+    place: Phase,
     /// Text that may yet prove to be markup.
     held: String,
     form: CallForm,
@@ -67,9 +67,9 @@ pub(crate) struct Splitter {
 impl Splitter {
     pub fn new(thought: Thought, form: CallForm, tools: &[Tool]) -> Self {
         let place = match thought {
-            Thought::Never => Place::AnswerStart,
-            Thought::Possible => Place::BeforeThought,
-            Thought::Open => Place::ThoughtStart,
+            Thought::Never => Phase::AnswerStart,
+            Thought::Possible => Phase::BeforeThought,
+            Thought::Open => Phase::ThoughtStart,
         };
         Self { place, held: String::new(), form, tools: tools.to_vec(), segments: Vec::new() }
     }
@@ -88,74 +88,74 @@ impl Splitter {
     }
 
     /// Consumes what it can of the held text, and returns the next place. `None` means that it needs more text.
-    fn advance(&mut self, at_end: bool) -> Option<Place> {
+    fn advance(&mut self, at_end: bool) -> Option<Phase> {
         match self.place {
-            Place::BeforeThought => self.open_thought(at_end),
-            Place::ThoughtStart => Some(self.start_thought()),
-            Place::InThought => self.read_thought(at_end),
-            Place::AfterThought(line_breaks) => Some(self.leave_thought(line_breaks)),
-            Place::AnswerStart => Some(self.start_answer()),
-            Place::InAnswer => self.read_answer(at_end),
-            Place::CallStart => self.read_call(at_end),
-            Place::AfterCall => self.leave_call(),
+            Phase::BeforeThought => self.open_thought(at_end),
+            Phase::ThoughtStart => Some(self.start_thought()),
+            Phase::InThought => self.read_thought(at_end),
+            Phase::AfterThought(line_breaks) => Some(self.leave_thought(line_breaks)),
+            Phase::AnswerStart => Some(self.start_answer()),
+            Phase::InAnswer => self.read_answer(at_end),
+            Phase::CallStart => self.read_call(at_end),
+            Phase::AfterCall => self.leave_call(),
         }
     }
 
-    fn open_thought(&mut self, at_end: bool) -> Option<Place> {
+    fn open_thought(&mut self, at_end: bool) -> Option<Phase> {
         let text = self.held.trim_start();
         if let Some(rest) = text.strip_prefix(OPEN_THOUGHT) {
             self.keep_last(rest.len());
-            Some(Place::ThoughtStart)
+            Some(Phase::ThoughtStart)
         } else if OPEN_THOUGHT.starts_with(text) && !at_end {
             None
         } else {
-            Some(Place::AnswerStart)
+            Some(Phase::AnswerStart)
         }
     }
 
-    fn start_thought(&mut self) -> Place {
+    fn start_thought(&mut self) -> Phase {
         let rest = self.held.trim_start_matches('\n');
         self.keep_last(rest.len());
-        if self.held.is_empty() { Place::ThoughtStart } else { Place::InThought }
+        if self.held.is_empty() { Phase::ThoughtStart } else { Phase::InThought }
     }
 
-    fn read_thought(&mut self, at_end: bool) -> Option<Place> {
+    fn read_thought(&mut self, at_end: bool) -> Option<Phase> {
         self.release_before(CLOSE_THOUGHT, ReplySegment::Reasoning, at_end);
         let (_, rest) = self.held.split_once(CLOSE_THOUGHT)?;
         self.keep_last(rest.len());
-        Some(Place::AfterThought(LINE_BREAKS_AFTER_THOUGHT))
+        Some(Phase::AfterThought(LINE_BREAKS_AFTER_THOUGHT))
     }
 
-    fn leave_thought(&mut self, line_breaks: u8) -> Place {
+    fn leave_thought(&mut self, line_breaks: u8) -> Phase {
         if line_breaks > 0 && self.held.starts_with('\n') {
             self.held.remove(0);
-            Place::AfterThought(line_breaks - 1)
+            Phase::AfterThought(line_breaks - 1)
         } else {
-            Place::AnswerStart
+            Phase::AnswerStart
         }
     }
 
-    fn start_answer(&self) -> Place {
+    fn start_answer(&self) -> Phase {
         let may_be_untagged_call = self.form == CallForm::Llama && !self.tools.is_empty();
-        if may_be_untagged_call { Place::CallStart } else { Place::InAnswer }
+        if may_be_untagged_call { Phase::CallStart } else { Phase::InAnswer }
     }
 
-    fn read_answer(&mut self, at_end: bool) -> Option<Place> {
+    fn read_answer(&mut self, at_end: bool) -> Option<Phase> {
         let may_hold_tagged_call = self.form != CallForm::Llama && !self.tools.is_empty();
         if !may_hold_tagged_call {
             self.release(self.held.len(), ReplySegment::Text);
             return None;
         }
         self.release_before(OPEN_CALL, ReplySegment::Text, at_end);
-        self.held.contains(OPEN_CALL).then_some(Place::CallStart)
+        self.held.contains(OPEN_CALL).then_some(Phase::CallStart)
     }
 
-    fn read_call(&mut self, at_end: bool) -> Option<Place> {
+    fn read_call(&mut self, at_end: bool) -> Option<Phase> {
         match self.form.read(&self.held, &self.tools, at_end) {
             Ok((call, rest)) => {
                 self.segments.push(ReplySegment::Call(call));
                 self.keep_last(rest.len());
-                Some(Place::AfterCall)
+                Some(Phase::AfterCall)
             }
             Err(NoCall::Incomplete) if !at_end => None,
             Err(_) => {
@@ -163,12 +163,12 @@ impl Splitter {
                 if let Some(start) = self.held.find(OPEN_CALL) {
                     self.release(start + OPEN_CALL.len(), ReplySegment::Text);
                 }
-                Some(Place::InAnswer)
+                Some(Phase::InAnswer)
             }
         }
     }
 
-    fn leave_call(&mut self) -> Option<Place> {
+    fn leave_call(&mut self) -> Option<Phase> {
         let text = self.held.trim_start();
         if text.is_empty() {
             return None;
@@ -178,7 +178,7 @@ impl Splitter {
             && let Some(rest) = text.strip_prefix(';')
         {
             self.keep_last(rest.len());
-            return Some(Place::AfterCall);
+            return Some(Phase::AfterCall);
         }
         Some(self.start_answer())
     }

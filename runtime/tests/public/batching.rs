@@ -122,6 +122,18 @@ fn a_cancelled_reply_ends_in_the_next_step_even_while_it_waits() {
 }
 
 #[test]
+fn replies_that_need_no_step_do_not_hold_up_those_behind_them() {
+    let model = load(builder(GGUF));
+    let mut batch = model.batch(1).wait().unwrap();
+    for max_tokens in [0, 0, 2] {
+        batch.add(model.prepare(Prompt::Tokens(&[5, 6]), &up_to(max_tokens)).unwrap()).unwrap();
+    }
+    while batch.step().wait().unwrap() {}
+    assert!(batch.is_empty());
+    assert_eq!(batch.take_updates().last().unwrap().usage.generated, 2);
+}
+
+#[test]
 fn a_later_reply_reuses_the_cached_start_of_its_prompt() {
     let model = load(builder(GGUF));
     let mut batch = model.batch(3).wait().unwrap();

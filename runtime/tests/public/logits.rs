@@ -75,6 +75,8 @@ fn a_session_replies_as_usual_after_logits_that_were_read_whole_or_in_part() {
             }
             let mut reply = session.complete_tokens(&tokens, &up_to(99).stop(" at dusk")).unwrap();
             assert_eq!(reply.text().wait().unwrap(), " the tower", "{draft:?} after {rows_read} rows");
+            // The MTP head has not seen the tokens, so they must run again.
+            assert!(draft != Draft::Mtp || reply.usage().cached == 0, "after {rows_read} rows");
         }
     }
 }

@@ -10,7 +10,7 @@ fn apply_silu(x: f32) -> f32 {
 }
 
 // (1 + tanh y) / 2 is the sigmoid of 2y.
-fn apply_gelu(x: f32) -> f32 {
+fn apply_gelu_tanh(x: f32) -> f32 {
     let bounded = clamp(x, -20.0, 20.0);
     return x * apply_sigmoid(1.5957692 * (bounded + 0.044715 * bounded * bounded * bounded));
 }

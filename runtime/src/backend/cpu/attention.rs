@@ -68,7 +68,7 @@ struct StoredCache<'a> {
 }
 
 /// What all the splits of an op share.
-struct Job<'a, S> {
+struct AttentionJob<'a, S> {
     frame: Frame<'a, S>,
     op: &'a Attention,
     keys: StoredCache<'a>,
@@ -83,7 +83,7 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
         |id: CacheId| StoredCache { pages: Pages::new(graph.caches[id.0], graph.context), memory: &caches[id.0] };
     let keys = stored(op.keys);
     let heads_per_kv = op.heads / keys.pages.cache.heads;
-    let job = Job { frame, op, keys, values: stored(op.values), heads_per_kv };
+    let job = AttentionJob { frame, op, keys, values: stored(op.values), heads_per_kv };
 
     let mut splits = job.splits();
     let same_bundle = |a: &Split, b: &Split| a.bundle == b.bundle;
@@ -107,7 +107,7 @@ pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attentio
     }
 }
 
-impl<S: Simd> Job<'_, S> {
+impl<S: Simd> AttentionJob<'_, S> {
     /// All the work of the step, with the splits of each bundle together.
     fn splits(&self) -> Vec<Split> {
         let columns_per_bundle = (BUNDLE_QUERIES / self.heads_per_kv).max(MIN_BUNDLE_COLUMNS);

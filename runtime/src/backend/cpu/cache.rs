@@ -18,6 +18,9 @@ use crate::{
 
 /// The entries that attention takes at a time.
 pub(super) const SPAN: usize = 64;
+const NIBBLE_MASK: u32 = 0xf;
+/// The Q4_0 code that stands for zero.
+const Q4_ZERO: f32 = 8.0;
 const F16_BYTES: usize = 2;
 /// The bytes in a line of f16.
 const LINE_BYTES: usize = LANES * F16_BYTES;
@@ -215,7 +218,8 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
                         let index = if KEYS { term % UNIT } else { half };
                         // Attention with few rows waits for memory, so it asks for the same line of the next span.
                         if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || half == 0) {
-                            let line = BITS * 2 * (unit * if KEYS { UNIT } else { 2 } + index);
+                            let lines_per_unit = if KEYS { UNIT } else { UNIT / LANES };
+                            let line = (unit * lines_per_unit + index) * (LANES * BITS / 8);
                             simd.prefetch(pages.as_ptr().wrapping_add((page + SPAN / LANES) * page_bytes + line));
                         }
                         lines[half] = line::<S, KEYS, BITS>(simd, pages, page * page_bytes, scales_at, unit, index);
@@ -260,6 +264,6 @@ fn line<S: Simd, const KEYS: bool, const BITS: usize>(
         return simd.mul(scale, simd.to_floats(simd.widen_i8(at(pages, page + LANES * (unit * lines + index)))));
     }
     let bytes = simd.widen_i8(at(pages, page + LANES * (unit * lines / 2 + index % (lines / 2))));
-    let codes = simd.and(simd.shift_right(bytes, 4 * (index / (lines / 2))), simd.splat_word(15));
-    simd.fma(scale, simd.to_floats(codes), simd.mul(scale, simd.splat(-8.0)))
+    let codes = simd.and(simd.shift_right(bytes, 4 * (index / (lines / 2))), simd.splat_word(NIBBLE_MASK));
+    simd.fma(scale, simd.to_floats(codes), simd.mul(scale, simd.splat(-Q4_ZERO)))
 }

@@ -74,7 +74,7 @@ pub(super) fn apply(function: Function, values: &mut [f32]) {
     }
     match function {
         Function::Silu => each!(x => x * sigmoid(x)),
-        Function::Gelu => each!(x => gelu(x)),
+        Function::GeluTanh => each!(x => gelu(x)),
         Function::GeluErf => each!(x => x * normal_distribution(x)),
         Function::Sigmoid => each!(x => sigmoid(x)),
         Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),

@@ -116,7 +116,7 @@ impl<S: Simd> Cpu<S> {
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
             steps_in_flight: 1,
             prefill_columns: prefill_columns(stacks),
-            preferences: Preferences { uniform: true, decode_int8: quantised, prompt_int8: quantised },
+            preferences: Preferences { batch_invariant: true, decode_int8: quantised, prompt_int8: quantised },
             max_op_work: u64::MAX,
             max_value_bytes: MAX_VALUE_BYTES,
         };

@@ -20,12 +20,12 @@ const MAX_COLUMNS_FOR_ONE_THREAD: usize = 4;
 
 /// The rotation of one pair of dimensions, with the gain.
 #[derive(Clone, Copy)]
-struct Turn {
+struct SinCos {
     sin: f32,
     cos: f32,
 }
 
-impl Turn {
+impl SinCos {
     #[inline(always)]
     fn apply(self, first: &mut f32, second: &mut f32) {
         let turned_first = *first * self.cos - *second * self.sin;
@@ -111,7 +111,7 @@ fn store_set<S: Simd>(
     });
 }
 
-fn turns_at(angles: &Angles, position: usize) -> Vec<Turn> {
+fn turns_at(angles: &Angles, position: usize) -> Vec<SinCos> {
     /// Frequencies count in steps of 2⁻³² turns.
     const RADIANS_PER_STEP: f32 = TAU / (1u64 << 32) as f32;
     let turn = |frequency: &u32| {
@@ -119,14 +119,14 @@ fn turns_at(angles: &Angles, position: usize) -> Vec<Turn> {
         let steps = frequency.wrapping_mul(position as u32) as i32;
         let angle = steps as f32 * RADIANS_PER_STEP;
         let (sin, cos) = angle.sin_cos();
-        Turn { sin: sin * angles.gain, cos: cos * angles.gain }
+        SinCos { sin: sin * angles.gain, cos: cos * angles.gain }
     };
     angles.frequencies.iter().map(turn).collect()
 }
 
 /// Norms and rotates the heads of one set, and pads each to whole units.
 #[inline(always)]
-fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[Turn]) -> Vec<f32> {
+fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[SinCos]) -> Vec<f32> {
     let width = op.head_width;
     if let Some(weight) = &set.norm {
         math::normalize(&mut heads, weight, width, op.epsilon);
@@ -141,7 +141,7 @@ fn transform(op: &Rope, set: &Heads, mut heads: Vec<f32>, turns: &[Turn]) -> Vec
 
 /// Dimensions past the last pair are left as they are.
 #[inline(always)]
-fn rotate(head: &mut [f32], pairing: Pairing, turns: &[Turn]) {
+fn rotate(head: &mut [f32], pairing: Pairing, turns: &[SinCos]) {
     match pairing {
         Pairing::Adjacent => {
             for ([first, second], turn) in head.as_chunks_mut().0.iter_mut().zip(turns) {

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytemuck::cast_slice;
-use tokmill_cuda::{Buffer, Pinned, Stream};
+use tokmill_cuda::{Buffer, Pinned};
 
 use super::{
     convert,
@@ -30,7 +30,6 @@ const NO_SERIAL: u32 = 0;
 
 pub(super) struct CudaExecutor {
     state: Arc<CudaState>,
-    stream: Stream,
     buffers: ExecutorBuffers<Arc<Buffer>>,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
@@ -52,10 +51,8 @@ struct Upload<'a> {
 
 impl CudaExecutor {
     pub fn new(state: Arc<CudaState>) -> Result<Self> {
-        let context = &*state.cuda.context;
-        let buffers = ExecutorBuffers::new(context)?;
-        let stream = Stream::new(&context.card).map_err(convert)?;
-        Ok(Self { state, stream, buffers, programs: Vec::new(), in_flight: VecDeque::new() })
+        let buffers = ExecutorBuffers::new(&*state.cuda.context)?;
+        Ok(Self { state, buffers, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 
     /// Puts the step and its inputs one after another in `sent`.
@@ -84,20 +81,22 @@ impl CudaExecutor {
         let mailbox = &mut flight.mailbox;
         for Upload { staged, buffer, offset } in self.stage(program, step, &mut mailbox.sent) {
             // SAFETY: the caller's promise.
-            unsafe { self.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
+            unsafe { self.state.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
         }
-        program.start(&self.stream, step)?;
+        program.start(&self.state.stream, step)?;
         for OutputCopy { arena_bytes, mailbox_offset } in &flight.copies {
             // SAFETY: the caller's promise.
-            unsafe { self.stream.download(&program.arena, arena_bytes.clone(), &mailbox.received, *mailbox_offset) }?;
+            unsafe {
+                self.state.stream.download(&program.arena, arena_bytes.clone(), &mailbox.received, *mailbox_offset)
+            }?;
         }
-        self.stream.record(&mailbox.done)
+        self.state.stream.record(&mailbox.done)
     }
 
     /// After a failure, copies may still be under way to a mailbox that is about to be dropped.
     fn settle_if_failed(&self, outcome: tokmill_cuda::Result<()>) -> Result<()> {
         if outcome.is_err() {
-            _ = self.stream.wait();
+            _ = self.state.stream.wait();
         }
         outcome.map_err(convert)
     }
@@ -146,7 +145,7 @@ impl Executor for CudaExecutor {
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
-        self.stream.wait().unwrap();
+        self.state.stream.wait().unwrap();
         self.programs[program].arena.fill(0xff).unwrap();
     }
 }
@@ -154,6 +153,6 @@ impl Executor for CudaExecutor {
 impl Drop for CudaExecutor {
     /// Steps in flight still use their mailboxes and kernels.
     fn drop(&mut self) {
-        _ = self.stream.wait();
+        _ = self.state.stream.wait();
     }
 }

@@ -17,13 +17,16 @@ use crate::{
 pub(super) struct CudaState {
     pub cuda: Arc<Cuda>,
     pub buffers: StateBuffers<Arc<Buffer>>,
+    /// All work on this state goes through it, and so runs in order.
+    pub stream: Stream,
 }
 
 impl CudaState {
     pub fn new(cuda: Arc<Cuda>, shape: StateShape) -> Result<Self> {
         let tokens = shape.context;
         let buffers = StateBuffers::new(&*cuda.context, shape).map_err(|error| no_room_for_context(error, tokens))?;
-        Ok(Self { cuda, buffers })
+        let stream = Stream::new(&cuda.context.card).map_err(convert)?;
+        Ok(Self { cuda, buffers, stream })
     }
 }
 
@@ -35,8 +38,7 @@ impl StateStore for CudaState {
     fn read(&self, section: Section) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async move {
             let place = self.buffers.locate(section);
-            let stream = Stream::new(&self.cuda.context.card).map_err(convert)?;
-            let stored = stream.read(place.buffer, &place.ranges).map_err(convert)?;
+            let stored = self.stream.read(place.buffer, &place.ranges).map_err(convert)?;
             Ok(self.buffers.to_neutral(section, stored))
         })
     }
@@ -45,6 +47,7 @@ impl StateStore for CudaState {
         Box::pin(async move {
             let stored = self.buffers.to_stored(section, bytes);
             let place = self.buffers.locate(section);
+            self.stream.wait().map_err(convert)?;
             for (offset, bytes) in place.writes(&stored) {
                 place.buffer.write(offset, bytes).map_err(convert)?;
             }

@@ -53,6 +53,13 @@ pub(crate) enum Size {
     Large,
 }
 
+/// A kernel's setting in each of its sizes.
+#[derive(Clone, Copy)]
+pub(crate) struct BySize {
+    pub small: usize,
+    pub large: usize,
+}
+
 /// What a device runs. A role that has not been settled takes its default.
 #[derive(Clone, Debug)]
 pub(crate) struct Choices {
@@ -94,8 +101,8 @@ impl Size {
         if condition { Self::Large } else { Self::Small }
     }
 
-    pub fn pick<T>(self, small: T, large: T) -> T {
-        if self == Self::Small { small } else { large }
+    pub fn pick(self, setting: BySize) -> usize {
+        if self == Self::Small { setting.small } else { setting.large }
     }
 }
 
@@ -127,7 +134,7 @@ impl Choices {
     pub fn preferences(&self) -> Preferences {
         let int8 =
             |role: fn(Format) -> Role| FormatSet::of(|format| self.of(role(format)).arithmetic == Arithmetic::Int8);
-        Preferences { uniform: false, decode_int8: int8(Role::Matvec), prompt_int8: int8(Role::Gemm) }
+        Preferences { batch_invariant: false, decode_int8: int8(Role::Matvec), prompt_int8: int8(Role::Gemm) }
     }
 
     /// The variants that the device can run, with the default for its vendor first.
@@ -217,6 +224,7 @@ impl fmt::Display for Variant {
             Arithmetic::Int8 => "int8",
             Arithmetic::Matrices => "f16 matrices",
         };
-        write!(formatter, "{origin}{arithmetic}, {}", self.size.pick("small", "large"))
+        let size = if self.size == Size::Small { "small" } else { "large" };
+        write!(formatter, "{origin}{arithmetic}, {size}")
     }
 }

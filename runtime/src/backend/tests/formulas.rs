@@ -13,7 +13,7 @@ pub(super) fn apply(function: Function, x: Approx) -> Approx {
     let saturating = |function: fn(f64) -> f64| x.through(function).blurred(2.0 * EPSILON);
     match function {
         Function::Silu => saturating(|x| x / (1.0 + (-x).exp())),
-        Function::Gelu => saturating(|x| x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())),
+        Function::GeluTanh => saturating(|x| x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())),
         Function::GeluErf => saturating(|x| x * normal_distribution(x)),
         Function::Sigmoid => saturating(|x| 1.0 / (1.0 + (-x).exp())),
         Function::Tanh => saturating(f64::tanh),

@@ -106,7 +106,7 @@ fn gated_block_with_norm_and_residual(target: &Target) {
     }
     let cases = [
         Case { format: Q5_0, function: Function::Silu, width: 576, inner: 96, kept_bits: 0xffff_0000 },
-        Case { format: F16, function: Function::Gelu, width: 72, inner: 41, kept_bits: u32::MAX },
+        Case { format: F16, function: Function::GeluTanh, width: 72, inner: 41, kept_bits: u32::MAX },
     ];
     for Case { format, function, width, inner, kept_bits } in cases {
         let graph = graph(width, |graph, x, random| {
@@ -208,7 +208,7 @@ fn rotated_int8_input(target: &Target) {
         let graph = graph(width, |graph, x, random| {
             let normed = graph.map(norm(x, group, random.gains(width)));
             let rotation = Rotation { signs: random.signs(width), block, inverse: false };
-            let rotated = graph.rotate(normed.into(), Some(rotation));
+            let rotated = graph.map_and_rotate(normed.into(), Some(rotation));
             let gate = project(graph, random, format, 21, rotated);
             let up = project(graph, random, format, 21, rotated);
             graph.map(Function::Silu.of(gate) * up)
@@ -263,7 +263,8 @@ fn rotated_experts(target: &Target) {
         let up = graph.matmul(random.experts(F16, 5, 256, 128), None, x, Some(chosen));
         // Rounding twice would make the oracle unsure of too many int8 codes.
         graph.precise(up);
-        let rotated = graph.rotate(up.into(), Some(Rotation { signs: random.signs(256), block: 128, inverse: false }));
+        let rotated =
+            graph.map_and_rotate(up.into(), Some(Rotation { signs: random.signs(256), block: 128, inverse: false }));
         let down = graph.matmul(random.experts(PTQ1_0, 5, 40, 256), None, rotated, Some(chosen));
         graph.map(weights.view(0, &[(40, 0)]) * down.choice(0) + down.choice(1))
     });

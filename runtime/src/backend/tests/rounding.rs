@@ -32,7 +32,7 @@ impl Rounding<'_> {
                 *output == value && self.plan.shape.fuses_norms(value.extent)
             }
             Op::Matmul(op) => {
-                op.input == value && is_formula && self.takes_int8(op) && !self.plan.shape.preferences.uniform
+                op.input == value && is_formula && self.takes_int8(op) && !self.plan.shape.preferences.batch_invariant
             }
             _ => false,
         })

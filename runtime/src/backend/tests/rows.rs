@@ -58,7 +58,7 @@ fn functions(target: &Target) {
     // Some drivers give NaN for the tanh of a large number.
     let edges = [0.0, 1e-8, 1e-3, 2.0, 3.5, 5.0, 12.0, 50.0, 90.0, 200.0, 6e4];
     for function in
-        [Function::Silu, Function::Gelu, Function::GeluErf, Function::Sigmoid, Function::Tanh, Function::SignedRoot]
+        [Function::Silu, Function::GeluTanh, Function::GeluErf, Function::Sigmoid, Function::Tanh, Function::SignedRoot]
     {
         let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(function.of(x))));
         let mut step = bench.step(run(0, 0..2));
@@ -166,7 +166,7 @@ fn rotations(target: &Target) {
             if let Some(group) = norm_group {
                 x = graph.map(norm(x, group, random.gains(group)) * Function::Silu.of(x));
             }
-            graph.rotate(x.into(), Some(Rotation { signs: random.signs(width), block, inverse }))
+            graph.map_and_rotate(x.into(), Some(Rotation { signs: random.signs(width), block, inverse }))
         });
         let mut bench = Bench::new(target, &graph);
         assert_eq!(bench.ops(5), ["rotate"]);

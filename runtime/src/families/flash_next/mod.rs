@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Result,
-    blocks::{Builder, Convolution, Role},
+    blocks::{Builder, Convolution, MatrixRole},
     plan::{
         Expr,
         Function::{Sigmoid, SignedRoot, Silu},
@@ -28,7 +28,7 @@ pub(super) const NAMES: &[Name] =
 struct FlashNext {
     base: Qwen35,
     streams: usize,
-    /// Of the low-rank projection that gates the streams.
+    /// The rank of the low-rank projection that gates the streams.
     gate_rank: usize,
     ngrams: Option<NgramEmbedding>,
 }
@@ -64,8 +64,8 @@ impl Architecture for FlashNext {
 
         let picked = model.graph.pick(x);
         let normed = self.norm_each_stream(model, "output_hc_norm", picked)?;
-        let down = model.project_as(Role::Vocabulary, "output_hc_down", normed, self.gate_rank)?;
-        let mean = self.gated_mean(model, Role::Vocabulary, "output_hc_up", normed, down)?;
+        let down = model.project_as(MatrixRole::Vocabulary, "output_hc_down", normed, self.gate_rank)?;
+        let mean = self.gated_mean(model, MatrixRole::Vocabulary, "output_hc_up", normed, down)?;
         base.decoder.head.apply(model, mean)
     }
 }
@@ -91,8 +91,8 @@ impl FlashNext {
         let stem = |name| format!("{prefix}_{name}");
         let normed = self.norm_each_stream(model, &stem("norm"), x)?;
         let parts = [(&*stem("down"), self.gate_rank), (&*stem("inject"), self.streams)];
-        let [down, inject] = model.project_each(Role::Ordinary, &stem("down_inject"), parts, normed)?;
-        let mean = self.gated_mean(model, Role::Ordinary, &stem("up"), normed, down)?;
+        let [down, inject] = model.project_each(MatrixRole::Ordinary, &stem("down_inject"), parts, normed)?;
+        let mean = self.gated_mean(model, MatrixRole::Ordinary, &stem("up"), normed, down)?;
 
         let update = block(model, mean)?;
         let strength = Sigmoid.of(inject.stretched(update.width) * self.share()) * 2.0;
@@ -100,7 +100,7 @@ impl FlashNext {
     }
 
     /// The mean of the `normed` streams, with a gate on each element. The matrix `up` makes the gates from `down`.
-    fn gated_mean(&self, model: &mut Builder, role: Role, up: &str, normed: Value, down: Value) -> Result<Value> {
+    fn gated_mean(&self, model: &mut Builder, role: MatrixRole, up: &str, normed: Value, down: Value) -> Result<Value> {
         let width = self.stream_width();
         let low_rank = model.graph.map(Silu.of(down * self.share()));
         let gates = model.project_as(role, up, low_rank, normed.width)?;

@@ -38,6 +38,18 @@ impl RopeKeys {
 }
 
 impl<'a> Config<'a> {
+    /// Refuses GPTQ, AWQ, FP8 and the like. It needs no tensors, so that no shard is asked for in vain.
+    pub fn refuse_packed_weights(file: &Metadata) -> Result<()> {
+        for keys in [file, &file.nested("text_config")?.unwrap_or_default()] {
+            if let Some(packing) = keys.nested("quantization_config")? {
+                let method = packing.get("quant_method")?.unwrap_or("unnamed");
+                let origin = &packing.origin;
+                bail!(Unsupported, "{origin}: {method} weights are not supported; use a float or GGUF checkpoint");
+            }
+        }
+        Ok(())
+    }
+
     pub fn new(file: &Metadata, tensors: &'a mut Tensors) -> Result<Self> {
         let mut keys = file.clone();
         if let Some(text_config) = file.nested("text_config")? {
@@ -59,11 +71,6 @@ impl<'a> Config<'a> {
 
     /// Runs after the family has read the file. A family that implements one of these keys removes it from `keys`.
     pub fn refuse_unknown_maths(&self) -> Result<()> {
-        if let Some(packing) = self.keys.nested("quantization_config")? {
-            let method = packing.get("quant_method")?.unwrap_or("unnamed");
-            let origin = &packing.origin;
-            bail!(Unsupported, "{origin}: {method} weights are not supported; use a float or GGUF checkpoint");
-        }
         self.keys.refuse_unless(&[
             ("attn_logit_softcapping", Value::Null),
             ("use_bidirectional_attention", json!(false)),
@@ -144,7 +151,7 @@ impl<'a> Config<'a> {
     pub fn activation(&self, key: &str) -> Result<Function> {
         match self.keys.get(key)?.unwrap_or("silu") {
             "silu" | "swish" => Ok(Function::Silu),
-            "gelu_pytorch_tanh" | "gelu_new" => Ok(Function::Gelu),
+            "gelu_pytorch_tanh" | "gelu_new" => Ok(Function::GeluTanh),
             "gelu" => Ok(Function::GeluErf),
             "sigmoid" => Ok(Function::Sigmoid),
             other => bail!(Unsupported, "{}: {key} = {other} is not supported", self.keys.origin),

@@ -155,16 +155,20 @@ impl<'a> Gguf<'a> {
     pub fn layer_flags(&self, list_key: &str, interval_key: &str, layers: usize) -> Result<Option<Vec<bool>>> {
         let keys = &self.keys;
         if keys.values.get(list_key).is_some_and(Value::is_array) {
-            let mut flags: Vec<bool> = keys.require(list_key)?;
-            let origin = &keys.origin;
-            ensure!(flags.len() >= layers, InvalidModel, "{origin}: {list_key} does not cover all {layers} layers");
-            flags.truncate(layers);
-            return Ok(Some(flags));
+            return self.listed_flags(list_key, layers);
         }
         if keys.has(interval_key) {
             return Ok(Some(all_but_every(keys.size(interval_key, MAX_LAYERS)?, layers)));
         }
         Ok(None)
+    }
+
+    /// A flag for each layer, if the file has this key.
+    pub fn listed_flags(&self, key: &str, layers: usize) -> Result<Option<Vec<bool>>> {
+        let Some(mut flags) = self.keys.get::<Vec<bool>>(key)? else { return Ok(None) };
+        ensure!(flags.len() >= layers, InvalidModel, "{}: {key} does not cover all {layers} layers", self.keys.origin);
+        flags.truncate(layers);
+        Ok(Some(flags))
     }
 
     pub fn mlp(&self, activation: Function) -> Result<Mlp> {

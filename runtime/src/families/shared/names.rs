@@ -22,11 +22,13 @@ const IN_LAYERS: &[(&str, &str)] = &[
     ("ffn_down", "mlp.down_proj"),
 ];
 
-/// Stacked experts are parameters without a suffix.
+/// transformers 5 stacks the experts, with gate and up joined, in parameters that have no suffix.
 const EXPERTS: &[(&str, &str)] = &[
     ("ffn_gate_inp", "mlp.gate"),
     ("ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"),
     ("ffn_down_exps.weight", "mlp.experts.down_proj"),
+    ("ffn_gate_exps", "mlp.experts.gate_proj"),
+    ("ffn_up_exps", "mlp.experts.up_proj"),
     ("ffn_gate_inp_shexp", "mlp.shared_expert_gate"),
     ("ffn_gate_shexp", "mlp.shared_expert.gate_proj"),
     ("ffn_up_shexp", "mlp.shared_expert.up_proj"),

@@ -26,7 +26,7 @@ pub(super) fn quantize_inputs(graph: &mut Graph, shape: Shape) {
                 && uses.readers[source.id].iter().all(|&reader| takes_int8(&original[reader].op));
             if has_no_other_use && writer.is_some_and(|writer| can_write_int8(writer, graph, shape)) {
                 graph.types[source.id] = Type::Q8;
-            } else if !shape.preferences.uniform {
+            } else if !shape.preferences.batch_invariant {
                 op.input = *quantized.entry(source.id).or_insert_with(|| quantize(graph, source, writer, node.layer));
             }
         }
@@ -40,7 +40,7 @@ fn can_write_int8(op: &Op, graph: &Graph, shape: Shape) -> bool {
         Op::Map(op) => op.rotation.is_some(),
         Op::Attention(op) => {
             let has_whole_units = graph.caches[op.values.0].head_width.is_multiple_of(UNIT);
-            has_whole_units && !shape.preferences.uniform && shape.is_decode(Extent::Columns)
+            has_whole_units && !shape.preferences.batch_invariant && shape.is_decode(Extent::Columns)
         }
         _ => false,
     }

@@ -4,7 +4,7 @@ use super::Uses;
 use crate::plan::{Attention, Extent, Graph, Op, Rope, Shape, Target};
 
 pub(super) fn fold(graph: &mut Graph, shape: Shape) {
-    if shape.preferences.uniform || !shape.is_decode(Extent::Columns) {
+    if shape.preferences.batch_invariant || !shape.is_decode(Extent::Columns) {
         return;
     }
     let uses = Uses::of(graph);

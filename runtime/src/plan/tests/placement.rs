@@ -24,7 +24,7 @@ fn optimized(mut graph: Graph, disabled: &[Optimization]) -> Graph {
 /// The preferences of a GPU with a packed dot product.
 fn int8() -> Preferences {
     let quantised = FormatSet::of(|format| !format.is_float());
-    Preferences { uniform: false, decode_int8: quantised, prompt_int8: quantised }
+    Preferences { batch_invariant: false, decode_int8: quantised, prompt_int8: quantised }
 }
 
 fn shapes(graph: &Graph) -> Vec<Shape> {
@@ -193,8 +193,8 @@ fn ternary_blocks(count: usize, columns: usize) -> Plan {
             epsilon: 1e-6,
             centered: false,
         }));
-        let rotated =
-            graph.rotate(normed.into(), Some(Rotation { signs: random.signs(128), block: 128, inverse: false }));
+        let rotated = graph
+            .map_and_rotate(normed.into(), Some(Rotation { signs: random.signs(128), block: 128, inverse: false }));
         let gate = graph.matmul(random.matrix(Format::PTQ1_0, 256, 128), None, rotated, None);
         let up = graph.matmul(random.matrix(Format::PTQ1_0, 256, 128), None, rotated, None);
         let product = graph.map(Function::Silu.of(gate) * up);

@@ -116,7 +116,7 @@ impl Builder {
         let (up_format, up_input) = self.one_of(&[(format, x), (format, x), (other_format, x), (format, other_input)]);
         let gate = self.project(format, rows, x);
         let up = self.project(up_format, rows, up_input);
-        let function = self.one_of(&[Function::Silu, Function::Gelu]);
+        let function = self.one_of(&[Function::Silu, Function::GeluTanh]);
         self.graph.map(function.of(gate) * up)
     }
 
@@ -129,7 +129,7 @@ impl Builder {
             Ingredient::Gated => self.gated(format, rows, x),
             Ingredient::Rotation if x.width.is_multiple_of(64) => {
                 let rotation = Rotation { signs: self.random.signs(x.width), block: 64, inverse: rows == 1 };
-                self.graph.rotate(x.into(), Some(rotation))
+                self.graph.map_and_rotate(x.into(), Some(rotation))
             }
             Ingredient::Norm | Ingredient::Rotation => {
                 let group = self.one_of(&[x.width, x.width, x.width.div_ceil(2)]);

@@ -6,7 +6,7 @@ use bytemuck::{Zeroable, cast_slice};
 
 use super::{
     kernels::{Kernels, MAX_NARROW_COLUMNS, PerRow},
-    schedule::{Column, Strip},
+    schedule::{RoutedColumn, Strip},
     tiles::TILES_PER_BAND,
     unpacked::UnpackedUnit,
 };
@@ -17,13 +17,13 @@ use crate::{
 };
 
 /// What all the tasks of a matmul share.
-pub(super) struct Job<'a, S> {
+pub(super) struct MatmulJob<'a, S> {
     pub frame: Frame<'a, S>,
     pub op: &'a Matmul,
     pub stack: &'a Stack,
     pub weights: &'a [u8],
     pub kernels: Kernels<S>,
-    pub columns: &'a [Column],
+    pub columns: &'a [RoutedColumn],
     /// The prepared strips, in the order of `columns`.
     pub prepared: &'a [u32],
     /// The words of `prepared` that each column takes.
@@ -40,7 +40,7 @@ struct Destination<'a> {
     first_output: usize,
 }
 
-impl<S: Simd> Job<'_, S> {
+impl<S: Simd> MatmulJob<'_, S> {
     /// Multiplies `bands` of the panel's expert by the panel's columns.
     pub fn run(&self, panel: &[Strip], bands: Range<usize>) {
         let band_bytes = self.stack.band_bytes();
@@ -108,7 +108,7 @@ impl<S: Simd> Job<'_, S> {
 
     /// The epilogue of one band: it adds the bias, applies the gate, adds the residual, and stores the result.
     #[inline(always)]
-    fn write_outputs(&self, destination: Destination, columns: &[Column], sums: &[PerRow]) {
+    fn write_outputs(&self, destination: Destination, columns: &[RoutedColumn], sums: &[PerRow]) {
         let Destination { part, place, band, first_output } = destination;
         // The last band of a part can end in padding.
         let count = part.rows.outputs_per_band().min(part.output.width - first_output);

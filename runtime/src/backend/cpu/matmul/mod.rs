@@ -19,7 +19,7 @@ mod unpacked;
 
 use std::ops::Range;
 
-use job::Job;
+use job::MatmulJob;
 use kernels::Kernels;
 use schedule::{Columns, Strip};
 use tiles::TILES_PER_BAND;
@@ -66,7 +66,8 @@ pub(super) fn matmul<S: Simd>(
     let panels = columns.panels::<S>(column_words * size_of::<u32>());
     let bands = stack.bands_per_expert();
     let tasks_per_panel = schedule::tasks_per_panel(stack, panels.len(), pool.threads());
-    let job = Job { frame, op, stack, weights, kernels, columns: &columns.sorted, prepared: scratch, column_words };
+    let job =
+        MatmulJob { frame, op, stack, weights, kernels, columns: &columns.sorted, prepared: scratch, column_words };
     pool.run_before(next_weights, panels.len() * tasks_per_panel, &|task| {
         let panel = panels[task / tasks_per_panel];
         let share = task % tasks_per_panel;

@@ -30,7 +30,7 @@ const MAX_TASKS_PER_THREAD: usize = 64;
 
 /// One vector of activations to multiply. A token has one, or one for each of its chosen experts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Column {
+pub(super) struct RoutedColumn {
     pub expert: usize,
     /// The row of the op's outputs that receives the products.
     pub output_row: usize,
@@ -52,7 +52,7 @@ impl Strip {
 /// All the columns of a matmul in one step.
 pub(super) struct Columns {
     /// They are sorted by expert, so that a prompt reads each chosen expert once.
-    pub sorted: Vec<Column>,
+    pub sorted: Vec<RoutedColumn>,
     pub strips: Vec<Strip>,
 }
 
@@ -64,7 +64,7 @@ impl Columns {
                 Some(chosen) => frame.words(chosen, output_row / output.repeat)[output_row % output.repeat] as usize,
                 None => 0,
             };
-            Column { expert, output_row }
+            RoutedColumn { expert, output_row }
         };
         let mut sorted: Vec<_> = (0..frame.step.rows(output)).map(column_for).collect();
         sorted.sort_unstable();
@@ -87,7 +87,7 @@ impl Columns {
 }
 
 /// Each expert's columns make wide strips while there are enough of them, and then narrow ones.
-fn strips<S: Simd>(sorted: &[Column]) -> Vec<Strip> {
+fn strips<S: Simd>(sorted: &[RoutedColumn]) -> Vec<Strip> {
     let mut strips = Vec::new();
     let mut start = 0;
     for columns in sorted.chunk_by(|a, b| a.expert == b.expert) {

@@ -12,7 +12,7 @@ use crate::{
         Step,
         gpu::{
             cache_layout::{CacheLayout, PAGE, pages_of},
-            variants::{HeadShape, Role, Size, Variant},
+            variants::{BySize, HeadShape, Role, Size, Variant},
         },
     },
     plan::{Attention, Extent, MAX_DECODE_COLUMNS, Select, Type},
@@ -26,6 +26,8 @@ const HEAD_FLOATS: usize = 2048;
 const KEY_AND_VALUE_ROWS: usize = 2;
 /// The most threads that share one head, as they norm and rotate it.
 const MAX_HEAD_TEAM: usize = 32;
+/// The most query heads that share a workgroup of decode attention.
+const MAX_SHARED_HEADS: BySize = BySize { small: 4, large: 8 };
 const MAX_SPLITS: usize = 64;
 /// A partial result ends in a quad that has its highest score and its sum of weights.
 const PARTIAL_TAIL_FLOATS: usize = 4;
@@ -35,6 +37,7 @@ const MAX_PARTIAL_BYTES: usize = 64 << 20;
 const PROMPT_QUERIES: usize = 32;
 /// The fewest dimensions of the output that such a workgroup has.
 const MIN_PROMPT_SLICE: usize = 64;
+const MAX_PROMPT_SLICE: BySize = BySize { small: 128, large: 256 };
 /// This is longer than any context.
 const NO_WINDOW: usize = 1 << 30;
 
@@ -101,13 +104,17 @@ impl Layer {
     /// The workgroups of a prompt kernel, each of which has so many queries and so many dimensions of their output.
     pub fn prompt_groups(self, queries: usize, slice: usize) -> impl Fn(&Step) -> usize + use<> {
         let group = self.heads / self.keys.heads;
-        move |step| (step.columns.len() * group).div_ceil(queries) * self.keys.heads * self.keys.width.div_ceil(slice)
+        let slices = self.keys.width.div_ceil(slice);
+        move |step| {
+            let query_tiles = (step.columns.len() * group).div_ceil(queries);
+            query_tiles * self.keys.heads * slices
+        }
     }
 }
 
 /// The query heads that a workgroup of decode attention takes: as many as it has room for, in equal shares.
 fn shared_heads(shape: HeadShape, size: Size) -> usize {
-    let most = size.pick(4, 8).min(HEAD_FLOATS / shape.width - KEY_AND_VALUE_ROWS);
+    let most = size.pick(MAX_SHARED_HEADS).min(HEAD_FLOATS / shape.width - KEY_AND_VALUE_ROWS);
     let shares = shape.group.div_ceil(most);
     shape.group.div_ceil(shares)
 }
@@ -148,7 +155,10 @@ impl Lowering<'_> {
         let team = (DECODE_TILE / (shared + KEY_AND_VALUE_ROWS).next_power_of_two()).min(MAX_HEAD_TEAM);
         let (rope, inputs) = op.rope.as_ref().map(|rope| self.heads(rope, team)).unzip();
         let per_split = layer.keys.heads * shape.group.div_ceil(shared);
-        let groups = move |step: &Step| per_split * step.columns.len() * step.depth().div_ceil(DECODE_TILE).min(splits);
+        let groups = move |step: &Step| {
+            let active_splits = step.depth().div_ceil(DECODE_TILE).min(splits);
+            per_split * active_splits * step.columns.len()
+        };
         let attend =
             Launch::new(self.wgsl("attention_decode", &DecodeParameters { layer, rope, shared, splits }), groups);
         let attend = match op.rope.as_ref().zip(inputs) {
@@ -176,7 +186,7 @@ impl Lowering<'_> {
         let launch = if variant.hand_written {
             self.native_attention(layer)
         } else {
-            let slice = shape.width.next_power_of_two().clamp(MIN_PROMPT_SLICE, variant.size.pick(128, 256));
+            let slice = shape.width.next_power_of_two().clamp(MIN_PROMPT_SLICE, variant.size.pick(MAX_PROMPT_SLICE));
             let code = self.wgsl("attention_prompt", &PromptParameters { layer, slice });
             Launch::new(code, layer.prompt_groups(PROMPT_QUERIES, slice))
         };

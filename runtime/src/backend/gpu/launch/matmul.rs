@@ -12,7 +12,7 @@ use super::{
 use crate::{
     backend::{
         Step,
-        gpu::variants::{Arithmetic, Role, Variant},
+        gpu::variants::{Arithmetic, BySize, Role, Variant},
     },
     plan::{Embed, Function, Matmul, Type, Value},
     weights::{BAND, Stack},
@@ -21,13 +21,19 @@ use crate::{
 /// The most columns that share one decoding of the weights in a mat-vec. A wider decode step has several such groups.
 const MATVEC_COLUMNS: usize = 4;
 /// A band's rows go to teams and threads in fours.
-const FOURS: usize = BAND / 4;
+const ROW_QUADS_PER_BAND: usize = BAND / 4;
 const MATVEC_THREADS: usize = 128;
 const EMBED_THREADS: usize = 64;
 const EMBED_ELEMENTS_PER_THREAD: usize = 16;
 /// The fewest lanes in a mat-vec's team.
 const MIN_LANES: usize = 8;
+const MAX_LANES: BySize = BySize { small: 32, large: 128 };
+/// Without subgroups, one thread adds up a whole team, so teams are narrower.
+const MAX_LANES_WITHOUT_SUBGROUPS: BySize = BySize { small: 16, large: 64 };
+/// The lanes in a team of the mat-vec that stages its input in workgroup memory.
+const STAGING_LANES: BySize = BySize { small: MIN_LANES, large: 2 * MIN_LANES };
 const WGSL_GEMM_ROWS: usize = 128;
+const WGSL_GEMM_COLUMNS: BySize = BySize { small: 32, large: 64 };
 /// The narrowest and the widest tile of one expert's columns.
 const EXPERT_COLUMNS: [usize; 2] = [16, 64];
 
@@ -260,7 +266,7 @@ impl Lowering<'_> {
         } else {
             self.direct_teams(product, variant, columns)
         };
-        let per_batch = product.bands * FOURS / (teams.threads / teams.lanes);
+        let per_batch = product.bands * ROW_QUADS_PER_BAND / (teams.threads / teams.lanes);
         let groups = move |step: &Step| per_batch * step.rows(output).div_ceil(columns);
         let launch = if variant.hand_written {
             self.native_matvec(op, product, teams, groups)
@@ -273,20 +279,19 @@ impl Lowering<'_> {
     /// The widest team that leaves few lanes idle in its last round.
     fn direct_teams(&self, product: &Product, variant: Variant, columns: usize) -> Teams {
         let chunks = product.weights.stride / product.weights.chunk;
-        let keeps_three_quarters_busy = |&lanes: &usize| 4 * chunks >= 3 * chunks.next_multiple_of(lanes);
-        // Without subgroups, one thread adds up a whole team.
-        let widest =
-            if self.features().has_subgroups() { variant.size.pick(32, 128) } else { variant.size.pick(16, 64) };
-        let mut widths = (0..).map(|halvings| widest >> halvings).take_while(|&lanes| lanes > MIN_LANES);
-        let lanes = widths.find(keeps_three_quarters_busy).unwrap_or(MIN_LANES);
-        Teams { threads: MATVEC_THREADS.min(FOURS * lanes), lanes, columns }
+        let keeps_three_quarters_busy = |lanes: usize| 4 * chunks >= 3 * chunks.next_multiple_of(lanes);
+        let widest = if self.features().has_subgroups() { MAX_LANES } else { MAX_LANES_WITHOUT_SUBGROUPS };
+        let mut lanes = variant.size.pick(widest);
+        while lanes > MIN_LANES && !keeps_three_quarters_busy(lanes) {
+            lanes /= 2;
+        }
+        Teams { threads: MATVEC_THREADS.min(ROW_QUADS_PER_BAND * lanes), lanes, columns }
     }
 
     /// A whole band shares each staged input. Without subgroups, the sums leave less workgroup memory for that.
     fn staging_teams(&self, variant: Variant, columns: usize) -> Teams {
-        let lanes =
-            if self.features().has_subgroups() { variant.size.pick(MIN_LANES, 2 * MIN_LANES) } else { MIN_LANES };
-        Teams { threads: FOURS * lanes, lanes, columns }
+        let lanes = if self.features().has_subgroups() { variant.size.pick(STAGING_LANES) } else { MIN_LANES };
+        Teams { threads: ROW_QUADS_PER_BAND * lanes, lanes, columns }
     }
 
     fn gemm(&self, op: &Matmul, product: &Product) -> Vec<Launch> {
@@ -312,7 +317,7 @@ impl Lowering<'_> {
 
     /// A thread has 8 rows by 8 columns of a large tile, and by 4 of a small one.
     fn wgsl_gemm(&self, op: &Matmul, product: &Product, variant: Variant, repairs: bool) -> Launch {
-        let tile = self.tile(op, Tile { rows: WGSL_GEMM_ROWS, columns: variant.size.pick(32, 64) });
+        let tile = self.tile(op, Tile { rows: WGSL_GEMM_ROWS, columns: variant.size.pick(WGSL_GEMM_COLUMNS) });
         let name = match variant.arithmetic {
             Arithmetic::Float => "gemm_float",
             Arithmetic::Int8 => "gemm_int8",

@@ -27,7 +27,7 @@ struct ConvParameters {
 struct DeltaParameters {
     input: ValueLayout,
     output: ValueLayout,
-    /// Of alpha and beta.
+    /// The stride of alpha and of beta.
     scalar_stride: usize,
     key_heads: usize,
     value_heads: usize,

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The logits of a workgroup.
-const PAGE: usize = 1024;
+const LOGITS_PER_GROUP: usize = 1024;
 /// The sizes of the kernels' `Page` and `Tally`.
 const SUMMARY_BYTES: usize = 24;
 const TALLY_BYTES: usize = size_of::<u32>() * (HISTOGRAM_BINS + 2);
@@ -37,7 +37,7 @@ fn filters(sampler: &Sampler) -> bool {
 
 impl Lowering<'_> {
     pub(super) fn sample(&self, op: &Sample) -> Vec<Launch> {
-        let pages = op.logits.width.div_ceil(PAGE);
+        let pages = op.logits.width.div_ceil(LOGITS_PER_GROUP);
         let rows = self.plan.rows(op.logits);
         let parameters = SampleParameters {
             logits: self.layout(op.logits),
@@ -59,7 +59,7 @@ impl Lowering<'_> {
             Launch::new(self.wgsl("sample", &parameters), |step| step.outputs.len())
                 .bind("output", self.memory(op.output)),
         ];
-        let logits = rows * pages * PAGE;
+        let logits = rows * pages * LOGITS_PER_GROUP;
         let with_scratch = |launch: Launch| {
             launch
                 .bind("history", Memory::History)

@@ -23,8 +23,14 @@ const EXPERTS: usize = 3;
 const EARLIER: usize = 158;
 const WINDOW: usize = 140;
 const CONTEXT: usize = 256;
+/// A prompt's attention gets two runs, so that a tile of queries has both.
+const SHORT_RUN: usize = 3;
+const LONG_RUN: usize = 16;
+/// A 64th of a turn for each position.
+const FREQUENCY: u32 = 1 << 26;
+const ROTATED_PAIRS: usize = 4;
 
-pub(super) struct Probe {
+pub(super) struct SelfCheck {
     /// It has been optimised.
     pub graph: Graph,
     pub stacks: Vec<Stack>,
@@ -35,7 +41,7 @@ pub(super) struct Probe {
     pub sizes: Vec<usize>,
 }
 
-impl Probe {
+impl SelfCheck {
     pub const SLOTS: usize = 2;
     pub const INPUT: &str = "input";
     pub const OUTPUT: &str = "output";
@@ -64,7 +70,7 @@ impl Probe {
             }
             Role::PromptAttention(shape) => {
                 probe.attention(shape, random);
-                [run(0, 0..3), run(1, EARLIER..EARLIER + 16)].concat()
+                [run(0, 0..SHORT_RUN), run(1, EARLIER..EARLIER + LONG_RUN)].concat()
             }
         };
         probe.sizes =
@@ -84,16 +90,22 @@ impl Probe {
         let stream = graph.map(x.part(1, ROWS));
         graph.precise(stream);
         let mut terms: Vec<Expr> = Vec::new();
-        let chosen = is_routed.then(|| {
+        // There is always a dense projection, and perhaps one with experts.
+        let mut choices_of_experts = vec![None];
+        if is_routed {
             let logits = graph.map(x.part(1, EXPERTS));
-            graph.route(logits, 2, true).0
-        });
-        for experts in [None].into_iter().chain(chosen.map(Some)) {
-            let [plain, gate, up] = [(); 3].map(|()| {
+            let (chosen, _) = graph.route(logits, 2, true);
+            choices_of_experts.push(Some(chosen));
+        }
+        for experts in choices_of_experts {
+            let mut project = || {
                 let bias = experts.is_none().then(|| random.values(ROWS));
                 let matrix = random.experts(format, experts.map_or(1, |_| EXPERTS), ROWS, width);
                 graph.matmul(matrix, bias, input, experts)
-            });
+            };
+            let plain = project();
+            let gate = project();
+            let up = project();
             let product = graph.map(Function::Silu.of(gate) * up);
             for part in [graph.precise(plain), product] {
                 terms.extend((0..part.repeat).map(|choice| Expr::from(part.choice(choice))));
@@ -120,7 +132,7 @@ impl Probe {
             let input = x.part(group + index, KV_HEADS * width);
             Heads { input, norm: None, rotate: false, target: Target::Cache(caches[index]) }
         };
-        let angles = Angles { frequencies: [1 << 26; 4].into(), gain: 1.0, pairing: Pairing::Halves };
+        let angles = Angles { frequencies: [FREQUENCY; ROTATED_PAIRS].into(), gain: 1.0, pairing: Pairing::Halves };
         let rope = Rope { sets: vec![set(0), set(1)], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, group * KV_HEADS * width), Some(random.gains(width)), rope);
         let sinks = Some(random.gains(group * KV_HEADS));

@@ -15,7 +15,7 @@ use super::{
         variants::{Choices, Role},
     },
     choose::{Measurement, Trials, Verdict},
-    probe::Probe,
+    probe::SelfCheck,
     timing,
 };
 use crate::{
@@ -30,7 +30,7 @@ const TOLERANCE: f32 = 0.01;
 /// A copy of this size tells whether a device still works.
 const SMALL_COPY_BYTES: u64 = 256;
 
-/// It stands for what else a verdict depends on: the kernels, the probe, and how arguments are packed.
+/// Identifies this build, since a verdict also depends on the kernels, on the check, and on how arguments are packed.
 static BUILD: LazyLock<String> = LazyLock::new(|| {
     let program = std::env::current_exe().and_then(std::fs::metadata).ok();
     let file = program.map(|file| (file.len(), file.modified().ok()));
@@ -54,7 +54,7 @@ impl Trials for DeviceTrials<'_> {
         {
             return Ok(Verdict::from_stored(&stored));
         }
-        let probe = Probe::new(role, is_routed);
+        let probe = SelfCheck::new(role, is_routed);
         let cpu = Isa::chosen()?.open(NonZero::new(1), &probe.stacks)?;
         let expected = run(&probe, cpu, &probe.sizes[..1]).await?.concat();
         let outcome =
@@ -131,29 +131,29 @@ fn judge(results: &[Vec<f32>], expected: &[f32], width: usize) -> Verdict {
 }
 
 /// The results of the probe's step, taken so many columns at a time, for each of `sizes`.
-async fn run(probe: &Probe, device: Arc<dyn Device>, sizes: &[usize]) -> Result<Vec<Vec<f32>>> {
+async fn run(probe: &SelfCheck, device: Arc<dyn Device>, sizes: &[usize]) -> Result<Vec<Vec<f32>>> {
     for (index, stack) in probe.stacks.iter().enumerate() {
         for chunk in stack.load_chunks() {
             device.upload(index, chunk.first_band, &stack.read(&chunk).await?).await?;
         }
     }
-    let mut runner = Runner::with_own_state(&device, probe.graph.clone().into(), Probe::SLOTS, 0).await?;
+    let mut runner = Runner::with_own_state(&device, probe.graph.clone().into(), SelfCheck::SLOTS, 0).await?;
     if let Some(earlier) = &probe.earlier {
         runner.run(earlier, &[]).await?;
     }
-    let width = probe.step.inputs.floats(Probe::INPUT).len() / probe.step.columns.len();
+    let width = probe.step.inputs.floats(SelfCheck::INPUT).len() / probe.step.columns.len();
     let mut results = Vec::new();
     for &size in sizes {
         let mut rows = Vec::new();
         for (columns, input) in
-            probe.step.columns.chunks(size).zip(probe.step.inputs.floats(Probe::INPUT).chunks(size * width))
+            probe.step.columns.chunks(size).zip(probe.step.inputs.floats(SelfCheck::INPUT).chunks(size * width))
         {
             let step = Step {
                 columns: columns.to_vec(),
                 outputs: Vec::new(),
-                inputs: NamedRows::of(Probe::INPUT, input.to_vec()),
+                inputs: NamedRows::of(SelfCheck::INPUT, input.to_vec()),
             };
-            rows.extend_from_slice(runner.run(&step, &[Probe::OUTPUT]).await?.floats(Probe::OUTPUT));
+            rows.extend_from_slice(runner.run(&step, &[SelfCheck::OUTPUT]).await?.floats(SelfCheck::OUTPUT));
         }
         results.push(rows);
     }

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     backend::{
         Step,
-        gpu::{profile::Dialect, variants::Variant},
+        gpu::{
+            profile::Dialect,
+            variants::{BySize, Variant},
+        },
     },
     plan::{Extent, Function, Matmul, Op},
     weights::BAND,
@@ -21,10 +24,11 @@ use crate::{
 
 const MAX_PARTS: usize = 8;
 /// `simt/matmul.h` numbers them from 1.
-const ACTIVATIONS: [Function; 2] = [Function::Silu, Function::Gelu];
+const ACTIVATIONS: [Function; 2] = [Function::Silu, Function::GeluTanh];
 /// Splitting K pays only while each split keeps this many weights of a row.
 const MIN_SPLIT_WIDTH: usize = 256;
 const MAX_SPLITS: usize = 8;
+const GEMM_TILE_ROWS: BySize = BySize { small: 64, large: 128 };
 const METAL_TILE_COLUMNS: usize = 64;
 const GEMM_THREADS_PER_ROW: u32 = 2;
 
@@ -130,7 +134,7 @@ impl Lowering<'_> {
 
     pub(in super::super) fn native_gemm(&self, op: &Matmul, product: &Product, variant: Variant) -> Launch {
         let is_cuda = self.choices.profile.dialect == Some(Dialect::Cuda);
-        let rows = variant.size.pick(64, 128);
+        let rows = variant.size.pick(GEMM_TILE_ROWS);
         let tile = self.tile(op, Tile { rows, columns: if is_cuda { rows } else { METAL_TILE_COLUMNS } });
         let macros = [macros![COLUMNS: tile.columns], product.macros()].concat();
         let kernel =
