@@ -47,6 +47,16 @@ impl Cache {
         tokens / self.block
     }
 
+    /// The bits that each value is stored in, apart from any scale.
+    #[inline(always)]
+    pub fn bits(&self) -> usize {
+        match self.kind {
+            KvCache::F16 => 16,
+            KvCache::Q8_0 => 8,
+            KvCache::Q4_0 => 4,
+        }
+    }
+
     /// The weight type that stores a head with the same precision.
     pub fn format(&self) -> Format {
         match self.kind {

@@ -44,19 +44,10 @@ impl Pages {
         Self { cache, width: cache.padded_width(), count: entries / LANES }
     }
 
-    #[inline(always)]
-    fn bits(&self) -> usize {
-        match self.cache.kind {
-            KvCache::F16 => 16,
-            KvCache::Q8_0 => 8,
-            KvCache::Q4_0 => 4,
-        }
-    }
-
     /// Where a page's lines end.
     #[inline(always)]
     fn scales_at(&self) -> usize {
-        self.width * LANES * self.bits() / 8
+        self.width * LANES * self.cache.bits() / 8
     }
 
     #[inline(always)]
@@ -127,7 +118,7 @@ impl Pages {
             return;
         }
         let units = self.width / UNIT;
-        let code_bytes = UNIT * self.bits() / 8;
+        let code_bytes = UNIT * self.cache.bits() / 8;
         for unit in 0..units {
             let block = unit * (F16_BYTES + code_bytes);
             visit(block, page + self.scales_at() + place(unit, units) * F16_BYTES, F16_BYTES);

@@ -5,10 +5,7 @@
 
 use serde::Serialize;
 
-use crate::{
-    plan::{Cache, KvCache},
-    weights::UNIT,
-};
+use crate::{plan::Cache, weights::UNIT};
 
 /// The entries in a page of a cache.
 pub(super) const PAGE: usize = 64;
@@ -32,11 +29,7 @@ pub(super) struct CacheLayout {
 impl CacheLayout {
     pub fn of(cache: &Cache) -> Self {
         let width = cache.padded_width();
-        let bits = match cache.kind {
-            KvCache::F16 => F16_BITS,
-            KvCache::Q8_0 => 8,
-            KvCache::Q4_0 => 4,
-        };
+        let bits = cache.bits();
         let mut layout = Self { bits, heads: cache.heads, width, block: cache.block, cells: 0, is_keys: cache.is_keys };
         layout.cells = cache.head_bytes().div_ceil(layout.cell_bytes());
         layout
