@@ -107,6 +107,7 @@ fn gated_block_with_norm_and_residual(target: &Target) {
     let cases = [
         Case { format: Q5_0, function: Function::Silu, width: 576, inner: 96, kept_bits: 0xffff_0000 },
         Case { format: F16, function: Function::GeluTanh, width: 72, inner: 41, kept_bits: u32::MAX },
+        Case { format: Q8_0, function: Function::GeluErf, width: 96, inner: 64, kept_bits: u32::MAX },
     ];
     for Case { format, function, width, inner, kept_bits } in cases {
         let graph = graph(width, |graph, x, random| {
