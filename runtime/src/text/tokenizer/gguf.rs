@@ -4,8 +4,8 @@ use super::{
     Description, Tokenizer,
     alphabet::SPACE_MARK,
     bpe::{Bpe, Merges},
+    named_split::NamedSplit,
     rule::TextRule,
-    split::{self, Cut, Split},
     vocabulary::{TokenKind, Vocabulary},
 };
 use crate::{
@@ -25,7 +25,11 @@ const TYPE_UNUSED: i32 = 5;
 impl Tokenizer {
     pub fn from_gguf(metadata: &Metadata) -> Result<Self> {
         let origin = &metadata.origin;
-        let mut description = match metadata.require("tokenizer.ggml.model")? {
+        let model = metadata.require("tokenizer.ggml.model")?;
+        // Ollama gives Gemma 4's tokenizer as the model `llama`, and names it only as the split.
+        let is_gemma4 = model == "gemma4" || metadata.get("tokenizer.ggml.pre")? == Some("gemma4");
+        let mut description = match model {
+            _ if is_gemma4 => gemma4(metadata)?,
             "llama" => sentencepiece(metadata)?,
             "gpt2" => byte_level(metadata)?,
             other => bail!(Unsupported, "{origin}: the tokenizer model {other:?} is not supported"),
@@ -33,13 +37,18 @@ impl Tokenizer {
         if metadata.get("tokenizer.ggml.normalizer.nfc")? == Some(true) {
             description.rules.insert(0, TextRule::Nfc);
         }
-        if let Some(adds_bos) = metadata.get("tokenizer.ggml.add_bos_token")? {
+        // Gemma 4 always needs its BOS, though early conversions say otherwise.
+        if !is_gemma4 && let Some(adds_bos) = metadata.get("tokenizer.ggml.add_bos_token")? {
             description.prefix = token_if(adds_bos, metadata, "bos");
         }
         if let Some(adds_eos) = metadata.get("tokenizer.ggml.add_eos_token")? {
             description.suffix = token_if(adds_eos, metadata, "eos");
         }
         description.end_tokens = ["eos", "eot", "eom"].iter().filter_map(|role| gguf_id(metadata, role)).collect();
+        // Ollama lists them instead.
+        let listed: Vec<i64> = metadata.get("tokenizer.ggml.eos_token_ids")?.unwrap_or_default();
+        let listed_ids = listed.into_iter().filter_map(|id| u32::try_from(id).ok());
+        description.end_tokens.extend(listed_ids.filter(|&id| description.vocabulary.get(id).is_some()));
 
         // Templates write these tokens as text, so they must be parsed even if the file calls them normal.
         for &id in gguf_id(metadata, "bos").iter().chain(&description.end_tokens) {
@@ -67,7 +76,9 @@ fn sentencepiece(metadata: &Metadata) -> Result<Description> {
     let vocabulary = vocabulary(metadata)?;
     let scores = per_token(metadata, "tokenizer.ggml.scores", vocabulary.size(), 0.0)?;
     let mut rules = vec![TextRule::Replace { from: ' ', to: SPACE_MARK }];
-    if metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(true) {
+    // Ollama leaves the key out, and Gemma is the family that has no space before a text.
+    let is_gemma = architecture(metadata)?.starts_with("gemma");
+    if metadata.get("tokenizer.ggml.add_space_prefix")?.unwrap_or(!is_gemma) {
         rules.push(TextRule::Prepend(SPACE_MARK));
     }
     let bpe = Bpe {
@@ -81,51 +92,60 @@ fn sentencepiece(metadata: &Metadata) -> Result<Description> {
     Ok(Description { vocabulary, rules, byte_level: false, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
 }
 
-fn byte_level(metadata: &Metadata) -> Result<Description> {
-    let origin = &metadata.origin;
-    let Some(name) = metadata.get("tokenizer.ggml.pre")? else {
-        bail!(Unsupported, "{origin} does not name its split in tokenizer.ggml.pre; get a newer conversion")
-    };
-    let Some(patterns) = split_patterns(name) else {
-        bail!(Unsupported, "{origin}: the tokenizer split {name:?} (tokenizer.ggml.pre) is not supported")
-    };
-    let mut rules = Vec::new();
-    for pattern in patterns {
-        rules.push(TextRule::Split(Split::new(pattern, Cut::Around)?));
-    }
-    // GGUF has no key for ignore_merges, so the name decides. The same families start with BOS by default.
-    let is_tiktoken = matches!(patterns, [split::LLAMA3 | split::TEKKEN]) && !matches!(name, "dbrx" | "smaug-bpe");
-
+/// Gemma 4 spells its tokens as SentencePiece does, but merges them by a list of pairs.
+fn gemma4(metadata: &Metadata) -> Result<Description> {
     let vocabulary = vocabulary(metadata)?;
-    let spaced_pairs: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
-    let pairs = spaced_pairs.iter().map(|pair| pair.split_once(' ').unwrap_or_default());
-    let merges = Merges::listed(&vocabulary, pairs);
-    let bpe = Bpe { merges, ignore_merges: is_tiktoken, byte_fallback: false, unknown: None, fuse_unknown: false };
-    let prefix = token_if(is_tiktoken, metadata, "bos");
+    let rules = vec![TextRule::Replace { from: ' ', to: SPACE_MARK }];
+    let bpe = Bpe {
+        merges: listed_merges(metadata, &vocabulary)?,
+        ignore_merges: false,
+        byte_fallback: true,
+        unknown: gguf_id(metadata, "unknown"),
+        fuse_unknown: true,
+    };
+    let prefix = Vec::from_iter(gguf_id(metadata, "bos"));
+    Ok(Description { vocabulary, rules, byte_level: false, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
+}
+
+fn byte_level(metadata: &Metadata) -> Result<Description> {
+    let vocabulary = vocabulary(metadata)?;
+    let split = NamedSplit::read(metadata, &vocabulary)?;
+    let rules = split.rules()?;
+    let bpe = Bpe {
+        merges: listed_merges(metadata, &vocabulary)?,
+        ignore_merges: split.is_like_llama3,
+        byte_fallback: false,
+        unknown: None,
+        fuse_unknown: false,
+    };
+    let prefix = token_if(split.is_like_llama3, metadata, "bos");
     Ok(Description { vocabulary, rules, byte_level: true, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
 }
 
-/// The patterns that `tokenizer.ggml.pre` names, in the order in which they cut the text.
-fn split_patterns(name: &str) -> Option<&'static [&'static str]> {
-    Some(match name {
-        "gpt-2" | "phi-2" | "mpt" | "olmo" | "jais" | "gigachat" | "exaone4" => &[split::GPT2],
-        "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone" => &[split::DIGIT, split::GPT2],
-        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "midm-2.0" | "lfm2" => &[split::LLAMA3],
-        "dbrx" | "smaug-bpe" => &[split::LLAMA3],
-        "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "megrez" => &[split::QWEN2],
-        "qwen35" => &[split::QWEN35],
-        "tekken" | "pixtral" => &[split::TEKKEN],
-        _ => return None,
-    })
+fn listed_merges(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Merges> {
+    let spaced_pairs: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
+    let pairs = spaced_pairs.iter().map(|pair| pair.split_once(' ').unwrap_or_default());
+    Ok(Merges::listed(vocabulary, pairs))
+}
+
+fn architecture(metadata: &Metadata) -> Result<&str> {
+    Ok(metadata.get("general.architecture")?.unwrap_or_default())
+}
+
+/// Whether the tokenizer is Phi-3's. Phi-4 has the same architecture, with a byte-level tokenizer.
+fn is_phi3(metadata: &Metadata) -> Result<bool> {
+    let is_sentencepiece = metadata.get("tokenizer.ggml.model")? == Some("llama");
+    // The first conversions have Llama's architecture, so the name counts too.
+    let name = metadata.get::<&str>("general.name")?.unwrap_or_default().to_lowercase();
+    Ok(is_sentencepiece && (architecture(metadata)? == "phi3" || name.contains("phi-3") || name.contains("phi3")))
 }
 
 fn vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
     let pieces: Vec<&str> = metadata.require("tokenizer.ggml.tokens")?;
     ensure!(!pieces.is_empty(), InvalidModel, "{}: tokenizer.ggml.tokens is empty", metadata.origin);
     let types = per_token(metadata, "tokenizer.ggml.token_type", pieces.len(), TYPE_NORMAL)?;
-    // Phi-3's tokens take up the white space after them. GGUF cannot say so, and llama.cpp goes by the name too.
-    let name = metadata.get::<&str>("general.name")?.unwrap_or_default().to_lowercase();
-    let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+    // Phi-3's tokens take up the white space after them, which GGUF cannot say.
+    let is_phi3 = is_phi3(metadata)?;
 
     let mut vocabulary = Vocabulary::with_capacity(pieces.len());
     for (id, (piece, token_type)) in (0..).zip(pieces.into_iter().zip(types)) {

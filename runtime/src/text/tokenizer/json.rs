@@ -99,13 +99,14 @@ impl Tokenizer {
 
 /// Whether transformers loads this tokenizer with its Llama class, which overrides how the file handles spaces.
 ///
-/// Mistral's models name that class too, but transformers reads their `tokenizer.json` as it is.
+/// Mistral's models and Phi-3 name that class too, but transformers reads their `tokenizer.json` as it is.
 async fn is_llama_class(folder: &dyn Folder, config: &Metadata) -> Result<bool> {
     if !matches!(config.get("tokenizer_class")?, Some("LlamaTokenizer" | "LlamaTokenizerFast")) {
         return Ok(false);
     }
     let model = Metadata::read_json(folder, "config.json").await?.unwrap_or_default();
-    Ok(model.get("model_type")? != Some("mistral"))
+    let model_type = model.get("model_type")?.unwrap_or_default();
+    Ok(!matches!(model_type, "mistral" | "mistral3" | "ministral" | "ministral3" | "mixtral" | "phi3"))
 }
 
 fn describe(text: &str, config: &Metadata, special: &SpecialTokens, is_llama_class: bool) -> Result<Description> {

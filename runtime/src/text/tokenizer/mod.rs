@@ -6,6 +6,9 @@ pub(super) mod alphabet;
 mod bpe;
 mod gguf;
 mod json;
+mod markers;
+mod named_split;
+mod patterns;
 mod rule;
 mod split;
 mod stages;
@@ -24,23 +27,6 @@ use crate::{Result, error::ensure};
 /// Keeps offsets inside a `u32`, even after normalising has lengthened the text.
 const MAX_TEXT_BYTES: usize = 128 << 20;
 
-/// These end a turn wherever they exist. Some converters forget to mark them as control tokens.
-const END_MARKERS: [&str; 11] = [
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|eot|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<end_of_utterance>",
-    "<turn|>",
-    "<｜end▁of▁sentence｜>",
-];
-/// These end a turn only if they are control tokens. In Gemma and Qwen, for example, `</s>` is an HTML tag.
-const AMBIGUOUS_END_MARKERS: [&str; 5] = ["</s>", "<eos>", "<EOT>", "[EOT]", "[EOS]"];
-
 /// A tokenizer as a file describes it.
 struct Description {
     vocabulary: Vocabulary,
@@ -55,27 +41,6 @@ struct Description {
     end_tokens: Vec<u32>,
 }
 
-impl Description {
-    /// Adds the well-known markers that the vocabulary has to the end tokens that the file declares.
-    fn add_end_markers(&mut self) {
-        for marker in END_MARKERS {
-            if let Some(id) = self.vocabulary.id(marker) {
-                self.vocabulary.make_control(id);
-                self.end_tokens.push(id);
-            }
-        }
-        for marker in AMBIGUOUS_END_MARKERS {
-            if let Some(id) = self.vocabulary.id(marker)
-                && self.vocabulary.is_control(id)
-            {
-                self.end_tokens.push(id);
-            }
-        }
-        self.end_tokens.sort_unstable();
-        self.end_tokens.dedup();
-    }
-}
-
 pub(crate) struct Tokenizer {
     description: Description,
     added: AddedTokens,
@@ -83,7 +48,7 @@ pub(crate) struct Tokenizer {
 
 impl Tokenizer {
     fn new(mut description: Description) -> Result<Self> {
-        description.add_end_markers();
+        description.add_known_markers();
         let added = AddedTokens::new(&description.vocabulary)?;
         Ok(Self { description, added })
     }
@@ -127,17 +92,8 @@ impl Tokenizer {
 
     /// Appends the tokens of a text that has no added tokens. `is_first` says that it begins the input.
     fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<u32>) {
-        let Description { vocabulary, rules, byte_level, bpe, .. } = &self.description;
-        let mut letters = String::new();
-        rule::for_each_word(rules, text, is_first, &mut |word| {
-            if *byte_level {
-                letters.clear();
-                letters.extend(word.bytes().map(alphabet::letter));
-                bpe.encode(vocabulary, &letters, ids);
-            } else {
-                bpe.encode(vocabulary, word, ids);
-            }
-        });
+        let Description { vocabulary, rules, bpe, .. } = &self.description;
+        rule::for_each_word(rules, text, is_first, &mut |word| bpe.encode(vocabulary, word, ids));
     }
 
     /// Starts `ids` with the BOS that the model asks for, unless it is there already.

@@ -2,7 +2,7 @@
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use super::split::Split;
+use super::{alphabet, split::Split};
 
 /// One normalizer or pre-tokenizer.
 pub enum TextRule {
@@ -18,6 +18,8 @@ pub enum TextRule {
         only_first: bool,
     },
     Split(Split),
+    /// Writes each byte as its letter in GPT-2's alphabet.
+    SpellBytes,
 }
 
 /// Passes `text` through `rules` and visits the words that come out. `is_first` says that it begins the input.
@@ -35,6 +37,7 @@ pub fn for_each_word(rules: &[TextRule], text: &str, is_first: bool, visit: &mut
         TextRule::StartWith { only_first: true, .. } if !is_first => None,
         TextRule::StartWith { mark, .. } if text.starts_with(mark) => None,
         TextRule::StartWith { mark, .. } => Some(format!("{mark}{text}")),
+        TextRule::SpellBytes => Some(text.bytes().map(alphabet::letter).collect()),
         TextRule::Split(ref split) => {
             split.for_each_word(text, |word| {
                 let is_first_word = is_first && word.start == 0;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use regex_automata::meta::Regex;
+use regex_automata::{meta::Regex, util::syntax};
 
 use crate::{Result, error::error};
 
@@ -10,27 +10,6 @@ use crate::{Result, error::error};
 const SPACES: &str = r"|\s+(?!\S)|\s+";
 /// The index, in a [`Split`]'s regex, of the pattern that stands for [`SPACES`].
 const SPACES_PATTERN: usize = 1;
-
-pub const DIGIT: &str = r"\p{N}";
-pub const DIGITS: &str = r"\p{N}+";
-pub const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
-pub const LLAMA3: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
-pub const QWEN2: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
-pub const QWEN35: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
-    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
-pub const TEKKEN: &str = concat!(
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
 
 /// Where text is cut around each match.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,10 +32,12 @@ pub struct Split {
 impl Split {
     /// The look-ahead in [`SPACES`] is done in [`Self::find`], so the rest runs on an automaton and never backtracks.
     pub fn new(pattern: &str, cut: Cut) -> Result<Self> {
-        let regex = match pattern.strip_suffix(SPACES) {
-            Some(words) => Regex::new_many(&[words, r"\s+"]),
-            None => Regex::new(pattern),
+        let patterns = match pattern.strip_suffix(SPACES) {
+            Some(words) => vec![words, r"\s+"],
+            None => vec![pattern],
         };
+        // The patterns are written for Oniguruma, in which `$` matches at the end of any line.
+        let regex = Regex::builder().syntax(syntax::Config::new().multi_line(true)).build_many(&patterns);
         let regex = regex
             .map_err(|cause| error!(Unsupported, "the split pattern {pattern} is not supported").with_source(cause))?;
         Ok(Self { regex, cut })
@@ -112,7 +93,7 @@ impl Split {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::patterns::*, *};
 
     fn words(pattern: &str, cut: Cut, text: &str) -> String {
         let mut words = Vec::new();
@@ -129,6 +110,7 @@ mod tests {
         assert_eq!(words(QWEN2, Cut::Around, text), "I|'M| | myName| |1|2|3|4| e|\u{301}.\n|/|  ");
         assert_eq!(words(QWEN35, Cut::Around, text), "I|'M| | myName| |1|2|3|4| e\u{301}|.\n|/|  ");
         assert_eq!(words(TEKKEN, Cut::Around, text), "I|'M| | my|Name| |1|2|3|4| e\u{301}|.\n/|  ");
+        assert_eq!(words(GPT4O, Cut::Around, text), "I'M| | my|Name| |123|4| e\u{301}|.\n/|  ");
     }
 
     #[test]

@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use super::{
     alphabet::SPACE_MARK,
+    patterns,
     rule::TextRule,
-    split::{self, Cut, Split},
+    split::{Cut, Split},
 };
 use crate::{
     Error, Result,
@@ -32,10 +33,6 @@ impl Stages {
         if stage.is_null() {
             return Ok(());
         }
-        if self.byte_level {
-            // A stage after `ByteLevel` expects GPT-2's letters, but tokmill makes those only after the last rule.
-            return Err(unsupported(stage));
-        }
         match stage["type"].as_str().unwrap_or_default() {
             "Sequence" => {
                 let parts = stage.get("normalizers").unwrap_or(&stage["pretokenizers"]);
@@ -51,12 +48,14 @@ impl Stages {
                 self.rules.push(TextRule::Replace { from, to });
             }
             "Digits" => {
-                let pattern = if stage["individual_digits"] == true { split::DIGIT } else { split::DIGITS };
+                let pattern = if stage["individual_digits"] == true { patterns::DIGIT } else { patterns::DIGITS };
                 self.rules.push(TextRule::Split(Split::new(pattern, Cut::Around)?));
             }
+            "Punctuation" => self.rules.push(TextRule::Split(read_punctuation(stage)?)),
             "Split" => self.rules.push(TextRule::Split(read_split(stage)?)),
             "Metaspace" => self.read_metaspace(stage)?,
-            "ByteLevel" => self.read_byte_level(stage)?,
+            // Each pass through the alphabet can double the text, so one is the limit.
+            "ByteLevel" if !self.byte_level => self.read_byte_level(stage)?,
             _ => return Err(unsupported(stage)),
         }
         ensure!(self.rules.len() <= MAX_RULES, Unsupported, "the tokenizer has more than {MAX_RULES} steps");
@@ -81,8 +80,9 @@ impl Stages {
             self.rules.push(TextRule::StartWith { mark: ' ', only_first: false });
         }
         if stage["use_regex"] != false {
-            self.rules.push(TextRule::Split(Split::new(split::GPT2, Cut::Around)?));
+            self.rules.push(TextRule::Split(Split::new(patterns::GPT2, Cut::Around)?));
         }
+        self.rules.push(TextRule::SpellBytes);
         self.byte_level = true;
         Ok(())
     }
@@ -134,6 +134,14 @@ impl Stages {
         self.rules.clear();
         self.mark_spaces(prepends, only_first);
         Ok(())
+    }
+}
+
+fn read_punctuation(stage: &Value) -> Result<Split> {
+    match stage["behavior"].as_str() {
+        None | Some("Isolated") => Split::new(patterns::PUNCTUATION_MARK, Cut::Around),
+        Some("Contiguous") => Split::new(patterns::PUNCTUATION_RUN, Cut::Around),
+        Some(_) => Err(unsupported(stage)),
     }
 }
 

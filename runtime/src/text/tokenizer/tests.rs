@@ -84,6 +84,83 @@ fn end_tokens_are_declared_or_known_by_name() {
 }
 
 #[test]
+fn harmony_goes_on_after_the_marker_at_which_phi_ends() {
+    let end_tokens = |markers: &[&str]| {
+        let metadata = sentencepiece(markers);
+        let declared = json!({"eot_token_id": id(&metadata, "<|end|>")});
+        let metadata = with(metadata, declared);
+        spell(&metadata, Tokenizer::from_gguf(&metadata).unwrap().end_tokens())
+    };
+    assert_eq!(end_tokens(&["<|end|>"]), "</s> <|end|>");
+    assert_eq!(end_tokens(&["<|end|>", "<|return|>", "<|call|>"]), "</s> <|return|> <|call|>");
+}
+
+#[test]
+fn gemma4_merges_by_its_list_in_the_files_of_both_converters() {
+    // By their scores, "bc" would come first.
+    let base = sentencepiece(&["bc", "ab", "▁ab", "▁", "a", "b", "c", "<turn|>", "<|tool_response>", "<|channel>"]);
+    let base = with(base, json!({"merges": ["a b", "▁ ab", "b c"], "add_bos_token": false}));
+    let base = with(base, json!({"bos_token_id": 1, "eos_token_id": 2}));
+    for keys in [json!({"model": "gemma4"}), json!({"model": "llama", "pre": "gemma4"})] {
+        let metadata = with(base.clone(), keys);
+        assert_eq!(pieces(&metadata, "abc abé", true), "<s> ab c ▁ab <0xC3> <0xA9>");
+        let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+        assert_eq!(spell(&metadata, tokenizer.end_tokens()), "</s> <turn|> <|tool_response>");
+        assert_eq!(tokenizer.escape("<|channel>", '!'), "<!|channel>");
+    }
+}
+
+/// `metadata` with a `general.architecture`.
+fn of_architecture(mut metadata: Metadata, name: &str) -> Metadata {
+    metadata.values.insert("general.architecture".into(), name.into());
+    metadata
+}
+
+#[test]
+fn the_architecture_supplies_what_a_file_leaves_out() {
+    let unnamed = byte_level("default", &["a '", "1 2"]);
+    assert_eq!(pieces(&of_architecture(unnamed.clone(), "gptoss"), "a's 12", false), "a' s Ġ 12");
+    assert_eq!(pieces(&of_architecture(unnamed.clone(), "mistral3"), "a's 12", false), "a ' s Ġ 1 2");
+    assert_refused(Tokenizer::from_gguf(&of_architecture(unnamed, "llama")), ErrorKind::Unsupported, "does not name");
+
+    let spaced = sentencepiece(&["▁a", "▁", "a"]);
+    assert_eq!(pieces(&of_architecture(spaced.clone(), "gemma3"), "a", false), "a");
+    assert_eq!(pieces(&of_architecture(spaced, "phi3"), "</s>\na", false), "</s> ▁a");
+}
+
+#[test]
+fn a_list_of_end_tokens_is_read_without_the_ids_that_do_not_exist() {
+    let metadata = with(byte_level("gpt-2", &[]), json!({"eos_token_ids": [b'a', -1, 99_999]}));
+    assert_eq!(spell(&metadata, Tokenizer::from_gguf(&metadata).unwrap().end_tokens()), "a <|im_end|>");
+}
+
+#[test]
+fn deepseek_cuts_several_times_over() {
+    let words = |split| pieces(&byte_level(split, &["1 2", "3 4", "Ġ Ġ", "Ċ Ċ", ". a", "Ġ ."]), "1234.a .\n\n", false);
+    assert_eq!(words("deepseek-coder"), "1 2 3 4 . a Ġ. Ċ Ċ");
+    assert_eq!(words("deepseek-llm"), "12 34 . a Ġ. Ċ Ċ");
+    assert_eq!(words("deepseek-v3"), "12 3 4 .a Ġ. ĊĊ");
+}
+
+#[test]
+fn falcon_cuts_again_after_spelling_bytes_in_both_formats() {
+    let merges = ["Ġ 1", "1 2", "3 4", "Ġ +", "+ .", "Ð ¼"];
+    let metadata = byte_level("falcon", &merges);
+    let stages = json!({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+        {"type": "Punctuation", "behavior": "Contiguous"},
+        {"type": "ByteLevel"},
+        {"type": "Digits", "individual_digits": false},
+        {"type": "Split", "pattern": {"Regex": "[0-9][0-9][0-9]"}, "behavior": "Isolated"},
+    ]}});
+    let from_json = load(json_file(&metadata, json!(merges), stages), json!({}));
+    for tokenizer in [Tokenizer::from_gguf(&metadata), from_json] {
+        // The second byte of "м" is spelled as a fraction, which counts as a digit.
+        let ids = tokenizer.unwrap().encode(" 1234 +.м", false).unwrap();
+        assert_eq!(spell(&metadata, &ids), "Ġ 12 3 4 Ġ +. Ð ¼");
+    }
+}
+
+#[test]
 fn a_megabyte_in_one_word_is_encoded() {
     const MEGABYTE: usize = 1 << 20;
     let metadata = byte_level("qwen2", &["a a", "Ġ Ġ"]);
@@ -110,7 +187,7 @@ fn json_byte_level_normalises_splits_and_adds_bos() {
     let stages = json!({
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
-            {"type": "Split", "pattern": {"Regex": super::split::QWEN2}, "behavior": "Isolated"},
+            {"type": "Split", "pattern": {"Regex": super::patterns::QWEN2}, "behavior": "Isolated"},
             {"type": "ByteLevel", "use_regex": false},
         ]},
         "post_processor": {"type": "Sequence", "processors": [{"type": "ByteLevel"}, {
