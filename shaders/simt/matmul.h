@@ -15,6 +15,7 @@
 #define CODES_LOOKUP 6
 #define CODES_SIGN 7
 #define CODES_BASE3 8
+#define CODES_FP4 9
 #define IS_DENSE (CODES <= CODES_BF16)
 
 // `GROUPS`
@@ -23,6 +24,8 @@
 #define GROUPS_SIGNED32 2
 #define GROUPS_NIBBLES16 3
 #define GROUPS_PAIRS32 4
+#define GROUPS_POWER32 5
+#define GROUPS_MINIFLOAT16 6
 
 // The bytes of one row in each plane.
 struct Planes {

@@ -4,6 +4,7 @@
 // that the loads of several are in flight together. A piece is 16 of its weights, each (code − ZERO) × scale − offset.
 
 #define CHUNK (CODES == CODES_BASE3 ? 128 : 32)
+#define HAS_BLOCK_SCALE (GROUPS != GROUPS_POWER32 && GROUPS != GROUPS_MINIFLOAT16)
 
 struct Chunk {
     Words low, high;
@@ -39,7 +40,7 @@ FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, 
         if (high_bits > 0) chunk.high = load_plane(weights, high + row * planes.high, index, high_bits);
     }
     DEVICE const ushort* shorts = (DEVICE const ushort*)weights;
-    if (GROUPS == GROUPS_SIGNED32) {
+    if (GROUPS == GROUPS_SIGNED32 || GROUPS == GROUPS_POWER32) {
         chunk.groups = ((DEVICE const uchar*)weights)[groups + row * planes.groups + index];
     } else if (GROUPS != GROUPS_NONE) {
         chunk.groups = shorts[(groups + row * planes.groups) / 2 + index];
@@ -47,7 +48,7 @@ FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, 
     const uint block = index / (BLOCK / CHUNK);
     if (HAS_OFFSET || CODES == CODES_BASE3) {
         chunk.scales = ((DEVICE const uint*)weights)[(scales + row * planes.scales) / 4 + block];
-    } else {
+    } else if (HAS_BLOCK_SCALE) {
         chunk.scales = shorts[(scales + row * planes.scales) / 2 + block];
     }
     return chunk;
@@ -58,10 +59,18 @@ FUNCTION uint group_of(THREAD const Chunk& chunk, uint piece) {
     return GROUP == 16 ? chunk.groups >> (8 * piece) : chunk.groups;
 }
 
+// Two to the power of a signed byte. The two smallest are subnormal.
+FUNCTION float power_of_two(uint exponent) {
+    const uint biased = exponent ^ 128;
+    return from_bits(biased < 2 ? 0x200000u << biased : (biased - 1) << 23);
+}
+
 FUNCTION float scale_of(THREAD const Chunk& chunk, uint piece) {
     const float scale = from_half(CODES == CODES_BASE3 ? chunk.scales >> 16 : chunk.scales);
     const uint group = group_of(chunk, piece);
     if (GROUPS == GROUPS_NONE) return scale;
+    if (GROUPS == GROUPS_POWER32) return power_of_two(group);
+    if (GROUPS == GROUPS_MINIFLOAT16) return from_half((group & 255) << 7);
     if (GROUPS == GROUPS_NIBBLES16) return scale * floats_of_bytes(group & 15, 0)[0];
     if (GROUPS == GROUPS_PAIRS32) return scale * floats_of_bytes(group, 0)[0];
     return scale * floats_of_bytes(group ^ 128, 128)[0];
@@ -93,12 +102,24 @@ FUNCTION uint codes_of(THREAD const Chunk& chunk, uint piece, uint quad) {
     codes |= field_of(chunk.high[quad], HIGH_BITS, piece, quad) << LOW_BITS;
 #endif
     const Words table = {LOOKUP_TABLE};
-    return CODES == CODES_LOOKUP ? look_up(table, codes) : CODES == CODES_SIGN ? 2 * codes : codes;
+    if (CODES == CODES_LOOKUP || CODES == CODES_FP4) return look_up(table, codes);
+    return CODES == CODES_SIGN ? 2 * codes : codes;
 #endif
 }
 
-// The same less `ZERO`, as floats.
+// With its sign and its other three bits in the right places, a four-bit float is an f16 that is 2¹⁵ times below its level.
+FUNCTION Quad fp4_levels(uint codes) {
+    const uint tops = (codes & 0x07070707u) << 1 | (codes & 0x08080808u) << 4;
+    const uint even = tops << 8 & 0xff00ff00u;
+    const uint odd = tops & 0xff00ff00u;
+    Quad levels;
+    UNROLL for (uint i = 0; i < 4; i++) levels[i] = from_half((i % 2 == 0 ? even : odd) >> (i / 2 * 16)) * 32768.0f;
+    return levels;
+}
+
+// Four codes of a piece less `ZERO`, as floats.
 FUNCTION Quad levels_of(THREAD const Chunk& chunk, uint piece, uint quad) {
+    if (CODES == CODES_FP4) return fp4_levels(field_of(chunk.low[quad], LOW_BITS, piece, quad));
     const uint codes = codes_of(chunk, piece, quad);
     if (CODES == CODES_BYTE || CODES == CODES_LOOKUP) return floats_of_bytes(codes ^ 0x80808080u, 128);
     return floats_of_bytes(codes, ZERO);

@@ -111,6 +111,7 @@ fn floats_of(chunk: Chunk, piece: u32, quad: u32) -> vec4<f32> {
     return vec4<f32>(unsigned_bytes(codes_of(chunk, piece)[quad]));
 }
 // The scale and the offset of a piece: the block's f16, times the group's small integer if the type has those.
+// The four-bit floats have only a scale for each group, which is a float of one byte.
 
 const SCALE_SHIFT = 0u;
 
@@ -127,7 +128,8 @@ fn group_factors(chunk: Chunk, piece: u32) -> vec2<f32> {
 }
 
 fn scale_of(chunk: Chunk, piece: u32) -> f32 {
-    return from_half(bits_of(chunk.scales) >> SCALE_SHIFT) * group_factors(chunk, piece).x;
+    let block_scale = select(1.0, from_half(bits_of(chunk.scales) >> SCALE_SHIFT), SCALE_BYTES > 0u);
+    return block_scale * group_factors(chunk, piece).x;
 }
 
 fn offset_of(chunk: Chunk, piece: u32) -> f32 {
@@ -151,8 +153,10 @@ fn load_chunk(band: u32, row: u32, index: u32) -> Chunk {
     if GROUP_BYTES > 0u {
         chunk.groups = load_bytes(start + GROUP_START + row * GROUP_BYTES + index * CHUNK_GROUP_BYTES, CHUNK_GROUP_BYTES);
     }
-    let block = index / (BLOCK / CHUNK);
-    chunk.scales = load_bytes(start + SCALE_START + row * SCALE_BYTES + block * BLOCK_SCALE_BYTES, BLOCK_SCALE_BYTES);
+    if SCALE_BYTES > 0u {
+        let block = index / (BLOCK / CHUNK);
+        chunk.scales = load_bytes(start + SCALE_START + row * SCALE_BYTES + block * BLOCK_SCALE_BYTES, BLOCK_SCALE_BYTES);
+    }
     return chunk;
 }
 

@@ -2,12 +2,14 @@
 
 use half::f16;
 
-use super::{Codes, Format, GroupScales, LOOKUP, Layout, base3};
+use super::{Codes, Format, GroupScales, Layout, base3};
 
 /// The most weights in a block of any format.
 const MAX_BLOCK_WEIGHTS: usize = 256;
 /// The most bytes of group scales in a block of any format.
 const MAX_GROUP_BYTES: usize = 16;
+/// The bits of an f16 below those that [`GroupScales::Minifloat16`] keeps.
+const MINIFLOAT_SHIFT: u32 = 7;
 
 /// A block with a byte for each code.
 pub(super) struct Block {
@@ -39,6 +41,8 @@ impl Block {
             GroupScales::Signed16 | GroupScales::Signed32 => ((self.groups[group] as i8).into(), 0.0),
             GroupScales::Nibbles16 => ((self.groups[group] & 0x0f).into(), (self.groups[group] >> 4).into()),
             GroupScales::Pairs32 => (self.groups[2 * group].into(), self.groups[2 * group + 1].into()),
+            GroupScales::Power32 => (2f64.powi((self.groups[group] as i8).into()) as f32, 0.0),
+            GroupScales::Minifloat16 => (f16::from_bits(u16::from(self.groups[group]) << MINIFLOAT_SHIFT).into(), 0.0),
         }
     }
 }
@@ -48,7 +52,7 @@ fn level(kind: Codes, code: u8) -> i32 {
     match kind {
         Codes::Integer { zero, .. } => i32::from(code) - zero,
         Codes::Byte | Codes::Dense(_) => (code as i8).into(),
-        Codes::Lookup => LOOKUP[usize::from(code)].into(),
+        Codes::Lookup(levels) => levels.table()[usize::from(code)].into(),
         Codes::Sign => 2 * i32::from(code) - 1,
         Codes::Base3 => i32::from(code) - 1,
     }
@@ -120,6 +124,18 @@ pub(super) fn unpack(format: Format, stored: &[u8], block: &mut Block) {
             block.groups = block.groups.map(six_bits_to_signed);
             add_fields::<4, 16>(&stored[8..136], codes, 0);
         }
+        Format::MXFP4 => {
+            block.scale = f16::ONE;
+            add_fields::<4, 16>(&stored[1..17], codes, 0);
+            block.groups[0] = power_of_e8m0(stored[0], codes);
+        }
+        Format::NVFP4 => {
+            block.scale = f16::ONE;
+            for (group, &scale) in block.groups.iter_mut().zip(&stored[..4]) {
+                *group = minifloat_of_ue4m3(scale);
+            }
+            add_fields::<4, 8>(&stored[4..36], codes, 0);
+        }
         Format::Q1_0 => add_fields::<1, 1>(&stored[2..], codes, 0),
         Format::Q2_0 | Format::PQ2_0 => add_fields::<2, 1>(&stored[2..], codes, 0),
         Format::TQ2_0 => {
@@ -156,6 +172,31 @@ fn add_fields<const BITS: usize, const RUN: usize>(bytes: &[u8], codes: &mut [u8
 #[inline(always)]
 fn six_bits_to_signed(scale: u8) -> u8 {
     scale.wrapping_sub(32)
+}
+
+/// MXFP4's scale is 2 to the power of `biased − 127`. It is halved here, because the levels are doubled.
+///
+/// A block of zeros may come with any scale. It gets 1, since kernels are slow on a subnormal one and overflow on a huge
+/// one.
+#[inline(always)]
+fn power_of_e8m0(biased: u8, codes: &[u8]) -> u8 {
+    const MAGNITUDE_BITS: u8 = 0b0111;
+    let any_bits = codes.iter().fold(0, |bits, code| bits | code);
+    if any_bits & MAGNITUDE_BITS == 0 { 0 } else { biased.wrapping_sub(128) }
+}
+
+/// NVFP4's scale has four bits of exponent and three of fraction. It is halved here, because the levels are doubled.
+///
+/// As in ggml, the top bit means nothing, and the pattern of NaN stands for zero.
+#[inline(always)]
+fn minifloat_of_ue4m3(scale: u8) -> u8 {
+    const NAN: u8 = 0x7f;
+    /// The exponent's bias goes from 7 to 15, less one for the halving.
+    const REBIAS: u8 = (15 - 7 - 1) << 3;
+    /// Zero and the subnormal scales, which are the multiples of 2⁻¹⁰ after the halving.
+    const SMALLEST: [u8; 8] = [0, 0o50, 0o60, 0o64, 0o70, 0o72, 0o74, 0o76];
+    let magnitude = if scale == NAN { 0 } else { scale & 0x7f };
+    SMALLEST.get(usize::from(magnitude)).copied().unwrap_or(magnitude + REBIAS)
 }
 
 /// The eight scales and eight offsets of Q4_K and Q5_K, of six bits each, as pairs of bytes.

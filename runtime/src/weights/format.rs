@@ -1,91 +1,112 @@
 //! The types in which files store weights.
 
+use Format::*;
 use half::{bf16, f16};
 
 use super::{
-    Codes, Float, GroupScales, Layout, UNIT, base3,
+    Codes, Float, GroupScales, Layout, Levels, UNIT, base3,
     block::{self, Block},
 };
 
-/// A type of tensor, by its name in GGUF.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the names that users know")]
-pub(crate) enum Format {
-    F32,
-    F16,
-    BF16,
-    Q8_0,
-    Q4_0,
-    Q4_1,
-    Q5_0,
-    Q5_1,
-    Q2_K,
-    Q3_K,
-    Q4_K,
-    Q5_K,
-    Q6_K,
-    IQ4_NL,
-    IQ4_XS,
-    Q1_0,
-    Q2_0,
-    PQ2_0,
-    TQ2_0,
-    PTQ1_0,
-    TQ1_0,
-}
-
-use Format::*;
-
-/// How a file stores a format.
-struct Storage {
+/// A row of the table of formats.
+struct Definition {
     gguf_id: u32,
     block_weights: usize,
     block_bytes: usize,
+    layout: Layout,
+}
+
+/// Defines [`Format`] and `with_format!` from the table below. `$d` is a dollar sign, for the inner macro's variables.
+macro_rules! formats {
+    ($d:tt $($name:ident: $gguf_id:literal, $block_weights:literal, $block_bytes:literal, $layout:expr;)+) => {
+        /// A type of tensor, by its name in GGUF.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms, reason = "these are the names that users know")]
+        pub(crate) enum Format {
+            $($name),+
+        }
+
+        const COUNT: usize = [$($name),+].len();
+
+        impl Format {
+            /// Every format, in the order of declaration, so that `ALL[format as usize] == format`.
+            pub const ALL: [Self; COUNT] = [$($name),+];
+        }
+
+        static DEFINITIONS: [Definition; COUNT] = [$(
+            Definition { gguf_id: $gguf_id, block_weights: $block_weights, block_bytes: $block_bytes, layout: $layout }
+        ),+];
+
+        /// Evaluates `body` with `constant` as the format, so that const arguments can be computed from it.
+        macro_rules! with_format {
+            ($d format:expr, $d constant:ident => $d body:expr) => {
+                match $d format {
+                    $($crate::weights::Format::$name => {
+                        const $d constant: $crate::weights::Format = $crate::weights::Format::$name;
+                        $d body
+                    })+
+                }
+            };
+        }
+
+        pub(crate) use with_format;
+    };
+}
+
+formats! { $
+    // Its id in GGUF, the weights and the bytes of a stored block, and how a device stores it.
+    F32:       0,   1,   4, dense(Float::F32);
+    F16:       1,   1,   2, dense(Float::F16);
+    BF16:     30,   1,   2, dense(Float::Bf16);
+    Q8_0:      8,  32,  34, Layout::new(Codes::Byte, 32);
+    Q4_0:      2,  32,  18, integers(4, 8, 32);
+    Q4_1:      3,  32,  20, integers(4, 0, 32).with_offset();
+    Q5_0:      6,  32,  22, integers(5, 16, 32);
+    Q5_1:      7,  32,  24, integers(5, 0, 32).with_offset();
+    Q2_K:     10, 256,  84, integers(2, 0, 256).with_groups(GroupScales::Nibbles16).with_offset();
+    Q3_K:     11, 256, 110, integers(3, 4, 256).with_groups(GroupScales::Signed16);
+    Q4_K:     12, 256, 144, integers(4, 0, 256).with_groups(GroupScales::Pairs32).with_offset();
+    Q5_K:     13, 256, 176, integers(5, 0, 256).with_groups(GroupScales::Pairs32).with_offset();
+    Q6_K:     14, 256, 210, integers(6, 32, 256).with_groups(GroupScales::Signed16);
+    IQ4_NL:   20,  32,  18, lookup(Levels::Iq4, 32);
+    IQ4_XS:   23, 256, 136, lookup(Levels::Iq4, 256).with_groups(GroupScales::Signed32);
+    MXFP4:    39,  32,  17, lookup(Levels::Fp4, 32).with_groups(GroupScales::Power32);
+    NVFP4:    40,  64,  36, lookup(Levels::Fp4, 64).with_groups(GroupScales::Minifloat16);
+    Q1_0:     41, 128,  18, Layout::new(Codes::Sign, 128);
+    Q2_0:     42,  64,  18, integers(2, 1, 64);
+    PQ2_0:   142, 128,  34, integers(2, 1, 128);
+    TQ2_0:    35, 256,  66, integers(2, 1, 256);
+    PTQ1_0:  143, 128,  28, Layout::new(Codes::Base3, base3::BLOCK_WEIGHTS);
+    TQ1_0:    34, 256,  54, Layout::new(Codes::Base3, base3::BLOCK_WEIGHTS);
+}
+
+const fn dense(float: Float) -> Layout {
+    Layout::new(Codes::Dense(float), UNIT)
+}
+
+const fn integers(bits: usize, zero: i32, block: usize) -> Layout {
+    Layout::new(Codes::Integer { bits, zero }, block)
+}
+
+const fn lookup(levels: Levels, block: usize) -> Layout {
+    Layout::new(Codes::Lookup(levels), block)
 }
 
 impl Format {
-    /// Every format, in the order of declaration, so that `ALL[format as usize] == format`.
-    pub const ALL: [Self; 21] = [
-        F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Q1_0, Q2_0, PQ2_0,
-        TQ2_0, PTQ1_0, TQ1_0,
-    ];
-
-    const fn storage(self) -> Storage {
-        match self {
-            F32 => Storage { gguf_id: 0, block_weights: 1, block_bytes: 4 },
-            F16 => Storage { gguf_id: 1, block_weights: 1, block_bytes: 2 },
-            BF16 => Storage { gguf_id: 30, block_weights: 1, block_bytes: 2 },
-            Q8_0 => Storage { gguf_id: 8, block_weights: 32, block_bytes: 34 },
-            Q4_0 => Storage { gguf_id: 2, block_weights: 32, block_bytes: 18 },
-            Q4_1 => Storage { gguf_id: 3, block_weights: 32, block_bytes: 20 },
-            Q5_0 => Storage { gguf_id: 6, block_weights: 32, block_bytes: 22 },
-            Q5_1 => Storage { gguf_id: 7, block_weights: 32, block_bytes: 24 },
-            Q2_K => Storage { gguf_id: 10, block_weights: 256, block_bytes: 84 },
-            Q3_K => Storage { gguf_id: 11, block_weights: 256, block_bytes: 110 },
-            Q4_K => Storage { gguf_id: 12, block_weights: 256, block_bytes: 144 },
-            Q5_K => Storage { gguf_id: 13, block_weights: 256, block_bytes: 176 },
-            Q6_K => Storage { gguf_id: 14, block_weights: 256, block_bytes: 210 },
-            IQ4_NL => Storage { gguf_id: 20, block_weights: 32, block_bytes: 18 },
-            IQ4_XS => Storage { gguf_id: 23, block_weights: 256, block_bytes: 136 },
-            Q1_0 => Storage { gguf_id: 41, block_weights: 128, block_bytes: 18 },
-            Q2_0 => Storage { gguf_id: 42, block_weights: 64, block_bytes: 18 },
-            PQ2_0 => Storage { gguf_id: 142, block_weights: 128, block_bytes: 34 },
-            TQ2_0 => Storage { gguf_id: 35, block_weights: 256, block_bytes: 66 },
-            PTQ1_0 => Storage { gguf_id: 143, block_weights: 128, block_bytes: 28 },
-            TQ1_0 => Storage { gguf_id: 34, block_weights: 256, block_bytes: 54 },
-        }
+    const fn definition(self) -> &'static Definition {
+        &DEFINITIONS[self as usize]
     }
 
     pub fn from_gguf(id: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|format| format.storage().gguf_id == id)
+        Self::ALL.into_iter().find(|format| format.definition().gguf_id == id)
     }
 
     pub const fn block_weights(self) -> usize {
-        self.storage().block_weights
+        self.definition().block_weights
     }
 
     pub const fn block_bytes(self) -> usize {
-        self.storage().block_bytes
+        self.definition().block_bytes
     }
 
     pub const fn is_float(self) -> bool {
@@ -99,30 +120,7 @@ impl Format {
 
     /// How a device stores it.
     pub const fn layout(self) -> Layout {
-        const fn integer(bits: usize, zero: i32) -> Codes {
-            Codes::Integer { bits, zero }
-        }
-        let block = self.block_weights();
-        match self {
-            F32 => Layout::new(Codes::Dense(Float::F32), UNIT),
-            F16 => Layout::new(Codes::Dense(Float::F16), UNIT),
-            BF16 => Layout::new(Codes::Dense(Float::Bf16), UNIT),
-            Q8_0 => Layout::new(Codes::Byte, block),
-            Q4_0 => Layout::new(integer(4, 8), block),
-            Q4_1 => Layout::new(integer(4, 0), block).with_offset(),
-            Q5_0 => Layout::new(integer(5, 16), block),
-            Q5_1 => Layout::new(integer(5, 0), block).with_offset(),
-            Q2_K => Layout::new(integer(2, 0), block).with_groups(GroupScales::Nibbles16).with_offset(),
-            Q3_K => Layout::new(integer(3, 4), block).with_groups(GroupScales::Signed16),
-            Q4_K => Layout::new(integer(4, 0), block).with_groups(GroupScales::Pairs32).with_offset(),
-            Q5_K => Layout::new(integer(5, 0), block).with_groups(GroupScales::Pairs32).with_offset(),
-            Q6_K => Layout::new(integer(6, 32), block).with_groups(GroupScales::Signed16),
-            IQ4_NL => Layout::new(Codes::Lookup, block),
-            IQ4_XS => Layout::new(Codes::Lookup, block).with_groups(GroupScales::Signed32),
-            Q1_0 => Layout::new(Codes::Sign, block),
-            Q2_0 | PQ2_0 | TQ2_0 => Layout::new(integer(2, 1), block),
-            PTQ1_0 | TQ1_0 => Layout::new(Codes::Base3, base3::BLOCK_WEIGHTS),
-        }
+        self.definition().layout
     }
 
     /// The values of whole stored blocks.
@@ -167,21 +165,3 @@ impl FormatSet {
         self.0 & format.bit() != 0
     }
 }
-
-/// Evaluates `$body` with `$constant` as the index of `$format` in [`Format::ALL`], for use as a const generic.
-macro_rules! with_format {
-    ($format:expr, $constant:ident => $body:expr) => {
-        with_format!($format, $constant => $body; F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K
-            IQ4_NL IQ4_XS Q1_0 Q2_0 PQ2_0 TQ2_0 PTQ1_0 TQ1_0)
-    };
-    ($format:expr, $constant:ident => $body:expr; $($name:ident)+) => {
-        match $format {
-            $($crate::weights::Format::$name => {
-                const $constant: usize = $crate::weights::Format::$name as usize;
-                $body
-            })+
-        }
-    };
-}
-
-pub(crate) use with_format;

@@ -37,8 +37,22 @@ pub(crate) const BAND: usize = 32;
 /// A tile is half a band. Gate and up rows alternate in tiles, so that a band holds both factors of its outputs.
 pub(crate) const TILE_ROWS: usize = BAND / 2;
 
-/// The levels of the IQ4 formats.
-pub(crate) const LOOKUP: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// The sixteen levels among which a code of four bits chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Levels {
+    Iq4,
+    /// Twice the values of a float with a sign, two bits of exponent and one of fraction (E2M1).
+    Fp4,
+}
+
+impl Levels {
+    pub const fn table(self) -> [i8; 16] {
+        match self {
+            Self::Iq4 => [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113],
+            Self::Fp4 => [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12],
+        }
+    }
+}
 
 /// A type of weights that are not quantised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -66,8 +80,8 @@ pub(crate) enum Codes {
     Integer { bits: usize, zero: i32 },
     /// A signed byte.
     Byte,
-    /// Four bits that index [`LOOKUP`].
-    Lookup,
+    /// Four bits that choose a level.
+    Lookup(Levels),
     /// One bit: −1 or +1.
     Sign,
     /// A base-3 digit: −1, 0 or +1. A block keeps the bytes of PTQ1_0, spread over the planes as [`base3`] describes.
@@ -86,13 +100,18 @@ pub(crate) enum GroupScales {
     Nibbles16,
     /// A scale byte and an offset byte for every 32 weights.
     Pairs32,
+    /// A power of two for every 32 weights, whose exponent is a signed byte. The block has no scale.
+    Power32,
+    /// A byte for every 16 weights, which is the exponent and the first three bits of fraction of a positive f16. It is
+    /// never subnormal. The block has no scale.
+    Minifloat16,
 }
 
 /// How the bands of one format are to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub codes: Codes,
-    /// The weights that share an f16 scale.
+    /// The weights that share an f16 scale, if there is one.
     pub block: usize,
     pub groups: GroupScales,
     /// Whether an f16 offset follows each scale.
@@ -138,7 +157,7 @@ impl Layout {
             Codes::Dense(float) => 8 * float.bytes(),
             Codes::Integer { bits, .. } => 1 << bits.ilog2(),
             Codes::Byte => 8,
-            Codes::Lookup => 4,
+            Codes::Lookup(_) => 4,
             Codes::Sign | Codes::Base3 => 1,
         }
     }
@@ -153,7 +172,16 @@ impl Layout {
 
     /// The weights that share their scale and offset at both levels, or a unit if more do.
     pub const fn group(self) -> usize {
-        if matches!(self.groups, GroupScales::Signed16 | GroupScales::Nibbles16) { 16 } else { UNIT }
+        match self.groups {
+            GroupScales::Signed16 | GroupScales::Nibbles16 | GroupScales::Minifloat16 => 16,
+            _ => UNIT,
+        }
+    }
+
+    /// Whether a block has an f16 scale.
+    pub const fn has_block_scale(self) -> bool {
+        !matches!(self.codes, Codes::Dense(_))
+            && !matches!(self.groups, GroupScales::Power32 | GroupScales::Minifloat16)
     }
 
     /// The bytes of one block of one row.
@@ -163,14 +191,10 @@ impl Layout {
         }
         let bytes_per_group = match self.groups {
             GroupScales::None => 0,
-            GroupScales::Signed16 | GroupScales::Signed32 | GroupScales::Nibbles16 => 1,
             GroupScales::Pairs32 => 2,
-        };
-        let halves = match self.codes {
-            Codes::Dense(_) => 0,
-            _ if self.offset => 2,
             _ => 1,
         };
+        let halves = self.has_block_scale() as usize + self.offset as usize;
         Planes {
             low: self.block * self.low_bits() / 8,
             high: self.block * self.high_bits() / 8,

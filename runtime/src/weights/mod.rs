@@ -19,7 +19,7 @@ pub(crate) mod tests;
 pub(crate) use format::{Format, FormatSet, with_format};
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use layout::Planes;
-pub(crate) use layout::{BAND, Codes, Float, GroupScales, LOOKUP, Layout, TILE_ROWS, UNIT};
+pub(crate) use layout::{BAND, Codes, Float, GroupScales, Layout, Levels, TILE_ROWS, UNIT};
 pub(crate) use matrix::{Matrix, Tensor};
 pub use quantize::Quantization;
 #[cfg(any(test, feature = "cuda", feature = "wgpu"))]

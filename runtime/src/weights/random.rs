@@ -108,25 +108,36 @@ impl Random {
 
     /// Blocks of random bits, whose scales and offsets have either sign and a magnitude of about `magnitude`.
     fn blocks(&mut self, format: Format, weights: usize, magnitude: f32) -> Vec<u8> {
-        let positions = scale_positions(format);
         let mut bytes: Vec<u8> = (0..format.bytes(weights)).map(|_| self.bits() as u8).collect();
         for block in bytes.chunks_exact_mut(format.block_bytes()) {
-            for &at in &positions {
+            for at in scale_positions(format) {
                 let scale = magnitude * self.between(0.5, 1.5) * self.sign();
-                block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+                put_scale(format, scale, &mut block[at..]);
             }
         }
         bytes
     }
 }
 
-/// Where a stored block has its f16 scale, and its f16 offset if it has one.
+/// Where a stored block has its scales and offsets that are floats.
 fn scale_positions(format: Format) -> Vec<usize> {
     let end = format.block_bytes();
     match format {
         Format::Q4_1 | Format::Q5_1 | Format::Q4_K | Format::Q5_K => vec![0, 2],
         Format::Q2_K => vec![end - 4, end - 2],
         Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0 | Format::PTQ1_0 => vec![end - 2],
+        Format::NVFP4 => vec![0, 1, 2, 3],
         _ => vec![0],
+    }
+}
+
+/// Writes about `scale` at the start of `into`, as the format stores it. The scales of one byte have no sign.
+fn put_scale(format: Format, scale: f32, into: &mut [u8]) {
+    /// A UE4M3 has the bits of an f16 that is this many times smaller, less the last seven.
+    const UE4M3_PER_F16: f32 = 256.0;
+    match format {
+        Format::MXFP4 => into[0] = (scale.abs().log2().round() + 127.0) as u8,
+        Format::NVFP4 => into[0] = f16::from_f32(scale.abs() / UE4M3_PER_F16).to_bits().div_ceil(1 << 7) as u8,
+        _ => into[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes()),
     }
 }

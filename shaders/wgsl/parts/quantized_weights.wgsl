@@ -49,8 +49,10 @@ fn load_chunk(band: u32, row: u32, index: u32) -> Chunk {
     if GROUP_BYTES > 0u {
         chunk.groups = load_bytes(start + GROUP_START + row * GROUP_BYTES + index * CHUNK_GROUP_BYTES, CHUNK_GROUP_BYTES);
     }
-    let block = index / (BLOCK / CHUNK);
-    chunk.scales = load_bytes(start + SCALE_START + row * SCALE_BYTES + block * BLOCK_SCALE_BYTES, BLOCK_SCALE_BYTES);
+    if SCALE_BYTES > 0u {
+        let block = index / (BLOCK / CHUNK);
+        chunk.scales = load_bytes(start + SCALE_START + row * SCALE_BYTES + block * BLOCK_SCALE_BYTES, BLOCK_SCALE_BYTES);
+    }
     return chunk;
 }
 

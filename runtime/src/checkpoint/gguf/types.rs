@@ -32,8 +32,6 @@ fn unsupported_name(id: u32) -> String {
         31 => "Q4_0_4_4",
         32 => "Q4_0_4_8",
         33 => "Q4_0_8_8",
-        39 => "MXFP4",
-        40 => "NVFP4",
         _ => return format!("id {id}"),
     };
     format!("{name} (id {id})")

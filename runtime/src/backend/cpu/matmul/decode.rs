@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     backend::cpu::simd::{CACHE_LINE_BYTES, Magnitude, QUAD, Simd, at},
-    weights::{Codes, GroupScales, LOOKUP, Layout, TILE_ROWS, UNIT},
+    weights::{Codes, GroupScales, Layout, Levels, TILE_ROWS, UNIT},
 };
 
 pub(super) const QUADS_PER_UNIT: usize = UNIT / QUAD;
@@ -19,6 +19,7 @@ pub(super) const MAX_GROUPS_PER_UNIT: usize = 2;
 
 /// Adding this to a signed code makes it unsigned, for a dot product that needs it so.
 const UNSIGNED_BIAS: u8 = 128;
+const LARGEST_FP4_LEVEL: i32 = 12;
 
 /// Receives a tile's weights in order, group by group. `group` and `quad` count from the start of the unit.
 pub(super) trait Sink<S: Simd> {
@@ -42,6 +43,7 @@ pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
     match layout.codes {
         Codes::Integer { zero, .. } => zero,
         Codes::Sign | Codes::Base3 => 1,
+        Codes::Lookup(Levels::Fp4) => LARGEST_FP4_LEVEL,
         _ if S::UNSIGNED_BYTES => UNSIGNED_BIAS as i32,
         _ => 0,
     }
@@ -49,16 +51,15 @@ pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
 
 /// How large the decoded codes can be.
 pub(super) const fn magnitude(layout: Layout) -> Magnitude {
-    match layout.codes {
-        Codes::Integer { bits, .. } => {
-            let largest_product = ((1 << bits) - 1) * i8::MAX as usize;
-            // A row has two 16-bit sums, which each take half of a group's products.
-            let largest_sum = largest_product * layout.group() / 2;
-            if largest_sum <= i16::MAX as usize { Magnitude::Small } else { Magnitude::Positive }
-        }
-        Codes::Sign | Codes::Base3 => Magnitude::Small,
-        _ => Magnitude::Byte,
-    }
+    let largest_code = match layout.codes {
+        Codes::Integer { bits, .. } => (1 << bits) - 1,
+        Codes::Sign | Codes::Base3 => 2,
+        Codes::Lookup(Levels::Fp4) => 2 * LARGEST_FP4_LEVEL as usize,
+        _ => return Magnitude::Byte,
+    };
+    // A row has two 16-bit sums, which each take half of a group's products.
+    let largest_sum = largest_code * i8::MAX as usize * layout.group() / 2;
+    if largest_sum <= i16::MAX as usize { Magnitude::Small } else { Magnitude::Positive }
 }
 
 /// Repeats `$body` with a constant index. Shifts and registers depend on the index, so no loop may remain.
@@ -99,7 +100,7 @@ fn decode_fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_uni
     let (low, rest) = record.split_at(TILE_ROWS * planes.low);
     let (high, rest) = rest.split_at(TILE_ROWS * planes.high);
     let (groups, scales) = rest.split_at(TILE_ROWS * planes.groups);
-    let block_scale = simd.load_f16(at(scales, 0));
+    let block_scale = if layout.has_block_scale() { simd.load_f16(at(scales, 0)) } else { simd.splat(1.0) };
     let block_offset = if layout.offset { simd.load_f16(at(scales, HALVES_BYTES)) } else { block_scale };
 
     for unit in 0..layout.block / UNIT {
@@ -112,7 +113,7 @@ fn decode_fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_uni
             if const { layout_of(FORMAT).high_bits() > 0 } {
                 codes = simd.add_bytes(codes, load_field(simd, high, high_bits, unit, quad, low_bits));
             }
-            sink.quad(first_unit + unit, quad, for_dot_product(simd, layout.codes, codes));
+            sink.quad(first_unit + unit, quad, for_dot_product::<S, FORMAT>(simd, codes));
             if (quad + 1).is_multiple_of(quads_per_group) {
                 let group_in_block = unit * QUADS_PER_UNIT / quads_per_group + group;
                 let (scale, offset) =
@@ -144,20 +145,21 @@ fn in_every_byte(byte: u32) -> u32 {
 
 /// Makes stored codes into bytes that [`Simd::dot`] takes, and that differ from their levels only by [`zero_code`].
 #[inline(always)]
-fn for_dot_product<S: Simd>(simd: S, kind: Codes, codes: S::Words) -> S::Words {
-    match kind {
-        Codes::Lookup => simd.look_up(const { lookup_table::<S>() }, codes),
+fn for_dot_product<S: Simd, const FORMAT: usize>(simd: S, codes: S::Words) -> S::Words {
+    match const { layout_of(FORMAT).codes } {
+        Codes::Lookup(_) => simd.look_up(const { lookup_table::<S>(layout_of(FORMAT)) }, codes),
         Codes::Byte if S::UNSIGNED_BYTES => simd.add_bytes(codes, simd.splat_word(in_every_byte(UNSIGNED_BIAS as u32))),
         _ => codes,
     }
 }
 
-const fn lookup_table<S: Simd>() -> [u8; LOOKUP.len()] {
-    let bias = if S::UNSIGNED_BYTES { UNSIGNED_BIAS } else { 0 };
-    let mut table = [0; LOOKUP.len()];
+/// The decoded code of each level, for a layout that looks its levels up.
+const fn lookup_table<S: Simd>(layout: Layout) -> [u8; 16] {
+    let mut table = [0; 16];
+    let Codes::Lookup(levels) = layout.codes else { return table };
     let mut index = 0;
     while index < table.len() {
-        table[index] = (LOOKUP[index] as u8).wrapping_add(bias);
+        table[index] = (levels.table()[index] as i32 + zero_code::<S>(layout)) as u8;
         index += 1;
     }
     table
@@ -191,7 +193,33 @@ fn group_scale_and_offset<S: Simd>(
             let offsets = simd.widen_i8(at(plane, TILE_ROWS * (2 * group + 1)));
             (times(simd, block_scale, scales), times(simd, block_offset, offsets))
         }
+        GroupScales::Power32 => (powers_of_two(simd, simd.widen_i8(at(plane, TILE_ROWS * group))), block_offset),
+        GroupScales::Minifloat16 => (minifloats(simd, simd.widen_i8(at(plane, TILE_ROWS * group))), block_offset),
     }
+}
+
+const F32_FRACTION_BITS: usize = 23;
+const F32_BIAS: u32 = 127;
+
+/// The smallest exponents are below those of a normal f32. So a power is made as a square, doubled if it is odd.
+#[inline(always)]
+fn powers_of_two<S: Simd>(simd: S, exponents: S::Words) -> S::Floats {
+    let halved = simd.and(simd.shift_right(exponents, 1), simd.splat_word(0xff));
+    let root = simd.as_floats(simd.shift_left(simd.add_bytes(halved, simd.splat_word(F32_BIAS)), F32_FRACTION_BITS));
+    let square = simd.mul(root, root);
+    let is_odd = simd.to_floats(simd.and(exponents, simd.splat_word(1)));
+    simd.fma(square, is_odd, square)
+}
+
+/// The values of the low bytes, which are as [`GroupScales::Minifloat16`] describes.
+#[inline(always)]
+fn minifloats<S: Simd>(simd: S, bytes: S::Words) -> S::Floats {
+    const FRACTION_BITS: usize = 3;
+    const BIAS: u32 = 15;
+    // With the fractions aligned, the bits are an f32 that is too small by the gap between the two biases.
+    let too_small = simd.shift_left(simd.and(bytes, simd.splat_word(0xff)), F32_FRACTION_BITS - FRACTION_BITS);
+    let gap = f32::from_bits((2 * F32_BIAS - BIAS) << F32_FRACTION_BITS);
+    simd.mul(simd.as_floats(too_small), simd.splat(gap))
 }
 
 #[inline(always)]

@@ -38,7 +38,7 @@ pub(super) struct Kernels<S> {
 
 impl<S: Simd> Kernels<S> {
     pub fn of(format: Format) -> Self {
-        with_format!(format, FORMAT => Self::of_constant::<FORMAT>())
+        with_format!(format, FORMAT => Self::of_constant::<{ FORMAT as usize }>())
     }
 
     fn of_constant<const FORMAT: usize>() -> Self {

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use super::Lowering;
 use crate::{
     plan::{Extent, Op, Type, Value},
-    weights::{Codes, Float, GroupScales, LOOKUP, Planes, Stack, UNIT},
+    weights::{Codes, Float, GroupScales, Levels, Planes, Stack, UNIT},
 };
 
 /// A float that is printed as a WGSL literal with exactly this value.
@@ -76,7 +76,8 @@ impl WeightLayout {
             Codes::Dense(Float::Bf16) => ("Bf16", "", 0),
             Codes::Integer { zero, .. } => ("Integer", "fields", zero),
             Codes::Byte => ("Byte", "bytes", 0),
-            Codes::Lookup => ("Lookup", "fields", 0),
+            Codes::Lookup(Levels::Iq4) => ("Lookup", "fields", 0),
+            Codes::Lookup(Levels::Fp4) => ("Fp4", "fields", 0),
             Codes::Sign => ("Sign", "fields", 1),
             Codes::Base3 => ("Base3", "base3", 1),
         };
@@ -94,7 +95,10 @@ impl WeightLayout {
             has_offset: layout.offset,
             stride: stack.width().next_multiple_of(UNIT),
             row: layout.row_planes(stack.width()),
-            lookup: bytemuck::cast(LOOKUP),
+            lookup: match layout.codes {
+                Codes::Lookup(levels) => bytemuck::cast(levels.table()),
+                _ => [0; 4],
+            },
         }
     }
 }
