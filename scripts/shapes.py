@@ -11,10 +11,12 @@ import itertools
 import math
 import random
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
-Setting = bool | int | float | str | list[int] | list[str]
+Setting = bool | int | float | str | list[int] | list[bool] | list[str]
+Size = tuple[int, ...]
 # The file's noise repeats after so many blocks.
 PERIOD = 1 << 15
 
@@ -47,6 +49,21 @@ class Type:
     halves: int = 1
 
 
+@dataclass
+class Contents:
+    """A file's tensors and keys. A size goes from the width outwards."""
+
+    matrices: dict[str, Size] = field(default_factory=dict)
+    # The f32 tensors, with the value that fills each.
+    small: dict[str, tuple[Size, float]] = field(default_factory=dict)
+    # Without the architecture's prefix.
+    keys: dict[str, Setting] = field(default_factory=dict)
+
+    def add_layer(self, layer: int, matrices: dict[str, Size], norms: dict[str, int]) -> None:
+        self.matrices |= {f"blk.{layer}.{name}.weight": size for name, size in matrices.items()}
+        self.small |= {f"blk.{layer}.{name}_norm.weight": ((size,), 1.0) for name, size in norms.items()}
+
+
 SHAPES = {
     "smollm2-360m": Shape("llama", 32, 960, 2560, 15, 5, 64, 49152, True),
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True),
@@ -54,6 +71,9 @@ SHAPES = {
     "qwen3-8b": Shape("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, False),
     "bonsai2-2b": Shape("qwen35", 24, 2048, 6144, 8, 2, 256, 248320, True, 16, 512),
     "bonsai2-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248320, False, 48, 1024),
+    "gemma4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 256, 262144, True),
+    "lfm2-1.2b": Shape("lfm2", 16, 2048, 8192, 32, 8, 64, 65536, True),
+    "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False),
 }
 TYPES = {
     "f16": Type(1, 1, 2, 0, 1.0),
@@ -63,33 +83,165 @@ TYPES = {
     "q2_0": Type(42, 64, 18, 0, 1.2),
     "ptq1_0": Type(143, 128, 28, 26, 0.8),
 }
+# gpt-oss has its experts in this type, whatever the rest is in. Its scale is one byte, a power of two.
+MXFP4 = Type(39, 32, 17, 0, 2.9)
 
 
-def tensors(shape: Shape) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[tuple[int, ...], float]]]:
-    """The matrices by width and rows, and the small f32 tensors with the value that fills each."""
-    width, is_hybrid = shape.width, shape.value_heads > 0
-    queries, keys, values = shape.heads * shape.head_width, shape.kv_heads * shape.head_width, 128 * shape.value_heads
-    matrices = {name: (width, shape.vocabulary) for name in ["token_embd.weight", "output.weight"][: 2 - shape.tied]}
-    small: dict[str, tuple[tuple[int, ...], float]] = {"output_norm.weight": ((width,), 1.0)}
+def attention(shape: Shape) -> dict[str, Size]:
+    queries = shape.heads * shape.head_width
+    keys = shape.kv_heads * shape.head_width
+    return {
+        "attn_q": (shape.width, queries),
+        "attn_output": (queries, shape.width),
+        "attn_k": (shape.width, keys),
+        "attn_v": (shape.width, keys),
+    }
+
+
+def feed_forward(width: int, inner: int) -> dict[str, Size]:
+    return {"ffn_gate": (width, inner), "ffn_up": (width, inner), "ffn_down": (inner, width)}
+
+
+def head_norms(shape: Shape) -> dict[str, int]:
+    return {"attn_q": shape.head_width, "attn_k": shape.head_width}
+
+
+def add_llama(shape: Shape, contents: Contents) -> None:
+    """Qwen3 too, which norms its heads."""
+    norms = {"attn": shape.width, "ffn": shape.width} | (head_norms(shape) if shape.architecture == "qwen3" else {})
     for layer in range(shape.layers):
-        own = {"ffn_gate": (width, shape.inner), "ffn_up": (width, shape.inner), "ffn_down": (shape.inner, width)}
-        norms = {"attn": width, "post_attention" if is_hybrid else "ffn": width}
-        if is_hybrid and layer % 4 != 3:
+        contents.add_layer(layer, feed_forward(shape.width, shape.inner) | attention(shape), norms)
+
+
+def add_qwen35(shape: Shape, contents: Contents) -> None:
+    width = shape.width
+    values = 128 * shape.value_heads
+    for layer in range(shape.layers):
+        own = feed_forward(width, shape.inner)
+        norms = {"attn": width, "post_attention": width}
+        if layer % 4 == 3:
+            own |= attention(shape) | {"attn_q": (width, 2 * shape.heads * shape.head_width)}
+            norms |= head_norms(shape)
+        else:
             own |= {"attn_qkv": (width, 4096 + values), "attn_gate": (width, values), "ssm_out": (values, width)}
             norms["ssm"] = 128
             for name in ("alpha", "beta"):
-                small[f"blk.{layer}.ssm_{name}.weight"] = (width, shape.value_heads), 0.001
-            small[f"blk.{layer}.ssm_conv1d.weight"] = (4, 4096 + values), 0.25
-            small[f"blk.{layer}.ssm_a"] = (shape.value_heads,), -0.2
-            small[f"blk.{layer}.ssm_dt.bias"] = (shape.value_heads,), 0.2
+                contents.small[f"blk.{layer}.ssm_{name}.weight"] = (width, shape.value_heads), 0.001
+            contents.small[f"blk.{layer}.ssm_conv1d.weight"] = (4, 4096 + values), 0.25
+            contents.small[f"blk.{layer}.ssm_a"] = (shape.value_heads,), -0.2
+            contents.small[f"blk.{layer}.ssm_dt.bias"] = (shape.value_heads,), 0.2
+        contents.add_layer(layer, own, norms)
+    contents.keys |= {
+        "full_attention_interval": 4,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": 128,
+        "ssm.group_count": 16,
+        "ssm.time_step_rank": shape.value_heads,
+        "ssm.inner_size": values,
+    }
+
+
+def add_gemma4(shape: Shape, contents: Contents) -> None:
+    width = shape.width
+    full_head_width = 512
+    per_layer_width = 256
+    # The later layers read the caches of these, and have a feed-forward block twice as wide.
+    caching_layers = min(15, shape.layers)
+    is_sliding = [layer % 5 != 4 for layer in range(shape.layers)]
+    inner = [shape.inner * (1 if layer < caching_layers else 2) for layer in range(shape.layers)]
+
+    contents.matrices["per_layer_token_embd.weight"] = (shape.layers * per_layer_width, shape.vocabulary)
+    contents.matrices["per_layer_model_proj.weight"] = (width, shape.layers * per_layer_width)
+    contents.small["per_layer_proj_norm.weight"] = (per_layer_width,), 1.0
+    contents.small["rope_freqs.weight"] = (full_head_width // 2,), 1.0
+    for layer in range(shape.layers):
+        heads = shape if is_sliding[layer] else replace(shape, head_width=full_head_width)
+        own = attention(heads) | feed_forward(width, inner[layer])
+        own |= {"inp_gate": (width, per_layer_width), "proj": (per_layer_width, width)}
+        norms = dict.fromkeys(["attn", "post_attention", "ffn", "post_ffw", "post"], width) | head_norms(heads)
+        contents.add_layer(layer, own, norms)
+        contents.small[f"blk.{layer}.layer_output_scale.weight"] = (1,), 0.5
+    contents.keys |= {
+        "feed_forward_length": inner,
+        "embedding_length_per_layer_input": per_layer_width,
+        "final_logit_softcapping": 30.0,
+        "attention.shared_kv_layers": shape.layers - caching_layers,
+        "attention.sliding_window": 512,
+        "attention.sliding_window_pattern": is_sliding,
+        "rope.freq_base_swa": 1e4,
+    }
+    for key in ("attention.key_length", "attention.value_length", "rope.dimension_count"):
+        contents.keys |= {key: full_head_width, f"{key}_swa": shape.head_width}
+
+
+def add_lfm2(shape: Shape, contents: Contents) -> None:
+    width = shape.width
+    taps = 3
+    kv_heads = [shape.kv_heads if layer in (2, 5, 8, 10, 12, 14) else 0 for layer in range(shape.layers)]
+    contents.small["token_embd_norm.weight"] = contents.small.pop("output_norm.weight")
+    for layer in range(shape.layers):
+        contents.add_layer(layer, feed_forward(width, shape.inner), {"attn": width, "ffn": width})
+        if kv_heads[layer]:
+            contents.add_layer(layer, attention(shape), head_norms(shape))
         else:
-            own |= {"attn_q": (width, queries * (1 + is_hybrid)), "attn_output": (queries, width)}
-            own |= {"attn_k": (width, keys), "attn_v": (width, keys)}
-            if shape.architecture != "llama":
-                norms |= {"attn_q": shape.head_width, "attn_k": shape.head_width}
-        matrices |= {f"blk.{layer}.{name}.weight": size for name, size in own.items()}
-        small |= {f"blk.{layer}.{name}_norm.weight": ((size,), 1.0) for name, size in norms.items()}
-    return matrices, small
+            contents.add_layer(
+                layer, {"shortconv.in_proj": (width, 3 * width), "shortconv.out_proj": (width, width)}, {}
+            )
+            contents.small[f"blk.{layer}.shortconv.conv.weight"] = (taps, width), 1 / taps
+    contents.keys |= {"attention.head_count_kv": kv_heads, "shortconv.l_cache": taps}
+
+
+def add_gpt_oss(shape: Shape, contents: Contents) -> None:
+    experts = 32
+    stacks = {f"{name}_exps": (*size, experts) for name, size in feed_forward(shape.width, shape.inner).items()}
+    own = attention(shape) | stacks | {"ffn_gate_inp": (shape.width, experts)}
+    for layer in range(shape.layers):
+        contents.add_layer(layer, own, {"attn": shape.width, "post_attention": shape.width})
+        contents.small |= {f"blk.{layer}.{name}.bias": (size[1:], 0.01) for name, size in own.items()}
+        contents.small[f"blk.{layer}.attn_sinks.weight"] = (shape.heads,), 1.0
+    contents.keys |= {
+        "expert_count": experts,
+        "expert_used_count": 4,
+        "expert_feed_forward_length": shape.inner,
+        "attention.sliding_window": 128,
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 32.0,
+        "rope.scaling.original_context_length": 4096,
+    }
+
+
+ARCHITECTURES = {
+    "llama": add_llama,
+    "qwen3": add_llama,
+    "qwen35": add_qwen35,
+    "gemma4": add_gemma4,
+    "lfm2": add_lfm2,
+    "gpt-oss": add_gpt_oss,
+}
+
+
+def contents_of(shape: Shape) -> Contents:
+    contents = Contents()
+    contents.matrices["token_embd.weight"] = (shape.width, shape.vocabulary)
+    if not shape.tied:
+        contents.matrices["output.weight"] = (shape.width, shape.vocabulary)
+    contents.small["output_norm.weight"] = (shape.width,), 1.0
+    contents.keys = {
+        "block_count": shape.layers,
+        "context_length": 8192,
+        "embedding_length": shape.width,
+        "feed_forward_length": shape.inner,
+        "attention.head_count": shape.heads,
+        "attention.head_count_kv": shape.kv_heads,
+        "attention.key_length": shape.head_width,
+        "attention.value_length": shape.head_width,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.freq_base": 1e6,
+    }
+    ARCHITECTURES[shape.architecture](shape, contents)
+    return contents
 
 
 def tokenizer(size: int) -> dict[str, Setting]:
@@ -109,24 +261,10 @@ def tokenizer(size: int) -> dict[str, Setting]:
     }
 
 
-def settings(shape: Shape, matrices: list[str]) -> dict[str, Setting]:
-    own: dict[str, Setting] = {
-        "block_count": shape.layers,
-        "context_length": 8192,
-        "embedding_length": shape.width,
-        "feed_forward_length": shape.inner,
-        "attention.head_count": shape.heads,
-        "attention.head_count_kv": shape.kv_heads,
-        "attention.key_length": shape.head_width,
-        "attention.value_length": shape.head_width,
-        "attention.layer_norm_rms_epsilon": 1e-6,
-        "rope.freq_base": 1e6,
-    }
+def settings(shape: Shape, contents: Contents) -> dict[str, Setting]:
     rotation: dict[str, Setting] = {}
-    if shape.value_heads:
-        own |= {"full_attention_interval": 4, "rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0]}
-        own |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16}
-        own |= {"ssm.time_step_rank": shape.value_heads, "ssm.inner_size": 128 * shape.value_heads}
+    if shape.block:
+        matrices = list(contents.matrices)
         rotation = {
             "version": 2 if shape.tied else 1,
             "tied_output": shape.tied,
@@ -141,7 +279,7 @@ def settings(shape: Shape, matrices: list[str]) -> dict[str, Setting]:
     return {
         "general.architecture": shape.architecture,
         **{f"tokenizer.ggml.{key}": value for key, value in tokenizer(shape.vocabulary).items()},
-        **{f"{shape.architecture}.{key}": value for key, value in own.items()},
+        **{f"{shape.architecture}.{key}": value for key, value in contents.keys.items()},
         **{f"prism.hadamard.{key}": value for key, value in rotation.items()},
     }
 
@@ -152,7 +290,7 @@ def typed(value: Setting) -> tuple[bytes, bytes]:
         case list():
             items = [typed(item) for item in value]
             # llama.cpp wants a lone number unsigned, and those of a list signed.
-            kind = struct.pack("<I", 5) if isinstance(value[0], int) else items[0][0]
+            kind = struct.pack("<I", 5) if type(value[0]) is int else items[0][0]
             number, data = 9, kind + struct.pack("<Q", len(items)) + b"".join(item for _, item in items)
         case str():
             number, data = 8, struct.pack("<Q", len(value.encode())) + value.encode()
@@ -165,10 +303,14 @@ def typed(value: Setting) -> tuple[bytes, bytes]:
     return struct.pack("<I", number), data
 
 
+@cache
 def noise(kind: Type, width: int) -> bytes:
     """Blocks whose product with a row is about as large as the row's elements."""
     generator, scale = random.Random(width), 1 / kind.level / math.sqrt(width)
     blocks = bytearray(generator.randbytes(PERIOD * kind.size))
+    if kind == MXFP4:
+        blocks[:: kind.size] = bytes([127 + round(math.log2(scale))]) * PERIOD
+        return bytes(blocks)
     for start in range(kind.scale_at, len(blocks), kind.size):
         for half in range(kind.halves):
             struct.pack_into("<e", blocks, start + 2 * half, generator.choice((scale, -scale)))
@@ -177,16 +319,20 @@ def noise(kind: Type, width: int) -> bytes:
 
 def write(path: Path, shape: Shape, kind: Type, hollow: bool = False) -> None:
     """A hollow file's matrices are holes, which read as zeros and take no room."""
-    matrices, small = tensors(shape)
-    metadata = settings(shape, list(matrices))
-    header = b"GGUF" + struct.pack("<IQQ", 3, len(matrices) + len(small), len(metadata))
+    contents = contents_of(shape)
+    metadata = settings(shape, contents)
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(contents.matrices) + len(contents.small), len(metadata))
     header += b"".join(typed(key)[1] + b"".join(typed(value)) for key, value in metadata.items())
-    periods = {width: b"" if hollow else noise(kind, width) for width in {width for width, _ in matrices.values()}}
     listed = [
-        (name, size, 0, 4 * math.prod(size), struct.pack("<f", fill) * 4096) for name, (size, fill) in small.items()
+        (name, size, 0, 4 * math.prod(size), struct.pack("<f", fill) * 4096)
+        for name, (size, fill) in contents.small.items()
     ]
-    for name, (width, rows) in matrices.items():
-        listed.append((name, (width, rows), kind.number, width * rows // kind.weights * kind.size, periods[width]))
+    for name, size in contents.matrices.items():
+        stored = MXFP4 if "_exps" in name else kind
+        if size[0] % stored.weights:
+            raise SystemExit(f"{name} is {size[0]} wide, which is no multiple of this type's {stored.weights}")
+        length = math.prod(size) // stored.weights * stored.size
+        listed.append((name, size, stored.number, length, b"" if hollow else noise(stored, size[0])))
 
     offsets = [0]
     for name, size, number, length, _ in listed:
