@@ -3,21 +3,20 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
-    path::PathBuf,
 };
 
 use anyhow::Result;
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
-use tokmill::{ModelInfo, TensorInfo};
+use tokmill::{Backend, MemoryEstimate, ModelInfo, TensorInfo};
 
-use crate::report;
+use crate::{args::Load, report};
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A GGUF file, a safetensors folder or a hub name
-    model: PathBuf,
+    #[command(flatten)]
+    load: Load,
     /// List every tensor too
     #[arg(long)]
     tensors: bool,
@@ -35,12 +34,18 @@ pub async fn devices() -> Result<()> {
 }
 
 pub async fn inspect(args: Inspect) -> Result<()> {
-    let model = report::builder(&args.model).inspect().await?;
+    let builder = args.load.builder();
+    let model = builder.inspect().await?;
+    let backend = match &model.memory {
+        // The tokenizer has just been checked.
+        Ok(_) => builder.without_tokenizer().dry_run().await?.backend,
+        Err(refusal) => Err(refusal.clone()),
+    };
     if args.json {
-        return report::json(&to_json(&model));
+        return report::json(&to_json(&model, &backend));
     }
     let mut out = io::stdout().lock();
-    for (name, value) in facts(&model) {
+    for (name, value) in facts(&model).into_iter().chain(verdict(&model, &backend)) {
         writeln!(out, "{name:13} {value}")?;
     }
     if args.tensors {
@@ -72,7 +77,29 @@ fn facts(model: &ModelInfo) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn to_json(model: &ModelInfo) -> Value {
+fn verdict(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Vec<(&'static str, String)> {
+    let mut lines = Vec::new();
+    if let Ok(memory) = &model.memory {
+        let [total, weights, session] = [memory.total(), memory.weights, memory.session].map(HumanBytes);
+        let context = memory.context;
+        lines.push((
+            "memory",
+            format!("{total} (weights {weights}, and {session} for each context of {context} tokens)"),
+        ));
+    }
+    let loads = match backend {
+        Ok(backend) => format!("yes, on {backend}"),
+        Err(refusal) => format!("no: {refusal}"),
+    };
+    lines.push(("loads", loads));
+    lines
+}
+
+fn memory_to_json(memory: &MemoryEstimate) -> Value {
+    json!({ "total": memory.total(), "weights": memory.weights, "session": memory.session, "context": memory.context })
+}
+
+fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Value {
     let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.kind, "shape": tensor.shape });
     json!({
         "format": model.format,
@@ -91,6 +118,10 @@ fn to_json(model: &ModelInfo) -> Value {
         "rotated": model.rotated,
         "parameters": model.parameters,
         "bytes_by_type": bytes_by_type(model),
+        "loads": backend.is_ok(),
+        "backend": backend.as_ref().ok().map(Backend::to_string),
+        "refusal": backend.as_ref().err().map(tokmill::Error::to_string),
+        "memory": model.memory.as_ref().ok().map(memory_to_json),
         "tensors": model.tensors.iter().map(tensor).collect::<Value>(),
     })
 }

@@ -179,6 +179,22 @@ fn the_descriptive_commands_describe() {
 }
 
 #[test]
+fn inspect_says_whether_a_model_loads_and_in_what_memory() {
+    let inspect = |model, context| json(&["inspect", model, "--backend", "cpu", "--context", context, "--json"], b"");
+    let short = inspect("qwen3/hf", "64");
+    assert_eq!((&short["loads"], &short["backend"], &short["refusal"]), (&json!(true), &json!("cpu"), &Value::Null));
+    assert!(inspect("qwen3/hf", "640")["memory"]["total"].as_u64() > short["memory"]["total"].as_u64());
+
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["config.json", "model.safetensors"] {
+        fs::copy(format!("{MODELS}/qwen3/hf/{file}"), folder.path().join(file)).unwrap();
+    }
+    let lines = text(&["inspect", folder.path().to_str().unwrap()], b"");
+    let verdict = lines.lines().last().unwrap();
+    assert!(verdict.starts_with("loads         no: ") && verdict.ends_with("has no tokenizer.json"), "{lines}");
+}
+
+#[test]
 fn formats_and_tools_come_from_files_or_arguments() {
     let run = |more: &[&str]| json(&[&["run", "qwen3/hf", "--context", "900", "--json"], more].concat(), b"hi");
     let schema = tempfile::NamedTempFile::new().unwrap();

@@ -111,7 +111,6 @@ mod hub;
 mod metadata;
 mod plan;
 mod progress;
-#[cfg(any(feature = "hub", target_family = "wasm"))]
 mod repository;
 mod scheduler;
 mod source;

@@ -9,7 +9,7 @@ pub use crate::backend::{kernel_cache, open_kernel_cache};
 pub use crate::scheduler::Guide;
 use crate::{
     Result,
-    repository::{COMPANIONS, FetchScope, INDEX, Name, WEIGHTS, select},
+    repository::{COMPANIONS, FetchScope, INDEX, Name, WEIGHTS, Wanted, select},
 };
 
 /// Whether a reply with these options must wait for [`install_guide_compiler`].
@@ -37,13 +37,30 @@ pub struct HubName<'a> {
     pub repo: &'a str,
     /// What follows a colon, such as `Q4_K_M`.
     pub tag: Option<&'a str>,
+    name: Name<'a>,
 }
 
 impl<'a> HubName<'a> {
-    /// Gives `None` for any other text, such as a path or a URL.
+    /// Gives `None` for any other text, such as a path, or a URL that is not of a model on the hub.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let name = Name::parse(text).filter(|name| !name.is_path())?;
-        Some(Self { repo: name.repo, tag: name.tag })
+        let name = Name::parse(text)?;
+        Some(Self { repo: name.repo, tag: name.tag, name })
+    }
+
+    /// The branch, tag or commit, which is `main` unless the name has another.
+    pub fn revision(&self) -> String {
+        self.name.revision().into()
+    }
+
+    /// The path at which the repository may have a safetensors index that [`Self::choose_files`] needs.
+    pub fn index(&self) -> Option<String> {
+        Wanted::by_name(&self.name).index()
+    }
+
+    /// As [`choose_files`], for all that the name says. A draft head is chosen only if it is asked for.
+    pub fn choose_files(&self, listed: &[&str], is_for_draft_head: bool, index: Vec<u8>) -> Result<Vec<String>> {
+        let scope = if is_for_draft_head { FetchScope::DraftHead } else { FetchScope::Model };
+        choose(listed, &Wanted::by_name(&self.name), scope, index)
     }
 }
 
@@ -51,7 +68,11 @@ impl<'a> HubName<'a> {
 ///
 /// `index` is the content of the safetensors index, or is empty if the repository has none.
 pub fn choose_files(listed: &[&str], tag: Option<&str>, index: Vec<u8>) -> Result<Vec<String>> {
-    Ok(select(listed, tag, FetchScope::Everything, |_| Ok(index))?.files)
+    choose(listed, &Wanted::by_tag(tag), FetchScope::Model, index)
+}
+
+fn choose(listed: &[&str], wanted: &Wanted, scope: FetchScope, index: Vec<u8>) -> Result<Vec<String>> {
+    Ok(select(listed, wanted, scope, |_| Ok(index))?.paths())
 }
 
 /// The files to look for in a safetensors folder that cannot be listed.

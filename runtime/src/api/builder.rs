@@ -82,9 +82,10 @@ impl ModelBuilder {
         self
     }
 
-    /// Takes the MTP head from a second GGUF file, and drafts with it.
+    /// Takes the MTP head from a second GGUF file, and drafts with it. Of a repository on the hub, a file that is named
+    /// like such a head is preferred.
     pub fn draft_model(mut self, name: impl AsRef<Path>) -> Self {
-        self.draft_model = Some(Origin::Named(name.as_ref().into()));
+        self.draft_model = Some(Origin::named(name.as_ref()));
         self.draft(Draft::Mtp)
     }
 

@@ -1,11 +1,11 @@
-//! Whether a model will run here, found from its headers alone.
+//! Whether a model will run here, found from its headers and its tokenizer.
 
 use super::{Language, ModelBuilder, Need};
 use crate::{
     Backend, Error, Result,
     checkpoint::{Files, Reading},
     engine::{Engine, state_bytes},
-    error::ensure,
+    plan::Network,
     weights::Stack,
 };
 
@@ -32,46 +32,38 @@ impl ModelBuilder {
     /// Not every device tells how much memory is left, so the memory is reserved and then let go. It fails if the files
     /// cannot be read or the model is not supported. A lack of room is reported in [`DryRun::backend`].
     pub async fn dry_run(&self) -> Result<DryRun> {
-        self.clone().run_unblocked(try_devices).await
+        let run = |builder: Self| async move { builder.try_devices(builder.files(Need::Headers).await?).await };
+        self.clone().run_unblocked(run).await
     }
-}
 
-async fn try_devices(builder: ModelBuilder) -> Result<DryRun> {
-    let files = builder.files(Need::Headers).await?;
-    let mut network = builder.network(&files, Reading::ToMeasure).await?;
-    if builder.loads_tokenizer {
-        check_tokenizer(&files).await?;
-    }
-    drop(files);
-
-    let stacks = network.optimize(&builder.options.disabled);
-    let mut passed_over = Vec::new();
-    let backend = match Engine::find_device(&network, &stacks, &builder.options).await {
-        Ok((device, tried_first)) => {
-            passed_over = tried_first;
-            Ok(device.capabilities().backend)
-        }
-        Err(error) => Err(error),
-    };
-    Ok(DryRun {
-        backend,
-        passed_over,
-        weight_bytes: stacks.iter().map(Stack::bytes).sum(),
-        state_bytes: state_bytes(&network),
-        context: network.trunk.context,
-    })
-}
-
-/// Only GGUF has its tokenizer in the header. Of a folder's, only the presence is checked.
-async fn check_tokenizer(files: &Files) -> Result<()> {
-    match files {
-        Files::Gguf { .. } => {
+    /// Finds what a load would refuse in the files themselves. The graphs that it gives must not run.
+    pub(super) async fn check_files(&self, files: &Files) -> Result<Network> {
+        let network = self.network(files, Reading::ToMeasure).await?;
+        if self.loads_tokenizer {
             Language::read(files).await?;
         }
-        Files::Safetensors { folder, .. } => {
-            let has_tokenizer = folder.list()?.iter().any(|name| name == "tokenizer.json");
-            ensure!(has_tokenizer, Unsupported, "{} has no tokenizer.json", folder.name());
-        }
+        Ok(network)
     }
-    Ok(())
+
+    pub(super) async fn try_devices(&self, files: Files) -> Result<DryRun> {
+        let mut network = self.check_files(&files).await?;
+        drop(files);
+
+        let stacks = network.optimize(&self.options.disabled);
+        let mut passed_over = Vec::new();
+        let backend = match Engine::find_device(&network, &stacks, &self.options).await {
+            Ok((device, tried_first)) => {
+                passed_over = tried_first;
+                Ok(device.capabilities().backend)
+            }
+            Err(error) => Err(error),
+        };
+        Ok(DryRun {
+            backend,
+            passed_over,
+            weight_bytes: stacks.iter().map(Stack::bytes).sum(),
+            state_bytes: state_bytes(&network),
+            context: network.trunk.context,
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::{ModelBuilder, Need};
 use crate::{
-    Result,
+    MemoryEstimate, Result,
     checkpoint::Files,
     families::{Blueprint, Description},
 };
@@ -43,6 +43,10 @@ pub struct ModelInfo {
     pub parameters: u64,
     /// Every tensor in the files.
     pub tensors: Vec<TensorInfo>,
+    /// The memory that the model takes with the builder's settings, or the error with which a load would refuse it.
+    ///
+    /// Whether a device here has that much is for [`ModelBuilder::dry_run`] to say.
+    pub memory: Result<MemoryEstimate>,
 }
 
 /// One tensor as a file stores it.
@@ -60,7 +64,9 @@ pub struct TensorInfo {
 }
 
 impl ModelBuilder {
-    /// Describes the model. It reads only headers, on the hub too.
+    /// Describes the model, and says whether it will load. It reads no weights, on the hub either.
+    ///
+    /// It fails for a model that cannot even be described, such as one of an unknown architecture.
     pub async fn inspect(&self) -> Result<ModelInfo> {
         self.clone().run_unblocked(describe).await
     }
@@ -87,6 +93,7 @@ async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
         rotated: is_rotated,
         parameters: 0,
         tensors: Vec::new(),
+        memory: builder.check_files(&files).await.and_then(|network| builder.memory_of(network)),
     };
     for tensor in files.tensors().await? {
         let kind = tensor.kind.to_string();

@@ -2,7 +2,11 @@
 
 use std::{num::NonZero, sync::Arc};
 
-use super::{Language, Model, ModelBuilder, Need, Origin, Tokenizer, batch::check_capacity};
+use super::{
+    Language, Model, ModelBuilder, Need, Origin, Tokenizer,
+    batch::check_capacity,
+    origin::{Check, Search},
+};
 use crate::{
     Cancel, Draft, MemoryEstimate, Progress, Result, Stage,
     blocks::Settings,
@@ -21,9 +25,11 @@ const MAX_THREADS: usize = 1024;
 
 impl ModelBuilder {
     /// Downloads the model if need be, and brings it onto the device.
+    ///
+    /// Nothing is downloaded, and no cached revision is replaced, unless a [dry run](Self::dry_run) finds a back end.
     pub async fn load(self) -> Result<Model> {
         self.run_unblocked(|builder| async move {
-            let files = builder.files(Need::Weights).await?;
+            let files = builder.files_that_load().await?;
             let network = builder.network(&files, Reading::ToRun).await?;
             let mut language = None;
             if builder.loads_tokenizer {
@@ -41,7 +47,10 @@ impl ModelBuilder {
     ///
     /// From the hub it downloads the tokenizer's files, which for a GGUF model means its first file.
     pub async fn load_tokenizer(&self) -> Result<Tokenizer> {
-        let read = |builder: Self| async move { Tokenizer::read(&builder.files(Need::Tokenizer).await?).await };
+        let read = |builder: Self| async move {
+            let check: &Check = &|files| Box::pin(async move { Tokenizer::read(&files).await.map(drop) });
+            Tokenizer::read(&builder.model_files(Need::Tokenizer, check).await?).await
+        };
         self.clone().run_unblocked(read).await
     }
 
@@ -49,11 +58,14 @@ impl ModelBuilder {
     pub async fn estimate(&self) -> Result<MemoryEstimate> {
         let measure = |builder: Self| async move {
             let files = builder.files(Need::Headers).await?;
-            let mut network = builder.network(&files, Reading::ToMeasure).await?;
-            let stacks = network.optimize(&builder.options.disabled);
-            MemoryEstimate::of(&network, &stacks)
+            builder.memory_of(builder.network(&files, Reading::ToMeasure).await?)
         };
         self.clone().run_unblocked(measure).await
+    }
+
+    pub(super) fn memory_of(&self, mut network: Network) -> Result<MemoryEstimate> {
+        let stacks = network.optimize(&self.options.disabled);
+        MemoryEstimate::of(&network, &stacks)
     }
 
     /// Runs `work` where it cannot block the caller's executor, and cancels it if this future is dropped.
@@ -66,22 +78,39 @@ impl ModelBuilder {
         unblock(work(self.cancel_on(&abandoned.0))).await
     }
 
+    /// The model's files. They are downloaded only if the graphs can be built from their headers.
     pub(crate) async fn files(&self, need: Need) -> Result<Files> {
-        self.open(&self.origin, need).await
+        let check: &Check = &|files| Box::pin(async move { self.network(&files, Reading::ToMeasure).await.map(drop) });
+        self.model_files(need, check).await
+    }
+
+    /// The model's files. They are downloaded only if their tokenizer is read too, and a device has room.
+    async fn files_that_load(&self) -> Result<Files> {
+        check_options(&self.options)?;
+        let check: &Check = &|files| Box::pin(async move { self.try_devices(files).await?.backend.map(drop) });
+        self.model_files(Need::Weights, check).await
     }
 
     /// Builds the graphs, and so finds most of what can be wrong with a model, before any weights are read.
     pub(crate) async fn network(&self, files: &Files, reading: Reading) -> Result<Network> {
-        let options = &self.options;
-        let head_files = self.draft_head_files(reading).await?;
-        check(options)?;
+        check_options(&self.options)?;
+        let head_files = self.draft_head_files(files, reading).await?;
+        self.build(files, head_files.as_ref(), reading).await
+    }
 
-        let blueprint = Blueprint::read(files, head_files.as_ref()).await?;
+    async fn build(&self, files: &Files, head_files: Option<&Files>, reading: Reading) -> Result<Network> {
+        let options = &self.options;
+        let blueprint = Blueprint::read(files, head_files).await?;
+        let trained_context = blueprint.trained_context();
         let settings = Settings {
-            context: choose_context(options.context, blueprint.trained_context())?,
+            context: choose_context(options.context, trained_context)?,
             kv_cache: options.kv_cache,
             quantization: options.quantization,
         };
+        // A load may measure the model first, and should warn only once.
+        if reading == Reading::ToRun {
+            warn_of_settings(options, settings.context, trained_context);
+        }
         let drafts_with_mtp = options.draft == Draft::Mtp;
         blueprint.build(settings, drafts_with_mtp, reading).await
     }
@@ -91,19 +120,25 @@ impl ModelBuilder {
         Ok(Arc::new(engine))
     }
 
-    /// The files of an MTP head that is stored apart from the model.
-    async fn draft_head_files(&self, reading: Reading) -> Result<Option<Files>> {
+    async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
+        self.open(&self.origin, Search { need, is_for_draft_head: false, check }).await
+    }
+
+    /// The files of an MTP head that is stored apart from the `model`.
+    async fn draft_head_files(&self, model: &Files, reading: Reading) -> Result<Option<Files>> {
         let Some(origin) = &self.draft_model else { return Ok(None) };
         let need = match reading {
             Reading::ToRun => Need::Weights,
             Reading::ToMeasure => Need::Headers,
         };
-        self.open(origin, need).await.map(Some)
+        let check: &Check =
+            &|head| Box::pin(async move { self.build(model, Some(&head), Reading::ToMeasure).await.map(drop) });
+        self.open(origin, Search { need, is_for_draft_head: true, check }).await.map(Some)
     }
 
-    async fn open(&self, origin: &Origin, need: Need) -> Result<Files> {
+    async fn open(&self, origin: &Origin, search: Search<'_, '_>) -> Result<Files> {
         let progress = |done, total| self.report(Progress { stage: Stage::Download, done, total });
-        let location = origin.find(need, &progress)?;
+        let location = origin.find(&search, &progress)?;
         Files::open(location).await
     }
 
@@ -116,16 +151,13 @@ impl ModelBuilder {
 }
 
 /// Checks the settings that do not depend on the model.
-fn check(options: &Options) -> Result<()> {
+fn check_options(options: &Options) -> Result<()> {
     if let Some(drafts) = options.draft_tokens {
         ensure!(
             (1..=MAX_DRAFTS).contains(&drafts),
             InvalidInput,
             "draft tokens must be from 1 to {MAX_DRAFTS}, not {drafts}"
         );
-        if options.draft == Draft::None {
-            log::warn!("the number of draft tokens has no effect without a source of drafts");
-        }
     }
     if let Some(threads) = options.threads.map(NonZero::get) {
         ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
@@ -141,8 +173,14 @@ fn choose_context(asked: Option<usize>, trained: usize) -> Result<usize> {
     let context = asked.unwrap_or(trained.min(DEFAULT_CONTEXT));
     let is_in_range = (1..=MAX_CONTEXT).contains(&context);
     ensure!(is_in_range, InvalidInput, "the context must be from 1 to {MAX_CONTEXT}, not {context}");
+    Ok(context)
+}
+
+fn warn_of_settings(options: &Options, context: usize, trained: usize) {
+    if options.draft_tokens.is_some() && options.draft == Draft::None {
+        log::warn!("the number of draft tokens has no effect without a source of drafts");
+    }
     if context > trained {
         log::warn!("a context of {context} tokens is longer than the {trained} that the model was trained for");
     }
-    Ok(context)
 }

@@ -14,11 +14,12 @@ pub struct Model {
 }
 
 impl Model {
-    /// `name` is a GGUF file, a safetensors folder, or a hub name: `owner/repo` or `owner/repo:Q4_K_M`.
+    /// `name` is a GGUF file, a safetensors folder, or a hub name: `owner/repo`, with any `@revision` and `:Q4_K_M`,
+    /// or the address of its page.
     ///
     /// For a model that is none of these, see [`ModelBuilder::from_bytes`] and [`ModelBuilder::from_files`].
     pub fn builder(name: impl AsRef<Path>) -> ModelBuilder {
-        ModelBuilder::new(Origin::Named(name.as_ref().into()))
+        ModelBuilder::new(Origin::named(name.as_ref()))
     }
 
     /// Starts a conversation that keeps its own history.

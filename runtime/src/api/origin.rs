@@ -1,24 +1,31 @@
 //! Where a model's files are found: on this machine, on the hub, or with the caller.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
 
 use crate::{
     Result,
+    checkpoint::Files,
     source::{Location, locate},
-};
-#[cfg(feature = "hub")]
-use crate::{
-    hub,
-    repository::{FetchScope, Name},
+    wait::BoxFuture,
 };
 
 /// A model as the caller has pointed it out.
 #[derive(Clone)]
 pub(crate) enum Origin {
     /// A path, or a name on the hub.
-    Named(PathBuf),
+    Named(Arc<NamedOrigin>),
     /// Files that the caller supplies.
     Given(Location),
+}
+
+#[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only the hub's headers are kept"))]
+pub(crate) struct NamedOrigin {
+    name: PathBuf,
+    /// Where its headers were found, so that several questions about one model ask the hub once.
+    headers: OnceLock<Location>,
 }
 
 /// How much of a model will be read, which decides how much of it is downloaded.
@@ -30,42 +37,69 @@ pub(crate) enum Need {
     Weights,
 }
 
+/// Says from their headers whether files will serve. On the hub, that decides whether they are downloaded.
+pub(super) type Check<'a> = dyn Fn(Files) -> BoxFuture<'a, Result<()>> + Sync + 'a;
+
+/// What to find at an origin.
+#[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only a download depends on it"))]
+pub(super) struct Search<'a, 'c> {
+    pub need: Need,
+    pub is_for_draft_head: bool,
+    pub check: &'a Check<'c>,
+}
+
 /// Takes the bytes downloaded and their total, and may end the download by failing.
 type DownloadProgress<'a> = dyn Fn(u64, u64) -> Result<()> + Sync + 'a;
 
 impl Origin {
+    pub(super) fn named(name: &Path) -> Self {
+        Self::Named(Arc::new(NamedOrigin { name: name.into(), headers: OnceLock::new() }))
+    }
+
     pub(super) fn name(&self) -> &Path {
         match self {
-            Self::Named(name) => name,
+            Self::Named(named) => &named.name,
             Self::Given(location) => Path::new(location.folder.name()),
         }
     }
 
     /// Finds the files, and downloads those that are needed.
-    pub(super) fn find(&self, need: Need, progress: &DownloadProgress) -> Result<Location> {
+    pub(super) fn find(&self, search: &Search, progress: &DownloadProgress) -> Result<Location> {
         match self {
-            Self::Named(name) => find_by_name(name, need, progress),
+            Self::Named(named) => named.find(search, progress),
             Self::Given(location) => Ok(location.clone()),
         }
     }
 }
 
-/// A local path wins over a hub name that is spelled the same.
-#[cfg(feature = "hub")]
-fn find_by_name(name: &Path, need: Need, progress: &DownloadProgress) -> Result<Location> {
-    let text = name.to_str().unwrap_or_default();
-    let is_hub_name = Name::parse(text).is_some_and(|parsed| !parsed.is_path());
-    if name.exists() || !is_hub_name {
-        return locate(name);
-    }
-    match need {
-        Need::Tokenizer => locate(&hub::fetch(text, FetchScope::Tokenizer, progress)?),
-        Need::Headers => hub::peek(text),
-        Need::Weights => locate(&hub::fetch(text, FetchScope::Everything, progress)?),
-    }
-}
+impl NamedOrigin {
+    /// A local path wins over a hub name that is spelled the same.
+    #[cfg(feature = "hub")]
+    fn find(&self, search: &Search, progress: &DownloadProgress) -> Result<Location> {
+        use crate::{Wait, hub, repository::FetchScope};
 
-#[cfg(not(feature = "hub"))]
-fn find_by_name(name: &Path, _: Need, _: &DownloadProgress) -> Result<Location> {
-    locate(name)
+        let name = self.name.to_str().unwrap_or_default();
+        if self.name.exists() || !hub::is_remote(name) {
+            return locate(&self.name);
+        }
+        let scope = match search.need {
+            Need::Tokenizer => FetchScope::Tokenizer,
+            _ if search.is_for_draft_head => FetchScope::DraftHead,
+            _ => FetchScope::Model,
+        };
+        if search.need != Need::Headers {
+            let check = |location| (search.check)(Files::open(location).wait()?).wait();
+            return locate(&hub::fetch(name, scope, &check, progress)?);
+        }
+        if let Some(location) = self.headers.get() {
+            return Ok(location.clone());
+        }
+        let location = hub::peek(name, scope)?;
+        Ok(self.headers.get_or_init(|| location).clone())
+    }
+
+    #[cfg(not(feature = "hub"))]
+    fn find(&self, _: &Search, _: &DownloadProgress) -> Result<Location> {
+        locate(&self.name)
+    }
 }

@@ -10,6 +10,7 @@ use crate::{
     Result,
     error::{bail, ensure, error},
     metadata::Metadata,
+    repository::likeliest_ggufs,
     source::{Folder, Location, Source},
 };
 
@@ -78,15 +79,11 @@ impl Files {
 
 /// The one GGUF model in a folder, unless the folder is a safetensors model.
 fn sole_gguf(folder: &dyn Folder) -> Result<Option<String>> {
-    let mut names = folder.list()?;
-    if names.iter().any(|name| name.ends_with(".safetensors")) {
+    let listed = folder.list()?;
+    if listed.iter().any(|name| name.ends_with(".safetensors")) {
         return Ok(None);
     }
-    names.retain(|name| {
-        let lower = name.to_lowercase();
-        let is_later_shard = shard_name(name, 1).is_ok_and(|first| first != *name);
-        lower.ends_with(".gguf") && !lower.contains("mmproj") && !is_later_shard
-    });
+    let mut names = likeliest_ggufs(&listed.iter().map(String::as_str).collect::<Vec<_>>());
     ensure!(names.len() < 2, InvalidInput, "{} holds several models; name one: {}", folder.name(), names.join(", "));
     Ok(names.pop())
 }

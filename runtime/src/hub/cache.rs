@@ -23,11 +23,13 @@ use super::{
 use crate::{
     Error, Result,
     error::{ensure, error},
+    repository::MAIN,
 };
 
 /// The version of `huggingface_hub`'s format for a saved listing.
 const LISTING_FORMAT: u32 = 1;
 
+#[derive(Clone)]
 pub(super) struct RepoCache {
     folder: PathBuf,
     locks: PathBuf,
@@ -55,6 +57,13 @@ impl RepoCache {
 
     pub fn snapshot(&self, commit: &Commit) -> PathBuf {
         self.folder.join("snapshots").join(commit.as_str())
+    }
+
+    /// Where the content of `file` is, if this revision or another has brought it.
+    pub fn content_path(&self, listing: &Listing, file: &str) -> Option<PathBuf> {
+        let entry = listing.entry(file).ok()?;
+        let blob = || Some(self.blob_path(entry.hash().ok()?)).filter(|_| self.has_blob(entry));
+        self.require(listing, file).ok().or_else(blob)
     }
 
     /// Whether the snapshot has `file`, at its full size.
@@ -87,10 +96,13 @@ impl RepoCache {
         fs::rename(&blob, &path).map_err(|cause| write_error(&path, cause))
     }
 
-    /// The commits whose snapshots can stand for `main`, in the order in which to try them.
+    /// The commits whose snapshots can stand for `revision`, in the order in which to try them.
     ///
-    /// The commit of `main` comes first. Then come, from new to old, those that belong to no branch or tag.
-    pub fn commits(&self) -> Vec<Commit> {
+    /// Its own commit comes first. For `main`, there follow from new to old those that belong to no branch or tag.
+    pub fn commits(&self, revision: &str) -> Vec<Commit> {
+        if revision != MAIN {
+            return self.commit_of(revision).into_iter().collect();
+        }
         let ref_names = files_under(&self.folder.join("refs")).into_keys();
         let named: Vec<_> = ref_names.filter_map(|name| self.read_ref(&name)).collect();
 
@@ -99,14 +111,19 @@ impl RepoCache {
         unnamed.retain(|commit| !named.contains(commit));
         unnamed.sort_by_cached_key(|commit| Reverse(modified_time(&self.snapshot(commit))));
 
-        self.read_ref("main").into_iter().chain(unnamed).collect()
+        self.read_ref(MAIN).into_iter().chain(unnamed).collect()
     }
 
-    pub fn set_main(&self, commit: &Commit) -> Result<()> {
-        if self.read_ref("main").as_ref() == Some(commit) {
+    /// The commit at which `revision` was last fetched.
+    pub fn commit_of(&self, revision: &str) -> Option<Commit> {
+        Commit::parse(revision).or_else(|| self.read_ref(revision))
+    }
+
+    pub fn set_commit_of(&self, revision: &str, commit: &Commit) -> Result<()> {
+        if self.commit_of(revision).as_ref() == Some(commit) {
             return Ok(());
         }
-        self.write_atomically(&self.folder.join("refs").join("main"), commit.as_str())
+        self.write_atomically(&self.folder.join("refs").join(revision), commit.as_str())
     }
 
     fn read_ref(&self, name: &str) -> Option<Commit> {

@@ -23,12 +23,15 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 /// A wrong hash may be the fault of what an earlier run left, so the file is fetched once more from its start.
 const MAX_HASH_FAILURES: u32 = 2;
 
-/// Puts `file` in its snapshot. `progress` gets the bytes of it that are on disk.
+/// Puts `file` in its snapshot. `head` is as much of its start as has been read already.
+///
+/// `progress` gets the bytes of it that are on disk.
 pub(super) fn download(
     api: &Api,
     cache: &RepoCache,
     listing: &Listing,
     file: &str,
+    head: &[u8],
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<()> {
     let entry = listing.entry(file)?;
@@ -41,8 +44,11 @@ pub(super) fn download(
     let _lock = lock(&cache.lock_path(hash), report_shared_progress)?;
     if !cache.holds(listing, file) {
         if !cache.has_blob(entry) {
-            let open = |offset| api.open(&listing.commit, file, offset);
-            fill(&incomplete, entry, open, api.settings.first_backoff, progress)?;
+            if head.len() as u64 > file_size(&incomplete).unwrap_or(0) {
+                open_for_update(&incomplete)?.write_all(head).map_err(|cause| write_error(&incomplete, cause))?;
+            }
+            let open = |offset| api.open(&listing.commit, file, offset, None);
+            fill(&incomplete, entry, open, api.settings().first_backoff, progress)?;
             fs::rename(&incomplete, &blob).map_err(|cause| write_error(&blob, cause))?;
         }
         cache.link(&listing.commit, file, hash)?;

@@ -1,6 +1,13 @@
 //! Makes one GET request. This covers TLS, the proxy, timeouts, redirects, and which hosts may see the token.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use ureq::{
     Agent,
@@ -17,9 +24,19 @@ use crate::error::error;
 
 const MAX_REDIRECTS: usize = 10;
 
-pub(super) struct Client<'a> {
-    settings: &'a HubSettings,
+pub(super) struct Client {
+    pub settings: HubSettings,
     agent: Agent,
+    /// Whether the hub has refused the token for something that it serves without one.
+    token_is_rejected: AtomicBool,
+}
+
+/// What a request asks for besides its address.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RequestOptions<'a> {
+    /// The value of a `Range` header.
+    pub range: Option<&'a str>,
+    pub time_limit: Option<Duration>,
 }
 
 pub(super) struct HttpResponse {
@@ -42,8 +59,8 @@ impl HttpResponse {
     }
 }
 
-impl<'a> Client<'a> {
-    pub fn new(settings: &'a HubSettings) -> Self {
+impl Client {
+    pub fn new(settings: &HubSettings) -> Self {
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(cryptography())
             .root_certs(root_certificates(settings));
@@ -55,20 +72,42 @@ impl<'a> Client<'a> {
             .tls_config(tls.build())
             .proxy(settings.proxy.clone())
             .http_status_as_error(false)
-            // `get` follows redirects itself, to decide at each one whether the token may go along.
+            // Redirects are followed here, to decide at each one whether the token may go along.
             .max_redirects(0)
             .timeout_resolve(stall)
             .timeout_connect(stall)
             .timeout_per_read(stall)
             .timeout_per_write(stall);
-        Self { settings, agent: config.build().into() }
+        Self { settings: settings.clone(), agent: config.build().into(), token_is_rejected: AtomicBool::new(false) }
     }
 
-    /// Gets `url` from byte `offset` on. An error status is a failure only if it is worth a retry.
-    pub fn get(&self, url: &str, offset: u64, time_limit: Option<Duration>) -> Attempt<HttpResponse> {
+    /// Gets `url`. An error status is a failure only if it is worth a retry.
+    pub fn get(&self, url: &str, options: RequestOptions) -> Attempt<HttpResponse> {
+        let token = self.settings.token.as_deref().filter(|_| !self.token_is_rejected.load(Relaxed));
+        let response = self.follow(url, token, options)?;
+        if token.is_none() || !self.is_denied_by_hub(&response) {
+            return Ok(response);
+        }
+        // The hub refuses an expired token even where it needs none.
+        let anonymous = self.follow(url, None, options)?;
+        if !anonymous.status().is_success() {
+            return Ok(response);
+        }
+        self.token_is_rejected.store(true, Relaxed);
+        log::warn!("the hub rejected your token (HF_TOKEN or the token file), so tokmill goes on without it");
+        Ok(anonymous)
+    }
+
+    /// Whether the hub itself, and not a host that it redirected to, refused access.
+    pub fn is_denied_by_hub(&self, response: &HttpResponse) -> bool {
+        matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && url::same_origin(&response.url, &self.settings.endpoint)
+    }
+
+    fn follow(&self, url: &str, token: Option<&str>, options: RequestOptions) -> Attempt<HttpResponse> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.send(url, offset, time_limit)?;
+            let response = self.send(url, token, options)?;
             if may_pass(response.status()) {
                 return Err(hub_is_busy(&response));
             }
@@ -80,19 +119,19 @@ impl<'a> Client<'a> {
         Err(error!(Download, "the hub redirected more than {MAX_REDIRECTS} times").into())
     }
 
-    fn send(&self, url: String, offset: u64, time_limit: Option<Duration>) -> Attempt<HttpResponse> {
-        let HubSettings { endpoint, token, .. } = self.settings;
+    fn send(&self, url: String, token: Option<&str>, options: RequestOptions) -> Attempt<HttpResponse> {
+        let endpoint = &self.settings.endpoint;
         if url::is_https(endpoint) && !url::is_https(&url) {
             return Err(error!(Download, "the hub pointed to an address that is not HTTPS").into());
         }
-        let mut request = self.agent.get(&url).config().timeout_global(time_limit).build();
+        let mut request = self.agent.get(&url).config().timeout_global(options.time_limit).build();
         if let Some(token) = token
             && url::same_origin(&url, endpoint)
         {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
+        if let Some(range) = options.range {
+            request = request.header("range", range);
         }
         let inner = request.call().map_err(|cause| explain(endpoint, cause))?;
         Ok(HttpResponse { url, inner })
@@ -116,11 +155,31 @@ fn may_pass(status: StatusCode) -> bool {
 
 fn hub_is_busy(response: &HttpResponse) -> Failure {
     let status = response.status().as_u16();
-    let seconds = response.header("retry-after").and_then(|seconds| seconds.parse().ok());
-    Failure::Transient {
-        cause: error!(Download, "the hub is busy or down (HTTP {status}): try again later"),
-        retry_after: seconds.map(Duration::from_secs),
-    }
+    let is_rate_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
+    let reset = response.header("ratelimit").filter(|_| is_rate_limited).and_then(seconds_to_reset);
+    let asked = response.header("retry-after").and_then(|seconds| seconds.parse().ok());
+    let seconds = reset.max(asked);
+
+    let when = seconds.map_or("later".into(), |seconds| format!("in {seconds} s"));
+    let cause = if is_rate_limited {
+        error!(Download, "the hub's rate limit is reached (HTTP {status}), which HF_TOKEN raises: try again {when}")
+    } else {
+        error!(Download, "the hub is busy or down (HTTP {status}): try again {when}")
+    };
+    Failure::Transient { cause, retry_after: seconds.map(Duration::from_secs) }
+}
+
+/// The wait that a `RateLimit` header asks for. In `"api";r=0;t=55`, no requests remain for the next 55 seconds.
+fn seconds_to_reset(header: &str) -> Option<u64> {
+    let parameter = |limit: &str, wanted: &str| {
+        let mut parameters = limit.split(';').filter_map(|parameter| parameter.split_once('='));
+        let (_, value) = parameters.find(|(name, _)| name.trim() == wanted)?;
+        value.trim().parse::<u64>().ok()
+    };
+    let spent_limits = header.split(',').filter(|limit| parameter(limit, "r") == Some(0));
+    let whole_seconds = spent_limits.filter_map(|limit| parameter(limit, "t")).max()?;
+    // The count may have been rounded down.
+    Some(whole_seconds.saturating_add(1))
 }
 
 /// Turns a request that got no response into advice, and decides whether it is worth a retry.

@@ -17,57 +17,76 @@ use std::path::PathBuf;
 
 use self::{fetcher::Fetcher, settings::HubSettings};
 use crate::{
-    ErrorKind, Result,
-    repository::FetchScope,
+    Error, ErrorKind, Result,
+    error::error,
+    repository::{FetchScope, Name},
     source::{Location, locate},
 };
 
-/// Brings the model into the standard hub cache. Returns the snapshot folder (safetensors) or the GGUF file (first
-/// shard) in it.
-///
-/// `progress(done_bytes, total_bytes)` covers all the files still to fetch, and is not called when there are none.
-pub(crate) fn fetch(
-    name: &str,
-    scope: FetchScope,
-    progress: &(dyn Fn(u64, u64) -> Result<()> + Sync),
-) -> Result<PathBuf> {
-    fetch_with(&HubSettings::from_environment()?, name, scope, progress)
+/// Judges a model's files, which it reads where they lie. If it fails, nothing is downloaded or replaced.
+type Check<'a> = dyn Fn(Location) -> Result<()> + 'a;
+/// Takes the bytes done and their total, over all the files still to fetch. It is not called when there are none.
+type Progress<'a> = dyn Fn(u64, u64) -> Result<()> + 'a;
+
+/// Whether `text` is a hub name or a URL, and so is not meant as a path.
+pub(crate) fn is_remote(text: &str) -> bool {
+    Name::parse(text).is_some() || ["https://", "http://", "hf://"].iter().any(|scheme| text.starts_with(scheme))
+}
+
+/// Brings the model into the standard hub cache. Returns its folder (safetensors) or its GGUF file (first shard).
+pub(crate) fn fetch(name: &str, scope: FetchScope, check: &Check, progress: &Progress) -> Result<PathBuf> {
+    fetch_with(&HubSettings::from_environment()?, name, scope, check, progress)
 }
 
 fn fetch_with(
     settings: &HubSettings,
     name: &str,
     scope: FetchScope,
-    progress: &dyn Fn(u64, u64) -> Result<()>,
+    check: &Check,
+    progress: &Progress,
 ) -> Result<PathBuf> {
-    let fetcher = Fetcher::new(settings, name, scope)?;
+    let fetcher = Fetcher::new(settings, parse(settings, name)?, scope);
     if settings.offline {
-        return fetcher.cached().map_err(|cause| cause.within(format_args!("{name} (HF_HUB_OFFLINE is set)")));
+        return fetcher.cached().map_err(|cause| while_offline(name, cause));
     }
-    let failure = match fetcher.update(progress) {
-        Ok(model) => return Ok(model),
-        Err(failure) => failure,
+    let updated = match fetcher.latest() {
+        // An ambiguous name stays ambiguous, whichever of its models happens to be cached.
+        Err(failure) if failure.kind() == ErrorKind::InvalidInput => return Err(failure.within(name)),
+        latest => latest.and_then(|latest| fetcher.update(&latest, check, progress)),
     };
-    // An ambiguous name stays ambiguous, whichever of its models happens to be cached.
-    let may_fall_back = !matches!(failure.kind(), ErrorKind::InvalidInput | ErrorKind::Cancelled);
-    if may_fall_back && let Ok(model) = fetcher.cached() {
+    let Err(failure) = updated else { return updated };
+    if failure.kind() != ErrorKind::Cancelled
+        && let Ok(model) = fetcher.cached()
+    {
         log::warn!("{name}: using the cached copy, which could not be brought up to date: {failure}");
         return Ok(model);
     }
-    Err(failure.within(name))
+    // What the check says of a folder begins with the repository's name already.
+    Err(if failure.to_string().starts_with(name) { failure } else { failure.within(name) })
 }
 
 /// Finds the model in the cache, or else on the hub, and downloads nothing.
-pub(crate) fn peek(name: &str) -> Result<Location> {
-    peek_with(&HubSettings::from_environment()?, name)
+pub(crate) fn peek(name: &str, scope: FetchScope) -> Result<Location> {
+    peek_with(&HubSettings::from_environment()?, name, scope)
 }
 
-fn peek_with(settings: &HubSettings, name: &str) -> Result<Location> {
-    let fetcher = Fetcher::new(settings, name, FetchScope::Everything)?;
-    let location = match fetcher.cached() {
+fn peek_with(settings: &HubSettings, name: &str, scope: FetchScope) -> Result<Location> {
+    let fetcher = Fetcher::new(settings, parse(settings, name)?, scope);
+    match fetcher.cached() {
         Ok(path) => locate(&path),
-        Err(cause) if settings.offline => Err(cause),
-        Err(_) => remote::locate(settings, fetcher.name),
-    };
-    location.map_err(|cause| cause.within(name))
+        Err(cause) if settings.offline => Err(while_offline(name, cause)),
+        Err(_) => Ok(fetcher.latest().map_err(|cause| cause.within(name))?.location()),
+    }
+}
+
+/// A mirror's addresses are names as the hub's own are.
+fn parse<'a>(settings: &HubSettings, text: &'a str) -> Result<Name<'a>> {
+    let on_endpoint = text.strip_prefix(&settings.endpoint).and_then(|address| address.strip_prefix('/'));
+    let name = on_endpoint.map_or_else(|| Name::parse(text), Name::parse_address);
+    let advice = "write owner/repo, with any @revision and :TAG, or the address of a model's page or file on the hub";
+    name.ok_or_else(|| error!(InvalidInput, "`{text}` is not a hub name: {advice}"))
+}
+
+fn while_offline(name: &str, cause: Error) -> Error {
+    cause.within(format_args!("{name} (HF_HUB_OFFLINE is set)"))
 }

@@ -5,8 +5,10 @@ use std::{io, thread, time::Duration};
 use crate::{Error, Result, error::error};
 
 pub(super) const MAX_ATTEMPTS: u32 = 5;
-/// Caps `Retry-After`, since an error serves better than a program that seems to hang.
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// This outlasts the hub's rate limits, which count requests over five minutes. An error serves better than a longer wait.
+const MAX_PAUSE: Duration = Duration::from_secs(310);
+/// The user is told of a longer pause, in which the program would seem to hang.
+const MAX_SILENT_PAUSE: Duration = Duration::from_secs(5);
 
 /// The outcome of one attempt.
 pub(super) type Attempt<T> = Result<T, Failure>;
@@ -61,8 +63,12 @@ pub(super) fn retry<T>(first_backoff: Duration, mut attempt: impl FnMut() -> Att
             return Err(cause.within(format_args!("gave up after {MAX_ATTEMPTS} attempts")));
         }
         let backoff = first_backoff * 2_u32.pow(failures - 1);
-        let pause = backoff.max(retry_after.unwrap_or_default()).min(MAX_PAUSE);
-        log::info!("{cause}; trying again in {pause:?}");
+        let pause = backoff.max(retry_after.unwrap_or_default());
+        if pause > MAX_PAUSE {
+            return Err(cause);
+        }
+        let level = if pause > MAX_SILENT_PAUSE { log::Level::Warn } else { log::Level::Info };
+        log::log!(level, "{cause}; the next attempt is in {pause:?}");
         thread::sleep(pause);
     }
 }

@@ -36,8 +36,18 @@ pub(super) struct HubSettings {
     pub first_backoff: Duration,
 }
 
+#[cfg(test)]
+thread_local! {
+    /// Tests share the environment, so each points its own thread at its mock hub.
+    pub(super) static TEST_SETTINGS: std::cell::RefCell<Option<HubSettings>> = const { std::cell::RefCell::new(None) };
+}
+
 impl HubSettings {
     pub fn from_environment() -> Result<Self> {
+        #[cfg(test)]
+        if let Some(settings) = TEST_SETTINGS.with_borrow(Clone::clone) {
+            return Ok(settings);
+        }
         let settings = Self::from_variables(|name| env::var_os(name), env::home_dir())?;
         Ok(Self { proxy: ureq::Proxy::try_from_env(), ..settings })
     }

@@ -1,16 +1,18 @@
 //! The little that the client needs to do with URLs. The `url` crate would bring Unicode tables with it.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
+
 /// Escapes a file's path for use in a URL.
-pub(super) fn escape(path: &str) -> String {
-    let mut escaped = String::new();
-    for byte in path.bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            escaped.push(char::from(byte));
-        } else {
-            escaped += &format!("%{byte:02X}");
-        }
-    }
-    escaped
+pub(super) fn escape_path(path: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(path, RESERVED_IN_PATH)
+}
+
+/// Escapes text, with its slashes, for use as one step of a URL's path.
+pub(super) fn escape_step(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, RESERVED)
 }
 
 /// Whether scheme, host and port are the same. Two spellings of one origin count as different, which is the safe side.

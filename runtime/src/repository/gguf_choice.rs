@@ -1,163 +1,102 @@
-//! Picks one of a repository's GGUF models by a tag.
+//! Picks one of a repository's GGUF files by a tag.
 
+use super::{
+    gguf_file::{GgufFile, is_gguf},
+    gguf_kind::{Kind, mentions_mtp},
+};
 use crate::{
     Result,
     error::{bail, ensure},
 };
 
 const DEFAULT_TAG: &str = "Q4_K_M";
-const EXTENSION: &str = ".gguf";
-const SHARD_NUMBER_DIGITS: usize = 5;
-/// Vision projectors and importance matrices are GGUF files too, but not models. These words give them away.
-const AUXILIARY_WORDS: [&str; 2] = ["mmproj", "imatrix"];
-const WORD_SEPARATORS: [char; 4] = ['-', '.', '/', ' '];
 
-/// One GGUF file, or one set of `-00001-of-00003.gguf` shards.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct GgufModel<'a> {
-    /// The path without shard numbers and extension.
-    stem: &'a str,
-    /// `None` for a model that is not split.
-    shard_count: Option<u32>,
-    /// The extension in the file's own case.
-    extension: &'a str,
+/// The GGUF files among `listed`, sorted by path.
+pub(super) fn gguf_files<'a>(listed: &[&'a str]) -> Vec<GgufFile<'a>> {
+    let mut files: Vec<_> = listed.iter().copied().filter_map(GgufFile::parse).collect();
+    files.sort();
+    files.dedup();
+    files
 }
 
-/// The models among `files`, sorted by path.
-pub(super) fn models<'a>(files: impl Iterator<Item = &'a str>) -> Vec<GgufModel<'a>> {
-    let mut models: Vec<_> = files.filter(|file| !is_auxiliary(file)).filter_map(GgufModel::parse).collect();
-    models.sort();
-    models.dedup();
-    models
+/// The first shard of each GGUF file in a local folder that the user may mean by that folder.
+pub(crate) fn likeliest_ggufs(listed: &[&str]) -> Vec<String> {
+    let files = those(&gguf_files(listed), &|file| Kind::of(file.stem) != Kind::Accessory);
+    without_split_copies(&likeliest(&files)).iter().map(|file| file.shard(1)).collect()
 }
 
-fn is_auxiliary(file: &str) -> bool {
-    let name = file_name(file).to_lowercase();
-    AUXILIARY_WORDS.iter().any(|word| name.contains(word))
+/// The model that `tag` picks. With no tag, that is the only model, or else the one that [`DEFAULT_TAG`] picks.
+pub(super) fn choose_model<'a>(files: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
+    ensure!(!files.is_empty(), NotFound, "a tag picks a GGUF model, and there is none: leave the tag out");
+    // A name is only a hint, so the user can ask for any file. Its header then shows what it is.
+    if tag.is_some_and(|tag| is_gguf(tag) && !best_matches(files, tag).is_empty()) {
+        return choose(files, tag);
+    }
+    let models = those(files, &|file| Kind::of(file.stem).may_be_model());
+    ensure!(!models.is_empty(), NotFound, "there are only draft heads, projectors or the like: {}", paths(files));
+    let asks_for_variant = tag.is_some_and(|tag| Kind::of(tag) != Kind::Model);
+    choose(&if asks_for_variant { models } else { likeliest(&models) }, tag)
 }
 
-/// The one model that `tag` picks. With no tag, that is the only model, or else the one that [`DEFAULT_TAG`] picks.
-pub(super) fn choose<'a>(models: &'a [GgufModel<'a>], tag: Option<&str>) -> Result<&'a GgufModel<'a>> {
-    ensure!(!models.is_empty(), NotFound, "a tag picks a GGUF model, and there is none: leave the tag out");
-    if let [only] = models
+/// The MTP head that `tag` picks. If there is no such head, a model may have one inside.
+pub(super) fn choose_head<'a>(files: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
+    let heads = those(files, &|file| mentions_mtp(file.stem));
+    // Where the models' names mention it too, the heads are those that are least like models.
+    let head_kind = heads.iter().map(|file| Kind::of(file.stem)).max();
+    let heads = those(&heads, &|file| Some(Kind::of(file.stem)) == head_kind);
+    let has_head = tag.map_or(!heads.is_empty(), |tag| !best_matches(&heads, tag).is_empty());
+    if has_head { choose(&heads, tag) } else { choose_model(files, tag) }
+}
+
+fn choose<'a>(choices: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
+    if let [only] = without_split_copies(choices)[..]
         && tag.is_none()
     {
         return Ok(only);
     }
-    let best = best_matches(models, tag.unwrap_or(DEFAULT_TAG));
+    let best = best_matches(choices, tag.unwrap_or(DEFAULT_TAG));
     match best[..] {
         [only] => Ok(only),
         _ if tag.is_none() => {
-            bail!(InvalidInput, "there are several models: add :TAG, one of {}", tags(models, models))
+            bail!(InvalidInput, "there are several models: add :TAG, one of {}", tags(choices, choices))
         }
-        [] => bail!(NotFound, "no model has this tag: use one of {}", tags(models, models)),
-        _ => bail!(InvalidInput, "several models have this tag: use one of {}", tags(best, models)),
+        [] => bail!(NotFound, "no model has this tag: use one of {}, or a file's name", tags(choices, choices)),
+        _ => bail!(InvalidInput, "several models have this tag: use one of {}", tags(&best, choices)),
     }
 }
 
-/// The models that `tag` fits better than any others.
-fn best_matches<'a>(models: &'a [GgufModel<'a>], tag: &str) -> Vec<&'a GgufModel<'a>> {
-    let Some(best_fit) = models.iter().filter_map(|model| model.fit(tag)).max() else { return Vec::new() };
-    models.iter().filter(|model| model.fit(tag) == Some(best_fit)).collect()
+/// The files of the kind that is likeliest to be a model. A word that all their names have so counts against none.
+fn likeliest<'a>(files: &[GgufFile<'a>]) -> Vec<GgufFile<'a>> {
+    let best_kind = files.iter().map(|file| Kind::of(file.stem)).min();
+    those(files, &|file| Some(Kind::of(file.stem)) == best_kind)
 }
 
-/// Lists a tag for each of `choices`, for an error message.
-fn tags<'a>(choices: impl IntoIterator<Item = &'a GgufModel<'a>>, models: &[GgufModel]) -> String {
-    let tags: Vec<_> = choices.into_iter().map(|model| unique_tag(model, models)).collect();
+/// The files that `tag` fits better than any others.
+fn best_matches<'a>(files: &[GgufFile<'a>], tag: &str) -> Vec<GgufFile<'a>> {
+    let Some(best_fit) = files.iter().filter_map(|file| file.fit(tag)).max() else { return Vec::new() };
+    without_split_copies(&those(files, &|file| file.fit(tag) == Some(best_fit)))
+}
+
+fn without_split_copies<'a>(files: &[GgufFile<'a>]) -> Vec<GgufFile<'a>> {
+    those(files, &|file| !files.iter().any(|other| file.is_split_copy_of(other)))
+}
+
+fn those<'a>(files: &[GgufFile<'a>], is_wanted: &dyn Fn(&GgufFile) -> bool) -> Vec<GgufFile<'a>> {
+    files.iter().copied().filter(|file| is_wanted(file)).collect()
+}
+
+/// Lists a tag for each of `shown`, for an error message.
+fn tags(shown: &[GgufFile], choices: &[GgufFile]) -> String {
+    let tags: Vec<_> = without_split_copies(shown).into_iter().map(|file| unique_tag(file, choices)).collect();
     tags.join(", ")
 }
 
-/// A tag that picks only `model` out of `models`: its last word if that is enough, and otherwise its path.
-fn unique_tag(model: &GgufModel, models: &[GgufModel]) -> String {
-    let last_word = model.stem.rsplit(['-', '.', '/']).next().unwrap_or_default();
-    if best_matches(models, last_word) == [model] { last_word.into() } else { model.shard(1) }
+fn paths(files: &[GgufFile]) -> String {
+    files.iter().map(|file| file.shard(1)).collect::<Vec<_>>().join(", ")
 }
 
-/// How well a tag fits a model, from worst to best.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    Word,
-    LastWord,
-    FileName,
-    Path,
-}
-
-impl<'a> GgufModel<'a> {
-    fn parse(file: &'a str) -> Option<Self> {
-        let stem_bytes = file.len().checked_sub(EXTENSION.len())?;
-        let (stem, extension) = file.split_at_checked(stem_bytes)?;
-        if !extension.eq_ignore_ascii_case(EXTENSION) {
-            return None;
-        }
-        Some(match split_shard_numbers(stem) {
-            Some((stem, count)) => Self { stem, shard_count: Some(count), extension },
-            None => Self { stem, shard_count: None, extension },
-        })
-    }
-
-    /// Every file that the model needs, whether or not it exists.
-    pub fn shards(&self) -> Vec<String> {
-        (1..=self.shard_count.unwrap_or(1)).map(|number| self.shard(number)).collect()
-    }
-
-    /// The path of one shard, counted from 1.
-    fn shard(&self, number: u32) -> String {
-        let Self { stem, shard_count, extension } = self;
-        match shard_count {
-            Some(count) => format!("{stem}-{number:0SHARD_NUMBER_DIGITS$}-of-{count:0SHARD_NUMBER_DIGITS$}{extension}"),
-            None => format!("{stem}{extension}"),
-        }
-    }
-
-    fn fit(&self, tag: &str) -> Option<Fit> {
-        match GgufModel::parse(tag) {
-            Some(named) => self.fit_of_file(&named),
-            None => self.fit_of_word(tag),
-        }
-    }
-
-    /// How well a tag fits that names a file. Any one shard stands for its model.
-    fn fit_of_file(&self, named: &GgufModel) -> Option<Fit> {
-        if named.shard_count != self.shard_count {
-            None
-        } else if named.stem.eq_ignore_ascii_case(self.stem) {
-            Some(Fit::Path)
-        } else if named.stem.eq_ignore_ascii_case(file_name(self.stem)) {
-            Some(Fit::FileName)
-        } else {
-            None
-        }
-    }
-
-    fn fit_of_word(&self, word: &str) -> Option<Fit> {
-        let stem = self.stem.to_lowercase();
-        let word = word.to_lowercase();
-        let mut best = None;
-        for (start, _) in stem.match_indices(&word) {
-            let before = &stem[..start];
-            let after = &stem[start + word.len()..];
-            // An underscore can come before a tag (`model_Q4_0`), but after one it continues it (`Q4_K_M`).
-            let starts_word = before.is_empty() || before.ends_with(WORD_SEPARATORS) || before.ends_with('_');
-            if starts_word && after.is_empty() {
-                return Some(Fit::LastWord);
-            }
-            if starts_word && after.starts_with(WORD_SEPARATORS) {
-                best = Some(Fit::Word);
-            }
-        }
-        best
-    }
-}
-
-/// `model-00001-of-00003` gives `model` and 3.
-fn split_shard_numbers(stem: &str) -> Option<(&str, u32)> {
-    let (rest, count) = stem.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    let is_number = |text: &str| text.len() == SHARD_NUMBER_DIGITS && text.bytes().all(|byte| byte.is_ascii_digit());
-    let shard_count = count.parse().ok()?;
-    (is_number(number) && is_number(count) && shard_count > 0).then_some((stem, shard_count))
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
+/// A tag that picks only `file` out of `choices`: its last word if that is enough, and otherwise its path.
+fn unique_tag(file: GgufFile, choices: &[GgufFile]) -> String {
+    let last_word = file.stem.rsplit(['-', '.', '/']).next().unwrap_or_default();
+    if best_matches(choices, last_word) == [file] { last_word.into() } else { file.shard(1) }
 }

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::gguf_choice;
+use super::{
+    Name,
+    gguf_choice::{choose_head, choose_model, gguf_files},
+    gguf_file::{GgufFile, is_gguf},
+};
 use crate::{
     Error, Result,
     error::{bail, ensure, error},
@@ -23,48 +27,99 @@ pub(crate) const COMPANIONS: [&str; 7] = [
     "chat_template.json",
 ];
 
-/// How much of a model to fetch.
+/// What to fetch of a repository.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FetchScope {
-    Everything,
+    Model,
     /// This leaves out safetensors weights, and all but the first shard of a split GGUF.
     Tokenizer,
+    /// An MTP head, which is never taken for the model.
+    DraftHead,
+}
+
+/// Which of a repository's models a name means.
+pub(crate) struct Wanted {
+    /// Only the files under this folder count. It is empty, or ends in a slash.
+    folder: String,
+    tag: Option<String>,
+}
+
+impl Wanted {
+    pub fn by_name(name: &Name) -> Self {
+        let path = name.path();
+        if path.is_empty() {
+            Self::by_tag(name.tag)
+        } else if is_gguf(&path) {
+            Self::by_tag(Some(&path))
+        } else {
+            Self { folder: format!("{path}/"), tag: None }
+        }
+    }
+
+    pub fn by_tag(tag: Option<&str>) -> Self {
+        Self { folder: String::new(), tag: tag.map(String::from) }
+    }
+
+    /// The path at which [`select`] may read a safetensors index.
+    #[cfg(target_family = "wasm")]
+    pub fn index(&self) -> Option<String> {
+        self.tag.is_none().then(|| format!("{}{INDEX}", self.folder))
+    }
 }
 
 pub(crate) struct Selection {
-    pub files: Vec<String>,
-    /// The file to open, if the model is not a folder.
+    /// The folder that holds the model. It is empty, or ends in a slash.
+    pub folder: String,
+    /// The names of the model's files in that folder.
+    pub names: Vec<String>,
+    /// The name of the file to open, if the model is not the folder.
     pub first_shard: Option<String>,
+}
+
+impl Selection {
+    /// The paths of the model's files in the repository.
+    pub fn paths(&self) -> Vec<String> {
+        self.names.iter().map(|name| format!("{}{name}", self.folder)).collect()
+    }
 }
 
 /// Chooses the model's files among those `listed`. `read` gives the safetensors index, if that is needed.
 pub(crate) fn select(
     listed: &[&str],
-    tag: Option<&str>,
+    wanted: &Wanted,
     scope: FetchScope,
     read: impl FnOnce(&str) -> Result<Vec<u8>>,
 ) -> Result<Selection> {
+    let Wanted { folder, tag } = wanted;
+    let listed: Vec<_> = listed.iter().filter_map(|path| path.strip_prefix(folder)).collect();
+    ensure!(folder.is_empty() || !listed.is_empty(), NotFound, "there is no folder {folder}");
     let has = |file| listed.contains(&file);
-    let ggufs = gguf_choice::models(listed.iter().copied());
+    let ggufs = gguf_files(&listed);
     let has_safetensors = has("config.json") && (has(WEIGHTS) || has(INDEX));
-    let has_only_gguf = !ggufs.is_empty() && !has_safetensors;
-    if tag.is_some() || has_only_gguf {
-        let mut files = gguf_choice::choose(&ggufs, tag)?.shards();
-        if scope == FetchScope::Tokenizer {
-            files.truncate(1);
-        }
-        return Ok(Selection { first_shard: files.first().cloned(), files });
+    // Only a GGUF file can hold a draft head by itself.
+    let takes_gguf = !ggufs.is_empty() && (!has_safetensors || scope == FetchScope::DraftHead);
+    if tag.is_some() || takes_gguf {
+        return select_gguf(&ggufs, wanted, scope);
     }
 
-    let mut files: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
+    let mut names: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
     match scope {
         FetchScope::Tokenizer => ensure!(has("tokenizer.json"), NotFound, "there is no tokenizer.json"),
-        FetchScope::Everything if !has_safetensors => return Err(no_model(listed)),
+        _ if !has_safetensors => return Err(no_model(&listed)),
         // Transformers prefers the single file too. An index beside it is often left over from an older upload.
-        FetchScope::Everything if has(WEIGHTS) => files.push(WEIGHTS.into()),
-        FetchScope::Everything => files.extend(shards_named_by(&read(INDEX)?)?),
+        _ if has(WEIGHTS) => names.push(WEIGHTS.into()),
+        _ => names.extend(shards_named_by(&read(&format!("{folder}{INDEX}"))?)?),
     }
-    Ok(Selection { files, first_shard: None })
+    Ok(Selection { folder: folder.clone(), names, first_shard: None })
+}
+
+fn select_gguf(ggufs: &[GgufFile], wanted: &Wanted, scope: FetchScope) -> Result<Selection> {
+    let choose = if scope == FetchScope::DraftHead { choose_head } else { choose_model };
+    let mut names = choose(ggufs, wanted.tag.as_deref())?.shards();
+    if scope == FetchScope::Tokenizer {
+        names.truncate(1);
+    }
+    Ok(Selection { folder: wanted.folder.clone(), first_shard: names.first().cloned(), names })
 }
 
 fn shards_named_by(json: &[u8]) -> Result<BTreeSet<String>> {
@@ -81,8 +136,16 @@ fn shards_named_by(json: &[u8]) -> Result<BTreeSet<String>> {
 }
 
 fn no_model(listed: &[&str]) -> Error {
-    if listed.iter().any(|file| file.starts_with("pytorch_model") && file.ends_with(".bin")) {
-        error!(Unsupported, "the weights are PyTorch .bin files: use a safetensors or GGUF version of this model")
+    let has = |start, end| listed.iter().any(|file| file.starts_with(start) && file.ends_with(end));
+    let advice = "use a GGUF version of this model, or one in the safetensors layout of transformers";
+    if has("pytorch_model", ".bin") {
+        error!(Unsupported, "the weights are PyTorch .bin files: {advice}")
+    } else if has("consolidated", ".safetensors") {
+        error!(Unsupported, "the weights are only in Mistral's own layout (consolidated.safetensors): {advice}")
+    } else if has("adapter_config", ".json") {
+        error!(Unsupported, "this is an adapter without its base model: use a version in which the two are merged")
+    } else if has("", ".onnx") {
+        error!(Unsupported, "the weights are ONNX files: {advice}")
     } else {
         error!(NotFound, "there is no model: expected a GGUF file, or config.json with {WEIGHTS} or {INDEX}")
     }

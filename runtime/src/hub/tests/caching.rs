@@ -96,6 +96,10 @@ fn an_older_snapshot_serves_until_the_new_one_is_whole() {
     assert_ne!(old, new);
     assert_eq!(fixture.fetch().unwrap(), old);
 
+    // Another tool moves `main` as soon as it has fetched one file.
+    write(&fixture.folder().join("refs/main"), fixture.hub.commit());
+    assert_eq!(fixture.fetch().unwrap(), old);
+
     write(&fixture.folder().join("refs/other-branch"), old.file_name().unwrap().as_encoded_bytes());
     assert_fails(fixture.fetch_offline(REPO), ErrorKind::NotFound, "b.safetensors");
 }

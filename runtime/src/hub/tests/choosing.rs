@@ -1,17 +1,6 @@
 //! Which files a name stands for.
 
 use super::*;
-use crate::repository::Name;
-
-#[test]
-fn names_are_told_from_paths() {
-    for name in ["a/b", "Qwen/Qwen3-0.6B", "a/b_c:Q4_K_M", "a/b:sub/file.gguf"] {
-        assert!(Name::parse(name).is_some(), "{name}");
-    }
-    for path in ["", "a", "a/", "/a", "./a", "../a", "a/..", "a/b/c", "a/b:", "C:/a", "~/a", "a/b c", "a--b/c"] {
-        assert!(Name::parse(path).is_none(), "{path}");
-    }
-}
 
 #[test]
 fn a_safetensors_model_is_its_companions_and_the_shards_of_its_index() {
@@ -52,7 +41,7 @@ fn a_tag_picks_exactly_its_model() {
     files.extend(["mmproj-F16.gguf", "imatrix-Q4_K.gguf"]);
     let fixture = Fixture::new(&files);
     for (tag, file) in cases {
-        let path = fixture.fetch_as(&format!("{REPO}{tag}"), FetchScope::Everything).unwrap();
+        let path = fixture.fetch_as(&format!("{REPO}{tag}"), FetchScope::Model).unwrap();
         assert!(path.ends_with(file) && fs::read(&path).unwrap() == content(file), "{tag} gave {path:?}");
     }
 }
@@ -70,14 +59,14 @@ fn a_split_model_has_all_its_shards_and_its_tokenizer_the_first() {
     assert_eq!(names_in(first.parent().unwrap()), ["m-Q5_0-00001-of-00002.gguf"]);
     assert_fails(fixture.fetch_offline("acme/tiny:Q5_0"), ErrorKind::NotFound, shards[1]);
 
-    assert_eq!(fixture.fetch_as("acme/tiny:m-Q5_0-00002-of-00002.gguf", FetchScope::Everything).unwrap(), first);
+    assert_eq!(fixture.fetch_as("acme/tiny:m-Q5_0-00002-of-00002.gguf", FetchScope::Model).unwrap(), first);
     assert!(fs::read(first.with_file_name("m-Q5_0-00002-of-00002.gguf")).unwrap() == content(shards[1]));
 }
 
 #[test]
 fn an_unclear_name_lists_the_choices() {
     let fixture = Fixture::new(&["a-F16.gguf", "a-Q8_0.gguf", "b-Q8_0.gguf"]);
-    let fetch = |name| fixture.fetch_as(name, FetchScope::Everything);
+    let fetch = |name| fixture.fetch_as(name, FetchScope::Model);
     assert_fails(fetch(REPO), ErrorKind::InvalidInput, "add :TAG, one of F16, a-Q8_0.gguf, b-Q8_0.gguf");
     assert_fails(fetch("acme/tiny:Q8_0"), ErrorKind::InvalidInput, "one of a-Q8_0.gguf, b-Q8_0.gguf");
     assert_fails(fetch("acme/tiny:Q8"), ErrorKind::NotFound, "one of F16, a-Q8_0.gguf, b-Q8_0.gguf");
@@ -88,7 +77,7 @@ fn a_repository_without_a_usable_model_says_why_before_any_download() {
     #[track_caller]
     fn assert_refused(files: &[&str], name: &str, kind: ErrorKind, words: &str) {
         let fixture = Fixture::new(files);
-        assert_fails(fixture.fetch_as(name, FetchScope::Everything), kind, words);
+        assert_fails(fixture.fetch_as(name, FetchScope::Model), kind, words);
         assert!(fixture.hub.download_offsets().is_empty());
     }
 

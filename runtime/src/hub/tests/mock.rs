@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use percent_encoding::percent_decode_str;
 use ring::digest;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, pem::PemObject};
 use serde_json::json;
@@ -24,12 +25,14 @@ pub struct Hub {
     state: Arc<Mutex<HubState>>,
 }
 
+type Files = BTreeMap<String, Arc<[u8]>>;
 type Tamper = Box<dyn FnMut(&Request, &mut Response) + Send>;
 
 #[derive(Default)]
 struct HubState {
-    files: BTreeMap<String, Vec<u8>>,
-    revision: u32,
+    /// The files of each commit, from the first to the head of `main`.
+    history: Vec<Files>,
+    branches: BTreeMap<String, usize>,
     requests: Vec<Request>,
     tamper: Option<Tamper>,
 }
@@ -37,7 +40,10 @@ struct HubState {
 #[derive(Clone)]
 pub struct Request {
     pub path: String,
+    pub has_range: bool,
     pub offset: usize,
+    /// The end of a range that has one.
+    pub end: Option<usize>,
     pub authorization: Option<String>,
 }
 
@@ -86,8 +92,8 @@ impl Hub {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let scheme = if tls { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
-        let files = files.iter().map(|file| (file.to_string(), content(file))).collect();
-        let hub = Self { url, state: Arc::new(Mutex::new(HubState { files, ..HubState::default() })) };
+        let files = files.iter().map(|file| (file.to_string(), content(file).into())).collect();
+        let hub = Self { url, state: Arc::new(Mutex::new(HubState { history: vec![files], ..HubState::default() })) };
         let state = hub.state.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
@@ -106,13 +112,22 @@ impl Hub {
 
     /// Makes a new commit.
     pub fn push(&self, file: &str, bytes: impl Into<Vec<u8>>) {
+        self.state.lock().unwrap().new_commit().insert(file.into(), bytes.into().into());
+    }
+
+    pub fn remove(&self, file: &str) {
+        self.state.lock().unwrap().new_commit().remove(file);
+    }
+
+    /// Starts a branch at the head of `main`.
+    pub fn branch(&self, name: &str) {
         let mut state = self.state.lock().unwrap();
-        state.files.insert(file.into(), bytes.into());
-        state.revision += 1;
+        let head = state.head();
+        state.branches.insert(name.into(), head);
     }
 
     pub fn commit(&self) -> String {
-        self.state.lock().unwrap().commit()
+        commit_hash(self.state.lock().unwrap().head())
     }
 
     /// Lets `tamper` alter every response from now on, in place of any earlier one.
@@ -141,8 +156,18 @@ impl Hub {
 }
 
 impl HubState {
-    fn commit(&self) -> String {
-        format!("{:040x}", self.revision)
+    fn head(&self) -> usize {
+        self.history.len() - 1
+    }
+
+    fn new_commit(&mut self) -> &mut Files {
+        self.history.push(self.history[self.head()].clone());
+        self.history.last_mut().unwrap()
+    }
+
+    fn find_commit(&self, revision: &str) -> Option<usize> {
+        let by_hash = (0..self.history.len()).find(|&commit| commit_hash(commit) == revision);
+        if revision == "main" { Some(self.head()) } else { self.branches.get(revision).copied().or(by_hash) }
     }
 
     fn answer(&mut self, request: Request) -> Response {
@@ -154,40 +179,53 @@ impl HubState {
         response
     }
 
-    fn plain_answer(&self, Request { path, offset, .. }: &Request) -> Response {
-        if *path == format!("/api/models/{REPO}") {
-            return Response::new(200, json!({ "sha": self.commit() }).to_string());
-        }
-        if path.starts_with(&format!("/api/models/{REPO}/tree/main?recursive=true")) {
-            return Response::new(200, self.tree().to_string());
-        }
-        let Some(escaped_file) = path.strip_prefix(&format!("/{REPO}/resolve/{}/", self.commit())) else {
-            return Response::new(404, "");
+    fn plain_answer(&self, request: &Request) -> Response {
+        let path = request.path.split('?').next().unwrap().replacen(REPO, "REPO", 1);
+        let steps: Vec<_> = path.split('/').map(|step| percent_decode_str(step).decode_utf8_lossy()).collect();
+        let steps: Vec<&str> = steps.iter().map(|step| &**step).collect();
+        let (route, revision, file) = match steps[1..] {
+            ["api", "models", "REPO"] => ("revision", "main", String::new()),
+            ["api", "models", "REPO", route, revision] => (route, revision, String::new()),
+            ["REPO", "resolve", revision, ref file @ ..] => ("resolve", revision, file.join("/")),
+            _ => return Response::new(404, ""),
         };
-        let file = escaped_file.replace("%20", " ").replace("%23", "#");
-        match self.files.get(&file) {
-            Some(bytes) if *offset == 0 => Response::new(200, bytes.clone()),
-            Some(bytes) => {
-                let range = format!("bytes {offset}-{}/{}", bytes.len() - 1, bytes.len());
-                Response::new(206, &bytes[*offset..]).with("content-range", range)
-            }
-            None => Response::new(404, ""),
+        let Some(commit) = self.find_commit(revision) else {
+            return Response::new(404, "").with("x-error-code", "RevisionNotFound");
+        };
+        match (route, self.history[commit].get(&file)) {
+            ("revision", _) => Response::new(200, json!({ "sha": commit_hash(commit) }).to_string()),
+            ("tree", _) => Response::new(200, tree(&self.history[commit]).to_string()),
+            ("resolve", Some(bytes)) => file_part(bytes, request),
+            _ => Response::new(404, ""),
         }
     }
+}
 
-    /// The list of files. It also has a folder that is named like a model, which the client must pass over.
-    fn tree(&self) -> serde_json::Value {
-        let mut items = Vec::new();
-        for (file, bytes) in &self.files {
-            let mut item = json!({ "type": "file", "path": file, "oid": git_hash(bytes), "size": bytes.len() });
-            if is_lfs(file) {
-                item["lfs"] = json!({ "oid": hash(file, bytes), "size": bytes.len() });
-            }
-            items.push(item);
-        }
-        items.push(json!({ "type": "directory", "path": "folder.gguf" }));
-        items.into()
+fn commit_hash(commit: usize) -> String {
+    format!("{commit:040x}")
+}
+
+fn file_part(bytes: &[u8], &Request { has_range, offset, end, .. }: &Request) -> Response {
+    if !has_range {
+        return Response::new(200, bytes);
     }
+    let end = end.unwrap_or(bytes.len());
+    let range = format!("bytes {offset}-{}/{}", end - 1, bytes.len());
+    Response::new(206, &bytes[offset..end]).with("content-range", range)
+}
+
+/// The list of files. It also has a folder that is named like a model, which the client must pass over.
+fn tree(files: &Files) -> serde_json::Value {
+    let mut items = Vec::new();
+    for (file, bytes) in files {
+        let mut item = json!({ "type": "file", "path": file, "oid": git_hash(bytes), "size": bytes.len() });
+        if is_lfs(file) {
+            item["lfs"] = json!({ "oid": hash(file, bytes), "size": bytes.len() });
+        }
+        items.push(item);
+    }
+    items.push(json!({ "type": "directory", "path": "folder.gguf" }));
+    items.into()
 }
 
 /// Answers one request.
@@ -213,9 +251,12 @@ fn serve(stream: impl Read + Write, state: &Mutex<HubState>) -> io::Result<()> {
 
 fn parse_request(head: &[String]) -> Option<Request> {
     let header = |prefix| head.iter().find_map(|line| line.strip_prefix(prefix));
+    let range = header("range: bytes=").and_then(|range| range.split_once('-'));
     Some(Request {
         path: head.first()?.split(' ').nth(1)?.into(),
-        offset: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        has_range: range.is_some(),
+        offset: range.map_or(0, |(first, _)| first.parse().unwrap()),
+        end: range.and_then(|(_, last)| last.parse().ok()).map(|last: usize| last + 1),
         authorization: header("authorization: ").map(String::from),
     })
 }

@@ -3,8 +3,10 @@
 mod caching;
 mod choosing;
 mod environment;
+mod loading;
 mod mock;
 mod network;
+mod revisions;
 mod transfers;
 
 use std::{
@@ -15,10 +17,12 @@ use std::{
 };
 
 use self::mock::{Hub, Request, Response};
-use super::{FetchScope, fetch_with, settings::HubSettings};
+use super::{Check, FetchScope, fetch_with, settings::HubSettings};
 use crate::{ErrorKind, Result};
 
 const REPO: &str = "acme/tiny";
+/// Most tests fetch files that are no models.
+const ACCEPT: &Check = &|_| Ok(());
 const GGUF: &str = "tiny-Q8_0.gguf";
 const INDEX: &str = "model.safetensors.index.json";
 const SHARDED: [&str; 7] = [
@@ -54,16 +58,16 @@ impl Fixture {
     }
 
     fn fetch(&self) -> Result<PathBuf> {
-        self.fetch_as(REPO, FetchScope::Everything)
+        self.fetch_as(REPO, FetchScope::Model)
     }
 
     fn fetch_as(&self, name: &str, scope: FetchScope) -> Result<PathBuf> {
-        fetch_with(&self.settings, name, scope, &|_, _| Ok(()))
+        fetch_with(&self.settings, name, scope, ACCEPT, &|_, _| Ok(()))
     }
 
     fn fetch_offline(&self, name: &str) -> Result<PathBuf> {
         let settings = HubSettings { offline: true, ..self.settings.clone() };
-        fetch_with(&settings, name, FetchScope::Everything, &|_, _| Ok(()))
+        fetch_with(&settings, name, FetchScope::Model, ACCEPT, &|_, _| Ok(()))
     }
 
     /// Fetches the model, and returns each report of the bytes done and their total.
@@ -73,7 +77,7 @@ impl Fixture {
             reports.borrow_mut().push((done, total));
             Ok(())
         };
-        fetch_with(&self.settings, REPO, FetchScope::Everything, &progress).unwrap();
+        fetch_with(&self.settings, REPO, FetchScope::Model, ACCEPT, &progress).unwrap();
         reports.into_inner()
     }
 

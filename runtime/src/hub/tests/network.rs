@@ -39,6 +39,47 @@ fn retry_after_is_obeyed() {
 }
 
 #[test]
+fn a_rate_limit_is_waited_out_unless_that_takes_too_long() {
+    let limited = |header: &'static str| {
+        move |response: &mut Response| *response = Response::new(429, "").with("ratelimit", header)
+    };
+    let fixture = Fixture::new(&[GGUF]);
+    fixture.hub.tamper_with_downloads(1, limited(r#""api";r=7;t=9000, "resolvers"; r=0; t=9999"#));
+    assert_fails(fixture.fetch(), ErrorKind::Download, "try again in 10000 s");
+    assert_eq!(fixture.hub.download_offsets().len(), 1);
+
+    fixture.hub.tamper_with_downloads(1, limited(r#""resolvers";r=0;t=0"#));
+    let start = Instant::now();
+    fixture.assert_fetches_gguf();
+    assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_public_repository_is_fetched_without_a_rejected_token() {
+    for only_downloads in [false, true] {
+        let mut fixture = Fixture::new(&SHARDED);
+        fixture.settings.token = Some("expired".into());
+        let is_rejected =
+            move |request: &Request| request.authorization.is_some() && (request.is_download() || !only_downloads);
+        fixture.hub.tamper(move |request, response| {
+            if is_rejected(request) {
+                *response = Response::new(401, "");
+            }
+        });
+        assert_eq!(names_in(&fixture.fetch().unwrap()), SHARDED);
+        assert_eq!(fixture.hub.requests().iter().filter(|request| is_rejected(request)).count(), 1);
+    }
+}
+
+#[test]
+fn a_private_repository_blames_a_rejected_token() {
+    let mut fixture = Fixture::new(&[GGUF]);
+    fixture.settings.token = Some("expired".into());
+    fixture.hub.tamper(|_, response| response.status = 401);
+    assert_fails(fixture.fetch(), ErrorKind::NotFound, "check that your token");
+}
+
+#[test]
 fn a_misspelt_name_says_what_to_check() {
     for status in [401, 403, 404] {
         let fixture = Fixture::new(&[]);
@@ -54,7 +95,7 @@ fn a_gated_model_says_where_to_ask() {
     let advice = format!("ask for access at {}/{REPO} and set HF_TOKEN", fixture.hub.url);
     fixture.hub.tamper(|_, response| response.replace(&mock::hash(GGUF, &content(GGUF)), &"*".repeat(64)));
     assert_fails(fixture.fetch(), ErrorKind::Download, &advice);
-    fixture.hub.tamper_with_downloads(2, |response| response.status = 403);
+    fixture.hub.tamper_with_downloads(usize::MAX, |response| response.status = 403);
     assert_fails(fixture.fetch(), ErrorKind::Download, &advice);
     fixture.settings.token = Some("mock".into());
     assert_fails(fixture.fetch(), ErrorKind::Download, "check that your token");

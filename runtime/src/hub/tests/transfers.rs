@@ -96,7 +96,7 @@ fn two_fetches_share_one_download() {
             first_report.call_once(|| {
                 let waiting = waiting.clone();
                 let fetch = move || {
-                    fetch_with(settings, REPO, FetchScope::Everything, &|_, _| {
+                    fetch_with(settings, REPO, FetchScope::Model, ACCEPT, &|_, _| {
                         waiting.send(()).unwrap();
                         Ok(())
                     })
@@ -106,7 +106,7 @@ fn two_fetches_share_one_download() {
             });
             Ok(())
         };
-        let first = fetch_with(settings, REPO, FetchScope::Everything, &hold_until_contended).unwrap();
+        let first = fetch_with(settings, REPO, FetchScope::Model, ACCEPT, &hold_until_contended).unwrap();
         assert_eq!(second.take().unwrap().join().unwrap().unwrap(), first);
     });
     fixture.assert_fetches_gguf();
@@ -145,7 +145,7 @@ fn a_full_disk_is_named_and_not_retried() {
 #[test]
 fn headers_are_read_in_place_and_nothing_is_stored() {
     let fixture = Fixture::new(&[GGUF]);
-    let Location { folder, file } = peek_with(&fixture.settings, REPO).unwrap();
+    let Location { folder, file } = peek_with(&fixture.settings, REPO, FetchScope::Model).unwrap();
     let source = folder.open(&file.unwrap()).wait().unwrap().unwrap();
     let mut bytes = [0; 50];
     source.read(7000, &mut bytes).wait().unwrap();
@@ -156,10 +156,40 @@ fn headers_are_read_in_place_and_nothing_is_stored() {
 }
 
 #[test]
+fn a_header_is_read_through_cuts_and_from_a_server_that_ignores_ranges() {
+    let tampers: [fn(&mut Response); 2] = [
+        |response| response.cut = Some(response.body.len().min(3000)),
+        |response| *response = Response::new(200, content(GGUF)),
+    ];
+    for tamper in tampers {
+        let fixture = Fixture::new(&[GGUF]);
+        fixture.hub.tamper_with_downloads(usize::MAX, tamper);
+        let Location { folder, .. } = peek_with(&fixture.settings, REPO, FetchScope::Model).unwrap();
+        let source = folder.open(GGUF).wait().unwrap().unwrap();
+        for range in [0..10, 5..40_000, 90_000..90_100] {
+            let mut bytes = vec![0; range.len()];
+            source.read(range.start as u64, &mut bytes).wait().unwrap();
+            assert!(bytes == content(GGUF)[range]);
+        }
+    }
+}
+
+#[test]
+fn even_the_first_request_has_a_range() {
+    let fixture = Fixture::new(&[GGUF]);
+    fixture.hub.tamper(|request, response| {
+        if request.is_download() && !request.has_range {
+            response.status = 400;
+        }
+    });
+    fixture.assert_fetches_gguf();
+}
+
+#[test]
 fn a_cancelled_download_resumes() {
     let fixture = Fixture::new(&[GGUF]);
     let cancel = |done, _| if done > 0 { Err(crate::Error::new(ErrorKind::Cancelled, "")) } else { Ok(()) };
-    let error = fetch_with(&fixture.settings, REPO, FetchScope::Everything, &cancel).unwrap_err();
+    let error = fetch_with(&fixture.settings, REPO, FetchScope::Model, ACCEPT, &cancel).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Cancelled);
     fixture.assert_fetches_gguf();
     assert!(matches!(fixture.hub.download_offsets()[..], [0, (1..)]));
