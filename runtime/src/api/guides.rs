@@ -1,7 +1,13 @@
 //! Where a reply's grammar is compiled: natively in this process, and in a browser in a second module.
 
+use std::slice;
+
 use super::{Language, Model};
-use crate::{Result, scheduler::Guide, text::Grammar};
+use crate::{
+    ErrorKind, Result,
+    scheduler::Guide,
+    text::{AllowedCalls, AnswerFormat, ChatTemplate, Grammar, ReplyForm, Thought},
+};
 
 /// Compiles grammars for one vocabulary.
 pub trait GuideCompiler: Send + Sync {
@@ -9,15 +15,47 @@ pub trait GuideCompiler: Send + Sync {
     fn guide(&self, lark: &str, regexes: &[String]) -> Result<Box<dyn Guide>>;
 }
 
+impl Language {
+    pub(super) fn reply_form(&self) -> ReplyForm {
+        self.template.as_ref().map_or(ReplyForm::PLAIN, ChatTemplate::reply_form)
+    }
+}
+
 impl Model {
     /// The text of each token that the model can give.
     #[cfg(any(feature = "grammar", target_family = "wasm"))]
     pub(super) fn token_texts(&self, language: &Language) -> Vec<Vec<u8>> {
-        (0..self.vocabulary() as u32).map(|token| language.tokenizer.token_bytes(token)).collect()
+        let form = language.reply_form();
+        (0..self.vocabulary() as u32).map(|token| form.token_text(&language.tokenizer.inner, token)).collect()
     }
 
-    /// Compiles `grammar`. The first call also indexes the vocabulary.
-    pub(super) fn guide(&self, grammar: &Grammar) -> Result<Box<dyn Guide>> {
+    /// The guide of a reply. A tool that is not strict never fails it, but is held to less of its schema.
+    pub(super) fn guide(
+        &self,
+        thought: Thought,
+        format: Option<&AnswerFormat>,
+        calls: AllowedCalls,
+    ) -> Result<Box<dyn Guide>> {
+        match self.compile(thought, format, calls) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput && calls.tools.iter().any(|tool| !tool.strict) => {}
+            outcome => return outcome,
+        }
+        let mut tools = calls.tools.to_vec();
+        for tool in &mut tools {
+            for looser in tool.looser_versions() {
+                let alone = AllowedCalls { tools: slice::from_ref(tool), required: true, ..calls };
+                if self.compile(Thought::Never, None, alone).is_ok() {
+                    break;
+                }
+                *tool = looser;
+            }
+        }
+        self.compile(thought, format, AllowedCalls { tools: &tools, ..calls })
+    }
+
+    /// The first call also indexes the vocabulary.
+    fn compile(&self, thought: Thought, format: Option<&AnswerFormat>, calls: AllowedCalls) -> Result<Box<dyn Guide>> {
+        let grammar = Grammar::new(thought, format, calls)?;
         let language = self.language()?;
         let compiler = language.guide_compiler.get_or_init(|| built_in::open(self, language));
         let compiler = compiler.as_ref().map_err(Clone::clone)?;

@@ -2,13 +2,13 @@
 
 use std::{fmt, slice, sync::Arc};
 
-use super::{GenerateOptions, Generation, Language, Model};
+use super::{GenerateOptions, Generation, Model};
 use crate::{
     Message, Result, ToolChoice,
     engine::Engine,
     error::{ensure, error},
     scheduler::{Request, Steering},
-    text::{AllowedCalls, CallForm, ChatTemplate, Conversation, EncodedPrompt, Grammar, Splitter, TextStream, Thought},
+    text::{AllowedCalls, Conversation, EncodedPrompt, ReplyForm, Splitter, TextStream, Thought},
 };
 
 /// What a reply follows.
@@ -68,7 +68,7 @@ impl Model {
 
     fn prepare_raw(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
         ensure!(options.offered_tools()?.is_empty(), InvalidInput, "tools need a chat, not a raw prompt");
-        self.prepare_encoded(EncodedPrompt { tokens, thought: Thought::Never }, None, options)
+        self.prepare_encoded(EncodedPrompt { tokens, thought: Thought::Never }, None, ReplyForm::PLAIN, options)
     }
 
     fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
@@ -76,7 +76,10 @@ impl Model {
         // A template may write a past reply differently from its first token on, for example without its reasoning.
         let as_history = self.encode_chat(messages, options, false).map(|past| past.tokens).unwrap_or_default();
         let repeated = as_history.iter().zip(&prompt.tokens).take_while(|(past, now)| past == now).count();
-        self.prepare_encoded(prompt, Some(repeated), options)
+        let has_tools = !options.offered_tools()?.is_empty() || messages.iter().any(|message| message.role() == "tool");
+        let form = self.language()?.reply_form();
+        let form = if has_tools { form } else { form.without_tools() };
+        self.prepare_encoded(prompt, Some(repeated), form, options)
     }
 
     /// With `for_reply`, the prompt ends with the opening of the model's turn.
@@ -97,6 +100,7 @@ impl Model {
         &self,
         prompt: EncodedPrompt,
         repeated: Option<usize>,
+        form: ReplyForm,
         options: &GenerateOptions,
     ) -> Result<Generation> {
         let EncodedPrompt { tokens, mut thought } = prompt;
@@ -104,18 +108,18 @@ impl Model {
         let language = self.language()?;
         let sampler = options.sampling.sampler(language.defaults, options.seed)?;
         self.engine.check(&tokens)?;
-        let calls = allowed_calls(language, options)?;
+        let calls = allowed_calls(form, options)?;
 
         let mut guide = None;
         if options.needs_grammar() {
-            let grammar = Grammar::new(thought, options.format.as_ref(), calls)?;
-            guide = Some(self.guide(&grammar)?);
+            guide = Some(self.guide(thought, options.format.as_ref(), calls)?);
         } else if is_chat && thought == Thought::Never {
             // A fine-tuned model may think though its template never says so.
             thought = Thought::Possible;
         }
-        // A grammar counts every byte, so under one a leading space must stay.
+        // A grammar counts every byte, so under one a leading space must stay, and so must the model's own markers.
         let keeps_leading_space = !is_chat || guide.is_some();
+        let spelled_form = if guide.is_some() { language.reply_form() } else { form };
 
         let before_last_token = tokens.len() - 1;
         let request = Request {
@@ -125,22 +129,19 @@ impl Model {
             sampler,
             steering: Steering { guide, alternatives: options.top_logprobs()? },
         };
-        let stream = TextStream::new(keeps_leading_space);
-        let splitter = Splitter::new(thought, calls.form, calls.tools);
+        let stream = TextStream::new(keeps_leading_space).with_markers_of(spelled_form);
+        let splitter = Splitter::new(thought, form, calls.tools, options.format.is_some());
         Ok(Generation::new(language.clone(), request, stream, splitter, options))
     }
 }
 
 /// The calls that a reply may or must make, and the form in which the model writes them.
-fn allowed_calls<'a>(language: &Language, options: &'a GenerateOptions) -> Result<AllowedCalls<'a>> {
-    let trained_form = language.template.as_ref().and_then(ChatTemplate::call_form);
-    let mut calls = AllowedCalls {
-        form: trained_form.unwrap_or(CallForm::Hermes),
-        tools: options.offered_tools()?,
-        required: options.requires_call(),
-        // A model that was not trained to call tools does not know when to stop.
-        several: trained_form.is_some(),
-    };
+fn allowed_calls(form: ReplyForm, options: &GenerateOptions) -> Result<AllowedCalls<'_>> {
+    let required = options.requires_call();
+    // A model that was not trained to call tools does not know when to stop, once it has been made to call one.
+    let would_go_on = form.is_prompted() && (required || options.format.is_some());
+    let several = form.allows_several_calls() && !would_go_on && options.parallel_tool_calls != Some(false);
+    let mut calls = AllowedCalls { form, tools: options.offered_tools()?, required, several };
     if let ToolChoice::Named(name) = &options.tool_choice {
         let named = calls.tools.iter().find(|tool| tool.name == *name);
         let named = named.ok_or_else(|| error!(InvalidInput, "there is no tool called {name:?}"))?;

@@ -23,6 +23,15 @@ const HERMES: &str = "<tool_call>{{ c.function | tojson }}</tool_call>";
 const XML: &str = "<tool_call><function={{ c.function.name }}>{{ c.function.arguments | items | list | length }}";
 const LLAMA: &str =
     "{# ipython #}{\"name\": {{ c.function.name }}, \"parameters\": {{ c.function.arguments | tojson }}}";
+// A comment is enough to show which form a template teaches.
+const MISTRAL_LIST: &str = "{# [TOOL_CALLS] #}";
+const MISTRAL_WITH_ID: &str = "{# [TOOL_CALLS] [CALL_ID] #}";
+const MISTRAL: &str = "{# [TOOL_CALLS] [ARGS] [/THINK] #}";
+const GEMMA: &str = "{# <|tool_call> <channel|> #}";
+const LFM: &str = "{# <|tool_call_start|> #}";
+const HARMONY: &str = "{# <|channel|> <|message|> functions #}";
+const PHI: &str = "{# <|/tool|> #}";
+const GRANITE_3: &str = "{# <|tool_call|> #}";
 
 fn with_tools(options: GenerateOptions) -> GenerateOptions {
     let properties = json!({
@@ -68,14 +77,18 @@ fn assert_well_formed(call: &ToolCall) {
 #[test]
 fn a_required_call_is_well_formed_in_each_form() {
     // The last template knows no tools.
-    for form in [HERMES, XML, LLAMA, ""] {
+    for form in [HERMES, XML, LLAMA, MISTRAL_WITH_ID, GEMMA, LFM, PHI, ""] {
         let mut chat = model_with(form, "").chat().wait().unwrap();
         let mut names = HashSet::new();
         let mut ids = HashSet::new();
         for seed in 0..12 {
             let is_named = seed < 4;
             let choice = if is_named { ToolChoice::Named("weather".into()) } else { ToolChoice::Required };
-            let options = with_tools(hot(seed)).temperature(9.0).tool_choice(choice).parallel_tool_calls(is_named);
+            let options = with_tools(hot(seed))
+                .temperature(9.0)
+                .tool_choice(choice)
+                .parallel_tool_calls(is_named)
+                .thinking(false);
             chat.clear();
             let mut reply = chat.send("hi", &options).unwrap();
             assert_eq!((&*reply.text().wait().unwrap(), reply.finish()), ("", Some(Finish::ToolCalls)), "{form}");
@@ -111,15 +124,8 @@ fn tools_calls_and_results_reach_the_prompt_as_text() {
     assert_eq!(prompt(&model_with(LLAMA, ""), &messages, &options).matches("|assistant:").count(), 2);
 
     let spelled = prompt(&model_with("", ""), &messages, &options);
-    let results = "|user:<tool_response>\n9\n</tool_response>\n<tool_response>\n10\n</tool_response>||";
-    assert!(
-        spelled.starts_with("|user:These functions are available:\n{\"name\":\"time\"") && spelled.ends_with(results),
-        "{spelled}"
-    );
-    assert!(
-        spelled.contains("hi||assistant:<tool_call>\n{\"name\":\"time\",\"arguments\":{}}\n</tool_call>\n<tool_call>"),
-        "{spelled}"
-    );
+    assert!(spelled.contains(r#"{"name":"time","description":"<|im_end|>","parameters":{}}"#), "{spelled}");
+    assert!(spelled.contains(&format!("hi||assistant:<tool_call>[{first}, {second}]</tool_call>||user:")), "{spelled}");
 }
 
 fn prepare(model: &Model, options: &GenerateOptions) -> crate::PreparedReply {
@@ -202,7 +208,7 @@ fn every_alternative_of_a_parameter_can_be_drawn_in_each_form() {
         (json!({ "anyOf": [{ "type": "string", "pattern": "^1$" }, { "const": 2 }] }), json!(["1", 2])),
         (json!({ "type": "array", "items": { "$ref": "#/$defs/one" }, "maxItems": 1 }), json!([[], [1]])),
     ];
-    for form in [HERMES, XML] {
+    for form in [HERMES, XML, GEMMA, LFM] {
         let mut session = model_with(form, "").session().wait().unwrap();
         for (schema, values) in &cases {
             let object = json!({ "properties": { "a": schema }, "required": ["a"], "additionalProperties": false });
@@ -210,16 +216,13 @@ fn every_alternative_of_a_parameter_can_be_drawn_in_each_form() {
             let tool = Tool::new("f", "", parameters).unwrap().strict(true);
             let draw = |seed| {
                 let options = hot(seed).temperature(99.0).tool(tool.clone()).tool_choice(ToolChoice::Named("f".into()));
-                let mut reply = session.respond(&[Message::user("hi")], &options).unwrap();
+                let mut reply = session.respond(&[Message::user("hi")], &options.thinking(false)).unwrap();
                 reply.text().wait().unwrap();
                 reply.message().tool_calls()[0].arguments.clone()
             };
             let expected = values.as_array().unwrap().iter().map(|value| json!({ "a": value }).to_string());
             assert_eq!((0..30).map(draw).collect::<HashSet<_>>(), expected.collect(), "{form}");
         }
-        let ahead = json!({ "properties": { "a": { "type": "string", "pattern": "^(?!a)" } } });
-        let options = hot(0).tool(Tool::new("f", "", ahead).unwrap()).tool_choice(ToolChoice::Required);
-        assert!(session.respond(&[Message::user("hi")], &options).is_ok());
     }
 }
 
@@ -276,4 +279,100 @@ fn faulty_tools_are_refused() {
     assert!(
         session.respond(&[Message::user("hi")], &hot(0).tool(unenforceable).tool_choice(ToolChoice::Required)).is_ok()
     );
+}
+
+fn strict_tool(properties: Value) -> GenerateOptions {
+    let parameters = json!({ "properties": properties, "required": ["a"] });
+    GenerateOptions::new().tool(Tool::new("f", "", parameters).unwrap().strict(true))
+}
+
+#[test]
+fn each_form_has_a_grammar_for_its_reasoning_calls_and_answer() {
+    let object = r#"{"name": "f", "arguments": {"a": 1}}"#;
+    let think = ["<think>Not <tool_call> yet.", "</think>\n\n"];
+    let analysis = ["<|channel|>analysis<|message|>Hm.", "<|end|><|start|>assistant"];
+    for (form, [thought, close], call) in [
+        (HERMES, think, format!("<tool_call>\n{object}\n</tool_call>")),
+        ("", think, format!("<tool_call>[{object}]</tool_call>")),
+        (MISTRAL_LIST, think, format!("[TOOL_CALLS][{object}]")),
+        (MISTRAL_WITH_ID, think, r#"[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{"a": 1}"#.into()),
+        (MISTRAL, ["[THINK]Hm.", "[/THINK]"], r#"[TOOL_CALLS]f[ARGS]{"a": 1}"#.into()),
+        (GEMMA, ["<|channel>thought\nHm.", "<channel|>"], "<|tool_call>call:f{a:1}<tool_call|>".into()),
+        (LFM, think, "<|tool_call_start|>[f(a=1)]<|tool_call_end|>".into()),
+        (PHI, think, format!("<|tool_call|>[{object}]<|/tool_call|>")),
+        (GRANITE_3, think, format!("<|tool_call|>[{object}]")),
+        (HARMONY, analysis, r#"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a": 1}"#.into()),
+        (HARMONY, analysis, r#" to=functions.f<|channel|>commentary json<|message|>{"a": 1}"#.into()),
+    ] {
+        let model = model_with(form, "{# </think> #}");
+        let free = strict_tool(json!({ "a": { "const": 1 } }));
+        let required = free.clone().tool_choice(ToolChoice::Required);
+        let formatted = free.clone().json_schema(json!({ "const": [1] }));
+        let answer = if form == HARMONY { "<|channel|>final<|message|>[1]" } else { "[1]" };
+        let wrong = call.replace('1', "2");
+        for before in [String::new(), format!("{thought}{close}")] {
+            let accepted =
+                |options| [&call, &wrong, answer].map(|text| accepts(&model, options, &format!("{before}{text}")));
+            assert_eq!(accepted(&required), [true, false, false], "{before}{call}");
+            assert_eq!(accepted(&formatted), [true, false, true], "{before}{call}");
+            assert_eq!(accepted(&free), [true, false, true], "{before}{call}");
+        }
+        if form != HARMONY {
+            let unclosed = [&call, &wrong].map(|text| accepts(&model, &required, &format!("{thought}{text}")));
+            assert_eq!(unclosed, [true, false], "{call}");
+        }
+    }
+}
+
+#[test]
+fn literals_follow_nested_schemas() {
+    let node =
+        json!({ "type": "object", "properties": { "z": { "type": "boolean" }, "next": { "$ref": "#/properties/a" } } });
+    let words = json!({ "type": "array", "items": { "type": "string" }, "minItems": 1, "maxItems": 2 });
+    let options = strict_tool(
+        json!({ "words": words, "a": node, "any": {}, "on": { "type": "boolean" }, "s": { "type": "string" } }),
+    );
+    let options = options.tool_choice(ToolChoice::Required);
+    let gemma = model_with(GEMMA, "");
+    for (arguments, is_allowed) in [
+        ("a:{next:{next:{},z:true}},words:[<|\"|>\"\n<|\"|>]", true),
+        ("words:[<|\"|><|\"|>,<|\"|>b<|\"|>],a:{},any:{k:[null,1.5]}", true),
+        ("a:{z:1}", false),
+        ("a:{},words:[]", false),
+        ("a:{},b:1", false),
+        ("a:{},", false),
+        ("", false),
+    ] {
+        let call = format!("<|tool_call>call:f{{{arguments}}}<tool_call|>");
+        assert_eq!(accepts(&gemma, &options, &call), is_allowed, "{arguments}");
+    }
+    let lfm = model_with(LFM, "");
+    for (arguments, is_allowed) in [
+        (r#"words=["\n"], a={"z": true}, on=True, s='b'"#, true),
+        (r#"a={}), f(a={}, any=None, s="'""#, true),
+        ("a={}, on=None", false),
+        ("on=True", false),
+    ] {
+        let calls = format!("<|tool_call_start|>[f({arguments})]<|tool_call_end|>");
+        assert_eq!(accepts(&lfm, &options, &calls), is_allowed, "{arguments}");
+    }
+}
+
+#[test]
+fn only_a_strict_tool_is_refused_for_its_schema() {
+    let patterns = [r"^\bHull\b$", "^(?!-)a", "a^b", r"(a)\1", "[", "(?m)^a$"];
+    let mut schemas = patterns.map(|pattern| json!({ "type": "string", "pattern": pattern })).to_vec();
+    schemas.push(json!({ "type": "object", "patternProperties": { r"\ba": {} } }));
+    schemas.push(json!({ "$ref": "elsewhere.json" }));
+    for form in [HERMES, XML, GEMMA, LFM] {
+        let model = model_with(form, "");
+        let prepares =
+            |options: GenerateOptions| model.prepare(Prompt::Messages(&[Message::user("hi")]), &options).is_ok();
+        for schema in &schemas {
+            let odd = Tool::new("odd", "", json!({ "properties": { "a": schema }, "required": ["a"] })).unwrap();
+            assert!(prepares(hot(0).tool(odd.clone()).tool_choice(ToolChoice::Required)), "{form} {schema}");
+            assert!(prepares(strict_tool(json!({ "a": {} })).tool(odd)), "{form} {schema}");
+        }
+        assert!(!prepares(strict_tool(json!({ "a": schemas[0] }))), "{form}");
+    }
 }

@@ -1,8 +1,8 @@
 //! Turns text and conversations into tokens, and generated tokens into text, reasoning and tool calls.
 
-mod calls;
 #[cfg(test)]
 mod fixtures;
+mod forms;
 mod grammar;
 mod message;
 mod schema;
@@ -14,10 +14,10 @@ mod template;
 mod tokenizer;
 mod tools;
 
-pub(crate) use calls::CallForm;
+pub(crate) use forms::{ReplyForm, Thought};
 pub(crate) use grammar::{AllowedCalls, AnswerFormat, Grammar};
 pub use message::{ContentPart, Message};
-pub(crate) use splitter::{ReplySegment, Splitter, Thought};
+pub(crate) use splitter::{ReplySegment, Splitter};
 pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
 pub(crate) use template::{ChatTemplate, Conversation, EncodedPrompt, render_template};

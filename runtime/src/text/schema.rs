@@ -82,9 +82,16 @@ fn retain_keyword(value: &mut Value, keyword: &str, edit: &mut impl FnMut(&mut S
     }
 }
 
-/// Removes the patterns that have look-around, or anything else that cannot be enforced.
+/// Removes the patterns that are known not to be enforceable: those that are too long, or have look-around or `\b`.
 pub(super) fn drop_unsupported_patterns(schema: &mut Value) {
-    retain_keyword(schema, "pattern", &mut |pattern| syntax::parse(pattern).is_ok());
+    retain_keyword(schema, "pattern", &mut |pattern| {
+        check_pattern(pattern).is_ok()
+            && syntax::parse(pattern).is_ok_and(|hir| !hir.properties().look_set().contains_word())
+    });
+}
+
+pub(super) fn drop_patterns(schema: &mut Value) {
+    retain_keyword(schema, "pattern", &mut |_| false);
 }
 
 /// Rewrites the references in `schema` for a root that has moved to `$defs/NAME`. Says whether there were any.

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::Tokenizer;
+use super::{ReplyForm, Tokenizer};
 
 /// Turns generated tokens into pieces of whole UTF-8. A character that is left unfinished is never returned.
 pub(crate) struct TextStream {
@@ -10,18 +10,25 @@ pub(crate) struct TextStream {
     at_start: bool,
     /// The first bytes of a character whose other bytes have yet to come.
     unfinished: Vec<u8>,
+    /// The form whose control tokens have text.
+    form: ReplyForm,
 }
 
 impl TextStream {
     /// With `keeps_space`, as after a raw prompt, SentencePiece's leading space stays in the text.
     pub fn new(keeps_space: bool) -> Self {
-        Self { at_start: !keeps_space, unfinished: Vec::new() }
+        Self { at_start: !keeps_space, unfinished: Vec::new(), form: ReplyForm::PLAIN }
+    }
+
+    /// Spells out the control tokens that are markers of `form`, so that a splitter can find them.
+    pub fn with_markers_of(self, form: ReplyForm) -> Self {
+        Self { form, ..self }
     }
 
     /// Takes a token, and returns the characters that are now complete. There may be none.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> String {
         let mut bytes = mem::take(&mut self.unfinished);
-        bytes.extend(tokenizer.bytes(token));
+        bytes.extend(self.form.token_text(tokenizer, token));
         if self.at_start && !bytes.is_empty() {
             self.at_start = false;
             if tokenizer.adds_space() && bytes[0] == b' ' {

@@ -10,6 +10,10 @@ use crate::{
 
 pub(super) const MAX_NAME_BYTES: usize = 128;
 
+pub(super) fn is_name_character(character: char) -> bool {
+    character.is_alphanumeric() || "_-.:/".contains(character)
+}
+
 /// A function that the model may call.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
@@ -59,7 +63,7 @@ impl Tool {
     /// The name has 1 to 128 letters, digits and `_-.:/`.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: impl ToString) -> Result<Self> {
         let name = name.into();
-        let is_plain = name.chars().all(|character| character.is_alphanumeric() || "_-.:/".contains(character));
+        let is_plain = name.chars().all(is_name_character);
         ensure!(
             is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
             InvalidInput,
@@ -78,6 +82,17 @@ impl Tool {
     pub fn strict(mut self, strict: bool) -> Self {
         self.strict = strict;
         self
+    }
+
+    /// The tool with ever less of its schema, for when a grammar cannot be made of the whole. A strict tool gives up none.
+    pub(crate) fn looser_versions(&self) -> Vec<Self> {
+        if self.strict {
+            return Vec::new();
+        }
+        let mut without_patterns = self.clone();
+        schema::drop_patterns(&mut without_patterns.parameters);
+        let any_arguments = Self { parameters: json!({ "additionalProperties": true }), ..self.clone() };
+        vec![without_patterns, any_arguments]
     }
 
     /// The tool in the shape that chat templates expect.

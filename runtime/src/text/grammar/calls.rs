@@ -6,8 +6,8 @@ use super::{ANY_TEXT, AllowedCalls, Grammar, quote};
 use crate::{
     Result,
     text::{
-        CallForm, Tool,
-        calls::{CLOSE_CALL, OPEN_CALL},
+        Tool,
+        forms::{Notation, Part, Spelling},
         schema,
     },
 };
@@ -15,68 +15,119 @@ use crate::{
 /// A schema that has one of these keywords may allow properties that it does not list.
 const OPENING_KEYWORDS: [&str; 5] = ["additionalProperties", "allOf", "anyOf", "oneOf", "$ref"];
 
+/// The calls that one opening marker introduces, in one spelling.
+pub(super) struct CallRule {
+    pub spelling: &'static Spelling,
+    /// The text up to the first tool's name.
+    pub lead: String,
+    /// The rule for all that follows the lead.
+    pub rest: String,
+}
+
 impl Grammar {
-    /// A reply that consists only of calls.
-    pub(super) fn calls(&mut self, calls: AllowedCalls) -> Result<String> {
+    /// A rule for each spelling of the form. There are none if there are no tools.
+    pub(super) fn call_rules(&mut self, calls: AllowedCalls) -> Result<Vec<CallRule>> {
         if calls.tools.is_empty() {
-            return Ok(String::new());
+            return Ok(Vec::new());
         }
-        let call = self.call_of_any_tool(calls)?;
-        if calls.form == CallForm::Llama {
-            return Ok(call);
+        let form = calls.form.calls;
+        let mut arguments = Vec::new();
+        for tool in calls.tools {
+            arguments.push(self.arguments(tool, form.notation)?);
         }
-        let mut expression = format!("{} {call}", quote(OPEN_CALL));
-        if calls.several {
-            let open_next_call = quote(&format!("\n{OPEN_CALL}"));
-            expression += &format!(" ({open_next_call} {call})*");
+        Ok(form.spellings.iter().map(|spelling| self.call_rule(spelling, calls, &arguments)).collect())
+    }
+
+    /// A reply that consists only of calls.
+    pub(super) fn calls(&mut self, rules: &[CallRule], calls: AllowedCalls) -> String {
+        let between = quote(calls.form.calls.between);
+        let mut choices = Vec::new();
+        for rule in rules {
+            let call = format!("{} {}", quote(&rule.lead), rule.rest);
+            let repeats = calls.several && !rule.spelling.listed;
+            choices.push(if repeats { format!("{call} ({between} {call})*") } else { call });
         }
-        Ok(expression)
+        choices.join(" | ")
     }
 
     /// Any text, in which a call that has begun must follow its schema.
-    pub(super) fn prose_or_calls(&mut self, calls: AllowedCalls) -> Result<String> {
-        let call = self.call_of_any_tool(calls)?;
-        if calls.form == CallForm::Llama {
+    pub(super) fn prose_or_calls(&mut self, rules: &[CallRule], calls: AllowedCalls) -> String {
+        if is_bare_object(calls) {
             let prose_without_opening_brace = self.regex(format!(r"\s*[^{{\s]{ANY_TEXT}"));
-            return Ok(format!("{call} | {prose_without_opening_brace}"));
+            return format!("{} | {prose_without_opening_brace}", self.calls(rules, calls));
         }
-        let prose_and_opening_tag = self.text_through(OPEN_CALL);
-        let last_prose = self.regex(ANY_TEXT.into());
-        Ok(format!("({prose_and_opening_tag} {call})* {last_prose}"))
-    }
-
-    /// One call, after its opening tag.
-    fn call_of_any_tool(&mut self, calls: AllowedCalls) -> Result<String> {
         let mut choices = Vec::new();
-        for tool in calls.tools {
-            choices.push(self.call_of(tool, calls.form)?);
+        for CallRule { spelling, lead, rest } in rules {
+            let opening = if spelling.open.is_empty() { lead } else { spelling.open.trim_end() };
+            let prose_and_opening = self.text_through(opening.trim_start());
+            choices.push(format!("{prose_and_opening} {} {rest}", quote(&lead[opening.len()..])));
         }
-        Ok(self.define("call", "", &choices.join(" | ")))
+        format!("({})* ANY_TEXT", choices.join(" | "))
     }
 
-    fn call_of(&mut self, tool: &Tool, form: CallForm) -> Result<String> {
-        schema::check(&tool.parameters)?;
+    /// `arguments` has the rule for each tool's arguments.
+    fn call_rule(&mut self, spelling: &'static Spelling, calls: AllowedCalls, arguments: &[String]) -> CallRule {
+        let parts = spelling.parts();
+        let mut before_name = String::new();
+        let mut from_name = &parts[..];
+        while let [Part::Text(text), later @ ..] = from_name {
+            before_name += text;
+            from_name = later;
+        }
+        let mut choices = Vec::new();
+        for (tool, arguments) in calls.tools.iter().zip(arguments) {
+            choices.push(self.call_of(tool, from_name, arguments));
+        }
+        let call = self.define("call", "", &choices.join(" | "));
+        let mut rest = call.clone();
+        if spelling.listed && calls.several {
+            rest += &format!(" (COMMA {} {call})*", quote(&before_name));
+        }
+        let rest = self.define("calls", "", &format!("{rest} {}", quote(&spelling.closing())));
+        CallRule { spelling, lead: spelling.opening() + &before_name, rest }
+    }
+
+    /// One call from its name on. All before the arguments is one terminal, as llguidance's lexer never takes back a byte.
+    fn call_of(&mut self, tool: &Tool, parts: &[Part], arguments: &str) -> String {
+        let mut pieces = Vec::new();
+        for &part in parts {
+            let piece = match part {
+                Part::Text(text) => quote(text),
+                Part::Name => quote(&tool.name),
+                Part::Id(length) => format!("/[a-zA-Z0-9]{{{length}}}/"),
+                Part::Filler { usual, end } => {
+                    let choices: Vec<_> = usual.iter().map(|text| quote(text)).collect();
+                    format!("({}) {}", choices.join(" | "), quote(end))
+                }
+                Part::Arguments | Part::Object(_) => {
+                    let head = self.define("HEAD", "", &pieces.join(" "));
+                    pieces.clear();
+                    format!("{head} {arguments}")
+                }
+            };
+            pieces.push(piece);
+        }
+        pieces.join(" ")
+    }
+
+    fn arguments(&mut self, tool: &Tool, notation: Notation) -> Result<String> {
         let mut tool = tool.clone();
         if !tool.strict {
             schema::drop_unsupported_patterns(&mut tool.parameters);
         }
-        let name = &tool.name;
-        let opening = match form {
-            CallForm::Hermes => format!("\n{{\"name\": \"{name}\", \"arguments\": "),
-            CallForm::Xml => format!("\n<function={name}>\n"),
-            CallForm::Llama => format!("{{\"name\": \"{name}\", \"parameters\": "),
+        schema::check(&tool.parameters)?;
+        let arguments = match notation {
+            Notation::Json => return self.json(closed_parameters(&tool), tool.strict),
+            Notation::Xml => self.xml_arguments(&tool)?,
+            Notation::Literals(literals) => self.literal_arguments(literals, &tool)?,
         };
-        let arguments = match form {
-            CallForm::Xml => self.xml_arguments(&tool)?,
-            CallForm::Hermes | CallForm::Llama => self.json(closed_parameters(&tool), tool.strict)?,
-        };
-        let closing = match form {
-            CallForm::Hermes => format!("}}\n{CLOSE_CALL}"),
-            CallForm::Xml => format!("</function>\n{CLOSE_CALL}"),
-            CallForm::Llama => "}".into(),
-        };
-        Ok(format!("{} {arguments} {}", quote(&opening), quote(&closing)))
+        Ok(self.define("arguments", "", &arguments))
     }
+}
+
+/// Whether a call is a JSON object with no marker before it, as in Llama's form.
+pub(super) fn is_bare_object(calls: AllowedCalls) -> bool {
+    matches!(calls.form.calls.spellings, [Spelling { open: "", call: [Part::Object(_)], .. }])
 }
 
 /// The schema of a reply that is either `answer` or a call in Llama's form.

@@ -2,16 +2,13 @@
 
 use serde_json::Value;
 
-use super::{ANY_TEXT, Grammar, quote};
+use super::{Grammar, quote, unquoted::check_enforceable};
 use crate::{
     Result,
-    error::ensure,
     text::{Tool, schema},
 };
 
 const CLOSE_PARAMETER: &str = "\n</parameter>\n";
-/// The keywords that this form cannot enforce on the object of the arguments, or on a string.
-const UNENFORCED_KEYWORDS: [&str; 7] = ["$ref", "allOf", "anyOf", "dependentRequired", "if", "not", "oneOf"];
 
 impl Grammar {
     /// The parameters of `tool`, in the order of its schema.
@@ -59,39 +56,9 @@ impl Grammar {
     /// The string and its closing tag are one terminal, because llguidance's lexer never takes back a byte.
     fn xml_string(&mut self, part: &Value, tool: &Tool) -> Result<String> {
         check_enforceable(part, tool)?;
-        let text = self.unquoted_string(part);
+        let text = self.unquoted_string(part, &["</parameter>"]).unwrap_or_default();
         Ok(self.define("VALUE", "", &format!("({text}) {}", quote(CLOSE_PARAMETER))))
     }
-
-    fn unquoted_string(&mut self, part: &Value) -> String {
-        let listed: Vec<_> = schema::listed_values(part).filter_map(Value::as_str).map(quote).collect();
-        if !listed.is_empty() {
-            return listed.join(" | ");
-        }
-        let mut conditions = vec![self.regex(length_regex(part))];
-        if let Some(pattern) = part["pattern"].as_str() {
-            conditions.push(self.regex(whole_text_regex(pattern)));
-        }
-        let holds_closing_tag = self.regex(format!("{ANY_TEXT}</parameter>{ANY_TEXT}"));
-        conditions.push(format!("~{holds_closing_tag}"));
-        conditions.join(" & ")
-    }
-}
-
-/// Refuses a keyword that would be passed over, if the tool is strict.
-fn check_enforceable(part: &Value, tool: &Tool) -> Result<()> {
-    if !tool.strict {
-        return Ok(());
-    }
-    let name = &tool.name;
-    for keyword in UNENFORCED_KEYWORDS {
-        ensure!(
-            part.get(keyword).is_none(),
-            InvalidInput,
-            "{keyword} in the tool {name} cannot be enforced for this model"
-        );
-    }
-    Ok(())
 }
 
 /// The schema of the values that `part` allows besides strings, if there are any.
@@ -111,30 +78,4 @@ fn without_strings(part: &Value) -> Option<Value> {
     let mut narrowed = part.clone();
     narrowed[keyword] = others.into();
     Some(narrowed)
-}
-
-/// A regex for any text whose length `part` allows.
-fn length_regex(part: &Value) -> String {
-    let min = part["minLength"].as_u64().unwrap_or(0);
-    match part["maxLength"].as_u64() {
-        Some(max) => format!("(?s:.{{{min},{max}}})"),
-        None => format!("(?s:.{{{min},}})"),
-    }
-}
-
-/// A schema's pattern may match anywhere in a string unless it is anchored, but a terminal must match all of it.
-fn whole_text_regex(mut pattern: &str) -> String {
-    let mut before = ANY_TEXT;
-    if let Some(unanchored) = pattern.strip_prefix('^') {
-        pattern = unanchored;
-        before = "";
-    }
-    let mut after = ANY_TEXT;
-    if let Some(unanchored) = pattern.strip_suffix('$')
-        && !unanchored.ends_with('\\')
-    {
-        pattern = unanchored;
-        after = "";
-    }
-    format!("{before}(?:{pattern}){after}")
 }

@@ -4,7 +4,6 @@ mod bytecode;
 mod escape;
 mod guards;
 mod jinja;
-mod messages;
 mod preprocess;
 mod strftime;
 #[cfg(test)]
@@ -12,12 +11,12 @@ mod tests;
 mod tojson;
 
 pub(crate) use jinja::render_template;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    CallForm, Message, Thought, Tokenizer, Tool,
+    Message, ReplyForm, Thought, Tokenizer, Tool,
+    forms::settle_thought,
     special_tokens::{self, SpecialTokens},
-    splitter::{CLOSE_THOUGHT, OPEN_THOUGHT},
     tools::MAX_NAME_BYTES,
 };
 use crate::{
@@ -65,9 +64,9 @@ impl ChatTemplate {
         Ok(Some(Self { source, source_for_tools, special_tokens }))
     }
 
-    /// The form in which the model has learnt to call tools, if it is one that tokmill reads.
-    pub fn call_form(&self) -> Option<CallForm> {
-        CallForm::of_template(self.source_for_tools.as_ref().unwrap_or(&self.source))
+    /// The form in which the model has learnt to reason and to call tools.
+    pub fn reply_form(&self) -> ReplyForm {
+        ReplyForm::of_template(self.source_for_tools.as_ref().unwrap_or(&self.source))
     }
 
     /// Renders and tokenizes a conversation. Only the template's own text can give control tokens.
@@ -79,9 +78,13 @@ impl ChatTemplate {
             Some(source) if !conversation.tools.is_empty() => source,
             _ => &self.source,
         };
-        let variables = conversation_variables(source, conversation, for_reply);
+        let form = ReplyForm::of_template(source);
+        let mut variables = form.variables(conversation.messages, conversation.tools);
+        variables["add_generation_prompt"] = for_reply.into();
+        variables["documents"] = Value::Null;
         let mark = escape::unused_mark(&[source, &variables.to_string()])?;
         let mut variables = escape::escape_strings(variables, tokenizer, mark);
+        form.write_past_calls(&mut variables);
         // The special tokens join the variables after the escaping, because they must be parsed.
         for (&name, text) in &self.special_tokens {
             variables[name] = text.as_str().into();
@@ -105,38 +108,6 @@ fn check_call_names(messages: &[Message]) -> Result<()> {
         ensure!(fits, InvalidInput, "the name in a tool call can have {MAX_NAME_BYTES} bytes");
     }
     Ok(())
-}
-
-/// The variables that hold the caller's text, in the shape that the template `source` expects.
-fn conversation_variables(source: &str, conversation: Conversation, for_reply: bool) -> Value {
-    let Conversation { messages, tools, .. } = conversation;
-    let form = CallForm::of_template(source);
-    let turns = match form {
-        Some(form) => messages::with_tool_fields(messages, form),
-        None => messages::with_tools_as_text(messages, tools),
-    };
-    let passes_tools = form.is_some() && !tools.is_empty();
-    let tools = if passes_tools { tools.iter().map(Tool::to_json).collect() } else { Value::Null };
-    json!({ "messages": turns, "add_generation_prompt": for_reply, "tools": tools, "documents": null })
-}
-
-/// Says whether the reply to `prompt` begins with reasoning, and closes any that was opened against the caller's wish.
-fn settle_thought(prompt: &mut String, source: &str, thinking: Option<bool>, for_reply: bool) -> Thought {
-    let ends_with = |marker| for_reply && prompt.trim_end().ends_with(marker);
-    let is_opened = ends_with(OPEN_THOUGHT);
-    let is_closed = ends_with(CLOSE_THOUGHT);
-    let is_allowed = thinking != Some(false);
-    if is_opened && !is_allowed {
-        // This template ignores `enable_thinking`.
-        *prompt += &format!("\n{CLOSE_THOUGHT}\n\n");
-        Thought::Never
-    } else if is_opened {
-        Thought::Open
-    } else if is_allowed && !is_closed && source.contains(CLOSE_THOUGHT) {
-        Thought::Possible
-    } else {
-        Thought::Never
-    }
 }
 
 /// The default template from the first file of `folder` that has one. `config` is its `tokenizer_config.json`.

@@ -21,7 +21,7 @@ use bpe::Bpe;
 use rule::TextRule;
 use vocabulary::{TokenKind, Vocabulary};
 
-use super::splitter::MARKERS;
+use super::forms::table::COMMON_TAGS;
 use crate::{Result, error::ensure};
 
 /// Keeps offsets inside a `u32`, even after normalising has lengthened the text.
@@ -108,12 +108,18 @@ impl Tokenizer {
         let Some(token) = self.description.vocabulary.get(id) else { return Vec::new() };
         let piece = &*token.piece;
         match token.kind {
-            TokenKind::Control if MARKERS.contains(&piece) => piece.into(),
+            TokenKind::Control if COMMON_TAGS.contains(&piece) => piece.into(),
             TokenKind::Control | TokenKind::Unused => Vec::new(),
             _ if !self.description.byte_level => alphabet::decode_sentencepiece(piece),
             TokenKind::Added => piece.into(),
             TokenKind::Normal => alphabet::decode_byte_level(piece),
         }
+    }
+
+    /// How a token is spelled, if it is a control token.
+    pub(super) fn control_piece(&self, id: u32) -> Option<&str> {
+        let token = self.description.vocabulary.get(id)?;
+        (token.kind == TokenKind::Control).then_some(&token.piece)
     }
 
     /// Whether this is a SentencePiece tokenizer that puts a space before a text, which decoding should remove.
