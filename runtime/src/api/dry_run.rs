@@ -5,6 +5,7 @@ use crate::{
     Backend, Error, Result,
     checkpoint::{Files, Reading},
     engine::{Engine, state_bytes},
+    error::ensure,
     plan::Network,
     weights::Stack,
 };
@@ -40,6 +41,7 @@ impl ModelBuilder {
     pub(super) async fn check_files(&self, files: &Files) -> Result<Network> {
         let network = self.network(files, Reading::ToMeasure).await?;
         if self.loads_tokenizer {
+            require_tokenizer_file(files)?;
             Language::read(files).await?;
         }
         Ok(network)
@@ -66,4 +68,12 @@ impl ModelBuilder {
             context: network.trunk.context,
         })
     }
+}
+
+/// A model with a tokenizer in another format, or none, is unsupported. That differs from a model that is not found.
+fn require_tokenizer_file(files: &Files) -> Result<()> {
+    let Files::Safetensors { folder, .. } = files else { return Ok(()) };
+    let has_tokenizer = folder.list()?.iter().any(|name| name == "tokenizer.json");
+    ensure!(has_tokenizer, Unsupported, "{} has no tokenizer.json", folder.name());
+    Ok(())
 }

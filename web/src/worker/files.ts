@@ -3,17 +3,21 @@
 import { messageOf, TokmillError } from '../errors.js';
 import type { Access, Source } from '../protocol.js';
 import type { WholeFile } from '../store.js';
-import { checkWhole, hubName, type ModelFile, type ModelFolder } from './core/core.js';
+import { checkWhole, type ModelFile, type ModelFolder } from './core/core.js';
 import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
-import { findOnHub } from './hub.js';
+import { findOnHub, isHubName } from './hub.js';
 import { findAtUrl } from './urls.js';
 
 type OnDownload = (done: number, total: number) => void;
 
 export interface Files {
   readonly downloadBytes: number;
+  /** Whether their headers should show that they will run, before they are obtained. */
+  readonly needsCheck: boolean;
+  /** The cached copy that these files would replace, if there is one. `why` they cannot is told to the user. */
+  fallBack(why: unknown): Files | undefined;
   /** The files as they can be read with no download, which serves for their headers. */
   peek(): Promise<ModelFolder>;
   obtain(onDownload: OnDownload): Promise<ModelFolder>;
@@ -23,15 +27,20 @@ export interface Files {
 const HASTE_MS = 3000;
 /** With no cache, a larger file is read from its server a piece at a time, since a browser bounds its Blobs. */
 const MOST_BLOB_BYTES = 2 ** 30;
+/** Reading the header of a lone file of this size takes about as long as downloading it. */
+const MOST_UNCHECKED_BYTES = 2 << 20;
 
-export async function find(source: Source, access: Access): Promise<Files> {
+export async function find(source: Source, access: Access, isForDraftHead = false): Promise<Files> {
   if ('blobs' in source) return local(folderOf(source.blobs));
-  const [repo, tag] = hubName(source.text);
-  const name = repo ? source.text : source.url;
+  const isOnHub = isHubName(source.text);
+  // Unless it names a file, one hub name means both a model and its head, which must not replace one another.
+  const suffix = isOnHub && isForDraftHead && !/\.gguf($|\?)/i.test(source.text) ? '#draft' : '';
+  const name = isOnHub ? source.text + suffix : source.url;
   const list = (attempts: number): Promise<RemoteFile[]> =>
-    repo ? findOnHub(repo, tag, access, attempts) : findAtUrl(new URL(name), attempts);
-  const isCached = access.cache && (repo !== undefined || name.startsWith('http'));
-  const entry = isCached ? await Entry.open({ name, hubUrl: repo && access.hubUrl }).catch(() => undefined) : undefined;
+    isOnHub ? findOnHub({ name: source.text, isForDraftHead }, access, attempts) : findAtUrl(new URL(name), attempts);
+  const isCached = access.cache && (isOnHub || name.startsWith('http'));
+  const hubUrl = isOnHub ? access.hubUrl : undefined;
+  const entry = isCached ? await Entry.open({ name, hubUrl }).catch(() => undefined) : undefined;
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
@@ -50,6 +59,7 @@ export async function find(source: Source, access: Access): Promise<Files> {
 
 class Remote implements Files {
   readonly downloadBytes: number;
+  readonly needsCheck: boolean;
   readonly #files: RemoteFile[];
 
   constructor(
@@ -61,14 +71,17 @@ class Remote implements Files {
   ) {
     this.#files = [...sizes.keys()];
     this.downloadBytes = sum([...sizes].map(([file, size]) => Math.max((file.size ?? 0) - size, 0)));
+    const uncheckedBytes = this.#files.length > 1 ? 0 : MOST_UNCHECKED_BYTES;
+    this.needsCheck = earlier !== undefined || this.downloadBytes > uncheckedBytes;
+  }
+
+  fallBack(why: unknown): Files | undefined {
+    return this.earlier && local(outdated(this.name, this.earlier, why));
   }
 
   async peek(): Promise<ModelFolder> {
-    // Text is read whole, so its size has to be true.
-    const open = async (file: RemoteFile): Promise<ModelFile> =>
-      file.size === undefined && /\.(json|jinja)$/.test(file.name)
-        ? blobFile(file.name, await downloadBlob(file, () => {}))
-        : rangedFile(file);
+    const open = (file: RemoteFile): ModelFile | Promise<ModelFile> =>
+      /\.(json|jinja)$/.test(file.name) ? textFile(file) : rangedFile(file);
     return { name: shown(this.name), files: await Promise.all(this.#files.map(open)) };
   }
 
@@ -143,7 +156,8 @@ function stored(name: string, whole: WholeFile[]): ModelFolder {
 }
 
 function local(folder: ModelFolder): Files {
-  return { downloadBytes: 0, peek: async () => folder, obtain: async () => folder };
+  const open = async (): Promise<ModelFolder> => folder;
+  return { downloadBytes: 0, needsCheck: false, fallBack: () => undefined, peek: open, obtain: open };
 }
 
 export function folderOf(blobs: Blob[]): ModelFolder {
@@ -157,6 +171,16 @@ function blobFile(name: string, blob: Blob): ModelFile {
   const read = async (offset: number, length: number): Promise<Uint8Array> =>
     new Uint8Array(await blob.slice(offset, offset + length).arrayBuffer());
   return { name, size: blob.size, read };
+}
+
+/** Text is read whole, so its size has to be true. It is kept for the download, since a tokenizer is large. */
+async function textFile(file: RemoteFile): Promise<ModelFile> {
+  const content = async (): Promise<Blob> => {
+    file.content ??= await downloadBlob(file, () => {});
+    return file.content;
+  };
+  const read: ModelFile['read'] = async (offset, length) => blobFile(file.name, await content()).read(offset, length);
+  return { name: file.name, size: file.size ?? (await content()).size, read };
 }
 
 function rangedFile(file: RemoteFile): ModelFile {

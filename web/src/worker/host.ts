@@ -19,8 +19,6 @@ export type Handler<M extends Method> = (
   caller: Caller<Methods[M]['event']>,
 ) => Promise<Methods[M]['output']>;
 
-/** A larger download waits until the header has shown that the model will run. */
-const UNCHECKED_BYTES = 64 << 20;
 const PROGRESS_MS = 50;
 /** Codes that say nothing of whether a model would run. */
 const UNREACHABLE = ['download', 'io', 'not-found', 'invalid-input', undefined];
@@ -29,30 +27,69 @@ let model: core.Model;
 let session: core.Session;
 let lastReply: Promise<unknown> = Promise.resolve();
 
-async function findAll({ model, draftModel, access, options }: Loading): Promise<[Files, Files | undefined]> {
-  core.validate(options);
-  return [await find(model, access), draftModel && (await find(draftModel, access))];
+/** The files of a load. */
+interface Parts {
+  files: Files;
+  draft: Files | undefined;
 }
 
-async function examine(files: Files, draft: Files | undefined, options: string): Promise<Finding> {
+async function findAll({ model, draftModel, access, options }: Loading): Promise<Parts> {
+  core.validate(options);
+  return { files: await find(model, access), draft: draftModel && (await find(draftModel, access, true)) };
+}
+
+function needsCheck({ files, draft }: Parts): boolean {
+  return files.needsCheck || draft?.needsCheck === true;
+}
+
+/** The cached copies that stand in for new files which will not run, if there are any. */
+function fallBack({ files, draft }: Parts, why: unknown): Parts | undefined {
+  const earlierFiles = files.fallBack(why);
+  const earlierDraft = draft?.fallBack(why);
+  return (earlierFiles ?? earlierDraft) && { files: earlierFiles ?? files, draft: earlierDraft ?? draft };
+}
+
+async function examine({ files, draft }: Parts, options: string): Promise<Finding> {
   const finding = JSON.parse(await core.check(await files.peek(), await draft?.peek(), options));
   return { ...finding, needs: { downloadBytes: files.downloadBytes + (draft?.downloadBytes ?? 0), ...finding.needs } };
 }
 
+/** The parts that a load would take, which are the newest unless those will not run, and what their headers show. */
+async function settle(newest: Parts, options: string): Promise<{ parts: Parts; finding: Finding }> {
+  let earlier: Parts | undefined;
+  try {
+    const finding = await examine(newest, options);
+    earlier = 'failure' in finding ? fallBack(newest, finding.failure.message) : undefined;
+    if (!earlier) return { parts: newest, finding };
+  } catch (thrown) {
+    earlier = fallBack(newest, thrown);
+    if (!earlier) throw thrown;
+  }
+  return { parts: earlier, finding: await examine(earlier, options) };
+}
+
 const check: Handler<'check'> = async (loading) => {
-  const [files, draft] = await findAll(loading);
-  return examine(files, draft, loading.options).catch((thrown: TokmillError) => {
-    if (UNREACHABLE.includes(thrown.code)) throw thrown;
-    return { failure: { code: thrown.code, message: thrown.message } };
-  });
+  const newest = await findAll(loading);
+  try {
+    return (await settle(newest, loading.options)).finding;
+  } catch (thrown) {
+    const { code, message } = thrown as TokmillError;
+    if (UNREACHABLE.includes(code)) throw thrown;
+    return { failure: { code, message } };
+  }
 };
 
+/** Nothing is downloaded, and no cached copy is replaced, for a model that will not run. */
+async function findRunnable(loading: Loading): Promise<Parts> {
+  const newest = await findAll(loading);
+  if (!needsCheck(newest)) return newest;
+  const { parts, finding } = await settle(newest, loading.options);
+  if ('failure' in finding) throw new TokmillError(finding.failure.code, finding.failure.message);
+  return parts;
+}
+
 const load: Handler<'load'> = async (loading, caller) => {
-  const [files, draft] = await findAll(loading);
-  if (files.downloadBytes > UNCHECKED_BYTES) {
-    const finding = await examine(files, draft, loading.options);
-    if ('failure' in finding) throw new TokmillError(finding.failure.code, finding.failure.message);
-  }
+  const { files, draft } = await findRunnable(loading);
   let last = { stage: '', time: 0 };
   const report = (stage: Progress['stage'], done: number, total: number): void => {
     if (stage === last.stage && done !== total && performance.now() < last.time + PROGRESS_MS) return;

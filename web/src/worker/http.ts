@@ -15,14 +15,21 @@ export interface RemoteFile {
   /** Its server compresses it even for a range, which browsers refuse. */
   isPrecompressed?: boolean;
   sha256?: string;
+  /** All of it, if it has been fetched already. */
+  content?: Blob;
 }
 
 export const ATTEMPTS = 5;
 /** Once a server has answered, an outage of half a minute is worth waiting out. */
 const TRANSFER_ATTEMPTS = 8;
-const LONGEST_PAUSE_MS = 60_000;
+/** This outlasts the hub's rate limits, which count requests over five minutes. */
+const LONGEST_PAUSE_MS = 310_000;
+const LONGEST_SILENT_PAUSE_MS = 5000;
 const FIRST_PAUSE_MS = 250;
 const STALL_MS = 30_000;
+
+/** Whether the hub has refused the token for something that it serves without one. A worker has one token at most. */
+let isTokenRejected = false;
 
 /** A failure that may pass. */
 export class Transient extends TokmillError {
@@ -44,8 +51,19 @@ export function shown(url: string): string {
 /** Waits before another attempt, or throws if there is to be none. */
 async function backOff(thrown: unknown, failures: number, attempts: number): Promise<void> {
   if (!(thrown instanceof Transient) || failures >= attempts) throw thrown;
-  const asked = Math.min(1000 * Number(thrown.response?.headers.get('retry-after')) || 0, LONGEST_PAUSE_MS);
+  const asked = 1000 * secondsToWait(thrown.response);
+  if (asked > LONGEST_PAUSE_MS) throw thrown;
+  if (asked > LONGEST_SILENT_PAUSE_MS) console.warn(`tokmill: ${thrown.message}`);
   await new Promise((resolve) => setTimeout(resolve, Math.max(asked, FIRST_PAUSE_MS * 2 ** (failures - 1))));
+}
+
+/** The wait that a response asks for, or 0. In a `RateLimit` of `"api";r=0;t=55`, no requests remain for 55 seconds. */
+function secondsToWait(response: Response | undefined): number {
+  const limits = (response?.status === 429 && response.headers.get('ratelimit')) || '';
+  const spent = limits.split(',').filter((limit) => /;\s*r=0\b/.test(limit));
+  // The count may have been rounded down.
+  const resets = spent.map((limit) => Number(limit.match(/;\s*t=(\d+)/)?.[1]) + 1 || 0);
+  return Math.max(Number(response?.headers.get('retry-after')) || 0, ...resets);
 }
 
 /** One request, which is given up when it stalls. */
@@ -58,12 +76,25 @@ export class Transfer {
   }
 
   async send(headers: Record<string, string>): Promise<Response> {
+    const { authorization, ...anonymous } = headers;
+    if (!authorization || isTokenRejected) return this.#fetch(anonymous);
+    const response = await this.#fetch(headers);
+    if (response.status !== 401 && response.status !== 403) return response;
+    // The hub refuses an expired token even where it needs none.
+    const second = await this.#fetch(anonymous);
+    if (!second.ok) return response;
+    isTokenRejected = true;
+    console.warn('tokmill: the hub rejected hubToken, so the load goes on without it');
+    return second;
+  }
+
+  async #fetch(headers: Record<string, string>): Promise<Response> {
     // The HTTP cache would keep a second copy of the weights.
     const sent = fetch(this.#url, { headers, cache: 'no-store', signal: this.#stop.signal });
     const response = await this.wait(sent, ' (the network is down, or the server does not allow this origin by CORS)');
-    if (response.status === 429 || response.status >= 500)
-      throw new Transient(this.#url, `HTTP ${response.status}`, response);
-    return response;
+    if (response.status !== 429 && response.status < 500) return response;
+    const seconds = secondsToWait(response);
+    throw new Transient(this.#url, `HTTP ${response.status}${seconds ? `, for the next ${seconds} s` : ''}`, response);
   }
 
   async wait<T>(part: Promise<T>, hint = ''): Promise<T> {
@@ -111,6 +142,7 @@ export async function* stream(
   start: number,
   end = file.size,
 ): AsyncGenerator<Uint8Array<ArrayBuffer>> {
+  if (file.content) return yield new Uint8Array(await file.content.slice(start, end).arrayBuffer());
   let position = start;
   let failures = 0;
   while (position !== end) {

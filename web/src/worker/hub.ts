@@ -2,10 +2,12 @@
 
 import { TokmillError } from '../errors.js';
 import { type Access, HUB } from '../protocol.js';
+import { hubName } from './core/core.js';
 import { type RemoteFile, refusal, request } from './http.js';
-import { INDEX, select } from './selection.js';
+import { select, type Wanted } from './selection.js';
 
 const MOST_PAGES = 200;
+const COMMIT = /^[0-9a-f]{40}$/;
 
 interface TreeItem {
   type: string;
@@ -15,15 +17,15 @@ interface TreeItem {
   lfs?: { oid: string; size: number };
 }
 
-export async function findOnHub(
-  repo: string,
-  tag: string | undefined,
-  access: Access,
-  attempts: number,
-): Promise<RemoteFile[]> {
+export function isHubName(text: string): boolean {
+  return hubName(text).length > 0;
+}
+
+export async function findOnHub(wanted: Wanted, access: Access, attempts: number): Promise<RemoteFile[]> {
+  const [repo, revision, indexPath] = hubName(wanted.name) as [string, string, string?];
   const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
   const hub = access.hubUrl ?? HUB;
-  const api = new Api(repo, `${hub}/api/models/${repo}`, headers, attempts);
+  const api = new Api(repo, revision, `${hub}/api/models/${repo}`, headers, attempts);
   // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.
   const [commit, items] = [await api.commit(), await api.tree()];
   if (commit !== (await api.commit())) throw new TokmillError('download', `${repo} is changing; load it again`);
@@ -47,34 +49,38 @@ export async function findOnHub(
       sha256: item.lfs?.oid,
     };
   };
-  const index = items.has(INDEX) && !tag ? remote(INDEX) : undefined;
-  return (await select([...items.keys()], tag, index)).map(remote);
+  const index = indexPath && items.has(indexPath) ? remote(indexPath) : undefined;
+  return (await select([...items.keys()], index, wanted)).map(remote);
 }
 
 class Api {
   constructor(
     private readonly repo: string,
+    private readonly revision: string,
     private readonly url: string,
     private readonly headers: Record<string, string>,
     private readonly attempts: number,
   ) {}
 
   async commit(): Promise<string> {
-    const sha = ((await this.#page(this.url)).body as { sha?: unknown } | null)?.sha;
-    if (typeof sha !== 'string' || !/^[0-9a-f]{40}$/.test(sha)) throw this.#nonsense();
+    if (COMMIT.test(this.revision)) return this.revision;
+    const url = this.revision === 'main' ? this.url : `${this.url}/revision/${encodeURIComponent(this.revision)}`;
+    const sha = ((await this.#page(url)).body as { sha?: unknown } | null)?.sha;
+    if (typeof sha !== 'string' || !COMMIT.test(sha)) throw this.#nonsense();
     return sha;
   }
 
   async tree(): Promise<Map<string, TreeItem>> {
     const items = new Map<string, TreeItem>();
-    let url = `${this.url}/tree/main?recursive=true`;
+    const tree = `${this.url}/tree/${encodeURIComponent(this.revision)}`;
+    let url = `${tree}?recursive=true`;
     for (let page = 0; page < MOST_PAGES; page++) {
       const { body, next } = await this.#page(url);
       if (!Array.isArray(body)) break;
       for (const item of body as TreeItem[]) if (item?.type === 'file') items.set(item.path, item);
       if (!next) return items;
       // A mirror may link to the hub itself, which must not get its token.
-      url = `${this.url}/tree/main${new URL(next, url).search}`;
+      url = tree + new URL(next, url).search;
     }
     throw this.#nonsense();
   }
@@ -82,9 +88,14 @@ class Api {
   #page(url: string): Promise<{ body: unknown; next: string | undefined }> {
     return request(url, this.attempts, async (transfer) => {
       const response = await transfer.send(this.headers);
+      if (response.headers.get('x-error-code') === 'RevisionNotFound') {
+        throw new TokmillError('not-found', `${this.repo} has no branch, tag or commit ${this.revision}`);
+      }
       // The hub does not tell a stranger which of these it is.
       if ([401, 403, 404].includes(response.status)) {
-        throw new TokmillError('not-found', `${this.repo} is not on the hub, or is private and needs hubToken`);
+        const name = this.revision === 'main' ? this.repo : `${this.repo}@${this.revision}`;
+        const need = this.headers.authorization ? 'a hubToken that may read it' : 'hubToken';
+        throw new TokmillError('not-found', `${name} is not on the hub, or is private and needs ${need}`);
       }
       if (!response.ok) throw refusal(url, response);
       const text = await transfer.wait(response.text());

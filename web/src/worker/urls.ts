@@ -3,16 +3,17 @@
 import { TokmillError } from '../errors.js';
 import { folderFiles } from './core/core.js';
 import { type RemoteFile, refusal, request, shown, type Transfer, type Transient, versionOf } from './http.js';
-import { INDEX, select } from './selection.js';
+import { select, shardsOf } from './selection.js';
+
+const INDEX = 'model.safetensors.index.json';
 
 export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
   const name = fileName(url);
   const beside = (other: string): Promise<RemoteFile> =>
     probe(other, other === name ? url.href : new URL(encodeURIComponent(other) + url.search, url).href, attempts);
   if (/\.gguf$/i.test(name)) {
-    const isSplit = /-\d{5}-of-\d{5}\.gguf$/i.test(name);
     const files = [];
-    for (const shard of isSplit ? await select([name]) : [name]) files.push(await beside(shard));
+    for (const shard of shardsOf(name)) files.push(await beside(shard));
     return files;
   }
   if (!/^$|\.safetensors$|\.json$/.test(name)) return [await beside(name)];
@@ -27,7 +28,7 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
     }
   };
   await Promise.all(folderFiles().map(lookFor));
-  const chosen = await select([...present.keys()], undefined, present.get(INDEX));
+  const chosen = await select([...present.keys()], present.get(INDEX));
   return Promise.all(chosen.map((file) => present.get(file) ?? beside(file)));
 }
 

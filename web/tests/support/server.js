@@ -7,20 +7,24 @@ import { extname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 
 const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
-const COMMIT = '0123456789abcdef0123456789abcdef01234567';
+
+/** The commit of a key of `repos`. */
+export const commitOf = (name) => createHash('sha1').update(name).digest('hex');
 
 export class Server {
   /** URL prefixes and the folders that they serve. */
   folders;
-  /** Hub repositories and their folders. */
+  /** Hub repositories and their folders. A key of `owner/repo@branch` gives a branch other than `main`. */
   repos = {};
   /** `{ path, range, authorization, sent }` for each request of a file. */
   log = [];
   /**
-   * Gives the faults of one request: `status`, `noRange`, `noLength`, `noVersion`, `prelude` (text that goes first),
+   * Gives the faults of one request: `status` with any `headers`, `noRange`, `noLength`, `noVersion`, `prelude` (text that goes first),
    * `damaged`, `gzip`, and `cutAt` or `stallAt` (an offset in the file).
    */
   faults = () => ({});
+  /** The `Authorization` header that is refused wherever it is sent. */
+  rejected;
   headers = {
     'access-control-allow-origin': '*',
     'access-control-allow-headers': '*, authorization',
@@ -47,9 +51,14 @@ export class Server {
     if (request.method === 'OPTIONS') return response.end();
     if (path === '/')
       return response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
-    const [, repo, tree] = path.match(/^\/api\/models\/([^/]+\/[^/]+)(\/tree\/main)?$/) ?? [];
-    if (repo) return this.#describe(this.repos[repo], tree, url, response);
-    const resolving = Object.entries(this.repos).map(([name, folder]) => [`/${name}/resolve/${COMMIT}/`, folder]);
+    if (this.rejected && request.headers.authorization === this.rejected) return response.writeHead(401).end();
+    const [, repo, route, revision = 'main'] =
+      url.pathname.match(/^\/api\/models\/([^/]+\/[^/]+)(?:\/(tree|revision)\/([^/]+))?$/) ?? [];
+    if (repo) return this.#describe(repo, decodeURIComponent(revision), route, url, response);
+    const resolving = Object.entries(this.repos).map(([name, folder]) => [
+      `/${name.split('@')[0]}/resolve/${commitOf(name)}/`,
+      folder,
+    ]);
     const [prefix, folder] =
       [...Object.entries(this.folders), ...resolving].find(([start]) => path.startsWith(start)) ?? [];
     const file = folder && !path.includes('..') && join(folder, path.slice(prefix.length));
@@ -62,9 +71,13 @@ export class Server {
   }
 
   /** The listing comes in pages of three. */
-  #describe(folder, tree, url, response) {
-    if (!folder) return response.writeHead(401).end();
-    if (!tree) return response.end(JSON.stringify({ sha: COMMIT }));
+  #describe(repo, revision, route, url, response) {
+    if (!this.repos[repo]) return response.writeHead(401).end();
+    const named = revision === 'main' ? repo : `${repo}@${revision}`;
+    const name = Object.keys(this.repos).find((name) => name === named || commitOf(name) === revision);
+    if (!name) return response.writeHead(404, { 'x-error-code': 'RevisionNotFound' }).end();
+    if (route !== 'tree') return response.end(JSON.stringify({ sha: commitOf(name) }));
+    const folder = this.repos[name];
     const [names, first] = [readdirSync(folder), Number(url.searchParams.get('cursor'))];
     const items = names.slice(first, first + 3).map((path) => {
       const bytes = readFileSync(join(folder, path));
@@ -79,8 +92,9 @@ export class Server {
 
   #send(file, entry, response) {
     this.log.push(entry);
-    const { status, noRange, noLength, noVersion, prelude, damaged, gzip, cutAt, stallAt } = this.faults(entry) ?? {};
-    if (status) return response.writeHead(status).end();
+    const { status, headers, noRange, noLength, noVersion, prelude, damaged, gzip, cutAt, stallAt } =
+      this.faults(entry) ?? {};
+    if (status) return response.writeHead(status, headers).end();
     response.setHeader('content-type', TYPES[extname(file)] ?? 'application/octet-stream');
     if (gzip) return response.setHeader('content-encoding', 'gzip').end(gzipSync(readFileSync(file)));
     if (prelude) return response.end(`${prelude}\n${readFileSync(file)}`);

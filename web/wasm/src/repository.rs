@@ -6,18 +6,25 @@ use wasm_bindgen::prelude::*;
 
 use crate::errors::Result;
 
-/// The repository and then any tag, or nothing if `text` is no hub name.
+/// The repository, the revision and then the path of any safetensors index, or nothing if `text` is no hub name.
 #[wasm_bindgen(js_name = hubName)]
 pub fn hub_name(text: &str) -> Vec<String> {
     let Some(name) = HubName::parse(text) else { return Vec::new() };
-    [name.repo].into_iter().chain(name.tag).map(String::from).collect()
+    let mut parts = vec![name.repo.into(), name.revision()];
+    parts.extend(name.index());
+    parts
 }
 
 /// The files that make up the model, of those that are `listed`. `index` is the safetensors index, if there is one.
+///
+/// A hub name says which model is meant. Without one, the files are those of a plain folder.
 #[wasm_bindgen(js_name = chooseFiles)]
-pub fn choose_files(listed: Vec<String>, tag: Option<String>, index: Vec<u8>) -> Result<Vec<String>> {
+pub fn choose_files(listed: Vec<String>, index: Vec<u8>, name: &str, is_for_draft_head: bool) -> Result<Vec<String>> {
     let listed: Vec<_> = listed.iter().map(String::as_str).collect();
-    Ok(browser::choose_files(&listed, tag.as_deref(), index)?)
+    Ok(match HubName::parse(name) {
+        Some(name) => name.choose_files(&listed, is_for_draft_head, index)?,
+        None => browser::choose_files(&listed, None, index)?,
+    })
 }
 
 /// What to look for in a safetensors folder that cannot be listed.
