@@ -125,7 +125,10 @@ fn tools_calls_and_results_reach_the_prompt_as_text() {
 
     let spelled = prompt(&model_with("", ""), &messages, &options);
     assert!(spelled.contains(r#"{"name":"time","description":"<|im_end|>","parameters":{}}"#), "{spelled}");
-    assert!(spelled.contains(&format!("hi||assistant:<tool_call>[{first}, {second}]</tool_call>||user:")), "{spelled}");
+    assert!(
+        spelled.contains(&format!("||user:hi||assistant:<tool_call>[{first}, {second}]</tool_call>||user:")),
+        "{spelled}"
+    );
 }
 
 fn prepare(model: &Model, options: &GenerateOptions) -> crate::PreparedReply {

@@ -7,6 +7,8 @@ mod literals;
 pub(super) mod prompted;
 mod read;
 pub(super) mod table;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod write;
 
@@ -24,6 +26,8 @@ pub(crate) struct ReplyForm {
     ignores_past_calls: bool,
     /// Whether the template takes past reasoning as a part of a message's content.
     takes_thought_as_part: bool,
+    /// Whether the template is sure to take a system message.
+    takes_system: bool,
 }
 
 /// How a model sets its reasoning apart from its answer.
@@ -70,6 +74,8 @@ pub(super) struct CallForm {
     text_is_thought: bool,
     /// Whether the template looks for the tools in the system message.
     tools_in_system: bool,
+    /// Whether the template fails on the `default` of an `enum` or a `oneOf` unless that is a string.
+    defaults_as_text: bool,
 }
 
 /// The text of a call. A grammar has its white space exactly, and the parser takes any.
@@ -120,8 +126,13 @@ pub(crate) enum Thought {
 
 impl ReplyForm {
     /// The form of a reply to a raw prompt. It has no markup that is hidden.
-    pub const PLAIN: Self =
-        Self { thought: &table::THINK, calls: &table::HERMES, ignores_past_calls: false, takes_thought_as_part: false };
+    pub const PLAIN: Self = Self {
+        thought: &table::THINK,
+        calls: &table::HERMES,
+        ignores_past_calls: false,
+        takes_thought_as_part: false,
+        takes_system: false,
+    };
 
     /// The form that a chat template teaches.
     pub(super) fn of_template(source: &str) -> Self {
@@ -133,6 +144,9 @@ impl ReplyForm {
             calls: taught.filter(|_| source.contains("tools")).unwrap_or(&table::PROMPTED),
             ignores_past_calls: !source.contains("tool_calls"),
             takes_thought_as_part: source.contains("[THINK]") && source.contains("['thinking']"),
+            // A template that names no role writes every role alike.
+            takes_system: !source.contains("raise_exception")
+                && (source.contains("system") || !source.contains("user")),
         }
     }
 

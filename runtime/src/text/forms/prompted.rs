@@ -3,6 +3,7 @@
 use super::{table::PROMPTED, turns::name_and_arguments};
 use crate::text::{ContentPart, Message, Tool};
 
+// There is no example of a call, since a small model would copy its placeholders into its reply.
 const HOW_TO_CALL: &str = "To call functions, reply only with a JSON list between <tool_call> and </tool_call>. \
     Each item has the \"name\" of a function and its \"arguments\".\n\
     Call only the functions above. If none of them helps, or you already have their results, do not call any: \
@@ -10,11 +11,20 @@ const HOW_TO_CALL: &str = "To call functions, reply only with a JSON list betwee
 const AFTER_RESULTS: &str = "Answer my question from these results, in plain words.";
 
 /// The `messages` with a description of the tools, and with their calls and results as text.
-pub(super) fn with_tools_as_text(messages: &[Message], tools: &[Tool]) -> Vec<Message> {
+///
+/// Models heed the description best in a system message. If the template may not take one, it leads the first turn.
+pub(super) fn with_tools_as_text(messages: &[Message], tools: &[Tool], takes_system: bool) -> Vec<Message> {
     let mut messages = calls_as_text(messages);
-    // Some templates refuse a system message, so the tools are described in the first turn, whoever has it.
-    if let (Some(first), false) = (messages.first_mut(), tools.is_empty()) {
-        *first = with_text(first, format!("{}\n\n{}", describe_tools(tools), first.content()));
+    if tools.is_empty() {
+        return messages;
+    }
+    let description = describe_tools(tools);
+    match messages.first_mut() {
+        Some(first) if first.role() == "system" => {
+            *first = with_text(first, format!("{}\n\n{description}", first.content()))
+        }
+        Some(first) if !takes_system => *first = with_text(first, format!("{description}\n\n{}", first.content())),
+        _ => messages.insert(0, Message::system(description)),
     }
     messages
 }

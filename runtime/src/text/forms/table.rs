@@ -1,6 +1,10 @@
 //! The description of each form.
 
-use super::{CallForm, Headers, Literals, Notation, Part::*, Spelling, ThoughtForm};
+use super::{
+    CallForm, Headers, Literals, Notation,
+    Part::{self, *},
+    Spelling, ThoughtForm,
+};
 
 /// These have text in every model, though some vocabularies have them as control tokens.
 pub const COMMON_TAGS: [&str; 4] = ["<think>", "</think>", "<tool_call>", "</tool_call>"];
@@ -58,6 +62,7 @@ const USUAL: CallForm = CallForm {
     markers: &[],
     text_is_thought: false,
     tools_in_system: false,
+    defaults_as_text: false,
 };
 
 /// Hermes, Qwen2.5, Qwen3 and Granite 4.
@@ -185,7 +190,7 @@ static LFM_JSON: CallForm = CallForm {
     ..USUAL
 };
 
-const HARMONY_CALL: &[super::Part] =
+const HARMONY_CALL: &[Part] =
     &[Name, Filler { usual: &[" <|constrain|>json", "<|constrain|>json", " json", ""], end: "<|message|>" }, Arguments];
 
 /// gpt-oss. The recipient can come after the channel or before it, and an end token closes the call.
@@ -215,6 +220,7 @@ static HARMONY: CallForm = CallForm {
     ],
     several: false,
     text_is_thought: true,
+    defaults_as_text: true,
     ..USUAL
 };
 

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{ReplyForm, prompted};
-use crate::text::{Message, Tool, ToolCall};
+use super::{ReplyForm, prompted, write};
+use crate::text::{Message, Tool, ToolCall, schema};
 
 impl ReplyForm {
     /// The variables `messages` and `tools`, in the shape that the template expects.
     pub(in crate::text) fn variables(self, messages: &[Message], tools: &[Tool]) -> Value {
         if self.is_prompted() {
-            return json!({ "messages": self.turns(&prompted::with_tools_as_text(messages, tools)), "tools": null });
+            let messages = prompted::with_tools_as_text(messages, tools, self.takes_system);
+            return json!({ "messages": self.turns(&messages), "tools": null });
         }
         let mut turns = self.turns(messages);
         if !self.calls.several {
@@ -20,7 +21,10 @@ impl ReplyForm {
         if self.calls.tools_in_system && !tools.is_empty() {
             put_tools_in_system(&mut turns, tools);
         }
-        let tools = if tools.is_empty() { Value::Null } else { tools.iter().map(Tool::to_json).collect() };
+        let mut tools = if tools.is_empty() { Value::Null } else { tools.iter().map(Tool::to_json).collect() };
+        if self.calls.defaults_as_text {
+            tools.as_array_mut().into_iter().flatten().for_each(write_defaults_as_text);
+        }
         json!({ "messages": turns, "tools": tools })
     }
 
@@ -133,7 +137,18 @@ fn put_tools_in_system(turns: &mut Vec<Value>, tools: &[Tool]) {
         turns.insert(0, json!({ "role": "system", "content": "You are a helpful assistant with some tools." }));
     }
     let functions: Value = tools.iter().map(|tool| tool.to_json()["function"].take()).collect();
-    turns[0]["tools"] = super::write::json(&functions).into();
+    turns[0]["tools"] = write::json(&functions).into();
+}
+
+fn write_defaults_as_text(tool: &mut Value) {
+    let parameters = tool.pointer_mut("/function/parameters/properties").and_then(Value::as_object_mut);
+    for parameter in parameters.into_iter().flat_map(|parameters| parameters.values_mut()) {
+        if schema::has_any(parameter, &["enum", "oneOf"])
+            && let Some(default) = parameter.get_mut("default").filter(|default| !default.is_string())
+        {
+            *default = default.to_string().into();
+        }
+    }
 }
 
 /// An item of a turn's `tool_calls`.
