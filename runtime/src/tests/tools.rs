@@ -379,3 +379,14 @@ fn only_a_strict_tool_is_refused_for_its_schema() {
         assert!(!prepares(strict_tool(json!({ "a": schemas[0] }))), "{form}");
     }
 }
+
+#[test]
+fn a_tool_keeps_its_other_parameters_when_one_cannot_be_enforced() {
+    let properties = json!({ "a": { "type": "string" }, "b": { "$ref": "elsewhere.json" } });
+    let tool = Tool::new("f", "", json!({ "properties": properties, "required": ["a"] })).unwrap();
+    let options = GenerateOptions::new().tool(tool).tool_choice(ToolChoice::Required);
+    let model = model_with(XML, "");
+    let calls = ["<parameter=a>\nx\n</parameter>\n", ""]
+        .map(|all| format!("<tool_call>\n<function=f>\n{all}</function>\n</tool_call>"));
+    assert_eq!(calls.map(|call| accepts(&model, &options, &call)), [true, false]);
+}

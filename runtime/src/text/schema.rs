@@ -94,6 +94,13 @@ pub(super) fn drop_patterns(schema: &mut Value) {
     retain_keyword(schema, "pattern", &mut |_| false);
 }
 
+/// An object's schema with only the names of its properties, which of them are required, and which are strings.
+pub(super) fn outline(object: &Value) -> Value {
+    let kind = |property| if allows_only_strings(property) { json!({ "type": "string" }) } else { json!({}) };
+    let properties: Value = members(object, "properties").map(|(key, property)| (key, kind(property))).collect();
+    json!({ "properties": properties, "required": required_properties(object).collect::<Value>() })
+}
+
 /// Rewrites the references in `schema` for a root that has moved to `$defs/NAME`. Says whether there were any.
 fn rebase_references(schema: &mut Value, name: &str) -> bool {
     let mut has_references = false;

@@ -89,10 +89,11 @@ impl Tool {
         if self.strict {
             return Vec::new();
         }
-        let mut without_patterns = self.clone();
-        schema::drop_patterns(&mut without_patterns.parameters);
-        let any_arguments = Self { parameters: json!({ "additionalProperties": true }), ..self.clone() };
-        vec![without_patterns, any_arguments]
+        let mut without_patterns = self.parameters.clone();
+        schema::drop_patterns(&mut without_patterns);
+        let only_names = schema::outline(self.resolved_parameters());
+        let any_object = json!({ "additionalProperties": true });
+        [without_patterns, only_names, any_object].map(|parameters| Self { parameters, ..self.clone() }).into()
     }
 
     /// The tool in the shape that chat templates expect.
