@@ -115,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
          const Words* __restrict__ weights,
          const Words* __restrict__ input,
          const uint* __restrict__ tiles,
-         const float* __restrict__ bias,
+         const float* __restrict__ affine,
          const uint* __restrict__ residual,
          uint* __restrict__ output,
          float* split_sums,
@@ -150,11 +150,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (!is_needed) return;
 
     const Part part = part_of(arguments, band);
-    const Results results = {bias, residual, output};
+    const Results results = {affine, residual, output};
     UNROLL for (uint index = 0; index < 2 * ACROSS; index++) {
         const uint row = output_row(tile, first_column + index / 2 * 8 + member % 4 * 2 + index % 2);
         Quad four;
         UNROLL for (uint i = 0; i < 4; i++) four[i] = sums.at[index / 2][i / 2][i % 2 * 2 + index % 2];
-        if (row != NONE) finish(arguments, results, part, band, member % 32 / 4, row, four);
+        if (row != NONE) finish(arguments, results, part, band, tile.stored_band + band, member % 32 / 4, row, four);
     }
 }

@@ -22,11 +22,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREAD
            const Words* __restrict__ input,
            const Words* __restrict__ norm_weight,
            const uint* __restrict__ experts,
-           const float* __restrict__ bias,
+           const float* __restrict__ affine,
            const uint* __restrict__ residual,
            uint* __restrict__ output) {
     __shared__ Shared shared;
     const Operands operands = {weights, input, norm_weight};
-    const Results results = {bias, residual, output};
+    const Results results = {affine, residual, output};
     multiply(arguments, current, operands, experts, results, shared, blockIdx.x, threadIdx.x);
 }

@@ -42,6 +42,20 @@ impl Metadata {
         self.get(key)?.ok_or_else(|| error!(InvalidModel, "{}: {key} is missing", self.origin))
     }
 
+    /// Adds those keys of the object `defaults` that are missing.
+    pub fn set_defaults(&mut self, defaults: &Value) {
+        for (key, value) in defaults.as_object().into_iter().flatten() {
+            self.values.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+
+    /// Lets `alias` stand for `key`. It wins if there are both.
+    pub fn alias(&mut self, alias: &str, key: &str) {
+        if self.has(alias) {
+            self.values.insert(key.to_owned(), self.values[alias].clone());
+        }
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.values.remove(key);
     }

@@ -39,7 +39,7 @@ kernel void gemm(constant Arguments& arguments [[buffer(0)]],
                  device const Words* weights [[buffer(2)]],
                  device const Words* input [[buffer(3)]],
                  device const uint* tiles [[buffer(4)]],
-                 device const float* bias [[buffer(5)]],
+                 device const float* affine [[buffer(5)]],
                  device const uint* residual [[buffer(6)]],
                  device uint* output [[buffer(7)]],
                  device float* split_sums [[buffer(8)]],
@@ -72,7 +72,7 @@ kernel void gemm(constant Arguments& arguments [[buffer(0)]],
     // Which lane holds which sum is not specified, so they go through the tile's memory, 8 columns at a time.
     threadgroup float* totals = (threadgroup float*)stage.weights + member / 32 * 8 * 32;
     const Part part = part_of(arguments, band);
-    const Results results = {bias, residual, output};
+    const Results results = {affine, residual, output};
     UNROLL for (uint across = 0; across < ACROSS; across++) {
         UNROLL for (uint down = 0; down < 4; down++) simdgroup_store(sums[4 * across + down], totals + 8 * down, 32);
         sync_warp();
@@ -80,7 +80,7 @@ kernel void gemm(constant Arguments& arguments [[buffer(0)]],
             const uint row = output_row(tile, first_column + 8 * across + column);
             Quad four;
             UNROLL for (uint i = 0; i < 4; i++) four[i] = totals[32 * column + 8 * i + member % 8];
-            if (row != NONE) finish(arguments, results, part, band, member % 8, row, four);
+            if (row != NONE) finish(arguments, results, part, band, tile.stored_band + band, member % 8, row, four);
         }
         sync_warp();
     }

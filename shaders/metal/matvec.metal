@@ -7,7 +7,7 @@ kernel void matvec(constant Arguments& arguments [[buffer(0)]],
                    device const Words* input [[buffer(3)]],
                    device const Words* norm_weight [[buffer(4)]],
                    device const uint* experts [[buffer(5)]],
-                   device const float* bias [[buffer(6)]],
+                   device const float* affine [[buffer(6)]],
                    device const uint* residual [[buffer(7)]],
                    device uint* output [[buffer(8)]],
                    uint3 id [[threadgroup_position_in_grid]],
@@ -15,6 +15,6 @@ kernel void matvec(constant Arguments& arguments [[buffer(0)]],
                    uint member [[thread_index_in_threadgroup]]) {
     threadgroup Shared shared;
     const Operands operands = {weights, input, norm_weight};
-    const Results results = {bias, residual, output};
+    const Results results = {affine, residual, output};
     multiply(arguments, current, operands, experts, results, shared, id.y * grid.x + id.x, member);
 }

@@ -3,8 +3,11 @@
 #include "values.h"
 #include "functions.h"
 
+// A part's gate
 #define SILU 1
 #define GELU 2
+#define BILINEAR 3
+#define CLAMPED 4
 
 // `CODES`
 #define CODES_F32 1
@@ -33,7 +36,7 @@ struct Planes {
 };
 
 struct Part {
-    uint first_band, activation;
+    uint first_band, gate;
     Layout into;
 };
 
@@ -47,14 +50,15 @@ struct Arguments {
     uint used, fan_out, first_expert, experts, tiles;
     // Whether rows are counted by the step's outputs.
     uint by_outputs;
-    uint has_bias, residual_kind;
-    float epsilon;
+    uint has_affine, residual_kind;
+    float epsilon, gate_slope, gate_limit;
     // Those not in use start at NONE.
     Part parts[8];
 };
 
 struct Results {
-    DEVICE const float* bias;
+    // For each band of the stack, the scales of its rows and then their biases.
+    DEVICE const float* affine;
     DEVICE const uint* residual;
     DEVICE uint* output;
 };
@@ -83,24 +87,30 @@ FUNCTION Part part_of(CONSTANT Arguments& a, uint band) {
     UNROLL for (uint index = 0; index < 8; index++) {
         CONSTANT Part& next = a.parts[index];
         if (a.first_band + band >= next.first_band) {
-            part = {next.first_band, next.activation, {next.into.kind, next.into.offset, next.into.stride}};
+            part = {next.first_band, next.gate, {next.into.kind, next.into.offset, next.into.stride}};
         }
     }
     return part;
 }
 
-// Bias, SwiGLU, residual, and the part's own output.
-FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint band, uint four, uint row, Quad sums) {
+FUNCTION float gated(CONSTANT Arguments& a, uint kind, float gate, float up) {
+    if (kind == CLAMPED) return clamped_swiglu(gate, up, a.gate_slope, a.gate_limit);
+    return (kind == SILU ? apply_silu(gate) : kind == GELU ? apply_gelu_tanh(gate) : gate) * up;
+}
+
+// Scale, bias, SwiGLU, residual, and the part's own output.
+// `band` counts within the shard or the expert, and `stored_band` among all the bands of the shard.
+FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint band, uint stored_band, uint four, uint row,
+                     Quad sums) {
     const uint own = a.first_band + band;
-    if (a.has_bias) {
-        UNROLL for (uint i = 0; i < 4; i++) sums[i] += results.bias[32 * own + row_of(four, i)];
+    if (a.has_affine) {
+        DEVICE const float* affine = results.affine + 64 * (a.first_band + a.first_expert * a.bands + stored_band);
+        UNROLL for (uint i = 0; i < 4; i++) sums[i] = fused(sums[i], affine[row_of(four, i)], affine[32 + row_of(four, i)]);
     }
-    if (part.activation) {
-        UNROLL for (uint i = 0; i < 2; i++) {
-            sums[i] = (part.activation == SILU ? apply_silu(sums[i]) : apply_gelu_tanh(sums[i])) * sums[i + 2];
-        }
+    if (part.gate) {
+        UNROLL for (uint i = 0; i < 2; i++) sums[i] = gated(a, part.gate, sums[i], sums[i + 2]);
     }
-    const uint tiles = part.activation ? 1 : 2;
+    const uint tiles = part.gate ? 1 : 2;
     UNROLL for (uint tile = 0; tile < 2; tile++) {
         if (tile < tiles) {
             const uint index = ((own - part.first_band) * tiles + tile) * 16 + 2 * four;

@@ -116,5 +116,6 @@ FUNCTION void multiply(CONSTANT Arguments& a, CONSTANT Step* current, Operands o
     }
     Quad totals;
     UNROLL for (uint row = 0; row < 4; row++) totals[row] = total(shared, column, row, team * LANES, LANES) * scale;
-    finish(a, results, part_of(a, task.band), task.band, task.first_four + team, task.row + column, totals);
+    finish(a, results, part_of(a, task.band), task.band, task.stored_band, task.first_four + team, task.row + column,
+           totals);
 }

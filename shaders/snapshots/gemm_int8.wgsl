@@ -230,7 +230,7 @@ fn sum_of(unit: Unit, group: u32) -> i32 {
 // What the GEMM kernels share. A workgroup takes a tile of `THREADS` rows by `COLUMNS` columns. Each thread fetches and
 // decodes one of the rows, once for all the columns.
 
-// What mat-vec and GEMM do with their sums: bias, SwiGLU, residual, and each part's own output.
+// What mat-vec and GEMM do with their sums: scale, bias, SwiGLU, residual, and each part's own output.
 
 // The activation functions. Arguments are bounded, since some drivers give NaN for large ones.
 
@@ -273,6 +273,11 @@ fn at_least(x: f32, low: f32) -> f32 {
 
 fn at_most(x: f32, high: f32) -> f32 {
     return select(x, high, x > high);
+}
+
+fn clamped_swiglu(gate: f32, up: f32, slope: f32, limit: f32) -> f32 {
+    let bounded = at_most(gate, limit);
+    return bounded * apply_sigmoid(slope * bounded) * (at_most(at_least(up, -limit), limit) + 1.0);
 }
 // Writes float activations. A kernel with one output sets `output` to it, and gets `OUTPUT`.
 
@@ -327,8 +332,8 @@ fn store_pair(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
 const FIRST_BAND = 0u;
 const BANDS = 384u;
 
-// `activation` is 0, or counts from 1 among those of this kernel.
-struct Part { first_band: u32, activation: u32, into: Destination }
+// `gate` is 0, or counts from 1 among those of this kernel.
+struct Part { first_band: u32, gate: u32, into: Destination }
 
 fn part_of(band: u32) -> Part {
     var part: Part;
@@ -338,9 +343,9 @@ fn part_of(band: u32) -> Part {
     return part;
 }
 
-fn activated(activation: u32, gate: vec2<f32>) -> vec2<f32> {
-    if activation == 1u {
-        return vec2(apply_silu(gate.x), apply_silu(gate.y));
+fn gated(kind: u32, gate: vec2<f32>, up: vec2<f32>) -> vec2<f32> {
+    if kind == 1u {
+        return vec2(apply_silu(gate.x), apply_silu(gate.y)) * up;
     }
     return gate;
 }
@@ -352,21 +357,21 @@ fn row_of(four: u32, index: u32) -> u32 {
 
 // Where a band's outputs start in their part.
 fn first_output(part: Part, band: u32) -> u32 {
-    return (band - part.first_band) * select(32u, 16u, part.activation != 0u);
+    return (band - part.first_band) * select(32u, 16u, part.gate != 0u);
 }
 
 fn store_result(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
     store_pair(into, row, index, pair);
 }
 
-// `band` counts within the shard.
-fn finish(band: u32, four: u32, row: u32, sums: vec4<f32>) {
+// `band` counts within the shard or the expert, and `stored_band` among all the bands of the shard.
+fn finish(band: u32, stored_band: u32, four: u32, row: u32, sums: vec4<f32>) {
     let own = FIRST_BAND + band;
     var results = sums;
     let part = part_of(own);
     let index = first_output(part, own) + 2u * four;
-    if part.activation != 0u {
-        store_result(part.into, row, index, activated(part.activation, results.xy) * results.zw);
+    if part.gate != 0u {
+        store_result(part.into, row, index, gated(part.gate, results.xy, results.zw));
     } else {
         store_result(part.into, row, index, results.xy);
         store_result(part.into, row, index + 16u, results.zw);
@@ -411,7 +416,7 @@ fn finish_four(tile: Tile, four: u32, column: u32, sums: vec4<f32>) {
     let band = tile.first_band + four / 8u;
     let row = output_row(tile, column);
     if band < BANDS && row != NONE {
-        finish(band, four % 8u, row, sums);
+        finish(band, tile.stored_band + band, four % 8u, row, sums);
     }
 }
 // A thread's share of a GEMM tile: two fours of rows, by `OWN_COLUMNS` neighbouring columns.

@@ -207,7 +207,7 @@ fn input_quad(row: u32, index: u32) -> vec4<f32> {
 // The order of a sum depends only on the weight type, the width and the size of a team. So a column's bits are the
 // same at any number of columns, merged or not. Every product is an explicit `fma` to keep the compiler to that.
 
-// What mat-vec and GEMM do with their sums: bias, SwiGLU, residual, and each part's own output.
+// What mat-vec and GEMM do with their sums: scale, bias, SwiGLU, residual, and each part's own output.
 
 // The activation functions. Arguments are bounded, since some drivers give NaN for large ones.
 
@@ -250,6 +250,11 @@ fn at_least(x: f32, low: f32) -> f32 {
 
 fn at_most(x: f32, high: f32) -> f32 {
     return select(x, high, x > high);
+}
+
+fn clamped_swiglu(gate: f32, up: f32, slope: f32, limit: f32) -> f32 {
+    let bounded = at_most(gate, limit);
+    return bounded * apply_sigmoid(slope * bounded) * (at_most(at_least(up, -limit), limit) + 1.0);
 }
 // Writes float activations. A kernel with one output sets `output` to it, and gets `OUTPUT`.
 
@@ -304,8 +309,8 @@ fn store_pair(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
 const FIRST_BAND = 0u;
 const BANDS = 384u;
 
-// `activation` is 0, or counts from 1 among those of this kernel.
-struct Part { first_band: u32, activation: u32, into: Destination }
+// `gate` is 0, or counts from 1 among those of this kernel.
+struct Part { first_band: u32, gate: u32, into: Destination }
 
 fn part_of(band: u32) -> Part {
     var part: Part;
@@ -315,9 +320,9 @@ fn part_of(band: u32) -> Part {
     return part;
 }
 
-fn activated(activation: u32, gate: vec2<f32>) -> vec2<f32> {
-    if activation == 1u {
-        return vec2(apply_silu(gate.x), apply_silu(gate.y));
+fn gated(kind: u32, gate: vec2<f32>, up: vec2<f32>) -> vec2<f32> {
+    if kind == 1u {
+        return vec2(apply_silu(gate.x), apply_silu(gate.y)) * up;
     }
     return gate;
 }
@@ -329,21 +334,21 @@ fn row_of(four: u32, index: u32) -> u32 {
 
 // Where a band's outputs start in their part.
 fn first_output(part: Part, band: u32) -> u32 {
-    return (band - part.first_band) * select(32u, 16u, part.activation != 0u);
+    return (band - part.first_band) * select(32u, 16u, part.gate != 0u);
 }
 
 fn store_result(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
     store_pair(into, row, index, pair);
 }
 
-// `band` counts within the shard.
-fn finish(band: u32, four: u32, row: u32, sums: vec4<f32>) {
+// `band` counts within the shard or the expert, and `stored_band` among all the bands of the shard.
+fn finish(band: u32, stored_band: u32, four: u32, row: u32, sums: vec4<f32>) {
     let own = FIRST_BAND + band;
     var results = sums;
     let part = part_of(own);
     let index = first_output(part, own) + 2u * four;
-    if part.activation != 0u {
-        store_result(part.into, row, index, activated(part.activation, results.xy) * results.zw);
+    if part.gate != 0u {
+        store_result(part.into, row, index, gated(part.gate, results.xy, results.zw));
     } else {
         store_result(part.into, row, index, results.xy);
         store_result(part.into, row, index + 16u, results.zw);
@@ -438,7 +443,7 @@ fn finish_teams(task: Task, sums: ptr<function, Sums>, squares: array<f32, 4>, r
     if column < task.columns {
         var totals = total(column, team * LANES, LANES);
         totals *= inverseSqrt(fma(total(COLUMNS, team * LANES, readers)[column], 1.0 / 2048.0, 9.999999747378752e-6f));
-        finish(task.band, task.first_four + team, task.row + column, totals);
+        finish(task.band, task.stored_band, task.first_four + team, task.row + column, totals);
     }
 }
 // The quantised chunks of a team's four rows.

@@ -6,6 +6,9 @@
 #include "parts/output"
 {{ inputs.scalars("input", input) }}
 @bind var<storage, read> weights: array<f32>;
+#if has_bias
+@bind var<storage, read> bias: array<f32>;
+#endif
 // For each bank, the latest inputs, the newest first.
 @bind var<storage, read_write> state: array<f32>;
 
@@ -37,7 +40,7 @@ fn convolve(row: u32, channel: u32) -> f32 {
     for (var back = 0u; back < REACH && save != NONE; back++) {
         state[save * BANK + back * WIDTH + channel] = input_back(row, back, channel);
     }
-    var sum = 0.0;
+    var sum = {{ "bias[channel]" if has_bias else "0.0" }};
     for (var tap = 0u; tap < TAPS; tap++) {
         sum = fma(weights[tap * WIDTH + channel], input_back(row, REACH - tap * DILATION, channel), sum);
     }

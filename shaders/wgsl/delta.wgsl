@@ -1,14 +1,17 @@
-// The GatedDeltaNet recurrence over a whole run, with the state in registers throughout.
+// The recurrence of GatedDeltaNet or Mamba-2 over a whole run, with the state in registers throughout.
 //
 // A workgroup has 32 rows of one head's state, and four lanes share a row. With δ = β (v − γ M k), the new state
 // is γ M + δ kᵀ and the output is γ M q + δ (k · q). So one barrier a token gathers every sum, the norms' too.
+// Mamba-2 has no norms, and its δ is the value times the time step.
 
 #import "parts/inputs" as inputs
 #include "parts/kernel"
 #include "parts/functions"
 {{ inputs.quads("input", input) }}
 @bind var<storage, read_write> alpha: array<f32>;
+#if is_corrective
 @bind var<storage, read_write> beta: array<f32>;
+#endif
 @bind var<storage, read_write> output: array<f32>;
 // For each head, its decay rate and the bias of its alpha.
 @bind var<storage, read> constants: array<vec2<f32>>;
@@ -62,8 +65,8 @@ fn run(group: u32, thread: u32) {
         for (var own = 0u; own < OWN; own++) {
             let quad = lane + 4u * own;
             if quad < QUADS {
-                let query = input_quad(column, key_head * QUADS + quad);
-                let key = input_quad(column, (KEY_HEADS + key_head) * QUADS + quad);
+                let query = input_quad(column, {{ offsets.queries // 4 }}u + key_head * QUADS + quad);
+                let key = input_quad(column, {{ offsets.keys // 4 }}u + key_head * QUADS + quad);
                 product += vec2(dot(memory[own], key), dot(memory[own], query));
                 norm += vec3(dot(key, key), dot(query, query), dot(key, query));
                 keys[own] = key;
@@ -78,12 +81,22 @@ fn run(group: u32, thread: u32) {
 
         let r = thread % 32u;
         norm = (norms[turn][0] + norms[turn][1]) + (norms[turn][2] + norms[turn][3]);
+#if is_corrective
         let scales = inverseSqrt((norm.xy + 1e-6) * vec2(1.0, f32(4u * QUADS)));
+#else
+        let scales = vec2(1.0);
+#endif
         product = ((products[turn][r] + products[turn][r + 32u]) + (products[turn][r + 64u] + products[turn][r + 96u])) * scales;
         let scalar = column * SCALAR_STRIDE + head;
-        let decay = exp(constants[head].x * softplus(alpha[scalar] + constants[head].y));
-        let at = 8u * KEY_HEADS * QUADS + head * WIDTH + min(row, WIDTH - 1u);
-        let change = apply_sigmoid(beta[scalar]) * (input_quad(column, at / 4u)[at % 4u] - decay * product.x);
+        let time = softplus(alpha[scalar] + constants[head].y);
+        let decay = exp(constants[head].x * time);
+        let at = {{ offsets["values"] }}u + head * WIDTH + min(row, WIDTH - 1u);
+        let value = input_quad(column, at / 4u)[at % 4u];
+#if is_corrective
+        let change = apply_sigmoid(beta[scalar]) * (value - decay * product.x);
+#else
+        let change = time * value;
+#endif
         if lane == 0u && row < WIDTH {
             output[column * OUTPUT_STRIDE + head * WIDTH + row] = decay * product.y + change * norm.z * scales.x * scales.y;
         }

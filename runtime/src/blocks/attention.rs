@@ -1,11 +1,11 @@
-//! Grouped-query attention, with the options that models add: head norms, a window, a gate, an indexer.
+//! Grouped-query attention, with the options that models add: norms, a window, sinks, a gate, an indexer.
 
 use std::sync::Arc;
 
 use super::{Builder, MatrixRole, RmsNorm, Rope, norm};
 use crate::{
     Result,
-    error::ensure,
+    error::{ensure, error},
     plan::{self, Angles, Cache, CacheId, Function, Heads, KvCache, Softmax, Target, Value},
 };
 
@@ -21,9 +21,25 @@ pub(crate) struct Attention {
     pub window: Option<usize>,
     /// Norms each head of the queries and the keys.
     pub head_norm: Option<RmsNorm>,
+    /// Whether `head_norm` also norms each head of the values, with no weight.
+    pub norms_values: bool,
+    pub keys_and_values: KeysAndValues,
+    /// Whether each head has a learnt score that takes part in its softmax.
+    pub has_sinks: bool,
     /// Whether each head's query is followed by a gate for that head's output.
     pub gated: bool,
     pub indexer: Option<Indexer>,
+}
+
+/// Where a layer's keys and values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeysAndValues {
+    /// Each has a projection.
+    Projected,
+    /// One projection gives both.
+    Tied,
+    /// They are those of an earlier layer, which has heads of the same shape.
+    OfLayer(usize),
 }
 
 /// What chooses the tokens of sparse attention.
@@ -38,6 +54,14 @@ pub(crate) struct Indexer {
     pub budget: usize,
 }
 
+/// A layer's queries, and what they attend to.
+struct Projections {
+    q: Value,
+    /// The keys and values that the layer stores.
+    sets: Vec<Heads>,
+    caches: [CacheId; 2],
+}
+
 impl Attention {
     /// Attention with the usual scale and none of the options.
     pub fn plain(heads: usize, kv_heads: usize, head_width: usize) -> Self {
@@ -49,6 +73,9 @@ impl Attention {
             rope: None,
             window: None,
             head_norm: None,
+            norms_values: false,
+            keys_and_values: KeysAndValues::Projected,
+            has_sinks: false,
             gated: false,
             indexer: None,
         }
@@ -78,11 +105,9 @@ impl Attention {
 
     pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Value> {
         self.check().map_err(|error| error.within(&model.tensors.origin))?;
-        let &Self { heads, kv_heads, head_width, .. } = self;
+        let &Self { heads, head_width, .. } = self;
         let query_stride = if self.gated { 2 * head_width } else { head_width };
-        let kv_rows = kv_heads * head_width;
-        let parts = [("attn_q", heads * query_stride), ("attn_k", kv_rows), ("attn_v", kv_rows)];
-        let [q, k, v] = model.project_each(MatrixRole::Ordinary, "attn_qkv", parts, x)?;
+        let Projections { q, sets, caches } = self.project(model, x, heads * query_stride)?;
         let of_each_head = |offset| q.view(offset, &[(heads, query_stride), (head_width, 1)]);
 
         let angles = match self.rope {
@@ -95,22 +120,61 @@ impl Attention {
         };
 
         let q_norm = self.head_norm_weight(model, "attn_q_norm")?;
-        let k_norm = self.head_norm_weight(model, "attn_k_norm")?;
-        let [keys, values] = self.new_caches(model);
-        let sets = vec![
-            Heads { input: k.into(), norm: k_norm, rotate: true, target: Target::Cache(keys) },
-            Heads { input: v.into(), norm: None, rotate: false, target: Target::Cache(values) },
-        ];
         let epsilon = self.head_norm.map_or(0.0, |norm| norm.epsilon);
         let queries = model.graph.rope(of_each_head(0), q_norm, plan::Rope { sets, head_width, epsilon, angles });
 
-        let softmax = Softmax { scale: self.scale, window: self.window, mask, sinks: None };
-        let mut mixed = model.graph.attention(queries, [keys, values], softmax);
+        let sinks = if self.has_sinks { Some(norm::weight(model, "attn_sinks", heads)?) } else { None };
+        let softmax = Softmax { scale: self.scale, window: self.window, mask, sinks };
+        let mut mixed = model.graph.attention(queries, caches, softmax);
         if self.gated {
             let gate = of_each_head(head_width);
             mixed = model.graph.map(mixed * Function::Sigmoid.of(gate));
         }
         model.project("attn_output", mixed, x.width)
+    }
+
+    fn project(&self, model: &mut Builder, x: Value, query_rows: usize) -> Result<Projections> {
+        let kv_rows = self.kv_heads * self.head_width;
+        let [q, k, v] = match self.keys_and_values {
+            KeysAndValues::Projected => {
+                let parts = [("attn_q", query_rows), ("attn_k", kv_rows), ("attn_v", kv_rows)];
+                model.project_each(MatrixRole::Ordinary, "attn_qkv", parts, x)?
+            }
+            KeysAndValues::Tied => {
+                let q = model.project("attn_q", x, query_rows)?;
+                let k = model.project("attn_k", x, kv_rows)?;
+                [q, k, k]
+            }
+            KeysAndValues::OfLayer(layer) => {
+                let q = model.project("attn_q", x, query_rows)?;
+                return Ok(Projections { q, sets: Vec::new(), caches: self.caches_of(model, layer)? });
+            }
+        };
+        let k_norm = self.head_norm_weight(model, "attn_k_norm")?;
+        let v_norm = self.norms_values.then(|| vec![1.0; self.head_width].into());
+        let [keys, values] = self.new_caches(model);
+        let sets = vec![
+            Heads { input: k.into(), norm: k_norm, rotate: true, target: Target::Cache(keys) },
+            Heads { input: v.into(), norm: v_norm, rotate: false, target: Target::Cache(values) },
+        ];
+        Ok(Projections { q, sets, caches: [keys, values] })
+    }
+
+    fn caches_of(&self, model: &mut Builder, layer: usize) -> Result<[CacheId; 2]> {
+        // Checkpoints often keep these, though nothing reads them.
+        for stem in ["attn_k", "attn_v", "attn_k_norm"] {
+            for suffix in ["weight", "bias", "scale", "input_scale"] {
+                model.ignore(&format!("{stem}.{suffix}"));
+            }
+        }
+        let has_own_shape = |[keys, _]: &[CacheId; 2]| {
+            let cache = model.graph.caches[keys.0];
+            cache.heads == self.kv_heads && cache.head_width == self.head_width
+        };
+        let caches = model.caches.get(&layer).copied().filter(has_own_shape);
+        let origin = &model.tensors.origin;
+        caches
+            .ok_or_else(|| error!(InvalidModel, "{origin}: a layer cannot share the keys and values of layer {layer}"))
     }
 
     fn head_norm_weight(&self, model: &mut Builder, stem: &str) -> Result<Option<Arc<[f32]>>> {
@@ -125,7 +189,9 @@ impl Attention {
         let kind = model.settings.kv_cache;
         let keys = Cache { heads: self.kv_heads, head_width: self.head_width, block: 1, kind, is_keys: true };
         let values = Cache { is_keys: false, ..keys };
-        [model.graph.cache(keys), model.graph.cache(values)]
+        let caches = [model.graph.cache(keys), model.graph.cache(values)];
+        model.caches.extend(model.graph.layer.map(|layer| (layer, caches)));
+        caches
     }
 }
 
@@ -137,7 +203,7 @@ impl Indexer {
         let [q, k] = model.project_each(MatrixRole::Ordinary, "indexer.qk_proj", parts, x)?;
         // A block's key is the mean of its tokens' keys. The cache keeps this running mean where a block ends.
         let averaging = vec![1.0 / block as f32; block * head_width];
-        let pooled = model.graph.conv(k, averaging.into(), 1, None);
+        let pooled = model.graph.conv(k, averaging.into(), None, 1, None);
 
         let q_norm = norm::weight(model, "indexer.q_norm", head_width)?;
         let k_norm = norm::weight(model, "indexer.k_norm", head_width)?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     Result,
     checkpoint::{Tensors, layer_prefix},
-    plan::{Graph, KvCache, Value},
+    plan::{CacheId, Graph, KvCache, Value},
     weights::Quantization,
 };
 
@@ -24,11 +24,13 @@ pub(crate) struct Builder<'a> {
     pub settings: Settings,
     /// Rotated copies, by the id of the original, so that matrices with one input share one.
     pub(super) rotated: HashMap<usize, Value>,
+    /// The caches of keys and of values that each layer has made.
+    pub(super) caches: HashMap<usize, [CacheId; 2]>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(tensors: &'a mut Tensors, settings: Settings) -> Self {
-        Self { graph: Graph::new(settings.context), tensors, settings, rotated: HashMap::new() }
+        Self { graph: Graph::new(settings.context), tensors, settings, rotated: HashMap::new(), caches: HashMap::new() }
     }
 
     /// Passes `x` through `apply` once for each of `layers`, with that layer's tensors.
@@ -60,6 +62,16 @@ impl<'a> Builder<'a> {
 
     pub fn has(&self, stem: &str) -> bool {
         self.tensors.has(&self.weight_name(stem))
+    }
+
+    /// Lets the current layer have this tensor, though the graph does not use it.
+    pub fn ignore(&mut self, name: &str) {
+        self.tensors.ignore(&self.name(name));
+    }
+
+    /// The values of a small tensor, if the checkpoint has it.
+    pub fn optional_vector(&mut self, name: &str, shape: &[usize]) -> Result<Option<Vec<f32>>> {
+        self.tensors.optional_vector(&self.name(name), shape)
     }
 
     /// The values of a small tensor.

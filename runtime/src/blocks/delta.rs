@@ -1,4 +1,4 @@
-//! The GatedDeltaNet block.
+//! The GatedDeltaNet block, and what it shares with Mamba-2.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use super::{Builder, Convolution, MatrixRole, RmsNorm};
 use crate::{
     Result,
     error::ensure,
-    plan::{DeltaShape, Function, Value, View},
+    plan::{DeltaShape, Function, Update, Value, View},
 };
 
 /// The kernels take a key head's elements this many at a time.
-const KEY_WIDTH_MULTIPLE: usize = 4;
+pub(super) const KEY_WIDTH_MULTIPLE: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GatedDeltaNet {
@@ -26,13 +26,7 @@ pub(crate) struct GatedDeltaNet {
 
 impl GatedDeltaNet {
     pub fn check(&self) -> Result<()> {
-        let DeltaShape { key_heads, value_heads, key_width, value_width, .. } = self.shape;
-        let divides = value_heads.is_multiple_of(key_heads);
-        ensure!(divides, InvalidModel, "{value_heads} value heads cannot share {key_heads} key heads");
-        let supported =
-            key_width.is_multiple_of(KEY_WIDTH_MULTIPLE) && (1..=DeltaShape::MAX_HEAD_WIDTH).contains(&value_width);
-        ensure!(supported, Unsupported, "recurrent heads of {key_width} by {value_width} are not supported");
-        Ok(())
+        check_shape(self.shape)
     }
 
     pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Value> {
@@ -50,20 +44,13 @@ impl GatedDeltaNet {
         let qkv = convolution.apply(model, "ssm_conv1d", qkv)?;
         let qkv = model.graph.precise(qkv);
 
-        let constants = self.decay_constants(model)?;
-        let mixed = model.graph.delta(qkv, [alpha, beta], constants, self.shape);
+        let constants = decay_constants(model, value_heads)?;
+        let mixed = model.graph.delta(qkv, alpha, Update::Corrective { beta }, constants, self.shape);
 
         let mixed = self.in_output_order(mixed);
         let normed = self.norm.formula_by_group(model, "ssm_norm", mixed, value_width, value_width)?;
         let gated = model.graph.map(normed * self.gate.of(self.in_output_order(z)));
         model.project("ssm_out", gated, x.width)
-    }
-
-    /// For each value head, its decay rate and the bias of its alpha.
-    fn decay_constants(&self, model: &mut Builder) -> Result<Arc<[f32]>> {
-        let rates = model.vector("ssm_a", &[self.shape.value_heads])?;
-        let biases = model.vector("ssm_dt.bias", &[self.shape.value_heads])?;
-        Ok(rates.into_iter().zip(biases).flat_map(|(rate, bias)| [rate, bias]).collect())
     }
 
     /// The value heads of `x`, in the order in which the output matrix reads them.
@@ -75,4 +62,21 @@ impl GatedDeltaNet {
         let tiles = value_heads / key_heads;
         x.view(0, &[(key_heads, value_width), (tiles, key_heads * value_width), (value_width, 1)])
     }
+}
+
+pub(super) fn check_shape(shape: DeltaShape) -> Result<()> {
+    let DeltaShape { key_heads, value_heads, key_width, value_width, .. } = shape;
+    let divides = value_heads.is_multiple_of(key_heads);
+    ensure!(divides, InvalidModel, "{value_heads} value heads cannot share {key_heads} key heads");
+    let supported =
+        key_width.is_multiple_of(KEY_WIDTH_MULTIPLE) && (1..=DeltaShape::MAX_HEAD_WIDTH).contains(&value_width);
+    ensure!(supported, Unsupported, "recurrent heads of {key_width} by {value_width} are not supported");
+    Ok(())
+}
+
+/// For each value head, its decay rate and the bias of its alpha.
+pub(super) fn decay_constants(model: &mut Builder, heads: usize) -> Result<Arc<[f32]>> {
+    let rates = model.vector("ssm_a", &[heads])?;
+    let biases = model.vector("ssm_dt.bias", &[heads])?;
+    Ok(rates.into_iter().zip(biases).flat_map(|(rate, bias)| [rate, bias]).collect())
 }

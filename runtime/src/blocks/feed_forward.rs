@@ -4,7 +4,7 @@ use super::{Builder, MatrixRole};
 use crate::{
     Result,
     error::ensure,
-    plan::{Expr, Function, Value},
+    plan::{Expr, Function, Gate, Scoring, Value},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -13,11 +13,11 @@ pub(crate) enum FeedForward {
     Mixture(Experts),
 }
 
-/// `down(activation(gate · x) × (up · x))`
+/// `down(activation(gate · x) × (up · x))`, or the same with another kind of gate.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mlp {
     pub width: usize,
-    pub activation: Function,
+    pub gate: Gate,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,10 +26,28 @@ pub(crate) struct Experts {
     /// The number of experts that each token uses.
     pub used: usize,
     pub expert: Mlp,
+    pub router: Router,
     /// Whether the chosen experts' weights are rescaled to sum to 1.
     pub normalized: bool,
-    /// An expert that every token uses, behind a gate of its own.
-    pub shared: Option<Mlp>,
+    /// Multiplies the weights after that.
+    pub scale: f32,
+    pub shared: Option<SharedExpert>,
+}
+
+/// What turns a router's logits into weights.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Router {
+    Softmax,
+    /// The checkpoint may have a bias for each expert, which counts only in choosing.
+    Sigmoid,
+}
+
+/// An expert that every token uses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SharedExpert {
+    pub mlp: Mlp,
+    /// Whether the sigmoid of a projection weighs its output.
+    pub is_weighed: bool,
 }
 
 impl FeedForward {
@@ -37,12 +55,16 @@ impl FeedForward {
     pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Expr> {
         match self {
             Self::Dense(mlp) => mlp.apply(model, x).map(Expr::from),
-            Self::Mixture(experts) => experts.apply(model, x),
+            Self::Mixture(experts) => experts.apply(model, x, x),
         }
     }
 }
 
 impl Mlp {
+    pub fn new(width: usize, activation: Function) -> Self {
+        Self { width, gate: Gate::Activated(activation) }
+    }
+
     pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Value> {
         self.apply_as(model, MatrixRole::Ordinary, "", x)
     }
@@ -52,7 +74,7 @@ impl Mlp {
         let stem = |name| format!("ffn_{name}{ending}");
         let parts = [(&*stem("gate"), self.width), (&*stem("up"), self.width)];
         let [gate, up] = model.project_each(role, &stem("gate_up"), parts, x)?;
-        let product = model.graph.map(self.activation.of(gate) * up);
+        let product = model.graph.map(self.gate.of(gate, up));
         // In released models these pass 65504, the largest f16.
         for value in [gate, up, product] {
             model.graph.unbounded(value);
@@ -62,22 +84,39 @@ impl Mlp {
 }
 
 impl Experts {
+    /// Experts with a softmax router, whose weights sum to 1, and without a shared one.
+    pub fn plain(count: usize, used: usize, expert: Mlp) -> Self {
+        Self { count, used, expert, router: Router::Softmax, normalized: true, scale: 1.0, shared: None }
+    }
+
     pub fn check(&self) -> Result<()> {
         let Self { count, used, .. } = self;
         ensure!(used <= count, InvalidModel, "a token cannot use {used} of {count} experts");
         Ok(())
     }
 
-    fn apply(&self, model: &mut Builder, x: Value) -> Result<Expr> {
-        let logits = model.project_as(MatrixRole::Router, "ffn_gate_inp", x, self.count)?;
-        let (chosen, weights) = model.graph.route(logits, self.used, self.normalized);
+    /// Applies to `x` the experts that `router_input` chooses.
+    pub fn apply(&self, model: &mut Builder, x: Value, router_input: Value) -> Result<Expr> {
+        let logits = model.project_as(MatrixRole::Router, "ffn_gate_inp", router_input, self.count)?;
+        let scoring = self.scoring(model)?;
+        let (chosen, weights) = model.graph.route_by(scoring, logits, self.used, self.normalized);
         let outputs = self.expert.apply_as(model, MatrixRole::Expert { count: self.count, chosen }, "_exps", x)?;
         let weight_of = |choice| weights.view(choice, &[(x.width, 0)]);
         let routed = Expr::sum((0..self.used).map(|choice| weight_of(choice) * outputs.choice(choice)));
+        let routed = routed.scaled(self.scale);
 
-        let Some(shared) = self.shared else { return Ok(routed) };
+        let Some(SharedExpert { mlp, is_weighed }) = self.shared else { return Ok(routed) };
+        if !is_weighed {
+            return Ok(routed + mlp.apply_as(model, MatrixRole::Ordinary, "_shexp", x)?);
+        }
         let gate = model.project_as(MatrixRole::Router, "ffn_gate_inp_shexp", x, 1)?;
-        let shared = shared.apply_as(model, MatrixRole::Ordinary, "_shexp", x)?;
+        let shared = mlp.apply_as(model, MatrixRole::Ordinary, "_shexp", x)?;
         Ok(routed + Function::Sigmoid.of(gate.stretched(x.width)) * shared)
+    }
+
+    fn scoring(&self, model: &mut Builder) -> Result<Scoring> {
+        let Router::Sigmoid = self.router else { return Ok(Scoring::Softmax) };
+        let bias = model.optional_vector("exp_probs_b.bias", &[self.count])?;
+        Ok(Scoring::Sigmoid { bias: bias.unwrap_or_else(|| vec![0.0; self.count]).into() })
     }
 }

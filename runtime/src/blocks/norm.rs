@@ -41,8 +41,12 @@ impl RmsNorm {
         group: usize,
         weight_length: usize,
     ) -> Result<Expr> {
-        let weight = weight(model, stem, weight_length)?;
-        Ok(Expr::Norm(Norm { input: x, weight, group, epsilon: self.epsilon, centered: false }))
+        Ok(self.with_weight(weight(model, stem, weight_length)?, x, group))
+    }
+
+    /// The same, with a weight that the caller has.
+    pub fn with_weight(self, weight: Arc<[f32]>, x: View, group: usize) -> Expr {
+        Expr::Norm(Norm { input: x, weight, group, epsilon: self.epsilon, centered: false })
     }
 }
 

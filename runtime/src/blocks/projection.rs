@@ -1,11 +1,11 @@
-//! Multiplying by a stored matrix, with what comes with one: its bias, its rotation and its quantisation.
+//! Multiplying by a stored matrix, with what comes with one: its scale, its bias, its rotation and its quantisation.
 
 use std::ops::Range;
 
 use super::Builder;
 use crate::{
     Result,
-    plan::{Rotation, Value},
+    plan::{Affine, Rotation, Value},
     weights::{Matrix, Quantization, UNIT},
 };
 
@@ -46,7 +46,7 @@ impl MatrixRole {
 }
 
 impl Builder<'_> {
-    /// Multiplies `x` by the matrix `stem`, and adds its bias if the checkpoint has one.
+    /// Multiplies `x` by the matrix `stem`, with its scale and its bias if the checkpoint has them.
     pub fn project(&mut self, stem: &str, x: Value, rows: usize) -> Result<Value> {
         self.project_as(MatrixRole::Ordinary, stem, x, rows)
     }
@@ -65,7 +65,7 @@ impl Builder<'_> {
         parts: [(&str, usize); N],
         x: Value,
     ) -> Result<[Value; N]> {
-        let is_stored_apart = parts.iter().any(|(stem, _)| self.has(stem));
+        let is_stored_apart = parts.iter().all(|(stem, _)| self.has(stem));
         if self.has(joined) && !is_stored_apart {
             return self.project_parts(role, joined, x, parts.map(|(_, rows)| rows));
         }
@@ -77,7 +77,7 @@ impl Builder<'_> {
     }
 
     /// A projection for each run of rows of the matrix `stem`.
-    fn project_parts<const N: usize>(
+    pub fn project_parts<const N: usize>(
         &mut self,
         role: MatrixRole,
         stem: &str,
@@ -88,16 +88,17 @@ impl Builder<'_> {
         let all_rows = part_rows.iter().sum();
         let matrix = self.matrix(role, &name, all_rows, x.width)?;
         let experts = role.chosen_experts();
-        // No kernel adds a bias by expert. One that is stored goes unused, and so is refused.
-        let bias = if experts.is_none() { self.bias(&self.name(&format!("{stem}.bias")), all_rows)? } else { None };
+        let Affine { scales, bias } = self.affine(role, &name, all_rows)?;
         let x = self.in_basis_of(&name, x)?;
 
         let mut outputs = [x; N];
         let mut start = 0;
         for (output, rows) in outputs.iter_mut().zip(part_rows) {
             let range = start..start + rows;
-            let bias = bias.as_ref().map(|bias| bias[range.clone()].to_vec());
-            *output = self.graph.matmul(rows_of(&matrix, range), bias, x, experts);
+            let own_rows =
+                |bias: &Vec<f32>| bias.chunks(all_rows).flat_map(|all| &all[range.clone()]).copied().collect();
+            let affine = Affine { scales: scales.clone(), bias: bias.as_ref().map(own_rows) };
+            *output = self.graph.affine_matmul(rows_of(&matrix, range), affine, x, experts);
             start += rows;
         }
         Ok(outputs)
@@ -112,12 +113,19 @@ impl Builder<'_> {
         Ok(matrix)
     }
 
-    /// The bias with this whole name, if the checkpoint has it.
-    pub(super) fn bias(&mut self, name: &str, rows: usize) -> Result<Option<Vec<f32>>> {
-        if !self.tensors.has(name) {
-            return Ok(None);
+    /// The scales and the bias that the checkpoint has beside the matrix with this whole name.
+    pub(super) fn affine(&mut self, role: MatrixRole, name: &str, rows: usize) -> Result<Affine> {
+        let stem = name.strip_suffix(".weight").unwrap_or(name);
+        let matrices = role.matrices();
+        let bias = self.tensors.optional_vector(&format!("{stem}.bias"), &[matrices, rows])?;
+        // Routers are stored unquantised, and what one has under that name is the weight of a norm.
+        if let MatrixRole::Router = role {
+            return Ok(Affine { scales: None, bias });
         }
-        self.tensors.vector(name, &[rows]).map(Some)
+        // It serves kernels that quantise their activations to four bits.
+        self.tensors.ignore(&format!("{stem}.input_scale"));
+        let scales = self.tensors.optional_vector(&format!("{stem}.scale"), &[matrices])?;
+        Ok(Affine { scales, bias })
     }
 
     pub(super) fn rotation(&mut self, name: &str, width: usize) -> Result<Option<Rotation>> {

@@ -6,7 +6,7 @@ use super::Builder;
 use crate::{
     Result,
     error::ensure,
-    plan::{Angles, Pairing},
+    plan::{Angles, Pairing, QueryGrowth},
 };
 
 /// [`Angles`] counts in these fractions of a turn.
@@ -25,6 +25,9 @@ pub(crate) struct Rope {
     pub gain: f64,
     /// The whole name of a tensor that divides each pair's frequency.
     pub divisors: Option<&'static str>,
+    /// How many pairs turn, from the first. The others stand still.
+    pub turning_pairs: usize,
+    pub query_growth: Option<QueryGrowth>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +67,17 @@ impl Rope {
     pub const DEFAULT_THETA: f64 = 1e4;
 
     pub fn plain(theta: f64, width: usize, pairing: Pairing) -> Self {
-        Self { theta, width, pairing, scaling: Scaling::None, gain: 1.0, divisors: None }
+        let turning_pairs = width / 2;
+        Self {
+            theta,
+            width,
+            pairing,
+            scaling: Scaling::None,
+            gain: 1.0,
+            divisors: None,
+            turning_pairs,
+            query_growth: None,
+        }
     }
 
     /// YaRN's formula for [`Self::gain`], whose `strength` is 1 by default.
@@ -75,7 +88,10 @@ impl Rope {
     pub(super) fn check(&self, head_width: usize) -> Result<()> {
         let fits = (2..=head_width).contains(&self.width) && self.width.is_multiple_of(2);
         ensure!(fits, InvalidModel, "RoPE cannot rotate {} dimensions of a head of {head_width}", self.width);
-        let sound = self.gain.is_finite() && self.frequencies().iter().all(|rate| rate.is_finite() && *rate > 0.0);
+        let is_growth_sound = self.query_growth.is_none_or(|growth| growth.strength.is_finite());
+        let sound = is_growth_sound
+            && self.gain.is_finite()
+            && self.frequencies().iter().all(|rate| rate.is_finite() && *rate > 0.0);
         ensure!(sound, InvalidModel, "the RoPE base or scaling is out of range: {self:?}");
         Ok(())
     }
@@ -88,10 +104,13 @@ impl Rope {
                 *frequency /= f64::from(divisor);
             }
         }
+        for frequency in frequencies.iter_mut().skip(self.turning_pairs) {
+            *frequency = 0.0;
+        }
         // The second cast drops whole turns.
         let in_steps = |radians: f64| (radians / TAU * STEPS_IN_A_TURN).round() as u64 as u32;
         let frequencies = frequencies.into_iter().map(in_steps).collect();
-        Ok(Angles { frequencies, gain: self.gain as f32, pairing: self.pairing })
+        Ok(Angles { frequencies, gain: self.gain as f32, pairing: self.pairing, query_growth: self.query_growth })
     }
 
     /// Radians a position, for each pair.

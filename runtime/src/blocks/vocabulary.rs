@@ -37,7 +37,8 @@ impl Embedding {
     pub fn apply_with(self, model: &mut Builder, table_name: &str) -> Result<Value> {
         let tokens = size(model.tensors)?;
         let table = model.matrix(MatrixRole::Vocabulary, table_name, tokens, self.width)?;
-        let x = model.graph.embed(table, self.scale);
+        let stored_scale = model.affine(MatrixRole::Vocabulary, table_name, tokens)?.scales;
+        let x = model.graph.embed(table, self.scale * stored_scale.map_or(1.0, |scales| scales[0]));
 
         let Some(rotation) = model.rotation(table_name, self.width)? else { return Ok(x) };
         let x = model.graph.map_and_rotate(x.into(), Some(Rotation { inverse: true, ..rotation }));
@@ -49,10 +50,16 @@ impl Embedding {
 pub(crate) struct Head {
     /// Whether the embedding serves as the output matrix.
     pub tied: bool,
+    /// Multiplies the logits, before any cap.
+    pub logit_scale: f32,
     pub logit_cap: Option<f32>,
 }
 
 impl Head {
+    pub fn new(tied: bool, logit_cap: Option<f32>) -> Self {
+        Self { tied, logit_scale: 1.0, logit_cap }
+    }
+
     /// Ends the graph with the output matrix and sampling. `x` has a row for each output column.
     pub fn apply(self, model: &mut Builder, x: Value) -> Result<()> {
         let matrix_name = self.matrix_name(model.tensors)?;
@@ -62,9 +69,14 @@ impl Head {
     pub fn apply_with(self, model: &mut Builder, matrix_name: &str, x: Value) -> Result<()> {
         let tokens = size(model.tensors)?;
         let matrix = model.matrix(MatrixRole::Vocabulary, matrix_name, tokens, x.width)?;
-        let bias = model.bias(OUTPUT_BIAS, tokens)?;
+        let mut affine = model.affine(MatrixRole::Vocabulary, matrix_name, tokens)?;
+        // A tied matrix has its bias under the name of the output.
+        affine.bias = model.tensors.optional_vector(OUTPUT_BIAS, &[tokens])?;
+        if self.logit_scale != 1.0 {
+            affine.multiply(self.logit_scale, 1);
+        }
         let x = model.in_basis_of(matrix_name, x)?;
-        let mut logits = model.graph.matmul(matrix, bias, x, None);
+        let mut logits = model.graph.affine_matmul(matrix, affine, x, None);
         if let Some(cap) = self.logit_cap {
             let uncapped = model.graph.precise(logits);
             logits = model.graph.map(Function::Tanh.of(uncapped * cap.recip()) * cap);

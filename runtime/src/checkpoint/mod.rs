@@ -1,5 +1,6 @@
 //! GGUF or safetensors files as keys and named tensors. What a key or a name means is for a family to say.
 
+mod derived;
 mod files;
 mod gguf;
 mod naming;
@@ -11,7 +12,8 @@ mod tensors;
 pub(crate) use files::Files;
 pub(crate) use naming::{Naming, layer_prefix};
 use rotation::Rotations;
-use stored::{Stored, StoredType};
+pub(crate) use stored::Stored;
+use stored::StoredType;
 pub(crate) use tensors::Tensors;
 
 /// How much of a model's files is read before its weights are.

@@ -26,6 +26,8 @@ type Renames<'a> = &'a [(&'a str, &'a str)];
 pub(crate) struct Naming {
     /// Pairs of a prefix that a stored name may have, and the one that the renames below give it.
     wrappers: Renames<'static>,
+    /// Pairs of a part that a stored name may have, and the one that the renames below have in its place.
+    spellings: Renames<'static>,
     /// What stands before a layer's number in a stored name.
     layer_list: &'static str,
     /// The stored prefixes of layers that are not in that list.
@@ -48,6 +50,7 @@ impl Naming {
     pub fn with_layers_in(layer_list: &'static str) -> Self {
         Self {
             wrappers: &[],
+            spellings: &[],
             layer_list,
             moved_layers: BTreeMap::new(),
             whole_names: BTreeMap::new(),
@@ -60,6 +63,13 @@ impl Naming {
     /// Replaces the first prefix of each pair with the second in stored names, before anything is looked up.
     pub fn unwrap_prefixes(mut self, wrappers: Renames<'static>) -> Self {
         self.wrappers = wrappers;
+        self
+    }
+
+    /// Replaces the first part of each pair with the second in stored names, for tensors that files spell in several
+    /// ways. Parts begin and end with a dot, and a name counts as if it did too.
+    pub fn respell(mut self, spellings: Renames<'static>) -> Self {
+        self.spellings = spellings;
         self
     }
 
@@ -96,13 +106,18 @@ impl Naming {
         self
     }
 
-    pub(super) fn unwrapped(&self, stored_name: &str) -> String {
-        for (wrapped, plain) in self.wrappers {
-            if let Some(rest) = stored_name.strip_prefix(wrapped) {
-                return format!("{plain}{rest}");
+    /// A stored name without its wrapper, and in the spelling that the renames have.
+    pub(super) fn canonical(&self, stored_name: &str) -> String {
+        let unwrap = |(wrapped, plain): &(&str, &str)| Some(format!("{plain}{}", stored_name.strip_prefix(wrapped)?));
+        let unwrapped = self.wrappers.iter().find_map(unwrap);
+        let mut dotted = format!(".{}.", unwrapped.as_deref().unwrap_or(stored_name));
+        for (other, usual) in self.spellings {
+            // A part that only lacks a suffix is also found in the name that has it.
+            if !dotted.contains(usual) {
+                dotted = dotted.replace(other, usual);
             }
         }
-        stored_name.to_owned()
+        dotted[1..dotted.len() - 1].to_owned()
     }
 
     pub(super) fn stored_name(&self, name: &str) -> String {

@@ -76,6 +76,7 @@ fn stored_type(dtype: String) -> StoredType {
         "F16" => StoredType::Weights(Format::F16),
         "BF16" => StoredType::Weights(Format::BF16),
         "I64" => StoredType::Integers,
+        "U8" => StoredType::Bytes,
         _ => StoredType::Other(dtype),
     }
 }

@@ -14,6 +14,8 @@ pub(crate) enum StoredType {
     Weights(Format),
     /// Integers of 64 bits.
     Integers,
+    /// Unsigned bytes, which may be a packing of weights.
+    Bytes,
     /// The name of a type that we do not read.
     Other(String),
 }
@@ -23,6 +25,7 @@ impl fmt::Display for StoredType {
         match self {
             Self::Weights(format) => write!(formatter, "{format:?}"),
             Self::Integers => formatter.write_str("I64"),
+            Self::Bytes => formatter.write_str("U8"),
             Self::Other(name) => formatter.write_str(name),
         }
     }

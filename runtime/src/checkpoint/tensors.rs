@@ -27,7 +27,7 @@ pub(crate) struct Tensors {
     pub origin: String,
     pub rotations: Option<Rotations>,
     naming: Naming,
-    /// The keys here and below are stored names, less any wrapper's prefix.
+    /// The keys here and below are stored names, in the naming's canonical form.
     stored: BTreeMap<String, Entry>,
     used: BTreeSet<String>,
     requests: Requests,
@@ -76,7 +76,7 @@ impl Tensors {
     }
 
     fn insert(&mut self, entry: Entry) -> Result<()> {
-        let key = self.naming.unwrapped(&entry.header.name);
+        let key = self.naming.canonical(&entry.header.name);
         ensure!(!self.stored.contains_key(&key), InvalidModel, "{} has tensor {key} twice", self.origin);
         self.stored.insert(key, entry);
         Ok(())
@@ -183,6 +183,26 @@ impl Tensors {
             Some(transform) => values.iter().copied().map(transform).collect(),
             None => values.clone(),
         })
+    }
+
+    /// As [`Self::vector`], if the checkpoint has the tensor.
+    pub fn optional_vector(&mut self, name: &str, shape: &[usize]) -> Result<Option<Vec<f32>>> {
+        if self.has(name) { self.vector(name, shape).map(Some) } else { Ok(None) }
+    }
+
+    /// Counts a tensor as used, if there is one.
+    pub fn ignore(&mut self, name: &str) {
+        self.used.insert(self.naming.stored_name(name));
+    }
+
+    /// The header of a tensor. It no longer has this name.
+    pub fn take(&mut self, name: &str) -> Option<Stored> {
+        Some(self.stored.remove(&self.naming.stored_name(name))?.header)
+    }
+
+    /// Gives a name to a tensor that has been derived from stored ones, or from settings.
+    pub fn put(&mut self, name: &str, header: Stored) {
+        self.stored.insert(self.naming.stored_name(name), Entry { header, integers: None });
     }
 
     pub fn integers(&mut self, name: &str) -> Result<Vec<u64>> {

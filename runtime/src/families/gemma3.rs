@@ -118,7 +118,7 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let attention = config.full_or_sliding(global, local, all_but_every(interval, decoder.layers))?;
 
     let width = config.keys.size("intermediate_size", MAX_WIDTH)?;
-    let mlp = Mlp { width, activation: config.activation("hidden_activation")? };
+    let mlp = Mlp::new(width, config.activation("hidden_activation")?);
     Ok(Box::new(Gemma3 { decoder, attention, mlp }))
 }
 

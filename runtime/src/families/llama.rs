@@ -3,12 +3,13 @@
 use serde_json::json;
 
 use super::{
+    mixtral,
     registry::Name,
     shared::{Architecture, Config, Decoder, Gguf, Outline, names},
 };
 use crate::{
     Result,
-    blocks::{Attention, Builder, FeedForward},
+    blocks::{Attention, Builder, FeedForward, Rope},
     plan::{Function, Pairing},
 };
 
@@ -21,11 +22,19 @@ pub(super) const NAMES: &[Name] = &[
     Name::Wrapper { name: "mistral3", default_text_type: "mistral" },
 ];
 
+#[derive(Clone)]
 pub(super) struct Llama {
     pub decoder: Decoder,
     /// The attention of each layer.
     pub attention: Vec<Attention>,
     pub feed_forward: FeedForward,
+}
+
+impl Llama {
+    /// The RoPE of each layer that has one.
+    pub fn ropes(&mut self) -> impl Iterator<Item = &mut Rope> {
+        self.attention.iter_mut().filter_map(|attention| attention.rope.as_mut())
+    }
 }
 
 impl Architecture for Llama {
@@ -50,30 +59,38 @@ impl Architecture for Llama {
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    Ok(Box::new(read_gguf(file)?))
+}
+
+pub(super) fn read_gguf(file: &mut Gguf) -> Result<Llama> {
     let decoder = file.decoder()?;
     // The converter reorders the rows of Q and K, so that RoPE's pairs are neighbours.
     let attention = file.attention(&decoder, Pairing::Adjacent)?;
     let attention = file.with_windows(attention, decoder.layers)?;
-    let feed_forward = FeedForward::Dense(file.mlp(Function::Silu)?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+    let feed_forward = if file.has_experts()? {
+        FeedForward::Mixture(mixtral::experts_from_gguf(file)?)
+    } else {
+        FeedForward::Dense(file.mlp(Function::Silu)?)
+    };
+    Ok(Llama { decoder, attention, feed_forward })
 }
 
 fn llama_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     config.set_defaults(&json!({ "max_position_embeddings": 2048 }));
     let window = config.window_if_enabled()?;
-    from_config(config, window)
+    Ok(Box::new(read_config(config, window)?))
 }
 
 fn mistral_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     config.set_defaults(&json!({ "max_position_embeddings": 131072, "sliding_window": 4096 }));
     let window = config.window()?;
-    from_config(config, window)
+    Ok(Box::new(read_config(config, window)?))
 }
 
-fn from_config(config: &mut Config, window: Option<usize>) -> Result<Box<dyn Architecture>> {
+pub(super) fn read_config(config: &mut Config, window: Option<usize>) -> Result<Llama> {
     config.tensors.set_naming(names::dense())?;
     let decoder = config.decoder()?;
     let attention = config.with_windows(&decoder, window, vec![true; decoder.layers])?;
     let feed_forward = FeedForward::Dense(config.mlp("intermediate_size")?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+    Ok(Llama { decoder, attention, feed_forward })
 }

@@ -20,9 +20,18 @@ macro_rules! families {
 families! {
     flash_next,
     gemma3,
+    gemma4,
+    gpt_oss,
+    granite,
+    lfm2,
     llama,
+    ministral3,
+    mixtral,
+    phi3,
     qwen2,
+    qwen2_moe,
     qwen3,
+    qwen3_vl,
     qwen35,
     smollm3,
 }

@@ -21,19 +21,23 @@ pub(super) const NAMES: &[Name] = &[
     Name::ModelType("qwen3_moe", moe_from_config),
 ];
 
-fn qwen3(decoder: Decoder, mut attention: Vec<Attention>, feed_forward: FeedForward) -> Box<dyn Architecture> {
+pub(super) fn qwen3(
+    decoder: Decoder,
+    mut attention: Vec<Attention>,
+    feed_forward: FeedForward,
+) -> Box<dyn Architecture> {
     for layer in &mut attention {
         layer.head_norm = Some(decoder.norm);
     }
     Box::new(Llama { decoder, attention, feed_forward })
 }
 
-fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+pub(super) fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let mlp = file.mlp(Function::Silu)?;
     from_gguf(file, FeedForward::Dense(mlp))
 }
 
-fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+pub(super) fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let experts = file.experts("expert_feed_forward_length", Function::Silu)?;
     from_gguf(file, FeedForward::Mixture(experts))
 }
@@ -45,7 +49,7 @@ fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Box<dyn Archi
     Ok(qwen3(decoder, attention, feed_forward))
 }
 
-fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+pub(super) fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     config.set_defaults(&json!({ "max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128 }));
     config.tensors.set_naming(names::dense())?;
     let decoder = config.decoder()?;

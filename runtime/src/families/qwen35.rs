@@ -3,12 +3,13 @@
 use serde_json::json;
 
 use super::{
+    qwen2_moe,
     registry::Name,
     shared::{Architecture, Config, Decoder, Gguf, MtpHead, Outline, RopeKeys, all_but_every, limits::*, names},
 };
 use crate::{
     Result,
-    blocks::{Attention, Builder, FeedForward, GatedDeltaNet, Mlp, vocabulary},
+    blocks::{Attention, Builder, FeedForward, GatedDeltaNet, vocabulary},
     checkpoint::{Naming, Tensors, layer_prefix},
     error::ensure,
     plan::{DeltaShape, Expr, Function, HIDDEN, KeySharing, Pairing, Value},
@@ -114,8 +115,7 @@ fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
 
 pub(super) fn experts_from_gguf(file: &mut Gguf) -> Result<FeedForward> {
     let mut experts = file.experts("expert_feed_forward_length", Function::Silu)?;
-    let shared_width = file.keys.size("expert_shared_feed_forward_length", MAX_WIDTH)?;
-    experts.shared = Some(Mlp { width: shared_width, ..experts.expert });
+    experts.shared = Some(qwen2_moe::shared_expert_from_gguf(file)?);
     Ok(FeedForward::Mixture(experts))
 }
 
@@ -139,6 +139,7 @@ pub(super) fn from_gguf(file: &Gguf, feed_forward: FeedForward, delta_gate: Func
     delta_net.check().map_err(|error| error.within(&keys.origin))?;
 
     let listed = file.layer_flags("attention.recurrent_layers", "full_attention_interval", decoder.layers)?;
+    let listed = listed.or(file.recurrent_layers(decoder.layers)?);
     let is_recurrent = listed.unwrap_or_else(|| all_but_every(ATTENTION_INTERVAL, decoder.layers));
     let mut recurrences = Vec::new();
     for (layer, is_recurrent) in is_recurrent.into_iter().enumerate() {
@@ -171,7 +172,7 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
 pub(super) fn experts_from_config(config: &Config) -> Result<FeedForward> {
     let mut experts = config.experts("moe_intermediate_size")?;
     experts.normalized = config.keys.get("norm_topk_prob")?.unwrap_or(true);
-    experts.shared = Some(config.mlp("shared_expert_intermediate_size")?);
+    experts.shared = Some(qwen2_moe::shared_expert_from_config(config)?);
     Ok(FeedForward::Mixture(experts))
 }
 
@@ -196,7 +197,7 @@ pub(super) fn from_config(config: &mut Config, feed_forward: FeedForward, naming
     delta_net.check().map_err(|error| error.within(&keys.origin))?;
 
     let attention_types = ["full_attention", "indexed_attention"];
-    let is_recurrent = match config.layers_of_type("linear_attention", &attention_types, decoder.layers)? {
+    let is_recurrent = match config.layers_of_types(&["linear_attention"], &attention_types, decoder.layers)? {
         Some(listed) => listed,
         None => all_but_every(keys.size_or("full_attention_interval", MAX_LAYERS, ATTENTION_INTERVAL)?, decoder.layers),
     };
@@ -222,8 +223,10 @@ fn with_layer_names(naming: Naming) -> Naming {
     ];
     // `ssm_norm` alone is stored as it is used.
     let norms = ["attn_norm", "attn_q_norm", "attn_k_norm", "post_attention_norm", "output_norm"];
-    let rate_from_logarithm = |a_log: f32| -a_log.exp();
-    naming.rename_in_layers(&renames).transform(&norms, names::plus_one).transform(&["ssm_a"], rate_from_logarithm)
+    naming
+        .rename_in_layers(&renames)
+        .transform(&norms, names::plus_one)
+        .transform(&["ssm_a"], names::rate_from_logarithm)
 }
 
 /// GGUF has the whole MTP head in one more layer, and Hugging Face has it under `mtp`.

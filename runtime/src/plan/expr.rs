@@ -24,7 +24,7 @@ pub(crate) enum Function {
 }
 
 /// Normalises each `group` consecutive elements, and multiplies them by a weight.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Norm {
     pub input: View,
     /// As long as the input, or as a group if all share it.
@@ -36,7 +36,7 @@ pub(crate) struct Norm {
     pub centered: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Expr {
     Read(View),
     /// A formula has at most one norm.
@@ -45,7 +45,6 @@ pub(crate) enum Expr {
     Join(View, View),
     Constant(f32),
     /// A constant for each element. It repeats if it is shorter than the row.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no family has a constant vector in a formula yet"))]
     Vector(Arc<[f32]>),
     Add(Box<Expr>, Box<Expr>),
     Mul(Box<Expr>, Box<Expr>),
@@ -65,9 +64,13 @@ impl Function {
 }
 
 impl Expr {
-    #[cfg_attr(not(test), expect(dead_code, reason = "no family clamps yet"))]
     pub fn clamp(self, low: f32, high: f32) -> Self {
         Self::Clamp { argument: Box::new(self), low, high }
+    }
+
+    /// A factor of 1 leaves the formula as it is, so that passes still recognise it.
+    pub fn scaled(self, factor: f32) -> Self {
+        if factor == 1.0 { self } else { self * factor }
     }
 
     fn leaves(&self) -> Vec<&Self> {

@@ -99,11 +99,16 @@ impl Graph {
         self.precise(output)
     }
 
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub fn matmul(&mut self, matrix: Matrix, bias: Option<Vec<f32>>, input: Value, experts: Option<Value>) -> Value {
+        self.affine_matmul(matrix, Affine { scales: None, bias }, input, experts)
+    }
+
+    pub fn affine_matmul(&mut self, matrix: Matrix, affine: Affine, input: Value, experts: Option<Value>) -> Value {
         let rows_per_column = experts.map_or(1, |chosen| chosen.width);
         let output = self.value(matrix.rows, rows_per_column, input.extent, Type::F32);
-        let parts = vec![Projection { rows: PartRows::Plain(matrix), biases: vec![bias], activation: None, output }];
-        self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, bias: None, residual: None }));
+        let parts = vec![Projection { rows: PartRows::Plain(matrix), affines: vec![affine], gate: None, output }];
+        self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, affine: None, residual: None }));
         output
     }
 
@@ -165,37 +170,52 @@ impl Graph {
         output
     }
 
-    pub fn conv(&mut self, input: Value, weights: Arc<[f32]>, dilation: usize, activation: Option<Function>) -> Value {
+    pub fn conv(
+        &mut self,
+        input: Value,
+        weights: Arc<[f32]>,
+        bias: Option<Arc<[f32]>>,
+        dilation: usize,
+        activation: Option<Function>,
+    ) -> Value {
         // It holds an input for each tap but the newest. A buffer cannot be empty.
         let earlier_taps = weights.len() - input.width;
         let history = self.state(Recurrent::Inputs { elements: earlier_taps.max(1) * dilation });
         let output = self.beside(input, input.width);
-        self.push(Op::Conv(Conv { input, weights, dilation, activation, history, output }));
+        self.push(Op::Conv(Conv { input, weights, bias, dilation, activation, history, output }));
         output
     }
 
     pub fn delta(
         &mut self,
         input: Value,
-        [alpha, beta]: [Value; 2],
+        alpha: Value,
+        update: Update,
         constants: Arc<[f32]>,
         shape: DeltaShape,
     ) -> Value {
         let state = self.state(Recurrent::Matrices(shape));
         let output = self.beside(input, shape.value_heads * shape.value_width);
         self.precise(alpha);
-        self.precise(beta);
-        self.push(Op::Delta(Delta { input, alpha, beta, constants, shape, state, output }));
+        if let Update::Corrective { beta } = update {
+            self.precise(beta);
+        }
+        self.push(Op::Delta(Delta { input, alpha, update, constants, shape, state, output }));
         // Before its norm, the output is often small enough to be an f16 subnormal.
         self.precise(output)
     }
 
-    /// The chosen experts and their weights.
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub fn route(&mut self, logits: Value, used: usize, normalized: bool) -> (Value, Value) {
+        self.route_by(Scoring::Softmax, logits, used, normalized)
+    }
+
+    /// The chosen experts and their weights.
+    pub fn route_by(&mut self, scoring: Scoring, logits: Value, used: usize, normalized: bool) -> (Value, Value) {
         let experts = self.value(used, 1, logits.extent, Type::U32);
         let weights = self.beside(logits, used);
         self.precise(logits);
-        self.push(Op::Route(Route { logits, normalized, experts, weights }));
+        self.push(Op::Route(Route { logits, scoring, normalized, experts, weights }));
         (experts, self.precise(weights))
     }
 

@@ -1,6 +1,7 @@
 //! From a model's graph to what one step runs: fuse first, place buffers second, then verify.
 
 mod expr;
+mod gate;
 mod graph;
 mod network;
 mod op;
@@ -17,6 +18,7 @@ mod verify;
 mod work;
 
 pub(crate) use expr::{Expr, Function, Norm};
+pub(crate) use gate::Gate;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use network::Network;
 pub(crate) use op::*;

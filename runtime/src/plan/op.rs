@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{CacheId, Expr, Extent, Function, Norm, StateId, Value, View};
+use serde::Serialize;
+
+use super::{CacheId, Expr, Extent, Function, Gate, Norm, StateId, Value, View};
 use crate::weights::{Format, PartRows};
 
 #[derive(Clone, Debug)]
@@ -49,8 +51,8 @@ pub(crate) struct Matmul {
     pub parts: Vec<Projection>,
     /// Which of the device's stacks holds the parts.
     pub stack: usize,
-    /// The parts' biases, by row of the stack.
-    pub bias: Option<Arc<[f32]>>,
+    /// The parts' [`Affine`]s, if any has one. Each band of the stack has its rows' scales, and then their biases.
+    pub affine: Option<Arc<[f32]>>,
     /// A value that is added to the output of the only part.
     pub residual: Option<Value>,
 }
@@ -59,11 +61,20 @@ pub(crate) struct Matmul {
 #[derive(Clone, Debug)]
 pub(crate) struct Projection {
     pub rows: PartRows,
-    /// The bias of each matrix, if it has one.
-    pub biases: Vec<Option<Vec<f32>>>,
-    /// For paired rows: the output is `activation(gate) × up`.
-    pub activation: Option<Function>,
+    /// One for each matrix.
+    pub affines: Vec<Affine>,
+    /// How paired rows give the output.
+    pub gate: Option<Gate>,
     pub output: Value,
+}
+
+/// What follows a matrix: its sums are multiplied by a scale, and then a bias is added.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Affine {
+    /// One for each expert. A dense matrix counts as one expert.
+    pub scales: Option<Vec<f32>>,
+    /// By expert, and then by row.
+    pub bias: Option<Vec<f32>>,
 }
 
 /// Evaluates a formula, then perhaps rotates the result.
@@ -107,6 +118,15 @@ pub(crate) struct Angles {
     /// A factor of the sines and cosines.
     pub gain: f32,
     pub pairing: Pairing,
+    /// It applies to the first set of heads, which are the queries.
+    pub query_growth: Option<QueryGrowth>,
+}
+
+/// Sharpens attention at far positions: it multiplies queries by `1 + strength × ln(1 + ⌊position / period⌋)`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueryGrowth {
+    pub strength: f32,
+    pub period: usize,
 }
 
 /// Which two dimensions of a head RoPE turns together.
@@ -178,6 +198,7 @@ pub(crate) struct Conv {
     pub input: Value,
     /// The weights lie tap by tap, the oldest first.
     pub weights: Arc<[f32]>,
+    pub bias: Option<Arc<[f32]>>,
     pub dilation: usize,
     pub activation: Option<Function>,
     /// The latest inputs, the newest first.
@@ -185,18 +206,36 @@ pub(crate) struct Conv {
     pub output: Value,
 }
 
-/// The GatedDeltaNet recurrence, with the normalisation of its queries and keys.
+/// A recurrence whose state is a matrix for each head. With `time = softplus(alpha + bias)`, a token keeps
+/// `γ = exp(rate × time)` of the state `M`, adds `δ kᵀ`, and gives the new `M q`. The [`Update`] says what `δ` is.
 #[derive(Clone, Debug)]
 pub(crate) struct Delta {
-    /// Query heads, key heads, then value heads.
     pub input: Value,
     pub alpha: Value,
-    pub beta: Value,
+    pub update: Update,
     /// For each value head, its decay rate and the bias of its alpha.
     pub constants: Arc<[f32]>,
     pub shape: DeltaShape,
     pub state: StateId,
     pub output: Value,
+}
+
+/// What a token writes into the state of a [`Delta`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Update {
+    /// GatedDeltaNet: `δ = σ(beta) (v − γ M k)`, with normalised queries and keys.
+    /// The input has query heads, key heads, and then value heads.
+    Corrective { beta: Value },
+    /// Mamba-2: `δ = time × v`. The input has value heads, key heads, and then query heads.
+    Additive,
+}
+
+/// Where the heads of each kind start in a row of a [`Delta`]'s input.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct DeltaOffsets {
+    pub queries: usize,
+    pub keys: usize,
+    pub values: usize,
 }
 
 /// The heads of a [`Delta`].
@@ -219,13 +258,25 @@ pub(crate) enum KeySharing {
     Tiled,
 }
 
-/// Chooses experts, the best first, and gives their softmax weights. Ties go to the lower index.
+/// Chooses experts, the best first, and gives their weights. Ties go to the lower index.
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub logits: Value,
+    pub scoring: Scoring,
+    /// Whether the chosen experts' weights are rescaled to sum to 1.
     pub normalized: bool,
     pub experts: Value,
     pub weights: Value,
+}
+
+/// How a router's logits become weights.
+#[derive(Clone, Debug)]
+pub(crate) enum Scoring {
+    Softmax,
+    /// Each expert weighs the sigmoid of its logit. It ranks by that plus its `bias`.
+    Sigmoid {
+        bias: Arc<[f32]>,
+    },
 }
 
 /// Draws a token for each output, and records it in its slot's history at the next index.
@@ -233,6 +284,20 @@ pub(crate) struct Route {
 pub(crate) struct Sample {
     pub logits: Value,
     pub output: Value,
+}
+
+impl Affine {
+    pub fn is_identity(&self) -> bool {
+        self.scales.is_none() && self.bias.is_none()
+    }
+
+    /// Multiplies the results of each of so many `experts` by `factor`.
+    pub fn multiply(&mut self, factor: f32, experts: usize) {
+        let scales = self.scales.get_or_insert_with(|| vec![1.0; experts]);
+        for value in scales.iter_mut().chain(self.bias.iter_mut().flatten()) {
+            *value *= factor;
+        }
+    }
 }
 
 impl Matmul {
@@ -263,7 +328,7 @@ impl Matmul {
 impl Angles {
     /// No rotation at all, for a layer without RoPE.
     pub fn none() -> Self {
-        Self { frequencies: [].into(), gain: 1.0, pairing: Pairing::Halves }
+        Self { frequencies: [].into(), gain: 1.0, pairing: Pairing::Halves, query_growth: None }
     }
 }
 
@@ -277,6 +342,26 @@ impl DeltaShape {
             KeySharing::Tiled => value_head % self.key_heads,
         }
     }
+}
+
+impl Delta {
+    pub fn beta(&self) -> Option<Value> {
+        if let Update::Corrective { beta } = self.update { Some(beta) } else { None }
+    }
+
+    pub fn offsets(&self) -> DeltaOffsets {
+        let key_rows = self.shape.key_heads * self.shape.key_width;
+        let value_rows = self.shape.value_heads * self.shape.value_width;
+        match self.update {
+            Update::Corrective { .. } => DeltaOffsets { queries: 0, keys: key_rows, values: 2 * key_rows },
+            Update::Additive => DeltaOffsets { values: 0, keys: value_rows, queries: value_rows + key_rows },
+        }
+    }
+}
+
+impl Scoring {
+    /// It is added to the sum of sigmoid weights before they are divided by it.
+    pub const SIGMOID_EPSILON: f32 = 1e-6;
 }
 
 impl Conv {
@@ -304,7 +389,7 @@ impl Op {
             Self::Attention(op) => [op.queries].into_iter().chain(op.softmax.mask.map(|(mask, _)| mask)).collect(),
             Self::Select(op) => vec![op.queries],
             Self::Conv(op) => vec![op.input],
-            Self::Delta(op) => vec![op.input, op.alpha, op.beta],
+            Self::Delta(op) => [op.input, op.alpha].into_iter().chain(op.beta()).collect(),
             Self::Route(op) => vec![op.logits],
             Self::Sample(op) => vec![op.logits],
         }
@@ -332,21 +417,18 @@ impl Op {
 
     /// Whether later steps need it to run, even if this one reads none of its outputs.
     pub fn keeps_state(&self) -> bool {
-        matches!(
-            self,
-            Self::Embed(_)
-                | Self::Rope(_)
-                | Self::Attention(Attention { rope: Some(_), .. })
-                | Self::Conv(_)
-                | Self::Delta(_)
-        )
+        match self {
+            Self::Rope(op) => op.sets.iter().any(|set| matches!(set.target, Target::Cache(_))),
+            Self::Attention(op) => op.rope.is_some(),
+            _ => matches!(self, Self::Embed(_) | Self::Conv(_) | Self::Delta(_)),
+        }
     }
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::Embed(_) => "embed",
             Self::Pick(_) => "pick",
-            Self::Matmul(op) if op.parts.iter().any(|part| part.activation.is_some()) => "matmul_swiglu",
+            Self::Matmul(op) if op.parts.iter().any(|part| part.gate.is_some()) => "matmul_swiglu",
             Self::Matmul(_) => "matmul",
             Self::Map(Map { rotation: Some(_), .. }) => "rotate",
             Self::Map(op) if op.formula.norm().is_some() => "norm",
@@ -356,6 +438,7 @@ impl Op {
             Self::Attention(_) => "attention",
             Self::Select(_) => "select",
             Self::Conv(_) => "conv",
+            Self::Delta(Delta { update: Update::Additive, .. }) => "mamba",
             Self::Delta(_) => "delta",
             Self::Route(_) => "route",
             Self::Sample(_) => "sample",

@@ -21,6 +21,10 @@ pub(crate) trait Source: Send + Sync {
     fn name(&self) -> &str;
     /// The file's size in bytes.
     fn size(&self) -> u64;
+    /// A read of fewer bytes than this takes as long as one of this many.
+    fn smallest_cheap_read(&self) -> usize {
+        0
+    }
     /// Fills `into` with the bytes that start at `offset`.
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
 }

@@ -47,7 +47,7 @@ fn an_unknown_architecture_is_told_the_known_ones() {
 #[test]
 fn unknown_maths_in_a_gguf_file() {
     let cases = [
-        ("llama/model.gguf", "llama", "expert_count", json!(8)),
+        ("qwen3/model.gguf", "qwen3", "expert_count", json!(8)),
         ("llama/model.gguf", "llama", "logit_scale", json!(0.5)),
         ("qwen3/model.gguf", "qwen3", "attention.value_length", json!(16)),
         ("qwen35/model.gguf", "qwen35", "attention.sliding_window", json!(8)),
@@ -62,7 +62,7 @@ fn unknown_maths_in_a_config() {
     let cases = [
         ("llama", "hidden_act", json!("relu2"), "relu2"),
         ("llama", "rope_scaling", json!({ "type": "dynamic", "rope_type": "dynamic", "factor": 2.0 }), "dynamic"),
-        ("llama", "model_type", json!("mixtral"), "mixtral"),
+        ("llama", "model_type", json!("dbrx"), "dbrx"),
         ("llama", "quantization_config", json!({ "quant_method": "awq" }), "awq"),
         ("gemma3", "attn_logit_softcapping", json!(50.0), "attn_logit_softcapping"),
         ("qwen3-moe", "mlp_only_layers", json!([0]), "mlp_only_layers"),

@@ -67,6 +67,10 @@ impl Matrix {
         self.quantization.map_or(self.first_tensor().format, Quantization::format)
     }
 
+    pub(super) fn smallest_cheap_read(&self) -> usize {
+        self.first_tensor().source.smallest_cheap_read()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.experts.iter().map(|(tensor, _)| tensor.name.as_str())
     }

@@ -115,7 +115,8 @@ impl Stack {
 
     /// Divides the stack into chunks, in the order of its bands.
     pub fn load_chunks(&self) -> Vec<LoadChunk> {
-        let bands_per_chunk = (LOAD_CHUNK_BYTES / self.band_bytes()).max(1);
+        let chunk_bytes = LOAD_CHUNK_BYTES.max(self.parts[0].first().smallest_cheap_read());
+        let bands_per_chunk = (chunk_bytes / self.band_bytes()).max(1);
         let mut chunks = Vec::new();
         let mut part_start = 0;
         for expert in 0..self.experts() {

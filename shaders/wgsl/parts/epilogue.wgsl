@@ -1,10 +1,11 @@
-// What mat-vec and GEMM do with their sums: bias, SwiGLU, residual, and each part's own output.
+// What mat-vec and GEMM do with their sums: scale, bias, SwiGLU, residual, and each part's own output.
 
 #import "parts/inputs" as inputs
 #include "parts/functions"
 #include "parts/output"
-#if has_bias
-@bind var<storage, read> bias: array<vec2<f32>>;
+#if has_affine
+// For each band of the stack, the scales of its rows and then their biases.
+@bind var<storage, read> affine: array<vec2<f32>>;
 #endif
 #if residual
 {{ inputs.scalars("residual", residual) }}
@@ -14,23 +15,29 @@
 const FIRST_BAND = {{ first_band }}u;
 const BANDS = {{ bands }}u;
 
-// `activation` is 0, or counts from 1 among those of this kernel.
-struct Part { first_band: u32, activation: u32, into: Destination }
+// `gate` is 0, or counts from 1 among those of this kernel.
+struct Part { first_band: u32, gate: u32, into: Destination }
 
 fn part_of(band: u32) -> Part {
     var part: Part;
 #for part in parts
     if band >= {{ part.first_band }}u {
-        part = Part({{ part.first_band }}u, {{ part.activation }}u, Destination({{ part.kind }}, {{ part.offset }}u, {{ part.stride }}u));
+        part = Part({{ part.first_band }}u, {{ part.gate }}u, Destination({{ part.kind }}, {{ part.offset }}u, {{ part.stride }}u));
     }
 #endfor
     return part;
 }
 
-fn activated(activation: u32, gate: vec2<f32>) -> vec2<f32> {
-#for name in activations
-    if activation == {{ loop.index }}u {
-        return vec2(apply_{{ name }}(gate.x), apply_{{ name }}(gate.y));
+fn gated(kind: u32, gate: vec2<f32>, up: vec2<f32>) -> vec2<f32> {
+#for gate in gates
+    if kind == {{ loop.index }}u {
+#if gate.function
+        return vec2(apply_{{ gate.function }}(gate.x), apply_{{ gate.function }}(gate.y)) * up;
+#elif gate.limit
+        return vec2(clamped_swiglu(gate.x, up.x, {{ gate.slope }}, {{ gate.limit }}), clamped_swiglu(gate.y, up.y, {{ gate.slope }}, {{ gate.limit }}));
+#else
+        return gate * up;
+#endif
     }
 #endfor
     return gate;
@@ -43,7 +50,7 @@ fn row_of(four: u32, index: u32) -> u32 {
 
 // Where a band's outputs start in their part.
 fn first_output(part: Part, band: u32) -> u32 {
-    return (band - part.first_band) * select(32u, 16u, part.activation != 0u);
+    return (band - part.first_band) * select(32u, 16u, part.gate != 0u);
 }
 
 fn store_result(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
@@ -55,17 +62,18 @@ fn store_result(into: Destination, row: u32, index: u32, pair: vec2<f32>) {
 #endif
 }
 
-// `band` counts within the shard.
-fn finish(band: u32, four: u32, row: u32, sums: vec4<f32>) {
+// `band` counts within the shard or the expert, and `stored_band` among all the bands of the shard.
+fn finish(band: u32, stored_band: u32, four: u32, row: u32, sums: vec4<f32>) {
     let own = FIRST_BAND + band;
     var results = sums;
-#if has_bias
-    results += vec4(bias[16u * own + four], bias[16u * own + 8u + four]);
+#if has_affine
+    let at = 32u * (FIRST_BAND + {{ experts.first if experts else 0 }}u * BANDS + stored_band) + four;
+    results = fma(results, vec4(affine[at], affine[at + 8u]), vec4(affine[at + 16u], affine[at + 24u]));
 #endif
     let part = part_of(own);
     let index = first_output(part, own) + 2u * four;
-    if part.activation != 0u {
-        store_result(part.into, row, index, activated(part.activation, results.xy) * results.zw);
+    if part.gate != 0u {
+        store_result(part.into, row, index, gated(part.gate, results.xy, results.zw));
     } else {
         store_result(part.into, row, index, results.xy);
         store_result(part.into, row, index + 16u, results.zw);

@@ -40,3 +40,8 @@ fn at_least(x: f32, low: f32) -> f32 {
 fn at_most(x: f32, high: f32) -> f32 {
     return select(x, high, x > high);
 }
+
+fn clamped_swiglu(gate: f32, up: f32, slope: f32, limit: f32) -> f32 {
+    let bounded = at_most(gate, limit);
+    return bounded * apply_sigmoid(slope * bounded) * (at_most(at_least(up, -limit), limit) + 1.0);
+}

@@ -75,6 +75,12 @@ fn prepare_heads(group: u32, column: u32, position: u32, first_row: u32, thread:
     if NORMED != 0u {
         normalize_head(head, row * PADDED, is_wanted && ((NORMED >> head.kind) & 1u) == 1u, thread);
     }
+#if rope.growth
+    let growth = 1.0 + {{ rope.growth.strength }} * log(1.0 + f32(position / {{ rope.growth.period }}u));
+    for (var index = thread % HEAD_TEAM; index < WIDTH && is_wanted && head.kind == 0u; index += HEAD_TEAM) {
+        heads[row * PADDED + index] *= growth;
+    }
+#endif
     workgroupBarrier();
     rotate_heads(group, position, first_row, thread);
     workgroupBarrier();

@@ -127,6 +127,6 @@ fn finish_teams(task: Task, sums: ptr<function, Sums>, squares: array<f32, 4>, r
 #if norm
         totals *= inverseSqrt(fma(total(COLUMNS, team * LANES, readers)[column], 1.0 / {{ input.width }}.0, {{ norm }}));
 #endif
-        finish(task.band, task.first_four + team, task.row + column, totals);
+        finish(task.band, task.stored_band, task.first_four + team, task.row + column, totals);
     }
 }

@@ -58,6 +58,6 @@ fn finish_four(tile: Tile, four: u32, column: u32, sums: vec4<f32>) {
     let band = tile.first_band + four / 8u;
     let row = output_row(tile, column);
     if band < BANDS && row != NONE {
-        finish(band, four % 8u, row, sums);
+        finish(band, tile.stored_band + band, four % 8u, row, sums);
     }
 }

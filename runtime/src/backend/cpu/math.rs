@@ -1,7 +1,10 @@
 //! Arithmetic on slices, written so that the compiler vectorises it inside `Simd::vectorized`.
 
 use super::simd::LANES;
-use crate::{plan::Function, weights::UNIT};
+use crate::{
+    plan::{Function, Gate},
+    weights::UNIT,
+};
 
 /// At 1.5 × 2²³, an f32 has no bits of fraction. So adding this rounds a small value to an integer, which then sits in
 /// the low bits of the sum.
@@ -79,6 +82,26 @@ pub(super) fn apply(function: Function, values: &mut [f32]) {
         Function::Sigmoid => each!(x => sigmoid(x)),
         Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),
         Function::SignedRoot => each!(x => signed_root(x)),
+    }
+}
+
+/// Replaces each of `gates` with what it gives together with its one of `ups`.
+#[inline(always)]
+pub(super) fn apply_gate(kind: Gate, gates: &mut [f32], ups: &mut [f32]) {
+    match kind {
+        Gate::Bilinear => {}
+        Gate::Activated(function) => apply(function, gates),
+        Gate::Clamped { slope, limit } => {
+            for (gate, up) in gates.iter_mut().zip(&mut *ups) {
+                // Unlike `min`, `clamp` keeps a NaN.
+                let bounded = gate.clamp(f32::NEG_INFINITY, limit);
+                *gate = bounded * sigmoid(slope * bounded);
+                *up = up.clamp(-limit, limit) + 1.0;
+            }
+        }
+    }
+    for (gate, up) in gates.iter_mut().zip(ups) {
+        *gate *= *up;
     }
 }
 

@@ -1,4 +1,4 @@
-//! The ops whose state lives in banks: the causal convolution and the GatedDeltaNet recurrence.
+//! The ops whose state lives in banks: the causal convolution and the recurrences of GatedDeltaNet and Mamba-2.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use super::{
     simd::{LANES, Simd},
 };
 use crate::{
-    plan::{Conv, Delta, DeltaShape, Graph, StateId},
+    plan::{Conv, Delta, DeltaShape, Graph, StateId, Update},
     weights::UNIT,
 };
 
@@ -74,7 +74,7 @@ pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: 
                 read_input(back, unsafe { banks.saved(bank, back * width, width) });
             }
         }
-        let mut sums = vec![0.0; width];
+        let mut sums = op.bias.as_deref().map_or_else(|| vec![0.0; width], <[f32]>::to_vec);
         let mut input = vec![0.0; width];
         frame.simd.vectorized(
             #[inline(always)]
@@ -121,6 +121,8 @@ struct Token {
     decay: f32,
     /// `β`, how far the state moves towards the value.
     strength: f32,
+    /// The share of `M k` that is taken off the value: `γ` for the delta rule, and otherwise none.
+    correction: f32,
     /// `query · key`
     overlap: f32,
 }
@@ -128,39 +130,42 @@ struct Token {
 impl Token {
     #[inline(always)]
     fn read<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, head: usize) -> Self {
-        let DeltaShape { key_heads, key_width, value_width, .. } = op.shape;
-        let key_head = op.shape.key_head_of(head);
-        let query_start = key_head * key_width;
-        let key_start = (key_heads + key_head) * key_width;
-        let value_start = 2 * key_heads * key_width + head * value_width;
-
-        // The query also takes attention's factor of `1 / √width`.
-        let query = read_normalized(frame, op, column, query_start, key_width as f32);
-        let key = read_normalized(frame, op, column, key_start, 1.0);
+        let DeltaShape { key_width, value_width, .. } = op.shape;
+        let offsets = op.offsets();
+        let key_start = op.shape.key_head_of(head) * key_width;
+        let mut query = vec![0.0; key_width];
+        let mut key = vec![0.0; key_width];
         let mut value = vec![0.0; value_width.next_multiple_of(UNIT)];
-        frame.read(op.input, column, value_start, &mut value[..value_width]);
+        frame.read(op.input, column, offsets.queries + key_start, &mut query);
+        frame.read(op.input, column, offsets.keys + key_start, &mut key);
+        frame.read(op.input, column, offsets.values + head * value_width, &mut value[..value_width]);
 
         let decay_rate = op.constants[2 * head];
         let alpha_bias = op.constants[2 * head + 1];
         let time = softplus(frame.element(op.alpha, column, head) + alpha_bias);
         let decay = math::exp(decay_rate * time);
-        let strength = math::sigmoid(frame.element(op.beta, column, head));
+        let mut strength = time;
+        let mut correction = 0.0;
+        if let Update::Corrective { beta } = op.update {
+            // The query also takes attention's factor of `1 / √width`.
+            normalize(&mut query, key_width as f32);
+            normalize(&mut key, 1.0);
+            strength = math::sigmoid(frame.element(beta, column, head));
+            correction = decay;
+        }
         let overlap = math::dot(&query, &key);
-        Self { query, key, value, decay, strength, overlap }
+        Self { query, key, value, decay, strength, correction, overlap }
     }
 }
 
-/// A query or a key, scaled to a length of `1 / √divisor`.
+/// Scales a query or a key to a length of `1 / √divisor`.
 #[inline(always)]
-fn read_normalized<S: Simd>(frame: Frame<S>, op: &Delta, column: usize, start: usize, divisor: f32) -> Vec<f32> {
+fn normalize(vector: &mut [f32], divisor: f32) {
     const EPSILON: f32 = 1e-6;
-    let mut vector = vec![0.0; op.shape.key_width];
-    frame.read(op.input, column, start, &mut vector);
-    let scale = ((math::dot(&vector, &vector) + EPSILON) * divisor).sqrt().recip();
-    for element in &mut vector {
+    let scale = ((math::dot(vector, vector) + EPSILON) * divisor).sqrt().recip();
+    for element in vector {
         *element *= scale;
     }
-    vector
 }
 
 /// `ln(1 + eˣ)`, in a form that cannot overflow.
@@ -208,7 +213,7 @@ fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: BankMemory, run: Range<usi
 
 /// Applies one token to one unit of the state.
 ///
-/// With `δ = β (v − γ M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`. So the state is read
+/// With `δ = β (v − correction × M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`. So the state is read
 /// twice, and the output needs no third pass.
 #[inline(always)]
 fn update<S: Simd>(simd: S, state: &mut [StateRow], token: &mut Token, unit: usize) {
@@ -225,7 +230,7 @@ fn update<S: Simd>(simd: S, state: &mut [StateRow], token: &mut Token, unit: usi
     let values = &mut token.value.as_chunks_mut::<LANES>().0[VECTORS_PER_UNIT * unit..][..VECTORS_PER_UNIT];
     let mut deltas = [simd.splat(0.0); VECTORS_PER_UNIT];
     for half in 0..VECTORS_PER_UNIT {
-        let error = simd.fma(times_key[half], simd.splat(-token.decay), simd.load(&values[half]));
+        let error = simd.fma(times_key[half], simd.splat(-token.correction), simd.load(&values[half]));
         deltas[half] = simd.mul(error, simd.splat(token.strength));
         let output = simd.fma(deltas[half], simd.splat(token.overlap), simd.mul(times_query[half], decay));
         values[half] = simd.store(output);

@@ -11,7 +11,7 @@ use super::{
     simd::Simd,
 };
 use crate::{
-    plan::{Angles, CacheId, Heads, Pairing, Rope, Target},
+    plan::{Angles, CacheId, Heads, Pairing, QueryGrowth, Rope, Target},
     weights::UNIT,
 };
 
@@ -55,7 +55,7 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
     // Sets mostly have the same position, and then share their sines and cosines.
     let mut turns = Vec::new();
     let mut position_of_turns = None;
-    for set in &op.sets {
+    for (number, set) in op.sets.iter().enumerate() {
         let block = match set.target {
             Target::Cache(id) => frame.plan.graph.caches[id.0].block,
             Target::Value(_) => 1,
@@ -67,10 +67,18 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
             position_of_turns = Some(position);
         }
         let heads = frame.view(&set.input, index, 1);
-        let heads = frame.simd.vectorized(
+        let mut heads = frame.simd.vectorized(
             #[inline(always)]
             || transform(op, set, heads, &turns),
         );
+        if number == 0
+            && let Some(QueryGrowth { strength, period }) = op.angles.query_growth
+        {
+            let factor = 1.0 + strength * ((position / period) as f32).ln_1p();
+            for element in &mut heads {
+                *element *= factor;
+            }
+        }
         if let Target::Value(output) = set.target {
             // SAFETY: one task has each column.
             unsafe { frame.write(frame.plan.place(output), index, 0, &heads) };

@@ -6,7 +6,7 @@ use super::{
     pool::Pool,
     simd::{LANES, Simd},
 };
-use crate::plan::{Dot, Expr, Map, Pick, Rotation, Route, Value};
+use crate::plan::{Dot, Expr, Map, Pick, Rotation, Route, Scoring, Value};
 
 /// Sets each row of `output` to what `row` gives for its index, with one task for each.
 pub(super) fn fill<S: Simd>(frame: Frame<S>, pool: &mut Pool, output: Value, row: impl Fn(usize) -> Vec<f32> + Sync) {
@@ -160,20 +160,37 @@ pub(super) fn route<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Route) {
     let used = op.experts.width;
     pool.run(frame.step.rows(op.logits), &|row| {
         let logits = frame.row(op.logits, row);
-        let experts = best_first(&logits[..op.logits.width], used);
-        let chosen = &experts[..used];
-
-        let best = logits[chosen[0] as usize];
-        let odds = |expert: &u32| math::exp(logits[*expert as usize] - best);
-        let in_softmax = if op.normalized { chosen } else { &experts };
-        let total: f32 = in_softmax.iter().map(odds).sum();
-        let weights: Vec<_> = chosen.iter().map(|expert| odds(expert) / total).collect();
+        let logits = &logits[..op.logits.width];
+        let (chosen, weights) = match &op.scoring {
+            Scoring::Softmax => route_by_softmax(logits, used, op.normalized),
+            Scoring::Sigmoid { bias } => route_by_sigmoid(logits, bias, used, op.normalized),
+        };
         // SAFETY: one task has each row.
         unsafe {
-            frame.write(experts_place, row, 0, bytemuck::cast_slice(chosen));
+            frame.write(experts_place, row, 0, bytemuck::cast_slice(&chosen));
             frame.write(weights_place, row, 0, &weights);
         }
     });
+}
+
+/// The chosen experts, and their weights.
+fn route_by_softmax(logits: &[f32], used: usize, normalized: bool) -> (Vec<u32>, Vec<f32>) {
+    let experts = best_first(logits, used);
+    let chosen = &experts[..used];
+    let best = logits[chosen[0] as usize];
+    let odds = |expert: &u32| math::exp(logits[*expert as usize] - best);
+    let in_softmax = if normalized { chosen } else { &experts };
+    let total: f32 = in_softmax.iter().map(odds).sum();
+    (chosen.to_vec(), chosen.iter().map(|expert| odds(expert) / total).collect())
+}
+
+/// The chosen experts, and their weights.
+fn route_by_sigmoid(logits: &[f32], bias: &[f32], used: usize, normalized: bool) -> (Vec<u32>, Vec<f32>) {
+    let scores: Vec<_> = logits.iter().zip(bias).map(|(&logit, bias)| math::sigmoid(logit) + bias).collect();
+    let chosen = &best_first(&scores, used)[..used];
+    let weight = |expert: &u32| math::sigmoid(logits[*expert as usize]);
+    let total = if normalized { chosen.iter().map(weight).sum::<f32>() + Scoring::SIGMOID_EPSILON } else { 1.0 };
+    (chosen.to_vec(), chosen.iter().map(|expert| weight(expert) / total).collect())
 }
 
 /// All the indices of `logits`. The first `count` are the best, in order, and ties go to the lower index.

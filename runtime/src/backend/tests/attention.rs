@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     backend::{Column, step::Span},
-    plan::{self, Angles, Cache, Graph, Heads, KvCache, Pairing, Rope, Softmax, Value},
+    plan::{self, Angles, Cache, Graph, Heads, KvCache, Pairing, QueryGrowth, Rope, Softmax, Value},
     weights::Random,
 };
 
@@ -39,6 +39,7 @@ struct Layer {
     sparse: Option<Sparse>,
     has_sinks: bool,
     has_rope: bool,
+    query_growth: Option<QueryGrowth>,
     context: usize,
 }
 
@@ -60,6 +61,7 @@ const LAYER: Layer = Layer {
     sparse: None,
     has_sinks: false,
     has_rope: true,
+    query_growth: None,
     context: 1200,
 };
 
@@ -70,7 +72,7 @@ fn angles(rotated: usize, pairing: Pairing) -> Angles {
         let radians = BASE.powf(-2.0 * pair as f64 / rotated as f64);
         (radians / TAU * 2f64.powi(32)) as u32
     };
-    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing }
+    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing, query_growth: None }
 }
 
 /// An indexer with two heads of queries and one of keys, which overlap in `x` with those of attention.
@@ -115,6 +117,7 @@ impl Layer {
             target: plan::Target::Cache(value_cache),
         };
         let angles = if self.has_rope { angles(width / 2, Pairing::Halves) } else { Angles::none() };
+        let angles = Angles { query_growth: self.query_growth, ..angles };
         let rope = Rope { sets: vec![keys, values], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, heads * width), Some(random.gains(width)), rope);
 
@@ -239,7 +242,8 @@ fn positions_apart_from_cache_indices(target: &Target) {
         columns.into_iter().zip(first..).map(|(column, rope_position)| Column { rope_position, ..column }).collect()
     };
     for sparse in [None, Some(Sparse { block: 4, count: 3 })] {
-        let mut bench = Layer { kv_heads: 1, sparse, ..LAYER }.bench(target);
+        let query_growth = Some(QueryGrowth { strength: 0.1, period: 9 });
+        let mut bench = Layer { kv_heads: 1, sparse, query_growth, ..LAYER }.bench(target);
         bench.check(turned_from(5001, run(0, 0..WIDE)));
         bench.check_narrow(turned_from(7, run(0, WIDE..WIDE + 4)));
     }

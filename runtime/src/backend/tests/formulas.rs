@@ -6,7 +6,7 @@ use super::{
     approx::{Approx, EPSILON, exact, inner, sum},
     oracle::Row,
 };
-use crate::plan::{Angles, Function, Pairing, Rotation, Route};
+use crate::plan::{Angles, Function, Pairing, Rotation, Route, Scoring};
 
 pub(super) fn apply(function: Function, x: Approx) -> Approx {
     // A device may go by way of `1 + tanh` or `2 sigmoid − 1`, whose error is absolute.
@@ -111,11 +111,22 @@ pub(super) fn best(scores: &[Approx], count: usize) -> Vec<usize> {
 
 /// The chosen experts, and their weights.
 pub(super) fn route(op: &Route, logits: &[Approx]) -> (Row, Row) {
-    let experts = best(logits, op.experts.width);
-    let all = odds(logits);
+    let (all, ranked, floor) = match &op.scoring {
+        Scoring::Softmax => (odds(logits), logits.to_vec(), 0.0),
+        Scoring::Sigmoid { bias } => {
+            let all: Row = logits.iter().map(|&logit| apply(Function::Sigmoid, logit)).collect();
+            let ranked = all.iter().zip(&**bias).map(|(&weight, &bias)| weight + exact(bias)).collect();
+            (all, ranked, 1e-6)
+        }
+    };
+    let experts = best(&ranked, op.experts.width);
     let chosen: Row = experts.iter().map(|&expert| all[expert]).collect();
-    let inverse_total = sum(if op.normalized { &chosen } else { &all }).through(f64::recip);
+    let total = match op.scoring {
+        _ if op.normalized => sum(&chosen) + exact(floor),
+        Scoring::Softmax => sum(&all),
+        Scoring::Sigmoid { .. } => exact(1),
+    };
     let indices = experts.iter().map(|&expert| exact(expert as f64)).collect();
-    let weights = chosen.iter().map(|&odds| odds * inverse_total).collect();
+    let weights = chosen.iter().map(|&odds| odds * total.through(f64::recip)).collect();
     (indices, weights)
 }

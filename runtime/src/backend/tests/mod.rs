@@ -9,6 +9,7 @@ mod attention;
 pub(crate) mod bench;
 pub(crate) mod devices;
 mod formulas;
+mod gates;
 mod graphs;
 mod matmul;
 mod oracle;

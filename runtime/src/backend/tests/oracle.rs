@@ -147,7 +147,10 @@ impl Pass<'_> {
             Op::Attention(op) => self.each_row(op.output, |row| self.attention(op, row)),
             Op::Select(op) => self.each_row(op.output, |row| self.select(op, row)),
             Op::Conv(op) => self.recur(op.history, |pass, row, history| pass.conv(op, row, history)),
-            Op::Delta(op) => self.recur(op.state, |pass, row, memory| pass.delta(op, row, memory)),
+            Op::Delta(op) => self.recur(op.state, |pass, row, memory| match op.update {
+                Update::Corrective { beta } => pass.delta(op, beta, row, memory),
+                Update::Additive => pass.mamba(op, row, memory),
+            }),
             Op::Route(op) => {
                 let (experts, weights) = self.values[&op.logits.id].iter().map(|logits| route(op, logits)).unzip();
                 return vec![experts, weights];
@@ -159,12 +162,16 @@ impl Pass<'_> {
 
     fn matmul(&self, op: &Matmul) -> Vec<Row> {
         // No pass has run, so there is one part with one matrix.
-        let Projection { rows, biases, output, .. } = &op.parts[0];
+        let Projection { rows, affines, output, .. } = &op.parts[0];
         let matrix = rows.first();
         let decode = |expert: usize| -> Vec<Row> {
             (0..matrix.rows).map(|row| self.rounding.weights(op, row_of(matrix, expert, row))).collect()
         };
-        let bias = |index: usize| exact(biases[0].as_ref().map_or(0.0, |bias| bias[index]));
+        let Affine { scales, bias } = &affines[0];
+        let finish = |sum: Approx, expert: usize, row: usize| {
+            let scaled = scales.as_ref().map_or(sum, |scales| sum * exact(scales[expert]));
+            scaled + exact(bias.as_ref().map_or(0.0, |bias| bias[expert * matrix.rows + row]))
+        };
 
         let mut decoded_experts = HashMap::new();
         let mut products = Vec::new();
@@ -175,8 +182,8 @@ impl Pass<'_> {
             let weights = decoded_experts.entry(expert).or_insert_with(|| decode(expert));
             let input_row = if op.input.repeat == 1 { column } else { row };
             let x = self.rounding.input(op, self.row(op.input, input_row));
-            products
-                .push(weights.iter().enumerate().map(|(index, weights)| inner(weights, &x) + bias(index)).collect());
+            let sums = weights.iter().map(|weights| inner(weights, &x));
+            products.push(sums.enumerate().map(|(row, sum)| finish(sum, expert, row)).collect());
         }
         products
     }
@@ -241,6 +248,11 @@ impl Pass<'_> {
         let mut values = self.view(&set.input, row, 1);
         if let Some(gains) = &set.norm {
             values = normalize(&values, gains, op.head_width, op.epsilon);
+        }
+        if let (Some(growth), Target::Value(_)) = (op.angles.query_growth, set.target) {
+            let periods = (position as f64 / growth.period as f64).floor();
+            let factor = exact(1.0 + f64::from(growth.strength) * (1.0 + periods).ln()).blurred(2.0 * EPSILON);
+            values = values.into_iter().map(|value| value * factor).collect();
         }
         let mut heads = Vec::new();
         for head in values.chunks(op.head_width) {
@@ -333,14 +345,16 @@ impl Pass<'_> {
             // Both go back from the newest. Taps that reach before the sequence have no input, and are left out.
             let weights = op.weights.chunks(op.input.width).rev();
             let inputs = history.iter().rev().step_by(op.dilation);
-            let sum = dot(weights.zip(inputs).map(|(weights, input)| (exact(weights[channel]), input[channel])));
+            let bias = op.bias.as_ref().map(|bias| (exact(bias[channel]), exact(1)));
+            let sum =
+                dot(weights.zip(inputs).map(|(weights, input)| (exact(weights[channel]), input[channel])).chain(bias));
             output.push(op.activation.map_or(sum, |function| apply(function, sum)));
         }
         output
     }
 
     /// `memory` has a row of key width for each element of the output.
-    fn delta(&self, op: &Delta, row: usize, memory: &mut Vec<Row>) -> Row {
+    fn delta(&self, op: &Delta, beta: Value, row: usize, memory: &mut Vec<Row>) -> Row {
         let DeltaShape { key_heads, value_heads, key_width, value_width, sharing } = op.shape;
         memory.resize(op.output.width, vec![exact(0); key_width]);
         let (queries_and_keys, values) = self.row(op.input, row).split_at(2 * key_heads * key_width);
@@ -357,10 +371,8 @@ impl Pass<'_> {
             };
             let query = unit_vector(key_head);
             let key = unit_vector(key_heads + key_head);
-            let time = self.row(op.alpha, row)[head] + exact(op.constants[2 * head + 1]);
-            let softplus = time.through(|time| time.exp().ln_1p()).blurred(EPSILON);
-            let decay = (exact(op.constants[2 * head]) * softplus).exp();
-            let strength = apply(Function::Sigmoid, self.row(op.beta, row)[head]);
+            let decay = (exact(op.constants[2 * head]) * self.time_step(op, row, head)).exp();
+            let strength = apply(Function::Sigmoid, self.row(beta, row)[head]);
             for (memory, &value) in memory.iter_mut().zip(&values[head * value_width..]) {
                 let change = strength * (value + exact(-1) * decay * inner(memory, &key));
                 for (element, &key) in memory.iter_mut().zip(&key) {
@@ -370,6 +382,30 @@ impl Pass<'_> {
             }
         }
         output
+    }
+
+    fn mamba(&self, op: &Delta, row: usize, memory: &mut Vec<Row>) -> Row {
+        let DeltaShape { key_heads: groups, value_heads: heads, key_width, value_width, .. } = op.shape;
+        memory.resize(op.output.width, vec![exact(0); key_width]);
+        let (x, b_and_c) = self.row(op.input, row).split_at(op.output.width);
+        let (b, c) = b_and_c.split_at(groups * key_width);
+        let mut output = Vec::new();
+        for (channel, memory) in memory.iter_mut().enumerate() {
+            let head = channel / value_width;
+            let group_start = head * groups / heads * key_width;
+            let time = self.time_step(op, row, head);
+            let decay = (exact(op.constants[2 * head]) * time).exp();
+            for (element, &b) in memory.iter_mut().zip(&b[group_start..]) {
+                *element = dot([(decay, *element), (time * x[channel], b)]);
+            }
+            output.push(inner(memory, &c[group_start..][..key_width]));
+        }
+        output
+    }
+
+    fn time_step(&self, op: &Delta, row: usize, head: usize) -> Approx {
+        let time = self.row(op.alpha, row)[head] + exact(op.constants[2 * head + 1]);
+        time.through(|time| time.exp().ln_1p()).blurred(EPSILON)
     }
 }
 

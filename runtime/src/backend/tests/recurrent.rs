@@ -7,9 +7,10 @@ use super::{
 use crate::plan::{
     DeltaShape, Function,
     KeySharing::{Grouped, Tiled},
+    Update,
 };
 
-on_every_device!(conv, delta);
+on_every_device!(conv, delta, mamba);
 
 /// Runs a prompt, then a verify step that saves after every column, and then goes back to each of those states.
 fn check_banks(bench: &mut Bench) {
@@ -32,7 +33,8 @@ fn conv(target: &Target) {
     for (width, taps, dilation, activation) in [(300, 4, 1, Some(Function::Silu)), (45, 4, 3, None), (32, 1, 1, None)] {
         let graph = graph(width, |graph, x, random| {
             let x = if dilation == 1 { graph.map(x) } else { x };
-            graph.conv(x, random.values(taps * width).into(), dilation, activation)
+            let bias = (taps > 1 && dilation == 1).then(|| random.values(width).into());
+            graph.conv(x, random.values(taps * width).into(), bias, dilation, activation)
         });
         check_banks(&mut Bench::new(target, &graph));
     }
@@ -59,7 +61,25 @@ fn delta(target: &Target) {
             }
             // A naive softplus overflows in the first head.
             constants[..2].copy_from_slice(&[-1e-3, 100.0]);
-            graph.delta(input, [alpha, beta], constants.into(), shape)
+            graph.delta(input, alpha, Update::Corrective { beta }, constants.into(), shape)
+        });
+        check_banks(&mut Bench::new(target, &graph));
+    }
+}
+
+fn mamba(target: &Target) {
+    let shapes = [
+        DeltaShape { key_heads: 1, value_heads: 3, key_width: 128, value_width: 64, sharing: Grouped },
+        DeltaShape { key_heads: 2, value_heads: 6, key_width: 20, value_width: 10, sharing: Grouped },
+    ];
+    for shape in shapes {
+        let DeltaShape { key_heads, value_heads, key_width, value_width, .. } = shape;
+        let width = 2 * key_heads * key_width + value_heads * value_width;
+        let graph = graph(width + value_heads, |graph, x, random| {
+            let input = graph.map(x.part(0, width));
+            let alpha = graph.map(x.view(width, &[(value_heads, 1)]));
+            let constants = (0..value_heads).flat_map(|_| [random.between(-2.0, -0.05), random.between(-4.0, 3.0)]);
+            graph.delta(input, alpha, Update::Additive, constants.collect(), shape)
         });
         check_banks(&mut Bench::new(target, &graph));
     }

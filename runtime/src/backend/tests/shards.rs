@@ -3,6 +3,7 @@
 use super::{
     bench::{Bench, WIDE, graph, run},
     devices::Target,
+    gates::affine_experts,
 };
 use crate::{backend::Column, plan::Function, weights::Format};
 
@@ -24,7 +25,7 @@ pub(crate) fn check_split_tensors(target: &Target) {
         let halves = graph.map(x);
         let logits = graph.map(x.part(0, 9));
         let (experts, weights) = graph.route(logits, 2, true);
-        let outputs = graph.matmul(random.experts(Format::F16, 9, 300, 256), None, halves, Some(experts));
+        let outputs = affine_experts(graph, random, Format::F16, [9, 300], [halves, experts]);
         graph.map(weights.view(0, &[(300, 0)]) * outputs.choice(0) + outputs.choice(1))
     });
     let table = graph(32, |graph, _, random| graph.embed(random.matrix(Format::F32, VOCABULARY, 256), 1.0));

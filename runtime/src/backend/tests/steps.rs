@@ -43,7 +43,7 @@ fn each_kind_of_faulty_step_is_refused() {
     let graph = graph(32, |graph, x, random| {
         graph.context = CONTEXT;
         let embedded = graph.embed(random.matrix(Format::F32, VOCABULARY, 32), 1.0);
-        let convolved = graph.conv(x, random.values(2 * 32).into(), 1, None);
+        let convolved = graph.conv(x, random.values(2 * 32).into(), None, 1, None);
         graph.map(embedded + convolved)
     });
     let mut bench = Bench::new(&devices::cpu()[0], &graph);

@@ -39,12 +39,14 @@ impl RopeKeys {
 
 impl<'a> Config<'a> {
     /// Refuses GPTQ, AWQ, FP8 and the like. It needs no tensors, so that no shard is asked for in vain.
+    /// MXFP4 passes, since gpt-oss reads it, and any other family then finds its tensors missing.
     pub fn refuse_packed_weights(file: &Metadata) -> Result<()> {
         for keys in [file, &file.nested("text_config")?.unwrap_or_default()] {
             if let Some(packing) = keys.nested("quantization_config")? {
                 let method = packing.get("quant_method")?.unwrap_or("unnamed");
                 let origin = &packing.origin;
-                bail!(Unsupported, "{origin}: {method} weights are not supported; use a float or GGUF checkpoint");
+                let advice = "use a float or GGUF checkpoint";
+                ensure!(method == "mxfp4", Unsupported, "{origin}: {method} weights are not supported; {advice}");
             }
         }
         Ok(())
@@ -64,9 +66,16 @@ impl<'a> Config<'a> {
 
     /// Takes an object with the defaults of the family's config class, since a file may leave those out.
     pub fn set_defaults(&mut self, defaults: &Value) {
-        for (key, value) in defaults.as_object().into_iter().flatten() {
-            self.keys.values.entry(key).or_insert_with(|| value.clone());
-        }
+        self.keys.set_defaults(defaults);
+    }
+
+    /// Changes the RoPE settings that all layers share, wherever the file has them.
+    pub fn edit_rope_parameters(&mut self, edit: impl FnOnce(&mut Metadata) -> Result<()>) -> Result<()> {
+        let mut parameters = self.rope_parameters(RopeKeys::FULL)?;
+        edit(&mut parameters)?;
+        self.keys.remove("rope_scaling");
+        self.keys.values.insert("rope_parameters".into(), parameters.values.into());
+        Ok(())
     }
 
     /// Runs after the family has read the file. A family that implements one of these keys removes it from `keys`.
@@ -93,7 +102,7 @@ impl<'a> Config<'a> {
             width: keys.size("hidden_size", MAX_WIDTH)?,
             context: keys.size("max_position_embeddings", MAX_POSITIONS)?,
             norm,
-            head: Head { tied: keys.get(TIED)?.unwrap_or(false), logit_cap: keys.get("final_logit_softcapping")? },
+            head: Head::new(keys.get(TIED)?.unwrap_or(false), keys.get("final_logit_softcapping")?),
         })
     }
 
@@ -130,21 +139,21 @@ impl<'a> Config<'a> {
 
     /// For each layer, `full`, or `sliding` if that has a window. `slides` serves if there is no `layer_types`.
     pub fn full_or_sliding(&self, full: Attention, sliding: Attention, slides: Vec<bool>) -> Result<Vec<Attention>> {
-        let listed = self.layers_of_type("sliding_attention", &["full_attention"], slides.len())?;
+        let listed = self.layers_of_types(&["sliding_attention"], &["full_attention"], slides.len())?;
         let sliding = if sliding.window.is_some() { sliding } else { full };
         Ok(by_layer(&listed.unwrap_or(slides), sliding, full))
     }
 
-    /// Whether each layer has the type `wanted`, if the file lists `layer_types`. The rest must have one of `others`.
-    pub fn layers_of_type(&self, wanted: &str, others: &[&str], layers: usize) -> Result<Option<Vec<bool>>> {
+    /// Whether each layer has a type in `wanted`, if the file lists `layer_types`. The rest must have one of `others`.
+    pub fn layers_of_types(&self, wanted: &[&str], others: &[&str], layers: usize) -> Result<Option<Vec<bool>>> {
         let origin = &self.keys.origin;
         let Some(types) = self.keys.get::<Vec<&str>>("layer_types")? else { return Ok(None) };
         ensure!(types.len() == layers, InvalidModel, "{origin}: layer_types does not list {layers} layers");
         for kind in &types {
-            let is_known = *kind == wanted || others.contains(kind);
+            let is_known = wanted.contains(kind) || others.contains(kind);
             ensure!(is_known, Unsupported, "{origin}: layer_types has {kind}, which is not supported");
         }
-        Ok(Some(types.into_iter().map(|kind| kind == wanted).collect()))
+        Ok(Some(types.into_iter().map(|kind| wanted.contains(&kind)).collect()))
     }
 
     /// The function that `key` names, or SiLU.
@@ -160,20 +169,17 @@ impl<'a> Config<'a> {
 
     /// A feed-forward block of the width that `width_key` gives.
     pub fn mlp(&self, width_key: &str) -> Result<Mlp> {
-        Ok(Mlp { width: self.keys.size(width_key, MAX_WIDTH)?, activation: self.activation("hidden_act")? })
+        Ok(Mlp::new(self.keys.size(width_key, MAX_WIDTH)?, self.activation("hidden_act")?))
     }
 
     /// Routed experts of the width that `width_key` gives, without a shared one.
     pub fn experts(&self, width_key: &str) -> Result<Experts> {
         let keys = &self.keys;
         let count_key = if keys.has("num_experts") { "num_experts" } else { "num_local_experts" };
-        let experts = Experts {
-            count: keys.size(count_key, MAX_EXPERTS)?,
-            used: keys.size("num_experts_per_tok", MAX_UNROLLED)?,
-            expert: self.mlp(width_key)?,
-            normalized: keys.get("norm_topk_prob")?.unwrap_or(false),
-            shared: None,
-        };
+        let count = keys.size(count_key, MAX_EXPERTS)?;
+        let used = keys.size("num_experts_per_tok", MAX_UNROLLED)?;
+        let mut experts = Experts::plain(count, used, self.mlp(width_key)?);
+        experts.normalized = keys.get("norm_topk_prob")?.unwrap_or(false);
         experts.check().map_err(|error| error.within(&keys.origin))?;
         Ok(experts)
     }
@@ -193,6 +199,11 @@ impl<'a> Config<'a> {
         match own.get("rope_type")?.or(own.get("type")?).unwrap_or("default") {
             "default" | "mrope" => {}
             "linear" => rope.scaling = Scaling::Linear { factor: own.require("factor")? },
+            "proportional" => {
+                rope = Rope::plain(theta, head_width, Pairing::Halves);
+                rope.turning_pairs = (head_width as f64 * share) as usize / 2;
+                rope.scaling = Scaling::Linear { factor: own.get("factor")?.unwrap_or(1.0) };
+            }
             "llama3" => {
                 rope.scaling = Scaling::Llama3(Ramp {
                     factor: own.require("factor")?,

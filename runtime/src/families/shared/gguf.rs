@@ -6,7 +6,7 @@ use super::{Decoder, all_but_every, by_layer, limits::*};
 use crate::{
     Result,
     blocks::{Attention, Experts, Head, Mlp, Ramp, RmsNorm, Rope, Scaling, vocabulary},
-    checkpoint::Tensors,
+    checkpoint::{Tensors, layer_prefix},
     error::{bail, ensure},
     metadata::Metadata,
     plan::{Function, Pairing},
@@ -14,6 +14,7 @@ use crate::{
 
 /// GGUF holds Llama 3's scaling of RoPE as a divisor for each frequency.
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
+const KV_HEADS: &str = "attention.head_count_kv";
 
 /// A GGUF file as a family reads it.
 pub(crate) struct Gguf<'a> {
@@ -51,7 +52,6 @@ impl<'a> Gguf<'a> {
             ("expert_gating_func", json!(1)),
             ("expert_group_count", json!(1)),
             ("rope.scaling.alpha", json!(1)),
-            ("rope.scaling.yarn_log_multiplier", json!(0)),
             ("rope.scaling.yarn_ext_factor", json!(1)),
         ])
     }
@@ -64,8 +64,7 @@ impl<'a> Gguf<'a> {
 
         let norm = RmsNorm { epsilon: keys.require("attention.layer_norm_rms_epsilon")? };
         norm.check().map_err(|error| error.within(&keys.origin))?;
-        let head =
-            Head { tied: !self.tensors.has(vocabulary::OUTPUT), logit_cap: self.nonzero("final_logit_softcapping")? };
+        let head = Head::new(!self.tensors.has(vocabulary::OUTPUT), self.nonzero("final_logit_softcapping")?);
         Ok(Decoder {
             layers,
             width: keys.size("embedding_length", MAX_WIDTH)?,
@@ -78,8 +77,8 @@ impl<'a> Gguf<'a> {
     /// Full attention with RoPE. Files do not record the `pairing`, which depends on the family's converter.
     pub fn attention(&self, decoder: &Decoder, pairing: Pairing) -> Result<Attention> {
         let keys = &self.keys;
-        let heads = keys.size("attention.head_count", MAX_HEADS)?;
-        let kv_heads = keys.size_or("attention.head_count_kv", MAX_HEADS, heads)?;
+        let heads = self.common_size("attention.head_count", MAX_HEADS)?;
+        let kv_heads = if keys.has(KV_HEADS) { self.common_size(KV_HEADS, MAX_HEADS)? } else { heads };
         let head_width = keys.size_or("attention.key_length", MAX_WIDTH, decoder.width / heads)?;
         keys.refuse_unless(&[("attention.value_length", json!(head_width))])?;
 
@@ -119,7 +118,9 @@ impl<'a> Gguf<'a> {
                 };
                 let truncate = keys.get("rope.scaling.yarn_truncate")?.unwrap_or(true);
                 rope.scaling = Scaling::Yarn { ramp, truncate };
-                rope.gain = keys.get("rope.scaling.yarn_attn_factor")?.unwrap_or(Rope::yarn_gain(factor, 1.0));
+                let overall_strength = keys.get("rope.scaling.yarn_log_multiplier")?.unwrap_or(0.0);
+                let usual_gain = Rope::yarn_gain(factor, 1.0) / Rope::yarn_gain(factor, overall_strength);
+                rope.gain = keys.get("rope.scaling.yarn_attn_factor")?.unwrap_or(usual_gain);
             }
             other => bail!(Unsupported, "{}: rope.scaling.type = {other} is not supported", keys.origin),
         }
@@ -171,20 +172,81 @@ impl<'a> Gguf<'a> {
         Ok(Some(flags))
     }
 
+    /// A size for each layer, whether the file lists them or has one for all. Zero means that a layer lacks the block.
+    pub fn sizes_by_layer(&self, key: &str, most: usize, layers: usize) -> Result<Vec<usize>> {
+        let Some(mut sizes) = self.listed_sizes(key, most)? else {
+            return Ok(vec![self.keys.size(key, most)?; layers]);
+        };
+        ensure!(sizes.len() >= layers, InvalidModel, "{}: {key} does not cover all {layers} layers", self.keys.origin);
+        sizes.truncate(layers);
+        Ok(sizes)
+    }
+
+    /// The size that every layer with the block has, whether or not the file lists it by layer.
+    pub fn common_size(&self, key: &str, most: usize) -> Result<usize> {
+        let Some(mut sizes) = self.listed_sizes(key, most)? else { return self.keys.size(key, most) };
+        sizes.retain(|&size| size != 0);
+        sizes.dedup();
+        ensure!(sizes.len() == 1, Unsupported, "{}: {key} must have one size for all layers", self.keys.origin);
+        Ok(sizes[0])
+    }
+
+    fn listed_sizes(&self, key: &str, most: usize) -> Result<Option<Vec<usize>>> {
+        if !self.keys.values.get(key).is_some_and(Value::is_array) {
+            return Ok(None);
+        }
+        let sizes: Vec<usize> = self.keys.require(key)?;
+        let fit = sizes.iter().all(|&size| size <= most);
+        ensure!(fit, InvalidModel, "{}: {key} lists a size above {most}", self.keys.origin);
+        Ok(Some(sizes))
+    }
+
+    /// Whether each layer lacks attention, if the file says so by listing no KV heads for it.
+    pub fn recurrent_layers(&self, layers: usize) -> Result<Option<Vec<bool>>> {
+        if self.listed_sizes(KV_HEADS, MAX_HEADS)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(self.sizes_by_layer(KV_HEADS, MAX_HEADS, layers)?.into_iter().map(|heads| heads == 0).collect()))
+    }
+
+    /// The size under `key`. If that is missing, the width of the first matrix that a layer has under `stem`.
+    pub fn size_or_width_of(&self, key: &str, stem: &str) -> Result<usize> {
+        let is_missing = self.keys.values.get(key).is_none_or(|size| *size == 0);
+        match self.width_of(stem) {
+            Some(width) if is_missing => Ok(width),
+            _ => self.common_size(key, MAX_WIDTH),
+        }
+    }
+
+    /// The width of the first matrix that a layer has under `stem`.
+    pub fn width_of(&self, stem: &str) -> Option<usize> {
+        let shape_in = |layer| self.tensors.shape(&format!("{}{stem}.weight", layer_prefix(layer)));
+        let width = *(0..MAX_LAYERS).find_map(shape_in)?.last()?;
+        (1..=MAX_WIDTH as u64).contains(&width).then_some(width as usize)
+    }
+
+    pub fn has_experts(&self) -> Result<bool> {
+        Ok(self.keys.size_if_set("expert_count", MAX_EXPERTS)?.is_some())
+    }
+
+    /// Removes a key that the family implements, and gives its value unless that is zero.
+    pub fn take_nonzero(&mut self, key: &str) -> Result<Option<f32>> {
+        let value = self.nonzero(key)?;
+        self.keys.remove(key);
+        Ok(value)
+    }
+
     pub fn mlp(&self, activation: Function) -> Result<Mlp> {
-        Ok(Mlp { width: self.keys.size("feed_forward_length", MAX_WIDTH)?, activation })
+        Ok(Mlp::new(self.common_size("feed_forward_length", MAX_WIDTH)?, activation))
     }
 
     /// Routed experts of the width that `width_key` gives, without a shared one.
     pub fn experts(&mut self, width_key: &str, activation: Function) -> Result<Experts> {
+        let expert = Mlp::new(self.size_or_width_of(width_key, "ffn_down_exps")?, activation);
         let keys = &mut self.keys;
-        let experts = Experts {
-            count: keys.size("expert_count", MAX_EXPERTS)?,
-            used: keys.size("expert_used_count", MAX_UNROLLED)?,
-            expert: Mlp { width: keys.size(width_key, MAX_WIDTH)?, activation },
-            normalized: keys.get("expert_weights_norm")?.unwrap_or(true),
-            shared: None,
-        };
+        let count = keys.size("expert_count", MAX_EXPERTS)?;
+        let mut experts = Experts::plain(count, keys.size("expert_used_count", MAX_UNROLLED)?, expert);
+        experts.normalized = keys.get("expert_weights_norm")?.unwrap_or(true);
         keys.remove("expert_count");
         experts.check().map_err(|error| error.within(&keys.origin))?;
         Ok(experts)

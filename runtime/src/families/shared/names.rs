@@ -55,3 +55,8 @@ pub(crate) fn with_experts() -> Naming {
 pub(crate) fn plus_one(weight: f32) -> f32 {
     weight + 1.0
 }
+
+/// The transform of a decay rate that is stored as the logarithm of its magnitude.
+pub(crate) fn rate_from_logarithm(a_log: f32) -> f32 {
+    -a_log.exp()
+}

@@ -7,6 +7,7 @@ mod precision;
 mod residual;
 mod rope;
 mod rotation;
+mod scales;
 mod stacks;
 mod swiglu;
 
@@ -31,6 +32,7 @@ pub enum Optimization {
 /// The passes that decide how weights are stored, and so hold for every shape. Adds to `stacks` what is missing.
 pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mut Vec<Stack>) {
     rotation::absorb_formulas(graph);
+    scales::absorb_factors(graph);
     if !disabled.contains(&Optimization::SwiGlu) {
         swiglu::fuse(graph);
     }

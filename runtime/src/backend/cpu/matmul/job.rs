@@ -34,7 +34,7 @@ pub(super) struct MatmulJob<'a, S> {
 struct Destination<'a> {
     part: &'a Projection,
     place: Place,
-    /// The band's index among those of its expert.
+    /// The band's index in the stack.
     band: usize,
     /// The index of the band's first output in the part.
     first_output: usize,
@@ -45,8 +45,8 @@ impl<S: Simd> MatmulJob<'_, S> {
     pub fn run(&self, panel: &[Strip], bands: Range<usize>) {
         let band_bytes = self.stack.band_bytes();
         let tile_bytes = band_bytes / TILES_PER_BAND;
-        let expert_start = panel[0].expert * self.stack.bands_per_expert() * band_bytes;
-        let weights = &self.weights[expert_start..];
+        let first_stored_band = panel[0].expert * self.stack.bands_per_expert();
+        let weights = &self.weights[first_stored_band * band_bytes..];
         let columns = &self.columns[panel[0].columns.start..panel[panel.len() - 1].columns.end];
 
         // Unpacking a tile pays only if more columns use it than a narrow kernel can take. Wide strips come first.
@@ -68,6 +68,7 @@ impl<S: Simd> MatmulJob<'_, S> {
                     self.multiply_tile(tile, panel, is_wide, &mut unpacked, sums);
                 }
                 let first_output = (band - part_start) * part.rows.outputs_per_band();
+                let band = first_stored_band + band;
                 self.frame.simd.vectorized(
                     #[inline(always)]
                     || self.write_outputs(Destination { part, place, band, first_output }, columns, &sums),
@@ -106,7 +107,7 @@ impl<S: Simd> MatmulJob<'_, S> {
         }
     }
 
-    /// The epilogue of one band: it adds the bias, applies the gate, adds the residual, and stores the result.
+    /// The epilogue of one band: it applies the scale, the bias and the gate, adds the residual, and stores the result.
     #[inline(always)]
     fn write_outputs(&self, destination: Destination, columns: &[RoutedColumn], sums: &[PerRow]) {
         let Destination { part, place, band, first_output } = destination;
@@ -114,16 +115,16 @@ impl<S: Simd> MatmulJob<'_, S> {
         let count = part.rows.outputs_per_band().min(part.output.width - first_output);
         for (index, column) in columns.iter().enumerate() {
             let mut tiles = [sums[index], sums[columns.len() + index]];
-            if let Some(bias) = &self.op.bias {
-                add(tiles.as_flattened_mut(), &bias[band * BAND..][..BAND]);
+            if let Some(affine) = &self.op.affine {
+                let (scales, biases) = affine[2 * band * BAND..][..2 * BAND].split_at(BAND);
+                for ((sum, scale), bias) in tiles.as_flattened_mut().iter_mut().zip(scales).zip(biases) {
+                    *sum = *sum * scale + bias;
+                }
             }
-            if let Some(activation) = part.activation {
+            if let Some(kind) = part.gate {
                 // The products replace the gate, and `count` leaves the second tile out.
                 let [gate, up] = &mut tiles;
-                math::apply(activation, gate);
-                for lane in 0..TILE_ROWS {
-                    gate[lane] *= up[lane];
-                }
+                math::apply_gate(kind, gate, up);
             }
             if let Some(residual) = self.op.residual {
                 let mut stream = [0.0; BAND];

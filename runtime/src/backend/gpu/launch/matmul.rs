@@ -7,14 +7,15 @@ use tokmill_shaders::Matrices;
 
 use super::{
     Launch, Lowering, Memory,
-    parameters::{Literal, ValueLayout, WeightLayout, extent},
+    native::suits_native,
+    parameters::{GateParameters, Literal, ValueLayout, WeightLayout, extent},
 };
 use crate::{
     backend::{
         Step,
         gpu::variants::{Arithmetic, BySize, Role, Variant},
     },
-    plan::{Embed, Function, Matmul, Type, Value},
+    plan::{Embed, Matmul, Type, Value},
     weights::{BAND, Stack},
 };
 
@@ -45,22 +46,22 @@ pub(super) struct Product {
     pub first_band: usize,
     pub bands: usize,
     pub parts: Vec<PartParameters>,
-    /// The activations that the parts have.
-    pub activations: Vec<Function>,
+    /// The gates that the parts have.
+    pub gates: Vec<GateParameters>,
     pub experts: Option<Experts>,
     pub input: ValueLayout,
     extent: &'static str,
     /// The norm's epsilon.
     pub norm: Option<Literal>,
-    pub has_bias: bool,
+    pub has_affine: bool,
     pub residual: Option<ValueLayout>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct PartParameters {
     pub first_band: usize,
-    /// It is 0 for none, or else one more than its index in [`Product::activations`].
-    pub activation: usize,
+    /// It is 0 for none, or else one more than its index in [`Product::gates`].
+    pub gate: usize,
     pub kind: u32,
     pub stride: usize,
     /// Its offset in words from the start of the first part.
@@ -199,7 +200,7 @@ impl Lowering<'_> {
             .bind("input", self.memory(op.input))
             .bind("output", Memory::Arena(first.offset..last.range().end))
             .bind("norm_weight", op.norm.as_ref().map(|norm| Memory::Floats(norm.weight.clone())))
-            .bind("bias", op.bias.clone().map(Memory::Floats))
+            .bind("affine", op.affine.clone().map(Memory::Floats))
             .bind("residual", op.residual.map(|residual| self.memory(residual)))
             .bind("experts", op.experts.map(|experts| self.memory(experts)))
             .bind("tiles", op.experts.map(|_| self.expert_tiles(op)))
@@ -209,15 +210,15 @@ impl Lowering<'_> {
     fn product(&self, op: &Matmul, bands: &Range<usize>) -> Product {
         let stack = &self.stacks[op.stack];
         let output = op.parts[0].output;
-        let mut activations: Vec<_> = op.parts.iter().filter_map(|part| part.activation).collect();
-        activations.dedup();
+        let mut gates: Vec<_> = op.parts.iter().filter_map(|part| part.gate).collect();
+        gates.dedup();
         let mut parts = Vec::new();
         let mut first_band = 0;
         for part in &op.parts {
-            let activation = activations.iter().position(|&known| Some(known) == part.activation);
+            let gate = gates.iter().position(|&known| Some(known) == part.gate);
             parts.push(PartParameters {
                 first_band,
-                activation: activation.map_or(0, |index| index + 1),
+                gate: gate.map_or(0, |index| index + 1),
                 kind: self.layout(part.output).kind,
                 stride: part.output.stride(),
                 offset: (self.plan.place(part.output).offset - self.plan.place(output).offset) / size_of::<u32>(),
@@ -240,19 +241,19 @@ impl Lowering<'_> {
             first_band: bands.start,
             bands: bands.len(),
             parts,
-            activations,
+            gates: gates.into_iter().map(GateParameters::from).collect(),
             experts,
             input: self.layout(op.input),
             extent: extent(output),
             norm: op.norm.as_ref().map(|norm| Literal(norm.epsilon)),
-            has_bias: op.bias.is_some(),
+            has_affine: op.affine.is_some(),
             residual: op.residual.map(|residual| self.layout(residual)),
         }
     }
 
     fn matvec(&self, op: &Matmul, product: &Product) -> Launch {
         let mut variant = self.choices.of(Role::Matvec(op.format()));
-        variant.hand_written &= product.suits_native();
+        variant.hand_written &= suits_native(op);
         let output = op.parts[0].output;
         let columns = if op.experts.is_some() { 1 } else { self.plan.rows(output).min(MATVEC_COLUMNS) };
         let name = match variant.arithmetic {
@@ -297,7 +298,7 @@ impl Lowering<'_> {
     fn gemm(&self, op: &Matmul, product: &Product) -> Vec<Launch> {
         let mut variant = self.choices.of(Role::Gemm(op.format()));
         let input = self.plan.graph.type_of(op.input);
-        variant.hand_written &= product.suits_native();
+        variant.hand_written &= suits_native(op);
         // Tensor cores would round an f32 input.
         let has_matrices = input != Type::F32 && (variant.hand_written || self.features().matrices.is_some());
         if variant.arithmetic == Arithmetic::Matrices && !has_matrices {

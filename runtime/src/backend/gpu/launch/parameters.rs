@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::Lowering;
 use crate::{
-    plan::{Extent, Op, Type, Value},
+    plan::{Extent, Function, Gate, Op, Type, Value},
     weights::{Codes, Float, GroupScales, Levels, Planes, Stack, UNIT},
 };
 
@@ -146,4 +146,24 @@ impl Lowering<'_> {
 /// The field of the step that counts a value's rows.
 pub(super) fn extent(value: Value) -> &'static str {
     if value.extent == Extent::Columns { "columns" } else { "outputs" }
+}
+
+/// A gate as `parts/epilogue.wgsl` reads it. A bilinear one has none of these.
+#[derive(Clone, Copy, Default, Serialize)]
+pub(super) struct GateParameters {
+    function: Option<Function>,
+    slope: Option<Literal>,
+    limit: Option<Literal>,
+}
+
+impl From<Gate> for GateParameters {
+    fn from(gate: Gate) -> Self {
+        match gate {
+            Gate::Bilinear => Self::default(),
+            Gate::Activated(function) => Self { function: Some(function), ..Self::default() },
+            Gate::Clamped { slope, limit } => {
+                Self { function: None, slope: Some(Literal(slope)), limit: Some(Literal(limit)) }
+            }
+        }
+    }
 }

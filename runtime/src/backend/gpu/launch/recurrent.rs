@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Launch, Lowering, Memory, parameters::ValueLayout};
 use crate::{
     backend::Step,
-    plan::{Conv, Delta, Function, KeySharing},
+    plan::{Conv, Delta, DeltaOffsets, Function, KeySharing},
     weights::UNIT,
 };
 
@@ -17,6 +17,7 @@ struct ConvParameters {
     input: ValueLayout,
     output: ValueLayout,
     taps: usize,
+    has_bias: bool,
     dilation: usize,
     activation: Option<Function>,
     /// The floats in a bank.
@@ -34,6 +35,8 @@ struct DeltaParameters {
     key_width: usize,
     value_width: usize,
     tiled: bool,
+    is_corrective: bool,
+    offsets: DeltaOffsets,
     bank: usize,
 }
 
@@ -43,6 +46,7 @@ impl Lowering<'_> {
             input: self.layout(op.input),
             output: self.layout(op.output),
             taps: op.taps(),
+            has_bias: op.bias.is_some(),
             dilation: op.dilation,
             activation: op.activation,
             bank: self.plan.graph.recurrent[op.history.0].padded_elements(),
@@ -52,6 +56,7 @@ impl Lowering<'_> {
             .bind("input", self.memory(op.input))
             .bind("output", self.memory(op.output))
             .bind("weights", Memory::Floats(op.weights.clone()))
+            .bind("bias", op.bias.clone().map(Memory::Floats))
             .bind("state", Memory::State(op.history))
     }
 
@@ -66,6 +71,8 @@ impl Lowering<'_> {
             key_width: shape.key_width,
             value_width: shape.value_width,
             tiled: shape.sharing == KeySharing::Tiled,
+            is_corrective: op.beta().is_some(),
+            offsets: op.offsets(),
             bank: self.plan.graph.recurrent[op.state.0].padded_elements(),
         };
         // Only the groups of a run's first column do anything.
@@ -74,7 +81,7 @@ impl Lowering<'_> {
         Launch::new(self.wgsl("delta", &parameters), groups)
             .bind("input", self.memory(op.input))
             .bind("alpha", self.memory(op.alpha))
-            .bind("beta", self.memory(op.beta))
+            .bind("beta", op.beta().map(|beta| self.memory(beta)))
             .bind("output", self.memory(op.output))
             .bind("constants", Memory::Floats(op.constants.clone()))
             .bind("state", Memory::State(op.state))

@@ -27,10 +27,17 @@ pub(super) struct HeadParameters {
     adjacent: bool,
     gain: Literal,
     epsilon: Literal,
+    growth: Option<GrowthParameters>,
     /// A bit for each set.
     normed: u32,
     rotated: u32,
     team: usize,
+}
+
+#[derive(Serialize)]
+struct GrowthParameters {
+    strength: Literal,
+    period: usize,
 }
 
 #[derive(Serialize)]
@@ -91,6 +98,7 @@ impl Lowering<'_> {
         let mut inputs = Inputs::default();
         let elements = op.sets.iter().map(|set| inputs.read(&set.input, 1, "i")).collect();
         let bits = |has: fn(&Heads) -> bool| (0..).zip(&op.sets).map(|(index, set)| u32::from(has(set)) << index).sum();
+        let growth = op.angles.query_growth;
         let parameters = HeadParameters {
             inputs: self.layouts(&inputs),
             elements,
@@ -99,6 +107,7 @@ impl Lowering<'_> {
             adjacent: op.angles.pairing == Pairing::Adjacent,
             gain: Literal(op.angles.gain),
             epsilon: Literal(op.epsilon),
+            growth: growth.map(|growth| GrowthParameters { strength: Literal(growth.strength), period: growth.period }),
             normed: bits(|set| set.norm.is_some()),
             rotated: bits(|set| set.rotate),
             team,

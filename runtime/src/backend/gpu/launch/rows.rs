@@ -11,7 +11,7 @@ use crate::{
     Result,
     backend::Step,
     error::ensure,
-    plan::{Dot, Map, Pick, QUANTIZED_SPAN, Route, Type},
+    plan::{Dot, Map, Pick, QUANTIZED_SPAN, Route, Scoring, Type},
 };
 
 /// The elements of a workgroup, where nothing else decides that.
@@ -64,6 +64,8 @@ struct RouteParameters {
     logits: ValueLayout,
     used: usize,
     normalized: bool,
+    /// It is set only for sigmoid scores.
+    sigmoid_epsilon: Option<Literal>,
 }
 
 impl Lowering<'_> {
@@ -137,10 +139,19 @@ impl Lowering<'_> {
     }
 
     pub(super) fn route(&self, op: &Route) -> Launch {
-        let parameters =
-            RouteParameters { logits: self.layout(op.logits), used: op.experts.width, normalized: op.normalized };
+        let bias = match &op.scoring {
+            Scoring::Softmax => None,
+            Scoring::Sigmoid { bias } => Some(Memory::Floats(bias.clone())),
+        };
+        let parameters = RouteParameters {
+            logits: self.layout(op.logits),
+            used: op.experts.width,
+            normalized: op.normalized,
+            sigmoid_epsilon: bias.is_some().then_some(Literal(Scoring::SIGMOID_EPSILON)),
+        };
         Launch::new(self.wgsl("route", &parameters), |step| step.columns.len())
             .bind("logits", self.memory(op.logits))
+            .bind("bias", bias)
             .bind("experts", self.memory(op.experts))
             .bind("weights", self.memory(op.weights))
     }

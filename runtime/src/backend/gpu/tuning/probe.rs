@@ -6,8 +6,7 @@ use super::super::variants::{HeadShape, Role};
 use crate::{
     backend::{Column, NamedRows, Step},
     plan::{
-        Angles, Cache, Expr, Function, Graph, Heads, MAX_DECODE_RUN, Norm, Op, Pairing, Rope, Softmax, Target, Value,
-        optimize,
+        Angles, Cache, Expr, Function, Graph, Heads, MAX_DECODE_RUN, Norm, Op, Rope, Softmax, Target, Value, optimize,
     },
     weights::{Format, Random, Stack, UNIT},
 };
@@ -132,7 +131,7 @@ impl SelfCheck {
             let input = x.part(group + index, KV_HEADS * width);
             Heads { input, norm: None, rotate: false, target: Target::Cache(caches[index]) }
         };
-        let angles = Angles { frequencies: [FREQUENCY; ROTATED_PAIRS].into(), gain: 1.0, pairing: Pairing::Halves };
+        let angles = Angles { frequencies: [FREQUENCY; ROTATED_PAIRS].into(), ..Angles::none() };
         let rope = Rope { sets: vec![set(0), set(1)], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, group * KV_HEADS * width), Some(random.gains(width)), rope);
         let sinks = Some(random.gains(group * KV_HEADS));

@@ -18,13 +18,11 @@ use crate::{
             variants::{BySize, Variant},
         },
     },
-    plan::{Extent, Function, Matmul, Op},
+    plan::{Extent, Function, Gate, Matmul, Op},
     weights::BAND,
 };
 
 const MAX_PARTS: usize = 8;
-/// `simt/matmul.h` numbers them from 1.
-const ACTIVATIONS: [Function; 2] = [Function::Silu, Function::GeluTanh];
 /// Splitting K pays only while each split keeps this many weights of a row.
 const MIN_SPLIT_WIDTH: usize = 256;
 const MAX_SPLITS: usize = 8;
@@ -47,9 +45,11 @@ struct Arguments {
     experts: u32,
     tiles: u32,
     by_outputs: u32,
-    has_bias: u32,
+    has_affine: u32,
     residual_kind: u32,
     epsilon: f32,
+    gate_slope: f32,
+    gate_limit: f32,
     parts: [PartArguments; MAX_PARTS],
 }
 
@@ -57,25 +57,40 @@ struct Arguments {
 #[repr(C)]
 struct PartArguments {
     first_band: u32,
-    activation: u32,
+    gate: u32,
     kind: u32,
     offset: u32,
     stride: u32,
 }
 
-impl Product {
-    /// Whether the hand-written kernels have room for its parts, and know their activations.
-    pub(in super::super) fn suits_native(&self) -> bool {
-        self.parts.len() <= MAX_PARTS && self.activations.iter().all(|activation| ACTIVATIONS.contains(activation))
-    }
+/// Whether the hand-written kernels have room for the parts of `op`, and know their gates.
+pub(in super::super) fn suits_native(op: &Matmul) -> bool {
+    // The arguments have room for the settings of one clamped gate, which is the first part's.
+    let is_known = |gate: Gate| match gate {
+        Gate::Clamped { .. } => op.parts[0].gate == Some(gate),
+        _ => gate_number(gate).is_some(),
+    };
+    op.parts.len() <= MAX_PARTS && op.parts.iter().filter_map(|part| part.gate).all(is_known)
+}
 
+/// What `simt/matmul.h` calls a gate.
+fn gate_number(gate: Gate) -> Option<u32> {
+    match gate {
+        Gate::Activated(Function::Silu) => Some(1),
+        Gate::Activated(Function::GeluTanh) => Some(2),
+        Gate::Bilinear => Some(3),
+        Gate::Clamped { .. } => Some(4),
+        Gate::Activated(_) => None,
+    }
+}
+
+impl Product {
     fn arguments(&self, op: &Matmul) -> Arguments {
         let mut parts = [PartArguments { first_band: u32::MAX, ..PartArguments::zeroed() }; MAX_PARTS];
         for ((into, part), own) in parts.iter_mut().zip(&self.parts).zip(&op.parts) {
-            let activation = ACTIVATIONS.iter().position(|&known| Some(known) == own.activation);
             *into = PartArguments {
                 first_band: part.first_band as u32,
-                activation: activation.map_or(0, |index| index as u32 + 1),
+                gate: own.gate.and_then(gate_number).unwrap_or(0),
                 kind: part.kind,
                 offset: part.offset as u32,
                 stride: part.stride as u32,
@@ -88,12 +103,16 @@ impl Product {
             stride: self.input.stride as u32,
             planes: self.weights.row.to_array().map(|bytes| bytes as u32),
             by_outputs: (op.extent() == Extent::Outputs).into(),
-            has_bias: self.has_bias.into(),
+            has_affine: self.has_affine.into(),
             residual_kind: self.residual.map_or(0, |residual| residual.kind),
             epsilon: self.norm.map_or(0.0, |epsilon| epsilon.0),
             parts,
             ..Arguments::zeroed()
         };
+        if let Some(Gate::Clamped { slope, limit }) = op.parts[0].gate {
+            arguments.gate_slope = slope;
+            arguments.gate_limit = limit;
+        }
         if let Some(experts) = self.experts {
             arguments.used = experts.used as u32;
             arguments.fan_out = experts.fan_out as u32;

@@ -3,6 +3,8 @@
 mod attention;
 mod matmul;
 
+pub(super) use matmul::suits_native;
+
 use bytemuck::Pod;
 use tokmill_shaders::NativeKernel;
 

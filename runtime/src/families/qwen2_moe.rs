@@ -1,0 +1,48 @@
+//! Qwen1.5-MoE and Qwen2-MoE: Qwen2 with routed experts, whose weights need not sum to 1, and a shared one.
+
+use serde_json::json;
+
+use super::{
+    llama::Llama,
+    registry::Name,
+    shared::{Architecture, Config, Gguf, names},
+};
+use crate::{
+    Result,
+    blocks::{FeedForward, Mlp, SharedExpert},
+    plan::{Function, Pairing},
+};
+
+pub(super) const NAMES: &[Name] = &[Name::Gguf("qwen2moe", from_gguf), Name::ModelType("qwen2_moe", from_config)];
+
+fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    let decoder = file.decoder()?;
+    let attention = file.attention(&decoder, Pairing::Halves)?;
+    let attention = file.with_windows(attention, decoder.layers)?;
+    let mut experts = file.experts("expert_feed_forward_length", Function::Silu)?;
+    experts.normalized = file.keys.get("expert_weights_norm")?.unwrap_or(false);
+    experts.shared = Some(shared_expert_from_gguf(file)?);
+    Ok(Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) }))
+}
+
+pub(super) fn shared_expert_from_gguf(file: &Gguf) -> Result<SharedExpert> {
+    let width = file.size_or_width_of("expert_shared_feed_forward_length", "ffn_down_shexp")?;
+    Ok(SharedExpert { mlp: Mlp::new(width, Function::Silu), is_weighed: true })
+}
+
+fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    config.set_defaults(&json!({ "max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28 }));
+    config.tensors.set_naming(names::with_experts())?;
+    let decoder = config.decoder()?;
+    // Unlike Qwen2, it has its window in every other one of the first layers.
+    let window_layers: usize = config.keys.require("max_window_layers")?;
+    let slides = (0..decoder.layers).map(|layer| layer.is_multiple_of(2) && layer < window_layers).collect();
+    let attention = config.with_windows(&decoder, config.window_if_enabled()?, slides)?;
+    let mut experts = config.experts("moe_intermediate_size")?;
+    experts.shared = Some(shared_expert_from_config(config)?);
+    Ok(Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) }))
+}
+
+pub(super) fn shared_expert_from_config(config: &Config) -> Result<SharedExpert> {
+    Ok(SharedExpert { mlp: config.mlp("shared_expert_intermediate_size")?, is_weighed: true })
+}
