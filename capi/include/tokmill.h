@@ -93,7 +93,8 @@ enum tokmill_status tokmill_chat_new(const struct tokmill_model *model, const ch
 // Adds a user's message, and generates the whole reply. A reply that is stopped is no failure.
 //
 // Options: temperature, top_k, top_p, min_p, repetition_penalty, seed, max_tokens, stop, json_schema, regex, tools,
-// tool_choice, parallel_tool_calls, thinking, logprobs. `on_event` may be null.
+// tool_choice, parallel_tool_calls, thinking, reasoning_effort, template_variables, continue_final_message,
+// logprobs. `on_event` may be null.
 enum tokmill_status tokmill_chat_send(const struct tokmill_chat *chat,
                                       const char *text,
                                       const char *options,
@@ -123,7 +124,8 @@ void tokmill_chat_free(struct tokmill_chat *chat);
 
 // Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 //
-// Options: backend, threads, context, quantize, kv_cache, draft, draft_tokens, draft_model. `on_progress` may be null.
+// Options: backend, threads, context, quantize, kv_cache, draft, draft_tokens, draft_model, chat_template.
+// `on_progress` may be null.
 enum tokmill_status tokmill_model_load(const char *name,
                                        const char *options,
                                        tokmill_on_progress on_progress,

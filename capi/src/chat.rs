@@ -153,7 +153,8 @@ pub unsafe extern "C" fn tokmill_chat_new(
 /// Adds a user's message, and generates the whole reply. A reply that is stopped is no failure.
 ///
 /// Options: temperature, top_k, top_p, min_p, repetition_penalty, seed, max_tokens, stop, json_schema, regex, tools,
-/// tool_choice, parallel_tool_calls, thinking, logprobs. `on_event` may be null.
+/// tool_choice, parallel_tool_calls, thinking, reasoning_effort, template_variables, continue_final_message,
+/// logprobs. `on_event` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tokmill_chat_send(
     chat: Option<&Chat>,

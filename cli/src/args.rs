@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
 use tokmill::{GenerateOptions, ModelBuilder, ToolChoice};
 use tokmill_protocols::json;
@@ -70,6 +70,15 @@ choices!(Backend { Auto = "auto", Cuda = "cuda", Metal = "metal", Wgpu = "wgpu",
 choices!(Quantization { Q8_0 = "q8_0", Q4_0 = "q4_0" });
 choices!(KvCache { F16 = "f16", Q8_0 = "q8_0", Q4_0 = "q4_0" });
 choices!(Optimization { Merge = "merge", SwiGlu = "swiglu", F16 = "f16" });
+choices!(ReasoningEffort {
+    None = "none",
+    Minimal = "minimal",
+    Low = "low",
+    Medium = "medium",
+    High = "high",
+    XHigh = "xhigh",
+    Max = "max"
+});
 choices!(Draft { None = "none", Mtp = "mtp", Ngram = "ngram" });
 
 #[derive(Args)]
@@ -165,8 +174,40 @@ pub struct Generation {
     /// Whether a model that can reason before it answers does so [default: its template's choice]
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     thinking: Option<bool>,
+    /// How much the model reasons [default: its template's choice]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    reasoning_effort: Option<ReasoningEffort>,
     #[command(flatten)]
-    pub speculation: Speculation,
+    template: Template,
+    #[command(flatten)]
+    speculation: Speculation,
+}
+
+/// The chat template, and what it is given beside the messages.
+#[derive(Args)]
+pub struct Template {
+    /// A Jinja chat template to use in place of the model's: a file, or the template itself
+    #[arg(long, value_name = "FILE", alias = "chat-template-file")]
+    chat_template: Option<PathBuf>,
+    /// A JSON object of further variables for the chat template: a file, or the JSON itself
+    #[arg(long, value_name = "FILE", alias = "chat-template-kwargs")]
+    template_variables: Option<PathBuf>,
+}
+
+impl Template {
+    pub fn configure(&self, builder: ModelBuilder) -> Result<ModelBuilder> {
+        Ok(match &self.chat_template {
+            Some(argument) => builder.chat_template(input::template(argument)?),
+            None => builder,
+        })
+    }
+
+    pub fn apply(&self, options: GenerateOptions) -> Result<GenerateOptions> {
+        let Some(argument) = &self.template_variables else { return Ok(options) };
+        let variables = input::json(argument)?;
+        ensure!(variables.is_object(), "--template-variables must be a JSON object");
+        Ok(options.template_variables(variables))
+    }
 }
 
 #[derive(Args)]
@@ -198,6 +239,10 @@ impl Speculation {
 }
 
 impl Generation {
+    pub fn configure(&self, builder: ModelBuilder) -> Result<ModelBuilder> {
+        self.template.configure(self.speculation.configure(builder))
+    }
+
     pub fn options(&self) -> Result<GenerateOptions> {
         let mut options = self.sampling_options();
         if let Some(schema) = &self.schema {
@@ -217,7 +262,10 @@ impl Generation {
         if let Some(thinks) = self.thinking {
             options = options.thinking(thinks);
         }
-        Ok(options)
+        if let Some(effort) = self.reasoning_effort {
+            options = options.reasoning_effort(effort.into());
+        }
+        self.template.apply(options)
     }
 
     /// How tokens are drawn, and where a reply ends.

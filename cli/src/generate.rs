@@ -32,6 +32,9 @@ pub struct Run {
     /// Answer a JSON list of messages in OpenAI's shape: a file, or the JSON itself
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "prompt_file", "raw"])]
     messages: Option<PathBuf>,
+    /// Go on from the end of the last of --messages, which is the assistant's
+    #[arg(long, requires = "messages")]
+    continue_final_message: bool,
     /// Continue the prompt as it is, with no chat template
     #[arg(long, conflicts_with = "system")]
     raw: bool,
@@ -54,7 +57,7 @@ pub struct Chat {
 }
 
 pub async fn run(args: Run) -> Result<()> {
-    let mut options = args.generation.options()?;
+    let mut options = args.generation.options()?.continue_final_message(args.continue_final_message);
     if let Some(top) = args.logprobs {
         options = options.logprobs(top);
     }
@@ -63,10 +66,10 @@ pub async fn run(args: Run) -> Result<()> {
         Some(file) => messages.extend(json::messages(&input::json(file)?, Case::Snake)?),
         None => messages.push(Message::user(prompt(&args)?)),
     }
-    let model = args.generation.speculation.configure(args.load.builder()).load().await?;
+    let model = args.generation.configure(args.load.builder())?.load().await?;
     let has_no_template = !args.raw && !model.has_chat_template() && messages.len() == 1;
     if has_no_template {
-        say("warning: the model has no chat template, so it continues the prompt as with --raw");
+        say("warning: the model has no chat template, so it continues the prompt as with --raw; see --chat-template");
     }
     let mut session = model.session().await?;
     let mut reply = if args.raw || has_no_template {
@@ -90,8 +93,14 @@ fn prompt(args: &Run) -> Result<String> {
 
 pub async fn chat(args: Chat) -> Result<()> {
     let options = args.generation.options()?;
-    let model = args.generation.speculation.configure(args.load.builder()).load().await?;
-    ensure!(model.has_chat_template(), "the model has no chat template; use `tokmill run --raw`");
+    let model = args.generation.configure(args.load.builder())?.load().await?;
+    ensure!(
+        model.has_chat_template(),
+        "the model has no chat template; give one with --chat-template, or use `tokmill run --raw`"
+    );
+    if let Some(advice) = model.sampling_advice(&options) {
+        say(format_args!("warning: {advice}"));
+    }
     let mut chat = model.chat().await?;
     if let Some(system) = &args.generation.system {
         chat = chat.with_system(system);

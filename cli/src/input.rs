@@ -35,6 +35,14 @@ pub fn json(argument: &Path) -> Result<serde_json::Value> {
     serde_json::from_str(&text).with_context(|| format!("{} is not JSON", argument.display()))
 }
 
+/// The Jinja template in a file, or the argument itself if that holds a tag.
+pub fn template(argument: &Path) -> Result<String> {
+    match argument.to_str() {
+        Some(inline) if (inline.contains("{{") || inline.contains("{%")) && !argument.exists() => Ok(inline.to_owned()),
+        _ => text(Some(argument)).context("--chat-template takes a Jinja template, or a file that holds one"),
+    }
+}
+
 /// Standard input, character for character.
 pub fn exact_stdin() -> Result<String> {
     String::from_utf8(stdin()?).context("standard input is not UTF-8 text")

@@ -40,6 +40,33 @@ fn messages_are_read_as_they_were_written_in_either_case() {
 }
 
 #[test]
+fn refusals_custom_calls_and_the_older_form_of_calls_are_read() {
+    let list = json!([
+        { "role": "assistant", "content": null, "refusal": "No." },
+        { "role": "assistant", "content": [{ "type": "refusal", "refusal": "Never." }] },
+        { "role": "assistant", "function_call": { "name": "time", "arguments": "{}" } },
+        { "role": "function", "name": "time", "content": null },
+        { "role": "assistant", "tool_calls": [{ "id": "1", "type": "custom", "custom": { "name": "sh", "input": "ls" } }] },
+    ]);
+    let expected = [
+        Message::assistant("No."),
+        Message::assistant("Never."),
+        Message::assistant("").with_tool_calls([ToolCall::new("time", "time", "{}")]),
+        Message::tool("time", ""),
+        Message::assistant("").with_tool_calls([ToolCall::new("1", "sh", r#"{"input":"ls"}"#)]),
+    ];
+    assert_eq!(json::messages(&list, Case::Snake).unwrap(), expected);
+}
+
+#[test]
+fn add_generation_prompt_must_agree_with_continue_final_message() {
+    for (adds, continues) in [(true, false), (false, true), (true, true), (false, false)] {
+        let request = chat_request(json!({ "add_generation_prompt": adds, "continue_final_message": continues }));
+        assert_eq!(request.is_ok(), adds != continues);
+    }
+}
+
+#[test]
 fn an_option_in_the_other_case_is_refused_by_name() {
     let read = |case| json::generate_options(GenerateOptions::new(), Fields::parse(br#"{"topK": 3}"#, "", case)?);
     assert!(read(Case::Camel).is_ok());

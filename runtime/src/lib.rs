@@ -135,7 +135,7 @@ pub use engine::{Draft, MemoryEstimate};
 pub use error::{Error, ErrorKind, Result};
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};
-pub use text::{ContentPart, Message, Tool, ToolCall, ToolChoice};
+pub use text::{ContentPart, Message, ReasoningEffort, Tool, ToolCall, ToolChoice};
 pub use wait::Wait;
 pub use weights::Quantization;
 /// The version of wgpu that tokmill is built on, from which an app that shares its device should take the types.

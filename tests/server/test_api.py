@@ -120,6 +120,25 @@ def test_what_cannot_be_honoured_is_a_400(server, change, parameter, cause):
     assert (refusal.value.code == "context_length_exceeded") == (cause == "context holds")
 
 
+def test_a_request_reaches_a_template_that_the_server_was_given(start):
+    template = "{{ opening }}{{ reasoning_effort }}{{ messages[-1].content }}<|im_end|>"
+    server = start(RECITER, "--chat-template", template, "--template-variables", '{"opening": "The "}')
+
+    def ask(text, **parameters):
+        messages = [{"role": "assistant", "content": text}]
+        extra = {"continue_final_message": True, "add_generation_prompt": False, **parameters}
+        reply = server.chat(messages, max_tokens=4, extra_body=extra)
+        return reply.usage.prompt_tokens, reply.choices[0].message.content
+
+    def complete(prompt):
+        reply = server.complete(prompt, max_tokens=4)
+        return reply.usage.prompt_tokens, reply.choices[0].text
+
+    assert ask("keeper climbs") == complete("The keeper climbs")
+    assert ask(" climbs", chat_template_kwargs={"opening": "The keeper"}) == complete("The keeper climbs")
+    assert ask(" tide", reasoning_effort="high") == complete("The high tide")
+
+
 def test_every_refusal_has_openais_shape(server):
     for expected, (status, body) in [
         (400, server.fetch("/v1/chat/completions", b"{")),

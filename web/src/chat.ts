@@ -48,8 +48,10 @@ export class Chat {
     const unread: Step[] = [];
     const join = ({ event, dropped }: Step): void => {
       if (!answer) {
-        answer = { role: 'assistant', content: '' };
-        turns.push(...added, answer);
+        turns.push(...added);
+        const continued = options.continueFinalMessage ? turns.pop() : undefined;
+        answer = { role: 'assistant', ...continued, content: continued?.content ?? '' };
+        turns.push(answer);
         const first = turns.findIndex(({ role }) => role !== 'system');
         turns.splice(first, dropped);
       }

@@ -3,7 +3,7 @@
 import type { Connection } from './connection.js';
 import { toJson } from './json.js';
 import { steps } from './steps.js';
-import type { FinishReason, Tool } from './types.js';
+import type { FinishReason, ReasoningEffort, Tool } from './types.js';
 
 interface CompletionToolCall {
   id: string;
@@ -14,6 +14,7 @@ interface CompletionToolCall {
 interface RequestMessage {
   role: 'system' | 'developer' | 'user' | 'assistant' | 'tool';
   content?: string | readonly { type: 'text'; text: string }[] | null;
+  refusal?: string | null;
   reasoning_content?: string;
   tool_calls?: readonly CompletionToolCall[];
   tool_call_id?: string;
@@ -40,14 +41,16 @@ export interface ChatCompletionRequest {
   tools?: readonly { type: 'function'; function: Tool }[];
   tool_choice?: 'auto' | 'none' | 'required' | { type: 'function'; function: { name: string } };
   parallel_tool_calls?: boolean;
-  reasoning_effort?: 'none' | 'medium' | null;
+  reasoning_effort?: ReasoningEffort | null;
   logprobs?: boolean | null;
   top_logprobs?: number | null;
   top_k?: number | null;
   min_p?: number | null;
   repetition_penalty?: number | null;
   regex?: string | null;
-  chat_template_kwargs?: { enable_thinking?: boolean };
+  chat_template_kwargs?: Readonly<Record<string, unknown>>;
+  continue_final_message?: boolean;
+  add_generation_prompt?: boolean;
 }
 
 interface CompletionUsage {

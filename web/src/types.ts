@@ -32,6 +32,8 @@ export interface LoadOptions {
   draftTokens?: number;
   /** A GGUF file with the model's MTP head, to draft with. */
   draftModel?: ModelSource;
+  /** The text of a Jinja chat template, to use in place of the model's. */
+  chatTemplate?: string;
   /** With `false`, the cache is neither read nor written. */
   cache?: boolean;
   /** A mirror of `https://huggingface.co`. */
@@ -58,6 +60,8 @@ export interface Needs {
 export type Verdict =
   | { readonly runs: true; readonly needs: Needs; readonly backend: Backend; readonly fallbackReason?: string }
   | { readonly runs: false; readonly needs?: Needs; readonly error: TokmillError };
+
+export type ReasoningEffort = 'none' | 'minimal' | 'low' | 'medium' | 'high' | 'xhigh' | 'max';
 
 /** What is not set takes the model's own default. A model with no defaults is greedy. */
 export interface GenerateOptions {
@@ -88,6 +92,12 @@ export interface GenerateOptions {
   parallelToolCalls?: boolean;
   /** Whether a model that can reason before it answers does so. The default is its template's. */
   thinking?: boolean;
+  /** How much the model reasons. A template that refuses the level gets the nearest that it takes. */
+  reasoningEffort?: ReasoningEffort;
+  /** Further variables for the chat template, under the names that it uses. */
+  templateVariables?: Readonly<Record<string, unknown>>;
+  /** Goes on from the end of the last message, which must be the assistant's. The reply has only the new text. */
+  continueFinalMessage?: boolean;
   /** Reports the log-probability of each token, and of this many of the likeliest in its place, from 0 to 20. */
   logprobs?: number;
   signal?: AbortSignal;

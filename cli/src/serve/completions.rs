@@ -25,7 +25,7 @@ use tokio::{
     },
     time::timeout,
 };
-use tokmill::{GenerateOptions, Update, Usage};
+use tokmill::{Update, Usage};
 use tokmill_protocols::openai::{Endpoint, Request, Response};
 
 use super::{
@@ -71,7 +71,7 @@ fn enqueue(
     place: OwnedSemaphorePermit,
     arrived: Instant,
 ) -> Result<PendingResponse, Refusal> {
-    let request = Request::parse(endpoint, body, GenerateOptions::new())?;
+    let request = Request::parse(endpoint, body, server.defaults.clone())?;
     let reply = request.prepare(&server.model)?;
     let (sender, updates) = unbounded_channel();
     let client = Client { updates: sender, place, arrived, counted: Usage::default() };

@@ -20,10 +20,10 @@ use axum::serve::ListenerExt;
 use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 use metrics::Metrics;
 use tokio::sync::{Semaphore, oneshot};
-use tokmill::{Backend, Batch, Model};
+use tokmill::{Backend, Batch, GenerateOptions, Model};
 
 use crate::{
-    args::{Load, Speculation},
+    args::{Load, Speculation, Template},
     report::say,
 };
 
@@ -38,6 +38,8 @@ pub struct Serve {
     load: Load,
     #[command(flatten)]
     speculation: Speculation,
+    #[command(flatten)]
+    template: Template,
     /// The address to listen on; 0.0.0.0 lets other machines in
     #[arg(long, default_value = "127.0.0.1", help_heading = "Server")]
     host: String,
@@ -68,6 +70,8 @@ pub struct Serve {
 /// What all requests share.
 struct Server {
     model: Model,
+    /// The options that a request starts from.
+    defaults: GenerateOptions,
     name: String,
     started: SystemTime,
     api_key: Option<String>,
@@ -94,7 +98,8 @@ pub async fn serve(args: Serve) -> Result<()> {
     // A port that is taken should fail before any download. It is then closed again, so that a load balancer's
     // connections are refused until the model is ready.
     drop(args.bind()?);
-    let builder = args.speculation.configure(args.load.builder());
+    let defaults = args.template.apply(GenerateOptions::new())?;
+    let builder = args.template.configure(args.speculation.configure(args.load.builder()))?;
     let model = builder.room_for_replies(args.parallel_or(DEFAULT_PARALLEL_ON_GPU)).load().await?;
     let is_on_cpu = model.backend() == Backend::Cpu;
     let parallel = args.parallel_or(if is_on_cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU });
@@ -108,9 +113,13 @@ pub async fn serve(args: Serve) -> Result<()> {
     if args.api_key.is_none() && !listener.local_addr()?.ip().is_loopback() {
         say("warning: anyone who can reach this address can use the model; set --api-key to prevent that");
     }
+    if !model.has_chat_template() {
+        say("warning: the model has no chat template, so chat completions will fail; give one with --chat-template");
+    }
     let server = Server {
         name: args.name.unwrap_or_else(|| name_of(&args.load.model)),
         model,
+        defaults,
         started: SystemTime::now(),
         api_key: args.api_key,
         max_body: args.max_body.get(),

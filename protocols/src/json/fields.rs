@@ -77,6 +77,11 @@ impl Fields {
         })
     }
 
+    /// Whether a member is `true`. It is not taken.
+    pub(crate) fn is_true(&self, name: &str) -> bool {
+        self.members.get(&self.case.spell(name)) == Some(&Value::Bool(true))
+    }
+
     /// Takes a member of any type.
     pub(crate) fn value(&mut self, name: &str) -> Option<Value> {
         self.members.shift_remove(&self.case.spell(name))

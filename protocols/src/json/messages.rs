@@ -33,28 +33,32 @@ fn tool(value: &Value) -> Result<Tool> {
 
 fn message(value: &Value, case: Case) -> Result<Message> {
     let mut fields = Fields::new(value.clone(), "it", case)?;
-    let parts = fields.convert("content", "a string or a list of text parts", content)?;
+    let mut parts = fields.convert("content", "a string or a list of text parts", content)?.unwrap_or_default();
     let message = match required_text(&mut fields, "role")?.as_str() {
         "system" | "developer" => Message::system(""),
         "user" => Message::user(""),
         "tool" => Message::tool(required_text(&mut fields, "tool_call_id")?, ""),
+        // The older form of a result names its function, which then stands for the id.
+        "function" => Message::tool(required_text(&mut fields, "name")?, ""),
         "assistant" => reasoning_and_calls(&mut fields)?,
         role => return Err(Error::invalid(format!("a message cannot have the role {role:.100}"))),
     };
-    Ok(match parts {
-        Some(parts) => message.with_parts(parts),
-        None => message,
-    })
+    parts.extend(fields.text("refusal")?.filter(|text| !text.is_empty()).map(ContentPart::Text));
+    Ok(if parts.is_empty() { message } else { message.with_parts(parts) })
 }
 
 /// An assistant's message, as yet without its content.
 fn reasoning_and_calls(fields: &mut Fields) -> Result<Message> {
     let reasoning = fields.text("reasoning_content")?.or(fields.text("reasoning")?);
-    let mut message = Message::assistant("").with_reasoning(reasoning.unwrap_or_default());
-    if let Some(calls) = fields.value("tool_calls") {
-        message = message.with_tool_calls(read_list(&calls, "tool_calls", tool_call)?);
+    let mut calls = Vec::new();
+    if let Some(list) = fields.value("tool_calls") {
+        calls = read_list(&list, "tool_calls", tool_call)?;
     }
-    Ok(message)
+    if let Some(older_form) = fields.value("function_call") {
+        let call = tool_call(&older_form)?;
+        calls.push(ToolCall::new(&call.name, &call.name, call.arguments));
+    }
+    Ok(Message::assistant("").with_reasoning(reasoning.unwrap_or_default()).with_tool_calls(calls))
 }
 
 fn content(value: &Value) -> Option<Vec<ContentPart>> {
@@ -67,19 +71,25 @@ fn content(value: &Value) -> Option<Vec<ContentPart>> {
 
 fn content_part(part: &Value) -> Option<ContentPart> {
     match part["type"].as_str()? {
-        "text" => Some(ContentPart::Text(part["text"].as_str()?.into())),
+        kind @ ("text" | "refusal") => Some(ContentPart::Text(part[kind].as_str()?.into())),
         _ => None,
     }
 }
 
 fn tool_call(value: &Value) -> Result<ToolCall> {
+    let id = value["id"].as_str().unwrap_or_default();
+    if value["type"] == "custom" {
+        // A custom tool takes one text, where templates expect named arguments.
+        let mut fields = Fields::new(value["custom"].clone(), "custom", Case::Snake)?;
+        let arguments = json!({ "input": fields.text("input")?.unwrap_or_default() });
+        return Ok(ToolCall::new(id, required_text(&mut fields, "name")?, arguments));
+    }
     let mut fields = function_fields(value)?;
     let arguments = match fields.value("arguments") {
         Some(Value::String(text)) => text,
         Some(object) => object.to_string(),
         None => "{}".into(),
     };
-    let id = value["id"].as_str().unwrap_or_default();
     Ok(ToolCall::new(id, required_text(&mut fields, "name")?, arguments))
 }
 

@@ -8,5 +8,5 @@ mod write;
 pub use fields::{Case, Fields};
 pub use messages::{messages, tools};
 pub use options::{generate_options, load_options};
-pub(crate) use options::{sampling_options, tool_options};
+pub(crate) use options::{sampling_options, template_options, tool_options};
 pub use write::{finish_reason, logprob, message, tool_call, usage};

@@ -3,7 +3,7 @@
 use std::slice;
 
 use serde_json::Value;
-use tokmill::{Draft, GenerateOptions, KvCache, ModelBuilder, Quantization, ToolChoice};
+use tokmill::{Draft, GenerateOptions, KvCache, ModelBuilder, Quantization, ReasoningEffort, ToolChoice};
 
 use super::{Fields, messages::unwrap_function, tools};
 use crate::{Error, Result};
@@ -11,10 +11,19 @@ use crate::{Error, Result};
 const KV_CACHES: [(&str, KvCache); 3] = [("f16", KvCache::F16), ("q8_0", KvCache::Q8_0), ("q4_0", KvCache::Q4_0)];
 const QUANTIZATIONS: [(&str, Quantization); 2] = [("q8_0", Quantization::Q8_0), ("q4_0", Quantization::Q4_0)];
 const DRAFTS: [(&str, Draft); 3] = [("none", Draft::None), ("mtp", Draft::Mtp), ("ngram", Draft::Ngram)];
+const EFFORTS: [(&str, ReasoningEffort); 7] = [
+    ("none", ReasoningEffort::None),
+    ("minimal", ReasoningEffort::Minimal),
+    ("low", ReasoningEffort::Low),
+    ("medium", ReasoningEffort::Medium),
+    ("high", ReasoningEffort::High),
+    ("xhigh", ReasoningEffort::XHigh),
+    ("max", ReasoningEffort::Max),
+];
 /// Each token is compared with every stop string, on the thread that all of a server's replies share.
 const MAX_STOP_BYTES: usize = 16 << 10;
 
-/// Applies `context`, `kv_cache`, `quantize`, `draft` and `draft_tokens`, and refuses any other member.
+/// Applies `context`, `kv_cache`, `quantize`, `draft`, `draft_tokens` and `chat_template`, and refuses any other member.
 ///
 /// A front end takes its own options out of `fields` first.
 pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<ModelBuilder> {
@@ -33,6 +42,9 @@ pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<Mod
     if let Some(tokens) = fields.count("draft_tokens")? {
         builder = builder.draft_tokens(tokens);
     }
+    if let Some(source) = fields.text("chat_template")? {
+        builder = builder.chat_template(source);
+    }
     fields.refuse_rest()?;
     Ok(builder)
 }
@@ -41,6 +53,7 @@ pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<Mod
 pub fn generate_options(mut options: GenerateOptions, mut fields: Fields) -> Result<GenerateOptions> {
     options = sampling_options(options, &mut fields)?;
     options = tool_options(options, &mut fields)?;
+    options = template_options(options, &mut fields, "template_variables")?;
     let schema = fields.value("json_schema");
     let regex = fields.text("regex")?;
     match (schema, regex) {
@@ -99,6 +112,25 @@ fn stops(value: &Value) -> Option<Vec<String>> {
     let stops: Vec<_> = listed.iter().map(|stop| stop.as_str().map(str::to_owned)).collect::<Option<_>>()?;
     let bytes: usize = stops.iter().map(String::len).sum();
     (bytes <= MAX_STOP_BYTES).then_some(stops)
+}
+
+/// Applies `reasoning_effort`, `continue_final_message`, and the template's variables, which are in `variables_name`.
+pub(crate) fn template_options(
+    mut options: GenerateOptions,
+    fields: &mut Fields,
+    variables_name: &str,
+) -> Result<GenerateOptions> {
+    if let Some(effort) = fields.choice("reasoning_effort", &EFFORTS)? {
+        options = options.reasoning_effort(effort);
+    }
+    let as_text = |variables: &Value| variables.is_object().then(|| variables.to_string());
+    if let Some(variables) = fields.convert(variables_name, "an object", as_text)? {
+        options = options.template_variables(variables);
+    }
+    if let Some(continues) = fields.flag("continue_final_message")? {
+        options = options.continue_final_message(continues);
+    }
+    Ok(options)
 }
 
 /// Applies `tools`, `tool_choice` and `parallel_tool_calls`.

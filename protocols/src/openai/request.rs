@@ -123,25 +123,12 @@ fn chat_options(mut options: GenerateOptions, fields: &mut Fields) -> Result<Gen
         options = options.max_tokens(tokens);
     }
     options = json::tool_options(options, fields)?;
-    if let Some(thinks) = thinking(fields)? {
-        options = options.thinking(thinks);
+    // vLLM's clients send this beside `continue_final_message`, which decides alone.
+    if fields.flag("add_generation_prompt")? == Some(fields.is_true("continue_final_message")) {
+        let message = "add_generation_prompt must be false with continue_final_message, and true without it";
+        return Err(Error::invalid(message).about("add_generation_prompt"));
     }
-    Ok(options)
-}
-
-/// Whether the model should think, by OpenAI's switch or else by the one that other servers share.
-fn thinking(fields: &mut Fields) -> Result<Option<bool>> {
-    let by_template = fields.convert("chat_template_kwargs", "an object with only enable_thinking", enable_thinking)?;
-    let by_effort = fields.choice("reasoning_effort", &[("none", false), ("medium", true)])?;
-    Ok(by_effort.or(by_template.flatten()))
-}
-
-/// The switch in an object that has no other member. The object may be empty.
-fn enable_thinking(variables: &Value) -> Option<Option<bool>> {
-    let mut fields = Fields::new(variables.clone(), "", Case::Snake).ok()?;
-    let switch = fields.flag("enable_thinking").ok()?;
-    fields.refuse_rest().ok()?;
-    Some(switch)
+    json::template_options(options, fields, "chat_template_kwargs")
 }
 
 /// How many alternatives a chat completion wants for each token, if it wants log-probabilities at all.

@@ -14,6 +14,7 @@ pub struct ModelBuilder {
     pub(super) draft_model: Option<Origin>,
     pub(crate) options: Options,
     pub(super) loads_tokenizer: bool,
+    pub(super) chat_template: Option<String>,
     pub(super) progress: Arc<dyn Fn(Progress) + Send + Sync>,
     pub(super) cancels: Vec<Cancel>,
 }
@@ -25,6 +26,7 @@ impl ModelBuilder {
             draft_model: None,
             options: Options::default(),
             loads_tokenizer: true,
+            chat_template: None,
             progress: Arc::new(|_| {}),
             cancels: Vec::new(),
         }
@@ -100,6 +102,12 @@ impl ModelBuilder {
     /// [`Backend::Auto`] then passes over a GPU that could hold the model but not the batch.
     pub fn room_for_replies(mut self, replies: usize) -> Self {
         self.options.slots = Some(replies);
+        self
+    }
+
+    /// Uses this Jinja template in place of the model's own, or for a model that has none.
+    pub fn chat_template(mut self, source: impl Into<String>) -> Self {
+        self.chat_template = Some(source.into());
         self
     }
 

@@ -48,7 +48,8 @@ impl Chat {
         let mut history = self.messages.iter().cloned().chain(messages).collect();
         let reply = self.session.respond_trimming(&mut history, options)?;
         self.messages = history;
-        Ok(reply.joining(&mut self.messages))
+        let continued = self.messages.pop_if(|_| options.continues_final_message);
+        Ok(reply.joining(&mut self.messages, continued))
     }
 }
 
@@ -66,7 +67,7 @@ pub(super) fn drop_oldest_turns(
     options: &GenerateOptions,
 ) -> Result<Vec<Message>> {
     let prompt_length =
-        |messages: &[Message]| model.encode_chat(messages, options, true).map(|prompt| prompt.tokens.len());
+        |messages: &[Message]| model.fit_chat(messages, options)?.prompt().map(|prompt| prompt.tokens.len());
     let room = room_for_prompt(model.context(), options);
     let mut kept = messages.to_vec();
     if prompt_length(&kept)? <= room {

@@ -42,7 +42,7 @@ impl ModelBuilder {
         let network = self.network(files, Reading::ToMeasure).await?;
         if self.loads_tokenizer {
             require_tokenizer_file(files)?;
-            Language::read(files).await?;
+            Language::read(files, self.chat_template.as_deref()).await?;
         }
         Ok(network)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Tokenizer, guides::GuideCompiler, sampling::Sampling};
+use super::{Tokenizer, advice, guides::GuideCompiler, sampling::Sampling};
 use crate::{Result, checkpoint::Files, metadata::Metadata, text::ChatTemplate};
 
 pub(super) struct Language {
@@ -11,6 +11,7 @@ pub(super) struct Language {
     /// The tokens that end a reply.
     pub end_tokens: Vec<u32>,
     pub defaults: Sampling,
+    pub advice_against_greedy: Option<&'static str>,
     /// It indexes the whole vocabulary, so it is made for the first reply that needs a grammar.
     pub guide_compiler: OnceLock<Result<Box<dyn GuideCompiler>>>,
 }
@@ -45,14 +46,15 @@ const UNIMPLEMENTED_SETTINGS: [(&str, f64); 4] =
     [("typical_p", 1.0), ("no_repeat_ngram_size", 0.0), ("num_beams", 1.0), ("presence_penalty", 0.0)];
 
 impl Language {
-    pub async fn read(files: &Files) -> Result<Self> {
+    /// `given_template` takes the place of the files' chat template.
+    pub async fn read(files: &Files, given_template: Option<&str>) -> Result<Self> {
         let tokenizer = Tokenizer::read(files).await?;
         let mut end_tokens = tokenizer.inner.end_tokens().to_vec();
         let template;
         let defaults;
         match files {
             Files::Gguf { metadata, .. } => {
-                template = ChatTemplate::from_gguf(metadata)?;
+                template = ChatTemplate::from_gguf(metadata, given_template)?;
                 defaults = read_sampling(metadata, &GGUF_KEYS)?;
             }
             Files::Safetensors { folder, config } => {
@@ -61,11 +63,12 @@ impl Language {
                 for settings in [&generation, config, &text_config] {
                     end_tokens.extend(settings.token_ids("eos_token_id")?);
                 }
-                template = ChatTemplate::from_folder(&**folder).await?;
+                template = ChatTemplate::from_folder(&**folder, given_template).await?;
                 defaults = read_generation_config(&generation)?;
             }
         }
-        Ok(Self { tokenizer, template, end_tokens, defaults, guide_compiler: OnceLock::new() })
+        let advice_against_greedy = advice::against_greedy(files, template.as_ref())?;
+        Ok(Self { tokenizer, template, end_tokens, defaults, advice_against_greedy, guide_compiler: OnceLock::new() })
     }
 }
 

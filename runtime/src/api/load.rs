@@ -33,7 +33,7 @@ impl ModelBuilder {
             let network = builder.network(&files, Reading::ToRun).await?;
             let mut language = None;
             if builder.loads_tokenizer {
-                language = Some(Arc::new(Language::read(&files).await?));
+                language = Some(Arc::new(Language::read(&files, builder.chat_template.as_deref()).await?));
             }
             // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
             drop(files);

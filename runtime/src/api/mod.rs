@@ -1,5 +1,6 @@
 //! What a program uses: models and their loading, chats, sessions, batches and replies. It knows no wire format.
 
+mod advice;
 mod batch;
 #[cfg(target_family = "wasm")]
 pub mod browser;

@@ -2,8 +2,14 @@
 
 use std::collections::HashSet;
 
+use serde_json::{Map, Value};
+
 use super::sampling::Sampling;
-use crate::{Cancel, Result, Tool, ToolChoice, error::ensure, text::AnswerFormat};
+use crate::{
+    Cancel, Message, ReasoningEffort, Result, Tool, ToolChoice,
+    error::{ensure, error},
+    text::{AnswerFormat, Conversation},
+};
 
 /// This is the limit of OpenAI's API too.
 const MAX_TOP_LOGPROBS: usize = 20;
@@ -23,7 +29,11 @@ pub struct GenerateOptions {
     tools: Vec<Tool>,
     pub(super) tool_choice: ToolChoice,
     pub(super) parallel_tool_calls: Option<bool>,
-    pub(super) thinking: Option<bool>,
+    thinking: Option<bool>,
+    reasoning_effort: Option<ReasoningEffort>,
+    /// JSON objects, of which a later one overrides an earlier.
+    template_variables: Vec<String>,
+    pub(super) continues_final_message: bool,
     logprobs: Option<usize>,
 }
 
@@ -125,6 +135,30 @@ impl GenerateOptions {
         self
     }
 
+    /// How much the model reasons. It also switches [thinking](Self::thinking) on or off, unless that is set.
+    ///
+    /// The template gets the level as `reasoning_effort`. If it refuses that level, it gets the nearest that it takes.
+    pub fn reasoning_effort(mut self, effort: ReasoningEffort) -> Self {
+        self.reasoning_effort = Some(effort);
+        self
+    }
+
+    /// Gives the chat template the members of a JSON object as variables, from text or from a `serde_json::Value`.
+    ///
+    /// They join those of earlier calls. Their strings are only ever text, as a message's are.
+    pub fn template_variables(mut self, variables: impl ToString) -> Self {
+        self.template_variables.push(variables.to_string());
+        self
+    }
+
+    /// With `true`, the reply goes on from the end of the last message, which must be the assistant's.
+    ///
+    /// The reply has only the new text. A [`Chat`](crate::Chat) adds it to that message.
+    pub fn continue_final_message(mut self, continues: bool) -> Self {
+        self.continues_final_message = continues;
+        self
+    }
+
     /// Reports the log-probability of each token, and of the `top` likeliest in its place, from 0 to 20.
     pub fn logprobs(mut self, top: usize) -> Self {
         self.logprobs = Some(top);
@@ -145,6 +179,27 @@ impl GenerateOptions {
     pub(super) fn needs_grammar(&self) -> bool {
         let offers_strict_tool = self.tool_choice != ToolChoice::None && self.tools.iter().any(|tool| tool.strict);
         self.format.is_some() || self.requires_call() || offers_strict_tool
+    }
+
+    /// All that the chat template is given for `messages`.
+    pub(super) fn conversation<'a>(&'a self, messages: &'a [Message]) -> Result<Conversation<'a>> {
+        let mut variables = Map::new();
+        for text in &self.template_variables {
+            let members: Map<String, Value> = serde_json::from_str(text).map_err(|cause| {
+                error!(InvalidInput, "a template's variables must be a JSON object: {cause}").with_source(cause)
+            })?;
+            variables.extend(members);
+        }
+        let thinks_by_effort = self.reasoning_effort.map(|effort| effort != ReasoningEffort::None);
+        let thinks_by_variable = variables.get("enable_thinking").and_then(Value::as_bool);
+        Ok(Conversation {
+            messages,
+            tools: self.offered_tools()?,
+            thinking: self.thinking.or(thinks_by_effort).or(thinks_by_variable),
+            effort: self.reasoning_effort,
+            variables,
+            continues: self.continues_final_message,
+        })
     }
 
     /// The tools that the model is shown.

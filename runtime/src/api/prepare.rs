@@ -6,9 +6,9 @@ use super::{GenerateOptions, Generation, Model};
 use crate::{
     Message, Result, ToolChoice,
     engine::Engine,
-    error::{ensure, error},
+    error::{bail, ensure, error},
     scheduler::{Request, Steering},
-    text::{AllowedCalls, Conversation, EncodedPrompt, ReplyForm, Splitter, TextStream, Thought},
+    text::{AllowedCalls, EncodedPrompt, FittedConversation, ReplyForm, Splitter, TextStream, Thought},
 };
 
 /// What a reply follows.
@@ -72,9 +72,10 @@ impl Model {
     }
 
     fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
-        let prompt = self.encode_chat(messages, options, true)?;
+        let conversation = self.fit_chat(messages, options)?;
+        let prompt = conversation.prompt()?;
         // A template may write a past reply differently from its first token on, for example without its reasoning.
-        let as_history = self.encode_chat(messages, options, false).map(|past| past.tokens).unwrap_or_default();
+        let as_history = conversation.history().unwrap_or_default();
         let repeated = as_history.iter().zip(&prompt.tokens).take_while(|(past, now)| past == now).count();
         let has_tools = !options.offered_tools()?.is_empty() || messages.iter().any(|message| message.role() == "tool");
         let form = self.language()?.reply_form();
@@ -82,17 +83,16 @@ impl Model {
         self.prepare_encoded(prompt, Some(repeated), form, options)
     }
 
-    /// With `for_reply`, the prompt ends with the opening of the model's turn.
-    pub(crate) fn encode_chat(
-        &self,
-        messages: &[Message],
-        options: &GenerateOptions,
-        for_reply: bool,
-    ) -> Result<EncodedPrompt> {
+    pub(crate) fn fit_chat<'a>(
+        &'a self,
+        messages: &'a [Message],
+        options: &'a GenerateOptions,
+    ) -> Result<FittedConversation<'a>> {
         let language = self.language()?;
-        let template = language.template.as_ref().ok_or_else(|| error!(Template, "the model has no chat template"))?;
-        let conversation = Conversation { messages, tools: options.offered_tools()?, thinking: options.thinking };
-        template.encode(&language.tokenizer.inner, conversation, for_reply)
+        let Some(template) = &language.template else {
+            bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
+        };
+        template.fit(&language.tokenizer.inner, options.conversation(messages)?)
     }
 
     /// `repeated` is how many of a chat's tokens its next turn will start with. It is `None` for a raw prompt.
@@ -104,7 +104,7 @@ impl Model {
         options: &GenerateOptions,
     ) -> Result<Generation> {
         let EncodedPrompt { tokens, mut thought } = prompt;
-        let is_chat = repeated.is_some();
+        let opens_turn = repeated.is_some() && !options.continues_final_message;
         let language = self.language()?;
         let sampler = options.sampling.sampler(language.defaults, options.seed)?;
         self.engine.check(&tokens)?;
@@ -113,12 +113,12 @@ impl Model {
         let mut guide = None;
         if options.needs_grammar() {
             guide = Some(self.guide(thought, options.format.as_ref(), calls)?);
-        } else if is_chat && thought == Thought::Never {
+        } else if opens_turn && thought == Thought::Never {
             // A fine-tuned model may think though its template never says so.
             thought = Thought::Possible;
         }
         // A grammar counts every byte, so under one a leading space must stay, and so must the model's own markers.
-        let keeps_leading_space = !is_chat || guide.is_some();
+        let keeps_leading_space = !opens_turn || guide.is_some();
         let spelled_form = if guide.is_some() { language.reply_form() } else { form };
 
         let before_last_token = tokens.len() - 1;

@@ -15,14 +15,24 @@ pub struct Reply<'a> {
     logprobs: Vec<Logprob>,
     /// A chat's history, which the message joins when the reply is dropped.
     history: Option<&'a mut Vec<Message>>,
+    /// The message that this reply continues. The two join the history as one.
+    continued: Option<Message>,
 }
 
 impl<'a> Reply<'a> {
     pub(super) fn new(generation: Generation, session: &'a mut Session) -> Self {
-        Self { session, generation, message: Message::assistant(""), logprobs: Vec::new(), history: None }
+        Self {
+            session,
+            generation,
+            message: Message::assistant(""),
+            logprobs: Vec::new(),
+            history: None,
+            continued: None,
+        }
     }
 
-    pub(super) fn joining(mut self, history: &'a mut Vec<Message>) -> Self {
+    pub(super) fn joining(mut self, history: &'a mut Vec<Message>, continued: Option<Message>) -> Self {
+        self.continued = continued;
         self.history = Some(history);
         self
     }
@@ -119,7 +129,10 @@ async fn advance(mut scheduler: Scheduler) -> Scheduler {
 impl Drop for Reply<'_> {
     fn drop(&mut self) {
         if let Some(history) = &mut self.history {
-            history.push(self.message.clone());
+            history.push(match self.continued.take() {
+                Some(start) => start.continued_by(&self.message),
+                None => self.message.clone(),
+            });
         }
     }
 }

@@ -50,6 +50,11 @@ impl Sampling {
         if models_own == 0.0 && self.has_filter() { 1.0 } else { models_own }
     }
 
+    /// Whether these settings decide between greedy decoding and sampling.
+    pub fn chooses_how_to_draw(self) -> bool {
+        self.temperature.is_some() || self.has_filter()
+    }
+
     fn has_filter(self) -> bool {
         self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some()
     }

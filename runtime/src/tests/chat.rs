@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use super::*;
-use crate::{Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Reply, Session, Usage};
+use crate::{
+    Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Prompt, ReasoningEffort, Reply, Session, Usage,
+};
 
 fn options(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::new().max_tokens(max_tokens)
@@ -91,7 +93,7 @@ fn a_template_that_drops_reasoning_keeps_the_earlier_turns(backend: Backend) {
     for question in ["the lamp", "the reef", "the bell"] {
         assert_eq!(say(&mut chat, question, 12).usage.cached, asked);
         let so_far = &chat.messages()[..chat.messages().len() - 1];
-        asked = model.encode_chat(so_far, &options(12), false).unwrap().tokens.len();
+        asked = model.fit_chat(so_far, &options(12)).unwrap().history().unwrap().len();
         let mut fresh = block_on(model.session()).unwrap();
         let mut reply = fresh.respond(so_far, &options(12)).unwrap();
         block_on(reply.text()).unwrap();
@@ -162,6 +164,52 @@ fn the_models_own_defaults_and_end_tokens_apply() {
     let Outcome { text, finish, usage } = reply(json!({ "eos_token_id": (0..301).collect::<Vec<_>>() }), options(16));
     assert_eq!((&*text, finish, usage.generated), ("", Finish::Stop, 1));
     assert_eq!(reply(json!({}), options(0)).finish, Finish::Length);
+}
+
+#[test]
+fn a_template_that_is_given_gets_the_effort_and_the_variables() {
+    let source = "{{ reasoning_effort }} {{ enable_thinking }} {{ mood }} {{ messages[0].content }}";
+    for path in ["qwen3/model.gguf", "qwen3/hf"] {
+        let model = load(builder(path, Backend::Cpu).chat_template(source));
+        let prompt = |options: GenerateOptions| {
+            let prepared = model.prepare(Prompt::Messages(&[Message::user("hi")]), &options)?;
+            model.tokenizer().map(|tokenizer| tokenizer.decode(prepared.prompt_tokens()))
+        };
+        let variables = options(1)
+            .template_variables(json!({ "mood": "glad", "enable_thinking": false }))
+            .template_variables(json!({ "mood": "calm", "reasoning_effort": "brief" }));
+        assert_eq!(prompt(variables.clone()).unwrap(), "brief False calm hi");
+        assert_eq!(prompt(variables.reasoning_effort(ReasoningEffort::High)).unwrap(), "high True calm hi");
+        assert_eq!(prompt(options(1).reasoning_effort(ReasoningEffort::None)).unwrap(), "none False  hi");
+        assert_eq!(prompt(options(1).template_variables("[]")).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+    let go_template = builder("qwen3/hf", Backend::Cpu).chat_template("{{ .Prompt }}");
+    assert_eq!(block_on(go_template.load()).unwrap_err().kind(), ErrorKind::Template);
+}
+
+#[test]
+fn a_continued_message_stays_one_message_of_the_history() {
+    let Recital { prompt, text } = case("bonsai2").recites.unwrap();
+    let bare = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}";
+    let mut chat = block_on(load(builder("bonsai2/ptq1_0.gguf", Backend::Cpu).chat_template(bare)).chat()).unwrap();
+    let continuing = options(4).continue_final_message(true);
+    let first = read_all(chat.send_messages([Message::assistant(&prompt)], &continuing).unwrap()).text;
+    let second = read_all(chat.send_messages([], &continuing).unwrap()).text;
+    assert!(first.starts_with(' ') && !second.is_empty());
+    assert!(text.starts_with(&format!("{first}{second}")));
+    assert_eq!(chat.messages(), [Message::assistant(format!("{prompt}{first}{second}"))]);
+}
+
+#[test]
+fn advice_against_greedy_decoding_comes_only_when_nobody_has_chosen() {
+    let advises = |family, settings, options: GenerateOptions| {
+        let folder = edited(family, "generation_config.json", settings);
+        load(builder(folder.path(), Backend::Cpu)).sampling_advice(&options).is_some()
+    };
+    assert!(advises("qwen3", json!({}), options(1)));
+    assert!(!advises("qwen3", json!({}), options(1).temperature(0.0)));
+    assert!(!advises("qwen3", json!({ "top_k": 20 }), options(1)));
+    assert!(!advises("mistral", json!({}), options(1)));
 }
 
 #[test]

@@ -53,8 +53,10 @@ fn prompt(model: &Model, messages: &[Message], options: &GenerateOptions) -> Str
     const FIRST_CONTROL_TOKEN: u32 = 298;
     let spell =
         |token| if token >= FIRST_CONTROL_TOKEN { b"|".into() } else { model.tokenizer().unwrap().token_bytes(token) };
-    String::from_utf8(model.encode_chat(messages, options, true).unwrap().tokens.into_iter().flat_map(spell).collect())
-        .unwrap()
+    String::from_utf8(
+        model.fit_chat(messages, options).unwrap().prompt().unwrap().tokens.into_iter().flat_map(spell).collect(),
+    )
+    .unwrap()
 }
 
 #[track_caller]

@@ -14,7 +14,7 @@ pub struct Message {
     joined: String,
     pub(crate) reasoning: String,
     pub(crate) tool_calls: Vec<ToolCall>,
-    tool_call_id: Option<String>,
+    pub(crate) tool_call_id: Option<String>,
 }
 
 /// A part of what a [`Message`] says. Later releases may add other kinds than text.
@@ -37,7 +37,8 @@ impl Message {
         }
     }
 
-    /// Instructions for the whole conversation. Most models take them only as the first message.
+    /// Instructions for the whole conversation. For a model that takes only one, at the start, the others
+    /// are joined to it or become a part of the user's turn.
     pub fn system(content: impl Into<String>) -> Self {
         Self::new("system", content.into())
     }
@@ -116,6 +117,17 @@ impl Message {
     /// The call that a tool's message answers.
     pub fn tool_call_id(&self) -> Option<&str> {
         self.tool_call_id.as_deref()
+    }
+
+    pub(crate) fn with_content(self, content: impl Into<String>) -> Self {
+        self.with_parts([ContentPart::Text(content.into())])
+    }
+
+    /// This message of the model's, with the reply that went on from where it broke off.
+    pub(crate) fn continued_by(self, rest: &Self) -> Self {
+        let content = [self.content(), rest.content()].concat();
+        let reasoning = [self.reasoning(), rest.reasoning()].concat();
+        self.with_content(content).with_reasoning(reasoning).with_tool_calls(rest.tool_calls.clone())
     }
 
     /// Adds to the text of a reply that is being generated, which is a message of one part.

@@ -20,6 +20,7 @@ pub use message::{ContentPart, Message};
 pub(crate) use splitter::{ReplySegment, Splitter};
 pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
-pub(crate) use template::{ChatTemplate, Conversation, EncodedPrompt, render_template};
+pub use template::ReasoningEffort;
+pub(crate) use template::{ChatTemplate, Conversation, EncodedPrompt, FittedConversation, render_template};
 pub(crate) use tokenizer::Tokenizer;
 pub use tools::{Tool, ToolCall, ToolChoice};

@@ -19,6 +19,10 @@ const MAX_SOURCE_BYTES: usize = 256 << 10;
 /// One unit of fuel pays for an instruction or for 64 bytes of data, so fuel bounds both time and memory.
 const BASE_FUEL: u64 = 1_000_000;
 const FUEL_PER_INPUT_BYTE: u64 = 8;
+/// Gemma 4's and gpt-oss's templates walk the other messages for each message.
+const FUEL_PER_PAIR_OF_MESSAGES: u64 = 16;
+/// Fuel also buys memory, so this many messages are the most that count in pairs.
+const MAX_PAIRED_MESSAGES: usize = 2048;
 const BASE_OUTPUT_BYTES: usize = 1 << 20;
 const OUTPUT_BYTES_PER_INPUT_BYTE: usize = 8;
 /// Sets the time limit, which stops the walks that fuel does not pay for. Burning the fuel is tens of times faster.
@@ -35,8 +39,11 @@ struct Limits {
 
 impl Limits {
     /// The limits grow with the conversation, so that a long one is never refused for its length.
-    fn for_input(input_bytes: usize) -> Self {
-        let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64;
+    fn for_input(variables: &serde_json::Value) -> Self {
+        let input_bytes = variables.to_string().len();
+        let messages = variables["messages"].as_array().map_or(0, Vec::len).min(MAX_PAIRED_MESSAGES) as u64;
+        let pairs = messages * messages / 2;
+        let fuel = BASE_FUEL + FUEL_PER_INPUT_BYTE * input_bytes as u64 + FUEL_PER_PAIR_OF_MESSAGES * pairs;
         Self {
             fuel,
             time: Duration::from_nanos(fuel * NANOSECONDS_PER_FUEL),
@@ -49,7 +56,7 @@ impl Limits {
 pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Result<String> {
     ensure!(variables.is_object(), InvalidInput, "a template's variables must be a JSON object");
     ensure!(source.len() <= MAX_SOURCE_BYTES, Template, "the chat template is too large: {} bytes", source.len());
-    let limits = Limits::for_input(variables.to_string().len());
+    let limits = Limits::for_input(variables);
 
     let Ok(rendered) = catch_unwind(|| render(source, variables, &limits)) else {
         bail!(Template, "the chat template made its engine fail");
@@ -57,6 +64,15 @@ pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Re
     let prompt = rendered.map_err(explain)?;
     ensure!(prompt.len() <= limits.bytes, Template, "the chat template's output is too large: {} bytes", prompt.len());
     Ok(prompt)
+}
+
+/// Fails unless `source` is Jinja, within the limits on a source.
+pub(super) fn check_syntax(source: &str) -> Result<()> {
+    // A template may refuse to render without messages, which says nothing of its syntax.
+    match render_template(source, &serde_json::Map::new().into()) {
+        Err(error) if kind_of_cause(&error).is_none_or(|kind| kind == ErrorKind::SyntaxError) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 fn render(source: &str, variables: &serde_json::Value, limits: &Limits) -> Result<String, Error> {
@@ -97,6 +113,16 @@ fn environment<'a>(fuel: u64) -> Result<Environment<'a>, Error> {
 
 fn raise_exception(message: &Value) -> Result<Value, Error> {
     Err(Error::new(ErrorKind::InvalidOperation, message.to_string()))
+}
+
+/// Whether a rendering failed because it ran out of fuel or time.
+pub(super) fn is_exhausted(error: &crate::Error) -> bool {
+    kind_of_cause(error) == Some(ErrorKind::OutOfFuel)
+}
+
+/// The kind of the engine's own error, if that is the cause.
+fn kind_of_cause(error: &crate::Error) -> Option<ErrorKind> {
+    Some(std::error::Error::source(error)?.downcast_ref::<Error>()?.kind())
 }
 
 fn explain(cause: Error) -> crate::Error {

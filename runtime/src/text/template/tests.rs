@@ -18,10 +18,10 @@ const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role[0] }}{{ m.con
 /// The spelling of the tokens that the template `source` makes of `messages`.
 fn prompt(mut metadata: Metadata, source: &str, messages: &[Message]) -> crate::Result<String> {
     metadata.values.insert("tokenizer.chat_template".into(), source.into());
-    let template = ChatTemplate::from_gguf(&metadata).unwrap().unwrap();
+    let template = ChatTemplate::from_gguf(&metadata, None).unwrap().unwrap();
     let conversation = Conversation { messages, ..Conversation::default() };
     let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
-    let prompt = template.encode(&tokenizer, conversation, true)?;
+    let prompt = template.fit(&tokenizer, conversation)?.prompt()?;
     Ok(spell(&metadata, &prompt.tokens))
 }
 
@@ -82,7 +82,7 @@ fn a_failure_has_the_engines_error_as_its_source() {
 
 #[test]
 fn a_folder_gives_its_most_specific_template() {
-    let load = |files| in_folder(files, async |folder| ChatTemplate::from_folder(folder).await.unwrap());
+    let load = |files| in_folder(files, async |folder| ChatTemplate::from_folder(folder, None).await.unwrap());
     let list = json!([{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "listed"}]);
     let mut files = json!({"special_tokens_map.json": {"bos_token": {"content": "<s>"}, "eos_token": "old"}});
     assert!(load(files.clone()).is_none());

@@ -1,0 +1,121 @@
+//! Finds a shape of a conversation that a template takes whole.
+//!
+//! A template can refuse a list of messages, or leave some of it out in silence. To see the second, each text gets a
+//! tag, and the tags are counted in what the template writes. Nothing here knows any one template.
+
+use serde_json::Value;
+
+use super::{jinja::is_exhausted, repairs::REPAIRS};
+use crate::{Result, text::Message};
+
+/// A tag is this, a number and `TAG_END`. It has only letters and digits, which no filter escapes.
+const TAG_START: &str = "tokmillTag";
+const TAG_END: char = 'x';
+
+/// Which of the `REPAIRS` are made.
+type Choice = [bool; REPAIRS.len()];
+
+/// `messages` with the fewest repairs after which `render` writes all their text. If none do, it keeps the most text.
+///
+/// If `render` refuses every shape, the list comes back as it is, so that the caller meets the template's own message.
+pub fn reshape(messages: &[Message], render: &dyn Fn(&[Message]) -> Result<String>) -> Result<Vec<Message>> {
+    let trial = Trial::new(messages, render);
+    let mut choice = Choice::default();
+    let mut best = choice;
+    let mut best_kept = trial.kept(choice)?;
+    for index in 0..REPAIRS.len() {
+        if best_kept == Some(trial.tags) {
+            break;
+        }
+        let before = repair(&trial.tagged, choice);
+        if REPAIRS[index](before.clone()) == before {
+            continue;
+        }
+        choice[index] = true;
+        let kept = trial.kept(choice)?;
+        if kept > best_kept {
+            best = choice;
+            best_kept = kept;
+        }
+    }
+    // The last repair was needed, but those before it may not have been.
+    let last = best.iter().rposition(|&is_made| is_made).unwrap_or(0);
+    for index in (0..last).rev() {
+        let mut fewer = best;
+        fewer[index] = false;
+        if best[index] && trial.kept(fewer)? >= best_kept {
+            best = fewer;
+        }
+    }
+    if best_kept.is_some_and(|kept| kept < trial.tags) {
+        log::warn!("the chat template leaves a part of the conversation out of the prompt");
+    }
+    Ok(repair(messages, best))
+}
+
+fn repair(messages: &[Message], choice: Choice) -> Vec<Message> {
+    let chosen = REPAIRS.iter().zip(choice).filter(|&(_, is_made)| is_made);
+    chosen.fold(messages.to_vec(), |messages, (repair, _)| repair(messages))
+}
+
+/// A conversation with its texts tagged, to try repairs on.
+struct Trial<'a> {
+    tagged: Vec<Message>,
+    /// How many tags there are.
+    tags: usize,
+    render: &'a dyn Fn(&[Message]) -> Result<String>,
+}
+
+impl<'a> Trial<'a> {
+    /// Reasoning gets no tag, since templates are meant to drop it.
+    fn new(messages: &[Message], render: &'a dyn Fn(&[Message]) -> Result<String>) -> Self {
+        let mut tags = 0;
+        let mut next_tag = || {
+            tags += 1;
+            format!("{TAG_START}{}{TAG_END}", tags - 1)
+        };
+        let mut tagged = Vec::new();
+        for message in messages {
+            let mut message = message.clone();
+            if !message.content().trim().is_empty() {
+                let content = format!("{}{}", message.content(), next_tag());
+                message = message.with_content(content);
+            }
+            for call in &mut message.tool_calls {
+                call.arguments = tag_arguments(&call.arguments, next_tag());
+            }
+            tagged.push(message);
+        }
+        Self { tagged, tags, render }
+    }
+
+    /// How many texts the template writes after the repairs of `choice`, or `None` if it refuses the list.
+    fn kept(&self, choice: Choice) -> Result<Option<usize>> {
+        let prompt = match (self.render)(&repair(&self.tagged, choice)) {
+            Ok(prompt) => prompt,
+            // Each further try would use up the limits again.
+            Err(error) if is_exhausted(&error) => return Err(error),
+            Err(_) => return Ok(None),
+        };
+        let mut is_written = vec![false; self.tags];
+        for after_start in prompt.split(TAG_START).skip(1) {
+            let number = after_start.split(TAG_END).next().and_then(|digits| digits.parse::<usize>().ok());
+            if let Some(flag) = number.and_then(|number| is_written.get_mut(number)) {
+                *flag = true;
+            }
+        }
+        Ok(Some(is_written.iter().filter(|&&flag| flag).count()))
+    }
+}
+
+/// An object stays an object, and what is not one stays broken.
+fn tag_arguments(arguments: &str, tag: String) -> String {
+    let text = if arguments.trim().is_empty() { "{}" } else { arguments };
+    match serde_json::from_str(text) {
+        Ok(Value::Object(mut members)) => {
+            members.insert(TAG_START.into(), tag.into());
+            Value::Object(members).to_string()
+        }
+        _ => format!("{text}{tag}"),
+    }
+}
