@@ -5,6 +5,8 @@
 
 use std::{ops::Range, sync::Arc};
 
+use half::f16;
+
 use super::{Stored, StoredType};
 use crate::{
     Result,
@@ -16,6 +18,8 @@ use crate::{
 
 /// The bytes that hold the 32 four-bit codes of an MXFP4 block.
 const MXFP4_CODE_BYTES: usize = 16;
+/// A block has a byte of scale before its codes.
+const MXFP4_BLOCK_BYTES: usize = 1 + MXFP4_CODE_BYTES;
 
 enum Recipe {
     /// These bytes.
@@ -26,6 +30,10 @@ enum Recipe {
     Transposed { of: Arc<Tensor>, height: usize },
     /// MXFP4 blocks, from codes that lie in their own order and scales that lie apart.
     Mxfp4 { codes: Stored, scales: Stored },
+    /// MXFP4 blocks, from whole ones whose codes lie in their own order.
+    ReorderedMxfp4(Arc<Tensor>),
+    /// F16, from FP8.
+    Widened(Stored),
 }
 
 struct Derived {
@@ -88,6 +96,26 @@ impl Stored {
         self.clone().derive(shape, Format::MXFP4, Recipe::Mxfp4 { codes: self, scales })
     }
 
+    /// Turns Ollama's own type of MXFP4 into GGUF's, and leaves any other type as it is.
+    pub fn with_usual_code_order(self) -> Result<Self> {
+        if self.kind != StoredType::OllamaMxfp4 {
+            return Ok(self);
+        }
+        let blocks = Self { kind: StoredType::Weights(Format::MXFP4), ..self.clone() }.as_weights()?;
+        self.derive(self.shape.clone(), Format::MXFP4, Recipe::ReorderedMxfp4(blocks))
+    }
+
+    /// Turns FP8 into F16, which has every one of its values, and leaves any other type as it is.
+    pub(super) fn widened(self) -> Result<Self> {
+        if self.kind != StoredType::Fp8 {
+            return Ok(self);
+        }
+        if self.count() != Some(self.room) || self.room == 0 {
+            return Err(self.misshapen());
+        }
+        self.clone().derive(self.shape.clone(), Format::F16, Recipe::Widened(self))
+    }
+
     fn derive(&self, shape: Vec<u64>, format: Format, recipe: Recipe) -> Result<Self> {
         derive(&self.name, self.source.name(), shape, format, recipe)
     }
@@ -141,6 +169,11 @@ impl Source for Derived {
                 }
                 Recipe::Transposed { of, height } => read_columns(of, *height, rows, into).await?,
                 Recipe::Mxfp4 { codes, scales } => read_mxfp4(codes, scales, offset, into).await?,
+                Recipe::ReorderedMxfp4(blocks) => {
+                    into.copy_from_slice(&blocks.read(rows).await?);
+                    reorder_codes(into);
+                }
+                Recipe::Widened(narrow) => read_fp8(narrow, offset, into).await?,
             }
             Ok(())
         })
@@ -164,22 +197,69 @@ async fn read_columns(tensor: &Tensor, height: usize, columns: Range<usize>, int
     Ok(())
 }
 
-/// GGUF's block is its scale, and then bytes with code `i` in the low nibble and code `i + 16` in the high one.
 async fn read_mxfp4(codes: &Stored, scales: &Stored, offset: u64, into: &mut [u8]) -> Result<()> {
-    const BLOCK_BYTES: usize = 1 + MXFP4_CODE_BYTES;
-    let first_block = offset / BLOCK_BYTES as u64;
-    let (blocks, _) = into.as_chunks_mut::<BLOCK_BYTES>();
+    let first_block = offset / MXFP4_BLOCK_BYTES as u64;
+    let (blocks, _) = into.as_chunks_mut::<MXFP4_BLOCK_BYTES>();
     let mut stored_scales = vec![0; blocks.len()];
     let mut stored_codes = vec![[0; MXFP4_CODE_BYTES]; blocks.len()];
     scales.source.read(scales.offset + first_block, &mut stored_scales).await?;
     codes.source.read(codes.offset + first_block * MXFP4_CODE_BYTES as u64, stored_codes.as_flattened_mut()).await?;
 
-    for ((block, scale), pairs) in blocks.iter_mut().zip(stored_scales).zip(stored_codes) {
-        let code = |index: usize| pairs[index / 2] >> (4 * (index % 2)) & 0xf;
-        block[0] = scale;
-        for index in 0..MXFP4_CODE_BYTES {
-            block[1 + index] = code(index) | code(index + MXFP4_CODE_BYTES) << 4;
-        }
+    for (([scale, codes @ ..], stored_scale), stored_codes) in blocks.iter_mut().zip(stored_scales).zip(stored_codes) {
+        *scale = stored_scale;
+        *codes = stored_codes;
+    }
+    reorder_codes(into);
+    Ok(())
+}
+
+/// Byte `i` of each block has codes `2i` and `2i + 1`, the low nibble first. GGUF has `i` and `i + 16` there.
+fn reorder_codes(blocks: &mut [u8]) {
+    for [_, codes @ ..] in blocks.as_chunks_mut::<MXFP4_BLOCK_BYTES>().0 {
+        let neighbours = *codes;
+        let code = |index: usize| neighbours[index / 2] >> (4 * (index % 2)) & 0xf;
+        *codes = std::array::from_fn(|index| code(index) | code(index + MXFP4_CODE_BYTES) << 4);
+    }
+}
+
+async fn read_fp8(narrow: &Stored, offset: u64, into: &mut [u8]) -> Result<()> {
+    let (halves, _) = into.as_chunks_mut::<{ size_of::<f16>() }>();
+    let mut bytes = vec![0; halves.len()];
+    narrow.source.read(narrow.offset + offset / size_of::<f16>() as u64, &mut bytes).await?;
+    let widened: [_; 256] = std::array::from_fn(|byte| widen_e4m3(byte as u8).to_le_bytes());
+    for (half, byte) in halves.iter_mut().zip(bytes) {
+        *half = widened[usize::from(byte)];
     }
     Ok(())
+}
+
+fn widen_e4m3(byte: u8) -> f16 {
+    const SIGN: u8 = 0x80;
+    /// E4M3 has no infinities, and this one NaN.
+    const NAN: u8 = 0x7f;
+    /// With the fractions aligned, the bits are an f16 that is too small by the gap between the exponents' biases.
+    const BIAS_GAP: f32 = 256.0;
+    const FRACTION_GAP: u32 = 7;
+    if byte & !SIGN == NAN {
+        return f16::NAN;
+    }
+    let magnitude = f16::from_bits(u16::from(byte & !SIGN) << FRACTION_GAP).to_f32() * BIAS_GAP;
+    f16::from_f32(if byte & SIGN == 0 { magnitude } else { -magnitude })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fp8_has_the_values_of_its_definition() {
+        for byte in 0..0x7f {
+            let fraction = f32::from(byte & 7) / 8.0;
+            let exponent = i32::from(byte >> 3);
+            let value = if exponent == 0 { fraction / 64.0 } else { (1.0 + fraction) * 2f32.powi(exponent - 7) };
+            assert_eq!(widen_e4m3(byte).to_f32(), value);
+            assert_eq!(widen_e4m3(byte | 0x80).to_f32(), -value);
+        }
+        assert!(widen_e4m3(0x7f).is_nan() && widen_e4m3(0xff).is_nan());
+    }
 }

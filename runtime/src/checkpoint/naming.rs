@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 const LAYER_LIST: &str = "blk";
 const WEIGHT: &str = ".weight";
-const BIAS: &str = ".bias";
+const SUFFIXES: [&str; 4] = [WEIGHT, ".bias", ".scale", ".input_scale"];
 /// Stands for an expert's number in a stored name.
 const EXPERT: &str = "{expert}";
 
@@ -21,7 +21,7 @@ type Renames<'a> = &'a [(&'a str, &'a str)];
 
 /// The default is GGUF's own naming, which changes nothing.
 ///
-/// A rename of a stem serves its weight and its bias. A rename that includes the suffix serves only that tensor, and
+/// A rename of a stem serves all its suffixes. A rename that includes the suffix serves only that tensor, and
 /// suits a parameter that is stored without one. A later rename replaces an earlier one of the same name.
 pub(crate) struct Naming {
     /// Pairs of a prefix that a stored name may have, and the one that the renames below give it.
@@ -166,7 +166,7 @@ fn look_up(table: &BTreeMap<String, String>, name: &str) -> Option<String> {
     if let Some(renamed) = table.get(name) {
         return Some(renamed.clone());
     }
-    let stem = name.strip_suffix(WEIGHT).or(name.strip_suffix(BIAS))?;
+    let stem = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))?;
     let suffix = &name[stem.len()..];
     Some(format!("{}{suffix}", table.get(stem)?))
 }

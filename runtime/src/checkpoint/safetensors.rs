@@ -77,6 +77,7 @@ fn stored_type(dtype: String) -> StoredType {
         "BF16" => StoredType::Weights(Format::BF16),
         "I64" => StoredType::Integers,
         "U8" => StoredType::Bytes,
+        "F8_E4M3" => StoredType::Fp8,
         _ => StoredType::Other(dtype),
     }
 }

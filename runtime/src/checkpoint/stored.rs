@@ -16,6 +16,10 @@ pub(crate) enum StoredType {
     Integers,
     /// Unsigned bytes, which may be a packing of weights.
     Bytes,
+    /// E4M3.
+    Fp8,
+    /// MXFP4 with its codes in another order than GGUF's.
+    OllamaMxfp4,
     /// The name of a type that we do not read.
     Other(String),
 }
@@ -26,6 +30,8 @@ impl fmt::Display for StoredType {
             Self::Weights(format) => write!(formatter, "{format:?}"),
             Self::Integers => formatter.write_str("I64"),
             Self::Bytes => formatter.write_str("U8"),
+            Self::Fp8 => formatter.write_str("F8_E4M3"),
+            Self::OllamaMxfp4 => formatter.write_str("id 4"),
             Self::Other(name) => formatter.write_str(name),
         }
     }

@@ -91,6 +91,17 @@ impl Tensors {
         Ok(())
     }
 
+    /// Makes FP8 matrices F16, and gives their scales the suffixes that GGUF has for those.
+    pub fn widen_fp8(&mut self) -> Result<()> {
+        for mut entry in mem::take(&mut self.stored).into_values() {
+            entry.header = entry.header.widened()?;
+            let name = &mut entry.header.name;
+            *name = name.replace(".weight_scale_inv", ".scale").replace(".activation_scale", ".input_scale");
+            self.insert(entry)?;
+        }
+        Ok(())
+    }
+
     /// Reads the data that [`Self::vector`] and [`Self::is_copy`] have been asked for so far.
     pub async fn read_requested(&mut self) -> Result<()> {
         let mut answers = Answers::default();

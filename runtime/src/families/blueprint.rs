@@ -14,8 +14,18 @@ use crate::{
 
 /// How the stored names of tensors outside the layers begin, if ignoring one would change a model's results. Other
 /// tensors, such as those of a vision tower, may go unused.
-const ESSENTIAL_PREFIXES: [&str; 8] =
-    ["rope_", "token_embd", "output", "cls.", "dense_", "model.norm", "lm_head", "score."];
+const ESSENTIAL_PREFIXES: [&str; 10] = [
+    "rope_",
+    "token_embd",
+    "output",
+    "cls.",
+    "dense_",
+    "per_layer_",
+    "model.embed_tokens",
+    "model.norm",
+    "lm_head",
+    "score.",
+];
 /// Older checkpoints store RoPE's frequencies, which follow from the settings.
 const REDUNDANT_SUFFIX: &str = "inv_freq";
 /// Every MTP head has this matrix, in the layer after the model's last.

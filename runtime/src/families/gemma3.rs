@@ -10,7 +10,7 @@ use crate::{
     Result,
     blocks::{Attention, Builder, Embedding, FeedForward, Mlp, Rope},
     checkpoint::Naming,
-    error::ensure,
+    metadata::Metadata,
     plan::{Function, Pairing},
 };
 
@@ -23,6 +23,9 @@ const LOCAL_THETA: f64 = 1e4;
 /// Only the models with a longer context than this scale their RoPE.
 const UNSCALED_CONTEXT: usize = 32768;
 const LAYERS_OF_27B: usize = 62;
+/// The layers of the released models that scale it, and their factor.
+const SCALED_LAYERS: [usize; 3] = [34, 48, LAYERS_OF_27B];
+const ROPE_FACTOR: f64 = 8.0;
 
 struct Gemma3 {
     decoder: Decoder,
@@ -55,10 +58,10 @@ impl Architecture for Gemma3 {
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
-    let decoder = file.decoder()?;
-    if !file.keys.has("rope.freq_base") {
-        adopt_ollama_base(file, &decoder)?;
+    if file.keys.has("rope.global.freq_base") || !file.keys.has("rope.freq_base") {
+        complete_ollama_keys(&mut file.keys)?;
     }
+    let decoder = file.decoder()?;
     let mut global = file.attention(&decoder, Pairing::Halves)?;
     global.head_norm = Some(decoder.norm);
     // The 27B model scales by another width than its heads', which GGUF does not record.
@@ -66,8 +69,7 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
         global.scale = Attention::scale_for((decoder.width / global.heads) as f32);
     }
 
-    let keys = &file.keys;
-    let local_theta = keys.get("rope.freq_base_swa")?.or(keys.get("rope.local.freq_base")?).unwrap_or(LOCAL_THETA);
+    let local_theta = file.keys.get("rope.freq_base_swa")?.unwrap_or(LOCAL_THETA);
     let local_rope =
         global.rope.map(|rope| Rope { divisors: rope.divisors, ..Rope::plain(local_theta, rope.width, rope.pairing) });
     let local = Attention { rope: local_rope, ..global };
@@ -76,14 +78,19 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     Ok(Box::new(Gemma3 { decoder, attention, mlp: file.mlp(Function::GeluTanh)? }))
 }
 
-/// Ollama's files have a key of their own for RoPE's base, and its early ones leave out the larger models' scaling.
-fn adopt_ollama_base(file: &mut Gguf, decoder: &Decoder) -> Result<()> {
-    let keys = &mut file.keys;
-    let origin = &keys.origin;
-    let is_complete = decoder.context <= UNSCALED_CONTEXT || keys.has("rope.scaling.factor");
-    ensure!(is_complete, Unsupported, "{origin} lacks rope.freq_base and rope.scaling.factor; get a newer GGUF file");
-    let theta = keys.get("rope.global.freq_base")?.unwrap_or(GLOBAL_THETA);
-    keys.values.insert("rope.freq_base".into(), theta.into());
+/// Ollama's files leave out what every released model of their size has.
+fn complete_ollama_keys(keys: &mut Metadata) -> Result<()> {
+    const LOGIT_CAP: &str = "final_logit_softcapping";
+    /// Its converter writes Gemma 2's cap for a model that has none.
+    const SPURIOUS_CAP: f32 = 30.0;
+    keys.set_defaults(&json!({ "rope.freq_base": GLOBAL_THETA, "attention.layer_norm_rms_epsilon": 1e-6 }));
+    let is_long = keys.size("context_length", MAX_POSITIONS)? > UNSCALED_CONTEXT;
+    if is_long || SCALED_LAYERS.contains(&keys.size("block_count", MAX_LAYERS)?) {
+        keys.set_defaults(&json!({ "rope.scaling.factor": ROPE_FACTOR }));
+    }
+    if keys.get(LOGIT_CAP)? == Some(SPURIOUS_CAP) {
+        keys.remove(LOGIT_CAP);
+    }
     Ok(())
 }
 

@@ -15,8 +15,11 @@ use crate::{
     plan::{Function, Gate, Pairing},
 };
 
-pub(super) const NAMES: &[Name] =
-    &[Name::Gguf("gpt-oss", from_gguf), Name::Gguf("gptoss", from_gguf), Name::ModelType("gpt_oss", from_config)];
+pub(super) const NAMES: &[Name] = &[
+    Name::Gguf("gpt-oss", from_gguf),
+    Name::Gguf("gptoss", from_ollama_gguf),
+    Name::ModelType("gpt_oss", from_config),
+];
 
 /// The second of each two layers has full attention.
 const FULL_INTERVAL: usize = 2;
@@ -47,6 +50,21 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let attention = file.full_or_sliding(attention, attention, all_but_every(FULL_INTERVAL, decoder.layers))?;
     let experts = file.experts("expert_feed_forward_length", Function::Silu)?;
     Ok(gpt_oss(decoder, attention, experts, Gate::Clamped { slope: GATE_SLOPE, limit: GATE_LIMIT }))
+}
+
+/// Ollama's first files keep the released order of the experts' rows and of MXFP4's codes.
+fn from_ollama_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    let model = from_gguf(file)?;
+    let tensors = &mut *file.tensors;
+    for layer in (0..model.outline().layers).map(layer_prefix) {
+        let name = |rest: &str| format!("{layer}{rest}");
+        let Some(weight) = tensors.take(&name("ffn_gate_up_exps.weight")) else { continue };
+        let bias = take(tensors, &name("ffn_gate_up_exps.bias"))?;
+        put_gate_and_up(tensors, &layer, weight.with_usual_code_order()?, bias)?;
+        let down = take(tensors, &name("ffn_down_exps.weight"))?;
+        tensors.put(&name("ffn_down_exps.weight"), down.with_usual_code_order()?);
+    }
+    Ok(model)
 }
 
 fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
@@ -81,22 +99,26 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     Ok(gpt_oss(decoder, attention, experts, Gate::Clamped { slope, limit }))
 }
 
-/// Gives one layer's experts GGUF's names and order. The checkpoint alternates the outputs of gate and up.
+/// Gives one layer's experts GGUF's names and order.
 fn unpack_experts(tensors: &mut Tensors, layer: &str) -> Result<()> {
-    let gate_up = format!("{layer}mlp.experts.gate_up_proj");
-    let down = format!("{layer}mlp.experts.down_proj");
-    let [gate_weight, up_weight] = take_matrices(tensors, &gate_up)?.alternate_rows()?;
-    let [gate_bias, up_bias] = take(tensors, &format!("{gate_up}_bias"))?.into_column().alternate_rows()?;
-    let unpacked = [
-        ("ffn_gate_exps.weight", gate_weight),
-        ("ffn_gate_exps.bias", gate_bias),
-        ("ffn_up_exps.weight", up_weight),
-        ("ffn_up_exps.bias", up_bias),
-        ("ffn_down_exps.weight", take_matrices(tensors, &down)?),
-        ("ffn_down_exps.bias", take(tensors, &format!("{down}_bias"))?),
-    ];
-    for (name, stored) in unpacked {
-        tensors.put(&format!("{layer}{name}"), stored);
+    let name = |rest: &str| format!("{layer}{rest}");
+    let weight = take_matrices(tensors, &name("mlp.experts.gate_up_proj"))?;
+    let bias = take(tensors, &name("mlp.experts.gate_up_proj_bias"))?;
+    put_gate_and_up(tensors, layer, weight, bias)?;
+
+    let weight = take_matrices(tensors, &name("mlp.experts.down_proj"))?;
+    let bias = take(tensors, &name("mlp.experts.down_proj_bias"))?;
+    tensors.put(&name("ffn_down_exps.weight"), weight);
+    tensors.put(&name("ffn_down_exps.bias"), bias);
+    Ok(())
+}
+
+/// Parts gate and up, whose outputs alternate.
+fn put_gate_and_up(tensors: &mut Tensors, layer: &str, weight: Stored, bias: Stored) -> Result<()> {
+    for (suffix, joined) in [("weight", weight), ("bias", bias.into_column())] {
+        let [gate, up] = joined.alternate_rows()?;
+        tensors.put(&format!("{layer}ffn_gate_exps.{suffix}"), gate);
+        tensors.put(&format!("{layer}ffn_up_exps.{suffix}"), up);
     }
     Ok(())
 }

@@ -79,8 +79,13 @@ impl Architecture for Lfm2 {
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
-    // Despite its name, `token_embd_norm` is the last norm.
-    file.tensors.set_naming(Naming::default().respell(&[(".token_embd_norm.", ".output_norm.")]))?;
+    // Despite its name, `token_embd_norm` is the last norm. The others are Ollama's names.
+    let spellings = &[
+        (".token_embd_norm.", ".output_norm."),
+        (".attn_out.", ".attn_output."),
+        (".exp_probs_b.", ".exp_probs_b.bias."),
+    ];
+    file.tensors.set_naming(Naming::default().respell(spellings))?;
     let decoder = file.decoder()?;
     // Ollama's files can have the width from before it was rounded.
     let mlp = file.mlp(Function::Silu)?;

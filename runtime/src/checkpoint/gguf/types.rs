@@ -13,9 +13,13 @@ const SHARED_IDS: [(Format, &[Format]); 3] = [
     (Format::PTQ1_0, &[Format::PTQ1_0]),
 ];
 
+/// llama.cpp had retired this id when Ollama took it.
+const OLLAMA_MXFP4_ID: u32 = 4;
+
 pub(super) fn from_id(id: u32) -> StoredType {
     match Format::from_gguf(id) {
         Some(format) => StoredType::Weights(format),
+        None if id == OLLAMA_MXFP4_ID => StoredType::OllamaMxfp4,
         None => StoredType::Other(unsupported_name(id)),
     }
 }

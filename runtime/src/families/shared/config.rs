@@ -38,21 +38,24 @@ impl RopeKeys {
 }
 
 impl<'a> Config<'a> {
-    /// Refuses GPTQ, AWQ, FP8 and the like. It needs no tensors, so that no shard is asked for in vain.
-    /// MXFP4 passes, since gpt-oss reads it, and any other family then finds its tensors missing.
+    /// Refuses GPTQ, AWQ and the like. It needs no tensors, so that no shard is asked for in vain.
     pub fn refuse_packed_weights(file: &Metadata) -> Result<()> {
-        for keys in [file, &file.nested("text_config")?.unwrap_or_default()] {
-            if let Some(packing) = keys.nested("quantization_config")? {
-                let method = packing.get("quant_method")?.unwrap_or("unnamed");
-                let origin = &packing.origin;
-                let advice = "use a float or GGUF checkpoint";
-                ensure!(method == "mxfp4", Unsupported, "{origin}: {method} weights are not supported; {advice}");
-            }
-        }
-        Ok(())
+        let Some(packing) = packing(file)? else { return Ok(()) };
+        let origin = &packing.origin;
+        let method = match packing.get("quant_method")?.unwrap_or("unnamed") {
+            // gpt-oss reads it, and any other family finds its tensors missing.
+            "mxfp4" => return Ok(()),
+            "fp8" if has_one_scale_a_matrix(&packing) => return Ok(()),
+            "fp8" => "fp8 blocks of",
+            other => other,
+        };
+        bail!(Unsupported, "{origin}: {method} weights are not supported; use a float or GGUF checkpoint")
     }
 
     pub fn new(file: &Metadata, tensors: &'a mut Tensors) -> Result<Self> {
+        if packing(file)?.is_some() {
+            tensors.widen_fp8()?;
+        }
         let mut keys = file.clone();
         if let Some(text_config) = file.nested("text_config")? {
             keys.values.extend(text_config.values);
@@ -239,6 +242,17 @@ impl<'a> Config<'a> {
         }
         Ok(parameters)
     }
+}
+
+/// How a checkpoint's weights are quantised, if they are.
+fn packing(file: &Metadata) -> Result<Option<Metadata>> {
+    const KEY: &str = "quantization_config";
+    Ok(file.nested(KEY)?.or(file.nested("text_config")?.unwrap_or_default().nested(KEY)?))
+}
+
+/// A file that leaves the size of FP8's blocks out has the default, which is 128 by 128.
+fn has_one_scale_a_matrix(packing: &Metadata) -> bool {
+    packing.values.get("weight_block_size").is_some_and(Value::is_null)
 }
 
 fn yarn_gain(parameters: &Metadata, factor: f64) -> Result<f64> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Decoder, all_but_every, by_layer, limits::*};
+use super::{Decoder, all_but_every, by_layer, limits::*, ollama};
 use crate::{
     Result,
     blocks::{Attention, Experts, Head, Mlp, Ramp, RmsNorm, Rope, Scaling, vocabulary},
@@ -25,7 +25,9 @@ pub(crate) struct Gguf<'a> {
 
 impl<'a> Gguf<'a> {
     pub fn new(metadata: &Metadata, architecture: &str, tensors: &'a mut Tensors) -> Self {
-        Self { keys: metadata.under(&format!("{architecture}.")), tensors }
+        let mut keys = metadata.under(&format!("{architecture}."));
+        ollama::translate_keys(&mut keys);
+        Self { keys, tensors }
     }
 
     /// Runs after the family has read the file. A family that implements one of these keys removes it from `keys`.
@@ -52,6 +54,7 @@ impl<'a> Gguf<'a> {
             ("expert_gating_func", json!(1)),
             ("expert_group_count", json!(1)),
             ("rope.scaling.alpha", json!(1)),
+            ("rope.scaling.mscale", json!(1)),
             ("rope.scaling.yarn_ext_factor", json!(1)),
         ])
     }

@@ -6,6 +6,7 @@ mod config;
 mod gguf;
 pub(super) mod limits;
 pub(super) mod names;
+mod ollama;
 
 pub(super) use config::{Config, RopeKeys};
 pub(super) use gguf::Gguf;
