@@ -1,8 +1,8 @@
 import type { TokmillError } from './errors.js';
 
 /**
- * A hub name (`owner/repo` or `owner/repo:Q4_K_M`), the URL of a GGUF file or of a safetensors folder, or a model's
- * files. Blobs that have no names are the shards of a split GGUF, in order.
+ * A hub name (`owner/repo`, with any `@revision` and `:Q4_K_M`, or the address of its page), the URL of a GGUF file or
+ * of a safetensors folder, or a model's files. Blobs that have no names are the shards of a split GGUF, in order.
  */
 export type ModelSource = string | URL | Blob | readonly Blob[] | FileList;
 
