@@ -113,6 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     gemm(const Arguments arguments,
          const Step* __restrict__ current,
          const Words* __restrict__ weights,
+         const uint* __restrict__ codebook,
          const Words* __restrict__ input,
          const uint* __restrict__ tiles,
          const float* __restrict__ affine,
@@ -134,14 +135,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     const uint end_round = (split + 1) * rounds_of(arguments) / splits;
     const Sources sources = sources_of(arguments, tile, member);
     Sums sums = {};
-    Chunk chunk = fetch_weights(arguments, tile, weights, first_round, member);
+    Chunk chunk = fetch_weights(arguments, tile, {weights, codebook}, first_round, member);
     copy_input(arguments, stages[first_round % 2], input, sources, first_round, member);
     ROLLED for (uint round = first_round; round < end_round; round++) {
         stage_weights(arguments, stages[round % 2], chunk, round, member);
         wait_for_copies();
         sync_group();
         if (round + 1 < end_round) {
-            chunk = fetch_weights(arguments, tile, weights, round + 1, member);
+            chunk = fetch_weights(arguments, tile, {weights, codebook}, round + 1, member);
             copy_input(arguments, stages[1 - round % 2], input, sources, round + 1, member);
         }
         if (is_needed) multiply(sums, stages[round % 2], first_column, member);

@@ -19,6 +19,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREAD
     matvec(const Arguments arguments,
            const Step* __restrict__ current,
            const Words* __restrict__ weights,
+           const uint* __restrict__ codebook,
            const Words* __restrict__ input,
            const Words* __restrict__ norm_weight,
            const uint* __restrict__ experts,
@@ -26,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 65536 / REGISTERS / THREAD
            const uint* __restrict__ residual,
            uint* __restrict__ output) {
     __shared__ Shared shared;
-    const Operands operands = {weights, input, norm_weight};
+    const Operands operands = {{weights, codebook}, input, norm_weight};
     const Results results = {affine, residual, output};
     multiply(arguments, current, operands, experts, results, shared, blockIdx.x, threadIdx.x);
 }

@@ -37,13 +37,14 @@ FUNCTION void multiply(threadgroup Stage& stage, thread Floats* sums, uint first
 kernel void gemm(constant Arguments& arguments [[buffer(0)]],
                  constant Step* current [[buffer(1)]],
                  device const Words* weights [[buffer(2)]],
-                 device const Words* input [[buffer(3)]],
-                 device const uint* tiles [[buffer(4)]],
-                 device const float* affine [[buffer(5)]],
-                 device const uint* residual [[buffer(6)]],
-                 device uint* output [[buffer(7)]],
-                 device float* split_sums [[buffer(8)]],
-                 device uint* arrivals [[buffer(9)]],
+                 device const uint* codebook [[buffer(3)]],
+                 device const Words* input [[buffer(4)]],
+                 device const uint* tiles [[buffer(5)]],
+                 device const float* affine [[buffer(6)]],
+                 device const uint* residual [[buffer(7)]],
+                 device uint* output [[buffer(8)]],
+                 device float* split_sums [[buffer(9)]],
+                 device uint* arrivals [[buffer(10)]],
                  uint3 id [[threadgroup_position_in_grid]],
                  uint3 grid [[threadgroups_per_grid]],
                  uint member [[thread_index_in_threadgroup]]) {
@@ -58,12 +59,12 @@ kernel void gemm(constant Arguments& arguments [[buffer(0)]],
     UNROLL for (uint index = 0; index < 4 * ACROSS; index++) sums[index] = no_sums();
     const Sources sources = sources_of(arguments, tile, member);
     const uint rounds = rounds_of(arguments);
-    Chunk chunk = fetch_weights(arguments, tile, weights, 0, member);
+    Chunk chunk = fetch_weights(arguments, tile, {weights, codebook}, 0, member);
     for (uint round = 0; round < rounds; round++) {
         copy_input(arguments, stage, input, sources, round, member);
         stage_weights(arguments, stage, chunk, round, member);
         sync_group();
-        chunk = fetch_weights(arguments, tile, weights, round + 1, member);
+        chunk = fetch_weights(arguments, tile, {weights, codebook}, round + 1, member);
         if (is_needed) multiply(stage, sums, member / 64 * 32, first_column);
         sync_group();
     }

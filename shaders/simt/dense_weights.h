@@ -12,10 +12,10 @@ struct Chunk {
     StoredOctet octets[2];
 };
 
-FUNCTION StoredOctet load_weights(DEVICE const Words* weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
+FUNCTION StoredOctet load_weights(Weights weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
     StoredOctet octet;
     UNROLL for (uint i = 0; i < OCTET_LOADS; i++) {
-        octet.words[i] = weights[(32 * band + row) * (planes.low / 16) + OCTET_LOADS * index + i];
+        octet.words[i] = weights.bands[(32 * band + row) * (planes.low / 16) + OCTET_LOADS * index + i];
     }
     return octet;
 }
@@ -26,7 +26,7 @@ FUNCTION float weight_of(THREAD const StoredOctet& octet, uint index) {
     return CODES == CODES_F16 ? from_half(bits) : from_bits(bits << 16);
 }
 
-FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
+FUNCTION Chunk load_chunk(Weights weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
     Chunk chunk;
     UNROLL for (uint i = 0; i < 2; i++) chunk.octets[i] = load_weights(weights, planes, band, row, 2 * index + i);
     return chunk;

@@ -19,7 +19,10 @@
 #define CODES_SIGN 7
 #define CODES_BASE3 8
 #define CODES_FP4 9
+#define CODES_MAGNITUDES 10
+#define CODES_TERNARY 11
 #define IS_DENSE (CODES <= CODES_BF16)
+#define HAS_CODEBOOK (CODES >= CODES_MAGNITUDES)
 
 // `GROUPS`
 #define GROUPS_NONE 0
@@ -29,10 +32,16 @@
 #define GROUPS_PAIRS32 4
 #define GROUPS_POWER32 5
 #define GROUPS_MINIFLOAT16 6
+#define GROUPS_ODD 7
 
 // The bytes of one row in each plane.
 struct Planes {
     uint low, high, groups, scales;
+};
+
+struct Weights {
+    DEVICE const Words* bands;
+    DEVICE const uint* codebook;
 };
 
 struct Part {

@@ -21,7 +21,7 @@ struct Task {
 };
 
 struct Operands {
-    DEVICE const Words* weights;
+    Weights weights;
     DEVICE const Words* input;
     DEVICE const Words* norm_weight;
 };

@@ -4,11 +4,11 @@
 // that the loads of several are in flight together. A piece is 16 of its weights, each (code − ZERO) × scale − offset.
 
 #define CHUNK (CODES == CODES_BASE3 ? 128 : 32)
-#define HAS_BLOCK_SCALE (GROUPS != GROUPS_POWER32 && GROUPS != GROUPS_MINIFLOAT16)
 
 struct Chunk {
     Words low, high;
     uint groups, scales;
+    DEVICE const uint* codebook;
 };
 
 // A unit has a word for each bit of a plane. Fewer than four are repeated.
@@ -25,34 +25,39 @@ FUNCTION Words load_plane(DEVICE const Words* weights, uint row_start, uint inde
     return words;
 }
 
-FUNCTION Chunk load_chunk(DEVICE const Words* weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
+// Number `index` of a row's numbers of 1, 2 or 4 bytes.
+FUNCTION uint load_number(DEVICE const Words* bands, uint row_start, uint index, uint bytes) {
+    if (bytes == 1) return ((DEVICE const uchar*)bands)[row_start + index];
+    if (bytes == 2) return ((DEVICE const ushort*)bands)[row_start / 2 + index];
+    return bytes == 4 ? ((DEVICE const uint*)bands)[row_start / 4 + index] : 0;
+}
+
+FUNCTION Chunk load_chunk(Weights weights, CONSTANT Planes& planes, uint band, uint row, uint index) {
     const uint low = band * 32 * (planes.low + planes.high + planes.groups + planes.scales);
     const uint high = low + 32 * planes.low;
     const uint groups = high + 32 * planes.high;
     const uint scales = groups + 32 * planes.groups;
     Chunk chunk = {};
     if (CODES == CODES_BYTE) {
-        chunk.low = load_plane(weights, low + row * planes.low, 2 * index, 4);
-        chunk.high = load_plane(weights, low + row * planes.low, 2 * index + 1, 4);
+        chunk.low = load_plane(weights.bands, low + row * planes.low, 2 * index, 4);
+        chunk.high = load_plane(weights.bands, low + row * planes.low, 2 * index + 1, 4);
     } else {
         const uint high_bits = CODES == CODES_BASE3 ? 2 : HIGH_BITS;
-        chunk.low = load_plane(weights, low + row * planes.low, index, CODES == CODES_BASE3 ? 4 : LOW_BITS);
-        if (high_bits > 0) chunk.high = load_plane(weights, high + row * planes.high, index, high_bits);
+        chunk.low = load_plane(weights.bands, low + row * planes.low, index, CODES == CODES_BASE3 ? 4 : LOW_BITS);
+        if (high_bits > 0) chunk.high = load_plane(weights.bands, high + row * planes.high, index, high_bits);
     }
-    DEVICE const ushort* shorts = (DEVICE const ushort*)weights;
-    if (GROUPS == GROUPS_SIGNED32 || GROUPS == GROUPS_POWER32) {
-        chunk.groups = ((DEVICE const uchar*)weights)[groups + row * planes.groups + index];
-    } else if (GROUPS != GROUPS_NONE) {
-        chunk.groups = shorts[(groups + row * planes.groups) / 2 + index];
-    }
-    const uint block = index / (BLOCK / CHUNK);
-    if (HAS_OFFSET || CODES == CODES_BASE3) {
-        chunk.scales = ((DEVICE const uint*)weights)[(scales + row * planes.scales) / 4 + block];
-    } else if (HAS_BLOCK_SCALE) {
-        chunk.scales = shorts[(scales + row * planes.scales) / 2 + block];
-    }
+#if HAS_CODEBOOK
+    chunk.high[0] = load_number(weights.bands, high + row * planes.high, index, UNIT_HIGH_BYTES);
+    chunk.codebook = weights.codebook;
+#endif
+    chunk.groups = load_number(weights.bands, groups + row * planes.groups, index, UNIT_GROUP_BYTES);
+    chunk.scales = load_number(weights.bands, scales + row * planes.scales, index / (BLOCK / CHUNK), BLOCK_SCALE_BYTES);
     return chunk;
 }
+
+#if HAS_CODEBOOK
+#include "codebook.h"
+#endif
 
 // The byte or the two that scale the piece's group.
 FUNCTION uint group_of(THREAD const Chunk& chunk, uint piece) {
@@ -68,6 +73,9 @@ FUNCTION float power_of_two(uint exponent) {
 FUNCTION float scale_of(THREAD const Chunk& chunk, uint piece) {
     const float scale = from_half(CODES == CODES_BASE3 ? chunk.scales >> 16 : chunk.scales);
     const uint group = group_of(chunk, piece);
+#if HAS_CODEBOOK
+    if (GROUPS == GROUPS_ODD) return scale * odd_scale_of(chunk, piece);
+#endif
     if (GROUPS == GROUPS_NONE) return scale;
     if (GROUPS == GROUPS_POWER32) return power_of_two(group);
     if (GROUPS == GROUPS_MINIFLOAT16) return from_half((group & 255) << 7);
@@ -86,7 +94,7 @@ FUNCTION float offset_of(THREAD const Chunk& chunk, uint piece) {
 
 #if CODES == CODES_BASE3
 #include "base3.h"
-#else
+#elif !HAS_CODEBOOK
 
 FUNCTION uint field_of(uint word, uint bits, uint piece, uint quad) {
     return word >> (4 * piece + quad / bits * bits) & ((1u << bits) - 1) * 0x01010101u;

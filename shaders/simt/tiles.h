@@ -73,7 +73,7 @@ FUNCTION uint own_piece(CONSTANT Arguments& a, uint round, uint member) {
     return min((2 * round + member % 2) * OWN_PIECES, a.stride / 16 - OWN_PIECES);
 }
 
-FUNCTION Chunk fetch_weights(CONSTANT Arguments& a, Tile tile, DEVICE const Words* weights, uint round, uint member) {
+FUNCTION Chunk fetch_weights(CONSTANT Arguments& a, Tile tile, Weights weights, uint round, uint member) {
     const uint slot = member / 2;
     const uint band = tile.stored_band + min(tile.first_band + slot / 32, a.bands - 1);
     return load_chunk(weights, a.planes, band, row_of(slot % 8, slot % 32 / 8), own_piece(a, round, member) / (CHUNK / 16));

@@ -18,6 +18,7 @@ macro_rules! files {
 const BODIES: &[(&str, &str)] = &files!("simt": [
     "attention.h",
     "base3.h",
+    "codebook.h",
     "copies.h",
     "dense_weights.h",
     "functions.h",
@@ -72,6 +73,7 @@ impl HandWritten {
             Self::Matvec => &[
                 ("current", Uniform),
                 ("weights", Read),
+                ("codebook", Read),
                 ("input", ReadWrite),
                 ("norm_weight", Read),
                 ("experts", ReadWrite),
@@ -82,6 +84,7 @@ impl HandWritten {
             Self::Gemm => &[
                 ("current", Uniform),
                 ("weights", Read),
+                ("codebook", Read),
                 ("input", ReadWrite),
                 ("tiles", Read),
                 ("affine", Read),

@@ -52,6 +52,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/cache",
     "parts/codes_base3",
     "parts/codes_bytes",
+    "parts/codes_codebook",
     "parts/codes_fields",
     "parts/dense_weights",
     "parts/epilogue",

@@ -1,8 +1,9 @@
-//! Takes one stored block of any quantised format apart. The bit orders of GGUF's formats are here and in `base3`.
+//! Takes one stored block of any quantised format apart. The bit orders of GGUF's formats are here, in `base3` and in
+//! `codebook::stored`.
 
 use half::f16;
 
-use super::{Codes, Format, GroupScales, Layout, base3};
+use super::{Codes, Format, GroupScales, Layout, UNIT, base3, codebook};
 
 /// The most weights in a block of any format.
 const MAX_BLOCK_WEIGHTS: usize = 256;
@@ -32,7 +33,8 @@ impl Block {
     pub fn weight(&self, layout: Layout, index: usize) -> f32 {
         let level = level(layout.codes, self.codes[index]);
         let (group_scale, group_offset) = self.group_scale_and_offset(layout.groups, index / layout.group());
-        self.scale.to_f32() * group_scale * level as f32 - self.offset.to_f32() * group_offset
+        let step = layout.coding().map_or(1.0, |coding| coding.book.step());
+        self.scale.to_f32() * step * group_scale * level as f32 - self.offset.to_f32() * group_offset
     }
 
     fn group_scale_and_offset(&self, kind: GroupScales, group: usize) -> (f32, f32) {
@@ -41,6 +43,7 @@ impl Block {
             GroupScales::Signed16 | GroupScales::Signed32 => ((self.groups[group] as i8).into(), 0.0),
             GroupScales::Nibbles16 => ((self.groups[group] & 0x0f).into(), (self.groups[group] >> 4).into()),
             GroupScales::Pairs32 => (self.groups[2 * group].into(), self.groups[2 * group + 1].into()),
+            GroupScales::Odd => ((2 * self.groups[group] + 1).into(), 0.0),
             GroupScales::Power32 => (2f64.powi((self.groups[group] as i8).into()) as f32, 0.0),
             GroupScales::Minifloat16 => (f16::from_bits(u16::from(self.groups[group]) << MINIFLOAT_SHIFT).into(), 0.0),
         }
@@ -53,6 +56,7 @@ fn level(kind: Codes, code: u8) -> i32 {
         Codes::Integer { zero, .. } => i32::from(code) - zero,
         Codes::Byte | Codes::Dense(_) => (code as i8).into(),
         Codes::Lookup(levels) => levels.table()[usize::from(code)].into(),
+        Codes::Codebook(coding) => coding.book.levels()[usize::from(code)].into(),
         Codes::Sign => 2 * i32::from(code) - 1,
         Codes::Base3 => i32::from(code) - 1,
     }
@@ -136,6 +140,13 @@ pub(super) fn unpack(format: Format, stored: &[u8], block: &mut Block) {
             }
             add_fields::<4, 8>(&stored[4..36], codes, 0);
         }
+        Format::IQ1_S
+        | Format::IQ1_M
+        | Format::IQ2_XXS
+        | Format::IQ2_XS
+        | Format::IQ2_S
+        | Format::IQ3_XXS
+        | Format::IQ3_S => look_up_entries(format, stored, block),
         Format::Q1_0 => add_fields::<1, 1>(&stored[2..], codes, 0),
         Format::Q2_0 | Format::PQ2_0 => add_fields::<2, 1>(&stored[2..], codes, 0),
         Format::TQ2_0 => {
@@ -146,6 +157,22 @@ pub(super) fn unpack(format: Format, stored: &[u8], block: &mut Block) {
             let scale_at = stored.len() - size_of::<f16>();
             base3::unpack(&stored[..scale_at], codes);
             block.scale = f16_at(scale_at);
+        }
+    }
+}
+
+/// As [`unpack`], for a format with a codebook.
+fn look_up_entries(format: Format, stored: &[u8], block: &mut Block) {
+    let Some(coding) = format.layout().coding() else { return };
+    block.scale = codebook::stored::scale(format, stored);
+    let groups_by_unit = block.groups.chunks_exact_mut(UNIT / coding.group);
+    for (index, (codes, groups)) in block.codes.chunks_exact_mut(UNIT).zip(groups_by_unit).enumerate() {
+        let unit = codebook::stored::unit(format, stored, index);
+        for (weight, code) in codes.iter_mut().enumerate() {
+            *code = unit.code(coding, weight);
+        }
+        for (group, number) in groups.iter_mut().enumerate() {
+            *number = unit.scale(coding, group);
         }
     }
 }

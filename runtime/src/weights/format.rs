@@ -6,6 +6,7 @@ use half::{bf16, f16};
 use super::{
     Codes, Float, GroupScales, Layout, Levels, UNIT, base3,
     block::{self, Block},
+    codebook::{self, Book, Coding, Signs},
 };
 
 /// A row of the table of formats.
@@ -72,6 +73,13 @@ formats! { $
     IQ4_XS:   23, 256, 136, lookup(Levels::Iq4, 256).with_groups(GroupScales::Signed32);
     MXFP4:    39,  32,  17, lookup(Levels::Fp4, 32).with_groups(GroupScales::Power32);
     NVFP4:    40,  64,  36, lookup(Levels::Fp4, 64).with_groups(GroupScales::Minifloat16);
+    IQ1_S:    19, 256,  50, indices(Book::Iq1, Signs::Unit, 32);
+    IQ1_M:    29, 256,  56, indices(Book::Iq1, Signs::Octet, 16);
+    IQ2_XXS:  16, 256,  66, indices(Book::Iq2Xxs, Signs::Even, 32);
+    IQ2_XS:   17, 256,  74, indices(Book::Iq2Xs, Signs::Even, 16);
+    IQ2_S:    22, 256,  82, indices(Book::Iq2S, Signs::Each, 16);
+    IQ3_XXS:  18, 256,  98, indices(Book::Iq3Xxs, Signs::Even, 32);
+    IQ3_S:    21, 256, 110, indices(Book::Iq3S, Signs::Each, 32);
     Q1_0:     41, 128,  18, Layout::new(Codes::Sign, 128);
     Q2_0:     42,  64,  18, integers(2, 1, 64);
     PQ2_0:   142, 128,  34, integers(2, 1, 128);
@@ -90,6 +98,10 @@ const fn integers(bits: usize, zero: i32, block: usize) -> Layout {
 
 const fn lookup(levels: Levels, block: usize) -> Layout {
     Layout::new(Codes::Lookup(levels), block)
+}
+
+const fn indices(book: Book, signs: Signs, group: usize) -> Layout {
+    Layout::new(Codes::Codebook(Coding { book, signs, group }), codebook::BLOCK_WEIGHTS).with_groups(GroupScales::Odd)
 }
 
 impl Format {

@@ -28,7 +28,7 @@
 use half::f16;
 use serde::Serialize;
 
-use super::base3;
+use super::{base3, codebook::Coding};
 
 /// The weights of a row that kernels decode together. Rows are padded to a whole number of units.
 pub(crate) const UNIT: usize = 32;
@@ -86,6 +86,25 @@ pub(crate) enum Codes {
     Sign,
     /// A base-3 digit: −1, 0 or +1. A block keeps the bytes of PTQ1_0, spread over the planes as [`base3`] describes.
     Base3,
+    /// A share of an index into a codebook, and a sign, as [`super::codebook`] describes.
+    Codebook(Coding),
+}
+
+impl Codes {
+    const fn equals(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Dense(own), Self::Dense(other)) => own as u8 == other as u8,
+            (Self::Integer { bits, zero }, Self::Integer { bits: other_bits, zero: other_zero }) => {
+                bits == other_bits && zero == other_zero
+            }
+            (Self::Lookup(own), Self::Lookup(other)) => own as u8 == other as u8,
+            (Self::Codebook(own), Self::Codebook(other)) => {
+                own.book as u8 == other.book as u8 && own.signs as u8 == other.signs as u8 && own.group == other.group
+            }
+            (Self::Byte, Self::Byte) | (Self::Sign, Self::Sign) | (Self::Base3, Self::Base3) => true,
+            _ => false,
+        }
+    }
 }
 
 /// The second level of scales, inside a block.
@@ -105,6 +124,8 @@ pub(crate) enum GroupScales {
     /// A byte for every 16 weights, which is the exponent and the first three bits of fraction of a positive f16. It is
     /// never subnormal. The block has no scale.
     Minifloat16,
+    /// An odd multiple of a codebook's step, for each group of the size that its [`Coding`] gives.
+    Odd,
 }
 
 /// How the bands of one format are to be read.
@@ -132,6 +153,11 @@ impl Planes {
         self.low + self.high + self.groups + self.scales
     }
 
+    pub const fn times(self, count: usize) -> Self {
+        let Self { low, high, groups, scales } = self;
+        Self { low: low * count, high: high * count, groups: groups * count, scales: scales * count }
+    }
+
     pub const fn to_array(self) -> [usize; 4] {
         [self.low, self.high, self.groups, self.scales]
     }
@@ -151,6 +177,12 @@ impl Layout {
         Self { offset: true, ..self }
     }
 
+    /// The same as `==`, which cannot be used in a constant.
+    pub const fn equals(self, other: Self) -> bool {
+        let Self { codes, block, groups, offset } = other;
+        self.codes.equals(codes) && self.block == block && self.groups as u8 == groups as u8 && self.offset == offset
+    }
+
     /// The bits of a weight in the low plane, which are a power of two. The number means nothing for base 3.
     pub const fn low_bits(self) -> usize {
         match self.codes {
@@ -159,6 +191,7 @@ impl Layout {
             Codes::Byte => 8,
             Codes::Lookup(_) => 4,
             Codes::Sign | Codes::Base3 => 1,
+            Codes::Codebook(coding) => 8 / coding.book.entry_weights(),
         }
     }
 
@@ -172,10 +205,16 @@ impl Layout {
 
     /// The weights that share their scale and offset at both levels, or a unit if more do.
     pub const fn group(self) -> usize {
-        match self.groups {
-            GroupScales::Signed16 | GroupScales::Nibbles16 | GroupScales::Minifloat16 => 16,
+        match (self.codes, self.groups) {
+            (Codes::Codebook(coding), _) => coding.group,
+            (_, GroupScales::Signed16 | GroupScales::Nibbles16 | GroupScales::Minifloat16) => 16,
             _ => UNIT,
         }
+    }
+
+    /// Its settings, if it has a codebook.
+    pub const fn coding(self) -> Option<Coding> {
+        if let Codes::Codebook(coding) = self.codes { Some(coding) } else { None }
     }
 
     /// Whether a block has an f16 scale.
@@ -186,8 +225,10 @@ impl Layout {
 
     /// The bytes of one block of one row.
     pub const fn block_planes(self) -> Planes {
-        if matches!(self.codes, Codes::Base3) {
-            return base3::BLOCK_PLANES;
+        match self.codes {
+            Codes::Base3 => return base3::BLOCK_PLANES,
+            Codes::Codebook(coding) => return coding.block_planes(),
+            _ => {}
         }
         let bytes_per_group = match self.groups {
             GroupScales::None => 0,
@@ -205,9 +246,7 @@ impl Layout {
 
     /// The bytes of one row of `width` weights.
     pub const fn row_planes(self, width: usize) -> Planes {
-        let Planes { low, high, groups, scales } = self.block_planes();
-        let blocks = width.div_ceil(self.block);
-        Planes { low: low * blocks, high: high * blocks, groups: groups * blocks, scales: scales * blocks }
+        self.block_planes().times(width.div_ceil(self.block))
     }
 
     pub const fn band_bytes(self, width: usize) -> usize {

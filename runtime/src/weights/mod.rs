@@ -5,6 +5,7 @@
 
 mod base3;
 mod block;
+pub(crate) mod codebook;
 mod format;
 mod layout;
 mod matrix;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use super::{Format, Matrix, Tensor};
+use super::{Format, Matrix, Tensor, codebook::stored::IQ1_M_SCALES_AT};
 use crate::{Result, source::Source, wait::BoxFuture};
 
 /// A file in memory.
@@ -126,6 +126,7 @@ fn scale_positions(format: Format) -> Vec<usize> {
         Format::Q4_1 | Format::Q5_1 | Format::Q4_K | Format::Q5_K => vec![0, 2],
         Format::Q2_K => vec![end - 4, end - 2],
         Format::Q3_K | Format::Q6_K | Format::TQ1_0 | Format::TQ2_0 | Format::PTQ1_0 => vec![end - 2],
+        Format::IQ1_M => vec![IQ1_M_SCALES_AT],
         Format::NVFP4 => vec![0, 1, 2, 3],
         _ => vec![0],
     }
@@ -138,6 +139,12 @@ fn put_scale(format: Format, scale: f32, into: &mut [u8]) {
     match format {
         Format::MXFP4 => into[0] = (scale.abs().log2().round() + 127.0) as u8,
         Format::NVFP4 => into[0] = f16::from_f32(scale.abs() / UE4M3_PER_F16).to_bits().div_ceil(1 << 7) as u8,
+        Format::IQ1_M => {
+            let bits = f16::from_f32(scale).to_bits();
+            for (nibble, pair) in into.chunks_exact_mut(2).enumerate() {
+                pair[1] = (pair[1] & 0x0f) | (((bits >> (4 * nibble)) as u8) << 4);
+            }
+        }
         _ => into[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes()),
     }
 }

@@ -3,6 +3,7 @@
 use super::{
     BAND, Codes, Format, Layout, UNIT, base3,
     block::{self, Block},
+    codebook::{self, Coding},
     format::with_format,
 };
 
@@ -49,6 +50,22 @@ impl<'a> RowPlanes<'a> {
         nth_slice(self.scales, index, sizes.scales).copy_from_slice(&scale_and_offset.as_flattened()[..sizes.scales]);
     }
 
+    /// Stores the row's `index`th block, whose format has a codebook.
+    #[inline(always)]
+    fn put_indices(&mut self, format: Format, coding: Coding, index: usize, stored: &[u8]) {
+        const UNITS: usize = codebook::BLOCK_WEIGHTS / UNIT;
+        let sizes = coding.unit_planes();
+        for own in 0..UNITS {
+            let packed = codebook::stored::unit(format, stored, own).pack(coding);
+            let unit = index * UNITS + own;
+            nth_slice(self.low, unit, sizes.low).copy_from_slice(&packed.low.to_le_bytes()[..sizes.low]);
+            nth_slice(self.high, unit, sizes.high).copy_from_slice(&packed.high.to_le_bytes()[..sizes.high]);
+            nth_slice(self.groups, unit, sizes.groups).copy_from_slice(&packed.groups.to_le_bytes()[..sizes.groups]);
+        }
+        let scale = codebook::stored::scale(format, stored).to_le_bytes();
+        nth_slice(self.scales, index, scale.len()).copy_from_slice(&scale);
+    }
+
     /// Stores the row's `index`th block, from a block of PTQ1_0.
     #[inline(always)]
     fn put_base3(&mut self, index: usize, stored: &[u8]) {
@@ -85,6 +102,10 @@ fn repack<const FORMAT: usize>(stored: &[u8], mut row: RowPlanes) {
     for (index, stored) in stored.chunks_exact(format.block_bytes()).enumerate() {
         if format == Format::PTQ1_0 {
             row.put_base3(index, stored);
+            continue;
+        }
+        if let Some(coding) = layout.coding() {
+            row.put_indices(format, coding, index, stored);
             continue;
         }
         block::unpack(format, stored, &mut block);

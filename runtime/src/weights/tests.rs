@@ -4,12 +4,20 @@ use std::sync::Arc;
 
 use pollster::block_on;
 
-use super::{Format, Matrix, PartRows, Quantization, Random, Stack, Tensor, random::MemorySource};
+use super::{Format, Matrix, PartRows, Quantization, Random, Stack, Tensor, codebook::Book, random::MemorySource};
 
 /// A row of one expert's weights, decoded from the stored bytes and never repacked.
 pub(crate) fn row_of(matrix: &Matrix, expert: usize, row: usize) -> Vec<f64> {
     let stored = block_on(matrix.read(expert, row..row + 1)).unwrap();
     matrix.format().decode(&stored).into_iter().map(f64::from).collect()
+}
+
+/// A matrix with these stored bytes.
+pub(crate) fn matrix_of(format: Format, width: usize, stored: Vec<u8>) -> Matrix {
+    let rows = stored.len() / format.bytes(width);
+    let source = Arc::new(MemorySource(stored));
+    let tensor = Arc::new(Tensor { name: format!("{format:?}"), format, width, rows, source, offset: 0 });
+    Matrix { experts: [(tensor, 0)].into(), rows, quantization: None }
 }
 
 fn fixture(name: &str) -> Vec<u8> {
@@ -30,12 +38,20 @@ fn every_format_decodes_to_the_reference_values() {
     assert_eq!(Format::F32.decode(&fixture("quantize.f32")), floats("quantize.f32"));
 }
 
+/// The reference values sample each book. An entry that was lost or added would shift all those after it.
+#[test]
+fn every_codebook_has_an_entry_for_each_index() {
+    for book in Book::ALL {
+        let last = book.entries().iter().rposition(|&entry| entry != 0);
+        assert_eq!(last, Some(book.entry_count() - 1), "{book:?}");
+    }
+}
+
 #[test]
 fn quantising_on_load_gives_the_reference_bytes() {
-    let source = Arc::new(MemorySource(fixture("quantize.f32")));
-    let tensor = Arc::new(Tensor { name: "w".into(), format: Format::F32, width: 128, rows: 8, source, offset: 0 });
     for quantization in [Quantization::Q8_0, Quantization::Q4_0] {
-        let matrix = Matrix { experts: [(tensor.clone(), 0)].into(), rows: 8, quantization: Some(quantization) };
+        let matrix =
+            Matrix { quantization: Some(quantization), ..matrix_of(Format::F32, 128, fixture("quantize.f32")) };
         let expected = fixture(&format!("quantize.{quantization:?}"));
         assert_eq!(block_on(matrix.read(0, 0..8)).unwrap(), expected, "{quantization:?}");
     }

@@ -14,6 +14,8 @@ fn group_factors(chunk: Chunk, piece: u32) -> vec2<f32> {
     return vec2<f32>(vec2(own, own >> 4u) & vec2(15u));
 #elif weights.groups == "Pairs32"
     return vec2<f32>(unsigned_bytes(own).xy);
+#elif weights.groups == "Odd"
+    return vec2(odd_scale_of(chunk, piece), 0.0);
 #elif weights.groups == "Power32"
     let exponent = signed_bytes(own).x;
     let subnormal = 0x200000u << (own & 1u);

@@ -1,16 +1,19 @@
 //! Matmul, with everything that the passes fuse into it.
 
+use std::ops::RangeInclusive;
+
 use super::{
     bench::{Bench, INPUT, WIDE, bits, graph, norm, run, scale_rows},
-    devices::{Target, on_every_device},
+    devices::{Target, cpu, on_every_device},
 };
 use crate::{
     plan::{Expr, Function, Graph, HIDDEN, Optimization, Rotation, Value},
-    weights::{Format, Format::*, Quantization, Random, UNIT},
+    weights::{Format, Format::*, Quantization, Random, UNIT, tests::matrix_of},
 };
 
 on_every_device!(
     every_format,
+    every_scale_of_one_byte,
     rows_of_real_and_awkward_widths,
     many_rows_and_columns,
     merged_parts_keep_their_bits,
@@ -21,6 +24,7 @@ on_every_device!(
     many_sequences_decode_together,
     rotated_int8_input,
     experts,
+    experts_with_a_codebook_and_four_bit_floats,
     rotated_experts,
 );
 
@@ -46,8 +50,53 @@ fn every_format(target: &Target) {
         let blocks = if format.block_weights() > 64 { 3 } else { 11 };
         let width = blocks * format.block_weights().max(UNIT);
         let mut bench = Bench::new(target, &plain(format, 70, width, index % 2 == 0));
-        bench.check_narrow(run(0, 0..4));
+        if format.layout().coding().is_some() {
+            // Each count of columns is a kernel to compile, so the formats of this one decoder take turns at them.
+            bench.check_batched([run(0, 0..1 + index % 3), run(1, 0..4)].concat());
+        } else {
+            bench.check_narrow(run(0, 0..4));
+        }
         bench.check(run(0, 0..WIDE));
+    }
+}
+
+/// Checks a matrix of MXFP4 or NVFP4 with a row for each of `scales`, so that no large scale hides a small one.
+fn check_scales(target: &Target, format: Format, scales: RangeInclusive<u8>, input_factor: f32) {
+    let width = 64;
+    let scales_per_block = format.block_weights() / format.layout().group();
+    let graph = graph(width, |graph, x, random| {
+        let mut stored = Vec::new();
+        for scale in scales {
+            for _ in 0..width / format.block_weights() {
+                stored.extend(vec![scale; scales_per_block]);
+                stored.extend((scales_per_block..format.block_bytes()).map(|_| random.bits() as u8));
+            }
+        }
+        let product = graph.matmul(matrix_of(format, width, stored), None, x, None);
+        graph.precise(product)
+    });
+    let mut bench = Bench::new(target, &graph);
+    for columns in [1, 13] {
+        let mut step = bench.step(run(0, 0..columns));
+        scale_rows(&mut step, width, &vec![input_factor; columns]);
+        bench.check_step(&step);
+    }
+}
+
+/// A GPU may flush MXFP4's two subnormal scales, and its sums can overflow with those past 2¹⁰⁰.
+fn every_scale_of_one_byte(target: &Target) {
+    check_scales(target, NVFP4, 0..=255, 1.0);
+    // The two halves have as many rows, so they share their kernels.
+    check_scales(target, MXFP4, 2..=114, 2f32.powi(40));
+    check_scales(target, MXFP4, 115..=227, 2f32.powi(-40));
+}
+
+#[test]
+fn the_cpu_takes_the_first_and_the_last_scales_of_mxfp4() {
+    for target in cpu() {
+        check_scales(&target, MXFP4, 0..=1, 2f32.powi(40));
+        // Past these, the weights themselves overflow f32.
+        check_scales(&target, MXFP4, 228..=252, 2f32.powi(-40));
     }
 }
 
@@ -106,6 +155,7 @@ fn gated_block_with_norm_and_residual(target: &Target) {
     }
     let cases = [
         Case { format: Q5_0, function: Function::Silu, width: 576, inner: 96, kept_bits: 0xffff_0000 },
+        Case { format: IQ3_S, function: Function::Silu, width: 256, inner: 256, kept_bits: u32::MAX },
         Case { format: F16, function: Function::GeluTanh, width: 72, inner: 41, kept_bits: u32::MAX },
         Case { format: Q8_0, function: Function::GeluErf, width: 96, inner: 64, kept_bits: u32::MAX },
     ];
@@ -254,6 +304,22 @@ pub(super) fn experts(target: &Target) {
         bench.check_step(&step);
         bench.check_batched([run(0, 0..3), run(1, 0..3)].concat());
     }
+}
+
+fn experts_with_a_codebook_and_four_bit_floats(target: &Target) {
+    let graph = graph(256, |graph, x, random| {
+        let logits = graph.map(x.part(0, 5));
+        let (chosen, weights) = graph.route(logits, 2, true);
+        let x = graph.map(x);
+        let gate = graph.matmul(random.experts(IQ2_XXS, 5, 96, 256), None, x, Some(chosen));
+        let up = graph.matmul(random.experts(IQ2_XXS, 5, 96, 256), None, x, Some(chosen));
+        let product = graph.map(Function::Silu.of(gate) * up);
+        let down = graph.matmul(random.experts(MXFP4, 5, 40, 96), None, product, Some(chosen));
+        graph.map(weights.view(0, &[(40, 0)]) * down.choice(0) + down.choice(1))
+    });
+    let mut bench = Bench::new(target, &graph);
+    bench.check(run(0, 0..3));
+    bench.check(run(0, 0..WIDE));
 }
 
 /// Each chosen expert's row is rotated and quantised by itself.

@@ -37,7 +37,7 @@ pub(crate) fn other_ranks(choices: &Choices) -> Range<usize> {
 /// Runs a type for each way of packing and of scaling codes, with a norm and SwiGLU, past one tile of every size.
 fn every_decoder(target: &Target) {
     use Format::*;
-    let cases = [(Q4_K, 4352), (Q6_K, 768), (PTQ1_0, 1152), (Q8_0, 352), (IQ4_XS, 256), (BF16, 1000)];
+    let cases = [(Q4_K, 4352), (Q6_K, 768), (PTQ1_0, 1152), (Q8_0, 352), (IQ4_XS, 256), (BF16, 1000), (IQ2_XS, 512)];
     for (index, (format, width)) in cases.into_iter().enumerate() {
         let graph = graph(width, |graph, x, random| {
             let normed = graph.map(norm(x, width, random.gains(width)));

@@ -26,13 +26,6 @@ pub(super) fn from_id(id: u32) -> StoredType {
 
 fn unsupported_name(id: u32) -> String {
     let name = match id {
-        16 => "IQ2_XXS",
-        17 => "IQ2_XS",
-        18 => "IQ3_XXS",
-        19 => "IQ1_S",
-        21 => "IQ3_S",
-        22 => "IQ2_S",
-        29 => "IQ1_M",
         31 => "Q4_0_4_4",
         32 => "Q4_0_4_8",
         33 => "Q4_0_8_8",

@@ -1,8 +1,8 @@
-//! Turns a tile of any quantised layout into bytes for int8 dot products.
+//! Turns a quantised tile into bytes for int8 dot products. Layouts with a codebook have their decoder in `codebook`.
 //!
 //! The decoder walks the tile and hands a [`Sink`] one quad at a time: a vector whose 16 lanes each hold four
 //! consecutive codes of one row. One sink multiplies them at once, and another stores them. All of it is inlined into
-//! the sink's kernel with a constant format, which leaves a few instructions a quad.
+//! the sink's kernel with a constant layout, which leaves a few instructions a quad.
 
 use super::{
     kernels::layout_of,
@@ -20,6 +20,8 @@ pub(super) const MAX_GROUPS_PER_UNIT: usize = 2;
 /// Adding this to a signed code makes it unsigned, for a dot product that needs it so.
 const UNSIGNED_BIAS: u8 = 128;
 const LARGEST_FP4_LEVEL: i32 = 12;
+/// No level of a codebook is further from zero than 62.
+pub(super) const CODEBOOK_ZERO: i32 = 64;
 
 /// Receives a tile's weights in order, group by group. `group` and `quad` count from the start of the unit.
 pub(super) trait Sink<S: Simd> {
@@ -44,6 +46,7 @@ pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
         Codes::Integer { zero, .. } => zero,
         Codes::Sign | Codes::Base3 => 1,
         Codes::Lookup(Levels::Fp4) => LARGEST_FP4_LEVEL,
+        Codes::Codebook(_) => CODEBOOK_ZERO,
         _ if S::UNSIGNED_BYTES => UNSIGNED_BIAS as i32,
         _ => 0,
     }
@@ -55,6 +58,7 @@ pub(super) const fn magnitude(layout: Layout) -> Magnitude {
         Codes::Integer { bits, .. } => (1 << bits) - 1,
         Codes::Sign | Codes::Base3 => 2,
         Codes::Lookup(Levels::Fp4) => 2 * LARGEST_FP4_LEVEL as usize,
+        Codes::Codebook(_) => return Magnitude::Positive,
         _ => return Magnitude::Byte,
     };
     // A row has two 16-bit sums, which each take half of a group's products.
@@ -70,32 +74,38 @@ macro_rules! unrolled {
 }
 
 #[inline(always)]
-pub(super) fn decode<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
-    let record_bytes = const { TILE_ROWS * layout_of(FORMAT).block_planes().total() };
-    let block_weights = const { layout_of(FORMAT).block };
+pub(super) fn decode<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
+    let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
+    let block_weights = const { layout_of(LAYOUT).block };
     for (block, record) in tile.chunks_exact(record_bytes).enumerate() {
-        for line in 0..record.len().div_ceil(CACHE_LINE_BYTES) {
-            simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + CACHE_LINE_BYTES * line));
-        }
+        prefetch_after(simd, record);
         let first_unit = block * block_weights / UNIT;
-        if const { matches!(layout_of(FORMAT).codes, Codes::Base3) } {
+        if const { matches!(layout_of(LAYOUT).codes, Codes::Base3) } {
             decode_base3(simd, record, first_unit, sink);
         } else {
-            decode_fields::<S, FORMAT>(simd, record, first_unit, sink);
+            decode_fields::<S, LAYOUT>(simd, record, first_unit, sink);
         }
+    }
+}
+
+/// Asks for as many bytes as the record has, from further on in the tile.
+#[inline(always)]
+pub(super) fn prefetch_after<S: Simd>(simd: S, record: &[u8]) {
+    for line in 0..record.len().div_ceil(CACHE_LINE_BYTES) {
+        simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + CACHE_LINE_BYTES * line));
     }
 }
 
 /// Decodes the record of a block whose codes are fields of bits.
 #[inline(always)]
-fn decode_fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
-    let layout = const { layout_of(FORMAT) };
-    let planes = const { layout_of(FORMAT).block_planes() };
-    let low_bits = const { layout_of(FORMAT).low_bits() };
-    let high_bits = const { layout_of(FORMAT).high_bits() };
-    let quads_per_group = const { layout_of(FORMAT).group() / QUAD };
+fn decode_fields<S: Simd, const LAYOUT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
+    let layout = const { layout_of(LAYOUT) };
+    let planes = const { layout_of(LAYOUT).block_planes() };
+    let low_bits = const { layout_of(LAYOUT).low_bits() };
+    let high_bits = const { layout_of(LAYOUT).high_bits() };
+    let quads_per_group = const { layout_of(LAYOUT).group() / QUAD };
     // A sign bit is doubled, to 0 or 2, so that −1 and +1 lie on either side of the zero code.
-    let low_shift = const { if matches!(layout_of(FORMAT).codes, Codes::Sign) { 1 } else { 0 } };
+    let low_shift = const { if matches!(layout_of(LAYOUT).codes, Codes::Sign) { 1 } else { 0 } };
 
     let (low, rest) = record.split_at(TILE_ROWS * planes.low);
     let (high, rest) = rest.split_at(TILE_ROWS * planes.high);
@@ -110,10 +120,10 @@ fn decode_fields<S: Simd, const FORMAT: usize>(simd: S, record: &[u8], first_uni
                 sink.begin_group(first_unit + unit, group);
             }
             let mut codes = load_field(simd, low, low_bits, unit, quad, low_shift);
-            if const { layout_of(FORMAT).high_bits() > 0 } {
+            if const { layout_of(LAYOUT).high_bits() > 0 } {
                 codes = simd.add_bytes(codes, load_field(simd, high, high_bits, unit, quad, low_bits));
             }
-            sink.quad(first_unit + unit, quad, for_dot_product::<S, FORMAT>(simd, codes));
+            sink.quad(first_unit + unit, quad, for_dot_product::<S, LAYOUT>(simd, codes));
             if (quad + 1).is_multiple_of(quads_per_group) {
                 let group_in_block = unit * QUADS_PER_UNIT / quads_per_group + group;
                 let (scale, offset) =
@@ -139,15 +149,15 @@ fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, unit: usize, quad: us
 }
 
 #[inline(always)]
-fn in_every_byte(byte: u32) -> u32 {
+pub(super) fn in_every_byte(byte: u32) -> u32 {
     byte * 0x0101_0101
 }
 
 /// Makes stored codes into bytes that [`Simd::dot`] takes, and that differ from their levels only by [`zero_code`].
 #[inline(always)]
-fn for_dot_product<S: Simd, const FORMAT: usize>(simd: S, codes: S::Words) -> S::Words {
-    match const { layout_of(FORMAT).codes } {
-        Codes::Lookup(_) => simd.look_up(const { lookup_table::<S>(layout_of(FORMAT)) }, codes),
+fn for_dot_product<S: Simd, const LAYOUT: usize>(simd: S, codes: S::Words) -> S::Words {
+    match const { layout_of(LAYOUT).codes } {
+        Codes::Lookup(_) => simd.look_up(const { lookup_table::<S>(layout_of(LAYOUT)) }, codes),
         Codes::Byte if S::UNSIGNED_BYTES => simd.add_bytes(codes, simd.splat_word(in_every_byte(UNSIGNED_BIAS as u32))),
         _ => codes,
     }
@@ -176,7 +186,8 @@ fn group_scale_and_offset<S: Simd>(
     block_offset: S::Floats,
 ) -> (S::Floats, S::Floats) {
     match kind {
-        GroupScales::None => (block_scale, block_offset),
+        // `codebook` decodes odd scales.
+        GroupScales::None | GroupScales::Odd => (block_scale, block_offset),
         GroupScales::Signed16 | GroupScales::Signed32 => {
             let scales = simd.widen_i8(at(plane, TILE_ROWS * group));
             (times(simd, block_scale, scales), block_offset)

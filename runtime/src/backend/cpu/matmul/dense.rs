@@ -3,27 +3,27 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    kernels::{Kernels, PerRow, for_wide_columns},
+    kernels::{Kernels, PerRow, for_wide_columns, layout_of},
     tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
 };
 use crate::{
     backend::cpu::simd::{Simd, at},
-    weights::{Format, TILE_ROWS, UNIT},
+    weights::{Codes, Float, TILE_ROWS, UNIT},
 };
 
-pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
+pub(super) fn kernels<S: Simd, const LAYOUT: usize>() -> Kernels<S> {
     Kernels {
         unit_words: UNIT,
         prepare,
         narrow: [
-            multiply::<S, FORMAT, 1>,
-            multiply::<S, FORMAT, 2>,
-            multiply::<S, FORMAT, 3>,
-            multiply::<S, FORMAT, 4>,
+            multiply::<S, LAYOUT, 1>,
+            multiply::<S, LAYOUT, 2>,
+            multiply::<S, LAYOUT, 3>,
+            multiply::<S, LAYOUT, 4>,
         ],
         unpack: None,
-        wide: for_wide_columns!(multiply),
-        row: row::<S, FORMAT>,
+        wide: for_wide_columns!(multiply, LAYOUT),
+        row: row::<S, LAYOUT>,
     }
 }
 
@@ -36,10 +36,10 @@ fn prepare<S>(_: S, activations: &[f32], strip: &mut [u32], column: usize, colum
 
 /// Weight `index` of each row, as f32.
 #[inline(always)]
-fn load_weights<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], index: usize) -> S::Floats {
-    match Format::ALL[FORMAT] {
-        Format::F32 => simd.as_floats(simd.load_words(at(tile, WORDS_BYTES * index))),
-        Format::F16 => simd.load_f16(at(tile, HALVES_BYTES * index)),
+fn load_weights<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], index: usize) -> S::Floats {
+    match const { layout_of(LAYOUT).codes } {
+        Codes::Dense(Float::F32) => simd.as_floats(simd.load_words(at(tile, WORDS_BYTES * index))),
+        Codes::Dense(Float::F16) => simd.load_f16(at(tile, HALVES_BYTES * index)),
         _ => {
             // A bf16 is the upper half of an f32.
             let halves = simd.widen_u16(at(tile, HALVES_BYTES * index));
@@ -48,7 +48,7 @@ fn load_weights<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], index: usize
     }
 }
 
-fn multiply<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
+fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     simd: S,
     tile: &[u8],
     strip: &[u32],
@@ -56,7 +56,7 @@ fn multiply<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
 ) {
     // Two vectors of 16-bit weights fill a cache line, so each pair of weights has one prefetch.
     const PAIRS: usize = UNIT / 2;
-    let record_bytes = const { Format::ALL[FORMAT].bytes(TILE_ROWS * UNIT) };
+    let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
     let units = cast_slice::<_, [f32; UNIT]>(strip).as_chunks::<COLUMNS>().0;
     simd.vectorized(
         #[inline(always)]
@@ -66,7 +66,7 @@ fn multiply<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
                 for pair in 0..PAIRS {
                     simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + pair * record_bytes / PAIRS));
                     for index in [2 * pair, 2 * pair + 1] {
-                        let weights = load_weights::<S, FORMAT>(simd, record, index);
+                        let weights = load_weights::<S, LAYOUT>(simd, record, index);
                         for column in 0..COLUMNS {
                             sums[column] = simd.fma(weights, simd.splat(activations[column][index]), sums[column]);
                         }
@@ -80,12 +80,12 @@ fn multiply<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
     );
 }
 
-fn row<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], row: usize, into: &mut [f32]) {
+fn row<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], row: usize, into: &mut [f32]) {
     simd.vectorized(
         #[inline(always)]
         || {
             for (index, weight) in into.iter_mut().enumerate() {
-                *weight = simd.store(load_weights::<S, FORMAT>(simd, tile, index))[row];
+                *weight = simd.store(load_weights::<S, LAYOUT>(simd, tile, index))[row];
             }
         },
     );

@@ -12,11 +12,14 @@
 //!
 //! Integer sums are exact and each column scales its own, so a column's bits do not depend on the kernel.
 
+use std::slice::ChunksExact;
+
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::{
+    codebook::UNITS_PER_BLOCK,
     decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, magnitude, zero_code},
-    kernels::{Kernels, PerRow, for_wide_columns, layout_of},
+    kernels::{Kernels, PerRow, Unpack, for_wide_columns, layout_of},
     unpacked::{self, UnpackedUnit},
 };
 use crate::{
@@ -24,17 +27,27 @@ use crate::{
         math,
         simd::{Magnitude, QUAD, Quad, Simd},
     },
-    weights::{Codes, UNIT},
+    weights::{Codes, Layout, TILE_ROWS, UNIT},
 };
 
-pub(super) fn kernels<S: Simd, const FORMAT: usize>() -> Kernels<S> {
+pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> Kernels<S> {
+    let narrow = if const { layout_of(LAYOUT).coding().is_some() } {
+        [
+            by_blocks::<S, LAYOUT, UNPACKED, 1>,
+            by_blocks::<S, LAYOUT, UNPACKED, 2>,
+            by_blocks::<S, LAYOUT, UNPACKED, 3>,
+            by_blocks::<S, LAYOUT, UNPACKED, 4>,
+        ]
+    } else {
+        [narrow::<S, LAYOUT, 1>, narrow::<S, LAYOUT, 2>, narrow::<S, LAYOUT, 3>, narrow::<S, LAYOUT, 4>]
+    };
     Kernels {
         unit_words: size_of::<PreparedUnit<S::Quad>>() / size_of::<u32>(),
-        prepare: prepare::<S, FORMAT>,
-        narrow: [narrow::<S, FORMAT, 1>, narrow::<S, FORMAT, 2>, narrow::<S, FORMAT, 3>, narrow::<S, FORMAT, 4>],
-        unpack: Some(unpacked::unpack::<S, FORMAT>),
-        wide: for_wide_columns!(wide),
-        row: unpacked::row::<S, FORMAT>,
+        prepare: prepare::<S, LAYOUT>,
+        narrow,
+        unpack: Some(unpacked::unpack::<S, LAYOUT>),
+        wide: for_wide_columns!(wide, UNPACKED),
+        row: unpacked::row::<S, LAYOUT>,
     }
 }
 
@@ -53,16 +66,27 @@ struct PreparedUnit<Q> {
 // no padding.
 unsafe impl<Q: Quad> Pod for PreparedUnit<Q> {}
 
-fn prepare<S: Simd, const FORMAT: usize>(
+fn prepare<S: Simd, const LAYOUT: usize>(
     simd: S,
     activations: &[f32],
     strip: &mut [u32],
     column: usize,
     columns: usize,
 ) {
-    // The closure captures the layout as a value. With a constant size of group, the compiler unrolls the sums of a
-    // group into scalar additions.
-    let layout = const { layout_of(FORMAT) };
+    prepare_for(simd, const { layout_of(LAYOUT) }, activations, strip, column, columns);
+}
+
+/// The layout is a value here. With a constant size of group, the compiler unrolls its sums into scalar additions.
+#[inline(never)]
+fn prepare_for<S: Simd>(
+    simd: S,
+    layout: Layout,
+    activations: &[f32],
+    strip: &mut [u32],
+    column: usize,
+    columns: usize,
+) {
+    let magnitude = magnitude(layout);
     let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
         #[inline(always)]
@@ -78,7 +102,7 @@ fn prepare<S: Simd, const FORMAT: usize>(
                         (zero_code::<S>(layout) * minus_sum) as u32
                     };
                 }
-                let quads = std::array::from_fn(|quad| Quad::new(integers.as_chunks().0[quad], magnitude(layout)));
+                let quads = std::array::from_fn(|quad| Quad::new(integers.as_chunks().0[quad], magnitude));
                 into[column] = PreparedUnit { quads, scale, corrections };
             }
         },
@@ -86,7 +110,7 @@ fn prepare<S: Simd, const FORMAT: usize>(
 }
 
 /// Multiplies a tile as it decodes it.
-fn narrow<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
+fn narrow<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     simd: S,
     tile: &[u8],
     strip: &[u32],
@@ -95,38 +119,67 @@ fn narrow<S: Simd, const FORMAT: usize, const COLUMNS: usize>(
     simd.vectorized(
         #[inline(always)]
         || {
-            let mut products = Products::<S, FORMAT, COLUMNS>::new(simd, strip);
-            decode::<S, FORMAT>(simd, tile, &mut products);
+            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
+            decode::<S, LAYOUT>(simd, tile, &mut products);
             products.store(into);
         },
     );
 }
 
-/// Multiplies a tile that has been unpacked.
-fn wide<S: Simd, const FORMAT: usize, const COLUMNS: usize>(simd: S, tile: &[u8], strip: &[u32], into: &mut [PerRow]) {
-    let quads_per_group = const { layout_of(FORMAT).group() / QUAD };
+/// The narrow kernel of a layout with a codebook.
+fn by_blocks<S: Simd, const LAYOUT: usize, const UNPACKED: usize, const COLUMNS: usize>(
+    simd: S,
+    tile: &[u8],
+    strip: &[u32],
+    into: &mut [PerRow],
+) {
+    let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
+    unpack_and_multiply::<S, UNPACKED, COLUMNS>(
+        simd,
+        unpacked::unpack::<S, LAYOUT>,
+        tile.chunks_exact(record_bytes),
+        strip,
+        into,
+    );
+}
+
+/// Unpacks one record at a time, so that it stays in the L1 cache.
+#[inline(never)]
+fn unpack_and_multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
+    simd: S,
+    unpack: Unpack<S>,
+    records: ChunksExact<u8>,
+    strip: &[u32],
+    into: &mut [PerRow],
+) {
     simd.vectorized(
         #[inline(always)]
         || {
-            let mut products = Products::<S, FORMAT, COLUMNS>::new(simd, strip);
-            let quad_count = simd.loop_count(quads_per_group);
-            for (unit, UnpackedUnit { quads, groups }) in cast_slice(tile).iter().enumerate() {
-                for group in 0..QUADS_PER_UNIT / quads_per_group {
-                    products.begin_group(unit, group);
-                    let first_quad = group * quads_per_group;
-                    for quad in first_quad..first_quad + quad_count {
-                        products.quad(unit, quad, simd.load_words(&quads[quad]));
-                    }
-                    products.end_group(unit, group, simd.load(&groups[group].scale), simd.load(&groups[group].offset));
-                }
+            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
+            let mut units = [UnpackedUnit::zeroed(); UNITS_PER_BLOCK];
+            for (block, record) in records.enumerate() {
+                unpack(simd, record, &mut units);
+                products.add_unpacked(block * UNITS_PER_BLOCK, &units);
             }
             products.store(into);
         },
     );
 }
 
+/// Multiplies a tile that has been unpacked.
+fn wide<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(simd: S, tile: &[u8], strip: &[u32], into: &mut [PerRow]) {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
+            products.add_unpacked(0, cast_slice(tile));
+            products.store(into);
+        },
+    );
+}
+
 /// The sink that multiplies a tile by `COLUMNS` columns. Its arrays live in registers.
-struct Products<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> {
+struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
     simd: S,
     /// Each unit of each column.
     activations: &'a [[PreparedUnit<S::Quad>; COLUMNS]],
@@ -138,9 +191,9 @@ struct Products<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> {
     sums: [S::Floats; COLUMNS],
 }
 
-impl<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> Products<'a, S, FORMAT, COLUMNS> {
-    const HAS_OFFSETS: bool = layout_of(FORMAT).offset;
-    const MAGNITUDE: Magnitude = magnitude(layout_of(FORMAT));
+impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAYOUT, COLUMNS> {
+    const HAS_OFFSETS: bool = layout_of(LAYOUT).offset;
+    const MAGNITUDE: Magnitude = magnitude(layout_of(LAYOUT));
 
     /// Whether base-3 digits are multiplied without being extracted, which is faster for one or two columns.
     ///
@@ -150,13 +203,32 @@ impl<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> Products<'a, S, FOR
     /// ```text
     /// Σ digit × x = (3 × Σ byte × x − Σ tripled × x) / 256
     /// ```
-    const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(FORMAT).codes, Codes::Base3);
+    const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(LAYOUT).codes, Codes::Base3);
 
     #[inline(always)]
     fn new(simd: S, strip: &'a [u32]) -> Self {
         let zeros = [simd.splat_word(0); COLUMNS];
         let activations = cast_slice(strip).as_chunks().0;
         Self { simd, activations, dots: zeros, tripled_dots: zeros, sums: [simd.splat(0.0); COLUMNS] }
+    }
+
+    /// Adds the products of `units`, which follow one another from `first_unit` on.
+    #[inline(always)]
+    fn add_unpacked(&mut self, first_unit: usize, units: &[UnpackedUnit]) {
+        let simd = self.simd;
+        let quads_per_group = const { layout_of(LAYOUT).group() / QUAD };
+        let quad_count = simd.loop_count(quads_per_group);
+        for (index, UnpackedUnit { quads, groups }) in units.iter().enumerate() {
+            let unit = first_unit + index;
+            for group in 0..QUADS_PER_UNIT / quads_per_group {
+                self.begin_group(unit, group);
+                let first_quad = group * quads_per_group;
+                for quad in first_quad..first_quad + quad_count {
+                    self.quad(unit, quad, simd.load_words(&quads[quad]));
+                }
+                self.end_group(unit, group, simd.load(&groups[group].scale), simd.load(&groups[group].offset));
+            }
+        }
     }
 
     /// The integer at which a group's dot product starts.
@@ -180,7 +252,7 @@ impl<'a, S: Simd, const FORMAT: usize, const COLUMNS: usize> Products<'a, S, FOR
     }
 }
 
-impl<S: Simd, const FORMAT: usize, const COLUMNS: usize> Sink<S> for Products<'_, S, FORMAT, COLUMNS> {
+impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_, S, LAYOUT, COLUMNS> {
     #[inline(always)]
     fn begin_group(&mut self, unit: usize, group: usize) {
         let activations = &self.activations[unit];

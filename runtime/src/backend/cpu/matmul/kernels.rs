@@ -1,9 +1,12 @@
-//! The table of kernels that each format has on each instruction set.
+//! The table of kernels that each layout has on each instruction set.
+//!
+//! A layout cannot be a const argument. So a kernel's `LAYOUT` is the index in [`Format::ALL`] of the first format that
+//! it does not tell from the wanted one, and all such formats share one copy of the kernel.
 
-use super::{dense, int8, unpacked::UnpackedUnit};
+use super::{decode::magnitude, dense, int8, unpacked::UnpackedUnit};
 use crate::{
     backend::cpu::simd::Simd,
-    weights::{Format, Layout, TILE_ROWS, with_format},
+    weights::{Codes, Format, Layout, TILE_ROWS, with_format},
 };
 
 /// The narrow kernels, which decode weights as they multiply, take from one column to this many.
@@ -15,9 +18,9 @@ pub(super) type PerRow = [f32; TILE_ROWS];
 /// `multiply(simd, tile, strip, sums)` multiplies a tile by a prepared strip, and sets the sums of each column.
 type Multiply<S> = fn(S, &[u8], &[u32], &mut [PerRow]);
 /// `unpack(simd, tile, units)` decodes a tile.
-type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
+pub(super) type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
 
-/// The kernels of one format.
+/// The kernels of one layout.
 ///
 /// A prepared strip holds the first unit of each of its columns, then the second unit of each, and so on. So a kernel
 /// reads it as one forward stream.
@@ -38,32 +41,55 @@ pub(super) struct Kernels<S> {
 
 impl<S: Simd> Kernels<S> {
     pub fn of(format: Format) -> Self {
-        with_format!(format, FORMAT => Self::of_constant::<{ FORMAT as usize }>())
+        with_format!(format, FORMAT => {
+            Self::of_layout::<{ first_stored_as(FORMAT.layout()) }, { first_unpacked_as(FORMAT.layout()) }>()
+        })
     }
 
-    fn of_constant<const FORMAT: usize>() -> Self {
-        if const { Format::ALL[FORMAT].is_float() } {
-            dense::kernels::<S, FORMAT>()
+    /// `UNPACKED` stands for the layout in the kernels that take it unpacked.
+    fn of_layout<const LAYOUT: usize, const UNPACKED: usize>() -> Self {
+        if const { matches!(layout_of(LAYOUT).codes, Codes::Dense(_)) } {
+            dense::kernels::<S, LAYOUT>()
         } else {
-            int8::kernels::<S, FORMAT>()
+            int8::kernels::<S, LAYOUT, UNPACKED>()
         }
     }
 }
 
-/// The layout behind a kernel's `FORMAT` argument, which is an index into [`Format::ALL`].
-pub(super) const fn layout_of(format: usize) -> Layout {
-    Format::ALL[format].layout()
+pub(super) const fn layout_of(index: usize) -> Layout {
+    Format::ALL[index].layout()
+}
+
+const fn first_stored_as(layout: Layout) -> usize {
+    let mut index = 0;
+    while !layout_of(index).equals(layout) {
+        index += 1;
+    }
+    index
+}
+
+/// Once a tile is unpacked, its products depend only on the size of a group, on offsets, and on how large codes are.
+const fn first_unpacked_as(layout: Layout) -> usize {
+    let mut index = 0;
+    loop {
+        let other = layout_of(index);
+        let has_same_groups = other.group() == layout.group() && other.offset == layout.offset;
+        if has_same_groups && magnitude(other) as u8 == magnitude(layout) as u8 {
+            return index;
+        }
+        index += 1;
+    }
 }
 
 /// `$kernel` for `S::WIDE_COLUMNS` columns, which cannot be a const argument itself. Only the chosen one is compiled.
 macro_rules! for_wide_columns {
-    ($kernel:ident) => {
+    ($kernel:ident, $layout:ident) => {
         if const { S::WIDE_COLUMNS == 12 } {
-            $kernel::<S, FORMAT, 12>
+            $kernel::<S, $layout, 12>
         } else if const { S::WIDE_COLUMNS == 4 } {
-            $kernel::<S, FORMAT, 4>
+            $kernel::<S, $layout, 4>
         } else {
-            $kernel::<S, FORMAT, 2>
+            $kernel::<S, $layout, 2>
         }
     };
 }

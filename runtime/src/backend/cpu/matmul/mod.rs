@@ -8,6 +8,7 @@
 //! A vector has one lane for each of a tile's 16 rows, so a kernel multiplies weights by a broadcast activation and
 //! never sums across lanes. Each sum takes its terms in the same order in every kernel, which gives batch invariance.
 
+mod codebook;
 mod decode;
 mod dense;
 mod int8;

@@ -29,13 +29,14 @@ pub(super) const HALVES_BYTES: usize = TILE_ROWS * size_of::<f16>();
 pub(super) const PREFETCH_BYTES: usize = 2048;
 
 /// The bytes of an element in each plane: a float weight or a word of codes, a word of high bits, a group's scale or
-/// offset, and a block's scale or offset.
+/// offset, and a block's scale or offset. With a codebook, the two in the middle are all that a unit has there.
 fn element_bytes(layout: Layout) -> [usize; 4] {
-    let low = match layout.codes {
-        Codes::Dense(float) => float.bytes(),
-        _ => size_of::<u32>(),
+    let [low, high, groups] = match layout.codes {
+        Codes::Dense(float) => [float.bytes(), 0, 0],
+        Codes::Codebook(coding) => [size_of::<u32>(), coding.unit_planes().high, coding.unit_planes().groups],
+        _ => [size_of::<u32>(), size_of::<u32>(), size_of::<u8>()],
     };
-    [low, size_of::<u32>(), size_of::<u8>(), size_of::<f16>()]
+    [low, high, groups, size_of::<f16>()]
 }
 
 /// Rearranges a band, whose rows have `width` weights, into its two tiles.

@@ -3,13 +3,14 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
+    codebook,
     decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, zero_code},
-    kernels::{PerRow, layout_of},
+    kernels::{PerRow, Unpack, layout_of},
     tiles::WORDS_BYTES,
 };
 use crate::{
     backend::cpu::simd::{QUAD, Simd},
-    weights::UNIT,
+    weights::{Layout, UNIT},
 };
 
 /// One unit of all the rows of a tile, as the decoder gave it.
@@ -49,18 +50,26 @@ impl<S: Simd> Sink<S> for Unpacker<'_, S> {
     }
 }
 
-pub(super) fn unpack<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], units: &mut [UnpackedUnit]) {
-    simd.vectorized(
-        #[inline(always)]
-        || decode::<S, FORMAT>(simd, tile, &mut Unpacker { simd, units }),
-    );
+pub(super) fn unpack<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], units: &mut [UnpackedUnit]) {
+    if const { layout_of(LAYOUT).coding().is_none() } {
+        simd.vectorized(
+            #[inline(always)]
+            || decode::<S, LAYOUT>(simd, tile, &mut Unpacker { simd, units }),
+        );
+    } else if let Some(coding) = const { layout_of(LAYOUT).coding() } {
+        codebook::unpack(simd, coding, tile, units);
+    }
 }
 
 /// The weights of one row of a tile, for an embedding.
-pub(super) fn row<S: Simd, const FORMAT: usize>(simd: S, tile: &[u8], row: usize, into: &mut [f32]) {
-    let layout = const { layout_of(FORMAT) };
+pub(super) fn row<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], row: usize, into: &mut [f32]) {
+    row_in_layout(simd, const { layout_of(LAYOUT) }, unpack::<S, LAYOUT>, tile, row, into);
+}
+
+#[inline(never)]
+fn row_in_layout<S: Simd>(simd: S, layout: Layout, unpack: Unpack<S>, tile: &[u8], row: usize, into: &mut [f32]) {
     let mut units = vec![UnpackedUnit::zeroed(); into.len() / UNIT];
-    unpack::<S, FORMAT>(simd, tile, &mut units);
+    unpack(simd, tile, &mut units);
     for (index, weight) in into.iter_mut().enumerate() {
         let unit = &units[index / UNIT];
         let in_unit = index % UNIT;

@@ -73,6 +73,7 @@ impl Simd for Avx2 {
             each!(2, i => _mm256_cvtepu16_epi32(_mm_loadu_si128(bytes[16 * i..].as_ptr().cast())))
         }
         fn and(self, a: Words, b: Words) -> Words { each!(2, i => _mm256_and_si256(a[i], b[i])) }
+        fn xor(self, a: Words, b: Words) -> Words { each!(2, i => _mm256_xor_si256(a[i], b[i])) }
         fn shift_left(self, words: Words, bits: usize) -> Words {
             each!(2, i => _mm256_sll_epi32(words[i], _mm_cvtsi32_si128(bits as i32)))
         }

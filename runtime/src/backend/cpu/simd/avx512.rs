@@ -69,6 +69,7 @@ impl Simd for Avx512 {
             _mm512_cvtepu16_epi32(_mm256_loadu_si256(bytes.as_ptr().cast()))
         }
         fn and(self, a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
+        fn xor(self, a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
         fn shift_left(self, words: __m512i, bits: usize) -> __m512i {
             _mm512_sll_epi32(words, _mm_cvtsi32_si128(bits as i32))
         }

@@ -105,6 +105,7 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     /// Extends each pair of bytes to a word, with zeros.
     fn widen_u16(self, bytes: &[u8; 32]) -> Self::Words;
     fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    fn xor(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn shift_left(self, words: Self::Words, bits: usize) -> Self::Words;
     /// Shifts each word, and fills with zeros.
     fn shift_right(self, words: Self::Words, bits: usize) -> Self::Words;

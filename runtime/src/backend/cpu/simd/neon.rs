@@ -84,6 +84,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             cast(each!(4, i => vmovl_u16(cast(vld1_u8(bytes[8 * i..].as_ptr())))))
         }
         fn and(self, a: Words, b: Words) -> Words { each!(4, i => vandq_u8(a[i], b[i])) }
+        fn xor(self, a: Words, b: Words) -> Words { each!(4, i => veorq_u8(a[i], b[i])) }
         fn shift_left(self, words: Words, bits: usize) -> Words {
             cast(each!(4, i => vshlq_u32(cast(words[i]), vdupq_n_s32(bits as i32))))
         }

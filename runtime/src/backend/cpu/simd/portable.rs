@@ -89,6 +89,11 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
+    fn xor(self, a: Words, b: Words) -> Words {
+        from_fn(|i| a[i] ^ b[i])
+    }
+
+    #[inline(never)]
     fn shift_left(self, words: Words, bits: usize) -> Words {
         words.map(|word| word << bits)
     }

@@ -129,6 +129,7 @@ impl Simd for Simd128 {
             each!(4, i => u32x4_load_extend_u16x4(bytes[8 * i..].as_ptr().cast()))
         }
         fn and(self, a: Vector, b: Vector) -> Vector { each!(4, i => v128_and(a[i], b[i])) }
+        fn xor(self, a: Vector, b: Vector) -> Vector { each!(4, i => v128_xor(a[i], b[i])) }
         fn shift_left(self, words: Vector, bits: usize) -> Vector { each!(4, i => u32x4_shl(words[i], bits as u32)) }
         fn shift_right(self, words: Vector, bits: usize) -> Vector { each!(4, i => u32x4_shr(words[i], bits as u32)) }
 

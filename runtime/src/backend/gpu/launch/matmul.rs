@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokmill_shaders::Matrices;
 
 use super::{
-    Launch, Lowering, Memory,
+    Launch, Lowering, Memory, codebook,
     native::suits_native,
     parameters::{GateParameters, Literal, ValueLayout, WeightLayout, extent},
 };
@@ -167,7 +167,7 @@ impl Lowering<'_> {
             };
             let launch =
                 Launch::new(self.wgsl("embed", &parameters), move |step| step.columns.len() * groups_per_column);
-            bind_weights(launch, op.stack, shard)
+            self.bind_weights(launch, op.stack, shard)
                 .bind("output", self.memory(op.output))
                 .bind("history", Memory::History)
         };
@@ -193,10 +193,18 @@ impl Lowering<'_> {
         launches
     }
 
+    fn bind_weights(&self, launch: Launch, stack: usize, shard: usize) -> Launch {
+        let coding = self.stacks[stack].format().layout().coding();
+        launch
+            .bind("weights", Memory::Weights { stack, shard })
+            .bind("weight_words", Memory::Weights { stack, shard })
+            .bind("codebook", coding.map(|coding| codebook::memory(coding.book)))
+    }
+
     fn bind_matmul(&self, launch: Launch, op: &Matmul, shard: usize) -> Launch {
         let first = self.plan.place(op.parts[0].output);
         let last = self.plan.place(op.parts[op.parts.len() - 1].output);
-        bind_weights(launch, op.stack, shard)
+        self.bind_weights(launch, op.stack, shard)
             .bind("input", self.memory(op.input))
             .bind("output", Memory::Arena(first.offset..last.range().end))
             .bind("norm_weight", op.norm.as_ref().map(|norm| Memory::Floats(norm.weight.clone())))
@@ -369,8 +377,4 @@ impl Lowering<'_> {
             .labelled("group_experts")
             .preparatory()
     }
-}
-
-fn bind_weights(launch: Launch, stack: usize, shard: usize) -> Launch {
-    launch.bind("weights", Memory::Weights { stack, shard }).bind("weight_words", Memory::Weights { stack, shard })
 }

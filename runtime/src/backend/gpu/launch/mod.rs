@@ -1,6 +1,7 @@
 //! A plan as kernel launches: which kernel, specialised how, on what memory. It touches no device.
 
 mod attention;
+mod codebook;
 mod formula;
 mod matmul;
 mod native;

@@ -2,10 +2,13 @@
 
 use serde::{Serialize, Serializer};
 
-use super::Lowering;
+use super::{
+    Lowering,
+    codebook::{CodingParameters, TERNARY_ZERO},
+};
 use crate::{
     plan::{Extent, Function, Gate, Op, Type, Value},
-    weights::{Codes, Float, GroupScales, Levels, Planes, Stack, UNIT},
+    weights::{Codes, Float, GroupScales, Levels, Planes, Stack, UNIT, codebook::Book},
 };
 
 /// A float that is printed as a WGSL literal with exactly this value.
@@ -42,7 +45,7 @@ pub(super) struct ValueLayout {
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct WeightLayout {
-    /// The names of [`Codes`], with a float type for dense ones.
+    /// The names of [`Codes`], with a float type for dense ones and the kind of entry for a codebook.
     pub codes: &'static str,
     /// Which of the `parts/codes_*.wgsl` reads them.
     packing: &'static str,
@@ -62,6 +65,7 @@ pub(super) struct WeightLayout {
     pub stride: usize,
     pub row: Planes,
     pub lookup: [u32; 4],
+    pub coding: Option<CodingParameters>,
 }
 
 /// Dense weights have no scales, so a lane takes only as many as fill one load.
@@ -78,6 +82,8 @@ impl WeightLayout {
             Codes::Byte => ("Byte", "bytes", 0),
             Codes::Lookup(Levels::Iq4) => ("Lookup", "fields", 0),
             Codes::Lookup(Levels::Fp4) => ("Fp4", "fields", 0),
+            Codes::Codebook(coding) if coding.book == Book::Iq1 => ("Ternary", "codebook", TERNARY_ZERO),
+            Codes::Codebook(_) => ("Magnitudes", "codebook", 0),
             Codes::Sign => ("Sign", "fields", 1),
             Codes::Base3 => ("Base3", "base3", 1),
         };
@@ -99,6 +105,7 @@ impl WeightLayout {
                 Codes::Lookup(levels) => bytemuck::cast(levels.table()),
                 _ => [0; 4],
             },
+            coding: layout.coding().map(CodingParameters::of),
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
         },
     },
     plan::{Extent, Function, Gate, Matmul, Op},
-    weights::BAND,
+    weights::{BAND, UNIT},
 };
 
 const MAX_PARTS: usize = 8;
@@ -125,15 +125,26 @@ impl Product {
 
     fn macros(&self) -> Vec<(&'static str, String)> {
         let weights = self.weights;
-        macros![
+        let mut macros = macros![
             CODES: format!("CODES_{}", weights.codes.to_uppercase()),
             GROUPS: format!("GROUPS_{:?}", weights.groups).to_uppercase(),
             ZERO: weights.zero, LOW_BITS: weights.low_bits, HIGH_BITS: weights.high_bits,
             BLOCK: weights.block, GROUP: weights.group, HAS_OFFSET: u8::from(weights.has_offset),
+            UNIT_GROUP_BYTES: weights.row.groups * UNIT / weights.stride,
+            BLOCK_SCALE_BYTES: weights.row.scales * weights.block / weights.stride,
             LOOKUP_TABLE: weights.lookup.map(|word| format!("{word}u")).join(", "),
             INPUT: self.input.kind, LANE_UNITS: self.input.lane_units.max(1),
             IS_ROUTED: u8::from(self.experts.is_some()),
-        ]
+        ];
+        if let Some(coding) = weights.coding {
+            macros.extend(macros![
+                SIGNS: format!("SIGNS_{:?}", coding.signs).to_uppercase(), QUADS_PER_SIGN: coding.quads_per_sign,
+                UNIT_HIGH_BYTES: coding.unit.high,
+                INDEX_HIGH_BITS: coding.high_bits, SCALE_BITS: coding.scale_bits, STEP: coding.step,
+                SCALES_AT: coding.scales_at, SIGNS_AT: coding.signs_at,
+            ]);
+        }
+        macros
     }
 }
 
