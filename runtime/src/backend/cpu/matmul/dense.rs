@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    kernels::{Kernels, PerRow, for_wide_columns, layout_of},
+    kernels::{Kernels, Multiply, PerRow, for_narrow_columns, for_wide_columns, layout_of},
     tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
 };
 use crate::{
@@ -15,12 +15,7 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize>() -> Kernels<S> {
     Kernels {
         unit_words: UNIT,
         prepare,
-        narrow: [
-            multiply::<S, LAYOUT, 1>,
-            multiply::<S, LAYOUT, 2>,
-            multiply::<S, LAYOUT, 3>,
-            multiply::<S, LAYOUT, 4>,
-        ],
+        narrow: for_narrow_columns!(multiply, LAYOUT),
         unpack: None,
         wide: for_wide_columns!(multiply, LAYOUT),
         row: row::<S, LAYOUT>,

@@ -19,7 +19,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::{
     codebook::UNITS_PER_BLOCK,
     decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, magnitude, zero_code},
-    kernels::{Kernels, PerRow, Unpack, for_wide_columns, layout_of},
+    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of},
     unpacked::{self, UnpackedUnit},
 };
 use crate::{
@@ -32,14 +32,9 @@ use crate::{
 
 pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> Kernels<S> {
     let narrow = if const { layout_of(LAYOUT).coding().is_some() } {
-        [
-            by_blocks::<S, LAYOUT, UNPACKED, 1>,
-            by_blocks::<S, LAYOUT, UNPACKED, 2>,
-            by_blocks::<S, LAYOUT, UNPACKED, 3>,
-            by_blocks::<S, LAYOUT, UNPACKED, 4>,
-        ]
+        for_narrow_columns!(by_blocks, LAYOUT, UNPACKED)
     } else {
-        [narrow::<S, LAYOUT, 1>, narrow::<S, LAYOUT, 2>, narrow::<S, LAYOUT, 3>, narrow::<S, LAYOUT, 4>]
+        for_narrow_columns!(narrow, LAYOUT)
     };
     Kernels {
         unit_words: size_of::<PreparedUnit<S::Quad>>() / size_of::<u32>(),

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What all the tasks of a matmul share.
-pub(super) struct MatmulJob<'a, S> {
+pub(super) struct MatmulJob<'a, S: Simd> {
     pub frame: Frame<'a, S>,
     pub op: &'a Matmul,
     pub stack: &'a Stack,

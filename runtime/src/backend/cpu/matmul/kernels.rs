@@ -16,7 +16,7 @@ pub(super) const MAX_NARROW_COLUMNS: usize = 4;
 pub(super) type PerRow = [f32; TILE_ROWS];
 
 /// `multiply(simd, tile, strip, sums)` multiplies a tile by a prepared strip, and sets the sums of each column.
-type Multiply<S> = fn(S, &[u8], &[u32], &mut [PerRow]);
+pub(super) type Multiply<S> = fn(S, &[u8], &[u32], &mut [PerRow]);
 /// `unpack(simd, tile, units)` decodes a tile.
 pub(super) type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
 
@@ -24,13 +24,13 @@ pub(super) type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
 ///
 /// A prepared strip holds the first unit of each of its columns, then the second unit of each, and so on. So a kernel
 /// reads it as one forward stream.
-pub(super) struct Kernels<S> {
+pub(super) struct Kernels<S: Simd> {
     /// The words that one unit of one column takes in a prepared strip.
     pub unit_words: usize,
     /// `prepare(simd, activations, strip, column, columns)` stores one column of a strip of `columns`.
     pub prepare: fn(S, &[f32], &mut [u32], usize, usize),
-    /// The kernels for one column, two columns, and so on.
-    pub narrow: [Multiply<S>; MAX_NARROW_COLUMNS],
+    /// The kernels for one column, two columns, and so on, for every strip that is no wider than [`MAX_NARROW_COLUMNS`].
+    pub narrow: &'static [Multiply<S>],
     /// Decodes a tile for `wide`. Without it, `wide` takes the tile as it is stored.
     pub unpack: Option<Unpack<S>>,
     /// The kernel for [`Simd::WIDE_COLUMNS`] columns.
@@ -94,4 +94,20 @@ macro_rules! for_wide_columns {
     };
 }
 
-pub(super) use for_wide_columns;
+/// `$kernel` for each count of columns that a narrow strip can have. No strip is wider than the wide kernel's.
+macro_rules! for_narrow_columns {
+    ($kernel:ident, $($layout:ident),+) => {
+        if const { S::WIDE_COLUMNS == 2 } {
+            &[$kernel::<S, $($layout),+, 1>, $kernel::<S, $($layout),+, 2>] as &[Multiply<S>]
+        } else {
+            &[
+                $kernel::<S, $($layout),+, 1>,
+                $kernel::<S, $($layout),+, 2>,
+                $kernel::<S, $($layout),+, 3>,
+                $kernel::<S, $($layout),+, 4>,
+            ]
+        }
+    };
+}
+
+pub(super) use {for_narrow_columns, for_wide_columns};
