@@ -82,6 +82,28 @@ fn chat_remembers_until_it_is_cleared() {
     assert!(both.starts_with(&first) && both != format!("{first}{second}"));
 }
 
+#[test]
+fn chat_warns_once_where_the_makers_advise_against_greedy_decoding() {
+    let warnings = |more: &[&str]| {
+        let output = call(&[&["chat", "qwen3/model.gguf", "--max-tokens", "1"], more].concat(), b"fog\nreef\n");
+        String::from_utf8_lossy(&output.stderr).matches("decodes greedily").count()
+    };
+    assert_eq!(warnings(&[]), 1);
+    assert_eq!(warnings(&["--temperature", "0"]), 0);
+}
+
+#[test]
+fn a_template_from_a_file_gets_its_variables_and_continues_a_message() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "{{ article }} {{ messages[0].content }}<|im_end|>").unwrap();
+    let template = ["--chat-template", file.path().to_str().unwrap(), "--template-variables", r#"{"article": "The"}"#];
+    let messages = ["--messages", r#"[{"role": "assistant", "content": "keeper climbs"}]"#, "--continue-final-message"];
+    assert_eq!(
+        text(&[&["run", RECITER, "--stop", " at dusk"], &template[..], &messages].concat(), b""),
+        " the tower\n"
+    );
+}
+
 #[cfg(unix)]
 #[test]
 fn ctrl_c_stops_the_reply_and_not_the_chat() {

@@ -29,6 +29,18 @@ browserTest('speculation and a quantised cache recite the same story', async ({ 
   );
 });
 
+browserTest('a given template gets its variables, and a continued message stays one', async ({ run, host }) => {
+  const { text, messages } = await run(async (url) => {
+    const model = await load(url, { chatTemplate: '{{ article }} {{ messages[0].content }}<|im_end|>' });
+    const chat = model.chat();
+    const options = { templateVariables: { article: 'The' }, continueFinalMessage: true, stop: ' at dusk' };
+    const text = await chat.stream([{ role: 'assistant', content: 'keeper climbs' }], options).text();
+    return { text, messages: chat.messages };
+  }, storyteller(host));
+  assert.equal(text, ' the tower');
+  assert.deepEqual(messages, [{ role: 'assistant', content: 'keeper climbs the tower' }]);
+});
+
 browserTest('a chat keeps its history, and a new turn costs its new tokens', async ({ run, host }) => {
   const { replies, messages, cached, alone, cleared, together } = await run(async (url) => {
     const model = await load(url);
