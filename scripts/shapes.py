@@ -82,6 +82,9 @@ TYPES = {
     "q4_k": Type(12, 256, 144, 0, 320.0, halves=2),
     "q2_0": Type(42, 64, 18, 0, 1.2),
     "ptq1_0": Type(143, 128, 28, 26, 0.8),
+    "iq3_s": Type(21, 256, 110, 0, 140.0),
+    "iq2_xxs": Type(16, 256, 66, 0, 48.0),
+    "iq1_s": Type(19, 256, 50, 0, 7.0),
 }
 # gpt-oss has its experts in this type, whatever the rest is in. Its scale is one byte, a power of two.
 MXFP4 = Type(39, 32, 17, 0, 2.9)
