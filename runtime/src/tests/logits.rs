@@ -20,6 +20,8 @@ const FLOAT: Tolerance = Tolerance { median: 0.0025, worst: 0.005 };
 const RECURRENT: Tolerance = Tolerance { median: 0.005, worst: 0.02 };
 /// With int8 activations, llama.cpp's rows of `mixed-types` are off by 0.031 and 0.046.
 const INT8: Tolerance = Tolerance { median: 0.031, worst: 0.05 };
+/// Only the experts take int8, and they add a small part of the residual stream.
+const INT8_EXPERTS: Tolerance = Tolerance { median: 0.01, worst: 0.02 };
 /// GatedDeltaNet with int8 activations. The worst row is the first token's, whose heads give the sign of q · k
 /// however small it is.
 const RECURRENT_INT8: Tolerance = Tolerance { median: 0.031, worst: 0.3 };
@@ -92,6 +94,10 @@ references! {
     bonsai2: RECURRENT_INT8,
     gemma3: FLOAT,
     gemma3_softcap: FLOAT,
+    gemma4: FLOAT,
+    gpt_oss_mxfp4: INT8_EXPERTS,
+    granite_hybrid: FLOAT,
+    lfm2_moe: FLOAT,
     llama: FLOAT,
     mistral: FLOAT,
     mixed_types: INT8,
@@ -104,6 +110,32 @@ references! {
     qwen38_flash_next: FLOAT,
     smollm3: FLOAT,
     smollm3_window: FLOAT,
+}
+
+/// The same, for fixtures that need no kernel beyond those above. A software GPU takes long to compile each model.
+macro_rules! references_on_the_cpu {
+    ($($test:ident),+ $(,)?) => {$(
+        #[test]
+        fn $test() {
+            matches_the_reference(&stringify!($test).replace('_', "-"), FLOAT, Backend::Cpu);
+        }
+    )+};
+}
+
+references_on_the_cpu! {
+    gemma4_moe,
+    gpt_oss,
+    granite,
+    granite_moe,
+    lfm2,
+    ministral3,
+    ministral3_fp8,
+    mixtral,
+    phi3,
+    phi4_mini,
+    qwen2_moe,
+    qwen3_vl,
+    qwen3_vl_moe,
 }
 
 fn bits_depend_on_neither_columns_nor_merging(backend: Backend) {

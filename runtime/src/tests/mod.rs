@@ -2,9 +2,12 @@
 
 mod batching;
 mod chat;
+mod converters;
 mod damage;
+mod families;
 #[cfg(feature = "grammar")]
 mod formats;
+mod gguf_editor;
 mod layers;
 mod logits;
 mod plans;

@@ -1,6 +1,6 @@
 //! What the passes make of real architectures.
 
-use super::*;
+use super::{families::FAMILIES, *};
 use crate::{
     Optimization,
     unstable::{Dispatch, Probe},
@@ -75,6 +75,62 @@ on_each_backend!(
     merging_finds_the_groups_of_flash_next,
     hand_written_kernels_take_the_heavy_work
 );
+
+/// The dispatches that read any of the tensors whose names have one of these `stems`.
+fn readers<'a>(layer: &'a [Dispatch], stems: &[&str]) -> Vec<&'a Dispatch> {
+    layer
+        .iter()
+        .filter(|dispatch| stems.iter().any(|stem| together(std::slice::from_ref(dispatch), &[stem]).is_some()))
+        .collect()
+}
+
+fn assert_optimized(name: &str, layer: &[Dispatch]) {
+    let is_f16 = |output: &String| output.starts_with("f16");
+    let inputs = ["attn_q", "attn_k", "attn_v", "attn_qkv", "ssm_in", "shortconv.in_proj"];
+    let [merged] = readers(layer, &inputs)[..] else { panic!("{name}: projections are apart in {layer:#?}") };
+    // What feeds Mamba's recurrent state stays f32, so only its gate is f16.
+    let rounded = if together(layer, &["ssm_in"]).is_some() { 1 } else { merged.outputs().len() };
+    assert!(merged.outputs()[..rounded].iter().all(is_f16), "{name}: {merged:?}");
+
+    for kind in ["", "_exps", "_shexp"] {
+        let [gate, up, both, down] = ["gate", "up", "gate_up", "down"].map(|part| format!("ffn_{part}{kind}"));
+        if together(layer, &[&down]).is_some() {
+            let [fused] = readers(layer, &[&gate, &up, &both])[..] else { panic!("{name}: {gate} is not fused") };
+            assert!(fused.kernel.ends_with("swiglu"), "{name}: {fused:?}");
+            assert!(matches!(&fused.outputs()[..], [product] if is_f16(product)), "{name}: {fused:?}");
+        }
+    }
+}
+
+/// These passes run before a device has its say, so the CPU's plans stand for all.
+#[test]
+fn every_family_has_the_three_optimizations() {
+    let fusions = |layer: &[Dispatch]| layer.iter().filter(|dispatch| dispatch.kernel.ends_with("swiglu")).count();
+    for name in FAMILIES {
+        for tokens in 1..=4 {
+            let [gguf, folder] =
+                ["model.gguf", "hf"].map(|file| layers(&builder(format!("{name}/{file}"), Backend::Cpu), tokens));
+            assert_eq!(gguf.len(), folder.len());
+            for (of_gguf, of_folder) in gguf.iter().zip(&folder) {
+                assert_optimized(name, of_gguf);
+                // A folder has names of its own, and may merge more, since its router is of the same type as the rest.
+                assert!(of_folder.len() <= of_gguf.len(), "{name}: {of_folder:#?}");
+                assert_eq!(fusions(of_folder), fusions(of_gguf), "{name}: {of_folder:#?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_router_merges_with_the_shared_expert() {
+    for layer in layers(&builder("granite-hybrid/hf", Backend::Cpu), 1) {
+        together(&layer, &["router.layer", "shared_mlp.input_linear"]).unwrap();
+    }
+    for layer in layers(&builder("qwen2-moe/hf", Backend::Cpu), 1) {
+        together(&layer, &["mlp.gate", "shared_expert_gate", "shared_expert.gate_proj", "shared_expert.up_proj"])
+            .unwrap();
+    }
+}
 
 #[test]
 fn a_disabled_optimization_leaves_the_plan() {

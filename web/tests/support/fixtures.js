@@ -12,7 +12,13 @@ export const MODELS = join(WEB, '../tests/fixtures/models');
 // The limits on the median row and the worst one are those of runtime/src/tests/logits.rs, which gives their reasons.
 const FLOAT = [0.0025, 0.005];
 const RECURRENT = [0.005, 0.02];
-const TOLERANCES = { qwen35: RECURRENT, 'qwen35-moe': RECURRENT, 'mixed-types': [0.031, 0.05], bonsai2: [0.031, 0.3] };
+const TOLERANCES = {
+  qwen35: RECURRENT,
+  'qwen35-moe': RECURRENT,
+  'gpt-oss-mxfp4': [0.01, 0.02],
+  'mixed-types': [0.031, 0.05],
+  bonsai2: [0.031, 0.3],
+};
 
 export const CASES = Object.fromEntries(
   readdirSync(MODELS).map((name) => [name, JSON.parse(readFileSync(join(MODELS, name, 'case.json')))]),
