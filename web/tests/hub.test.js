@@ -51,6 +51,15 @@ browserTest('heads and split copies are not taken for the model', async ({ t, ru
   assert.deepEqual(cached, ['acme/tiny', 'acme/tiny#draft']);
 });
 
+browserTest('a head that is stored under its plain name is not fetched again', async ({ t, run, host }) => {
+  host.repos['acme/tiny'] = storytellers(t, 'tiny.gguf');
+  host.repos['acme/head'] = storytellers(t, 'head.gguf');
+  assertRecited(await run(recitation, 'acme/head'));
+  assertRecited(await run(() => recite('acme/tiny', { draftModel: 'acme/head' })));
+  const cached = await run(async () => (await tokmill.listCached()).map(({ name }) => name));
+  assert.deepEqual(cached, ['acme/head', 'acme/tiny']);
+});
+
 browserTest('a model that cannot run is refused before its weights', async ({ t, run, host }) => {
   const gguf = storytellers(t, 'tiny.gguf');
   replaceIn(join(gguf, 'tiny.gguf'), 'qwen35', 'stone5');

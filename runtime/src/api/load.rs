@@ -121,7 +121,7 @@ impl ModelBuilder {
     }
 
     async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
-        self.open(&self.origin, Search { need, is_for_draft_head: false, check }).await
+        self.open(&self.origin, Search { need, is_for_draft_head: false, check, cancels: &self.cancels }).await
     }
 
     /// The files of an MTP head that is stored apart from the `model`.
@@ -133,7 +133,7 @@ impl ModelBuilder {
         };
         let check: &Check =
             &|head| Box::pin(async move { self.build(model, Some(&head), Reading::ToMeasure).await.map(drop) });
-        self.open(origin, Search { need, is_for_draft_head: true, check }).await.map(Some)
+        self.open(origin, Search { need, is_for_draft_head: true, check, cancels: &self.cancels }).await.map(Some)
     }
 
     async fn open(&self, origin: &Origin, search: Search<'_, '_>) -> Result<Files> {

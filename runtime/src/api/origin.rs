@@ -46,6 +46,7 @@ pub(super) struct Search<'a, 'c> {
     pub need: Need,
     pub is_for_draft_head: bool,
     pub check: &'a Check<'c>,
+    pub cancels: &'a [crate::Cancel],
 }
 
 /// Takes the bytes downloaded and their total, and may end the download by failing.
@@ -89,7 +90,7 @@ impl NamedOrigin {
         };
         if search.need != Need::Headers {
             let check = |location| (search.check)(Files::open(location).wait()?).wait();
-            return locate(&hub::fetch(name, scope, &check, progress)?);
+            return locate(&hub::fetch(name, scope, &check, progress, search.cancels)?);
         }
         if let Some(location) = self.headers.get() {
             return Ok(location.clone());

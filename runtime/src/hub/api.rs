@@ -74,7 +74,7 @@ impl Api {
 
     /// The commit that the revision points to.
     pub fn head_commit(&self) -> Result<Commit> {
-        retry(self.settings().first_backoff, || self.ask_head_commit(None))
+        retry(self.settings(), || self.ask_head_commit(None))
     }
 
     /// As [`Self::head_commit`], in one short attempt.
@@ -142,7 +142,7 @@ impl Api {
         let revision = url::escape_step(&self.revision);
         let mut url = format!("{}/api/models/{}/tree/{revision}?recursive=true", self.settings().endpoint, self.repo);
         for _ in 0..MAX_PAGES {
-            let page: Page<Vec<TreeItem>> = retry(self.settings().first_backoff, || self.json_page(&url, None))?;
+            let page: Page<Vec<TreeItem>> = retry(self.settings(), || self.json_page(&url, None))?;
             for item in page.content.into_iter().filter(|item| item.r#type == "file") {
                 let mut entry = FileEntry { size: item.size, blob_id: item.oid, lfs_sha256: None, lfs_size: None };
                 if let Some(lfs) = item.lfs {

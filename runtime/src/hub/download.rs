@@ -11,6 +11,7 @@ use std::{
 use ring::digest;
 
 use super::{
+    HubSettings,
     api::{Api, FileBody},
     cache::{RepoCache, file_size, open_for_update, write_error},
     listing::{FileEntry, Listing},
@@ -48,7 +49,7 @@ pub(super) fn download(
                 open_for_update(&incomplete)?.write_all(head).map_err(|cause| write_error(&incomplete, cause))?;
             }
             let open = |offset| api.open(&listing.commit, file, offset, None);
-            fill(&incomplete, entry, open, api.settings().first_backoff, progress)?;
+            fill(&incomplete, entry, open, api.settings(), progress)?;
             fs::rename(&incomplete, &blob).map_err(|cause| write_error(&blob, cause))?;
         }
         cache.link(&listing.commit, file, hash)?;
@@ -79,13 +80,13 @@ fn fill(
     path: &Path,
     entry: &FileEntry,
     open: impl Fn(u64) -> Attempt<FileBody>,
-    first_backoff: Duration,
+    settings: &HubSettings,
     progress: &dyn Fn(u64) -> Result<()>,
 ) -> Result<()> {
     for _ in 0..MAX_HASH_FAILURES {
         let mut partial = PartialFile::resume(open_for_update(path)?, path, entry)?;
         progress(partial.length)?;
-        retry(first_backoff, || partial.complete(&open, progress))?;
+        retry(settings, || partial.complete(&open, progress))?;
 
         let PartialFile { file, hasher, .. } = partial;
         if hex(hasher.finish().as_ref()) == entry.hash()? && file_size(path) == Some(entry.size) {

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use self::{fetcher::Fetcher, settings::HubSettings};
 use crate::{
-    Error, ErrorKind, Result,
+    Cancel, Error, ErrorKind, Result,
     error::error,
     repository::{FetchScope, Name},
     source::{Location, locate},
@@ -34,8 +34,15 @@ pub(crate) fn is_remote(text: &str) -> bool {
 }
 
 /// Brings the model into the standard hub cache. Returns its folder (safetensors) or its GGUF file (first shard).
-pub(crate) fn fetch(name: &str, scope: FetchScope, check: &Check, progress: &Progress) -> Result<PathBuf> {
-    fetch_with(&HubSettings::from_environment()?, name, scope, check, progress)
+pub(crate) fn fetch(
+    name: &str,
+    scope: FetchScope,
+    check: &Check,
+    progress: &Progress,
+    cancels: &[Cancel],
+) -> Result<PathBuf> {
+    let settings = HubSettings { cancels: cancels.to_vec(), ..HubSettings::from_environment()? };
+    fetch_with(&settings, name, scope, check, progress)
 }
 
 fn fetch_with(

@@ -115,7 +115,7 @@ impl Revision {
             let failure = outcome.map_err(Failure::broken_transfer);
             failure.map_err(|failure| if has_advanced { Failure::Advanced(failure.into_error()) } else { failure })
         };
-        retry(self.api.settings().first_backoff, attempt).map_err(|cause| cause.within(file))?;
+        retry(self.api.settings(), attempt).map_err(|cause| cause.within(file))?;
         Ok(bytes)
     }
 }

@@ -1,14 +1,22 @@
 //! Tries again after failures that may pass.
 
-use std::{io, thread, time::Duration};
+use std::{
+    io, thread,
+    time::{Duration, Instant},
+};
 
-use crate::{Error, Result, error::error};
+use super::HubSettings;
+use crate::{
+    Cancel, Error, Result,
+    error::{ensure, error},
+};
 
 pub(super) const MAX_ATTEMPTS: u32 = 5;
 /// This outlasts the hub's rate limits, which count requests over five minutes. An error serves better than a longer wait.
 const MAX_PAUSE: Duration = Duration::from_secs(310);
 /// The user is told of a longer pause, in which the program would seem to hang.
 const MAX_SILENT_PAUSE: Duration = Duration::from_secs(5);
+const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 /// The outcome of one attempt.
 pub(super) type Attempt<T> = Result<T, Failure>;
@@ -45,8 +53,8 @@ impl From<Error> for Failure {
     }
 }
 
-/// Repeats `attempt` while it fails in ways that may pass. The pause starts at `first_backoff`, and doubles each time.
-pub(super) fn retry<T>(first_backoff: Duration, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+/// Repeats `attempt` while it fails in ways that may pass. The pause doubles each time.
+pub(super) fn retry<T>(settings: &HubSettings, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
     let mut failures = 0;
     loop {
         let (cause, retry_after) = match attempt() {
@@ -62,13 +70,22 @@ pub(super) fn retry<T>(first_backoff: Duration, mut attempt: impl FnMut() -> Att
         if failures == MAX_ATTEMPTS {
             return Err(cause.within(format_args!("gave up after {MAX_ATTEMPTS} attempts")));
         }
-        let backoff = first_backoff * 2_u32.pow(failures - 1);
+        let backoff = settings.first_backoff * 2_u32.pow(failures - 1);
         let pause = backoff.max(retry_after.unwrap_or_default());
         if pause > MAX_PAUSE {
             return Err(cause);
         }
         let level = if pause > MAX_SILENT_PAUSE { log::Level::Warn } else { log::Level::Info };
         log::log!(level, "{cause}; the next attempt is in {pause:?}");
-        thread::sleep(pause);
+        wait(pause, &settings.cancels)?;
     }
+}
+
+fn wait(pause: Duration, cancels: &[Cancel]) -> Result<()> {
+    let end = Instant::now() + pause;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        ensure!(!cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
+        thread::sleep(left.min(CANCEL_POLL));
+    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Result, error::error};
+use crate::{Cancel, Result, error::error};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -34,6 +34,8 @@ pub(super) struct HubSettings {
     pub update_check_timeout: Duration,
     /// The pause before the first retry. Each later one is twice as long.
     pub first_backoff: Duration,
+    /// Any of these ends such a pause, and the work with it.
+    pub cancels: Vec<Cancel>,
 }
 
 #[cfg(test)]
@@ -78,6 +80,7 @@ impl HubSettings {
             stall_timeout: STALL_TIMEOUT,
             update_check_timeout: UPDATE_CHECK_TIMEOUT,
             first_backoff: FIRST_BACKOFF,
+            cancels: Vec::new(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 import { messageOf, TokmillError } from '../errors.js';
 import type { Access, Source } from '../protocol.js';
-import type { WholeFile } from '../store.js';
+import type { Identity, WholeFile } from '../store.js';
 import { checkWhole, type ModelFile, type ModelFolder } from './core/core.js';
 import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
@@ -32,15 +32,15 @@ const MOST_UNCHECKED_BYTES = 2 << 20;
 
 export async function find(source: Source, access: Access, isForDraftHead = false): Promise<Files> {
   if ('blobs' in source) return local(folderOf(source.blobs));
-  const isOnHub = isHubName(source.text);
-  // Unless it names a file, one hub name means both a model and its head, which must not replace one another.
-  const suffix = isOnHub && isForDraftHead && !/\.gguf($|\?)/i.test(source.text) ? '#draft' : '';
-  const name = isOnHub ? source.text + suffix : source.url;
+  // A file's own URL is fetched and cached as any other server's.
+  const isOnHub = isHubName(source.text) && !/^https?:.*\/resolve\//i.test(source.text);
+  const name = isOnHub ? source.text : source.url;
   const list = (attempts: number): Promise<RemoteFile[]> =>
-    isOnHub ? findOnHub({ name: source.text, isForDraftHead }, access, attempts) : findAtUrl(new URL(name), attempts);
+    isOnHub ? findOnHub({ name, isForDraftHead }, access, attempts) : findAtUrl(new URL(name), attempts);
   const isCached = access.cache && (isOnHub || name.startsWith('http'));
-  const hubUrl = isOnHub ? access.hubUrl : undefined;
-  const entry = isCached ? await Entry.open({ name, hubUrl }).catch(() => undefined) : undefined;
+  const identity = { name, hubUrl: isOnHub ? access.hubUrl : undefined };
+  const open = isOnHub && isForDraftHead ? () => openDraftEntry(identity, list) : () => Entry.open(identity);
+  const entry = isCached ? await open().catch(() => undefined) : undefined;
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
@@ -55,6 +55,19 @@ export async function find(source: Source, access: Access, isForDraftHead = fals
   const sizes = new Map<RemoteFile, number>();
   for (const file of files) sizes.set(file, (await entry?.storedBytes(file)) ?? 0);
   return new Remote(name, sizes, entry, whole);
+}
+
+/**
+ * One hub name can mean both a model and its head, which must not replace one another, so a head has `#draft` added.
+ * A head that is already stored under the plain name stays there.
+ */
+async function openDraftEntry(identity: Identity, list: (attempts: number) => Promise<RemoteFile[]>): Promise<Entry> {
+  const plain = await Entry.open(identity);
+  const own = await Entry.open({ ...identity, name: `${identity.name}#draft` });
+  const stored = await plain.whole();
+  if (!stored || (await own.whole())) return own;
+  const listed = await Promise.race([list(1), tooSlow()]).catch(() => stored);
+  return listed.every(({ name }) => stored.some((file) => file.name === name)) ? plain : own;
 }
 
 class Remote implements Files {

@@ -55,6 +55,19 @@ fn a_rate_limit_is_waited_out_unless_that_takes_too_long() {
 }
 
 #[test]
+fn a_cancelled_load_does_not_wait_out_a_rate_limit() {
+    let mut fixture = Fixture::new(&[GGUF]);
+    let cancel = crate::Cancel::new();
+    fixture.settings.cancels.push(cancel.clone());
+    fixture.hub.tamper_with_downloads(1, move |response| {
+        *response = Response::new(429, "").with("retry-after", "20");
+        cancel.cancel();
+    });
+    assert_fails(fixture.fetch(), ErrorKind::Cancelled, "cancelled");
+    assert_eq!(fixture.hub.download_offsets().len(), 1);
+}
+
+#[test]
 fn a_public_repository_is_fetched_without_a_rejected_token() {
     for only_downloads in [false, true] {
         let mut fixture = Fixture::new(&SHARDED);
