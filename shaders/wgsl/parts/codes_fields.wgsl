@@ -35,7 +35,7 @@ fn codes_of(chunk: Chunk, piece: u32) -> vec4<u32> {
 #if weights.codes == "Lookup"
     return vec4(look_up(codes.x), look_up(codes.y), look_up(codes.z), look_up(codes.w));
 #elif weights.codes == "Fp4"
-    return fp4_levels(codes);
+    return fp4_codes(chunk.codes.low, piece);
 #elif weights.codes == "Sign"
     return 2u * codes;
 #else
@@ -56,20 +56,20 @@ fn look_up(word: u32) -> u32 {
 }
 
 #elif weights.codes == "Fp4"
-// The magnitudes 0, 1, 2, 3, 4, 6, 8 and 12 are computed four at a time, which takes fewer instructions than a table.
-fn fp4_levels(codes: vec4<u32>) -> vec4<u32> {
-    const ONES = vec4(EACH_BYTE);
-    const TOPS = 0x80u * ONES;
-    let past_four = codes & (((codes >> vec4(2u)) & ONES) * 3u);
+// Each level plus 15. The magnitudes 0, 1, 2, 3, 4, 6, 8 and 12 fit in nibbles, so they are computed for both pieces at
+// once, in fewer instructions than a table takes.
+fn fp4_codes(words: vec4<u32>, piece: u32) -> vec4<u32> {
+    const ONES = vec4(0x11111111u);
+    let past_four = words & (((words >> vec4(2u)) & ONES) * 3u);
     let is_last = past_four & (past_four >> vec4(1u)) & ONES;
-    let magnitudes = (codes & (7u * ONES)) + past_four + 2u * is_last;
-    // `(x ^ 15) − 15` is `−x`. The top bits keep one byte from borrowing from the next.
-    let flips = ((codes >> vec4(3u)) & ONES) * 15u;
-    return (((magnitudes ^ flips) | TOPS) - flips) ^ TOPS;
+    let magnitudes = (words & (7u * ONES)) + past_four + 2u * is_last;
+    // Flipping a nibble takes it from 15. The magnitudes that are not flipped get 15 added.
+    let flips = ((words >> vec4(3u)) & ONES) * 15u;
+    return fields_of(magnitudes ^ flips, 4u, piece) + fields_of(~flips, 4u, piece);
 }
 
 #endif
 // The codes of one quad of a piece, as floats.
 fn floats_of(chunk: Chunk, piece: u32, quad: u32) -> vec4<f32> {
-    return vec4<f32>({{ "signed" if weights.codes in ["Lookup", "Fp4"] else "unsigned" }}_bytes(codes_of(chunk, piece)[quad]));
+    return vec4<f32>({{ "signed" if weights.codes == "Lookup" else "unsigned" }}_bytes(codes_of(chunk, piece)[quad]));
 }

@@ -8,7 +8,12 @@ const CHUNKS = {{ weights.stride }}u / CHUNK;
 // The weights that share an f16 scale, and those that share every scale.
 const BLOCK = {{ weights.block }}u;
 const GROUP = {{ weights.group }}u;
+#if weights.codes == "Fp4"
+// The hand-written kernels look these levels up with their signs. Here they are computed, and stay unsigned.
+const ZERO = 15;
+#else
 const ZERO = {{ weights.zero }};
+#endif
 const HAS_OFFSET = {{ weights.has_offset | lower }};
 
 // The bytes of a row in each plane, and where the planes start in a band.
