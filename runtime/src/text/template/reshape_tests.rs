@@ -98,7 +98,8 @@ fn text_that_a_template_would_drop_gets_a_turn_that_it_writes() {
 
 #[test]
 fn a_template_that_insists_on_past_reasoning_gets_some() {
-    let rule = "{% if messages[0].reasoning_content is undefined %}{{ raise_exception('') }}{% endif %}";
+    let rule = "{% for m in messages if m.role == 'assistant' and m.reasoning_content is undefined %}\
+                {{ raise_exception('') }}{% endfor %}";
     assert_eq!(prompt(&[rule], &[Message::assistant("a")]), "[assistant:a][");
 }
 
