@@ -58,7 +58,9 @@ impl Architecture for Gemma3 {
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
-    if file.keys.has("rope.global.freq_base") || !file.keys.has("rope.freq_base") {
+    let is_ollamas = ["rope.global.freq_base", "rope.local.freq_base"].iter().any(|key| file.keys.has(key))
+        || ["rope.freq_base", "attention.layer_norm_rms_epsilon"].iter().any(|key| !file.keys.has(key));
+    if is_ollamas {
         complete_ollama_keys(&mut file.keys)?;
     }
     let decoder = file.decoder()?;

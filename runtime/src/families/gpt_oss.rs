@@ -31,7 +31,7 @@ fn gpt_oss(decoder: Decoder, mut attention: Vec<Attention>, experts: Experts, ga
         layer.has_sinks = true;
     }
     let experts = Experts { expert: Mlp { gate, ..experts.expert }, normalized: true, ..experts };
-    Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) })
+    Box::new(Llama::new(decoder, attention, FeedForward::Mixture(experts)))
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {

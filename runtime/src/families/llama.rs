@@ -27,10 +27,15 @@ pub(super) struct Llama {
     pub decoder: Decoder,
     /// The attention of each layer.
     pub attention: Vec<Attention>,
-    pub feed_forward: FeedForward,
+    /// The feed-forward block of each layer.
+    pub feed_forward: Vec<FeedForward>,
 }
 
 impl Llama {
+    pub fn new(decoder: Decoder, attention: Vec<Attention>, feed_forward: FeedForward) -> Self {
+        Self { decoder, attention, feed_forward: vec![feed_forward; decoder.layers] }
+    }
+
     /// The RoPE of each layer that has one.
     pub fn ropes(&mut self) -> impl Iterator<Item = &mut Rope> {
         self.attention.iter_mut().filter_map(|attention| attention.rope.as_mut())
@@ -39,19 +44,20 @@ impl Llama {
 
 impl Architecture for Llama {
     fn outline(&self) -> Outline {
-        self.decoder.outline(&self.attention[0], &self.feed_forward)
+        self.decoder.outline(&self.attention[0], &self.feed_forward[self.decoder.layers - 1])
     }
 
     fn build(&self, model: &mut Builder) -> Result<()> {
         let norm = self.decoder.norm;
         let x = self.decoder.embedding().apply(model)?;
-        let x = model.layers(&self.attention, x, |model, attention, x| {
+        let layers = self.attention.iter().zip(&self.feed_forward);
+        let x = model.layers(layers, x, |model, (attention, feed_forward), x| {
             let normed = norm.apply(model, "attn_norm", x)?;
             let update = attention.apply(model, normed)?;
             let x = model.graph.residual(x + update);
 
             let normed = norm.apply(model, "ffn_norm", x)?;
-            let update = self.feed_forward.apply(model, normed)?;
+            let update = feed_forward.apply(model, normed)?;
             Ok(model.graph.residual(x + update))
         })?;
         self.decoder.norm_and_head(model, x)
@@ -72,7 +78,7 @@ pub(super) fn read_gguf(file: &mut Gguf) -> Result<Llama> {
     } else {
         FeedForward::Dense(file.mlp(Function::Silu)?)
     };
-    Ok(Llama { decoder, attention, feed_forward })
+    Ok(Llama::new(decoder, attention, feed_forward))
 }
 
 fn llama_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
@@ -92,5 +98,5 @@ pub(super) fn read_config(config: &mut Config, window: Option<usize>) -> Result<
     let decoder = config.decoder()?;
     let attention = config.with_windows(&decoder, window, vec![true; decoder.layers])?;
     let feed_forward = FeedForward::Dense(config.mlp("intermediate_size")?);
-    Ok(Llama { decoder, attention, feed_forward })
+    Ok(Llama::new(decoder, attention, feed_forward))
 }

@@ -47,5 +47,5 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let decoder = config.decoder()?;
     let attention = config.with_windows(&decoder, config.window()?, vec![true; decoder.layers])?;
     let experts = Experts { normalized: true, ..config.experts("intermediate_size")? };
-    Ok(Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) }))
+    Ok(Box::new(Llama::new(decoder, attention, FeedForward::Mixture(experts))))
 }

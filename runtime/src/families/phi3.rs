@@ -51,7 +51,7 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let decoder = file.decoder()?;
     let attention = file.attention(&decoder, Pairing::Halves)?;
     let attention = file.with_windows(attention, decoder.layers)?;
-    let model = Llama { decoder, attention, feed_forward: FeedForward::Dense(file.mlp(Function::Silu)?) };
+    let model = Llama::new(decoder, attention, FeedForward::Dense(file.mlp(Function::Silu)?));
 
     // Ollama writes empty lists for a model that has none.
     if file.tensors.shape(LONG_DIVISORS).is_none_or(|shape| shape.contains(&0)) {

@@ -22,7 +22,7 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let attention = file.attention(&decoder, Pairing::Halves)?;
     let attention = file.with_windows(attention, decoder.layers)?;
     let feed_forward = FeedForward::Dense(file.mlp(Function::Silu)?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+    Ok(Box::new(Llama::new(decoder, attention, feed_forward)))
 }
 
 fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
@@ -31,7 +31,7 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let decoder = config.decoder()?;
     let attention = attention_by_layer(config, &decoder)?;
     let feed_forward = FeedForward::Dense(config.mlp("intermediate_size")?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward }))
+    Ok(Box::new(Llama::new(decoder, attention, feed_forward)))
 }
 
 /// Despite its name, `max_window_layers` counts the first layers, which have no window.

@@ -5,11 +5,12 @@ use serde_json::json;
 use super::{
     llama::Llama,
     registry::Name,
-    shared::{Architecture, Config, Gguf, names},
+    shared::{Architecture, Config, Gguf, limits::*, names},
 };
 use crate::{
     Result,
     blocks::{FeedForward, Mlp, SharedExpert},
+    checkpoint::layer_prefix,
     plan::{Function, Pairing},
 };
 
@@ -22,7 +23,17 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let mut experts = file.experts("expert_feed_forward_length", Function::Silu)?;
     experts.normalized = file.keys.get("expert_weights_norm")?.unwrap_or(false);
     experts.shared = Some(shared_expert_from_gguf(file)?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) }))
+    with_dense_layers_from_gguf(file, Llama::new(decoder, attention, FeedForward::Mixture(experts)))
+}
+
+/// Only their tensors show which layers have no experts.
+pub(super) fn with_dense_layers_from_gguf(file: &Gguf, mut model: Llama) -> Result<Box<dyn Architecture>> {
+    for (layer, feed_forward) in model.feed_forward.iter_mut().enumerate() {
+        if file.tensors.has(&(layer_prefix(layer) + "ffn_down.weight")) {
+            *feed_forward = FeedForward::Dense(file.mlp(Function::Silu)?);
+        }
+    }
+    Ok(Box::new(model))
 }
 
 pub(super) fn shared_expert_from_gguf(file: &Gguf) -> Result<SharedExpert> {
@@ -40,7 +51,23 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let attention = config.with_windows(&decoder, config.window_if_enabled()?, slides)?;
     let mut experts = config.experts("moe_intermediate_size")?;
     experts.shared = Some(shared_expert_from_config(config)?);
-    Ok(Box::new(Llama { decoder, attention, feed_forward: FeedForward::Mixture(experts) }))
+    with_dense_layers_from_config(config, Llama::new(decoder, attention, FeedForward::Mixture(experts)))
+}
+
+/// Experts are in the last of every few layers, unless that one is listed as dense.
+pub(super) fn with_dense_layers_from_config(config: &mut Config, mut model: Llama) -> Result<Box<dyn Architecture>> {
+    const LISTED: &str = "mlp_only_layers";
+    const INTERVAL: &str = "decoder_sparse_step";
+    let listed: Vec<usize> = config.keys.get(LISTED)?.unwrap_or_default();
+    let interval = config.keys.size_or(INTERVAL, MAX_LAYERS, 1)?;
+    for (layer, feed_forward) in model.feed_forward.iter_mut().enumerate() {
+        if listed.contains(&layer) || !(layer + 1).is_multiple_of(interval) {
+            *feed_forward = FeedForward::Dense(config.mlp("intermediate_size")?);
+        }
+    }
+    config.keys.remove(LISTED);
+    config.keys.remove(INTERVAL);
+    Ok(Box::new(model))
 }
 
 pub(super) fn shared_expert_from_config(config: &Config) -> Result<SharedExpert> {

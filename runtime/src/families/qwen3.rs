@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     llama::Llama,
-    qwen2,
+    qwen2, qwen2_moe,
     registry::Name,
     shared::{Architecture, Config, Decoder, Gguf, names},
 };
@@ -21,28 +21,25 @@ pub(super) const NAMES: &[Name] = &[
     Name::ModelType("qwen3_moe", moe_from_config),
 ];
 
-pub(super) fn qwen3(
-    decoder: Decoder,
-    mut attention: Vec<Attention>,
-    feed_forward: FeedForward,
-) -> Box<dyn Architecture> {
+pub(super) fn qwen3(decoder: Decoder, mut attention: Vec<Attention>, feed_forward: FeedForward) -> Llama {
     for layer in &mut attention {
         layer.head_norm = Some(decoder.norm);
     }
-    Box::new(Llama { decoder, attention, feed_forward })
+    Llama::new(decoder, attention, feed_forward)
 }
 
 pub(super) fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let mlp = file.mlp(Function::Silu)?;
-    from_gguf(file, FeedForward::Dense(mlp))
+    Ok(Box::new(from_gguf(file, FeedForward::Dense(mlp))?))
 }
 
 pub(super) fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let experts = file.experts("expert_feed_forward_length", Function::Silu)?;
-    from_gguf(file, FeedForward::Mixture(experts))
+    let model = from_gguf(file, FeedForward::Mixture(experts))?;
+    qwen2_moe::with_dense_layers_from_gguf(file, model)
 }
 
-fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Box<dyn Architecture>> {
+fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Llama> {
     let decoder = file.decoder()?;
     let attention = file.attention(&decoder, Pairing::Halves)?;
     let attention = file.with_windows(attention, decoder.layers)?;
@@ -55,7 +52,7 @@ pub(super) fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architect
     let decoder = config.decoder()?;
     let attention = qwen2::attention_by_layer(config, &decoder)?;
     let mlp = config.mlp("intermediate_size")?;
-    Ok(qwen3(decoder, attention, FeedForward::Dense(mlp)))
+    Ok(Box::new(qwen3(decoder, attention, FeedForward::Dense(mlp))))
 }
 
 fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
@@ -64,5 +61,5 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let decoder = config.decoder()?;
     let attention = config.with_windows(&decoder, config.window_if_enabled()?, vec![true; decoder.layers])?;
     let experts = config.experts("moe_intermediate_size")?;
-    Ok(qwen3(decoder, attention, FeedForward::Mixture(experts)))
+    qwen2_moe::with_dense_layers_from_config(config, qwen3(decoder, attention, FeedForward::Mixture(experts)))
 }

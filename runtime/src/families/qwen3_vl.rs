@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    qwen3,
+    qwen2_moe, qwen3,
     registry::Name,
     shared::{Architecture, Config, Decoder, RopeKeys, names},
 };
@@ -36,7 +36,7 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let attention = vec![config.attention(&decoder, RopeKeys::FULL)?; decoder.layers];
     let experts = Experts { normalized: true, ..config.experts("moe_intermediate_size")? };
     transpose_experts(config.tensors, &decoder, experts.expert.width)?;
-    Ok(qwen3::qwen3(decoder, attention, FeedForward::Mixture(experts)))
+    qwen2_moe::with_dense_layers_from_config(config, qwen3::qwen3(decoder, attention, FeedForward::Mixture(experts)))
 }
 
 /// The released checkpoints store each expert's matrices with a row for each input, and transformers 5 with one for each

@@ -28,7 +28,7 @@ fn smollm3(decoder: Decoder, mut attention: Vec<Attention>, has_rope: &[bool], m
             layer.rope = None;
         }
     }
-    Box::new(Llama { decoder, attention, feed_forward: FeedForward::Dense(mlp) })
+    Box::new(Llama::new(decoder, attention, FeedForward::Dense(mlp)))
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {

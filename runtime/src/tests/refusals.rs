@@ -65,7 +65,7 @@ fn unknown_maths_in_a_config() {
         ("llama", "model_type", json!("dbrx"), "dbrx"),
         ("llama", "quantization_config", json!({ "quant_method": "awq" }), "awq"),
         ("gemma3", "attn_logit_softcapping", json!(50.0), "attn_logit_softcapping"),
-        ("qwen3-moe", "mlp_only_layers", json!([0]), "mlp_only_layers"),
+        ("qwen35-moe", "mlp_only_layers", json!([0]), "mlp_only_layers"),
         ("qwen35", "attn_output_gate", json!(false), "attn_output_gate"),
         ("qwen38-flash-next", "indexer_kv_heads", json!(2), "indexer_kv_heads"),
         // Its head norms would go unused.
