@@ -51,7 +51,7 @@ pub(super) struct Headers {
     pub before_recipient: &'static str,
     pub end: &'static str,
     pub thought_channel: &'static str,
-    /// The headers that a grammar offers for the answer.
+    /// The headers that a grammar offers for the answer. The first is the usual one.
     pub answers: &'static [&'static str],
 }
 
@@ -179,15 +179,19 @@ impl ReplyForm {
 }
 
 /// Says whether the reply to `prompt` begins with reasoning, and closes any that was opened against the caller's wish.
-pub(super) fn settle_thought(prompt: &mut String, source: &str, thinking: Option<bool>, for_reply: bool) -> Thought {
+pub(super) fn settle_thought(prompt: &mut String, source: &str, thinking: Option<bool>, has_tools: bool) -> Thought {
     let form = ReplyForm::of_template(source).thought;
-    let ends_with = |marker| for_reply && prompt.trim_end().ends_with(marker);
+    let ends_with = |marker| prompt.trim_end().ends_with(marker);
     let is_opened = ends_with(form.open);
     let is_closed = ends_with(form.close);
     let is_allowed = thinking != Some(false);
-    if form.headers.is_some() && !is_opened {
-        // The model writes the first header, and so chooses for itself.
-        Thought::Possible
+    if let Some(headers) = form.headers.as_ref().filter(|_| !is_opened) {
+        // The model chooses the first header, unless the prompt has it. The answer's header would rule out a call.
+        if is_allowed || has_tools {
+            return Thought::Possible;
+        }
+        *prompt += headers.answers[0];
+        Thought::Never
     } else if is_opened && !is_allowed {
         // This template ignores `enable_thinking`.
         *prompt += &format!("\n{}{}", form.close, form.gap);

@@ -1,7 +1,7 @@
 //! Tools, calls and results as plain text, for a model that has no form of its own.
 
 use super::{table::PROMPTED, turns::name_and_arguments};
-use crate::text::{ContentPart, Message, Tool};
+use crate::text::{Message, Tool};
 
 // There is no example of a call, since a small model would copy its placeholders into its reply.
 const HOW_TO_CALL: &str = "To call functions, reply only with a JSON list between <tool_call> and </tool_call>. \
@@ -52,7 +52,7 @@ fn is_result(message: &Message) -> bool {
 
 /// A copy of `message` that has this text and no calls.
 fn with_text(message: &Message, text: String) -> Message {
-    message.clone().with_parts([ContentPart::Text(text)]).with_tool_calls([])
+    message.clone().with_content(text).with_tool_calls([])
 }
 
 /// A message's content and calls, or the result that it carries.

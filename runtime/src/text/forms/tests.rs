@@ -94,3 +94,16 @@ fn only_a_forms_own_control_tokens_have_text() {
         |source| TextStream::new(false).with_markers_of(ReplyForm::of_template(source)).push(&tokenizer, control_token);
     assert_eq!(["tools [TOOL_CALLS]", HARMONY].map(text), ["[ARGS]", ""]);
 }
+
+#[test]
+fn harmony_opens_the_answer_only_if_it_may_neither_think_nor_call() {
+    for (thinking, has_tools, thought, added) in [
+        (None, false, Thought::Possible, ""),
+        (Some(false), true, Thought::Possible, ""),
+        (Some(false), false, Thought::Never, "<|channel|>final<|message|>"),
+    ] {
+        let mut prompt = String::new();
+        assert_eq!(settle_thought(&mut prompt, HARMONY, thinking, has_tools), thought);
+        assert_eq!(prompt, added);
+    }
+}

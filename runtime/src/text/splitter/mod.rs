@@ -66,6 +66,8 @@ enum Markup {
 impl Splitter {
     pub fn new(thought: Thought, form: ReplyForm, tools: &[Tool], has_format: bool) -> Self {
         let place = match thought {
+            // The prompt has the answer's header.
+            Thought::Never if form.thought.headers.is_some() => Phase::InAnswer,
             Thought::Never => Phase::AnswerStart,
             Thought::Possible => Phase::BeforeThought,
             Thought::Open => Phase::ThoughtStart,

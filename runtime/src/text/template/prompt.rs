@@ -112,7 +112,7 @@ impl FittedConversation<'_> {
             let end = end.ok_or_else(|| error!(Template, "the chat template leaves out the message to continue"))?;
             rendered.text.truncate(end);
         } else {
-            thought = settle_thought(&mut rendered.text, source, conversation.thinking, true);
+            thought = settle_thought(&mut rendered.text, source, conversation.thinking, !conversation.tools.is_empty());
         }
         Ok(EncodedPrompt { tokens: self.encode(&rendered)?, thought })
     }
