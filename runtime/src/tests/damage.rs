@@ -17,10 +17,32 @@ use crate::{
     wait::BoxFuture,
 };
 
-const GGUF_FILES: &[&str] = &["llama/model.gguf", "bonsai2/ptq1_0.gguf", "qwen38-flash-next/model.gguf"];
+const GGUF_FILES: &[&str] = &[
+    "llama/model.gguf",
+    "bonsai2/ptq1_0.gguf",
+    "qwen38-flash-next/model.gguf",
+    "gemma4-moe/model.gguf",
+    "gpt-oss-mxfp4/model.gguf",
+    "granite-hybrid/model.gguf",
+    "lfm2-moe/model.gguf",
+    "phi4-mini/model.gguf",
+];
 /// About the length of the longest header among those files.
 const GGUF_HEADER_BYTES: usize = 14_000;
-const FOLDERS: &[&str] = &["llama", "gemma3", "qwen2-window", "qwen35-moe", "qwen38-flash-next"];
+const FOLDERS: &[&str] = &[
+    "llama",
+    "gemma3",
+    "qwen2-window",
+    "qwen35-moe",
+    "qwen38-flash-next",
+    "gemma4",
+    "gpt-oss-mxfp4",
+    "granite-hybrid",
+    "lfm2-moe",
+    "ministral3-fp8",
+    "phi4-mini",
+    "qwen3-vl-moe",
+];
 /// Bytes that mostly keep a safetensors header valid JSON when they replace a digit.
 const DIGIT_REPLACEMENTS: &[u8] = b"0123456789,-]F\xff";
 
