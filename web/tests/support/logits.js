@@ -34,9 +34,11 @@ const ALWAYS_ON_WEBGPU = ['bonsai2', 'gemma3-softcap', 'qwen35-moe'];
 
 /** A browser compiles shaders on one thread, so two test files each take half of the cases. */
 export function testHalfOnWebGpu(half) {
-  for (const [name, { models }] of Object.entries(CASES).filter((_, index) => index % 2 === half)) {
+  // Those that always run come first, so that they are shared out whatever other cases there are.
+  const names = [...new Set([...ALWAYS_ON_WEBGPU, ...Object.keys(CASES)])];
+  for (const name of names.filter((_, index) => index % 2 === half)) {
     const skip = !ALWAYS_ON_WEBGPU.includes(name) && !process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1';
     // The files of a case differ in what the loader does, so one serves a software GPU.
-    testLogits(name, models.slice(-1), 'webgpu', [23, 1], { skip });
+    testLogits(name, CASES[name].models.slice(-1), 'webgpu', [23, 1], { skip });
   }
 }
