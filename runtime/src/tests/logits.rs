@@ -134,6 +134,7 @@ references_on_the_cpu! {
     phi3,
     phi4_mini,
     qwen2_moe,
+    qwen2_moe_dense,
     qwen3_vl,
     qwen3_vl_moe,
 }
