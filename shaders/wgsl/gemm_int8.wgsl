@@ -36,7 +36,10 @@ fn levels_of(codes: vec4<u32>) -> vec4<u32> {
 }
 
 fn stage(fetched: Fetched, unit: u32, thread: u32) {
-    for (var side = 0u; side < 2u; side++) {
+    // A loop whose start the compiler does not know stays rolled. Unrolled, a codebook's loads would spill registers.
+    let first = {{ "2u * unit" if weights.coding else "0u" }};
+    for (var index = first; index < first + 2u; index++) {
+        let side = index % 2u;
         let piece = (2u * unit + side) % (CHUNK / 16u);
         let levels = levels_of(codes_of(fetched.chunk, piece));
         for (var quad = 0u; quad < 4u; quad++) {
@@ -103,9 +106,11 @@ fn run(group: u32, thread: u32) {
         workgroupBarrier();
         fetched = fetch(tile, source, min(unit + 1u, UNITS - 1u), thread);
         if has_columns {
-            for (var own = 0u; own < GROUPS; own++) {
-                multiply(&sums, 0u, unit, own, thread);
-                multiply(&sums, 1u, unit, own, thread);
+            // With two groups this loop stays rolled too.
+            let first = select(0u, GROUPS * unit, GROUPS > 1u);
+            for (var own = first; own < first + GROUPS; own++) {
+                multiply(&sums, 0u, unit, own % GROUPS, thread);
+                multiply(&sums, 1u, unit, own % GROUPS, thread);
             }
         }
         workgroupBarrier();
