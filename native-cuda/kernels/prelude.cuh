@@ -64,11 +64,16 @@ FUNCTION uint high_bytes(uint even, uint odd) {
     return __byte_perm(even, odd, 0x7351u);
 }
 
-// Replaces each byte of `codes` with that one of the table's sixteen.
-FUNCTION uint look_up(Words table, uint codes) {
-    const uint nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420u), within = nibbles & 0x7777u;
+// Replaces each of the four lowest nibbles with that one of the table's sixteen bytes.
+FUNCTION uint look_up_nibbles(Words table, uint nibbles) {
+    const uint within = nibbles & 0x7777u;
     const uint low = __byte_perm(table[0], table[1], within), high = __byte_perm(table[2], table[3], within);
     return __byte_perm(low, high, 0x3210u | (nibbles >> 1 & 0x4444u));
+}
+
+// The table's byte for the low nibble of each byte of `word`, or for the high one. The two calls share their look-ups.
+FUNCTION uint look_up(Words table, uint word, bool is_high) {
+    return __byte_perm(look_up_nibbles(table, word), look_up_nibbles(table, word >> 16), is_high ? 0x7531u : 0x6420u);
 }
 
 FUNCTION int dot_bytes(uint a, uint b, int sum) {

@@ -79,8 +79,9 @@ FUNCTION uint high_bytes(uint even, uint odd) {
     return (even >> 8 & 0x00ff00ffu) | (odd & 0xff00ff00u);
 }
 
-// Replaces each byte of `codes` with that one of the table's sixteen.
-FUNCTION uint look_up(Words table, uint codes) {
+// The table's byte for the low nibble of each byte of `nibbles`, or for the high one.
+FUNCTION uint look_up(Words table, uint nibbles, bool is_high) {
+    const uint codes = is_high ? nibbles >> 4 : nibbles;
     uint found = 0;
     UNROLL for (uint shift = 0; shift < 32; shift += 8) {
         const uint code = codes >> shift;

@@ -104,13 +104,14 @@ FUNCTION uint field_of(uint word, uint bits, uint piece, uint quad) {
 FUNCTION uint codes_of(THREAD const Chunk& chunk, uint piece, uint quad) {
 #if CODES == CODES_BYTE
     return piece == 0 ? chunk.low[quad] : chunk.high[quad];
+#elif CODES == CODES_LOOKUP || CODES == CODES_FP4
+    const Words table = {LOOKUP_TABLE};
+    return look_up(table, chunk.low[quad], piece == 1);
 #else
     uint codes = field_of(chunk.low[quad], LOW_BITS, piece, quad);
 #if HIGH_BITS
     codes |= field_of(chunk.high[quad], HIGH_BITS, piece, quad) << LOW_BITS;
 #endif
-    const Words table = {LOOKUP_TABLE};
-    if (CODES == CODES_LOOKUP || CODES == CODES_FP4) return look_up(table, codes);
     return CODES == CODES_SIGN ? 2 * codes : codes;
 #endif
 }
