@@ -126,6 +126,17 @@ impl RepoCache {
         self.write_atomically(&self.folder.join("refs").join(revision), commit.as_str())
     }
 
+    /// Gives a commit that was asked for by its hash a ref of that name, so that it never stands in for `main`.
+    /// One that already has a snapshot has been `main`, or has a ref.
+    pub fn pin(&self, revision: &str) -> Result<()> {
+        match Commit::parse(revision) {
+            Some(commit) if !self.snapshot(&commit).exists() => {
+                self.write_atomically(&self.folder.join("refs").join(revision), revision)
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn read_ref(&self, name: &str) -> Option<Commit> {
         let text = fs::read_to_string(self.folder.join("refs").join(name)).ok()?;
         Commit::parse(text.trim())

@@ -86,6 +86,7 @@ impl<'a> Fetcher<'a> {
             check(latest.location())?;
         }
 
+        self.cache.pin(&revision_name)?;
         // The listing is saved first, because it is how a later run can tell that the snapshot is incomplete.
         self.cache.save_listing(listing)?;
         self.download_all(&latest.revision, &absent, progress)?;

@@ -2,7 +2,7 @@
 
 use super::{
     gguf_file::{GgufFile, is_gguf},
-    gguf_kind::{Kind, mentions_mtp},
+    gguf_kind::{Kind, is_named_as_model, mentions_mtp},
 };
 use crate::{
     Result,
@@ -35,7 +35,13 @@ pub(super) fn choose_model<'a>(files: &[GgufFile<'a>], tag: Option<&str>) -> Res
     let models = those(files, &|file| Kind::of(file.stem).may_be_model());
     ensure!(!models.is_empty(), NotFound, "there are only draft heads, projectors or the like: {}", paths(files));
     let asks_for_variant = tag.is_some_and(|tag| Kind::of(tag) != Kind::Model);
-    choose(&if asks_for_variant { models } else { likeliest(&models) }, tag)
+    let mut choices = if asks_for_variant { models.clone() } else { likeliest(&models) };
+    if let Some(tag) = tag
+        && best_matches(&choices, tag).is_empty()
+    {
+        choices = those(&models, &|file| choices.iter().any(|chosen| chosen == file) || is_named_as_model(file.stem));
+    }
+    choose(&choices, tag)
 }
 
 /// The MTP head that `tag` picks. If there is no such head, a model may have one inside.

@@ -64,6 +64,12 @@ pub(super) fn mentions_mtp(stem: &str) -> bool {
     Kind::of(stem) != Kind::Accessory && words(stem).any(|word| word.eq_ignore_ascii_case("mtp"))
 }
 
+/// Whether a variant has its word in the model's name, as `m-MTP-Q4_K_M` does, and is not `m-Q4_K_M-MTP`, a head.
+pub(super) fn is_named_as_model(stem: &str) -> bool {
+    let ends_in_mtp = words(stem).last().is_some_and(|word| word.eq_ignore_ascii_case("mtp"));
+    Kind::of(stem) == Kind::Variant && !ends_in_mtp
+}
+
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(['-', '.', '_', '/', ' '])
 }

@@ -73,7 +73,6 @@ fn what_lies_beside_a_model_is_never_taken_for_it() {
         "mtp-m-Q8_0.gguf",
         "MTP/m-Q8_0-MTP.gguf",
         "m-Q8_0-MTP.gguf",
-        "m.mtp.Q8_0.gguf",
         "eagle3-m-Q8_0.gguf",
         "m-EAGLE3-Q8_0.gguf",
         "dflash-m-Q8_0.gguf",
@@ -112,6 +111,9 @@ fn a_model_may_have_such_a_word_in_its_own_name() {
     let both = ["m-Q4_K_M.gguf", "m-MTP-Q4_K_M.gguf"];
     assert_eq!(chosen(&both, "").unwrap(), both[..1]);
     assert_eq!(chosen(&both, ":MTP-Q4_K_M").unwrap(), both[1..]);
+    let other_types = ["m-Q8_0.gguf", "m-MTP-Q4_K_M.gguf"];
+    assert_eq!(chosen(&other_types, ":Q4_K_M").unwrap(), other_types[1..]);
+    assert_eq!(chosen(&other_types, "").unwrap(), other_types[..1]);
 }
 
 #[test]

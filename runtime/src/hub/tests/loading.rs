@@ -211,6 +211,14 @@ fn a_revision_that_is_fetched_for_its_tokenizer_is_still_checked() {
 }
 
 #[test]
+fn a_commit_that_was_asked_for_by_its_hash_does_not_stand_in_for_main() {
+    let fixture = Fixture::with_gguf(miniature("qwen3/model.gguf"));
+    fixture.builder(&format!("{REPO}@{}", fixture.hub.commit())).load().wait().unwrap();
+    fixture.hub.push(GGUF, gguf_of_unknown_type());
+    assert_eq!(fixture.load().unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
 fn a_mirrors_address_is_a_name_and_any_other_url_is_explained() {
     let fixture = Fixture::with_gguf(miniature("qwen3/model.gguf"));
     let url = &fixture.hub.url;

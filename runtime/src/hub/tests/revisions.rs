@@ -20,13 +20,13 @@ fn a_branch_has_a_ref_of_its_own_and_leaves_main_alone() {
 }
 
 #[test]
-fn a_commit_needs_no_ref_and_once_cached_no_request() {
+fn a_commit_moves_no_branch_and_once_cached_needs_no_request() {
     let fixture = Fixture::new(&[GGUF]);
     let name = format!("{REPO}@{}", fixture.hub.commit());
     fixture.hub.push(GGUF, "new");
     let path = fixture.fetch_as(&name, FetchScope::Model).unwrap();
     assert!(fs::read(&path).unwrap() == content(GGUF));
-    assert!(!fixture.folder().join("refs").exists());
+    assert!(!fixture.folder().join("refs/main").exists());
 
     let requests = fixture.hub.requests().len();
     assert_eq!(fixture.fetch_as(&name, FetchScope::Model).unwrap(), path);
