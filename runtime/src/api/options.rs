@@ -11,6 +11,9 @@ use crate::{
     text::{AnswerFormat, Conversation},
 };
 
+/// The variables that the options for thinking and for effort stand for.
+const THINKING_VARIABLES: [&str; 2] = ["enable_thinking", "reasoning_effort"];
+
 /// This is the limit of OpenAI's API too.
 const MAX_TOP_LOGPROBS: usize = 20;
 
@@ -190,6 +193,8 @@ impl GenerateOptions {
             })?;
             variables.extend(members);
         }
+        // Clients send null for a setting that they leave open, but a template would take it for a choice.
+        variables.retain(|name, value| !(value.is_null() && THINKING_VARIABLES.contains(&name.as_str())));
         let thinks_by_effort = self.reasoning_effort.map(|effort| effort != ReasoningEffort::None);
         let thinks_by_variable = variables.get("enable_thinking").and_then(Value::as_bool);
         Ok(Conversation {

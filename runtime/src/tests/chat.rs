@@ -181,6 +181,8 @@ fn a_template_that_is_given_gets_the_effort_and_the_variables() {
         assert_eq!(prompt(variables.clone()).unwrap(), "brief False calm hi");
         assert_eq!(prompt(variables.reasoning_effort(ReasoningEffort::High)).unwrap(), "high True calm hi");
         assert_eq!(prompt(options(1).reasoning_effort(ReasoningEffort::None)).unwrap(), "none False  hi");
+        let nulls = json!({ "mood": null, "enable_thinking": null, "reasoning_effort": null });
+        assert_eq!(prompt(options(1).template_variables(nulls)).unwrap(), "  None hi");
         assert_eq!(prompt(options(1).template_variables("[]")).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
     let go_template = builder("qwen3/hf", Backend::Cpu).chat_template("{{ .Prompt }}");
