@@ -159,6 +159,11 @@ impl ReplyForm {
         self.calls.several
     }
 
+    /// Whether the text before a call goes into a prompt as reasoning.
+    pub(super) fn takes_remarks_as_thought(self) -> bool {
+        self.calls.text_is_thought
+    }
+
     /// The form for a conversation that has no tools. A prompted form's tags are then text like any other.
     pub fn without_tools(self) -> Self {
         if self.is_prompted() { Self { calls: Self::PLAIN.calls, ..self } } else { self }

@@ -74,7 +74,8 @@ impl ChatTemplate {
         }
         let mut renderer = Renderer { template: self, source, tokenizer, conversation };
         renderer.choose_effort();
-        let messages = reshape(&messages, &|messages| Ok(renderer.render(messages, !continues)?.text))?;
+        let form = ReplyForm::of_template(source);
+        let messages = reshape(&messages, form, &|messages| Ok(renderer.render(messages, !continues)?.text))?;
         Ok(FittedConversation { renderer, messages })
     }
 }

@@ -4,27 +4,31 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::text::{Message, forms::prompted::calls_as_text};
+use crate::text::{Message, ReplyForm, forms::prompted::calls_as_text};
 
 pub type Repair = fn(Vec<Message>) -> Vec<Message>;
 
+pub const REPAIR_COUNT: usize = 14;
+
 /// From the smallest change to the largest. A later repair may need an earlier one to run again after it.
-pub const REPAIRS: [Repair; 14] = [
-    wrap_broken_arguments,
-    renumber_calls,
-    join_opening_instructions,
-    put_results_after_calls,
-    drop_empty_messages,
-    demote_late_instructions,
-    join_turns_of_one_role,
-    part_remarks_from_calls,
-    fill_missing_turns,
-    demote_all_instructions,
-    |messages| calls_as_text(&messages),
-    join_turns_of_one_role,
-    fill_missing_turns,
-    give_replies_blank_reasoning,
-];
+pub fn repairs(form: ReplyForm) -> [Repair; REPAIR_COUNT] {
+    [
+        wrap_broken_arguments,
+        renumber_calls,
+        join_opening_instructions,
+        put_results_after_calls,
+        drop_empty_messages,
+        demote_late_instructions,
+        join_turns_of_one_role,
+        if form.takes_remarks_as_thought() { part_past_remarks_from_calls } else { part_remarks_from_calls },
+        fill_missing_turns,
+        demote_all_instructions,
+        |messages| calls_as_text(&messages),
+        join_turns_of_one_role,
+        fill_missing_turns,
+        give_replies_blank_reasoning,
+    ]
+}
 
 /// What the model is shown to have said where a template needs a turn of its own. Some refuse an empty one.
 const SILENT_REPLY: &str = "...";
@@ -127,6 +131,16 @@ fn part_remarks_from_calls(messages: Vec<Message>) -> Vec<Message> {
             parted.push(message.with_content(""));
         }
     }
+    parted
+}
+
+/// Leaves the calls that are still under way alone. A remark of its own would read as the answer, and a template drops
+/// the reasoning before an answer.
+fn part_past_remarks_from_calls(mut messages: Vec<Message>) -> Vec<Message> {
+    let last_question_or_answer = messages.iter().rposition(|message| is_plain(message) && !is_system(message));
+    let current = messages.split_off(last_question_or_answer.unwrap_or(0));
+    let mut parted = part_remarks_from_calls(messages);
+    parted.extend(current);
     parted
 }
 

@@ -5,30 +5,40 @@
 
 use serde_json::Value;
 
-use super::{jinja::is_exhausted, repairs::REPAIRS};
-use crate::{Result, text::Message};
+use super::{
+    jinja::is_exhausted,
+    repairs::{REPAIR_COUNT, Repair, repairs},
+};
+use crate::{
+    Result,
+    text::{Message, ReplyForm},
+};
 
 /// A tag is this, a number and `TAG_END`. It has only letters and digits, which no filter escapes.
 const TAG_START: &str = "tokmillTag";
 const TAG_END: char = 'x';
 
-/// Which of the `REPAIRS` are made.
-type Choice = [bool; REPAIRS.len()];
+/// Which of the repairs are made.
+type Choice = [bool; REPAIR_COUNT];
 
 /// `messages` with the fewest repairs after which `render` writes all their text. If none do, it keeps the most text.
 ///
 /// If `render` refuses every shape, the list comes back as it is, so that the caller meets the template's own message.
-pub fn reshape(messages: &[Message], render: &dyn Fn(&[Message]) -> Result<String>) -> Result<Vec<Message>> {
-    let trial = Trial::new(messages, render);
+pub fn reshape(
+    messages: &[Message],
+    form: ReplyForm,
+    render: &dyn Fn(&[Message]) -> Result<String>,
+) -> Result<Vec<Message>> {
+    let trial = Trial::new(messages, form, render);
     let mut choice = Choice::default();
     let mut best = choice;
     let mut best_kept = trial.kept(choice)?;
-    for index in 0..REPAIRS.len() {
+    for index in 0..REPAIR_COUNT {
         if best_kept == Some(trial.tags) {
             break;
         }
-        let before = repair(&trial.tagged, choice);
-        if REPAIRS[index](before.clone()) == before {
+        let before = trial.repair(&trial.tagged, choice);
+        if trial.repairs[index](before.clone()) == before {
             continue;
         }
         choice[index] = true;
@@ -50,12 +60,7 @@ pub fn reshape(messages: &[Message], render: &dyn Fn(&[Message]) -> Result<Strin
     if best_kept.is_some_and(|kept| kept < trial.tags) {
         log::warn!("the chat template leaves a part of the conversation out of the prompt");
     }
-    Ok(repair(messages, best))
-}
-
-fn repair(messages: &[Message], choice: Choice) -> Vec<Message> {
-    let chosen = REPAIRS.iter().zip(choice).filter(|&(_, is_made)| is_made);
-    chosen.fold(messages.to_vec(), |messages, (repair, _)| repair(messages))
+    Ok(trial.repair(messages, best))
 }
 
 /// A conversation with its texts tagged, to try repairs on.
@@ -63,12 +68,13 @@ struct Trial<'a> {
     tagged: Vec<Message>,
     /// How many tags there are.
     tags: usize,
+    repairs: [Repair; REPAIR_COUNT],
     render: &'a dyn Fn(&[Message]) -> Result<String>,
 }
 
 impl<'a> Trial<'a> {
     /// Reasoning gets no tag, since templates are meant to drop it.
-    fn new(messages: &[Message], render: &'a dyn Fn(&[Message]) -> Result<String>) -> Self {
+    fn new(messages: &[Message], form: ReplyForm, render: &'a dyn Fn(&[Message]) -> Result<String>) -> Self {
         let mut tags = 0;
         let mut next_tag = || {
             tags += 1;
@@ -86,12 +92,17 @@ impl<'a> Trial<'a> {
             }
             tagged.push(message);
         }
-        Self { tagged, tags, render }
+        Self { tagged, tags, repairs: repairs(form), render }
+    }
+
+    fn repair(&self, messages: &[Message], choice: Choice) -> Vec<Message> {
+        let chosen = self.repairs.iter().zip(choice).filter(|&(_, is_made)| is_made);
+        chosen.fold(messages.to_vec(), |messages, (repair, _)| repair(messages))
     }
 
     /// How many texts the template writes after the repairs of `choice`, or `None` if it refuses the list.
     fn kept(&self, choice: Choice) -> Result<Option<usize>> {
-        let prompt = match (self.render)(&repair(&self.tagged, choice)) {
+        let prompt = match (self.render)(&self.repair(&self.tagged, choice)) {
             Ok(prompt) => prompt,
             // Each further try would use up the limits again.
             Err(error) if is_exhausted(&error) => return Err(error),

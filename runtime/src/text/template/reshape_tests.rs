@@ -166,6 +166,28 @@ fn variables_reach_the_template_as_text() {
     assert_eq!(encode(json!({ "messages": [] })).unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
+#[test]
+fn past_remarks_are_parted_without_ending_the_calls_that_are_under_way() {
+    // What stands beside a call is written only until an answer follows.
+    let source = "{# tools tool_calls <|channel|> <|message|> <|call|> to=functions. #}{% for m in messages %}\
+        {% if m.tool_calls %}\
+        {% if not messages[loop.index:] | selectattr('role', 'eq', 'assistant') | rejectattr('tool_calls') | list %}\
+        ({{ m.thinking }}{{ m.content }}){% endif %}{{ m.tool_calls[0].function.arguments }}\
+        {% else %}[{{ m.content }}]{% endif %}{% endfor %}";
+    let past = [Message::user("a"), calling("b", "1", "{}"), Message::tool("1", "c"), Message::assistant("d")];
+    let current = [
+        Message::user("e"),
+        calling("", "2", "{}").with_reasoning("plan"),
+        Message::tool("2", "f"),
+        calling("g", "3", "{}"),
+        Message::tool("3", "h"),
+    ];
+    let written = |messages| try_prompt(source, Conversation { messages, ..Conversation::default() }).unwrap();
+    let both = [&past[..], &current].concat();
+    assert_eq!(written(&both), "[a][b]{}[c][d][e](plan){}[f](g){}[h]");
+    assert_eq!(written(&past), "[a][b]{}[c][d]");
+}
+
 /// A message of one of seven kinds. Each text in it starts with `name`.
 fn message_of_kind(kind: u8, id: &str, name: &str) -> Message {
     match kind {
