@@ -5,7 +5,13 @@
 //! after each instruction that makes or walks a value, its result is measured and the clock is read. This module
 //! defines those checks, and [`bytecode`](super::bytecode) inserts them.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use minijinja::{Environment, Error, ErrorKind, State, Value, value::ValueKind};
 use web_time::Instant;
@@ -24,7 +30,13 @@ const BYTES_PER_FUEL: u64 = 64;
 /// Adds the checks to `environment`, and takes out or replaces the built-ins that would escape them.
 ///
 /// A list or a map can have `max_bytes`, with a shared part counted as often as it occurs. The time limit starts now.
-pub fn install(environment: &mut Environment, max_bytes: usize, time_limit: Duration) -> Result<(), Error> {
+/// Each check notes the fuel so far in `fuel_used`, which so outlives a rendering that fails.
+pub fn install(
+    environment: &mut Environment,
+    max_bytes: usize,
+    time_limit: Duration,
+    fuel_used: Arc<AtomicU64>,
+) -> Result<(), Error> {
     // Jinja has none of these, and each can make far more than it pays for.
     environment.remove_global("debug");
     environment.remove_filter("chain");
@@ -32,25 +44,31 @@ pub fn install(environment: &mut Environment, max_bytes: usize, time_limit: Dura
     environment.add_filter("trim", trim);
     environment.add_filter(COLLECT_LAZY_VIEW, collect_lazy_view);
 
-    let guard = Guard { mutable_types: mutable_types(environment)?, max_bytes, start: Instant::now(), time_limit };
+    let guard =
+        Guard { mutable_types: mutable_types(environment)?, max_bytes, start: Instant::now(), time_limit, fuel_used };
+    let stored_guard = guard.clone();
     environment.add_test(CHECK_NEW_VALUE, move |state: &State, value: &Value| guard.check(state, value, 0));
     // Once it is stored, the value lies one level inside its holder.
-    environment.add_test(CHECK_STORED_VALUE, move |state: &State, value: &Value| guard.check(state, value, 1));
+    environment.add_test(CHECK_STORED_VALUE, move |state: &State, value: &Value| stored_guard.check(state, value, 1));
     Ok(())
 }
 
 /// The limits of one rendering.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Guard {
     mutable_types: [&'static str; 2],
     max_bytes: usize,
     start: Instant,
     time_limit: Duration,
+    fuel_used: Arc<AtomicU64>,
 }
 
 impl Guard {
     /// Fails if the time is up, or if `value` breaks a limit when it lies `depth` levels inside another value.
     fn check(&self, state: &State, value: &Value, depth: usize) -> Result<bool, Error> {
+        if let Some((used, _)) = state.fuel_levels() {
+            self.fuel_used.store(used, Ordering::Relaxed);
+        }
         if self.start.elapsed() > self.time_limit {
             return Err(ErrorKind::OutOfFuel.into());
         }

@@ -1,6 +1,15 @@
 //! Jinja as transformers sets it up, with limits that make an untrusted template safe to run.
 
-use std::{collections::BTreeMap, panic::catch_unwind, time::Duration};
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    panic::catch_unwind,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use minijinja::{
     AutoEscape, Environment, Error, ErrorKind, Value,
@@ -52,13 +61,34 @@ impl Limits {
     }
 }
 
+/// As much fuel as one rendering may use, shared among several. It stops none of them, and only keeps the count.
+#[derive(Default)]
+pub(super) struct Budget {
+    /// The sum of the fractions of their own limits that the renderings have used.
+    spent: Cell<f64>,
+}
+
+impl Budget {
+    pub fn is_spent(&self) -> bool {
+        self.spent.get() >= 1.0
+    }
+}
+
 /// Renders `source` with the members of `variables`, a JSON object, as its variables.
 pub(crate) fn render_template(source: &str, variables: &serde_json::Value) -> Result<String> {
+    render_and_charge(source, variables, &Budget::default())
+}
+
+/// As [`render_template`]. The fuel counts against `budget`, even if the rendering fails.
+pub(super) fn render_and_charge(source: &str, variables: &serde_json::Value, budget: &Budget) -> Result<String> {
     ensure!(variables.is_object(), InvalidInput, "a template's variables must be a JSON object");
     ensure!(source.len() <= MAX_SOURCE_BYTES, Template, "the chat template is too large: {} bytes", source.len());
     let limits = Limits::for_input(variables);
 
-    let Ok(rendered) = catch_unwind(|| render(source, variables, &limits)) else {
+    let fuel_used = Arc::new(AtomicU64::new(0));
+    let outcome = catch_unwind(|| render(source, variables, &limits, fuel_used.clone()));
+    budget.spent.update(|spent| spent + fuel_used.load(Ordering::Relaxed) as f64 / limits.fuel as f64);
+    let Ok(rendered) = outcome else {
         bail!(Template, "the chat template made its engine fail");
     };
     let prompt = rendered.map_err(explain)?;
@@ -75,9 +105,14 @@ pub(super) fn check_syntax(source: &str) -> Result<()> {
     }
 }
 
-fn render(source: &str, variables: &serde_json::Value, limits: &Limits) -> Result<String, Error> {
+fn render(
+    source: &str,
+    variables: &serde_json::Value,
+    limits: &Limits,
+    fuel_used: Arc<AtomicU64>,
+) -> Result<String, Error> {
     let mut environment = environment(limits.fuel)?;
-    guards::install(&mut environment, limits.bytes, limits.time)?;
+    guards::install(&mut environment, limits.bytes, limits.time, fuel_used)?;
     let source = preprocess(source, environment.syntax())?;
     let template = environment.template_from_named_str("template", &source)?;
     let program = bytecode::with_checks(&get_compiled_template(&template).instructions);

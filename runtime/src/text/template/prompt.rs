@@ -2,7 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::{ChatTemplate, ReasoningEffort, escape, jinja::is_exhausted, render_template, reshape::reshape};
+use super::{
+    ChatTemplate, ReasoningEffort, escape,
+    jinja::{Budget, is_exhausted, render_and_charge},
+    reshape::reshape,
+};
 use crate::{
     Result,
     error::{ensure, error},
@@ -45,6 +49,7 @@ struct Renderer<'a> {
     source: &'a str,
     tokenizer: &'a Tokenizer,
     conversation: Conversation<'a>,
+    budget: Budget,
 }
 
 /// What a template has written.
@@ -72,10 +77,11 @@ impl ChatTemplate {
             let content = [last.content(), CONTINUE_HERE].concat();
             messages.push(last.with_content(content));
         }
-        let mut renderer = Renderer { template: self, source, tokenizer, conversation };
+        let mut renderer = Renderer { template: self, source, tokenizer, conversation, budget: Budget::default() };
         renderer.choose_effort();
         let form = ReplyForm::of_template(source);
-        let messages = reshape(&messages, form, &|messages| Ok(renderer.render(messages, !continues)?.text))?;
+        let messages =
+            reshape(&messages, form, &renderer.budget, &|messages| Ok(renderer.render(messages, !continues)?.text))?;
         Ok(FittedConversation { renderer, messages })
     }
 }
@@ -169,6 +175,6 @@ impl Renderer<'_> {
                 variables[name] = text.as_str().into();
             }
         }
-        Ok(Rendered { text: render_template(self.source, &variables)?, mark })
+        Ok(Rendered { text: render_and_charge(self.source, &variables, &self.budget)?, mark })
     }
 }

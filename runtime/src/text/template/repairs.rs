@@ -9,6 +9,9 @@ use crate::text::{Message, ReplyForm, forms::prompted::calls_as_text};
 pub type Repair = fn(Vec<Message>) -> Vec<Message>;
 
 pub const REPAIR_COUNT: usize = 14;
+/// How many repairs to make at once where there is no time to try each: those that keep the system message and the
+/// calls, and then the rest.
+pub const STAGES: [usize; 2] = [9, REPAIR_COUNT];
 
 /// From the smallest change to the largest. A later repair may need an earlier one to run again after it.
 pub fn repairs(form: ReplyForm) -> [Repair; REPAIR_COUNT] {

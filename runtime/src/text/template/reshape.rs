@@ -6,8 +6,8 @@
 use serde_json::Value;
 
 use super::{
-    jinja::is_exhausted,
-    repairs::{REPAIR_COUNT, Repair, repairs},
+    jinja::{Budget, is_exhausted},
+    repairs::{REPAIR_COUNT, Repair, STAGES, repairs},
 };
 use crate::{
     Result,
@@ -23,14 +23,18 @@ type Choice = [bool; REPAIR_COUNT];
 
 /// `messages` with the fewest repairs after which `render` writes all their text. If none do, it keeps the most text.
 ///
+/// `render` charges `budget`. Once that is spent, the repairs are tried by whole stages, and none is undone.
+///
 /// If `render` refuses every shape, the list comes back as it is, so that the caller meets the template's own message.
 pub fn reshape(
     messages: &[Message],
     form: ReplyForm,
+    budget: &Budget,
     render: &dyn Fn(&[Message]) -> Result<String>,
 ) -> Result<Vec<Message>> {
     let trial = Trial::new(messages, form, render);
     let mut choice = Choice::default();
+    let mut last_tried = choice;
     let mut best = choice;
     let mut best_kept = trial.kept(choice)?;
     for index in 0..REPAIR_COUNT {
@@ -38,10 +42,12 @@ pub fn reshape(
             break;
         }
         let before = trial.repair(&trial.tagged, choice);
-        if trial.repairs[index](before.clone()) == before {
+        choice[index] = trial.repairs[index](before.clone()) != before;
+        let ends_stage = STAGES.contains(&(index + 1));
+        if choice == last_tried || (budget.is_spent() && !ends_stage) {
             continue;
         }
-        choice[index] = true;
+        last_tried = choice;
         let kept = trial.kept(choice)?;
         if kept > best_kept {
             best = choice;
@@ -53,7 +59,7 @@ pub fn reshape(
     for index in (0..last).rev() {
         let mut fewer = best;
         fewer[index] = false;
-        if best[index] && trial.kept(fewer)? >= best_kept {
+        if best[index] && !budget.is_spent() && trial.kept(fewer)? >= best_kept {
             best = fewer;
         }
     }

@@ -188,6 +188,17 @@ fn past_remarks_are_parted_without_ending_the_calls_that_are_under_way() {
     assert_eq!(written(&past), "[a][b]{}[c][d]");
 }
 
+#[test]
+fn a_costly_template_gets_its_repairs_by_stages_and_keeps_the_unneeded_ones() {
+    let costly = "{% for i in range(300) %}{% for j in range(300) %}{% if i == j %}{% endif %}{% endfor %}{% endfor %}";
+    let messages = [Message::user("a"), calling("b", "1", "{}"), Message::tool("1", "c"), Message::system("d")];
+    assert_eq!(prompt(&[ONE_SYSTEM], &messages), "[user:a][assistant:b|1={}][tool:c][user:d][");
+    assert_eq!(
+        prompt(&[costly, ONE_SYSTEM], &messages),
+        "[user:a][assistant:b][assistant:|call00000={}][tool:c][assistant:...][user:d]["
+    );
+}
+
 /// A message of one of seven kinds. Each text in it starts with `name`.
 fn message_of_kind(kind: u8, id: &str, name: &str) -> Message {
     match kind {
