@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::{
     ChatTemplate, ReasoningEffort, escape,
     jinja::{Budget, is_exhausted, render_and_charge},
-    reshape::reshape,
+    reshape::{Rendered, reshape},
 };
 use crate::{
     Result,
@@ -41,6 +41,8 @@ pub(crate) struct EncodedPrompt {
 pub(crate) struct FittedConversation<'a> {
     renderer: Renderer<'a>,
     messages: Vec<Message>,
+    /// What the template writes for a reply to `messages`.
+    rendered: Rendered,
 }
 
 /// A template, with all that it is given but the messages.
@@ -50,13 +52,6 @@ struct Renderer<'a> {
     tokenizer: &'a Tokenizer,
     conversation: Conversation<'a>,
     budget: Budget,
-}
-
-/// What a template has written.
-struct Rendered {
-    text: String,
-    /// The character that breaks up the control tokens that the caller's text spells.
-    mark: char,
 }
 
 impl ChatTemplate {
@@ -80,9 +75,9 @@ impl ChatTemplate {
         let mut renderer = Renderer { template: self, source, tokenizer, conversation, budget: Budget::default() };
         renderer.choose_effort();
         let form = ReplyForm::of_template(source);
-        let messages =
-            reshape(&messages, form, &renderer.budget, &|messages| Ok(renderer.render(messages, !continues)?.text))?;
-        Ok(FittedConversation { renderer, messages })
+        let (messages, rendered) =
+            reshape(&messages, form, &renderer.budget, &|messages| renderer.render(messages, !continues))?;
+        Ok(FittedConversation { renderer, messages, rendered })
     }
 }
 
@@ -112,7 +107,7 @@ impl FittedConversation<'_> {
     /// The prompt up to where the model's reply begins. Only the template's own text can give control tokens.
     pub fn prompt(&self) -> Result<EncodedPrompt> {
         let Renderer { source, conversation, .. } = &self.renderer;
-        let mut rendered = self.renderer.render(&self.messages, !conversation.continues)?;
+        let mut rendered = self.rendered.clone();
         let mut thought = Thought::Never;
         if conversation.continues {
             let end = rendered.text.rfind(CONTINUE_HERE);

@@ -8,10 +8,10 @@ use crate::text::{Message, ReplyForm, forms::prompted::calls_as_text};
 
 pub type Repair = fn(Vec<Message>) -> Vec<Message>;
 
-pub const REPAIR_COUNT: usize = 14;
+pub const REPAIR_COUNT: usize = 15;
 /// How many repairs to make at once where there is no time to try each: those that keep the system message and the
-/// calls, and then the rest.
-pub const STAGES: [usize; 2] = [9, REPAIR_COUNT];
+/// calls, then those that keep the turns alternating, and then the last.
+pub const STAGES: [usize; 3] = [9, 14, REPAIR_COUNT];
 
 /// From the smallest change to the largest. A later repair may need an earlier one to run again after it.
 pub fn repairs(form: ReplyForm) -> [Repair; REPAIR_COUNT] {
@@ -30,6 +30,7 @@ pub fn repairs(form: ReplyForm) -> [Repair; REPAIR_COUNT] {
         join_turns_of_one_role,
         fill_missing_turns,
         give_replies_blank_reasoning,
+        open_with_empty_question,
     ]
 }
 
@@ -182,6 +183,12 @@ fn give_replies_blank_reasoning(mut messages: Vec<Message>) -> Vec<Message> {
     for reply in messages.iter_mut().filter(|message| message.role() == "assistant" && message.reasoning.is_empty()) {
         reply.reasoning.push('\n');
     }
+    messages
+}
+
+/// Some templates need a question, and do not count a message of the user that reads like a tool's result as one.
+fn open_with_empty_question(mut messages: Vec<Message>) -> Vec<Message> {
+    messages.insert(count_opening_instructions(&messages), Message::user(""));
     messages
 }
 

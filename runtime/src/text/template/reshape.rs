@@ -21,18 +21,41 @@ const TAG_END: char = 'x';
 /// Which of the repairs are made.
 type Choice = [bool; REPAIR_COUNT];
 
-/// `messages` with the fewest repairs after which `render` writes all their text. If none do, it keeps the most text.
+/// What a template has written.
+#[derive(Clone)]
+pub struct Rendered {
+    pub text: String,
+    /// The character that breaks up the control tokens that the caller's text spells.
+    pub mark: char,
+}
+
+type Render<'a> = &'a dyn Fn(&[Message]) -> Result<Rendered>;
+
+/// `messages` with the fewest repairs after which `render` writes all their text, and what it writes for them. If no
+/// repairs keep all the text, they keep the most.
 ///
 /// `render` charges `budget`. Once that is spent, the repairs are tried by whole stages, and none is undone.
 ///
-/// If `render` refuses every shape, the list comes back as it is, so that the caller meets the template's own message.
+/// If `render` refuses every shape, the error is the one for the list as it is.
 pub fn reshape(
     messages: &[Message],
     form: ReplyForm,
     budget: &Budget,
-    render: &dyn Fn(&[Message]) -> Result<String>,
-) -> Result<Vec<Message>> {
-    let trial = Trial::new(messages, form, render);
+    render: Render,
+) -> Result<(Vec<Message>, Rendered)> {
+    let mut trial = Trial::new(messages, form, render);
+    let mut shape = trial.repair(messages, choose_repairs(&trial, budget)?);
+    let mut rendered = render(&shape);
+    if rendered.as_ref().is_err_and(|error| !is_exhausted(error)) {
+        // A tag can hide what a template looks for in a text, such as how it ends.
+        trial.untagged = Some(messages);
+        shape = trial.repair(messages, choose_repairs(&trial, budget)?);
+        rendered = render(&shape);
+    }
+    Ok((shape, rendered?))
+}
+
+fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<Choice> {
     let mut choice = Choice::default();
     let mut last_tried = choice;
     let mut best = choice;
@@ -66,7 +89,7 @@ pub fn reshape(
     if best_kept.is_some_and(|kept| kept < trial.tags) {
         log::warn!("the chat template leaves a part of the conversation out of the prompt");
     }
-    Ok(trial.repair(messages, best))
+    Ok(best)
 }
 
 /// A conversation with its texts tagged, to try repairs on.
@@ -75,12 +98,14 @@ struct Trial<'a> {
     /// How many tags there are.
     tags: usize,
     repairs: [Repair; REPAIR_COUNT],
-    render: &'a dyn Fn(&[Message]) -> Result<String>,
+    /// The list itself, if the template must take that as well for a trial to pass.
+    untagged: Option<&'a [Message]>,
+    render: Render<'a>,
 }
 
 impl<'a> Trial<'a> {
     /// Reasoning gets no tag, since templates are meant to drop it.
-    fn new(messages: &[Message], form: ReplyForm, render: &'a dyn Fn(&[Message]) -> Result<String>) -> Self {
+    fn new(messages: &[Message], form: ReplyForm, render: Render<'a>) -> Self {
         let mut tags = 0;
         let mut next_tag = || {
             tags += 1;
@@ -98,7 +123,7 @@ impl<'a> Trial<'a> {
             }
             tagged.push(message);
         }
-        Self { tagged, tags, repairs: repairs(form), render }
+        Self { tagged, tags, repairs: repairs(form), untagged: None, render }
     }
 
     fn repair(&self, messages: &[Message], choice: Choice) -> Vec<Message> {
@@ -106,14 +131,24 @@ impl<'a> Trial<'a> {
         chosen.fold(messages.to_vec(), |messages, (repair, _)| repair(messages))
     }
 
+    /// What the template writes after the repairs of `choice`, or `None` if it refuses the list.
+    fn written(&self, messages: &[Message], choice: Choice) -> Result<Option<String>> {
+        match (self.render)(&self.repair(messages, choice)) {
+            Ok(rendered) => Ok(Some(rendered.text)),
+            // Each further try would use up the limits again.
+            Err(error) if is_exhausted(&error) => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
     /// How many texts the template writes after the repairs of `choice`, or `None` if it refuses the list.
     fn kept(&self, choice: Choice) -> Result<Option<usize>> {
-        let prompt = match (self.render)(&self.repair(&self.tagged, choice)) {
-            Ok(prompt) => prompt,
-            // Each further try would use up the limits again.
-            Err(error) if is_exhausted(&error) => return Err(error),
-            Err(_) => return Ok(None),
-        };
+        if let Some(untagged) = self.untagged
+            && self.written(untagged, choice)?.is_none()
+        {
+            return Ok(None);
+        }
+        let Some(prompt) = self.written(&self.tagged, choice)? else { return Ok(None) };
         let mut is_written = vec![false; self.tags];
         for after_start in prompt.split(TAG_START).skip(1) {
             let number = after_start.split(TAG_END).next().and_then(|digits| digits.parse::<usize>().ok());

@@ -199,6 +199,15 @@ fn a_costly_template_gets_its_repairs_by_stages_and_keeps_the_unneeded_ones() {
     );
 }
 
+#[test]
+fn a_list_that_is_refused_only_without_its_tags_is_repaired_too() {
+    let needs_question = "{% set n = namespace(asked=false) %}{% for m in messages if m.role == 'user' %}\
+        {% if not m.content.endswith('</result>') %}{% set n.asked = true %}{% endif %}{% endfor %}\
+        {% if not n.asked %}{{ raise_exception('') }}{% endif %}";
+    let messages = [Message::system("a"), Message::user("<result>b</result>")];
+    assert_eq!(prompt(&[needs_question], &messages), "[system:a][user:][user:<result>b</result>][");
+}
+
 /// A message of one of seven kinds. Each text in it starts with `name`.
 fn message_of_kind(kind: u8, id: &str, name: &str) -> Message {
     match kind {
