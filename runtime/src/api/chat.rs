@@ -46,9 +46,11 @@ impl Chat {
         options: &GenerateOptions,
     ) -> Result<Reply<'_>> {
         let mut history = self.messages.iter().cloned().chain(messages).collect();
+        let form = self.session.model.language()?.reply_form();
         let reply = self.session.respond_trimming(&mut history, options)?;
         self.messages = history;
         let continued = self.messages.pop_if(|_| options.continues_final_message);
+        let continued = continued.map(|start| start.with_open_thought_apart(form));
         Ok(reply.joining(&mut self.messages, continued))
     }
 }

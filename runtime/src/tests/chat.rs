@@ -200,6 +200,12 @@ fn a_continued_message_stays_one_message_of_the_history() {
     assert!(first.starts_with(' ') && !second.is_empty());
     assert!(text.starts_with(&format!("{first}{second}")));
     assert_eq!(chat.messages(), [Message::assistant(format!("{prompt}{first}{second}"))]);
+
+    chat.clear();
+    read_all(chat.send_messages([Message::assistant("<think>\nhm")], &continuing).unwrap());
+    let [thinking] = chat.messages() else { panic!("{:?}", chat.messages()) };
+    assert_eq!(thinking.content(), "");
+    assert!(thinking.reasoning().strip_prefix("hm").is_some_and(|more| !more.is_empty()));
 }
 
 #[test]

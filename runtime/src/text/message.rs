@@ -123,6 +123,13 @@ impl Message {
         self.with_parts([ContentPart::Text(content.into())])
     }
 
+    /// This message of the model's, with any reasoning that its content leaves open moved to its reasoning.
+    pub(crate) fn with_open_thought_apart(self, form: super::ReplyForm) -> Self {
+        let Some((before, thought)) = form.split_open_thought(self.content()) else { return self };
+        let reasoning = [self.reasoning(), thought].concat();
+        self.clone().with_content(before).with_reasoning(reasoning)
+    }
+
     /// This message of the model's, with the reply that went on from where it broke off.
     pub(crate) fn continued_by(self, rest: &Self) -> Self {
         let content = [self.content(), rest.content()].concat();

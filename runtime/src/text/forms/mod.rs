@@ -164,6 +164,15 @@ impl ReplyForm {
         self.calls.text_is_thought
     }
 
+    /// If `text`, the start of a reply, leaves reasoning open: what stands before that, and the reasoning so far.
+    pub fn split_open_thought(self, text: &str) -> Option<(&str, &str)> {
+        let ThoughtForm { open, close, recurs, .. } = self.thought;
+        // Where reasoning cannot recur, a marker after the start of the answer is only text.
+        let (before, thought) =
+            if *recurs { text.rsplit_once(open)? } else { ("", text.trim_start().strip_prefix(open)?) };
+        (!thought.contains(close)).then_some((before, thought.trim_start_matches('\n')))
+    }
+
     /// The form for a conversation that has no tools. A prompted form's tags are then text like any other.
     pub fn without_tools(self) -> Self {
         if self.is_prompted() { Self { calls: Self::PLAIN.calls, ..self } } else { self }

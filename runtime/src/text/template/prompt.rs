@@ -113,6 +113,10 @@ impl FittedConversation<'_> {
             let end = rendered.text.rfind(CONTINUE_HERE);
             let end = end.ok_or_else(|| error!(Template, "the chat template leaves out the message to continue"))?;
             rendered.text.truncate(end);
+            let start = conversation.messages.last().map_or("", Message::content);
+            if ReplyForm::of_template(source).split_open_thought(start).is_some() {
+                thought = Thought::Open;
+            }
         } else {
             thought = settle_thought(&mut rendered.text, source, conversation.thinking, !conversation.tools.is_empty());
         }

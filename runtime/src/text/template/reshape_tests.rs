@@ -7,7 +7,7 @@ use super::{ChatTemplate, Conversation, ReasoningEffort};
 use crate::{
     ErrorKind, Result,
     text::{
-        Message, Tokenizer, ToolCall,
+        Message, Thought, Tokenizer, ToolCall,
         fixtures::{byte_level, spell},
     },
 };
@@ -206,6 +206,25 @@ fn a_list_that_is_refused_only_without_its_tags_is_repaired_too() {
         {% if not n.asked %}{{ raise_exception('') }}{% endif %}";
     let messages = [Message::system("a"), Message::user("<result>b</result>")];
     assert_eq!(prompt(&[needs_question], &messages), "[system:a][user:][user:<result>b</result>][");
+}
+
+#[test]
+fn a_continued_message_that_leaves_reasoning_open_goes_on_in_it() {
+    let metadata = byte_level("gpt-2", &[]);
+    let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+    let thought = |signs: &str, start: &str| {
+        let template = ChatTemplate::from_gguf(&metadata, Some(&[signs, LENIENT].concat())).unwrap().unwrap();
+        let messages = [Message::user("<think>"), Message::assistant(start)];
+        let conversation = Conversation { messages: &messages, continues: true, ..Conversation::default() };
+        template.fit(&tokenizer, conversation).unwrap().prompt().unwrap().thought
+    };
+    for open in ["<think>", "\n<think>\nhm"] {
+        assert_eq!(thought("", open), Thought::Open);
+    }
+    for answer in ["", "<think>hm</think>", "Write <think>"] {
+        assert_eq!(thought("", answer), Thought::Never);
+    }
+    assert_eq!(thought("{# <channel|> #}", "a<|channel>thought\nhm"), Thought::Open);
 }
 
 /// A message of one of seven kinds. Each text in it starts with `name`.
