@@ -9,9 +9,9 @@ use crate::text::{Message, ReplyForm, forms::prompted::calls_as_text};
 pub type Repair = fn(Vec<Message>) -> Vec<Message>;
 
 pub const REPAIR_COUNT: usize = 15;
-/// How many repairs to make at once where there is no time to try each: those that keep the system message and the
-/// calls, then those that keep the turns alternating, and then the last.
-pub const STAGES: [usize; 3] = [9, 14, REPAIR_COUNT];
+/// How many repairs to make at once where there is no time to try each. The first stage makes up no turn, the second
+/// keeps the system message and the calls, and the third keeps the turns alternating.
+pub const STAGES: [usize; 4] = [8, 9, 14, REPAIR_COUNT];
 
 /// From the smallest change to the largest. A later repair may need an earlier one to run again after it.
 pub fn repairs(form: ReplyForm) -> [Repair; REPAIR_COUNT] {

@@ -195,7 +195,7 @@ fn a_costly_template_gets_its_repairs_by_stages_and_keeps_the_unneeded_ones() {
     assert_eq!(prompt(&[ONE_SYSTEM], &messages), "[user:a][assistant:b|1={}][tool:c][user:d][");
     assert_eq!(
         prompt(&[costly, ONE_SYSTEM], &messages),
-        "[user:a][assistant:b][assistant:|call00000={}][tool:c][assistant:...][user:d]["
+        "[user:a][assistant:b][assistant:|call00000={}][tool:c][user:d]["
     );
 }
 
