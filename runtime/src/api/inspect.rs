@@ -97,7 +97,7 @@ async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
     };
     for tensor in files.tensors().await? {
         let kind = tensor.kind.to_string();
-        info.parameters = info.parameters.saturating_add(tensor.count().unwrap_or(0));
+        info.parameters = info.parameters.saturating_add(tensor.parameters());
         info.tensors.push(TensorInfo { name: tensor.name, kind, shape: tensor.shape, bytes: tensor.room });
     }
     Ok(info)

@@ -88,7 +88,8 @@ impl Builder<'_> {
         let all_rows = part_rows.iter().sum();
         let matrix = self.matrix(role, &name, all_rows, x.width)?;
         let experts = role.chosen_experts();
-        let Affine { scales, bias } = self.affine(role, &name, all_rows)?;
+        let scales = self.scales(role, &name)?;
+        let bias = self.optional_vector(&format!("{stem}.bias"), &[role.matrices(), all_rows])?;
         let x = self.in_basis_of(&name, x)?;
 
         let mut outputs = [x; N];
@@ -113,19 +114,16 @@ impl Builder<'_> {
         Ok(matrix)
     }
 
-    /// The scales and the bias that the checkpoint has beside the matrix with this whole name.
-    pub(super) fn affine(&mut self, role: MatrixRole, name: &str, rows: usize) -> Result<Affine> {
-        let stem = name.strip_suffix(".weight").unwrap_or(name);
-        let matrices = role.matrices();
-        let bias = self.tensors.optional_vector(&format!("{stem}.bias"), &[matrices, rows])?;
+    /// The scale of each expert, if the checkpoint has them beside the matrix with this whole name.
+    pub(super) fn scales(&mut self, role: MatrixRole, name: &str) -> Result<Option<Vec<f32>>> {
         // Routers are stored unquantised, and what one has under that name is the weight of a norm.
         if let MatrixRole::Router = role {
-            return Ok(Affine { scales: None, bias });
+            return Ok(None);
         }
-        // It serves kernels that quantise their activations to four bits.
+        let stem = name.strip_suffix(".weight").unwrap_or(name);
+        // It serves kernels that quantise their activations.
         self.tensors.ignore(&format!("{stem}.input_scale"));
-        let scales = self.tensors.optional_vector(&format!("{stem}.scale"), &[matrices])?;
-        Ok(Affine { scales, bias })
+        self.tensors.optional_vector(&format!("{stem}.scale"), &[role.matrices()])
     }
 
     pub(super) fn rotation(&mut self, name: &str, width: usize) -> Result<Option<Rotation>> {

@@ -7,7 +7,7 @@ use crate::{
     Result,
     checkpoint::Tensors,
     error::ensure,
-    plan::{Function, HIDDEN, Rotation, Value},
+    plan::{Affine, Function, HIDDEN, Rotation, Value},
 };
 
 pub(crate) const EMBEDDING: &str = "token_embd.weight";
@@ -37,7 +37,7 @@ impl Embedding {
     pub fn apply_with(self, model: &mut Builder, table_name: &str) -> Result<Value> {
         let tokens = size(model.tensors)?;
         let table = model.matrix(MatrixRole::Vocabulary, table_name, tokens, self.width)?;
-        let stored_scale = model.affine(MatrixRole::Vocabulary, table_name, tokens)?.scales;
+        let stored_scale = model.scales(MatrixRole::Vocabulary, table_name)?;
         let x = model.graph.embed(table, self.scale * stored_scale.map_or(1.0, |scales| scales[0]));
 
         let Some(rotation) = model.rotation(table_name, self.width)? else { return Ok(x) };
@@ -69,9 +69,8 @@ impl Head {
     pub fn apply_with(self, model: &mut Builder, matrix_name: &str, x: Value) -> Result<()> {
         let tokens = size(model.tensors)?;
         let matrix = model.matrix(MatrixRole::Vocabulary, matrix_name, tokens, x.width)?;
-        let mut affine = model.affine(MatrixRole::Vocabulary, matrix_name, tokens)?;
-        // A tied matrix has its bias under the name of the output.
-        affine.bias = model.tensors.optional_vector(OUTPUT_BIAS, &[tokens])?;
+        let scales = model.scales(MatrixRole::Vocabulary, matrix_name)?;
+        let mut affine = Affine { scales, bias: model.tensors.optional_vector(OUTPUT_BIAS, &[tokens])? };
         if self.logit_scale != 1.0 {
             affine.multiply(self.logit_scale, 1);
         }

@@ -56,6 +56,16 @@ impl Stored {
         self.shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size))
     }
 
+    /// The weights that it holds. Packed MXFP4 has two in each byte of its blocks, and none in its scales.
+    pub fn parameters(&self) -> u64 {
+        let count = self.count().unwrap_or(0);
+        match self.kind {
+            StoredType::Bytes if self.name.ends_with("_blocks") => count.saturating_mul(2),
+            StoredType::Bytes if self.name.ends_with("_scales") => 0,
+            _ => count,
+        }
+    }
+
     /// The size of the data if it is stored in `format`, unless that overflows.
     pub(super) fn bytes(&self, format: Format) -> Option<u64> {
         let blocks = self.count()? / format.block_weights() as u64;

@@ -93,11 +93,24 @@ impl Tensors {
 
     /// Makes FP8 matrices F16, and gives their scales the suffixes that GGUF has for those.
     pub fn widen_fp8(&mut self) -> Result<()> {
+        const SUFFIXES: [(&str, &str); 3] =
+            [(".weight_scale_inv", ".scale"), (".weight_scale", ".scale"), (".activation_scale", ".input_scale")];
+        let mut needed_scales = Vec::new();
         for mut entry in mem::take(&mut self.stored).into_values() {
-            entry.header = entry.header.widened()?;
             let name = &mut entry.header.name;
-            *name = name.replace(".weight_scale_inv", ".scale").replace(".activation_scale", ".input_scale");
+            for (stored, usual) in SUFFIXES {
+                *name = name.replace(stored, usual);
+            }
+            if entry.header.kind == StoredType::Fp8 {
+                needed_scales.push(name.replace(".weight", ".scale"));
+            }
+            entry.header = entry.header.widened()?;
             self.insert(entry)?;
+        }
+        for scale in needed_scales {
+            let is_there = self.stored.get(&scale).is_some_and(|entry| entry.header.count() == Some(1));
+            let stem = scale.trim_end_matches(".scale");
+            ensure!(is_there, Unsupported, "{}: the FP8 tensor {stem} does not have one scale", self.origin);
         }
         Ok(())
     }

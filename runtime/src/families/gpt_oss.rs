@@ -23,6 +23,8 @@ pub(super) const NAMES: &[Name] = &[
 
 /// The second of each two layers has full attention.
 const FULL_INTERVAL: usize = 2;
+const WINDOW: usize = 128;
+const ORIGINAL_CONTEXT: usize = 4096;
 const GATE_SLOPE: f32 = 1.702;
 const GATE_LIMIT: f32 = 7.0;
 
@@ -43,7 +45,12 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     ];
     file.tensors.set_naming(Naming::default().respell(spellings))?;
     // Most files do not say that the ends of YaRN's ramp are not rounded, and Ollama's do not name YaRN.
-    file.keys.set_defaults(&json!({ "rope.scaling.type": "yarn", "rope.scaling.yarn_truncate": false }));
+    file.keys.set_defaults(&json!({
+        "rope.scaling.type": "yarn",
+        "rope.scaling.yarn_truncate": false,
+        "rope.scaling.original_context_length": ORIGINAL_CONTEXT,
+        "attention.sliding_window": WINDOW,
+    }));
 
     let decoder = file.decoder()?;
     let attention = file.attention(&decoder, Pairing::Halves)?;
@@ -72,14 +79,13 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
         "max_position_embeddings": 131072,
         "num_key_value_heads": 8,
         "head_dim": 64,
-        "sliding_window": 128,
+        "sliding_window": WINDOW,
         "rms_norm_eps": 1e-5,
         "rope_theta": 150000,
         "num_experts_per_tok": 4,
     }));
     if !config.keys.has("rope_scaling") {
-        let yarn =
-            json!({ "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096, "truncate": false });
+        let yarn = json!({ "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": ORIGINAL_CONTEXT, "truncate": false });
         config.set_defaults(&json!({ "rope_parameters": yarn }));
     }
     let renames = [("attn_sinks.weight", "self_attn.sinks"), ("ffn_gate_inp", "mlp.router")];

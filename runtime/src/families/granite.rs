@@ -101,14 +101,7 @@ fn with_shared(experts: Experts, mlp: Option<Mlp>) -> FeedForward {
 
 fn mamba_from_gguf(file: &Gguf, decoder: &Decoder) -> Result<Mamba2> {
     let keys = &file.keys;
-    let heads = keys.size("ssm.time_step_rank", MAX_HEADS)?;
-    let shape = DeltaShape {
-        key_heads: keys.size("ssm.group_count", MAX_HEADS)?,
-        value_heads: heads,
-        key_width: keys.size("ssm.state_size", DeltaShape::MAX_HEAD_WIDTH)?,
-        value_width: keys.size("ssm.inner_size", MAX_WIDTH)? / heads,
-        sharing: KeySharing::Grouped,
-    };
+    let shape = file.recurrent_shape(KeySharing::Grouped)?;
     let mamba = Mamba2 { shape, taps: keys.size("ssm.conv_kernel", MAX_UNROLLED)?, norm: decoder.norm };
     mamba.check().map_err(|error| error.within(&keys.origin))?;
     Ok(mamba)
@@ -125,6 +118,7 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
 }
 
 fn hybrid_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    config.keys.alias("layers_block_type", "layer_types");
     config.set_defaults(&json!({
         SHARED_WIDTH: 1024,
         "mamba_n_heads": 128,

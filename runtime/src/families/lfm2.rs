@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Result,
     blocks::{Attention, Builder, Experts, FeedForward, Mlp, Router, ShortConvolution},
-    checkpoint::Naming,
+    checkpoint::{Naming, layer_prefix},
     plan::{Function, Pairing},
 };
 
@@ -149,6 +149,11 @@ fn from_config(config: &mut Config, mixture: Option<Mixture>) -> Result<Box<dyn 
     }));
     config.tensors.set_naming(naming())?;
     let decoder = config.decoder()?;
+    if config.keys.get("use_expert_bias")? == Some(false) {
+        for layer in 0..decoder.layers {
+            config.tensors.take(&(layer_prefix(layer) + "exp_probs_b.bias"));
+        }
+    }
     let convolves = match config.layers_of_types(&["conv"], &["full_attention"], decoder.layers)? {
         Some(listed) => listed,
         None => {

@@ -11,6 +11,7 @@ use crate::{
     Result,
     blocks::{Builder, FeedForward},
     checkpoint::{Naming, Stored},
+    error::ensure,
     metadata::Metadata,
     plan::{Function, Pairing},
 };
@@ -54,7 +55,8 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let model = Llama::new(decoder, attention, FeedForward::Dense(file.mlp(Function::Silu)?));
 
     // Ollama writes empty lists for a model that has none.
-    if file.tensors.shape(LONG_DIVISORS).is_none_or(|shape| shape.contains(&0)) {
+    let is_absent = |name| file.tensors.shape(name).is_none_or(|shape| shape.contains(&0));
+    if is_absent(SHORT_DIVISORS) && is_absent(LONG_DIVISORS) {
         file.tensors.ignore(SHORT_DIVISORS);
         file.tensors.ignore(LONG_DIVISORS);
         return Ok(Box::new(model));
@@ -82,6 +84,8 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let Some(parameters) = long_rope else { return Ok(Box::new(model)) };
     for (key, name) in [("short_factor", SHORT_DIVISORS), ("long_factor", LONG_DIVISORS)] {
         let divisors: Vec<f32> = parameters.require(key)?;
+        let are_sound = divisors.iter().all(|divisor| divisor.is_normal() && *divisor > 0.0);
+        ensure!(are_sound, InvalidModel, "{}: {key} must be positive", parameters.origin);
         config.tensors.put(name, Stored::of_values(key, &parameters.origin, &divisors)?);
     }
     let original_context = config.keys.size(ORIGINAL_CONTEXT, MAX_POSITIONS)?;

@@ -127,16 +127,9 @@ pub(super) fn from_gguf(file: &mut Gguf, feed_forward: FeedForward, delta_gate: 
     let decoder = file.decoder()?;
     let attention = gated(file.attention(&decoder, Pairing::Halves)?, &decoder);
 
-    let value_heads = keys.size("ssm.time_step_rank", MAX_HEADS)?;
     // Converters reorder the value heads, unless the file says otherwise.
     let is_reordered = keys.get("ssm.v_head_reordered")?.unwrap_or(true);
-    let shape = DeltaShape {
-        key_heads: keys.size("ssm.group_count", MAX_HEADS)?,
-        value_heads,
-        key_width: keys.size("ssm.state_size", DeltaShape::MAX_HEAD_WIDTH)?,
-        value_width: keys.size("ssm.inner_size", MAX_WIDTH)? / value_heads,
-        sharing: if is_reordered { KeySharing::Tiled } else { KeySharing::Grouped },
-    };
+    let shape = file.recurrent_shape(if is_reordered { KeySharing::Tiled } else { KeySharing::Grouped })?;
     let taps = keys.size("ssm.conv_kernel", MAX_UNROLLED)?;
     let delta_net = GatedDeltaNet { shape, taps, norm: decoder.norm, gate: delta_gate, regroups_heads: false };
     delta_net.check().map_err(|error| error.within(&keys.origin))?;

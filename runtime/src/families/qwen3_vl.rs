@@ -39,8 +39,8 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     qwen2_moe::with_dense_layers_from_config(config, qwen3::qwen3(decoder, attention, FeedForward::Mixture(experts)))
 }
 
-/// The released checkpoints store each expert's matrices with a row for each input, and transformers 5 with one for each
-/// output. Gate and up together are square only if down is not, so the two show which it is.
+/// The released checkpoints store each expert's matrices with a row for each input, and transformers 5 with one for
+/// each output. Gate and up together are square only if down is not, so the two show which it is.
 fn transpose_experts(tensors: &mut Tensors, decoder: &Decoder, inner: usize) -> Result<()> {
     for layer in 0..decoder.layers {
         let names = ["ffn_gate_up_exps.weight", "ffn_down_exps.weight"].map(|name| layer_prefix(layer) + name);

@@ -30,6 +30,16 @@ fn build_with_key(path: &str, key: &str, value: Value) -> crate::Result<()> {
 }
 
 #[test]
+fn fp8_without_its_scale() {
+    let folder = with_changed_weights("ministral3-fp8", |file| {
+        let at = file.windows(b"weight_scale_inv".len()).position(|window| window == b"weight_scale_inv").unwrap();
+        file[at] = b'h';
+    });
+    let loaded = block_on(builder(folder.path(), Backend::Cpu).load());
+    assert_refused(loaded, ErrorKind::Unsupported, "does not have one scale");
+}
+
+#[test]
 fn an_unknown_architecture_is_told_the_known_ones() {
     let from_gguf = build_with_key("llama/model.gguf", "general.architecture", json!("windlass"));
     let folder = edited("llama", "config.json", json!({ "model_type": "windlass" }));

@@ -213,8 +213,8 @@ fn recur<S: Simd>(frame: Frame<S>, op: &Delta, banks: BankMemory, run: Range<usi
 
 /// Applies one token to one unit of the state.
 ///
-/// With `δ = β (v − correction × M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`. So the state is read
-/// twice, and the output needs no third pass.
+/// With `δ = β (v − correction × M k)`, the new state is `γ M + δ kᵀ` and the output is `γ M q + δ (k · q)`. So the
+/// state is read twice, and the output needs no third pass.
 #[inline(always)]
 fn update<S: Simd>(simd: S, state: &mut [StateRow], token: &mut Token, unit: usize) {
     let mut times_key = [simd.splat(0.0); VECTORS_PER_UNIT];

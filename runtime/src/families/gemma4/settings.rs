@@ -74,6 +74,9 @@ fn attention_from_gguf(file: &mut Gguf, decoder: &Decoder) -> Result<Vec<Attenti
     let global = file.attention(decoder, Pairing::Halves)?;
 
     let keys = &file.keys;
+    // Only this tensor says which of a global head's pairs stand still.
+    let has_divisors = global.rope.is_some_and(|rope| rope.divisors.is_some());
+    ensure!(has_divisors, InvalidModel, "{}: tensor rope_freqs.weight is missing", keys.origin);
     let global_kv_heads = keys.size_if_set("attention.global_head_count_kv", MAX_HEADS)?;
     let head_width = keys.size("attention.key_length_swa", MAX_WIDTH)?;
     keys.refuse_unless(&[("attention.value_length_swa", json!(head_width))])?;

@@ -45,8 +45,8 @@ impl<'a> Config<'a> {
         let method = match packing.get("quant_method")?.unwrap_or("unnamed") {
             // gpt-oss reads it, and any other family finds its tensors missing.
             "mxfp4" => return Ok(()),
-            "fp8" if has_one_scale_a_matrix(&packing) => return Ok(()),
-            "fp8" => "fp8 blocks of",
+            "fp8" if !packing.has("weight_block_size") => return Ok(()),
+            "fp8" => "block-scaled fp8",
             other => other,
         };
         bail!(Unsupported, "{origin}: {method} weights are not supported; use a float or GGUF checkpoint")
@@ -203,6 +203,7 @@ impl<'a> Config<'a> {
             "default" | "mrope" => {}
             "linear" => rope.scaling = Scaling::Linear { factor: own.require("factor")? },
             "proportional" => {
+                ensure!((0.0..=1.0).contains(&share), InvalidModel, "{}: partial_rotary_factor is {share}", own.origin);
                 rope = Rope::plain(theta, head_width, Pairing::Halves);
                 rope.turning_pairs = (head_width as f64 * share) as usize / 2;
                 rope.scaling = Scaling::Linear { factor: own.get("factor")?.unwrap_or(1.0) };
@@ -248,11 +249,6 @@ impl<'a> Config<'a> {
 fn packing(file: &Metadata) -> Result<Option<Metadata>> {
     const KEY: &str = "quantization_config";
     Ok(file.nested(KEY)?.or(file.nested("text_config")?.unwrap_or_default().nested(KEY)?))
-}
-
-/// A file that leaves the size of FP8's blocks out has the default, which is 128 by 128.
-fn has_one_scale_a_matrix(packing: &Metadata) -> bool {
-    packing.values.get("weight_block_size").is_some_and(Value::is_null)
 }
 
 fn yarn_gain(parameters: &Metadata, factor: f64) -> Result<f64> {

@@ -9,7 +9,7 @@ use crate::{
     checkpoint::{Tensors, layer_prefix},
     error::{bail, ensure},
     metadata::Metadata,
-    plan::{Function, Pairing},
+    plan::{DeltaShape, Function, KeySharing, Pairing},
 };
 
 /// GGUF holds Llama 3's scaling of RoPE as a divisor for each frequency.
@@ -210,6 +210,19 @@ impl<'a> Gguf<'a> {
             return Ok(None);
         }
         Ok(Some(self.sizes_by_layer(KV_HEADS, MAX_HEADS, layers)?.into_iter().map(|heads| heads == 0).collect()))
+    }
+
+    /// The heads of Mamba-2 or GatedDeltaNet.
+    pub fn recurrent_shape(&self, sharing: KeySharing) -> Result<DeltaShape> {
+        let keys = &self.keys;
+        let value_heads = keys.size("ssm.time_step_rank", MAX_HEADS)?;
+        Ok(DeltaShape {
+            key_heads: keys.size("ssm.group_count", MAX_HEADS)?,
+            value_heads,
+            key_width: keys.size("ssm.state_size", DeltaShape::MAX_HEAD_WIDTH)?,
+            value_width: keys.size("ssm.inner_size", MAX_WIDTH)? / value_heads,
+            sharing,
+        })
     }
 
     /// The size under `key`. If that is missing, the width of the first matrix that a layer has under `stem`.
