@@ -307,6 +307,11 @@ fn each_form_has_a_grammar_for_its_reasoning_calls_and_answer() {
         (PHI, think, format!("<|tool_call|>[{object}]<|/tool_call|>")),
         (GRANITE_3, think, format!("<|tool_call|>[{object}]")),
         (HARMONY, analysis, r#"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"a": 1}"#.into()),
+        (
+            HARMONY,
+            [analysis[0], "<|start|>assistant"],
+            r#" to=functions.f<|channel|>commentary<|message|>{"a": 1}"#.into(),
+        ),
         (HARMONY, analysis, r#" to=functions.f<|channel|>commentary json<|message|>{"a": 1}"#.into()),
     ] {
         let model = model_with(form, "{# </think> #}");

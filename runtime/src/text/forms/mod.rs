@@ -152,7 +152,7 @@ impl ReplyForm {
 
     /// Whether the model has no form of its own for calls, so that the prompt has to describe one.
     pub fn is_prompted(self) -> bool {
-        self.calls.signs.is_empty()
+        self.calls.is_prompted()
     }
 
     pub fn allows_several_calls(self) -> bool {
@@ -216,6 +216,12 @@ pub(super) fn settle_thought(prompt: &mut String, source: &str, thinking: Option
         Thought::Possible
     } else {
         Thought::Never
+    }
+}
+
+impl CallForm {
+    fn is_prompted(&self) -> bool {
+        self.signs.is_empty()
     }
 }
 

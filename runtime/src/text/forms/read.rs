@@ -30,6 +30,8 @@ impl CallForm {
                 match (Reader { spelling, notation: form.notation, tools, at_end }).calls(text) {
                     Err(NoMatch::Invalid) => {}
                     Err(NoMatch::Incomplete) if at_end => {}
+                    // The added prompt's list is often left empty to say that no call is needed. Any other is a fault.
+                    Ok((calls, _)) if calls.is_empty() && !self.is_prompted() => {}
                     outcome => return outcome,
                 }
             }

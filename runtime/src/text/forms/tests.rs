@@ -107,3 +107,10 @@ fn harmony_opens_the_answer_only_if_it_may_neither_think_nor_call() {
         assert_eq!(prompt, added);
     }
 }
+
+#[test]
+fn text_before_a_past_call_joins_the_answer() {
+    let messages = [exchange(), vec![Message::assistant("Done."), Message::user("And?")]].concat();
+    let contents = column(&variables("tools tool_calls <|tool_call>", &messages), "/content");
+    assert_eq!(contents, json!(["Hi", "", "of g", "of f", "Wait.\n\nDone.", "And?"]));
+}

@@ -14,7 +14,8 @@ impl ReplyForm {
             let messages = prompted::with_tools_as_text(messages, tools, self.takes_system);
             return json!({ "messages": self.turns(&messages), "tools": null });
         }
-        let mut turns = self.turns(messages);
+        let mut turns =
+            if self.calls.text_is_thought { self.turns(&defer_past_remarks(messages)) } else { self.turns(messages) };
         if !self.calls.several {
             turns = one_call_a_turn(turns);
         }
@@ -93,6 +94,27 @@ impl ReplyForm {
         }
         turn
     }
+}
+
+/// In each exchange that is over, moves the text that came before calls to the model's last message.
+///
+/// Text beside a call would be dropped, or would end the model's turn before its answer.
+fn defer_past_remarks(messages: &[Message]) -> Vec<Message> {
+    let mut messages = messages.to_vec();
+    let is_user = |message: &Message| message.role() == "user";
+    for exchange in messages.split_inclusive_mut(is_user).filter(|exchange| exchange.last().is_some_and(is_user)) {
+        let mut replies = exchange.iter_mut().filter(|message| message.role() == "assistant");
+        let Some(last) = replies.next_back() else { continue };
+        let mut remarks = String::new();
+        for reply in replies.filter(|reply| !reply.tool_calls().is_empty() && !reply.content().is_empty()) {
+            remarks += &format!("{}\n\n", reply.content());
+            *reply = reply.clone().with_content("");
+        }
+        if !remarks.is_empty() {
+            *last = last.clone().with_content(remarks + last.content());
+        }
+    }
+    messages
 }
 
 /// Gives each call a turn of its own, followed by its result. Some templates name a result after the last call.

@@ -121,8 +121,11 @@ impl Grammar {
 
     /// Reasoning after its opening marker, and then `body`. A call can also end the reply before the reasoning is closed.
     fn after_reasoning(&mut self, form: &ThoughtForm, rules: &[CallRule], body: &str) -> String {
-        let next_header = form.headers.as_ref().map_or("", |headers| headers.next);
-        let closed = format!("{} {} {body}", self.text_through(form.close), quote(next_header));
+        let mut reasoning = self.text_through(form.close);
+        if let Some(headers) = &form.headers {
+            reasoning = format!("({reasoning} {} | {})", quote(headers.next), self.text_through(headers.next));
+        }
+        let closed = format!("{reasoning} {body}");
         // Reasoning may well mention a marker, so only the whole lead of a call counts as the start of one.
         let mut choices = Vec::new();
         for rule in rules.iter().filter(|rule| !rule.spelling.open.is_empty()) {

@@ -146,6 +146,12 @@ impl Splitter {
             Err(reason) if self.must_wait(&reason) => return None,
             Err(_) => {}
         }
+        // The start of another message ends this one, though its closing marker is missing.
+        if let Some(headers) = &thought.headers
+            && self.settled(after(&self.held, headers.next)).ok()?.is_some()
+        {
+            return Some(Phase::AnswerStart);
+        }
         // A model may forget to close its reasoning. But a call with more text after it was only being thought about.
         match self.final_calls() {
             Ok(calls) => {

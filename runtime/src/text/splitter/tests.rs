@@ -116,6 +116,7 @@ fn what_is_no_call_stays_text_to_the_byte() {
         (HERMES, "<tool_call>{\"name\": \"time\", oops}</tool_call>"),
         (HERMES, "<tool_call>{\"name\": \"time\", \"arguments\": {\"cut"),
         (HERMES, "1 < 2 <tool_"),
+        (HERMES, "<tool_call>[]</tool_call>"),
         (XML, "<tool_call>\n<function=time>\n<parameter=a>\ncut"),
         (LLAMA, "{\"name\": \"Ada\", \"parameters\": {}} is JSON"),
         (LLAMA, "Say {\"name\": \"time\"}"),
@@ -200,7 +201,10 @@ fn harmony_channels_and_recipients() {
         ("<|channel|>commentary to=functions.time<|message|>{\"cut", text("{\"cut")),
     ] {
         assert_eq!(split(Thought::Possible, HARMONY, message), std::slice::from_ref(&expected));
-        assert_eq!(split(Thought::Possible, HARMONY, &format!("{thought}{message}")), [reasoning("Hm."), expected]);
+        for before in [thought, &thought.replace("<|end|>", "")] {
+            let segments = split(Thought::Possible, HARMONY, &format!("{before}{message}"));
+            assert_eq!(segments, [reasoning("Hm."), expected.clone()]);
+        }
     }
     let preamble = "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant to=functions.time<|message|>{}";
     assert_eq!(split(Thought::Possible, HARMONY, preamble), [text("Wait."), time]);
