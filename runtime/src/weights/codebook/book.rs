@@ -39,6 +39,7 @@ impl Book {
         }
     }
 
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub const fn entry_count(self) -> usize {
         256 << self.high_bits()
     }
