@@ -113,7 +113,8 @@ FUNCTION void finish(CONSTANT Arguments& a, Results results, Part part, uint ban
                      Quad sums) {
     const uint own = a.first_band + band;
     if (a.has_affine) {
-        DEVICE const float* affine = results.affine + 64 * (a.first_band + a.first_expert * a.bands + stored_band);
+        // One formula would serve both, but it costs the largest GEMM a spill.
+        DEVICE const float* affine = results.affine + 64 * (IS_ROUTED ? a.first_expert * a.bands + stored_band : own);
         UNROLL for (uint i = 0; i < 4; i++) sums[i] = fused(sums[i], affine[row_of(four, i)], affine[32 + row_of(four, i)]);
     }
     if (part.gate) {

@@ -109,8 +109,9 @@ impl Bench {
         let device = (target.open)(&stacks).unwrap();
         block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
-        let keeps_state = graph.nodes.iter().any(|node| node.op.keeps_state());
-        let slots = if keeps_state { SLOTS } else { MAX_DECODE_COLUMNS };
+        // A graph that knows positions may have a long context, which many slots could not hold.
+        let knows_positions = graph.nodes.iter().any(|node| node.op.keeps_state() || matches!(node.op, Op::Rope(_)));
+        let slots = if knows_positions { SLOTS } else { MAX_DECODE_COLUMNS };
         let state = block_on(device.clone().allocate_state(StateShape::of(&optimized, slots, BANKS))).unwrap();
         Self {
             runner: block_on(Runner::new(&*device, optimized.clone(), state.clone())).unwrap(),

@@ -184,7 +184,7 @@ fn past_remarks_are_parted_without_ending_the_calls_that_are_under_way() {
     ];
     let written = |messages| try_prompt(source, Conversation { messages, ..Conversation::default() }).unwrap();
     let both = [&past[..], &current].concat();
-    assert_eq!(written(&both), "[a][b]{}[c][d][e](plan){}[f](g){}[h]");
+    assert_eq!(written(&both), "[a]{}[c][b\n\nd][e](plan){}[f](g){}[h]");
     assert_eq!(written(&past), "[a][b]{}[c][d]");
 }
 
