@@ -108,7 +108,8 @@ enum tokmill_status tokmill_chat_send_messages(const struct tokmill_chat *chat,
                                                tokmill_on_event on_event,
                                                void *user);
 
-// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage"}, or to "null" before the first.
+// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage", "dropped_messages"}, or to "null"
+// before the first. "dropped_messages" counts the oldest messages that the chat dropped to make room for the reply.
 //
 // It lasts until the chat's next reply, or until the chat is freed.
 enum tokmill_status tokmill_chat_last_reply(const struct tokmill_chat *chat, const char **json);
@@ -124,8 +125,8 @@ void tokmill_chat_free(struct tokmill_chat *chat);
 
 // Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 //
-// Options: backend, threads, context, quantize, kv_cache, draft, draft_tokens, draft_model, chat_template.
-// `on_progress` may be null.
+// Options: backend, threads, context, cache_memory (in bytes), quantize, kv_cache, draft, draft_tokens, draft_model,
+// chat_template. `on_progress` may be null.
 enum tokmill_status tokmill_model_load(const char *name,
                                        const char *options,
                                        tokmill_on_progress on_progress,

@@ -110,6 +110,7 @@ fn summary(reply: &Reply) -> Value {
         "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
         "finish_reason": reply.finish().map(json::finish_reason),
         "usage": json::usage(reply.usage()),
+        "dropped_messages": reply.dropped_messages(),
     })
 }
 
@@ -185,7 +186,8 @@ pub unsafe extern "C" fn tokmill_chat_send_messages(
     })
 }
 
-/// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage"}, or to "null" before the first.
+/// Sets `*json` to the last reply, {"message", "logprobs", "finish_reason", "usage", "dropped_messages"}, or to "null"
+/// before the first. "dropped_messages" counts the oldest messages that the chat dropped to make room for the reply.
 ///
 /// It lasts until the chat's next reply, or until the chat is freed.
 #[unsafe(no_mangle)]

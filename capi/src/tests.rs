@@ -32,6 +32,27 @@ fn the_header_is_what_cbindgen_writes() {
 }
 
 #[test]
+fn a_reply_counts_the_messages_that_were_dropped_for_it() {
+    let name = CString::new(format!("{CRATE}/../tests/fixtures/models/qwen3/model.gguf")).unwrap();
+    let options = cr#"{"backend": "cpu", "context": 64, "cache_memory": 8589934592}"#;
+    let history = vec![Message::user("x".repeat(99)), Message::assistant("yes"), Message::user("hi")];
+    let mut model = MaybeUninit::uninit();
+    let mut chat = MaybeUninit::uninit();
+    let mut json = MaybeUninit::uninit();
+    // SAFETY: every pointer is valid, and each handle is used once its call has succeeded.
+    unsafe {
+        let status = tokmill_model_load(name.as_ptr(), options.as_ptr(), None, null_mut(), Some(&mut model));
+        assert_eq!(status, Status::TOKMILL_OK);
+        let model = Box::from_raw(model.assume_init());
+        assert_eq!(tokmill_chat_new(Some(&model), null(), Some(&mut chat)), Status::TOKMILL_OK);
+        let chat = Box::from_raw(chat.assume_init());
+        assert!(chat.answer(history, GenerateOptions::new().max_tokens(1), |_, _| true).is_ok());
+        assert_eq!(tokmill_chat_last_reply(Some(&chat), Some(&mut json)), Status::TOKMILL_OK);
+        assert!(CStr::from_ptr(json.assume_init()).to_str().unwrap().contains(r#""dropped_messages":2"#));
+    }
+}
+
+#[test]
 fn a_panic_is_a_code_and_a_message_and_spoils_only_its_chat() {
     let name = CString::new(format!("{CRATE}/../tests/fixtures/models/qwen3/model.gguf")).unwrap();
     let mut model = MaybeUninit::uninit();

@@ -118,7 +118,7 @@ static void replies(void) {
     CHECK(strstr(heard.text[TOKMILL_EVENT_TOOL_CALL], "\"name\":\"time\",\"arguments\":\"{}\""));
     const char *result = "[{\"role\": \"tool\", \"tool_call_id\": \"1\", \"content\": \"noon\"}]";
     CHECK(tokmill_chat_send_messages(chat, result, "{\"max_tokens\": 2}", NULL, NULL) == TOKMILL_OK);
-    CHECK(last_reply_has("\"generated\":2"));
+    CHECK(last_reply_has("\"generated\":2") && last_reply_has("\"dropped_messages\":0"));
 }
 
 int main(int argc, char **argv) {

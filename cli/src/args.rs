@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
 use tokmill::{GenerateOptions, ModelBuilder, ToolChoice};
 use tokmill_protocols::json;
@@ -94,6 +94,10 @@ pub struct Load {
     /// The most tokens of prompt and reply together [default: 4096, or the model's limit if less]
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
+    /// The most memory for the KV caches and recurrent state of all sequences, such as 512M or 8G [default: by what is
+    /// free]
+    #[arg(long, value_name = "SIZE", value_parser = byte_size)]
+    cache_memory: Option<u64>,
     /// Quantise float weights as they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantization>,
@@ -105,6 +109,11 @@ pub struct Load {
     pub disable: Vec<Optimization>,
 }
 
+/// K, M, G and T are powers of 1024.
+fn byte_size(text: &str) -> Result<u64> {
+    parse_size::Config::new().with_binary().parse_size(text).context("give a size such as 512M or 8G")
+}
+
 impl Load {
     pub fn builder(&self) -> ModelBuilder {
         let mut builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
@@ -113,6 +122,9 @@ impl Load {
         }
         if let Some(tokens) = self.context {
             builder = builder.context(tokens);
+        }
+        if let Some(bytes) = self.cache_memory {
+            builder = builder.cache_memory(bytes);
         }
         if let Some(quantization) = self.quantize {
             builder = builder.quantize(quantization.into());
@@ -135,7 +147,7 @@ pub struct Generation {
     /// The system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub system: Option<String>,
-    /// The most tokens in a reply [default: until the model ends it]
+    /// The most tokens in a reply [default: 32768, or with --context all that it has room for]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
     /// End a reply before this text; may be repeated

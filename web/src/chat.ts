@@ -37,7 +37,8 @@ export class Chat {
    * Answers a user's text, or a list of messages: the results of tool calls, or a history to start from.
    *
    * The turn joins the history as far as its reply is read, so one that fails or is stopped before its first piece
-   * changes nothing. If the context is nearly full, the oldest turns are dropped.
+   * changes nothing. If the history leaves no room for a reply, its oldest turns are dropped, and the reply's
+   * `droppedMessages` counts their messages.
    */
   stream(input: string | readonly Message[], options: GenerateOptions = {}): Reply {
     if (!Array.isArray(input)) requireText('a message', input);

@@ -53,6 +53,11 @@ export class Reply implements AsyncIterable<string> {
     return this.#last?.usage;
   }
 
+  /** How many of a chat's oldest messages were dropped to make room for this reply. It is known from the first piece. */
+  get droppedMessages(): number {
+    return this.#last?.dropped ?? 0;
+  }
+
   [Symbol.asyncIterator](): AsyncIterator<string, void> {
     return this.#iterate((event) => (event.type === 'text' ? event.text : undefined));
   }

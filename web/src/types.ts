@@ -22,6 +22,8 @@ export interface LoadOptions {
   backend?: Backend | 'auto';
   /** The most tokens that a prompt and its reply have together. The default is 4096, or the model's limit if less. */
   context?: number;
+  /** The most bytes that the KV cache and recurrent state of all the model's chats take together. */
+  cacheMemory?: number;
   /** How keys and values are stored. The default is `f16`. */
   kvCache?: 'f16' | 'q8_0' | 'q4_0';
   /** Quantises float matrices as they load. */
@@ -77,7 +79,7 @@ export interface GenerateOptions {
   repetitionPenalty?: number;
   /** Makes sampling repeatable, for one release on one device. */
   seed?: number;
-  /** The default is what the context has room for. */
+  /** The default is 32,768, or if the model was loaded with a `context`, all that it has room for. */
   maxTokens?: number;
   /** Texts before which the answer ends. Reasoning and tool calls may contain them. */
   stop?: string | readonly string[];

@@ -73,13 +73,19 @@ browserTest('a chat keeps its history, and a new turn costs its new tokens', asy
 browserTest(
   'a full context drops the oldest turns, and a message that never fits changes nothing',
   async ({ run, host, warnings }) => {
-    const { before, after, why } = await run(async (url) => {
+    const { before, after, why, dropped } = await run(async (url) => {
       const chat = (await load(url, { context: 128 })).chat({ system: 'S' });
-      for (let turn = 0; turn < 8; turn++) await chat.stream(`turn ${turn}`, { maxTokens: 4 }).text();
+      let dropped = 0;
+      for (let turn = 0; turn < 8; turn++) {
+        const reply = chat.stream(`turn ${turn}`, { maxTokens: 4 });
+        await reply.text();
+        dropped += reply.droppedMessages;
+      }
       const before = chat.messages;
-      return { before, why: await failure(chat.stream('reef '.repeat(200)).text()), after: chat.messages };
+      return { before, why: await failure(chat.stream('reef '.repeat(200)).text()), after: chat.messages, dropped };
     }, chatter(host));
     assert.ok(before.length < 17 && before[0].content === 'S' && before[1].role === 'user');
+    assert.equal(dropped, 17 - before.length);
     assert.equal(before.at(-2).content, 'turn 7');
     assert.match(warnings.join(), /oldest \d+ messages were dropped/);
     assert.match(why, /^invalid-input: the prompt has \d+ tokens, but the context holds 128/);

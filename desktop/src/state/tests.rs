@@ -124,6 +124,14 @@ fn a_message_that_does_not_fit_fails_only_its_own_turn() {
 }
 
 #[test]
+fn a_turn_knows_how_many_messages_were_dropped_for_it() {
+    let mut conversation = chat_with(BABBLER, no_wake());
+    let long_message = "x".repeat(1100);
+    assert_eq!(ask(&mut conversation, &long_message).dropped_messages, 0);
+    assert_eq!(ask(&mut conversation, &long_message).dropped_messages, 2);
+}
+
+#[test]
 fn a_missing_file_is_named_and_another_can_be_loaded() {
     let mut state = State::Empty;
     load(&mut state, "missing.gguf", no_wake());

@@ -14,6 +14,7 @@ use super::{
 
 /// Each turn has a channel of its own, so the tail of an abandoned reply cannot reach the next.
 enum Update {
+    DroppedMessages(usize),
     Event(Event),
     Cost(Cost),
     End(Result<Finish, String>),
@@ -66,6 +67,7 @@ async fn stream(
     outbox: &Outbox<Update>,
 ) -> tokmill::Result<Finish> {
     let mut reply = chat.send(text, options)?;
+    outbox.send(Update::DroppedMessages(reply.dropped_messages()));
     let mut meter = None;
     while let Some(event) = reply.next_event().await? {
         outbox.send(Update::Event(event));
@@ -81,6 +83,8 @@ pub struct Turn {
     pub message: String,
     pub reasoning: String,
     pub reply: String,
+    /// The oldest messages that the chat dropped to make room for this reply.
+    pub dropped_messages: usize,
     pub cost: Option<Cost>,
     /// `None` while the reply is being generated.
     pub end: Option<Result<Finish, String>>,
@@ -93,8 +97,16 @@ impl Turn {
         let (sender, updates) = mpsc::channel();
         let cancel = CancelOnDrop::default();
         let question = Question { text: message.clone(), options: options.cancel_on(&cancel.0), updates: sender };
-        let turn =
-            Self { message, reasoning: String::new(), reply: String::new(), cost: None, end: None, updates, cancel };
+        let turn = Self {
+            message,
+            reasoning: String::new(),
+            reply: String::new(),
+            dropped_messages: 0,
+            cost: None,
+            end: None,
+            updates,
+            cancel,
+        };
         (turn, question)
     }
 
@@ -110,6 +122,7 @@ impl Turn {
     pub(super) fn poll(&mut self) {
         for update in self.updates.try_iter() {
             match update {
+                Update::DroppedMessages(count) => self.dropped_messages = count,
                 Update::Event(Event::Text(piece)) => self.reply += &piece,
                 Update::Event(Event::Reasoning(piece)) => self.reasoning += &piece,
                 Update::Event(_) => {}

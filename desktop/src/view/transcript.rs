@@ -81,7 +81,7 @@ fn summary(turn: &Turn) -> String {
     match turn.end {
         None if turn.is_waiting() => parts.push("Reading the message…".into()),
         Some(Ok(Finish::Cancelled)) => parts.push("Stopped".into()),
-        Some(Ok(Finish::Length)) => parts.push("Cut off: the context is full".into()),
+        Some(Ok(Finish::Length)) => parts.push("Cut off at its greatest length".into()),
         _ => {}
     }
     if let Some(cost) = turn.cost {
@@ -90,6 +90,9 @@ fn summary(turn: &Turn) -> String {
         if let Some(rate) = cost.tokens_per_second {
             parts.push(format!("{rate:.1} tokens/s"));
         }
+    }
+    if turn.dropped_messages > 0 {
+        parts.push(format!("The oldest {} messages no longer fit", turn.dropped_messages));
     }
     parts.join(" · ")
 }

@@ -23,12 +23,16 @@ const EFFORTS: [(&str, ReasoningEffort); 7] = [
 /// Each token is compared with every stop string, on the thread that all of a server's replies share.
 const MAX_STOP_BYTES: usize = 16 << 10;
 
-/// Applies `context`, `kv_cache`, `quantize`, `draft`, `draft_tokens` and `chat_template`, and refuses any other member.
+/// Applies `context`, `cache_memory`, `kv_cache`, `quantize`, `draft`, `draft_tokens` and `chat_template`, and refuses
+/// any other member.
 ///
 /// A front end takes its own options out of `fields` first.
 pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<ModelBuilder> {
     if let Some(tokens) = fields.count("context")? {
         builder = builder.context(tokens);
+    }
+    if let Some(bytes) = fields.convert("cache_memory", "a whole number of bytes", Value::as_u64)? {
+        builder = builder.cache_memory(bytes);
     }
     if let Some(kind) = fields.choice("kv_cache", &KV_CACHES)? {
         builder = builder.kv_cache(kind);

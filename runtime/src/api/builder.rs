@@ -60,6 +60,14 @@ impl ModelBuilder {
         self
     }
 
+    /// The most bytes that the KV caches and recurrent state of all the model's sessions and batches take together.
+    ///
+    /// The default follows from the memory that the device has free.
+    pub fn cache_memory(mut self, bytes: u64) -> Self {
+        self.options.cache_memory = Some(bytes);
+        self
+    }
+
     /// Quantises float matrices as they load. The embedding and output matrices get Q8_0 in either case.
     pub fn quantize(mut self, quantization: Quantization) -> Self {
         self.options.quantization = Some(quantization);

@@ -21,6 +21,8 @@ use crate::{
 
 const DEFAULT_CONTEXT: usize = 4096;
 const MAX_CONTEXT: usize = 1 << 24;
+/// Ends a reply that loops. A caller who has chosen a context has set that bound already.
+const DEFAULT_MAX_TOKENS: usize = 32_768;
 const MAX_THREADS: usize = 1024;
 
 impl ModelBuilder {
@@ -38,7 +40,8 @@ impl ModelBuilder {
             // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
             drop(files);
             let engine = builder.engine(network).await?;
-            Ok(Model { engine, language })
+            let default_max_tokens = builder.options.context.unwrap_or(DEFAULT_MAX_TOKENS);
+            Ok(Model { engine, language, default_max_tokens })
         })
         .await
     }
@@ -162,6 +165,7 @@ fn check_options(options: &Options) -> Result<()> {
     if let Some(threads) = options.threads.map(NonZero::get) {
         ensure!(threads <= MAX_THREADS, InvalidInput, "threads must be from 1 to {MAX_THREADS}, not {threads}");
     }
+    ensure!(options.cache_memory != Some(0), InvalidInput, "the cache's memory must be more than 0 bytes");
     if let Some(replies) = options.slots {
         check_capacity(replies)?;
     }

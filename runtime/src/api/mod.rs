@@ -24,6 +24,7 @@ mod sampling;
 mod session;
 mod template;
 mod tokenizer;
+mod trim;
 
 pub use batch::{Batch, ReplyId, Update};
 pub use builder::ModelBuilder;

@@ -11,6 +11,8 @@ pub struct Model {
     pub(crate) engine: Arc<Engine>,
     /// `None` if the model was loaded without its tokenizer.
     pub(super) language: Option<Arc<Language>>,
+    /// The most tokens in a reply whose options set none.
+    pub(super) default_max_tokens: usize,
 }
 
 impl Model {

@@ -82,7 +82,9 @@ impl GenerateOptions {
         self
     }
 
-    /// The most tokens in the reply. The default is what the context has room for.
+    /// The most tokens in the reply. The default is 32,768, so that a model that loops still ends.
+    ///
+    /// If the model was loaded with a [context](crate::ModelBuilder::context), the default is all that it has room for.
     pub fn max_tokens(mut self, tokens: usize) -> Self {
         self.max_tokens = Some(tokens);
         self

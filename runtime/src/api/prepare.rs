@@ -74,13 +74,14 @@ impl Model {
     fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
         let conversation = self.fit_chat(messages, options)?;
         let prompt = conversation.prompt()?;
-        // A template may write a past reply differently from its first token on, for example without its reasoning.
-        let as_history = conversation.history().unwrap_or_default();
-        let repeated = as_history.iter().zip(&prompt.tokens).take_while(|(past, now)| past == now).count();
+        if !conversation.is_whole() {
+            log::warn!("the chat template leaves a part of the conversation out of the prompt");
+        }
+        let marks = Marks::of(&conversation, &prompt.tokens);
         let has_tools = !options.offered_tools()?.is_empty() || messages.iter().any(|message| message.role() == "tool");
         let form = self.language()?.reply_form();
         let form = if has_tools { form } else { form.without_tools() };
-        self.prepare_encoded(prompt, Some(repeated), form, options)
+        self.prepare_encoded(prompt, Some(marks), form, options)
     }
 
     pub(crate) fn fit_chat<'a>(
@@ -95,16 +96,16 @@ impl Model {
         template.fit(&language.tokenizer.inner, options.conversation(messages)?)
     }
 
-    /// `repeated` is how many of a chat's tokens its next turn will start with. It is `None` for a raw prompt.
+    /// A raw prompt has no `marks`.
     fn prepare_encoded(
         &self,
         prompt: EncodedPrompt,
-        repeated: Option<usize>,
+        marks: Option<Marks>,
         form: ReplyForm,
         options: &GenerateOptions,
     ) -> Result<Generation> {
         let EncodedPrompt { tokens, mut thought } = prompt;
-        let opens_turn = repeated.is_some() && !options.continues_final_message;
+        let opens_turn = marks.is_some() && !options.continues_final_message;
         let language = self.language()?;
         let sampler = options.sampling.sampler(language.defaults, options.seed)?;
         self.engine.check(&tokens)?;
@@ -122,16 +123,37 @@ impl Model {
         let spelled_form = if guide.is_some() { language.reply_form() } else { form };
 
         let before_last_token = tokens.len() - 1;
+        let Marks { preamble, stable } = marks.unwrap_or(Marks { preamble: 0, stable: before_last_token });
         let request = Request {
-            stable: repeated.unwrap_or(usize::MAX).min(before_last_token),
+            preamble: preamble.min(before_last_token),
+            stable: stable.min(before_last_token),
             prompt: tokens,
-            max_tokens: options.max_tokens.unwrap_or(usize::MAX),
+            max_tokens: options.max_tokens.unwrap_or(self.default_max_tokens),
             sampler,
             steering: Steering { guide, alternatives: options.top_logprobs()? },
         };
         let stream = TextStream::new(keeps_leading_space).with_markers_of(spelled_form);
         let splitter = Splitter::new(thought, form, calls.tools, options.format.is_some());
         Ok(Generation::new(language.clone(), request, stream, splitter, options))
+    }
+}
+
+/// How many tokens of a chat's prompt later prompts are likely to start with.
+struct Marks {
+    /// For another conversation with the same system messages and tools.
+    preamble: usize,
+    /// For this conversation's next turn. A template may write a past reply differently from its first token on, for
+    /// example without its reasoning.
+    stable: usize,
+}
+
+impl Marks {
+    /// Marks only save work, so a template that refuses to show one gets 0.
+    fn of(conversation: &FittedConversation, prompt: &[u32]) -> Self {
+        let shared_with = |other: Result<Vec<u32>>| {
+            other.unwrap_or_default().iter().zip(prompt).take_while(|(theirs, ours)| theirs == ours).count()
+        };
+        Self { preamble: shared_with(conversation.preamble()), stable: shared_with(conversation.history()) }
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Reply<'a> {
     history: Option<&'a mut Vec<Message>>,
     /// The message that this reply continues. The two join the history as one.
     continued: Option<Message>,
+    dropped_messages: usize,
 }
 
 impl<'a> Reply<'a> {
@@ -28,7 +29,13 @@ impl<'a> Reply<'a> {
             logprobs: Vec::new(),
             history: None,
             continued: None,
+            dropped_messages: 0,
         }
+    }
+
+    pub(super) fn after_dropping(mut self, messages: usize) -> Self {
+        self.dropped_messages = messages;
+        self
     }
 
     pub(super) fn joining(mut self, history: &'a mut Vec<Message>, continued: Option<Message>) -> Self {
@@ -79,6 +86,11 @@ impl<'a> Reply<'a> {
     /// Why the reply ended, once all of it has been read.
     pub fn finish(&self) -> Option<Finish> {
         if self.generation.events.is_empty() { self.generation.finish } else { None }
+    }
+
+    /// How many of the oldest messages were [dropped](Session::respond_trimming) to make room for this reply.
+    pub fn dropped_messages(&self) -> usize {
+        self.dropped_messages
     }
 
     /// What the reply has cost so far.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{GenerateOptions, Logits, Model, PreparedReply, Prompt, Reply, chat::drop_oldest_turns};
+use super::{GenerateOptions, Logits, Model, PreparedReply, Prompt, Reply, trim};
 use crate::{Message, Result, scheduler::Scheduler, wait::Lendable};
 
 /// A model with a cache of its own. Each prompt costs only what it does not share with the one before and its reply.
@@ -33,10 +33,13 @@ impl Session {
         self.start(self.model.prepare(Prompt::Messages(messages), options)?)
     }
 
-    /// As [`Self::respond`], but if the context is nearly full it first drops the oldest turns from `messages`, with a
-    /// warning, as a [`Chat`](crate::Chat) does. On an error `messages` does not change.
+    /// As [`Self::respond`], but if `messages` leave no room for a reply it first drops their oldest turns, as a
+    /// [`Chat`](crate::Chat) does. It logs a warning, and [`Reply::dropped_messages`] gives their number.
+    ///
+    /// The room is the reply's `max_tokens`, or else 8192 tokens, and at most a quarter of the context. The opening
+    /// system messages and the last turn always stay. On an error `messages` does not change.
     pub fn respond_trimming(&mut self, messages: &mut Vec<Message>, options: &GenerateOptions) -> Result<Reply<'_>> {
-        let kept = drop_oldest_turns(&self.model, messages, options)?;
+        let kept = trim::without(messages, trim::messages_to_drop(&self.model, messages, options)?);
         let prepared = self.model.prepare(Prompt::Messages(&kept), options)?;
         let dropped = messages.len() - kept.len();
         if dropped > 0 {
@@ -44,7 +47,7 @@ impl Session {
             log::warn!("the context of {context} tokens is full, so the oldest {dropped} messages were dropped");
         }
         *messages = kept;
-        self.start(prepared)
+        Ok(self.start(prepared)?.after_dropping(dropped))
     }
 
     /// Starts a reply that this session's model has [prepared](Model::prepare).

@@ -14,6 +14,8 @@ pub(crate) struct Options {
     pub context: Option<usize>,
     /// The contexts that a load must find room for, if more than one.
     pub slots: Option<usize>,
+    /// The most bytes for the KV caches and recurrent state of all sequences together.
+    pub cache_memory: Option<u64>,
     pub quantization: Option<Quantization>,
     pub kv_cache: KvCache,
     pub disabled: Vec<Optimization>,

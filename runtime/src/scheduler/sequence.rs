@@ -11,6 +11,9 @@ use crate::{
 
 pub(crate) struct Request {
     pub prompt: Vec<u32>,
+    /// How much of the prompt any conversation with the same system messages and tools starts with.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub preamble: usize,
     /// How much of the prompt the next one is likely to repeat.
     pub stable: usize,
     pub max_tokens: usize,
@@ -20,7 +23,7 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn greedy(prompt: Vec<u32>, max_tokens: usize) -> Self {
-        Self { prompt, stable: 0, max_tokens, sampler: Sampler::GREEDY, steering: Steering::default() }
+        Self { prompt, preamble: 0, stable: 0, max_tokens, sampler: Sampler::GREEDY, steering: Steering::default() }
     }
 }
 
@@ -126,7 +129,7 @@ impl Sequence {
     }
 
     pub(super) fn begin(&mut self, request: Request, context: usize) {
-        let Request { prompt, stable, max_tokens, sampler, steering } = request;
+        let Request { prompt, stable, max_tokens, sampler, steering, .. } = request;
         let shared = if self.is_reusable { self.shared_with(&prompt) } else { 0 };
         // The last token runs again, for its logits.
         self.rewind(shared.min(prompt.len().saturating_sub(1)));

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Prompt, ReasoningEffort, Reply, Session, Usage,
+    Cancel, Chat, Draft, ErrorKind, Finish, GenerateOptions, Message, Prompt, ReasoningEffort, Reply, Session, Tool,
+    Usage,
 };
 
 fn options(max_tokens: usize) -> GenerateOptions {
@@ -140,7 +141,11 @@ on_each_backend!(
 fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
     let mut chat = block_on(load(builder("qwen3/hf", Backend::Cpu).context(128)).chat()).unwrap().with_system("be");
     for turn in 0..8 {
-        assert!(say(&mut chat, &format!("turn {turn}"), 6).usage.prompt <= 122);
+        let before = chat.messages().len();
+        let reply = chat.send(format!("turn {turn}"), &options(6)).unwrap();
+        let dropped = reply.dropped_messages();
+        assert!(read_all(reply).usage.prompt <= 122);
+        assert_eq!(chat.messages().len(), before + 2 - dropped);
     }
     let kept = chat.messages().to_vec();
     assert!(kept.len() < 17);
@@ -148,6 +153,38 @@ fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
     assert_eq!(kept[kept.len() - 2], Message::user("turn 7"));
     assert_eq!(chat.send("x".repeat(999), &options(6)).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(chat.messages(), kept);
+}
+
+fn request(model: &Model, prompt: Prompt, options: &GenerateOptions) -> Request {
+    model.prepare(prompt, options).unwrap().generation.request.unwrap()
+}
+
+#[test]
+fn conversations_with_the_same_instructions_and_tools_have_the_same_preamble() {
+    let model = load(builder("qwen3/hf", Backend::Cpu).context(1024));
+    let options = options(1).tool(Tool::new("ring", "Rings the bell", json!({ "type": "object" })).unwrap());
+    let [first, second] = ["the lamp", " a reef"].map(|question| {
+        request(&model, Prompt::Messages(&[Message::system("be brief"), Message::user(question)]), &options)
+    });
+    let shared = first.prompt.iter().zip(&second.prompt).take_while(|(first, second)| first == second).count();
+    assert_eq!([first.preamble, second.preamble], [shared - 1; 2]);
+    let preamble = model.tokenizer().unwrap().decode(&first.prompt[..first.preamble]);
+    assert!(preamble.contains("be brief") && preamble.contains("Rings the bell"), "{preamble}");
+    assert_eq!(request(&model, Prompt::Text("the lamp"), &GenerateOptions::new()).preamble, 0);
+
+    let picky = "{{ messages[0].content if messages[0].content is startingwith('hi') else raise_exception('no') }}";
+    let model = load(builder("qwen3/hf", Backend::Cpu).chat_template(picky));
+    assert_eq!(request(&model, Prompt::Messages(&[Message::user("hi there")]), &GenerateOptions::new()).preamble, 0);
+}
+
+#[test]
+fn a_reply_is_bounded_by_its_options_or_by_a_chosen_context_or_else_by_default() {
+    let folder = edited("qwen3", "config.json", json!({ "max_position_embeddings": 50_000 }));
+    let unchosen = || Model::builder(folder.path()).backend(Backend::Cpu);
+    let bound = |builder, options| request(&load(builder), Prompt::Text("the"), &options).max_tokens;
+    assert_eq!(bound(unchosen(), GenerateOptions::new()), 32_768);
+    assert_eq!(bound(unchosen(), options(40_000)), 40_000);
+    assert_eq!(bound(unchosen().context(45_000), GenerateOptions::new()), 45_000);
 }
 
 #[test]

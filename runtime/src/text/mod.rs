@@ -21,6 +21,9 @@ pub(crate) use splitter::{ReplySegment, Splitter};
 pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
 pub use template::ReasoningEffort;
-pub(crate) use template::{ChatTemplate, Conversation, EncodedPrompt, FittedConversation, render_template};
+pub(crate) use template::{
+    ChatTemplate, Conversation, EncodedPrompt, FittedConversation, count_opening_instructions, is_exhausted,
+    render_template,
+};
 pub(crate) use tokenizer::Tokenizer;
 pub use tools::{Tool, ToolCall, ToolChoice};

@@ -37,7 +37,8 @@ function following(change: () => void): void {
 async function show(text: string, reply: Reply, signal: AbortSignal): Promise<void> {
   const [answer, note] = [element('p', 'assistant'), element('p', 'note', 'Reading…')];
   const end = (why: string): void => {
-    note.textContent = [reply.usage && rates(reply.usage), why].filter(Boolean).join(' · ');
+    const dropped = reply.droppedMessages && `the oldest ${reply.droppedMessages} messages no longer fit`;
+    note.textContent = [reply.usage && rates(reply.usage), dropped, why].filter(Boolean).join(' · ');
   };
   const [reasoning, thought] = [element('details', 'note'), element('p', 'thought')];
   reasoning.append(element('summary', '', 'Reasoning'), thought);
@@ -54,7 +55,7 @@ async function show(text: string, reply: Reply, signal: AbortSignal): Promise<vo
         end('');
       });
     }
-    end(reply.finishReason === 'length' ? 'the context is full' : '');
+    end(reply.finishReason === 'length' ? 'cut off at its greatest length' : '');
   } catch (thrown) {
     if (signal.aborted) return end('stopped');
     following(() => note.replaceWith(element('p', 'error', messageOf(thrown))));

@@ -48,21 +48,16 @@ impl Session {
     ) -> Result<()> {
         let options = json::generate_options(defaults(), Fields::parse(options.as_bytes(), "options", Case::Camel)?)?;
         guides::provide(&self.model, &options, &self.load_grammar).await?;
-        let mut dropped = 0;
         let reply = match parse(prompt)? {
             Prompt::Text(text) => self.session.complete(&text, &options)?,
             Prompt::History(list) => {
-                let mut history = json::messages(&list, Case::Camel)?;
-                let given = history.len();
-                let reply = self.session.respond_trimming(&mut history, &options)?;
-                dropped = given - history.len();
-                reply
+                self.session.respond_trimming(&mut json::messages(&list, Case::Camel)?, &options)?
             }
         };
         let step = |reply: &Reply, event: Option<Event>| {
             json!({
                 "event": event.and_then(describe),
-                "dropped": dropped,
+                "dropped": reply.dropped_messages(),
                 "finishReason": reply.finish().map(json::finish_reason),
                 "usage": json::usage(reply.usage()),
             })

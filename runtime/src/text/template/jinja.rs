@@ -151,7 +151,7 @@ fn raise_exception(message: &Value) -> Result<Value, Error> {
 }
 
 /// Whether a rendering failed because it ran out of fuel or time.
-pub(super) fn is_exhausted(error: &crate::Error) -> bool {
+pub(crate) fn is_exhausted(error: &crate::Error) -> bool {
     kind_of_cause(error) == Some(ErrorKind::OutOfFuel)
 }
 

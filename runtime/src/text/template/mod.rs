@@ -17,8 +17,9 @@ mod tests;
 mod tojson;
 
 pub use effort::ReasoningEffort;
-pub(crate) use jinja::render_template;
+pub(crate) use jinja::{is_exhausted, render_template};
 pub(crate) use prompt::{Conversation, EncodedPrompt, FittedConversation};
+pub(crate) use repairs::count_opening_instructions;
 use serde_json::Value;
 
 use super::{

@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 use super::{
     ChatTemplate, ReasoningEffort, escape,
     jinja::{Budget, is_exhausted, render_and_charge},
-    reshape::{Rendered, reshape},
+    repairs::count_opening_instructions,
+    reshape::{Rendered, Reshaped, reshape},
 };
 use crate::{
     Result,
@@ -17,6 +18,8 @@ use crate::{
 const RESERVED_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 /// Follows a message that is to be continued, and shows where to cut the prompt.
 const CONTINUE_HERE: &str = "tokmillContinueHere";
+/// Stands for the first question of any conversation, and shows where conversations begin to differ.
+const ANY_QUESTION: &str = "tokmillAnyQuestion";
 
 #[derive(Clone, Default)]
 pub(crate) struct Conversation<'a> {
@@ -40,9 +43,7 @@ pub(crate) struct EncodedPrompt {
 /// A conversation in a shape that its template takes.
 pub(crate) struct FittedConversation<'a> {
     renderer: Renderer<'a>,
-    messages: Vec<Message>,
-    /// What the template writes for a reply to `messages`.
-    rendered: Rendered,
+    shape: Reshaped,
 }
 
 /// A template, with all that it is given but the messages.
@@ -75,9 +76,8 @@ impl ChatTemplate {
         let mut renderer = Renderer { template: self, source, tokenizer, conversation, budget: Budget::default() };
         renderer.choose_effort();
         let form = ReplyForm::of_template(source);
-        let (messages, rendered) =
-            reshape(&messages, form, &renderer.budget, &|messages| renderer.render(messages, !continues))?;
-        Ok(FittedConversation { renderer, messages, rendered })
+        let shape = reshape(&messages, form, &renderer.budget, &|messages| renderer.render(messages, !continues))?;
+        Ok(FittedConversation { renderer, shape })
     }
 }
 
@@ -107,7 +107,7 @@ impl FittedConversation<'_> {
     /// The prompt up to where the model's reply begins. Only the template's own text can give control tokens.
     pub fn prompt(&self) -> Result<EncodedPrompt> {
         let Renderer { source, conversation, .. } = &self.renderer;
-        let mut rendered = self.rendered.clone();
+        let mut rendered = self.shape.rendered.clone();
         let mut thought = Thought::Never;
         if conversation.continues {
             let end = rendered.text.rfind(CONTINUE_HERE);
@@ -125,7 +125,27 @@ impl FittedConversation<'_> {
 
     /// The tokens of the conversation with no turn opened for a reply.
     pub fn history(&self) -> Result<Vec<u32>> {
-        self.encode(&self.renderer.render(&self.messages, false)?)
+        self.encode(&self.renderer.render(&self.shape.messages, false)?)
+    }
+
+    /// The tokens that a new conversation with the same opening system messages and tools starts with.
+    ///
+    /// They are cut from a prompt that has a question, since a template may need one, or put the instructions in it.
+    pub fn preamble(&self) -> Result<Vec<u32>> {
+        let messages = self.renderer.conversation.messages;
+        let opening = [&messages[..count_opening_instructions(messages)], &[Message::user(ANY_QUESTION)]].concat();
+        let opening = self.shape.repairs.iter().fold(opening, |messages, repair| repair(messages));
+        let mut rendered = self.renderer.render(&opening, true)?;
+        rendered.text.truncate(rendered.text.find(ANY_QUESTION).unwrap_or(0));
+        let mut tokens = self.encode(&rendered)?;
+        // The last token may merge with the start of a question.
+        tokens.pop();
+        Ok(tokens)
+    }
+
+    /// Whether the template writes every text of the conversation.
+    pub fn is_whole(&self) -> bool {
+        self.shape.is_whole
     }
 
     fn encode(&self, rendered: &Rendered) -> Result<Vec<u32>> {

@@ -192,7 +192,7 @@ fn open_with_empty_question(mut messages: Vec<Message>) -> Vec<Message> {
     messages
 }
 
-fn count_opening_instructions(messages: &[Message]) -> usize {
+pub(crate) fn count_opening_instructions(messages: &[Message]) -> usize {
     messages.iter().take_while(|message| is_system(message)).count()
 }
 

@@ -29,6 +29,17 @@ pub struct Rendered {
     pub mark: char,
 }
 
+/// A conversation in a shape that its template takes.
+pub struct Reshaped {
+    pub messages: Vec<Message>,
+    /// What the template writes for them.
+    pub rendered: Rendered,
+    /// The repairs that gave them this shape, in order.
+    pub repairs: Vec<Repair>,
+    /// Whether the template writes all their text.
+    pub is_whole: bool,
+}
+
 type Render<'a> = &'a dyn Fn(&[Message]) -> Result<Rendered>;
 
 /// `messages` with the fewest repairs after which `render` writes all their text, and what it writes for them. If no
@@ -37,25 +48,23 @@ type Render<'a> = &'a dyn Fn(&[Message]) -> Result<Rendered>;
 /// `render` charges `budget`. Once that is spent, the repairs are tried by whole stages, and none is undone.
 ///
 /// If `render` refuses every shape, the error is the one for the list as it is.
-pub fn reshape(
-    messages: &[Message],
-    form: ReplyForm,
-    budget: &Budget,
-    render: Render,
-) -> Result<(Vec<Message>, Rendered)> {
+pub fn reshape(messages: &[Message], form: ReplyForm, budget: &Budget, render: Render) -> Result<Reshaped> {
     let mut trial = Trial::new(messages, form, render);
-    let mut shape = trial.repair(messages, choose_repairs(&trial, budget)?);
+    let (mut choice, mut is_whole) = choose_repairs(&trial, budget)?;
+    let mut shape = trial.repair(messages, choice);
     let mut rendered = render(&shape);
     if rendered.as_ref().is_err_and(|error| !is_exhausted(error)) {
         // A tag can hide what a template looks for in a text, such as how it ends.
         trial.untagged = Some(messages);
-        shape = trial.repair(messages, choose_repairs(&trial, budget)?);
+        (choice, is_whole) = choose_repairs(&trial, budget)?;
+        shape = trial.repair(messages, choice);
         rendered = render(&shape);
     }
-    Ok((shape, rendered?))
+    Ok(Reshaped { messages: shape, rendered: rendered?, repairs: trial.chosen(choice).collect(), is_whole })
 }
 
-fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<Choice> {
+/// The best choice, and whether the template writes all the text after it.
+fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<(Choice, bool)> {
     let mut choice = Choice::default();
     let mut last_tried = choice;
     let mut best = choice;
@@ -86,10 +95,7 @@ fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<Choice> {
             best = fewer;
         }
     }
-    if best_kept.is_some_and(|kept| kept < trial.tags) {
-        log::warn!("the chat template leaves a part of the conversation out of the prompt");
-    }
-    Ok(best)
+    Ok((best, best_kept.is_none_or(|kept| kept == trial.tags)))
 }
 
 /// A conversation with its texts tagged, to try repairs on.
@@ -126,9 +132,12 @@ impl<'a> Trial<'a> {
         Self { tagged, tags, repairs: repairs(form), untagged: None, render }
     }
 
+    fn chosen(&self, choice: Choice) -> impl Iterator<Item = Repair> {
+        self.repairs.into_iter().zip(choice).filter_map(|(repair, is_made)| is_made.then_some(repair))
+    }
+
     fn repair(&self, messages: &[Message], choice: Choice) -> Vec<Message> {
-        let chosen = self.repairs.iter().zip(choice).filter(|&(_, is_made)| is_made);
-        chosen.fold(messages.to_vec(), |messages, (repair, _)| repair(messages))
+        self.chosen(choice).fold(messages.to_vec(), |messages, repair| repair(messages))
     }
 
     /// What the template writes after the repairs of `choice`, or `None` if it refuses the list.

@@ -227,6 +227,26 @@ fn a_continued_message_that_leaves_reasoning_open_goes_on_in_it() {
     assert_eq!(thought("{# <channel|> #}", "a<|channel>thought\nhm"), Thought::Open);
 }
 
+#[test]
+fn the_preamble_ends_before_the_first_question_wherever_the_instructions_are() {
+    let metadata = byte_level("gpt-2", &[]);
+    let tokenizer = Tokenizer::from_gguf(&metadata).unwrap();
+    let preamble = |source: &str, messages: &[Message]| {
+        let template = ChatTemplate::from_gguf(&metadata, Some(source)).unwrap().unwrap();
+        let conversation = template.fit(&tokenizer, Conversation { messages, ..Conversation::default() }).unwrap();
+        let tokens = conversation.preamble().unwrap();
+        assert!(conversation.prompt().unwrap().tokens.starts_with(&tokens));
+        spell(&metadata, &tokens).replace(' ', "").replace('Ċ', "\n")
+    };
+    let messages =
+        [Message::system("a"), Message::system("b"), Message::user("c"), Message::assistant("d"), Message::user("e")];
+    assert_eq!(preamble(&[NEEDS_USER, LENIENT].concat(), &messages), "[system:a][system:b][user");
+    assert_eq!(preamble(&[ONE_SYSTEM, LENIENT].concat(), &messages), "[system:a\n\nb][user");
+    assert_eq!(preamble(&[NO_SYSTEM, LENIENT].concat(), &messages), "[user:a\n\nb\n");
+    assert_eq!(preamble(DROPS_THE_REST, &messages), "[user:a\n\nb\n");
+    assert_eq!(preamble(LENIENT, &messages[2..]), "[user");
+}
+
 /// A message of one of seven kinds. Each text in it starts with `name`.
 fn message_of_kind(kind: u8, id: &str, name: &str) -> Message {
     match kind {
