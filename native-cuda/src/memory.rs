@@ -1,6 +1,11 @@
 //! Memory on the card, and host memory that the card can copy from and to by itself.
 
-use std::{ffi::c_void, ops::Range, ptr, slice, sync::Arc};
+use std::{
+    ffi::c_void,
+    ops::Range,
+    ptr, slice,
+    sync::{Arc, Once},
+};
 
 use crate::{
     Card, Error, Result,
@@ -12,6 +17,7 @@ pub struct Buffer {
     card: Arc<Card>,
     address: u64,
     bytes: usize,
+    freed: Once,
 }
 
 impl Buffer {
@@ -23,7 +29,7 @@ impl Buffer {
         }
         // SAFETY: the driver writes the address.
         let address = unsafe { call!(card, cuMemAlloc_v2 -> _(bytes)) }?;
-        let buffer = Self { card: card.clone(), address, bytes };
+        let buffer = Self { card: card.clone(), address, bytes, freed: Once::new() };
         buffer.fill(0)?;
         Ok(buffer)
     }
@@ -43,6 +49,16 @@ impl Buffer {
         self.wait_for_default_stream()
     }
 
+    /// Gives the memory back now, though calls and graphs still refer to it.
+    ///
+    /// # Safety
+    ///
+    /// Neither the buffer nor any of those is used again.
+    pub unsafe fn free(&self) {
+        // SAFETY: the driver waits for the work that uses the buffer, and the caller starts no more.
+        self.freed.call_once(|| _ = unsafe { call!(self.card, cuMemFree_v2(self.address)) });
+    }
+
     /// A fill or a copy runs on the default stream and can return before it is done. Our streams do not wait for that
     /// one.
     fn wait_for_default_stream(&self) -> Result<()> {
@@ -58,8 +74,8 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: the driver waits for the work that uses the buffer.
-        let _ = unsafe { call!(self.card, cuMemFree_v2(self.address)) };
+        // SAFETY: nothing refers to it.
+        unsafe { self.free() }
     }
 }
 

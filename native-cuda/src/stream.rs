@@ -241,12 +241,13 @@ impl Stream {
         Ok(host.bytes().to_vec())
     }
 
-    /// Starts a copy of the first `bytes` of one buffer to another.
-    pub fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
-        let from = from.address(0..bytes)?;
-        let to = to.address(0..bytes)?;
+    /// Starts a copy of `bytes` of `from` to `offset` in `to`. The two ranges must not overlap.
+    pub fn copy(&self, from: &Buffer, bytes: Range<usize>, to: &Buffer, offset: usize) -> Result<()> {
+        let count = bytes.len();
+        let to = to.address(offset..offset + count)?;
+        let from = from.address(bytes)?;
         // SAFETY: both ranges are in bounds, and freeing either waits for the copy.
-        unsafe { call!(self.card, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle.0)) }
+        unsafe { call!(self.card, cuMemcpyDtoDAsync_v2(to, from, count, self.handle.0)) }
     }
 
     /// Moves `event` to the present end of the stream.

@@ -49,6 +49,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "transform",
     "parts/argmax",
     "parts/attention",
+    "parts/block_scores",
     "parts/cache",
     "parts/codes_base3",
     "parts/codes_bytes",

@@ -5,15 +5,14 @@
 #include "parts/kernel"
 #include "parts/from_half"
 #include "parts/pages"
+#include "parts/block_scores"
 {{ inputs.quads("queries", queries) }}
 {{ caches.reader("keys", keys) }}
 @bind var<storage, read_write> scores: array<f32>;
 
-const THREADS = 64u;
+const THREADS = SCORED_BLOCKS;
 const HEADS = {{ heads }}u;
 const OCTETS = {{ keys.width // 8 }}u;
-const BLOCK = {{ keys.block }}u;
-const MOST_BLOCKS = {{ most_blocks }}u;
 
 fn run(group: u32, thread: u32) {
     let row = group % current.columns;
@@ -22,7 +21,8 @@ fn run(group: u32, thread: u32) {
     if block >= (column.cache_index + 1u) / BLOCK {
         return;
     }
-    let start = keys_entry(page_of(column.slot, block), 0u, block);
+    let last_token = (block + 1u) * BLOCK - 1u;
+    let start = keys_entry(page_of(column.slot, last_token), 0u, last_token);
     var sums: array<f32, HEADS>;
     for (var octet = 0u; octet < OCTETS; octet++) {
         let key = keys_octet(start, octet);
@@ -35,5 +35,5 @@ fn run(group: u32, thread: u32) {
     for (var head = 0u; head < HEADS; head++) {
         score += max(sums[head], 0.0);
     }
-    scores[row * MOST_BLOCKS + block] = score;
+    scores[score_index(row, block)] = score;
 }

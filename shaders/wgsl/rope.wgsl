@@ -4,7 +4,9 @@
 #include "parts/kernel"
 #include "parts/output"
 #include "parts/from_half"
+#if pages
 #include "parts/pages"
+#endif
 #include "parts/heads"
 #for set in sets if set.cache
 {{ caches.writer("cache" ~ set.index, set.cache) }}
@@ -54,11 +56,11 @@ fn run(group: u32, thread: u32) {
     prepare_heads(group, row, max(column.rope_position + 1u, block) - block, 0u, thread);
 
     let head = head_in_row(group, 0u);
-    let entry = column.cache_index / block;
 #for set in sets
     if head.kind == {{ set.index }}u {
 #if set.cache
-        cache{{ set.index }}_store(cache{{ set.index }}_entry(page_of(column.slot, entry), head.index, entry), 0u, thread);
+        let page = page_of(column.slot, column.cache_index);
+        cache{{ set.index }}_store(cache{{ set.index }}_entry(page, head.index, column.cache_index), 0u, thread);
 #else
         store_in_output(row, head, thread);
 #endif

@@ -2,14 +2,12 @@
 
 #include "parts/kernel"
 #include "parts/kth"
+#include "parts/block_scores"
 @bind var<storage, read> scores: array<u32>;
 @bind var<storage, read_write> output: array<u32>;
 
 const THREADS = 256u;
-const BLOCK = {{ keys.block }}u;
-const MOST_BLOCKS = {{ most_blocks }}u;
 const CHOSEN = {{ count }}u;
-const WORDS = {{ output.width }}u;
 const STRIDE = {{ output.stride }}u;
 
 // Searches by score, or, if `tied` is set, by index among the blocks whose key is `limit`.
@@ -17,7 +15,7 @@ struct Search { row: u32, complete: u32, tied: bool, limit: u32 }
 
 // Lower for a better score. No score is negative.
 fn key_of(row: u32, block: u32) -> u32 {
-    return ~scores[row * MOST_BLOCKS + block] & 0x7fffffffu;
+    return ~scores[score_index(row, block)] & 0x7fffffffu;
 }
 
 fn tally(search: Search, thread: u32, prefix: u32, shift: u32) {
@@ -41,7 +39,9 @@ fn run(row: u32, thread: u32) {
         limit = edge.x;
         last_tied = kth(Search(row, complete, true, limit), edge.y, thread).x;
     }
-    for (var word = thread; word < WORDS; word += THREADS) {
+    // A row has room for the whole context, and is written only as far as the column can see.
+    let last_word = current.items[row].column.visible.y / BLOCK / 32u;
+    for (var word = thread; word <= last_word; word += THREADS) {
         var bits = select(0u, 1u << (complete % 32u), word == complete / 32u);
         for (var block = 32u * word; block < min(32u * word + 32u, complete); block++) {
             let key = key_of(row, block);

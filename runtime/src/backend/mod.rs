@@ -8,6 +8,7 @@ mod dispatch;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpu;
 mod named_rows;
+mod own_pages;
 mod runner;
 mod state;
 mod step;
@@ -28,17 +29,17 @@ pub use dispatch::{Dispatch, KernelSource};
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
 pub(crate) use named_rows::NamedRows;
 pub(crate) use runner::Runner;
-pub(crate) use state::{Section, StateShape, StateStore};
-pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, Step};
+pub(crate) use state::{ByPiece, Piece, Room, Section, StateShape, StateStore};
+pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, SlotState, Step};
 pub(crate) use tune::{Effort, Tune, tune};
 pub use tune::{Timing, Tuned};
-pub(crate) use validate::ValidStep;
+pub(crate) use validate::{Bounds, ValidStep};
 
 #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
 pub(crate) use self::wgpu::borrow as borrow_wgpu;
 use crate::{
     Result,
-    plan::{Plan, Preferences},
+    plan::{Graph, Plan, Preferences},
     wait::BoxFuture,
 };
 
@@ -58,7 +59,12 @@ pub(crate) trait Device: Send + Sync {
         None
     }
 
-    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>>;
+    /// The memories in which it would keep the state of `graphs`.
+    #[cfg_attr(not(test), allow(dead_code, reason = "the pool has no budget yet"))]
+    fn rooms(&self, graphs: &[&Graph]) -> Vec<Room>;
+
+    /// A store for the state of `graph`, with no pieces.
+    fn allocate_state(self: Arc<Self>, graph: &Graph) -> BoxFuture<'static, Result<Arc<dyn StateStore>>>;
 
     /// Fails unless so many more bytes can be allocated. Not every driver tells, so they are allocated and let go again.
     fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>>;

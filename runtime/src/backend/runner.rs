@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Capabilities, Device, Dispatch, Executor, KernelSource, NamedRows, StateShape, StateStore, Step};
+use super::{
+    Bounds, Capabilities, Device, Dispatch, Executor, KernelSource, NamedRows, Piece, StateStore, Step,
+    own_pages::OwnPages,
+};
 use crate::{
     Result,
     plan::{Graph, MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Plan, Preferences, Shape},
@@ -11,7 +14,10 @@ use crate::{
 pub(crate) struct Runner {
     pub graph: Arc<Graph>,
     executor: Box<dyn Executor>,
-    state: StateShape,
+    pub store: Arc<dyn StateStore>,
+    slots: usize,
+    /// It is there if the runner has the store to itself.
+    own_pages: Option<OwnPages>,
     prefill_columns: usize,
     preferences: Preferences,
     prepared: HashMap<Shape, Prepared>,
@@ -38,13 +44,15 @@ pub(crate) async fn run_once(device: &Arc<dyn Device>, graph: &Graph, step: &Ste
 }
 
 impl Runner {
-    /// `state` is on `device`, and has the caches and the recurrent state of `graph`.
-    pub async fn new(device: &dyn Device, graph: Arc<Graph>, state: Arc<dyn StateStore>) -> Result<Self> {
+    /// `store` is on `device`, and has the caches and the recurrent state of `graph`.
+    pub async fn new(device: &dyn Device, graph: Arc<Graph>, store: Arc<dyn StateStore>, slots: usize) -> Result<Self> {
         let &Capabilities { prefill_columns, preferences, .. } = device.capabilities();
         Ok(Self {
             graph,
-            state: state.shape().clone(),
-            executor: state.executor().await?,
+            executor: store.clone().executor(slots).await?,
+            store,
+            slots,
+            own_pages: None,
             prefill_columns,
             preferences,
             prepared: HashMap::new(),
@@ -52,15 +60,16 @@ impl Runner {
         })
     }
 
-    /// A runner for sequences that end with it, and that no one else reads.
+    /// A runner for sequences that end with it, and that no one else reads. It fills in [`Step::slots`] itself.
     pub async fn with_own_state(
         device: &Arc<dyn Device>,
         graph: Arc<Graph>,
         slots: usize,
         banks: usize,
     ) -> Result<Self> {
-        let state = device.clone().allocate_state(StateShape::of(&graph, slots, banks)).await?;
-        Self::new(&**device, graph, state).await
+        let store = device.clone().allocate_state(&graph).await?;
+        store.grow(Piece::Bank, banks).await?;
+        Ok(Self { own_pages: Some(OwnPages::default()), ..Self::new(&**device, graph, store, slots).await? })
     }
 
     /// The shape of a step of one sequence, after which the host reads the outputs that `wanted` names.
@@ -76,6 +85,9 @@ impl Runner {
 
     /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
     pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
+        if step.is_prompt && !self.preferences.batch_invariant {
+            return self.shape(step.columns.len().max(MAX_EXACT_COUNT + 1), step.outputs.len(), wanted);
+        }
         let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
         let is_batch = (MAX_DECODE_RUN + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())
             && step.runs().iter().all(|run| run.len() <= MAX_DECODE_RUN);
@@ -104,8 +116,13 @@ impl Runner {
     pub async fn submit(&mut self, step: &Step, wanted: &[&str]) -> Result<()> {
         let shape = self.shape_of(step, wanted);
         self.program(shape).await?;
+        let filled_in = match &mut self.own_pages {
+            Some(pages) => Some(pages.fill_in(&*self.store, step).await?),
+            None => None,
+        };
         let Prepared { program, plan, .. } = &self.prepared[&shape];
-        self.executor.submit(*program, step.validate(plan, &self.state)?)?;
+        let step = filled_in.as_ref().unwrap_or(step).validate(plan, &Bounds::of(&*self.store, self.slots))?;
+        self.executor.submit(*program, step)?;
         self.steps_in_flight += 1;
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::NamedRows;
-use crate::plan::{Extent, Load, Value};
+use super::{NamedRows, Piece};
+use crate::plan::{Extent, Load, PAGE, Value};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
@@ -12,6 +12,53 @@ pub(crate) struct Step {
     pub outputs: Vec<OutputColumn>,
     /// A row for each column, of each of the graph's inputs.
     pub inputs: NamedRows,
+    /// One for each run, in order.
+    pub slots: Vec<SlotState>,
+    /// Takes the prompt kernels however few its columns are, so that a prompt's bits do not depend on where it was cut.
+    pub is_prompt: bool,
+}
+
+/// Where a run's sequence has its caches. A table for a kind of page that the graph lacks is ignored.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SlotState {
+    /// The page of each [`PAGE`] tokens, from token 0 to the end of the run at least.
+    pub pages: Vec<u32>,
+    /// `window_pages[0]` has the tokens from [`PAGE`] times this. No kernel depends on those before.
+    pub first_window_page: usize,
+    pub window_pages: Vec<u32>,
+    /// Unless it is empty, the slot's tokens from 0, which are written before the step. A sequence that starts from a
+    /// shared prefix needs them.
+    pub history: Vec<u32>,
+}
+
+/// A slot's pages of one kind.
+#[derive(Clone, Copy)]
+pub(super) struct PageTable<'a> {
+    /// How many of the sequence's pages come before `pages`.
+    pub first: usize,
+    pub pages: &'a [u32],
+}
+
+impl SlotState {
+    pub(super) fn table(&self, piece: Piece) -> PageTable<'_> {
+        match piece {
+            Piece::WindowPage => PageTable { first: self.first_window_page, pages: &self.window_pages },
+            _ => PageTable { first: 0, pages: &self.pages },
+        }
+    }
+}
+
+impl<'a> PageTable<'a> {
+    /// The sequence's `nth` page, if the table has it.
+    pub fn nth(self, nth: usize) -> Option<u32> {
+        self.pages.get(nth.checked_sub(self.first)?).copied()
+    }
+
+    /// The pages that hold `tokens`, if the table has them all.
+    pub fn of(self, tokens: Range<usize>) -> Option<&'a [u32]> {
+        let start = (tokens.start / PAGE).checked_sub(self.first)?;
+        self.pages.get(start..tokens.end.div_ceil(PAGE).checked_sub(self.first)?)
+    }
 }
 
 /// One token. A slot's columns are neighbours, with consecutive cache indices, and are called a run.
@@ -62,6 +109,12 @@ impl Column {
     }
 }
 
+/// The cache indices that the columns of a run attend to, which include their own.
+pub(super) fn attended_by(run: &[Column], window: Option<usize>) -> Range<usize> {
+    let start = run.iter().map(|column| column.attended(window).start).min().unwrap_or(0);
+    start..run.iter().map(|column| column.attended(window).end).max().unwrap_or(0)
+}
+
 /// A column whose logits are needed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OutputColumn {
@@ -97,6 +150,11 @@ impl Step {
             runs.push(start..start + run.len());
         }
         runs
+    }
+
+    /// The columns of each run, with the state of its slot.
+    pub fn runs_with_state(&self) -> impl Iterator<Item = (&[Column], &SlotState)> {
+        self.columns.chunk_by(|a, b| a.slot == b.slot).zip(&self.slots)
     }
 
     /// One past the furthest cache index that a column may attend to.

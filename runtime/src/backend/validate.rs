@@ -5,10 +5,10 @@
 
 use std::ops::Deref;
 
-use super::{Column, StateShape, Step};
+use super::{ByPiece, Column, Piece, StateShape, StateStore, Step, step::attended_by};
 use crate::{
     Result,
-    error::ensure,
+    error::{ensure, error},
     plan::{Extent, MAX_COLUMNS, MAX_EXACT_COUNT, Op, Plan},
 };
 
@@ -24,11 +24,26 @@ impl Deref for ValidStep<'_> {
     }
 }
 
+/// What the numbers in a step must stay within. A store never shrinks, so they remain true.
+pub(crate) struct Bounds<'a> {
+    pub shape: &'a StateShape,
+    /// Those of the executor.
+    pub slots: usize,
+    pub counts: ByPiece<usize>,
+}
+
+impl<'a> Bounds<'a> {
+    pub fn of(store: &'a dyn StateStore, slots: usize) -> Self {
+        Self { shape: store.shape(), slots, counts: store.counts() }
+    }
+}
+
 impl Step {
-    pub fn validate(&self, plan: &Plan, state: &StateShape) -> Result<ValidStep<'_>> {
+    pub fn validate(&self, plan: &Plan, bounds: &Bounds) -> Result<ValidStep<'_>> {
         self.check_size(plan)
-            .and_then(|()| self.check_runs(state))
-            .and_then(|()| self.check_banks(state))
+            .and_then(|()| self.check_runs(bounds))
+            .and_then(|()| self.check_slots(plan, bounds))
+            .and_then(|()| self.check_banks(bounds))
             .and_then(|()| self.check_tokens(plan))
             .and_then(|()| self.check_outputs())
             .and_then(|()| self.check_inputs(plan))
@@ -47,12 +62,13 @@ impl Step {
         Ok(())
     }
 
-    fn check_runs(&self, state: &StateShape) -> Result<()> {
+    fn check_runs(&self, bounds: &Bounds) -> Result<()> {
+        let state = bounds.shape;
         let mut slots = Vec::new();
         for run in self.runs() {
             let run = &self.columns[run];
             let Column { slot, load, cache_index: start, .. } = run[0];
-            ensure!(slot < state.slots, Device, "slot {slot} is not among the {} of its state", state.slots);
+            ensure!(slot < bounds.slots, Device, "slot {slot} is not among the {} of its executor", bounds.slots);
             ensure!(!slots.contains(&slot), Device, "slot {slot} has two runs");
             slots.push(slot);
 
@@ -76,11 +92,48 @@ impl Step {
         Ok(())
     }
 
-    fn check_banks(&self, state: &StateShape) -> Result<()> {
+    fn check_slots(&self, plan: &Plan, bounds: &Bounds) -> Result<()> {
+        let runs = self.runs().len();
+        ensure!(self.slots.len() == runs, Device, "it has {runs} runs, and the state of {} slots", self.slots.len());
+        let longest = self.slots.iter().map(|state| state.history.len()).max().unwrap_or(0);
+        ensure!(longest <= bounds.shape.context + 1, Device, "a history of {longest} tokens is too long");
+        for (piece, window) in [(Piece::Page, None), (Piece::WindowPage, plan.graph.window())] {
+            if bounds.shape.has(piece) {
+                self.check_pages(piece, window, bounds.counts[piece])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_pages(&self, piece: Piece, window: Option<usize>, count: usize) -> Result<()> {
+        let mut written = Vec::new();
+        for (run, state) in self.runs_with_state() {
+            let Column { slot, cache_index: start, .. } = run[0];
+            let end = start + run.len();
+            // Sparse attention scores every block, even those that a column cannot see.
+            let first_read = if window.is_some() { attended_by(run, window).start } else { 0 };
+            let pages_of = |first: usize| {
+                let lacking = || error!(Device, "slot {slot} lacks a {piece:?} for tokens {first} to {end}");
+                state.table(piece).of(first..end).ok_or_else(lacking)
+            };
+            let highest = pages_of(first_read)?.iter().copied().max().unwrap_or(0) as usize;
+            ensure!(highest < count, Device, "{piece:?} {highest} is not among the {count} of its state");
+            written.extend_from_slice(pages_of(start)?);
+        }
+        written.sort_unstable();
+        ensure!(written.is_sorted_by(|before, after| before < after), Device, "a {piece:?} is written twice");
+        Ok(())
+    }
+
+    fn check_banks(&self, bounds: &Bounds) -> Result<()> {
+        if !bounds.shape.has(Piece::Bank) {
+            return Ok(());
+        }
+        let banks = bounds.counts[Piece::Bank];
         let loaded: Vec<_> = self.columns.iter().filter_map(|column| column.load).collect();
         let saved: Vec<_> = self.columns.iter().filter_map(|column| column.save).collect();
         for &bank in loaded.iter().chain(&saved) {
-            ensure!(bank < state.banks, Device, "bank {bank} is not among the {} of its state", state.banks);
+            ensure!(bank < banks, Device, "bank {bank} is not among the {banks} of its state");
         }
         for (index, bank) in saved.iter().enumerate() {
             ensure!(!loaded.contains(bank), Device, "bank {bank} is both loaded and saved to");
@@ -90,7 +143,8 @@ impl Step {
     }
 
     fn check_tokens(&self, plan: &Plan) -> Result<()> {
-        let highest = self.columns.iter().filter_map(|column| column.token).max().unwrap_or(0) as usize;
+        let earlier = self.slots.iter().flat_map(|state| &state.history).copied();
+        let highest = self.columns.iter().filter_map(|column| column.token).chain(earlier).max().unwrap_or(0) as usize;
         for node in &plan.graph.nodes {
             if let Op::Embed(op) = &node.op {
                 let vocabulary = op.rows.first().rows;

@@ -187,7 +187,8 @@ impl Attention {
     /// The caches of the keys and of the values.
     fn new_caches(&self, model: &mut Builder) -> [CacheId; 2] {
         let kind = model.settings.kv_cache;
-        let keys = Cache { heads: self.kv_heads, head_width: self.head_width, block: 1, kind, is_keys: true };
+        let keys =
+            Cache { heads: self.kv_heads, head_width: self.head_width, block: 1, kind, is_keys: true, window: None };
         let values = Cache { is_keys: false, ..keys };
         let caches = [model.graph.cache(keys), model.graph.cache(values)];
         model.caches.extend(model.graph.layer.map(|layer| (layer, caches)));
@@ -207,7 +208,8 @@ impl Indexer {
 
         let q_norm = norm::weight(model, "indexer.q_norm", head_width)?;
         let k_norm = norm::weight(model, "indexer.k_norm", head_width)?;
-        let keys = model.graph.cache(Cache { heads: 1, head_width, block, kind: KvCache::F16, is_keys: true });
+        let keys = Cache { heads: 1, head_width, block, kind: KvCache::F16, is_keys: true, window: None };
+        let keys = model.graph.cache(keys);
         let sets = vec![Heads { input: pooled.into(), norm: Some(k_norm), rotate: true, target: Target::Cache(keys) }];
         let rope = plan::Rope { sets, head_width, epsilon: self.head_norm.epsilon, angles };
         let queries = model.graph.rope(q.into(), Some(q_norm), rope);

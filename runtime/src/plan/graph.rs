@@ -157,7 +157,22 @@ impl Graph {
         let heads = queries.width / cache.padded_width();
         let output = self.beside(queries, heads * cache.head_width);
         self.push(Op::Attention(Attention { queries, rope: None, keys, values, heads, softmax, output }));
+        for id in [keys, values] {
+            self.caches[id.0].window = self.window_of(id);
+        }
         output
+    }
+
+    /// The widest window of the ops that read a cache, if each has one.
+    fn window_of(&self, id: CacheId) -> Option<usize> {
+        let mut widest = 0;
+        for node in &self.nodes {
+            match &node.op {
+                Op::Attention(op) if op.keys == id || op.values == id => widest = widest.max(op.softmax.window?),
+                _ => {}
+            }
+        }
+        Some(widest)
     }
 
     pub fn select(&mut self, queries: Value, keys: CacheId, count: usize) -> Value {

@@ -29,7 +29,7 @@ pub(crate) use passes::optimize;
 pub(crate) use ports::{GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
 pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Preferences, Shape};
 pub use state::KvCache;
-pub(crate) use state::{Cache, CacheId, Recurrent, StateId};
+pub(crate) use state::{Cache, CacheId, EntryPlace, PAGE, Recurrent, StateId};
 pub(crate) use value::{Extent, Place, Type, Value, View};
 pub(crate) use work::{Load, Work};
 

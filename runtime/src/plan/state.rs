@@ -1,7 +1,10 @@
 //! What a graph keeps for each sequence from one step to the next: caches, and recurrent state.
 
-use super::DeltaShape;
+use super::{DeltaShape, Graph};
 use crate::weights::{Format, UNIT};
+
+/// The tokens in a page of a cache, on every back end.
+pub(crate) const PAGE: usize = 64;
 
 /// How attention's keys and values are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +35,23 @@ pub(crate) struct Cache {
     pub kind: KvCache,
     /// Keys are read across entries, and values along a head.
     pub is_keys: bool,
+    /// If every op that reads it has a window, the widest of them. [`Graph::attention`] sets it.
+    pub window: Option<usize>,
+}
+
+/// Where an entry lies among the pages of a sequence.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EntryPlace {
+    /// Which of the sequence's pages has it.
+    pub nth_page: usize,
+    pub in_page: usize,
+}
+
+impl Graph {
+    /// The widest window among the caches that have one.
+    pub fn window(&self) -> Option<usize> {
+        self.caches.iter().filter_map(|cache| cache.window).max()
+    }
 }
 
 impl Cache {
@@ -45,6 +65,17 @@ impl Cache {
     /// The complete entries that a sequence of so many tokens has.
     pub fn entries(&self, tokens: usize) -> usize {
         tokens / self.block
+    }
+
+    /// The most entries that a page has.
+    pub fn entries_per_page(&self) -> usize {
+        PAGE.div_ceil(self.block)
+    }
+
+    /// An entry lies in the page of its last token, so a page depends on no token after it.
+    pub fn place_of(&self, entry: usize) -> EntryPlace {
+        let last_token = (entry + 1) * self.block - 1;
+        EntryPlace { nth_page: last_token / PAGE, in_page: last_token % PAGE / self.block }
     }
 
     /// The bits that each value is stored in, apart from any scale.

@@ -26,15 +26,12 @@ use crate::{
     backend::Runner,
     engine::{Engine, Lookahead, Speculation},
     error::error,
-    state::Lease,
 };
 
 pub(crate) struct Scheduler {
     engine: Arc<Engine>,
     pub runner: Runner,
     draft_head: Option<Runner>,
-    /// The slots of the engine's pool on which the runners work.
-    _lease: Lease,
     speculation: Speculation,
     /// The sequence in each slot.
     sequences: Vec<Sequence>,
@@ -47,15 +44,13 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
         let lookahead = Lookahead::new(engine.device.capabilities(), &engine.trunk, speculation, slots);
-        let lease = engine.state.lease(slots, lookahead.banks_per_slot).await?;
-        let mut runners = lease.runners().await?.into_iter();
+        let mut runners = engine.state.lease(slots, lookahead.banks_per_slot).await?.into_iter();
         let runner = runners.next().ok_or_else(|| error!(InvalidModel, "the model has no graph"))?;
         let draft_head = if speculation.source == Draft::Mtp { runners.next() } else { None };
         Ok(Self {
             engine,
             runner,
             draft_head,
-            _lease: lease,
             speculation,
             sequences: (0..slots).map(|slot| Sequence::new(slot, lookahead.banks_per_slot)).collect(),
             max_steps_in_flight: lookahead.steps_in_flight,

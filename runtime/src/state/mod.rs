@@ -2,10 +2,6 @@
 
 mod banks;
 mod pool;
-#[cfg_attr(not(test), allow(dead_code, reason = "no session is saved or shared yet"))]
-mod snapshot;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use banks::Banks;
-pub(crate) use pool::{Lease, StatePool};
+pub(crate) use pool::StatePool;

@@ -2,15 +2,16 @@
    codes and then words of two scales. In a page, an entry's cells lie together for values. For keys, the same cell of
    all entries does. Either way, neighbouring lanes of attention load neighbouring cells. #}
 
-{# `name_entry(page, head, entry)` says where an entry starts, and `name_octet(start, index)` reads eight dimensions. #}
+{# `name_entry(page, head, position)` says where the entry of a token starts, and `name_octet(start, index)` reads eight
+   dimensions. An entry that serves a block goes by its last token. #}
 #macro reader(name, cache, access="read")
 @bind var<storage, {{ access }}> {{ name }}: array<{{ "vec4<u32>" if cache.bits == 16 else "u32" }}>;
 const {{ name }}_cells = {{ cache.cells }}u;
-const {{ name }}_pitch = {{ "PAGE" if cache.is_keys else "1u" }};
+const {{ name }}_pitch = {{ cache.entries if cache.is_keys else 1 }}u;
 
-fn {{ name }}_entry(page: u32, head: u32, entry: u32) -> u32 {
-    let entry_pitch = select(1u, {{ name }}_cells, {{ name }}_pitch == 1u);
-    return (page * {{ cache.heads }}u + head) * PAGE * {{ name }}_cells + entry % PAGE * entry_pitch;
+fn {{ name }}_entry(page: u32, head: u32, position: u32) -> u32 {
+    let first = (page * {{ cache.heads }}u + head) * {{ cache.entries }}u * {{ name }}_cells;
+    return first + position % PAGE / {{ cache.block }}u * {{ 1 if cache.is_keys else cache.cells }}u;
 }
 
 fn {{ name }}_octet(start: u32, index: u32) -> mat2x4<f32> {

@@ -1,7 +1,9 @@
 // Tensor cores read the f16 of an escaping value as it is, so an element out of range makes every output of its column
-// an infinity or a NaN. This kernel follows them, and computes just those tiles again.
+// an infinity or a NaN. This kernel follows them, and computes just those tiles again. It stores only the spoilt
+// columns, so that a column's bits do not depend on its neighbours.
 
 var<workgroup> is_spoilt: atomic<u32>;
+var<workgroup> spoilt_columns: array<u32, COLUMNS>;
 var<workgroup> verdict: u32;
 
 fn is_finite_output(band: u32, row: u32) -> bool {
@@ -18,8 +20,10 @@ fn needs_repair(tile: Tile, thread: u32) -> bool {
     }
     workgroupBarrier();
     let row = output_row(tile, thread % COLUMNS);
-    if row != NONE && !is_finite_output(tile.first_band, row) {
-        atomicOr(&is_spoilt, 1u);
+    if thread < COLUMNS {
+        let spoilt = u32(row != NONE && !is_finite_output(tile.first_band, row));
+        spoilt_columns[thread] = spoilt;
+        atomicOr(&is_spoilt, spoilt);
     }
     storageBarrier();
     workgroupBarrier();

@@ -28,7 +28,13 @@ fn first_column(thread: u32) -> u32 {
 fn finish_thread(tile: Tile, thread: u32, sums: ptr<function, array<Sums, 2>>) {
     let first = first_column(thread);
     for (var index = 0u; index < 2u * OWN_COLUMNS && output_row(tile, first + index / 2u) != NONE; index++) {
+#if repairs
+        if spoilt_columns[first + index / 2u] == 1u {
+            finish_four(tile, own_four(thread, index % 2u), first + index / 2u, (*sums)[0][0]);
+        }
+#else
         finish_four(tile, own_four(thread, index % 2u), first + index / 2u, (*sums)[0][0]);
+#endif
         for (var column = 0u; column < OWN_COLUMNS; column++) {
             (*sums)[0][column] = (*sums)[1][column];
             (*sums)[1][column] = (*sums)[0][min(column + 1u, OWN_COLUMNS - 1u)];

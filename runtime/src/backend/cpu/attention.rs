@@ -2,7 +2,7 @@
 //!
 //! A query is one head of one column. The queries that share a KV head, from a few neighbouring columns, make a bundle,
 //! so that each key and value is read once for all of them. A bundle's positions are divided into splits, which have a
-//! softmax each and can run on different threads. A split is read a span of positions at a time. Last, the splits of a
+//! softmax each and can run on different threads. A split is read a span, or page, at a time. Last, the splits of a
 //! bundle are combined into the output.
 //!
 //! ```text
@@ -14,15 +14,18 @@
 use std::ops::Range;
 
 use super::{
-    cache::{Pages, SPAN},
+    cache::{CachedHead, SPAN},
     frame::Frame,
     math,
-    memory::Memory,
+    pieces::Pieces,
     pool::Pool,
     select::is_selected,
     simd::Simd,
 };
-use crate::plan::{Attention, CacheId, Extent};
+use crate::{
+    backend::step::attended_by,
+    plan::{Attention, Cache, Extent},
+};
 
 /// Splits start at multiples of this position in every step, which gives batch invariance: a column's bits do not
 /// depend on its neighbours.
@@ -38,6 +41,8 @@ const _: () = assert!(SPAN == SpanMask::BITS as usize);
 /// The queries of some columns of one sequence that share a KV head. They are numbered column by column.
 #[derive(Clone, PartialEq, Eq)]
 struct Bundle {
+    /// Which of the step's runs has the columns.
+    run: usize,
     columns: Range<usize>,
     kv_head: usize,
 }
@@ -61,29 +66,19 @@ struct OnlineSoftmax {
     total: f32,
 }
 
-/// The keys or the values of a layer.
-struct StoredCache<'a> {
-    pages: Pages,
-    memory: &'a [u8],
-}
-
 /// What all the splits of an op share.
 struct AttentionJob<'a, S> {
     frame: Frame<'a, S>,
     op: &'a Attention,
-    keys: StoredCache<'a>,
-    values: StoredCache<'a>,
+    pieces: &'a Pieces,
+    keys: Cache,
     /// The query heads that share a KV head.
     heads_per_kv: usize,
 }
 
-pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, caches: &[Memory]) {
-    let graph = &frame.plan.graph;
-    let stored =
-        |id: CacheId| StoredCache { pages: Pages::new(graph.caches[id.0], graph.context), memory: &caches[id.0] };
-    let keys = stored(op.keys);
-    let heads_per_kv = op.heads / keys.pages.cache.heads;
-    let job = AttentionJob { frame, op, keys, values: stored(op.values), heads_per_kv };
+pub(super) fn attention<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Attention, pieces: &Pieces) {
+    let keys = frame.plan.graph.caches[op.keys.0];
+    let job = AttentionJob { frame, op, pieces, keys, heads_per_kv: op.heads / keys.heads };
 
     let mut splits = job.splits();
     let same_bundle = |a: &Split, b: &Split| a.bundle == b.bundle;
@@ -112,15 +107,16 @@ impl<S: Simd> AttentionJob<'_, S> {
     fn splits(&self) -> Vec<Split> {
         let columns_per_bundle = (BUNDLE_QUERIES / self.heads_per_kv).max(MIN_BUNDLE_COLUMNS);
         let mut splits = Vec::new();
-        for run in self.frame.step.runs() {
+        for (index, run) in self.frame.step.runs().into_iter().enumerate() {
             // Later columns have more positions. They come first, so that the short ones even out the threads.
             for first_column in run.clone().step_by(columns_per_bundle).rev() {
                 let columns = first_column..run.end.min(first_column + columns_per_bundle);
-                let Range { start, end } = self.positions_of(columns.clone());
-                for kv_head in 0..self.keys.pages.cache.heads {
+                let Range { start, end } =
+                    attended_by(&self.frame.step.columns[columns.clone()], self.op.softmax.window);
+                for kv_head in 0..self.keys.heads {
                     for boundary in (round_down(start, SPLIT_POSITIONS)..end).step_by(SPLIT_POSITIONS) {
                         splits.push(Split {
-                            bundle: Bundle { columns: columns.clone(), kv_head },
+                            bundle: Bundle { run: index, columns: columns.clone(), kv_head },
                             positions: boundary.max(start)..end.min(boundary + SPLIT_POSITIONS),
                             softmaxes: Vec::new(),
                             sums: Vec::new(),
@@ -134,13 +130,6 @@ impl<S: Simd> AttentionJob<'_, S> {
 
     fn visible(&self, column: usize) -> Range<usize> {
         self.frame.step.columns[column].attended(self.op.softmax.window)
-    }
-
-    /// The positions that any of `columns` can see, from the start of a span.
-    fn positions_of(&self, columns: Range<usize>) -> Range<usize> {
-        let start = columns.clone().map(|column| self.visible(column).start).min().unwrap_or(0);
-        let end = columns.map(|column| self.visible(column).end).max().unwrap_or(0);
-        round_down(start, SPAN)..end
     }
 
     /// The positions of the span from `first` that `column` attends to.
@@ -160,7 +149,7 @@ impl<S: Simd> AttentionJob<'_, S> {
 
     /// The queries of a bundle, one after another.
     fn read_queries(&self, bundle: &Bundle) -> Vec<f32> {
-        let per_column = self.heads_per_kv * self.keys.pages.width;
+        let per_column = self.heads_per_kv * self.keys.padded_width();
         let mut queries = vec![0.0; bundle.columns.len() * per_column];
         for (column, queries) in bundle.columns.clone().zip(queries.chunks_exact_mut(per_column)) {
             self.frame.read(self.op.queries, column, bundle.kv_head * per_column, queries);
@@ -172,10 +161,13 @@ impl<S: Simd> AttentionJob<'_, S> {
     fn attend(&self, split: &mut Split) {
         let Split { bundle, positions, softmaxes, sums } = split;
         let simd = self.frame.simd;
-        let width = self.keys.pages.width;
-        let slot = self.frame.step.columns[bundle.columns.start].slot;
-        let keys = self.keys.pages.head(self.keys.memory, slot, bundle.kv_head);
-        let values = self.values.pages.head(self.values.memory, slot, bundle.kv_head);
+        let width = self.keys.padded_width();
+        let state = &self.frame.step.slots[bundle.run];
+        // SAFETY: attention writes no cache.
+        let head_of = |id| unsafe { CachedHead::new(&self.frame.plan.graph, self.pieces, id, state, bundle.kv_head) };
+        let [keys, values] = [self.op.keys, self.op.values].map(head_of);
+        // The last span of a split prefetches for the next split.
+        let end = self.visible(bundle.columns.end - 1).end.max(positions.end);
         let queries = self.read_queries(bundle);
 
         let query_count = bundle.columns.len() * self.heads_per_kv;
@@ -184,13 +176,13 @@ impl<S: Simd> AttentionJob<'_, S> {
         let mut scores = vec![[0.0; SPAN]; query_count];
         let mut masks = Vec::new();
 
-        for first in positions.clone().step_by(SPAN) {
+        for first in (round_down(positions.start, SPAN)..positions.end).step_by(SPAN) {
             masks.clear();
             masks.extend(bundle.columns.clone().map(|column| self.mask(column, first)));
             if masks.iter().all(|&mask| mask == 0) {
                 continue;
             }
-            self.keys.pages.scores(simd, keys, first, &queries, scores.as_flattened_mut());
+            keys.layout.scores(simd, &keys.span(first, end), &queries, scores.as_flattened_mut());
             simd.vectorized(
                 #[inline(always)]
                 || {
@@ -201,15 +193,16 @@ impl<S: Simd> AttentionJob<'_, S> {
                 },
             );
             let weights = scores.as_flattened();
-            let count = SPAN.min(positions.end - first);
-            self.values.pages.mix(simd, values, first, count, weights, sums);
+            // The other entries may never have been written, and no weight cancels a NaN.
+            let entries = positions.start.saturating_sub(first)..SPAN.min(positions.end - first);
+            values.layout.mix(simd, &values.span(first, end), entries, weights, sums);
         }
     }
 
     /// Merges the splits of one bundle, and writes the output of each query.
     fn combine(&self, splits: &[Split]) {
-        let Bundle { columns, kv_head } = &splits[0].bundle;
-        let head_width = self.keys.pages.cache.head_width;
+        let Bundle { columns, kv_head, .. } = &splits[0].bundle;
+        let head_width = self.keys.head_width;
         let place = self.frame.plan.place(self.op.output);
         let mut output = vec![0.0; head_width];
         for query in 0..columns.len() * self.heads_per_kv {
@@ -221,7 +214,7 @@ impl<S: Simd> AttentionJob<'_, S> {
             output.fill(0.0);
             for split in splits {
                 let share = math::exp(split.softmaxes[query].peak - whole.peak) / whole.total;
-                let sums = &split.sums[query * self.keys.pages.width..];
+                let sums = &split.sums[query * self.keys.padded_width()..];
                 for (output, sum) in output.iter_mut().zip(sums) {
                     *output += share * sum;
                 }

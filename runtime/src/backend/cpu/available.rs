@@ -1,12 +1,24 @@
 //! How much memory the system can still give.
 //!
 //! Linux grants an allocation that it cannot back, and kills the process when the pages are filled. So the back end
-//! asks before it allocates weights.
+//! asks before it allocates weights or state.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
+
+/// Sequence state leaves so many bytes for activations, requests and the rest of the process.
+const MARGIN_BYTES: u64 = 64 << 20;
+
+/// The bytes that sequence state may still take of the system's memory, if the system tells.
+pub(in crate::backend) fn available_for_state() -> Option<u64> {
+    #[cfg(target_family = "wasm")]
+    let available = Some(super::wasm_memory::unused_bytes());
+    #[cfg(not(target_family = "wasm"))]
+    let available = available_memory();
+    available.map(|bytes| bytes.saturating_sub(MARGIN_BYTES))
+}
 
 /// The bytes that are available, with swap, within the limits of this process's control groups. It is `None` where the
 /// system does not tell.
@@ -25,7 +37,7 @@ fn available_under(root: &Path) -> Option<u64> {
         let setting = |file: &str, label: &str| number_after(&fs::read_to_string(group.join(file)).ok()?, label);
         let limit = setting("memory.max", "").or_else(|| setting("memory.limit_in_bytes", ""));
         if let Some(limit) = limit {
-            let used = setting("memory.stat", "anon ").unwrap_or(0);
+            let used = setting("memory.stat", "anon ").or_else(|| setting("memory.stat", "total_rss ")).unwrap_or(0);
             memory = memory.min(limit.saturating_sub(used));
         }
         if let Some(swap_limit) = setting("memory.swap.max", "") {
@@ -83,6 +95,7 @@ mod tests {
             ("sys/fs/cgroup/a/b/memory.max", "max\n", 10_240),
             ("sys/fs/cgroup/a/memory.max", "5000\n", 6024),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n", 5024),
+            ("sys/fs/cgroup/memory/memory.stat", "rss 1\ntotal_rss 500\n", 4524),
             ("sys/fs/cgroup/a/memory.stat", "anon 3000\nfile 9\n", 3024),
             ("sys/fs/cgroup/a/b/memory.swap.max", "0\n", 2000),
         ] {

@@ -1,7 +1,8 @@
 //! Keys and values as the CPU stores them, and the product of rows of f32 with them.
 //!
-//! A head's entries are kept in pages of 16. A page is lines of 16 lanes, then their scales if it is quantised.
-//! For keys, a line is one dimension of the page's entries. For values, it is 16 dimensions of one entry.
+//! A page has one head after another, and a head's entries are kept in tiles of 16. A tile is lines of 16 lanes, then their
+//! scales if it is quantised. For keys, a line is one dimension of the tile's entries. For values, it is 16 dimensions
+//! of one entry.
 
 use std::ops::Range;
 
@@ -9,69 +10,108 @@ use half::f16;
 
 use super::{
     convert::store_f16,
+    pieces::{PartMemory, Pieces},
     simd::{LANES, Simd, at},
 };
 use crate::{
-    plan::{Cache, KvCache},
+    backend::{Piece, SlotState, step::PageTable},
+    plan::{Cache, CacheId, Graph, KvCache, PAGE},
     weights::{Quantization, UNIT},
 };
 
 /// The entries that attention takes at a time.
-pub(super) const SPAN: usize = 64;
+pub(super) const SPAN: usize = PAGE;
+pub(super) const SPAN_TILES: usize = SPAN / LANES;
 const NIBBLE_MASK: u32 = 0xf;
 /// The Q4_0 code that stands for zero.
 const Q4_ZERO: f32 = 8.0;
 const F16_BYTES: usize = 2;
 /// The bytes in a line of f16.
 const LINE_BYTES: usize = LANES * F16_BYTES;
-/// The most rows that one pass over the pages serves, with many registers and with few.
+/// The most rows that one pass over a span serves, with many registers and with few.
 const MAX_ROWS_IF_ROOMY: usize = 8;
 const MAX_ROWS: usize = 2;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pages {
+pub(super) struct CacheLayout {
     pub cache: Cache,
-    /// A head's width, padded, which is also the lines in a page.
+    /// A head's width, padded, which is also the lines in a tile.
     pub width: usize,
-    /// The pages of one head in one slot.
-    count: usize,
 }
 
-impl Pages {
-    pub fn new(cache: Cache, context: usize) -> Self {
-        // Attention reads whole spans, up to the one that has the unfinished entry.
-        let entries = (cache.entries(context) + 1).next_multiple_of(SPAN);
-        Self { cache, width: cache.padded_width(), count: entries / LANES }
+/// One head of one sequence's cache, to read while no op writes that cache.
+#[derive(Clone, Copy)]
+pub(super) struct CachedHead<'a> {
+    pub layout: CacheLayout,
+    memory: PartMemory<'a>,
+    table: PageTable<'a>,
+    head: usize,
+}
+
+/// The tiles that one product reads.
+pub(super) struct Span<'a> {
+    pub tiles: [&'a [u8]; SPAN_TILES],
+    /// Those that are likely to be read next.
+    pub next: [&'a [u8]; SPAN_TILES],
+}
+
+impl<'a> CachedHead<'a> {
+    /// # Safety
+    /// Nothing writes the cache while this lives.
+    pub unsafe fn new(graph: &Graph, pieces: &'a Pieces, id: CacheId, state: &'a SlotState, head: usize) -> Self {
+        let cache = graph.caches[id.0];
+        Self { layout: CacheLayout::new(cache), memory: pieces.cache(id), table: state.table(Piece::of(&cache)), head }
     }
 
-    /// Where a page's lines end.
+    /// A tile of the sequence's `nth` page, which the step attends to.
+    pub fn tile(&self, nth: usize, tile: usize) -> &'a [u8] {
+        let page = self.table.nth(nth).expect("a valid step has the pages that it reads");
+        let bytes = self.layout.tile_bytes();
+        let start = self.layout.head(self.head).start + tile * bytes;
+        // SAFETY: the promise of whoever made this.
+        unsafe { self.memory.read(page as usize, start..start + bytes) }
+    }
+
+    /// The page from token `first`, of a cache with an entry for each token. The step attends to none from `end` on.
+    pub fn span(&self, first: usize, end: usize) -> Span<'a> {
+        let tiles_at = |token: usize| std::array::from_fn(|tile| self.tile(token / PAGE, tile));
+        Span { tiles: tiles_at(first), next: tiles_at((first + SPAN).min(end - 1)) }
+    }
+}
+
+impl CacheLayout {
+    pub fn new(cache: Cache) -> Self {
+        Self { cache, width: cache.padded_width() }
+    }
+
+    /// Where a tile's lines end.
     #[inline(always)]
     fn scales_at(&self) -> usize {
         self.width * LANES * self.cache.bits() / 8
     }
 
     #[inline(always)]
-    fn page_bytes(&self) -> usize {
+    fn tile_bytes(&self) -> usize {
         let scales = if self.cache.kind == KvCache::F16 { 0 } else { self.width / UNIT * LANES };
         self.scales_at() + scales * F16_BYTES
     }
 
-    /// The bytes of one head in one slot. Where 32 bits cannot count them, the cache is then refused.
-    pub fn head_bytes(&self) -> usize {
-        self.count.saturating_mul(self.page_bytes())
+    /// The tiles that one head has in a page.
+    pub fn tiles(&self) -> usize {
+        self.cache.entries_per_page().div_ceil(LANES)
     }
 
-    /// Where one head of one slot lies in the cache's memory.
-    pub fn head_range(&self, slot: usize, head: usize) -> Range<usize> {
-        let start = (slot * self.cache.heads + head) * self.head_bytes();
-        start..start + self.head_bytes()
+    /// Where a head lies in a page.
+    pub fn head(&self, head: usize) -> Range<usize> {
+        let bytes = self.tiles() * self.tile_bytes();
+        head * bytes..(head + 1) * bytes
     }
 
-    pub fn head<'a>(&self, memory: &'a [u8], slot: usize, head: usize) -> &'a [u8] {
-        &memory[self.head_range(slot, head)]
+    pub fn page_bytes(&self) -> usize {
+        self.cache.heads * self.head(0).len()
     }
 
-    /// Rounds `values` to the cache's type, and makes them an entry of the head.
+    /// Rounds `values` to the cache's type, and makes them an entry of a head of a page.
     pub fn store<S: Simd>(&self, simd: S, head: &mut [u8], entry: usize, values: &[f32]) {
         match self.cache.kind {
             KvCache::F16 => {
@@ -102,18 +142,18 @@ impl Pages {
         });
     }
 
-    /// For each f16 and each byte of codes of an entry, gives its offset in a GGUF row, its offset in the head's pages,
+    /// For each f16 and each byte of codes of an entry, gives its offset in a GGUF row, its offset in the head's tiles,
     /// and its size. So, as in a Q4_0 block, a byte of that type holds dimensions that are 16 apart.
     #[inline(always)]
     fn for_each_field(&self, entry: usize, mut visit: impl FnMut(usize, usize, usize)) {
-        let page = entry / LANES * self.page_bytes();
+        let tile = entry / LANES * self.tile_bytes();
         let lane = entry % LANES;
-        // Where a page has field `index`, of the `count` of that kind that each entry has.
+        // Where a tile has field `index`, of the `count` of that kind that each entry has.
         let place =
             |index: usize, count: usize| if self.cache.is_keys { index * LANES + lane } else { lane * count + index };
         if self.cache.kind == KvCache::F16 {
             for index in 0..self.width {
-                visit(index * F16_BYTES, page + place(index, self.width) * F16_BYTES, F16_BYTES);
+                visit(index * F16_BYTES, tile + place(index, self.width) * F16_BYTES, F16_BYTES);
             }
             return;
         }
@@ -121,29 +161,29 @@ impl Pages {
         let code_bytes = UNIT * self.cache.bits() / 8;
         for unit in 0..units {
             let block = unit * (F16_BYTES + code_bytes);
-            visit(block, page + self.scales_at() + place(unit, units) * F16_BYTES, F16_BYTES);
+            visit(block, tile + self.scales_at() + place(unit, units) * F16_BYTES, F16_BYTES);
             for byte in 0..code_bytes {
-                visit(block + F16_BYTES + byte, page + place(unit * code_bytes + byte, units * code_bytes), 1);
+                visit(block + F16_BYTES + byte, tile + place(unit * code_bytes + byte, units * code_bytes), 1);
             }
         }
     }
 
-    /// Sets `scores[row][e]` to the product of `queries[row]` with the key of entry `first + e`.
-    pub fn scores<S: Simd>(&self, simd: S, head: &[u8], first: usize, queries: &[f32], scores: &mut [f32]) {
+    /// Sets `scores[row][e]` to the product of `queries[row]` with the key of the span's entry `e`.
+    pub fn scores<S: Simd>(&self, simd: S, span: &Span, queries: &[f32], scores: &mut [f32]) {
         scores.fill(0.0);
-        self.multiply::<S, true>(simd, &head[first / LANES * self.page_bytes()..], self.width, queries, scores);
+        self.multiply::<S, true>(simd, span, 0..self.width, queries, scores);
     }
 
-    /// Adds to `sums[row]` the values of `count` entries from `first`, times `weights[row]`.
-    pub fn mix<S: Simd>(&self, simd: S, head: &[u8], first: usize, count: usize, weights: &[f32], sums: &mut [f32]) {
-        self.multiply::<S, false>(simd, &head[first / LANES * self.page_bytes()..], count, weights, sums);
+    /// Adds to `sums[row]` the values of some of the span's entries, times `weights[row]`.
+    pub fn mix<S: Simd>(&self, simd: S, span: &Span, entries: Range<usize>, weights: &[f32], sums: &mut [f32]) {
+        self.multiply::<S, false>(simd, span, entries, weights, sums);
     }
 
     fn multiply<S: Simd, const KEYS: bool>(
         &self,
         simd: S,
-        pages: &[u8],
-        depth: usize,
+        span: &Span,
+        terms: Range<usize>,
         mut x: &[f32],
         mut sums: &mut [f32],
     ) {
@@ -168,28 +208,30 @@ impl Pages {
                 2 => of_kind!(2),
                 _ => of_kind!(1),
             };
-            kernel(simd, self, pages, depth, x, sums);
+            kernel(simd, self, span, terms.clone(), x, sums);
             x = &x[rows * x_width..];
             sums = &mut sums[rows * sums_width..];
         }
     }
 }
 
-/// Multiplies `ROWS` rows of `x` by the pages, two vectors of sums at a time. Each sum takes its terms in order, whatever `ROWS` is.
+/// Multiplies `ROWS` rows of `x` by a span, two vectors of sums at a time. A term is a dimension of the keys, or an entry of
+/// the values. Each sum takes its terms in order, whatever `ROWS` is.
 fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
     simd: S,
-    layout: &Pages,
-    pages: &[u8],
-    depth: usize,
+    layout: &CacheLayout,
+    span: &Span,
+    terms: Range<usize>,
     x: &[f32],
     sums: &mut [f32],
 ) {
     let x_width = if KEYS { layout.width } else { SPAN };
     let sums_width = if KEYS { SPAN } else { layout.width };
-    let page_bytes = layout.page_bytes();
     let scales_at = layout.scales_at();
     let units = layout.width / UNIT;
-    let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x[row * x_width..][..depth]);
+    let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x[row * x_width..][..terms.end]);
+    // The terms of the keys are all in the same tiles, and those of the values go from one tile to the next.
+    let rounds = if KEYS { 0..1 } else { terms.start / LANES..terms.end.div_ceil(LANES) };
     simd.vectorized(
         #[inline(always)]
         || {
@@ -200,24 +242,29 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
                         totals[row][half] = simd.load(at(sums, row * sums_width + pair * UNIT + half * LANES));
                     }
                 }
-                for term in 0..depth {
-                    let mut lines = [simd.splat(0.0); 2];
-                    for half in 0..2 {
-                        // A term is a dimension of the keys, or an entry of the values.
-                        let page = if KEYS { 2 * pair + half } else { term / LANES };
-                        let unit = if KEYS { term / UNIT } else { term % LANES * units + pair };
-                        let index = if KEYS { term % UNIT } else { half };
-                        // Attention with few rows waits for memory, so it asks for the same line of the next span.
-                        if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || half == 0) {
-                            let lines_per_unit = if KEYS { UNIT } else { UNIT / LANES };
-                            let line = (unit * lines_per_unit + index) * (LANES * BITS / 8);
-                            simd.prefetch(pages.as_ptr().wrapping_add((page + SPAN / LANES) * page_bytes + line));
-                        }
-                        lines[half] = line::<S, KEYS, BITS>(simd, pages, page * page_bytes, scales_at, unit, index);
-                    }
-                    for row in 0..ROWS {
+                for round in rounds.clone() {
+                    let tiles = if KEYS { [2 * pair, 2 * pair + 1] } else { [round; 2] };
+                    let own = [span.tiles[tiles[0]], span.tiles[tiles[1]]];
+                    let next = [span.next[tiles[0]].as_ptr(), span.next[tiles[1]].as_ptr()];
+                    let first = if KEYS { 0 } else { terms.start.max(round * LANES) };
+                    let end = if KEYS { terms.end } else { terms.end.min((round + 1) * LANES) };
+                    for term in first..end {
+                        let mut lines = [simd.splat(0.0); 2];
                         for half in 0..2 {
-                            totals[row][half] = simd.fma(lines[half], simd.splat(x[row][term]), totals[row][half]);
+                            let unit = if KEYS { term / UNIT } else { term % LANES * units + pair };
+                            let index = if KEYS { term % UNIT } else { half };
+                            // Attention with few rows waits for memory, so it asks for the same line of the next span.
+                            if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || half == 0) {
+                                let lines_per_unit = if KEYS { UNIT } else { UNIT / LANES };
+                                let line = (unit * lines_per_unit + index) * (LANES * BITS / 8);
+                                simd.prefetch(next[half].wrapping_add(line));
+                            }
+                            lines[half] = line::<S, KEYS, BITS>(simd, own[half], scales_at, unit, index);
+                        }
+                        for row in 0..ROWS {
+                            for half in 0..2 {
+                                totals[row][half] = simd.fma(lines[half], simd.splat(x[row][term]), totals[row][half]);
+                            }
                         }
                     }
                 }
@@ -232,29 +279,28 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
     );
 }
 
-/// Line `index` of a unit of a page. A unit has 32 lines of keys, or 2 of values.
+/// Line `index` of a unit of a tile. A unit has 32 lines of keys, or 2 of values.
 #[inline(always)]
 fn line<S: Simd, const KEYS: bool, const BITS: usize>(
     simd: S,
-    pages: &[u8],
-    page: usize,
+    tile: &[u8],
     scales_at: usize,
     unit: usize,
     index: usize,
 ) -> S::Floats {
     let lines = if KEYS { UNIT } else { 2 };
     if BITS == 16 {
-        return simd.load_f16(at(pages, page + LINE_BYTES * (unit * lines + index)));
+        return simd.load_f16(at(tile, LINE_BYTES * (unit * lines + index)));
     }
     let scale = if KEYS {
-        simd.load_f16(at(pages, page + scales_at + LINE_BYTES * unit))
+        simd.load_f16(at(tile, scales_at + LINE_BYTES * unit))
     } else {
-        simd.splat(f16::from_le_bytes(*at(pages, page + scales_at + F16_BYTES * unit)).to_f32_const())
+        simd.splat(f16::from_le_bytes(*at(tile, scales_at + F16_BYTES * unit)).to_f32_const())
     };
     if BITS == 8 {
-        return simd.mul(scale, simd.to_floats(simd.widen_i8(at(pages, page + LANES * (unit * lines + index)))));
+        return simd.mul(scale, simd.to_floats(simd.widen_i8(at(tile, LANES * (unit * lines + index)))));
     }
-    let bytes = simd.widen_i8(at(pages, page + LANES * (unit * lines / 2 + index % (lines / 2))));
+    let bytes = simd.widen_i8(at(tile, LANES * (unit * lines / 2 + index % (lines / 2))));
     let codes = simd.and(simd.shift_right(bytes, 4 * (index / (lines / 2))), simd.splat_word(NIBBLE_MASK));
     simd.fma(scale, simd.to_floats(codes), simd.mul(scale, simd.splat(-Q4_ZERO)))
 }

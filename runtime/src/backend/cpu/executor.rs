@@ -14,13 +14,14 @@ use super::{
     frame::Frame,
     matmul,
     memory::{Memory, Shared, allocate},
+    pieces::Pieces,
     pool::Pool,
     recurrent::{self, BankMemory},
     rope, rows,
     sample::sample,
     select,
     simd::Simd,
-    state::{CpuState, StateMemory},
+    state::CpuState,
 };
 use crate::{
     Result,
@@ -32,6 +33,8 @@ use crate::{
 
 pub(super) struct CpuExecutor<S> {
     state: Arc<CpuState<S>>,
+    /// The tokens of each slot.
+    history: Memory,
     programs: Vec<Program>,
     /// A step is done by the time that it has been submitted, and its outputs wait here.
     finished: VecDeque<NamedRows>,
@@ -48,14 +51,18 @@ struct RunningStep<'a, S> {
     frame: Frame<'a, S>,
     device: &'a Cpu<S>,
     pool: &'a mut Pool,
-    memory: &'a mut StateMemory,
+    pieces: &'a mut Pieces,
+    history: &'a mut [u32],
     history_length: usize,
     matmul_scratch: &'a mut Vec<u32>,
 }
 
 impl<S: Simd> CpuExecutor<S> {
-    pub fn new(state: Arc<CpuState<S>>) -> Self {
-        Self { state, programs: Vec::new(), finished: VecDeque::new(), matmul_scratch: Vec::new() }
+    pub fn new(state: Arc<CpuState<S>>, slots: usize) -> Result<Self> {
+        let shape = state.shape();
+        let bytes = shape.history_bytes(slots).max(size_of::<u32>() as u64);
+        let history = allocate(bytes, &format!("a context of {} tokens", shape.context))?;
+        Ok(Self { state, history, programs: Vec::new(), finished: VecDeque::new(), matmul_scratch: Vec::new() })
     }
 }
 
@@ -78,7 +85,8 @@ impl<S: Simd> Executor for CpuExecutor<S> {
             device,
             // Sessions of one model take turns, a step each.
             pool: &mut device.pool.lock().unwrap_or_else(PoisonError::into_inner),
-            memory: &mut self.state.lock(),
+            pieces: &mut self.state.lock(),
+            history: cast_slice_mut(&mut self.history),
             history_length: self.state.shape().history_length(),
             matmul_scratch: &mut self.matmul_scratch,
         };
@@ -99,12 +107,23 @@ impl<S: Simd> Executor for CpuExecutor<S> {
 
 impl<S: Simd> RunningStep<'_, S> {
     fn run(&mut self) -> NamedRows {
+        self.pieces.touch_written(self.frame.step);
+        self.write_histories();
         self.write_inputs();
         let nodes = &self.frame.plan.graph.nodes;
         for (index, node) in nodes.iter().enumerate() {
             self.dispatch(&node.op, &nodes[index + 1..]);
         }
         self.read_outputs()
+    }
+
+    fn write_histories(&mut self) {
+        if self.history_length == 0 {
+            return;
+        }
+        for (run, state) in self.frame.step.runs_with_state() {
+            self.history[run[0].slot * self.history_length..][..state.history.len()].copy_from_slice(&state.history);
+        }
     }
 
     fn write_inputs(&mut self) {
@@ -129,8 +148,7 @@ impl<S: Simd> RunningStep<'_, S> {
 
     fn dispatch(&mut self, op: &Op, later: &[Node]) {
         let frame = self.frame;
-        let graph = &frame.plan.graph;
-        let StateMemory { caches, banks, .. } = self.memory;
+        let pieces = &*self.pieces;
         match op {
             Op::Embed(op) => self.embed(op),
             Op::Sample(op) => self.sample(op),
@@ -143,11 +161,11 @@ impl<S: Simd> RunningStep<'_, S> {
             Op::Map(op) => rows::map(frame, self.pool, op),
             Op::Dot(op) => rows::dot(frame, self.pool, op),
             Op::Route(op) => rows::route(frame, self.pool, op),
-            Op::Rope(op) => rope::rope(frame, self.pool, op, caches),
-            Op::Attention(op) => attention::attention(frame, self.pool, op, caches),
-            Op::Select(op) => select::select(frame, self.pool, op, caches),
-            Op::Conv(op) => recurrent::conv(frame, self.pool, op, BankMemory::new(banks, graph, op.history)),
-            Op::Delta(op) => recurrent::delta(frame, self.pool, op, BankMemory::new(banks, graph, op.state)),
+            Op::Rope(op) => rope::rope(frame, self.pool, op, pieces),
+            Op::Attention(op) => attention::attention(frame, self.pool, op, pieces),
+            Op::Select(op) => select::select(frame, self.pool, op, pieces),
+            Op::Conv(op) => recurrent::conv(frame, self.pool, op, BankMemory(pieces.banks(op.history))),
+            Op::Delta(op) => recurrent::delta(frame, self.pool, op, BankMemory(pieces.banks(op.state))),
         }
     }
 
@@ -166,7 +184,7 @@ impl<S: Simd> RunningStep<'_, S> {
 
     fn embed(&mut self, op: &Embed) {
         let frame = self.frame;
-        let history: &mut [u32] = cast_slice_mut(&mut self.memory.history);
+        let history = &mut *self.history;
         let mut tokens = Vec::new();
         for column in &frame.step.columns {
             let recorded = &mut history[column.slot * self.history_length + column.cache_index];
@@ -182,7 +200,7 @@ impl<S: Simd> RunningStep<'_, S> {
 
     fn sample(&mut self, op: &Sample) {
         let frame = self.frame;
-        let history: &mut [u32] = cast_slice_mut(&mut self.memory.history);
+        let history = &mut *self.history;
         let up_to = |column: Column| {
             let start = column.slot * self.history_length;
             start..start + column.cache_index + 1

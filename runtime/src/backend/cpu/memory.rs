@@ -35,6 +35,13 @@ unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
+impl Region {
+    /// Whoever writes through this rules out every other use of those bytes.
+    pub fn shared(&self) -> Shared<'_> {
+        Shared { start: self.bytes.as_ptr().cast(), bytes: self.bytes.len(), borrow: PhantomData }
+    }
+}
+
 impl Deref for Region {
     type Target = [u8];
 
@@ -51,17 +58,23 @@ impl DerefMut for Region {
     }
 }
 
-/// Allocates a region of each size, in huge pages where the system has them.
-///
-/// This is for weights, which are all touched, and which stream faster with fewer TLB misses. Regions share
-/// allocations, since each matrix of a small model is less than a huge page.
-pub(super) fn allocate_huge(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
+/// The size of the system's pages that back an allocation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Backing {
+    /// This is for state, of which only what has been touched should cost anything.
+    Small,
+    /// This is for weights, which are all touched, and which stream faster with fewer TLB misses. It is only advice.
+    Huge,
+}
+
+/// Allocates a region of each size. Regions share allocations, since each matrix of a small model is less than a huge page.
+pub(super) fn allocate_regions(sizes: &[u64], backing: Backing, purpose: &str) -> Result<Vec<Region>> {
     let aligned: Vec<_> = sizes.iter().map(|size| size.next_multiple_of(CACHE_LINE_BYTES as u64)).collect();
     let mut regions = Vec::new();
     let mut rest = &aligned[..];
     while !rest.is_empty() {
         let (together, later) = rest.split_at(count_that_share(rest));
-        regions.extend(allocate_together(together, purpose)?);
+        regions.extend(allocate_together(together, backing, purpose)?);
         rest = later;
     }
     Ok(regions)
@@ -79,11 +92,13 @@ fn count_that_share(sizes: &[u64]) -> usize {
     count
 }
 
-fn allocate_together(sizes: &[u64], purpose: &str) -> Result<Vec<Region>> {
+fn allocate_together(sizes: &[u64], backing: Backing, purpose: &str) -> Result<Vec<Region>> {
     let mut memory = allocate(sizes.iter().sum(), purpose)?;
-    // This is only advice, so a refusal is no error.
-    #[cfg(target_os = "linux")]
-    let _ = memory.advise(memmap2::Advice::HugePage);
+    if backing == Backing::Huge {
+        // A refusal is no error.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+    }
 
     let mut ranges = Vec::new();
     let mut rest = &mut memory[..];

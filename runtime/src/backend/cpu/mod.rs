@@ -2,7 +2,7 @@
 #![allow(clippy::needless_range_loop, reason = "counted loops over arrays are what unrolls into registers")]
 
 mod attention;
-mod available;
+pub(super) mod available;
 mod cache;
 mod convert;
 mod executor;
@@ -10,6 +10,7 @@ mod frame;
 mod math;
 mod matmul;
 mod memory;
+mod pieces;
 mod pool;
 mod recurrent;
 mod rope;
@@ -29,11 +30,11 @@ use std::{
 pub(crate) use sample::sample_on_host;
 use simd::Simd;
 
-use super::{Backend, Capabilities, Device, StateShape, StateStore};
+use super::{Backend, Capabilities, Device, Room, StateShape, StateStore};
 use crate::{
     Result,
     error::{ensure, error},
-    plan::Preferences,
+    plan::{Graph, Preferences},
     wait::BoxFuture,
     weights::{BAND, FormatSet, Stack},
 };
@@ -109,7 +110,7 @@ impl<S: Simd> Cpu<S> {
             "the weights need {needed} bytes of memory, and {available} are available"
         );
         let purpose = &format!("weights, of {needed} in all");
-        let weights = memory::allocate_huge(&sizes, purpose)?;
+        let weights = memory::allocate_regions(&sizes, memory::Backing::Huge, purpose)?;
         let quantised = FormatSet::of(|format| !format.is_float());
         let capabilities = Capabilities {
             backend: Backend::Cpu,
@@ -162,8 +163,13 @@ impl<S: Simd> Device for Cpu<S> {
         })
     }
 
-    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
-        Box::pin(async move { Ok(Arc::new(state::CpuState::new(self, shape)?) as Arc<dyn StateStore>) })
+    fn rooms(&self, graphs: &[&Graph]) -> Vec<Room> {
+        vec![state::room(graphs)]
+    }
+
+    fn allocate_state(self: Arc<Self>, graph: &Graph) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        let shape = StateShape::of(graph);
+        Box::pin(async move { Ok(Arc::new(state::CpuState::new(self, shape)) as Arc<dyn StateStore>) })
     }
 
     fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {

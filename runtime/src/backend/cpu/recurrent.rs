@@ -7,38 +7,30 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::{
     frame::Frame,
     math,
-    memory::{Memory, Shared},
+    pieces::PartMemory,
     pool::Pool,
     rows,
     simd::{LANES, Simd},
 };
 use crate::{
-    plan::{Conv, Delta, DeltaShape, Graph, StateId, Update},
+    plan::{Conv, Delta, DeltaShape, Update},
     weights::UNIT,
 };
 
 /// The copies of one recurrent state.
 #[derive(Clone, Copy)]
-pub(super) struct BankMemory<'a> {
-    memory: Shared<'a>,
-    /// The elements in a bank.
-    size: usize,
+pub(super) struct BankMemory<'a>(pub PartMemory<'a>);
+
+/// The bytes of some elements of a bank.
+fn bytes_of(start: usize, count: usize) -> Range<usize> {
+    size_of::<f32>() * start..size_of::<f32>() * (start + count)
 }
 
 impl<'a> BankMemory<'a> {
-    pub fn new(states: &'a mut [Memory], graph: &Graph, id: StateId) -> Self {
-        Self { memory: Shared::new(&mut states[id.0]), size: graph.recurrent[id.0].padded_elements() }
-    }
-
-    /// The byte offset of an element.
-    fn offset(self, bank: usize, element: usize) -> usize {
-        size_of::<f32>() * (bank * self.size + element)
-    }
-
     /// Some elements of a bank from which the step loads.
     fn loaded(self, bank: usize, start: usize, count: usize) -> &'a [f32] {
         // SAFETY: a valid step never saves to a bank that it loads.
-        cast_slice(unsafe { self.memory.read(self.offset(bank, start), size_of::<f32>() * count) })
+        cast_slice(unsafe { self.0.read(bank, bytes_of(start, count)) })
     }
 
     /// Some elements of a bank to which the step saves.
@@ -47,7 +39,7 @@ impl<'a> BankMemory<'a> {
     /// The step saves to `bank`, and no other task has these elements.
     unsafe fn saved(self, bank: usize, start: usize, count: usize) -> &'a mut [f32] {
         // SAFETY: the caller's promise.
-        cast_slice_mut(unsafe { self.memory.write(self.offset(bank, start), size_of::<f32>() * count) })
+        cast_slice_mut(unsafe { self.0.write(bank, bytes_of(start, count)) })
     }
 }
 

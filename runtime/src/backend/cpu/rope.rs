@@ -3,14 +3,15 @@
 use std::f32::consts::TAU;
 
 use super::{
-    cache::Pages,
+    cache::CacheLayout,
     frame::Frame,
     math,
-    memory::{Memory, Shared},
+    pieces::{PartMemory, Pieces},
     pool::Pool,
     simd::Simd,
 };
 use crate::{
+    backend::Piece,
     plan::{Angles, CacheId, Heads, Pairing, QueryGrowth, Rope, Target},
     weights::UNIT,
 };
@@ -38,12 +39,12 @@ impl SinCos {
 /// One column's heads for each set of the op: normed, rotated and padded.
 type HeadsBySet = Vec<Vec<f32>>;
 
-pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, caches: &mut [Memory]) {
+pub(super) fn rope<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Rope, pieces: &Pieces) {
     let mut by_column = vec![HeadsBySet::new(); frame.step.columns.len()];
     pool.for_each(by_column.iter_mut(), |column, heads| *heads = transform_column(frame, op, column));
     for (index, set) in op.sets.iter().enumerate() {
         if let Target::Cache(id) = set.target {
-            store_set(frame, pool, id, &mut caches[id.0], &by_column, index);
+            store_set(frame, pool, id, pieces.cache(id), &by_column, index);
         }
     }
 }
@@ -88,32 +89,37 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
     by_set
 }
 
-/// Stores the heads of one set in their cache. Neighbouring columns share pages, so the tasks are heads.
+/// Stores the heads of one set in their cache. Neighbouring columns share tiles, so the tasks are heads.
 fn store_set<S: Simd>(
     frame: Frame<S>,
     pool: &mut Pool,
     id: CacheId,
-    memory: &mut Memory,
+    memory: PartMemory,
     by_column: &[HeadsBySet],
     set: usize,
 ) {
     let columns = &frame.step.columns;
     let cache = frame.plan.graph.caches[id.0];
-    let pages = Pages::new(cache, frame.plan.graph.context);
-    let memory = Shared::new(memory);
+    let layout = CacheLayout::new(cache);
+    let table_of_each_column = frame
+        .step
+        .runs_with_state()
+        .flat_map(|(run, state)| std::iter::repeat_n(state.table(Piece::of(&cache)), run.len()));
+    let tables: Vec<_> = table_of_each_column.collect();
     let tasks = if columns.len() > MAX_COLUMNS_FOR_ONE_THREAD { cache.heads } else { 1 };
     pool.run(tasks, &|task| {
         for head in (task..cache.heads).step_by(tasks) {
-            for (column, by_set) in columns.iter().zip(by_column) {
+            for ((column, table), by_set) in columns.iter().zip(&tables).zip(by_column) {
                 let ends_block = (column.cache_index + 1).is_multiple_of(cache.block);
                 if !ends_block {
                     continue;
                 }
-                let values = &by_set[set][head * pages.width..][..pages.width];
-                let offset = pages.head_range(column.slot, head).start;
+                let values = &by_set[set][head * layout.width..][..layout.width];
+                let place = cache.place_of(column.cache_index / cache.block);
+                let page = table.nth(place.nth_page).expect("a valid step has the pages that it writes");
                 // SAFETY: one task has each head.
-                let into = unsafe { memory.write(offset, pages.head_bytes()) };
-                pages.store(frame.simd, into, column.cache_index / cache.block, values);
+                let into = unsafe { memory.write(page as usize, layout.head(head)) };
+                layout.store(frame.simd, into, place.in_page, values);
             }
         }
     });

@@ -1,14 +1,13 @@
 //! Chooses the blocks of positions that each column of sparse attention attends to, as a row of bits.
 
 use super::{
-    cache::{Pages, SPAN},
+    cache::{CachedHead, SPAN, SPAN_TILES, Span},
     frame::Frame,
-    memory::Memory,
+    pieces::Pieces,
     pool::Pool,
-    rows,
-    simd::Simd,
+    simd::{LANES, Simd},
 };
-use crate::plan::Select;
+use crate::plan::{PAGE, Select};
 
 const BLOCKS_PER_WORD: usize = u32::BITS as usize;
 
@@ -18,45 +17,60 @@ pub(super) fn is_selected(selection: &[u32], block: usize) -> bool {
     (selection[block / BLOCKS_PER_WORD] >> (block % BLOCKS_PER_WORD)) & 1 == 1
 }
 
-pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, caches: &[Memory]) {
+/// A row is written only as far as its column can see, since it has room for the whole context.
+pub(super) fn select<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Select, pieces: &Pieces) {
     let graph = &frame.plan.graph;
-    let pages = Pages::new(graph.caches[op.keys.0], graph.context);
-    rows::fill(frame, pool, op.output, |index| {
+    let block = graph.caches[op.keys.0].block;
+    let runs = frame.step.runs();
+    pool.run(frame.step.columns.len(), &|index| {
         let column = frame.step.columns[index];
-        let complete_blocks = (column.cache_index + 1) / pages.cache.block;
+        let complete_blocks = (column.cache_index + 1) / block;
         let mut chosen: Vec<_> = (0..complete_blocks).collect();
         if complete_blocks > op.count {
-            let keys = pages.head(&caches[op.keys.0], column.slot, 0);
+            let state = &frame.step.slots[runs.partition_point(|run| run.end <= index)];
+            // SAFETY: this op writes no cache.
+            let keys = unsafe { CachedHead::new(graph, pieces, op.keys, state, 0) };
             let queries = frame.row(op.queries, index);
-            let scores = block_scores(frame.simd, &pages, keys, &queries, op.heads, complete_blocks);
+            let scores = block_scores(frame.simd, keys, &queries, op.heads, complete_blocks);
             let best_first = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
             chosen.select_nth_unstable_by(op.count, best_first);
             chosen.truncate(op.count);
         }
         let unfinished_block = complete_blocks;
-        let mut selection = vec![0u32; op.output.width];
+        let mut selection = vec![0u32; column.visible.end / block / BLOCKS_PER_WORD + 1];
         for block in chosen.into_iter().chain([unfinished_block]) {
             selection[block / BLOCKS_PER_WORD] |= 1 << (block % BLOCKS_PER_WORD);
         }
-        bytemuck::cast_vec(selection)
+        // SAFETY: one task has each row.
+        unsafe { frame.write(frame.plan.place(op.output), index, 0, bytemuck::cast_slice(&selection)) };
     });
 }
 
-/// `Σ relu(query · key)` over the heads, for the first `blocks` blocks and on to the end of their last span.
-fn block_scores<S: Simd>(
-    simd: S,
-    pages: &Pages,
-    keys: &[u8],
-    queries: &[f32],
-    heads: usize,
-    blocks: usize,
-) -> Vec<f32> {
+/// `Σ relu(query · key)` over the heads, for the first `blocks` blocks and on to the end of their last page.
+///
+/// A page has fewer blocks than a span has entries, so the tiles of a span come from several pages.
+fn block_scores<S: Simd>(simd: S, keys: CachedHead, queries: &[f32], heads: usize, blocks: usize) -> Vec<f32> {
+    let cache = keys.layout.cache;
+    let tiles_per_page = keys.layout.tiles();
+    let tiles = (cache.place_of(blocks - 1).nth_page + 1) * tiles_per_page;
+    let tile_at = |index: usize| keys.tile(index / tiles_per_page, index % tiles_per_page);
+    // The last tile stands for any after it.
+    let tiles_from = |first: usize| std::array::from_fn(|index| tile_at((first + index).min(tiles - 1)));
+    let blocks_in = |index: usize| {
+        let nth_page = index / tiles_per_page;
+        let in_page = cache.entries((nth_page + 1) * PAGE) - cache.entries(nth_page * PAGE);
+        in_page.saturating_sub(index % tiles_per_page * LANES).min(LANES)
+    };
+
     let mut scores = Vec::new();
     let mut by_head = vec![[0.0; SPAN]; heads];
-    for first in (0..blocks).step_by(SPAN) {
-        pages.scores(simd, keys, first, queries, by_head.as_flattened_mut());
+    for first in (0..tiles).step_by(SPAN_TILES) {
+        let span = Span { tiles: tiles_from(first), next: tiles_from(first + SPAN_TILES) };
+        keys.layout.scores(simd, &span, queries, by_head.as_flattened_mut());
         let score = |index: usize| by_head.iter().fold(0.0, |sum, head| sum + head[index].max(0.0));
-        scores.extend((0..SPAN).map(score));
+        for tile in 0..SPAN_TILES.min(tiles - first) {
+            scores.extend((tile * LANES..).take(blocks_in(first + tile)).map(score));
+        }
     }
     scores
 }

@@ -2,7 +2,7 @@
 //! write to every one to clear it.
 
 use std::{
-    arch::wasm32::memory_grow,
+    arch::wasm32::{memory_grow, memory_size},
     ops::{Deref, DerefMut},
     ptr, slice,
     sync::{Mutex, PoisonError},
@@ -25,6 +25,13 @@ impl Memory {
         let pages = pages.ok_or("wasm has 4 GiB at most, and the browser gives no more")?;
         Ok(Self { pages, bytes })
     }
+}
+
+/// The bytes of the address space that the module has not taken, or has spare. A browser may give less.
+pub(super) fn unused_bytes() -> u64 {
+    const ADDRESS_SPACE_BYTES: u64 = 1 << 32;
+    let spare: usize = SPARE.lock().unwrap_or_else(PoisonError::into_inner).iter().map(|pages| pages.len()).sum();
+    ADDRESS_SPACE_BYTES - memory_size::<0>() as u64 * PAGE_BYTES as u64 + spare as u64
 }
 
 /// Takes the smallest spare run of pages that holds `bytes`, and clears it.

@@ -17,6 +17,7 @@ use crate::{
         gpu::{
             launch,
             memory::ExecutorBuffers,
+            slots::SlotWrite,
             transfer::{self, OutputCopy},
         },
     },
@@ -29,7 +30,7 @@ use crate::{
 const NO_SERIAL: u32 = 0;
 
 pub(super) struct CudaExecutor {
-    state: Arc<CudaState>,
+    store: Arc<CudaState>,
     buffers: ExecutorBuffers<Arc<Buffer>>,
     programs: Vec<Program>,
     in_flight: VecDeque<Flight>,
@@ -42,6 +43,8 @@ struct Flight {
     copies: Vec<OutputCopy>,
 }
 
+type SlotWrites<'a> = [SlotWrite<'a, Arc<Buffer>>];
+
 /// Bytes that wait in a mailbox, and where they go on the card.
 struct Upload<'a> {
     staged: Range<usize>,
@@ -50,13 +53,19 @@ struct Upload<'a> {
 }
 
 impl CudaExecutor {
-    pub fn new(state: Arc<CudaState>) -> Result<Self> {
-        let buffers = ExecutorBuffers::new(&*state.cuda.context)?;
-        Ok(Self { state, buffers, programs: Vec::new(), in_flight: VecDeque::new() })
+    pub fn new(store: Arc<CudaState>, slots: usize) -> Result<Self> {
+        let buffers = ExecutorBuffers::new(&*store.cuda.context, &store.state.shape, slots)?;
+        Ok(Self { store, buffers, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 
-    /// Puts the step and its inputs one after another in `sent`.
-    fn stage<'a>(&'a self, program: &'a Program, step: &Step, sent: &mut Pinned) -> Vec<Upload<'a>> {
+    /// Puts the step, its inputs and `slots` one after another in `sent`.
+    fn stage<'a>(
+        &'a self,
+        program: &'a Program,
+        step: &Step,
+        slots: &'a SlotWrites,
+        sent: &mut Pinned,
+    ) -> Vec<Upload<'a>> {
         let mut uploads: Vec<Upload> = Vec::new();
         let mut add = |bytes: &[u8], buffer: &'a Buffer, offset: usize| {
             let start = uploads.last().map_or(0, |before| before.staged.end);
@@ -66,7 +75,10 @@ impl CudaExecutor {
         };
         add(&transfer::encode(step, NO_SERIAL), &self.buffers.step, 0);
         for input in transfer::inputs(&program.plan, step) {
-            add(cast_slice(&input.padded_rows), &program.arena, input.arena_offset);
+            add(cast_slice(&input.padded_rows), &program.buffers.arena, input.arena_offset);
+        }
+        for write in slots {
+            add(cast_slice(write.words), &write.buffer, write.offset);
         }
         uploads
     }
@@ -76,27 +88,37 @@ impl CudaExecutor {
     /// # Safety
     ///
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
-    unsafe fn start(&self, step: &Step, flight: &mut Flight) -> tokmill_cuda::Result<()> {
+    unsafe fn start(&self, step: &Step, slots: &SlotWrites, flight: &mut Flight) -> tokmill_cuda::Result<()> {
         let program = &self.programs[flight.program];
         let mailbox = &mut flight.mailbox;
-        for Upload { staged, buffer, offset } in self.stage(program, step, &mut mailbox.sent) {
-            // SAFETY: the caller's promise.
-            unsafe { self.state.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
+        let slot_bytes: usize = slots.iter().map(|write| size_of_val(write.words)).sum();
+        let bytes = transfer::STEP_BYTES + transfer::input_bytes(&program.plan) + slot_bytes;
+        if mailbox.sent.bytes().len() < bytes {
+            mailbox.sent = Pinned::new(&self.store.cuda.context.card, bytes.next_power_of_two())?;
         }
-        program.start(&self.state.stream, step)?;
+        for Upload { staged, buffer, offset } in self.stage(program, step, slots, &mut mailbox.sent) {
+            // SAFETY: the caller's promise.
+            unsafe { self.store.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
+        }
+        program.start(&self.store.stream, step)?;
         for OutputCopy { arena_bytes, mailbox_offset } in &flight.copies {
             // SAFETY: the caller's promise.
             unsafe {
-                self.state.stream.download(&program.arena, arena_bytes.clone(), &mailbox.received, *mailbox_offset)
+                self.store.stream.download(
+                    &program.buffers.arena,
+                    arena_bytes.clone(),
+                    &mailbox.received,
+                    *mailbox_offset,
+                )
             }?;
         }
-        self.state.stream.record(&mailbox.done)
+        self.store.stream.record(&mailbox.done)
     }
 
     /// After a failure, copies may still be under way to a mailbox that is about to be dropped.
     fn settle_if_failed(&self, outcome: tokmill_cuda::Result<()>) -> Result<()> {
         if outcome.is_err() {
-            _ = self.state.stream.wait();
+            _ = self.store.stream.wait();
         }
         outcome.map_err(convert)
     }
@@ -105,28 +127,35 @@ impl CudaExecutor {
 impl Executor for CudaExecutor {
     fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let cuda = &*self.state.cuda;
+            let cuda = &*self.store.cuda;
             let (lowered, dispatches) =
                 launch::lower(&plan, &cuda.weights.stacks, &cuda.weights.shards, &cuda.choices)?;
-            self.programs.push(Program::new(&self.state, &mut self.buffers, plan, lowered)?);
+            self.programs.push(Program::new(&self.store, &mut self.buffers, plan, lowered)?);
             Ok(dispatches)
         })
     }
 
     fn sources(&self, program: usize) -> Result<Vec<KernelSource>> {
         let launches = self.programs[program].launches.iter().map(|bound| &bound.launch);
-        launch::sources(launches, |code| Ok(("cuda", self.state.cuda.context.source(code)?.0.text)))
+        launch::sources(launches, |code| Ok(("cuda", self.store.cuda.context.source(code)?.0.text)))
     }
 
     fn submit(&mut self, index: usize, step: ValidStep) -> Result<()> {
         let program = &mut self.programs[index];
+        let state = self.store.state.lock();
+        program.refit(&self.store.cuda, &state, &mut self.buffers, &step)?;
         let mailbox = match program.free_mailboxes.pop() {
             Some(mailbox) => mailbox,
-            None => Mailbox::new(&self.state.cuda.context.card, &program.plan).map_err(convert)?,
+            None => Mailbox::new(&self.store.cuda.context.card, &program.plan).map_err(convert)?,
         };
         let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, &step) };
+        let slots = self.buffers.slots.writes(&step);
         // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
-        let started = unsafe { self.start(&step, &mut flight) };
+        let started = unsafe { self.start(&step, &slots, &mut flight) };
+        drop(state);
+        if started.is_err() {
+            self.buffers.slots.forget_tables();
+        }
         self.settle_if_failed(started)?;
         self.in_flight.push_back(flight);
         Ok(())
@@ -145,14 +174,14 @@ impl Executor for CudaExecutor {
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
-        self.state.stream.wait().unwrap();
-        self.programs[program].arena.fill(0xff).unwrap();
+        self.store.stream.wait().unwrap();
+        self.programs[program].buffers.arena.fill(0xff).unwrap();
     }
 }
 
 impl Drop for CudaExecutor {
     /// Steps in flight still use their mailboxes and kernels.
     fn drop(&mut self) {
-        _ = self.state.stream.wait();
+        _ = self.store.stream.wait();
     }
 }

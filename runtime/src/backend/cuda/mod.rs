@@ -16,7 +16,7 @@ use context::Context;
 use tokmill_cuda::{Buffer, Stream};
 
 use super::{
-    Backend, Capabilities, Device, StateShape, StateStore,
+    Backend, Capabilities, Device, Room, StateShape, StateStore,
     gpu::{
         self, Gpu,
         memory::{Allocator, Weights},
@@ -24,7 +24,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Error, ErrorKind, Result, wait::BoxFuture, weights::Stack};
+use crate::{Error, ErrorKind, Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
 pub(super) struct Cuda {
     context: Arc<Context>,
@@ -69,7 +69,12 @@ impl Device for Cuda {
         Some(self)
     }
 
-    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+    fn rooms(&self, graphs: &[&Graph]) -> Vec<Room> {
+        vec![gpu::state::room(&*self.context, &self.context.profile, graphs)]
+    }
+
+    fn allocate_state(self: Arc<Self>, graph: &Graph) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        let shape = StateShape::of(graph);
         Box::pin(async move { Ok(Arc::new(state::CudaState::new(self, shape)?) as Arc<dyn StateStore>) })
     }
 
@@ -98,7 +103,7 @@ impl Gpu for Cuda {
             let stream = Stream::new(&self.context.card).map_err(convert)?;
             let start = Instant::now();
             for _ in 0..times {
-                stream.copy(&from, &to, bytes as usize).map_err(convert)?;
+                stream.copy(&from, 0..bytes as usize, &to, 0).map_err(convert)?;
             }
             stream.wait().map_err(convert)?;
             Ok(start.elapsed())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokmill_cuda::{Buffer, Call, Card, Event, Graph, Pinned, Stream};
 
 use super::{
+    Cuda,
     context::{Context, Loaded},
     convert,
     state::CudaState,
@@ -15,7 +16,8 @@ use crate::{
         Column, OutputColumn, Sampler, Step,
         gpu::{
             launch::Launch,
-            memory::{Allocator, Binder, Binding, ExecutorBuffers},
+            memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
+            state::StateBuffers,
             transfer,
         },
     },
@@ -23,9 +25,13 @@ use crate::{
     plan::{Extent, Plan},
 };
 
+/// A mailbox starts with room for this much of page tables and histories, which is more than a steady step has.
+const USUAL_SLOT_BYTES: usize = 16 << 10;
+
 pub(super) struct Program {
     pub plan: Arc<Plan>,
-    pub arena: Arc<Buffer>,
+    pub buffers: ProgramBuffers<Arc<Buffer>>,
+    fit: Fit,
     pub launches: Vec<BoundLaunch>,
     /// A decode step has one. It is so short that launching its kernels one by one would take longer than running them.
     graph: Option<Graph>,
@@ -34,6 +40,7 @@ pub(super) struct Program {
 
 pub(super) struct BoundLaunch {
     pub launch: Launch,
+    loaded: Arc<Loaded>,
     call: Call,
 }
 
@@ -47,7 +54,7 @@ pub(super) struct Mailbox {
 impl Mailbox {
     pub fn new(card: &Arc<Card>, plan: &Plan) -> tokmill_cuda::Result<Self> {
         Ok(Self {
-            sent: Pinned::new(card, transfer::STEP_BYTES + transfer::input_bytes(plan))?,
+            sent: Pinned::new(card, transfer::STEP_BYTES + transfer::input_bytes(plan) + USUAL_SLOT_BYTES)?,
             received: Pinned::new(card, transfer::output_bytes(plan))?,
             done: Event::new(card)?,
         })
@@ -56,43 +63,88 @@ impl Mailbox {
 
 impl Program {
     pub fn new(
-        state: &CudaState,
-        buffers: &mut ExecutorBuffers<Arc<Buffer>>,
+        store: &CudaState,
+        shared: &mut ExecutorBuffers<Arc<Buffer>>,
         plan: Arc<Plan>,
         lowered: Vec<Launch>,
     ) -> Result<Self> {
-        let context = &*state.cuda.context;
+        let context = &*store.cuda.context;
         let kernels = context.kernels(&lowered)?;
-        let arena = context.zeros("activations", plan.arena_bytes as u64)?;
-        let mut binder = Binder::new(context, &state.cuda.weights, &state.buffers, buffers, &arena);
+        let mut buffers = ProgramBuffers::new(context, plan.arena_bytes)?;
+        let state = store.state.lock();
+        let fit = Fit::default().renewed(&state, 0, plan.graph.context);
+        let mut binder = Binder::new(context, &store.cuda.weights, &state, shared, &mut buffers, fit);
         let mut launches = Vec::new();
         for (launch, loaded) in lowered.into_iter().zip(kernels) {
-            launches.push(BoundLaunch { call: bind(&launch, &loaded, &mut binder)?, launch });
+            launches.push(BoundLaunch { call: bind(&launch, &loaded, &mut binder)?, launch, loaded });
         }
+        drop(state);
 
-        let mut program = Self { plan, arena, launches, graph: None, free_mailboxes: Vec::new() };
-        if program.plan.shape.is_decode(Extent::Columns) {
-            let largest = largest_step(&program.plan);
-            program.graph = Some(Graph::new(&context.card, program.calls(&largest)).map_err(convert)?);
-        }
+        let graph = graph_of(&context.card, &plan, fit, launches.iter().map(|bound| (&bound.launch, &bound.call)))?;
+        let mut program = Self { plan, buffers, fit, launches, graph, free_mailboxes: Vec::new() };
         for _ in 0..transfer::mailboxes(&program.plan) {
             program.free_mailboxes.push(Mailbox::new(&context.card, &program.plan).map_err(convert)?);
         }
         Ok(program)
     }
 
-    /// The calls that have work in this step, each with its count of groups.
-    fn calls<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = (&'a Call, u32)> {
-        let calls = self.launches.iter().map(|bound| (&bound.call, bound.launch.groups(step) as u32));
-        calls.filter(|&(_, groups)| groups > 0)
+    /// Binds launches again if the store has grown, or `step` is deeper than any before. If that fails, none has changed.
+    pub fn refit(
+        &mut self,
+        cuda: &Cuda,
+        state: &StateBuffers<Arc<Buffer>>,
+        shared: &mut ExecutorBuffers<Arc<Buffer>>,
+        step: &Step,
+    ) -> Result<()> {
+        let fit = self.fit.renewed(state, step.depth(), self.plan.graph.context);
+        if fit == self.fit {
+            return Ok(());
+        }
+        let context = &*cuda.context;
+        let mut binder = Binder::new(context, &cuda.weights, state, shared, &mut self.buffers, fit);
+        let mut calls = Vec::new();
+        for BoundLaunch { launch, loaded, call } in &self.launches {
+            calls.push(if launch.binds_what_can_change() { bind(launch, loaded, &mut binder)? } else { call.clone() });
+        }
+        let launches = self.launches.iter().map(|bound| &bound.launch);
+        self.graph = graph_of(&context.card, &self.plan, fit, launches.zip(&calls))?;
+        for (bound, call) in self.launches.iter_mut().zip(calls) {
+            bound.call = call;
+        }
+        self.fit = fit;
+        Ok(())
     }
 
     pub fn start(&self, stream: &Stream, step: &Step) -> tokmill_cuda::Result<()> {
         match &self.graph {
             Some(graph) => stream.replay(graph),
-            None => self.calls(step).try_for_each(|(call, groups)| stream.launch(call, groups)),
+            None => {
+                let launches = self.launches.iter().map(|bound| (&bound.launch, &bound.call));
+                with_work(launches, step).try_for_each(|(call, groups)| stream.launch(call, groups))
+            }
         }
     }
+}
+
+/// The calls that have work in `step`, each with its count of groups.
+fn with_work<'a>(
+    launches: impl Iterator<Item = (&'a Launch, &'a Call)>,
+    step: &Step,
+) -> impl Iterator<Item = (&'a Call, u32)> {
+    launches.map(|(launch, call)| (call, launch.groups(step) as u32)).filter(|&(_, groups)| groups > 0)
+}
+
+/// Only a decode step has one.
+fn graph_of<'a>(
+    card: &Arc<Card>,
+    plan: &Plan,
+    fit: Fit,
+    launches: impl Iterator<Item = (&'a Launch, &'a Call)>,
+) -> Result<Option<Graph>> {
+    if !plan.shape.is_decode(Extent::Columns) {
+        return Ok(None);
+    }
+    Graph::new(card, with_work(launches, &largest_step(plan, fit.reach))).map(Some).map_err(convert)
 }
 
 fn bind(launch: &Launch, loaded: &Loaded, binder: &mut Binder<Context>) -> Result<Call> {
@@ -112,9 +164,9 @@ fn bind(launch: &Launch, loaded: &Loaded, binder: &mut Binder<Context>) -> Resul
 }
 
 /// A graph's grids are fixed, so they are those of the step that needs most: each column in a slot of its own, at
-/// the end of the context, with a sampler that filters. Groups that another step does not need return at once.
-fn largest_step(plan: &Plan) -> Step {
-    let column = |slot| Column::causal(None, slot, plan.graph.context.saturating_sub(1));
+/// the end of its `reach`, with a sampler that filters. Groups that another step does not need return at once.
+fn largest_step(plan: &Plan, reach: usize) -> Step {
+    let column = |slot| Column::causal(None, slot, reach.saturating_sub(1));
     let sampler = Sampler { temperature: 1.0, top_k: 1, ..Sampler::GREEDY };
     let outputs = (0..plan.shape.outputs).map(|column| OutputColumn { column, sampler }).collect();
     Step { columns: (0..plan.shape.columns).map(column).collect(), outputs, ..Step::default() }

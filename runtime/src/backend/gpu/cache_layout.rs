@@ -1,14 +1,17 @@
 //! How a GPU stores keys and values, as `parts/cache.wgsl` and `simt/attention.h` read them.
 //!
-//! A page has [`PAGE`] entries of each head. One head of one entry is a list of cells. For f16, a cell is eight
+//! A page has the entries of 64 tokens for each head. One head of one entry is a list of cells. For f16, a cell is eight
 //! dimensions. For a quantised cache it is a word: the codes come first, in order and unsigned, and then the f16 scales.
+
+use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::{plan::Cache, weights::UNIT};
+use crate::{
+    plan::{Cache, EntryPlace},
+    weights::UNIT,
+};
 
-/// The entries in a page of a cache.
-pub(super) const PAGE: usize = 64;
 const F16_BITS: usize = 16;
 const F16_CELL_BYTES: usize = 16;
 const WORD_BYTES: usize = 4;
@@ -22,6 +25,8 @@ pub(super) struct CacheLayout {
     pub heads: usize,
     pub width: usize,
     pub block: usize,
+    /// The entries in a page.
+    entries: usize,
     cells: usize,
     is_keys: bool,
 }
@@ -30,7 +35,8 @@ impl CacheLayout {
     pub fn of(cache: &Cache) -> Self {
         let width = cache.padded_width();
         let bits = cache.bits();
-        let mut layout = Self { bits, heads: cache.heads, width, block: cache.block, cells: 0, is_keys: cache.is_keys };
+        let &Cache { heads, block, is_keys, .. } = cache;
+        let mut layout = Self { bits, heads, width, block, entries: cache.entries_per_page(), cells: 0, is_keys };
         layout.cells = cache.head_bytes().div_ceil(layout.cell_bytes());
         layout
     }
@@ -40,20 +46,26 @@ impl CacheLayout {
     }
 
     pub fn page_bytes(self) -> usize {
-        self.heads * PAGE * self.cells * self.cell_bytes()
+        self.heads * self.entries * self.cells * self.cell_bytes()
     }
 
-    /// Where a byte of a head's cells lies, in a slot's pages that have been put one after another.
-    fn locate(self, head: usize, entry: usize, byte: usize) -> usize {
-        let cell = byte / self.cell_bytes();
-        let in_page = if self.is_keys { cell * PAGE + entry % PAGE } else { entry % PAGE * self.cells + cell };
-        let first_cell = (entry / PAGE * self.heads + head) * PAGE * self.cells;
-        (first_cell + in_page) * self.cell_bytes() + byte % self.cell_bytes()
+    /// Where each cell of one head of one entry lies, in pages that have been put one after another.
+    fn locate(self, head: usize, entry: EntryPlace) -> impl Iterator<Item = Range<usize>> {
+        let first_cell = (entry.nth_page * self.heads + head) * self.entries * self.cells;
+        (0..self.cells).map(move |cell| {
+            let in_page =
+                if self.is_keys { cell * self.entries + entry.in_page } else { entry.in_page * self.cells + cell };
+            let start = (first_cell + in_page) * self.cell_bytes();
+            start..start + self.cell_bytes()
+        })
     }
 
     /// Reads one head of one entry as a GGUF row.
-    pub fn read_row(self, pages: &[u8], head: usize, entry: usize, row: &mut [u8]) {
-        let cells: Vec<u8> = (0..row.len()).map(|byte| pages[self.locate(head, entry, byte)]).collect();
+    pub fn read_row(self, pages: &[u8], head: usize, entry: EntryPlace, row: &mut [u8]) {
+        let mut cells = Vec::with_capacity(self.cells * self.cell_bytes());
+        for cell in self.locate(head, entry) {
+            cells.extend_from_slice(&pages[cell]);
+        }
         if self.bits == F16_BITS {
             return row.copy_from_slice(&cells);
         }
@@ -75,10 +87,11 @@ impl CacheLayout {
     }
 
     /// The inverse of [`Self::read_row`].
-    pub fn write_row(self, pages: &mut [u8], head: usize, entry: usize, row: &[u8]) {
+    pub fn write_row(self, pages: &mut [u8], head: usize, entry: EntryPlace, row: &[u8]) {
         let cells = if self.bits == F16_BITS { row.to_vec() } else { self.quantized_cells(row) };
-        for (index, byte) in cells.into_iter().enumerate() {
-            pages[self.locate(head, entry, index)] = byte;
+        // An odd count of scales leaves the last cell half full.
+        for (place, cell) in self.locate(head, entry).zip(cells.chunks(self.cell_bytes())) {
+            pages[place][..cell.len()].copy_from_slice(cell);
         }
     }
 
@@ -103,26 +116,4 @@ impl CacheLayout {
 /// The low half of a byte, or for `half` 1 the high one.
 fn nibble(byte: u8, half: usize) -> u8 {
     (byte >> (4 * half)) & 0xf
-}
-
-/// The pages that a slot has of a cache.
-pub(super) fn pages_of(cache: &Cache, context: usize) -> usize {
-    context.div_ceil(cache.block).div_ceil(PAGE)
-}
-
-/// The bytes that a slot has of a cache.
-pub(super) fn cache_bytes(cache: &Cache, context: usize) -> u64 {
-    CacheLayout::of(cache).page_bytes() as u64 * pages_of(cache, context) as u64
-}
-
-/// Which page is a slot's `nth`. Slots take turns, so that one table also serves the caches that have an entry only for
-/// each block of tokens.
-pub(super) fn page_number(slot: usize, nth: usize, slots: usize) -> usize {
-    nth * slots + slot
-}
-
-/// For each slot, the page that holds each [`PAGE`] of its entries.
-pub(super) fn page_table(context: usize, slots: usize) -> Vec<u32> {
-    let of_slot = |slot| (0..context.div_ceil(PAGE)).map(move |nth| page_number(slot, nth, slots) as u32);
-    (0..slots).flat_map(of_slot).collect()
 }

@@ -7,11 +7,19 @@ use std::{
 
 use bytemuck::cast_slice;
 
-use super::{launch::Memory, state::StateBuffers, transfer::STEP_BYTES};
-use crate::{Result, error::ensure, weights::Stack};
+use super::{launch::Memory, slots::SlotBuffers, state::StateBuffers, transfer::STEP_BYTES};
+use crate::{
+    Result,
+    backend::StateShape,
+    error::{ensure, error},
+    weights::Stack,
+};
 
 /// Kernels address bytes with 32 bits.
 pub(in crate::backend) const MAX_BINDING: u64 = 1 << 31;
+
+/// The fewest tokens that a program is bound for, if the context has so many.
+const MIN_REACH: usize = 4096;
 
 pub(in crate::backend) trait Allocator {
     type Buffer: Clone;
@@ -110,18 +118,55 @@ fn shard(stack: &Stack, limit: u64) -> Result<Vec<Range<usize>>> {
 /// The buffers that all programs of an executor share.
 pub(in crate::backend) struct ExecutorBuffers<B> {
     pub step: B,
+    pub slots: SlotBuffers<B>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
     constants: HashMap<usize, (Memory, B)>,
 }
 
-impl<B> ExecutorBuffers<B> {
-    pub fn new(allocator: &impl Allocator<Buffer = B>) -> Result<Self> {
-        Ok(Self { step: allocator.constant(&[0; STEP_BYTES])?, constants: HashMap::new() })
+impl<B: Clone> ExecutorBuffers<B> {
+    pub fn new(allocator: &impl Allocator<Buffer = B>, shape: &StateShape, slots: usize) -> Result<Self> {
+        let slots = SlotBuffers::new(allocator, shape, slots)
+            .map_err(|error| error.within(format_args!("cannot hold a context of {} tokens", shape.context)))?;
+        Ok(Self { step: allocator.constant(&[0; STEP_BYTES])?, slots, constants: HashMap::new() })
     }
 
     #[cfg(feature = "wgpu")]
     pub fn forget_constants(&mut self) {
         self.constants.clear();
+    }
+}
+
+/// The buffers that a program has to itself for as long as it lives.
+pub(in crate::backend) struct ProgramBuffers<B> {
+    pub arena: B,
+    scratch: Scratch<B>,
+}
+
+/// Buffers by name and size.
+type Scratch<B> = HashMap<(&'static str, usize), B>;
+
+impl<B> ProgramBuffers<B> {
+    pub fn new(allocator: &impl Allocator<Buffer = B>, arena_bytes: usize) -> Result<Self> {
+        allocator.afford(arena_bytes as u64)?;
+        Ok(Self { arena: allocator.zeros("activations", arena_bytes as u64)?, scratch: HashMap::new() })
+    }
+}
+
+/// What a program has been bound for. If a step needs another fit, the launches whose memory
+/// [can change](Memory::can_change) are bound again first.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::backend) struct Fit {
+    /// That of the store's buffers.
+    generation: u64,
+    /// The greatest depth of a step. It doubles as steps need, so that no cost follows the length of the context.
+    pub reach: usize,
+}
+
+impl Fit {
+    /// The fit for the store as it is now, and a step of `depth`.
+    pub fn renewed<B>(self, state: &StateBuffers<B>, depth: usize, context: usize) -> Self {
+        let reach = depth.next_power_of_two().max(MIN_REACH).min(context);
+        Self { generation: state.generation, reach: reach.max(self.reach) }
     }
 }
 
@@ -138,8 +183,10 @@ pub(in crate::backend) struct Binder<'a, A: Allocator> {
     weights: &'a Weights<A::Buffer>,
     state: &'a StateBuffers<A::Buffer>,
     executor: &'a mut ExecutorBuffers<A::Buffer>,
-    arena: &'a A::Buffer,
-    scratch: HashMap<(&'static str, usize), A::Buffer>,
+    program: &'a mut ProgramBuffers<A::Buffer>,
+    reach: usize,
+    /// The launches that bind these keep them alive, until they are bound again.
+    scratch_by_depth: Scratch<A::Buffer>,
 }
 
 impl<'a, A: Allocator> Binder<'a, A> {
@@ -148,23 +195,29 @@ impl<'a, A: Allocator> Binder<'a, A> {
         weights: &'a Weights<A::Buffer>,
         state: &'a StateBuffers<A::Buffer>,
         executor: &'a mut ExecutorBuffers<A::Buffer>,
-        arena: &'a A::Buffer,
+        program: &'a mut ProgramBuffers<A::Buffer>,
+        fit: Fit,
     ) -> Self {
-        Self { allocator, weights, state, executor, arena, scratch: HashMap::new() }
+        Self { allocator, weights, state, executor, program, reach: fit.reach, scratch_by_depth: HashMap::new() }
     }
 
     pub fn bind(&mut self, memory: &Memory) -> Result<Binding<A::Buffer>> {
+        let lacking = || error!(Device, "a kernel binds state that its graph lacks; this is a bug in tokmill");
         let buffer = match memory {
             Memory::Arena(range) => return self.part_of_arena(range),
             Memory::Step => &self.executor.step,
             Memory::Weights { stack, shard } => &self.weights.buffers[*stack][*shard],
             Memory::Floats(values) => self.constant(memory, cast_slice(values))?,
             Memory::Words(values) => self.constant(memory, cast_slice(values))?,
-            Memory::Cache(id) => &self.state.caches[id.0],
-            Memory::Pages => &self.state.page_table,
-            Memory::State(id) => &self.state.banks[id.0],
-            Memory::History => &self.state.history,
-            &Memory::Scratch { name, bytes } => self.scratch(name, bytes)?,
+            Memory::Cache(id) => self.state.cache(*id),
+            Memory::Pages(piece) => self.executor.slots.tables[*piece].as_ref().ok_or_else(lacking)?,
+            Memory::State(id) => self.state.banks(*id),
+            Memory::History => self.executor.slots.history.as_ref().ok_or_else(lacking)?,
+            &Memory::Scratch { name, bytes } => scratch(self.allocator, &mut self.program.scratch, name, bytes)?,
+            &Memory::ScratchByDepth { name, bytes, tokens } => {
+                let bytes = bytes.saturating_mul(self.reach.div_ceil(tokens));
+                scratch(self.allocator, &mut self.scratch_by_depth, name, bytes)?
+            }
         };
         Ok(Binding { buffer: buffer.clone(), range: None })
     }
@@ -173,14 +226,7 @@ impl<'a, A: Allocator> Binder<'a, A> {
         let bytes = range.len() as u64;
         let fits = bytes <= self.allocator.max_binding();
         ensure!(fits, OutOfMemory, "a step needs {bytes} bytes in one binding, more than this GPU allows");
-        Ok(Binding { buffer: self.arena.clone(), range: Some(range.clone()) })
-    }
-
-    fn scratch(&mut self, name: &'static str, bytes: usize) -> Result<&A::Buffer> {
-        Ok(match self.scratch.entry((name, bytes)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(self.allocator.storage(name, bytes as u64)?),
-        })
+        Ok(Binding { buffer: self.program.arena.clone(), range: Some(range.clone()) })
     }
 
     fn constant(&mut self, memory: &Memory, bytes: &[u8]) -> Result<&A::Buffer> {
@@ -190,4 +236,19 @@ impl<'a, A: Allocator> Binder<'a, A> {
         };
         Ok(buffer)
     }
+}
+
+fn scratch<'a, A: Allocator>(
+    allocator: &A,
+    known: &'a mut Scratch<A::Buffer>,
+    name: &'static str,
+    bytes: usize,
+) -> Result<&'a A::Buffer> {
+    Ok(match known.entry((name, bytes)) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => {
+            allocator.afford(bytes as u64)?;
+            new.insert(allocator.storage(name, bytes as u64)?)
+        }
+    })
 }

@@ -4,6 +4,7 @@ mod cache_layout;
 pub(super) mod launch;
 pub(super) mod memory;
 pub(super) mod profile;
+pub(super) mod slots;
 pub(super) mod state;
 pub(crate) mod store;
 pub(super) mod transfer;

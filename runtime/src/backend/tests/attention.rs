@@ -22,7 +22,8 @@ on_every_device!(
     positions_apart_from_cache_indices,
     no_rotation,
     an_encoder_runs_once,
-    sparse_blocks
+    sparse_blocks,
+    shared_pages
 );
 
 /// The settings of a layer of attention.
@@ -78,8 +79,14 @@ fn angles(rotated: usize, pairing: Pairing) -> Angles {
 /// An indexer with two heads of queries and one of keys, which overlap in `x` with those of attention.
 fn choose_blocks(graph: &mut Graph, x: Value, random: &mut Random, sparse: Sparse) -> Value {
     const WIDTH: usize = 24;
-    let keys =
-        graph.cache(Cache { heads: 1, head_width: WIDTH, block: sparse.block, kind: KvCache::F16, is_keys: true });
+    let keys = graph.cache(Cache {
+        heads: 1,
+        head_width: WIDTH,
+        block: sparse.block,
+        kind: KvCache::F16,
+        is_keys: true,
+        window: None,
+    });
     let target = plan::Target::Cache(keys);
     let sets = vec![Heads { input: x.part(2, WIDTH), norm: Some(random.gains(WIDTH)), rotate: true, target }];
     let rope = Rope { sets, head_width: WIDTH, epsilon: 1e-6, angles: angles(8, Pairing::Halves) };
@@ -101,7 +108,7 @@ impl Layer {
         let x = graph.map(x);
         let mask = self.sparse.map(|sparse| (choose_blocks(graph, x, random, sparse), sparse.block));
 
-        let cache = |is_keys| Cache { heads: kv_heads, head_width: width, block: 1, kind, is_keys };
+        let cache = |is_keys| Cache { heads: kv_heads, head_width: width, block: 1, kind, is_keys, window: None };
         let key_cache = graph.cache(cache(true));
         let value_cache = graph.cache(cache(false));
         let keys = Heads {
@@ -127,6 +134,11 @@ impl Layer {
         // With a reader after it, attention writes f16, as it does in a model.
         graph.map(mixed)
     }
+}
+
+/// A bench whose graph has pages of both kinds.
+pub(super) fn bench_with_window_and_blocks(target: &Target, window: usize, block: usize) -> Bench {
+    Layer { kv_heads: 1, window: Some(window), sparse: Some(Sparse { block, count: 12 }), ..LAYER }.bench(target)
 }
 
 fn rope(target: &Target) {
@@ -208,6 +220,8 @@ fn windows(target: &Target) {
         // The window's first position crosses a multiple of 512.
         let edge = (start + 1).next_multiple_of(512) + window - 3;
         bench.check_narrow(run(0, edge..edge + 4));
+        bench.pages.take_back_window_pages(0, start + 1000 + 1 - window);
+        bench.check(run(0, start + 1000..start + 1002));
         bench.check([run(0, start + 1000..start + 1000 + WIDE), run(1, 0..9)].concat());
     }
 }
@@ -285,5 +299,30 @@ fn sparse_blocks(target: &Target) {
         bench.check([run(1, 1126..1133), run(0, WIDE..45)].concat());
         bench.copy_caches(1, 0, 300);
         bench.check(run(0, 300..307));
+    }
+}
+
+/// Blocks of 3 straddle pages, and a page has over 16 of them. A block belongs to the page of its last token.
+fn shared_pages(target: &Target) {
+    let mut bench = bench_with_window_and_blocks(target, 100, 3);
+    bench.fill(run(0, 0..200));
+    for tokens in [128, 150] {
+        bench.share_caches(0, 1, tokens);
+        bench.check(run(1, tokens..tokens + WIDE));
+        bench.check([run(0, 200..202), run(1, tokens + WIDE..tokens + WIDE + 2)].concat());
+    }
+    bench.copy_caches(0, 1, 130);
+}
+
+#[test]
+fn a_cache_has_a_window_only_if_all_its_readers_have_one() {
+    for (windows, expected) in [([Some(9), Some(5)], Some(9)), ([None, Some(5)], None), ([Some(5), None], None)] {
+        let graph = graph(32, |graph, x, _| {
+            let cache = Cache { heads: 1, head_width: 32, block: 1, kind: KvCache::F16, is_keys: true, window: None };
+            let caches = [graph.cache(cache), graph.cache(Cache { is_keys: false, ..cache })];
+            let softmax = |window| Softmax { scale: 1.0, window, mask: None, sinks: None };
+            windows.into_iter().fold(x, |x, window| graph.attention(x, caches, softmax(window)))
+        });
+        assert_eq!([graph.caches[0].window, graph.caches[1].window, graph.window()], [expected; 3]);
     }
 }

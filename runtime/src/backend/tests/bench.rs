@@ -7,13 +7,13 @@ use pollster::block_on;
 use super::{
     devices::{Arithmetic, Target},
     oracle::{Oracle, Row},
+    pages::ScatteredPages,
     rounding::Rounding,
 };
 use crate::{
     Result,
     backend::{
-        Column, Device, NamedRows, OutputColumn, Runner, Sampler, Section, StateShape, StateStore, Step,
-        runner::run_once,
+        Column, Device, NamedRows, OutputColumn, Piece, Runner, Sampler, Section, StateStore, Step, runner::run_once,
     },
     engine::upload,
     plan::{
@@ -38,6 +38,7 @@ const FILL_COLUMNS: usize = 500;
 pub(crate) struct Bench {
     device: Arc<dyn Device>,
     state: Arc<dyn StateStore>,
+    pub(super) pages: ScatteredPages,
     runner: Runner,
     /// A comparison fails if its tolerance is larger than this, relative to the results.
     pub max_relative_tolerance: f64,
@@ -112,9 +113,11 @@ impl Bench {
         // A graph that knows positions may have a long context, which many slots could not hold.
         let knows_positions = graph.nodes.iter().any(|node| node.op.keeps_state() || matches!(node.op, Op::Rope(_)));
         let slots = if knows_positions { SLOTS } else { MAX_DECODE_COLUMNS };
-        let state = block_on(device.clone().allocate_state(StateShape::of(&optimized, slots, BANKS))).unwrap();
+        let state = block_on(device.clone().allocate_state(&optimized)).unwrap();
+        block_on(state.grow(Piece::Bank, BANKS)).unwrap();
         Self {
-            runner: block_on(Runner::new(&*device, optimized.clone(), state.clone())).unwrap(),
+            runner: block_on(Runner::new(&*device, optimized.clone(), state.clone(), slots)).unwrap(),
+            pages: ScatteredPages::new(state.clone(), optimized.window()),
             device,
             state,
             max_relative_tolerance: MAX_RELATIVE_TOLERANCE,
@@ -133,7 +136,7 @@ impl Bench {
         for input in &self.graph.inputs {
             *inputs.floats_mut(input.name) = self.random.values(columns.len() * input.value.width);
         }
-        Step { columns, outputs: Vec::new(), inputs }
+        Step { columns, inputs, ..Step::default() }
     }
 
     /// The ops of a step apart from quantisation, so that a test can show that it reaches the fused kernel that it
@@ -146,7 +149,7 @@ impl Bench {
         graph.nodes.iter().map(|node| &node.op).filter(|op| !only_quantizes(op)).map(Op::name).collect()
     }
 
-    /// Runs a step on the device alone, in a poisoned arena.
+    /// Runs a step on the device alone, in a poisoned arena. It gets page tables unless it has some.
     pub fn execute(&mut self, step: &Step, wanted: &[&str]) -> NamedRows {
         self.try_to_execute(step, wanted).unwrap()
     }
@@ -154,7 +157,8 @@ impl Bench {
     pub fn try_to_execute(&mut self, step: &Step, wanted: &[&str]) -> Result<NamedRows> {
         block_on(self.runner.program(self.runner.shape_of(step, wanted)))?;
         self.runner.poison();
-        block_on(self.runner.run(step, wanted))
+        let slots = if step.slots.is_empty() { self.pages.tables(step) } else { step.slots.clone() };
+        block_on(self.runner.run(&Step { slots, ..step.clone() }, wanted))
     }
 
     /// Runs random columns only for the state that they leave.
@@ -210,7 +214,7 @@ impl Bench {
     #[track_caller]
     fn check_alone(&mut self, step: &Step, range: Range<usize>, load: Option<usize>, together: &[u32]) {
         let columns = step.columns[range.clone()].iter().map(|&column| Column { load, ..column }).collect();
-        let part = Step { columns, outputs: Vec::new(), inputs: self.inputs_of(step, range.clone()) };
+        let part = Step { columns, inputs: self.inputs_of(step, range.clone()), ..Step::default() };
         let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
         let per_column = together.len() / step.columns.len();
         let expected = &together[range.start * per_column..range.end * per_column];
@@ -230,11 +234,23 @@ impl Bench {
     pub fn copy_caches(&mut self, from: usize, to: usize, tokens: usize) {
         for (index, cache) in self.graph.caches.iter().enumerate() {
             let id = CacheId(index);
-            let entries = cache.entries(tokens);
-            let neutral = block_on(self.state.read(Section::Cache { id, slot: from, entries })).unwrap();
-            let expected = self.oracle.copy_cache(id, from, to, entries);
+            let [source, target] = [from, to].map(|slot| Section::Cache {
+                id,
+                tokens: 0..tokens,
+                pages: self.pages.pages(Piece::of(cache), slot, 0..tokens),
+            });
+            let neutral = block_on(self.state.read(&source)).unwrap();
+            let expected = self.oracle.copy_cache(id, from, to, cache.entries(tokens));
             assert_close(&cache.format().decode(&neutral), &expected, self.max_relative_tolerance, &self.name);
-            block_on(self.state.write(Section::Cache { id, slot: to, entries }, &neutral)).unwrap();
+            block_on(self.state.write(&target, &neutral)).unwrap();
+        }
+    }
+
+    /// Starts the slot `to` from the first tokens of `from`, whose whole pages it shares.
+    pub fn share_caches(&mut self, from: usize, to: usize, tokens: usize) {
+        self.pages.share(from, to, tokens);
+        for (index, cache) in self.graph.caches.iter().enumerate() {
+            self.oracle.copy_cache(CacheId(index), from, to, cache.entries(tokens));
         }
     }
 
@@ -243,7 +259,7 @@ impl Bench {
     pub fn copy_bank(&mut self, from: usize, to: usize) {
         for (index, &state) in self.graph.recurrent.iter().enumerate() {
             let id = StateId(index);
-            let neutral = block_on(self.state.read(Section::Bank { id, bank: from })).unwrap();
+            let neutral = block_on(self.state.read(&Section::Bank { id, bank: from })).unwrap();
             let expected = self.oracle.copy_bank(id, state, from, to);
             // A convolution of one tap keeps nothing.
             if !expected.is_empty() {
@@ -254,7 +270,7 @@ impl Bench {
                     &self.name,
                 );
             }
-            block_on(self.state.write(Section::Bank { id, bank: to }, &neutral)).unwrap();
+            block_on(self.state.write(&Section::Bank { id, bank: to }, &neutral)).unwrap();
         }
     }
 

@@ -13,12 +13,14 @@ mod gates;
 mod graphs;
 mod matmul;
 mod oracle;
+mod pages;
 mod recurrent;
 mod rounding;
 mod rows;
 mod sampling;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod shards;
+mod state;
 mod steps;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod variants;

@@ -7,7 +7,7 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, Step, step::mix},
+    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, SlotState, Step, step::mix},
     plan::{HIDDEN, LOGITS, TOKENS},
     weights::{Format, Random},
 };
@@ -50,16 +50,24 @@ fn logits(likely: &[(u32, f32)]) -> Vec<f32> {
 fn draw(bench: &mut Bench, logits: &[f32], samplers: impl IntoIterator<Item = Sampler>) -> Vec<u32> {
     let outputs: Vec<_> =
         samplers.into_iter().enumerate().map(|(column, sampler)| OutputColumn { column, sampler }).collect();
-    let step =
-        Step { columns: run(0, 0..outputs.len()), inputs: NamedRows::of(INPUT, logits.repeat(outputs.len())), outputs };
+    let step = Step {
+        columns: run(0, 0..outputs.len()),
+        inputs: NamedRows::of(INPUT, logits.repeat(outputs.len())),
+        outputs,
+        ..Step::default()
+    };
     bench.execute(&step, &[TOKENS]).words(TOKENS).to_vec()
 }
 
 fn greedy_takes_the_first_of_the_best(target: &Target) {
     let mut bench = bench(target, VOCABULARY);
     let rows = [&[(0, -3.0)][..], &[(1002, -3.0), (5, -3.1)], &[(900, 2.0), (257, 2.0), (513, 2.0)], &[]];
-    let step =
-        Step { columns: run(0, 0..4), outputs: greedy(0..4), inputs: NamedRows::of(INPUT, rows.map(logits).concat()) };
+    let step = Step {
+        columns: run(0, 0..4),
+        outputs: greedy(0..4),
+        inputs: NamedRows::of(INPUT, rows.map(logits).concat()),
+        ..Step::default()
+    };
     assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [0, 1002, 257, 0]);
 }
 
@@ -83,7 +91,12 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
     ];
     for (likely, expected) in cases {
         let outputs = vec![OutputColumn { column: 0, sampler: Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY } }];
-        let step = Step { columns: with_tokens(1, 4, &[20]), outputs, inputs: NamedRows::of(INPUT, logits(&likely)) };
+        let step = Step {
+            columns: with_tokens(1, 4, &[20]),
+            outputs,
+            inputs: NamedRows::of(INPUT, logits(&likely)),
+            ..Step::default()
+        };
         let result = bench.execute(&step, &[TOKENS, LOGITS]);
         assert_eq!(result.words(TOKENS), [expected], "{}: {likely:?}", target.name);
         assert!(
@@ -92,6 +105,16 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
             target.name
         );
     }
+    // A sequence that starts from a shared prefix brings its tokens, which take the place of the slot's.
+    let sampler = Sampler { repetition_penalty: 2.0, ..Sampler::GREEDY };
+    let step = Step {
+        columns: with_tokens(1, 4, &[20]),
+        outputs: vec![OutputColumn { column: 0, sampler }],
+        inputs: NamedRows::of(INPUT, logits(&[(50, 3.0), (10, 2.0), (1, 1.6)])),
+        slots: vec![SlotState { history: vec![5, 6, 7, 50], ..SlotState::default() }],
+        ..Step::default()
+    };
+    assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [10], "{}", target.name);
 }
 
 fn filters_keep_exactly_their_tokens(target: &Target) {
@@ -226,6 +249,7 @@ fn logits_that_are_not_finite_give_no_token(target: &Target) {
             columns: run(0, 0..4),
             outputs,
             inputs: NamedRows::of(INPUT, rows.map(|odd| logits(&[odd, (8, 99.0)])).concat()),
+            ..Step::default()
         };
         assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [NO_TOKEN, NO_TOKEN, NO_TOKEN, 8], "{}", target.name);
     }
@@ -237,6 +261,7 @@ fn a_sampled_token_feeds_the_next_step(target: &Target) {
         columns: (0..2).map(|slot| Column { token: tokens[slot], ..run(slot, position..position + 1)[0] }).collect(),
         outputs: greedy(0..2),
         inputs: NamedRows::of(INPUT, best.map(|token| logits(&[(token, 1.0)])).concat()),
+        ..Step::default()
     };
     // The tokens of two sequences at each position. Only the first are given; the device has sampled the rest.
     let chain = [[5, 6], [1002, 77], [300, 0], [9, 9]];

@@ -19,7 +19,6 @@ use crate::{
         launch::Code,
         memory::{Allocator, MAX_BINDING, padded},
         profile::Profile,
-        state::Ranges,
     },
     error::{ensure, error},
 };
@@ -151,15 +150,19 @@ impl Context {
 
     /// Submits what has been written to buffers, and waits until it is there.
     pub async fn flush(&self) -> Result<()> {
-        self.flush_and_read(None).await.map(drop)
+        self.transfer(0, |_, _| Ok(())).await.map(drop)
     }
 
-    /// Flushes, and gives the bytes of some ranges of a buffer, one after another.
+    /// Flushes with the copies that `encode` adds, and gives the `wanted` bytes that those put at the start of its buffer.
+    /// What `encode` returns, such as the guard of a lock, lives until they have been submitted.
     ///
     /// A device that is lost takes writes and copies in silence, so a stamp goes with them and must come back.
-    pub async fn flush_and_read(&self, source: Option<Ranges<'_, wgpu::Buffer>>) -> Result<Vec<u8>> {
+    pub async fn transfer<Held>(
+        &self,
+        wanted: usize,
+        encode: impl FnOnce(&mut wgpu::CommandEncoder, &wgpu::Buffer) -> Result<Held>,
+    ) -> Result<Vec<u8>> {
         let stamp_bytes = STAMP.len() as u64;
-        let wanted: usize = source.iter().flat_map(|source| &source.ranges).map(|range| range.len()).sum();
         let readback_usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
         let make_readback = || self.buffer("a copy for the host", stamp_bytes + wanted as u64, readback_usage);
         let readback = self.guarded(make_readback).await?;
@@ -168,14 +171,8 @@ impl Context {
         let submission = self.without_panic(|| {
             let stamp = self.buffer("a stamp", stamp_bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(&stamp, 0, &readback, 0, stamp_bytes);
-            if let Some(Ranges { buffer, ranges }) = source {
-                let mut offset = stamp_bytes;
-                for range in ranges {
-                    encoder.copy_buffer_to_buffer(buffer, range.start as u64, &readback, offset, range.len() as u64);
-                    offset += range.len() as u64;
-                }
-            }
+            let _held = encode(&mut encoder, &readback)?;
+            encoder.copy_buffer_to_buffer(&stamp, 0, &readback, wanted as u64, stamp_bytes);
             let _alone = self.flushing.lock().unwrap_or_else(PoisonError::into_inner);
             self.queue.write_buffer(&stamp, 0, &STAMP);
             let submission = self.submit(encoder);
@@ -187,8 +184,8 @@ impl Context {
         let lost = || error!(Device, "the GPU was lost during a transfer");
         mapped.await.ok().and_then(Result::ok).ok_or_else(lost)?;
         let bytes = readback.get_mapped_range(..).map_err(|_| lost())?;
-        self.ensure_ran(bytes.starts_with(&STAMP))?;
-        Ok(bytes[STAMP.len()..][..wanted].to_vec())
+        self.ensure_ran(bytes[wanted..].starts_with(&STAMP))?;
+        Ok(bytes[..wanted].to_vec())
     }
 
     pub fn buffer(&self, purpose: &str, bytes: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {

@@ -18,6 +18,7 @@ use crate::{
         gpu::{
             launch::{self, Code},
             memory::ExecutorBuffers,
+            slots::SlotWrite,
             transfer::{self, OutputCopy},
         },
     },
@@ -28,7 +29,7 @@ use crate::{
 
 pub(super) struct WgpuExecutor {
     context: Arc<Context>,
-    state: Arc<WgpuState>,
+    store: Arc<WgpuState>,
     buffers: ExecutorBuffers<wgpu::Buffer>,
     counter: Counter,
     programs: Vec<Program>,
@@ -51,19 +52,28 @@ fn lost() -> Error {
 }
 
 impl WgpuExecutor {
-    pub async fn new(state: Arc<WgpuState>) -> Result<Self> {
-        let context = state.gpu.context.clone();
-        let buffers = context.guarded(|| ExecutorBuffers::new(&*context)).await?;
+    pub async fn new(store: Arc<WgpuState>, slots: usize) -> Result<Self> {
+        let context = store.gpu.context.clone();
+        let buffers = context.guarded(|| ExecutorBuffers::new(&*context, &store.state.shape, slots)).await?;
         let counter = context.guarded(|| Counter::new(&context, &buffers.step)).await?;
-        Ok(Self { context, state, buffers, counter, programs: Vec::new(), in_flight: VecDeque::new() })
+        Ok(Self { context, store, buffers, counter, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 
     fn start(&mut self, index: usize, step: &Step) -> Result<Flight> {
         let context = &*self.context;
         let program = &mut self.programs[index];
+        let state = self.store.state.lock();
+        program.refit(&self.store.gpu, &state, &mut self.buffers, step)?;
+        for SlotWrite { buffer, offset, words } in self.buffers.slots.writes(step) {
+            context.queue.write_buffer(&buffer, offset as u64, cast_slice(words));
+        }
         context.queue.write_buffer(&self.buffers.step, 0, &transfer::encode(step, self.counter.next_serial()));
         for input in transfer::inputs(&program.plan, step) {
-            context.queue.write_buffer(&program.arena, input.arena_offset as u64, cast_slice(&input.padded_rows));
+            context.queue.write_buffer(
+                &program.buffers.arena,
+                input.arena_offset as u64,
+                cast_slice(&input.padded_rows),
+            );
         }
         let mailbox = match program.free_mailboxes.pop() {
             Some(mailbox) => mailbox,
@@ -99,7 +109,7 @@ impl WgpuExecutor {
 impl Drop for WgpuExecutor {
     fn drop(&mut self) {
         for program in &self.programs {
-            program.arena.destroy();
+            program.buffers.arena.destroy();
         }
     }
 }
@@ -107,9 +117,9 @@ impl Drop for WgpuExecutor {
 impl Executor for WgpuExecutor {
     fn prepare(&mut self, plan: Arc<Plan>) -> BoxFuture<'_, Result<Vec<Dispatch>>> {
         Box::pin(async move {
-            let gpu = &*self.state.gpu;
+            let gpu = &*self.store.gpu;
             let (lowered, dispatches) = launch::lower(&plan, &gpu.weights.stacks, &gpu.weights.shards, &gpu.choices)?;
-            let made = self.context.guarded(|| Program::new(&self.state, &mut self.buffers, plan, lowered)).await;
+            let made = self.context.guarded(|| Program::new(&self.store, &mut self.buffers, plan, lowered)).await;
             if made.is_err() {
                 // What was cached on the way may be what failed.
                 self.buffers.forget_constants();
@@ -153,7 +163,7 @@ impl Executor for WgpuExecutor {
 
     #[cfg(test)]
     fn poison(&mut self, program: usize) {
-        let arena = &self.programs[program].arena;
+        let arena = &self.programs[program].buffers.arena;
         self.context.queue.write_buffer(arena, 0, &vec![0xff; arena.size() as usize]);
     }
 }

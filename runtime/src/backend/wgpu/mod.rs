@@ -27,7 +27,7 @@ use web_time::Instant;
 use wgpu::BufferUsages;
 
 use super::{
-    Backend, Capabilities, Device, StateShape, StateStore,
+    Backend, Capabilities, Device, Room, StateShape, StateStore,
     gpu::{
         self, Gpu,
         memory::{Allocator, Weights},
@@ -35,7 +35,7 @@ use super::{
         variants::Choices,
     },
 };
-use crate::{Result, wait::BoxFuture, weights::Stack};
+use crate::{Result, plan::Graph, wait::BoxFuture, weights::Stack};
 
 /// Uploads are staged in host memory until they are submitted.
 const STAGING_BYTES: u64 = 64 << 20;
@@ -104,7 +104,12 @@ impl Device for WgpuDevice {
         Some(self)
     }
 
-    fn allocate_state(self: Arc<Self>, shape: StateShape) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+    fn rooms(&self, graphs: &[&Graph]) -> Vec<Room> {
+        vec![gpu::state::room(&*self.context, &self.context.profile, graphs)]
+    }
+
+    fn allocate_state(self: Arc<Self>, graph: &Graph) -> BoxFuture<'static, Result<Arc<dyn StateStore>>> {
+        let shape = StateShape::of(graph);
         Box::pin(async move { Ok(Arc::new(state::WgpuState::new(self, shape).await?) as Arc<dyn StateStore>) })
     }
 

@@ -6,6 +6,7 @@ use tokmill_shaders::Access;
 use wgpu::{Buffer, BufferUsages};
 
 use super::{
+    WgpuDevice,
     context::Context,
     pipeline::Pipeline,
     receipt::{Counter, RECEIPT_BYTES},
@@ -17,7 +18,8 @@ use crate::{
         Step,
         gpu::{
             launch::{Launch, Memory},
-            memory::{Allocator, Binder, Binding, ExecutorBuffers},
+            memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
+            state::StateBuffers,
             transfer,
         },
     },
@@ -27,7 +29,8 @@ use crate::{
 
 pub(super) struct Program {
     pub plan: Arc<Plan>,
-    pub arena: Buffer,
+    pub buffers: ProgramBuffers<Buffer>,
+    fit: Fit,
     pub launches: Vec<BoundLaunch>,
     /// Buffers that the host can read, for the receipt and the outputs of a step.
     pub free_mailboxes: Vec<Buffer>,
@@ -46,22 +49,56 @@ const LENDER_TURNS: u64 = 4;
 
 impl Program {
     pub fn new(
-        state: &WgpuState,
-        buffers: &mut ExecutorBuffers<Buffer>,
+        store: &WgpuState,
+        shared: &mut ExecutorBuffers<Buffer>,
         plan: Arc<Plan>,
         lowered: Vec<Launch>,
     ) -> Result<Self> {
-        let context = &*state.gpu.context;
-        context.afford(plan.arena_bytes as u64)?;
-        let arena = context.zeros("activations", plan.arena_bytes as u64)?;
-        let mut binder = Binder::new(context, &state.gpu.weights, &state.buffers, buffers, &arena);
-        let bind = |launch| BoundLaunch::new(context, launch, &mut binder);
-        let launches = lowered.into_iter().map(bind).collect::<Result<_>>()?;
-        let mut program = Self { plan, arena, launches, free_mailboxes: Vec::new() };
+        let context = &*store.gpu.context;
+        let mut buffers = ProgramBuffers::new(context, plan.arena_bytes)?;
+        // Compiling is slow, so it comes before the lock that other executors' steps need.
+        let pipelines = lowered.iter().map(|launch| context.pipeline(&launch.code)).collect::<Result<Vec<_>>>()?;
+        let state = store.state.lock();
+        let fit = Fit::default().renewed(&state, 0, plan.graph.context);
+        let mut binder = Binder::new(context, &store.gpu.weights, &state, shared, &mut buffers, fit);
+        let mut launches = Vec::new();
+        for (launch, pipeline) in lowered.into_iter().zip(pipelines) {
+            launches.push(BoundLaunch {
+                bind_group: bind(context, &launch, &pipeline, &mut binder)?,
+                launch,
+                pipeline,
+            });
+        }
+        let mut program = Self { plan, buffers, fit, launches, free_mailboxes: Vec::new() };
         for _ in 0..transfer::mailboxes(&program.plan) {
             program.free_mailboxes.push(program.new_mailbox(context)?);
         }
         Ok(program)
+    }
+
+    /// Binds launches again if the store has grown, or `step` is deeper than any before. If that fails, none has changed.
+    pub fn refit(
+        &mut self,
+        gpu: &WgpuDevice,
+        state: &StateBuffers<Buffer>,
+        shared: &mut ExecutorBuffers<Buffer>,
+        step: &Step,
+    ) -> Result<()> {
+        let fit = self.fit.renewed(state, step.depth(), self.plan.graph.context);
+        if fit == self.fit {
+            return Ok(());
+        }
+        let context = &*gpu.context;
+        let mut binder = Binder::new(context, &gpu.weights, state, shared, &mut self.buffers, fit);
+        let mut renewed = Vec::new();
+        for bound in self.launches.iter_mut().filter(|bound| bound.launch.binds_what_can_change()) {
+            renewed.push((bind(context, &bound.launch, &bound.pipeline, &mut binder)?, bound));
+        }
+        for (bind_group, bound) in renewed {
+            bound.bind_group = bind_group;
+        }
+        self.fit = fit;
+        Ok(())
     }
 
     pub fn new_mailbox(&self, context: &Context) -> Result<Buffer> {
@@ -112,22 +149,12 @@ impl Program {
         for copy in transfer::outputs(&self.plan, step) {
             let from = copy.arena_bytes.start as u64;
             let to = RECEIPT_BYTES + copy.mailbox_offset as u64;
-            encoder.copy_buffer_to_buffer(&self.arena, from, mailbox, to, copy.arena_bytes.len() as u64);
+            encoder.copy_buffer_to_buffer(&self.buffers.arena, from, mailbox, to, copy.arena_bytes.len() as u64);
         }
     }
 }
 
 impl BoundLaunch {
-    fn new(context: &Context, launch: Launch, binder: &mut Binder<Context>) -> Result<Self> {
-        let pipeline = context.pipeline(&launch.code)?;
-        let mut bindings = Vec::new();
-        for (name, access) in &pipeline.bindings {
-            bindings.push(binder.bind(&memory(&launch, name, *access)?)?);
-        }
-        let bind_group = context.bind_group(&pipeline, bindings.iter().map(buffer_binding).collect());
-        Ok(Self { launch, pipeline, bind_group })
-    }
-
     fn dispatch(&self, pass: &mut wgpu::ComputePass, context: &Context, step: &Step) {
         let groups = self.launch.groups(step);
         if groups > 0 {
@@ -138,6 +165,19 @@ impl BoundLaunch {
             pass.dispatch_workgroups(groups.div_ceil(folds) as u32, folds as u32, 1);
         }
     }
+}
+
+fn bind(
+    context: &Context,
+    launch: &Launch,
+    pipeline: &Pipeline,
+    binder: &mut Binder<Context>,
+) -> Result<wgpu::BindGroup> {
+    let mut bindings = Vec::new();
+    for (name, access) in &pipeline.bindings {
+        bindings.push(binder.bind(&memory(launch, name, *access)?)?);
+    }
+    Ok(context.bind_group(pipeline, bindings.iter().map(buffer_binding).collect()))
 }
 
 fn buffer_binding(Binding { buffer, range }: &Binding<Buffer>) -> wgpu::BufferBinding<'_> {

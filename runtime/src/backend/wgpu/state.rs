@@ -2,26 +2,53 @@
 
 use std::sync::Arc;
 
+use wgpu::{Buffer, CommandEncoder};
+
 use super::{WgpuDevice, executor::WgpuExecutor};
 use crate::{
     Result,
     backend::{
-        Executor, Section, StateShape, StateStore,
-        gpu::state::{StateBuffers, no_room_for_context},
+        ByPiece, Executor, Piece, Section, StateShape, StateStore,
+        gpu::{
+            memory::Allocator,
+            state::{GpuState, GrowthRound},
+        },
     },
     wait::BoxFuture,
 };
 
 pub(super) struct WgpuState {
     pub gpu: Arc<WgpuDevice>,
-    pub buffers: StateBuffers<wgpu::Buffer>,
+    pub state: GpuState<Buffer>,
+    /// WebGPU copies only from one buffer to another, so a page goes by way of this.
+    page_in_transit: Buffer,
 }
 
 impl WgpuState {
     pub async fn new(gpu: Arc<WgpuDevice>, shape: StateShape) -> Result<Self> {
-        let tokens = shape.context;
-        let buffers = gpu.context.guarded(|| StateBuffers::new(&*gpu.context, shape)).await;
-        Ok(Self { buffers: buffers.map_err(|error| no_room_for_context(error, tokens))?, gpu })
+        let context = &*gpu.context;
+        let state = context.guarded(|| GpuState::new(context, shape)).await?;
+        let page_in_transit = context.guarded(|| context.zeros("a page", state.largest_page_bytes() as u64)).await?;
+        Ok(Self { gpu, state, page_in_transit })
+    }
+
+    async fn grow_by(&self, round: &GrowthRound) -> Result<()> {
+        let context = &*self.gpu.context;
+        let larger = context.guarded(|| round.allocate(context)).await?;
+        let mut left_over = Vec::new();
+        let replace = |encoder: &mut CommandEncoder, _: &Buffer| {
+            let mut buffers = self.state.lock();
+            left_over = buffers.replace(round, larger, |old, new, bytes| {
+                encoder.copy_buffer_to_buffer(old, 0, new, 0, bytes as u64);
+                Ok(())
+            })?;
+            Ok(buffers)
+        };
+        context.transfer(0, replace).await?;
+        context.without_panic(|| {
+            left_over.iter().for_each(Buffer::destroy);
+            Ok(())
+        })
     }
 }
 
@@ -29,40 +56,88 @@ impl WgpuState {
 #[cfg(target_family = "wasm")]
 impl Drop for WgpuState {
     fn drop(&mut self) {
-        for buffer in self.buffers.caches.iter().chain(&self.buffers.banks) {
-            buffer.destroy();
-        }
+        self.state.lock().all().for_each(Buffer::destroy);
     }
 }
 
 impl StateStore for WgpuState {
     fn shape(&self) -> &StateShape {
-        &self.buffers.shape
+        &self.state.shape
     }
 
-    fn read(&self, section: Section) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn counts(&self) -> ByPiece<usize> {
+        self.state.lock().counts()
+    }
+
+    fn grow(&self, piece: Piece, count: usize) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let stored = self.gpu.context.flush_and_read(Some(self.buffers.locate(section))).await?;
-            Ok(self.buffers.to_neutral(section, stored))
+            let context = &*self.gpu.context;
+            for round in self.state.plan_growth(context, &context.profile, piece, count)? {
+                self.grow_by(&round).await?;
+            }
+            Ok(())
         })
     }
 
-    fn write<'a>(&'a self, section: Section, bytes: &'a [u8]) -> BoxFuture<'a, Result<()>> {
+    fn copy(&self, piece: Piece, from: u32, to: u32) -> Result<()> {
+        let context = &*self.gpu.context;
+        let buffers = self.state.lock();
+        if !self.state.shape.check_copy(piece, from, to, buffers.counts())? {
+            return Ok(());
+        }
+        context.without_panic(|| {
+            let mut encoder = context.device.create_command_encoder(&Default::default());
+            for (buffer, source, target) in buffers.copies(piece, from, to) {
+                let bytes = source.len() as u64;
+                encoder.copy_buffer_to_buffer(buffer, source.start as u64, &self.page_in_transit, 0, bytes);
+                encoder.copy_buffer_to_buffer(&self.page_in_transit, 0, buffer, target as u64, bytes);
+            }
+            Ok(context.submit(encoder))
+        })?;
+        context.check()
+    }
+
+    fn read<'a>(&'a self, section: &'a Section) -> BoxFuture<'a, Result<Vec<u8>>> {
+        Box::pin(async move {
+            let bytes = self.state.check(section, None)?;
+            let gather = |encoder: &mut CommandEncoder, readback: &Buffer| {
+                let buffers = self.state.lock();
+                let place = buffers.locate(section);
+                let mut offset = 0;
+                for range in &place.ranges {
+                    encoder.copy_buffer_to_buffer(
+                        place.buffer,
+                        range.start as u64,
+                        readback,
+                        offset,
+                        range.len() as u64,
+                    );
+                    offset += range.len() as u64;
+                }
+                Ok(buffers)
+            };
+            Ok(self.state.to_neutral(section, &self.gpu.context.transfer(bytes, gather).await?))
+        })
+    }
+
+    fn write<'a>(&'a self, section: &'a Section, bytes: &'a [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let context = &self.gpu.context;
-            let stored = self.buffers.to_stored(section, bytes);
-            let place = self.buffers.locate(section);
-            context.without_panic(|| {
+            self.state.check(section, Some(bytes))?;
+            let stored = self.state.to_stored(section, bytes);
+            let scatter = |_: &mut CommandEncoder, _: &Buffer| {
+                let buffers = self.state.lock();
+                let place = buffers.locate(section);
                 for (offset, bytes) in place.writes(&stored) {
                     context.queue.write_buffer(place.buffer, offset as u64, bytes);
                 }
-                Ok(())
-            })?;
-            context.flush().await
+                Ok(buffers)
+            };
+            context.transfer(0, scatter).await.map(drop)
         })
     }
 
-    fn executor(self: Arc<Self>) -> BoxFuture<'static, Result<Box<dyn Executor>>> {
-        Box::pin(async move { Ok(Box::new(WgpuExecutor::new(self).await?) as Box<dyn Executor>) })
+    fn executor(self: Arc<Self>, slots: usize) -> BoxFuture<'static, Result<Box<dyn Executor>>> {
+        Box::pin(async move { Ok(Box::new(WgpuExecutor::new(self, slots).await?) as Box<dyn Executor>) })
     }
 }

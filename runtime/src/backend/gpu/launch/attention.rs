@@ -11,7 +11,7 @@ use crate::{
     backend::{
         Step,
         gpu::{
-            cache_layout::{CacheLayout, PAGE, pages_of},
+            cache_layout::CacheLayout,
             variants::{BySize, HeadShape, Role, Size, Variant},
         },
     },
@@ -38,6 +38,8 @@ const PROMPT_QUERIES: usize = 32;
 /// The fewest dimensions of the output that such a workgroup has.
 const MIN_PROMPT_SLICE: usize = 64;
 const MAX_PROMPT_SLICE: BySize = BySize { small: 128, large: 256 };
+/// The blocks that a workgroup of `block_scores` takes.
+const SCORED_BLOCKS: usize = 64;
 /// This is longer than any context.
 const NO_WINDOW: usize = 1 << 30;
 
@@ -97,7 +99,6 @@ struct SelectParameters {
     pages: usize,
     heads: usize,
     count: usize,
-    most_blocks: usize,
 }
 
 impl Layer {
@@ -196,7 +197,7 @@ impl Lowering<'_> {
 
     fn bind_caches(&self, launch: Launch, op: &Attention) -> Launch {
         launch
-            .bind("pages", Memory::Pages)
+            .bind("pages", Memory::Pages(self.piece(op.keys)))
             .bind("keys", Memory::Cache(op.keys))
             .bind("values", Memory::Cache(op.values))
             .bind("mask", op.softmax.mask.map(|(mask, _)| self.memory(mask)))
@@ -208,7 +209,6 @@ impl Lowering<'_> {
 
     pub(super) fn select(&self, op: &Select) -> Vec<Launch> {
         let cache = self.plan.graph.caches[op.keys.0];
-        let most_blocks = pages_of(&cache, self.plan.graph.context) * PAGE;
         let parameters = SelectParameters {
             queries: self.layout(op.queries),
             output: self.layout(op.output),
@@ -216,14 +216,14 @@ impl Lowering<'_> {
             pages: self.pages(),
             heads: op.heads,
             count: op.count,
-            most_blocks,
         };
-        let scores =
-            Memory::Scratch { name: "block scores", bytes: size_of::<f32>() * self.plan.shape.columns * most_blocks };
-        let groups = move |step: &Step| step.columns.len() * step.depth().div_ceil(cache.block * PAGE);
+        let tokens = cache.block * SCORED_BLOCKS;
+        let bytes = size_of::<f32>() * self.plan.shape.columns * SCORED_BLOCKS;
+        let scores = Memory::ScratchByDepth { name: "block scores", bytes, tokens };
+        let groups = move |step: &Step| step.columns.len() * step.depth().div_ceil(tokens);
         let score = Launch::new(self.wgsl("block_scores", &parameters), groups)
             .bind("queries", self.memory(op.queries))
-            .bind("pages", Memory::Pages)
+            .bind("pages", Memory::Pages(self.piece(op.keys)))
             .bind("keys", Memory::Cache(op.keys))
             .bind("scores", scores.clone());
         let select = Launch::new(self.wgsl("select", &parameters), |step| step.columns.len());

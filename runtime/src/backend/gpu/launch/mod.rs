@@ -21,7 +21,7 @@ use tokmill_shaders::{Features, NativeKernel, Rendered, WgslKernel};
 use super::variants::{Choices, Variant};
 use crate::{
     Result,
-    backend::{Dispatch, KernelSource, Step},
+    backend::{Dispatch, KernelSource, Piece, Step},
     error::error,
     plan::{CacheId, Op, Plan, StateId, Value, Work},
     weights::Stack,
@@ -39,13 +39,20 @@ pub(in crate::backend) enum Memory {
     Floats(Arc<[f32]>),
     Words(Arc<[u32]>),
     Cache(CacheId),
-    Pages,
+    /// The page table of each slot, for one kind of page.
+    Pages(Piece),
     State(StateId),
     History,
     /// It passes results between the launches of one op. A program has one buffer for each name and size.
     Scratch {
         name: &'static str,
         bytes: usize,
+    },
+    /// Scratch that has `bytes` for each so many `tokens` of a step's depth.
+    ScratchByDepth {
+        name: &'static str,
+        bytes: usize,
+        tokens: usize,
     },
 }
 
@@ -73,6 +80,13 @@ pub(in crate::backend) struct Launch {
     /// Whether it has a share of the op's work.
     is_heavy: bool,
     pub work: Work,
+}
+
+impl Memory {
+    /// Whether a later step may need another buffer for it.
+    pub fn can_change(&self) -> bool {
+        matches!(self, Self::Cache(_) | Self::State(_) | Self::ScratchByDepth { .. })
+    }
 }
 
 impl Code {
@@ -124,6 +138,10 @@ impl Launch {
 
     pub fn memory(&self, name: &str) -> Option<&Memory> {
         self.bindings.iter().find(|(bound, _)| bound == name).map(|(_, memory)| memory)
+    }
+
+    pub fn binds_what_can_change(&self) -> bool {
+        self.bindings.iter().any(|(_, memory)| memory.can_change())
     }
 
     /// `whole` describes the op, of which `finishing` launches write the outputs.
@@ -218,7 +236,7 @@ impl Lowering<'_> {
             Op::Map(op) => vec![self.map(op)?],
             Op::Dot(op) => vec![self.dot(op)],
             Op::Route(op) => vec![self.route(op)],
-            Op::Rope(op) => vec![self.rope(op)],
+            Op::Rope(op) => vec![self.rope(op)?],
             Op::Attention(op) => self.attention(op),
             Op::Select(op) => self.select(op),
             Op::Conv(op) => vec![self.conv(op)],

@@ -10,8 +10,10 @@ use super::{
     parameters::{Literal, ValueLayout},
 };
 use crate::{
-    backend::gpu::cache_layout::{CacheLayout, PAGE},
-    plan::{CacheId, Heads, Pairing, Rope, Target},
+    Result,
+    backend::{Piece, gpu::cache_layout::CacheLayout},
+    error::ensure,
+    plan::{CacheId, Heads, PAGE, Pairing, Rope, Target},
 };
 
 const ROPE_THREADS: usize = 32;
@@ -45,7 +47,8 @@ struct RopeParameters {
     rope: HeadParameters,
     sets: Vec<SetParameters>,
     heads: usize,
-    pages: usize,
+    /// It is absent if no set goes to a cache.
+    pages: Option<usize>,
     output: Option<ValueLayout>,
 }
 
@@ -66,7 +69,13 @@ impl Lowering<'_> {
         self.plan.graph.context.div_ceil(PAGE)
     }
 
-    pub(super) fn rope(&self, op: &Rope) -> Launch {
+    /// The kind of page that has a cache.
+    pub(super) fn piece(&self, id: CacheId) -> Piece {
+        Piece::of(&self.plan.graph.caches[id.0])
+    }
+
+    pub(super) fn rope(&self, op: &Rope) -> Result<Launch> {
+        let mut piece = None;
         let mut sets = Vec::new();
         let mut targets = Vec::new();
         let mut output = None;
@@ -74,6 +83,8 @@ impl Lowering<'_> {
         for (index, set) in op.sets.iter().enumerate() {
             let cache = match set.target {
                 Target::Cache(id) => {
+                    let is_alike = *piece.get_or_insert(self.piece(id)) == self.piece(id);
+                    ensure!(is_alike, Unsupported, "one op cannot store in caches with and without a window");
                     targets.push((format!("cache{index}"), Memory::Cache(id)));
                     Some(self.cache(id))
                 }
@@ -87,10 +98,12 @@ impl Lowering<'_> {
             heads += set.input.width() / op.head_width;
         }
         let (rope, inputs) = self.heads(op, ROPE_THREADS);
-        let code = self.wgsl("rope", &RopeParameters { rope, sets, heads, pages: self.pages(), output });
-        let mut launch = Launch::new(code, move |step| step.columns.len() * heads).bind("pages", Memory::Pages);
+        let pages = piece.map(|_| self.pages());
+        let code = self.wgsl("rope", &RopeParameters { rope, sets, heads, pages, output });
+        let mut launch =
+            Launch::new(code, move |step| step.columns.len() * heads).bind("pages", piece.map(Memory::Pages));
         launch.bindings.extend(targets);
-        self.bind_heads(launch, op, &inputs)
+        Ok(self.bind_heads(launch, op, &inputs))
     }
 
     /// `team` is the number of threads that have one head.

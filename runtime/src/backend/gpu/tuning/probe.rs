@@ -125,7 +125,7 @@ impl SelfCheck {
         let HeadShape { cache: kind, width, group } = shape;
         let graph = &mut self.graph;
         let x = graph.input(Self::INPUT, (group + 2) * KV_HEADS * width);
-        let cache = |is_keys| Cache { heads: KV_HEADS, head_width: width, block: 1, kind, is_keys };
+        let cache = |is_keys| Cache { heads: KV_HEADS, head_width: width, block: 1, kind, is_keys, window: None };
         let caches = [true, false].map(|is_keys| graph.cache(cache(is_keys)));
         let set = |index: usize| {
             let input = x.part(group + index, KV_HEADS * width);
@@ -155,7 +155,7 @@ impl SelfCheck {
         let mut below_top = || random.below(2 * TOP - 1) as f32 - (TOP - 1) as f32;
         let level = |index: usize| if index.is_multiple_of(UNIT) { TOP as f32 } else { below_top() };
         let input = (0..count).map(level).map(|level| level * STEP).collect();
-        Step { columns, outputs: Vec::new(), inputs: NamedRows::of(Self::INPUT, input) }
+        Step { columns, inputs: NamedRows::of(Self::INPUT, input), ..Step::default() }
     }
 }
 

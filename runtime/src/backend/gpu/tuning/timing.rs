@@ -5,15 +5,15 @@ use std::sync::Arc;
 use web_time::Instant;
 
 use super::{
-    super::{Gpu, cache_layout::cache_bytes, profile::Class, variants::Role},
+    super::{Gpu, cache_layout::CacheLayout, profile::Class, variants::Role},
     choose::Measurement,
     roles_of,
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Column, Device, Effort, NamedRows, OutputColumn, Sampler, StateShape, Step},
+    backend::{Bounds, Column, Device, Effort, NamedRows, OutputColumn, Sampler, Step, own_pages::OwnPages},
     error::error,
-    plan::{Graph, Node, Op, Plan, Shape, Wanted, Work},
+    plan::{Graph, Node, Op, PAGE, Plan, Shape, Wanted, Work},
 };
 
 /// The position at which attention is timed, if the context is that long.
@@ -85,7 +85,7 @@ fn bytes_read(op: &Op, graph: &Graph) -> u64 {
         Op::Matmul(op) => op.weight_bytes(),
         Op::Attention(op) => {
             let attended = op.softmax.window.map_or(graph.context, |window| window.min(graph.context));
-            2 * cache_bytes(&graph.caches[op.keys.0], attended)
+            2 * CacheLayout::of(&graph.caches[op.keys.0]).page_bytes() as u64 * attended.div_ceil(PAGE) as u64
         }
         _ => 0,
     }
@@ -101,7 +101,7 @@ pub(super) fn step_at_end(graph: &Graph, columns: usize, outputs: usize) -> Step
     for input in &graph.inputs {
         inputs.floats_mut(input.name).resize(columns.len() * input.value.width, 0.0);
     }
-    Step { columns, outputs, inputs }
+    Step { columns, outputs, inputs, ..Step::default() }
 }
 
 /// The seconds that a step takes. Several are in flight at once, so that the wait for the last counts for little.
@@ -110,9 +110,10 @@ pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &St
     plan.graph.outputs.clear();
     plan.graph.recurrent.clear();
     let steps_in_flight = device.capabilities().steps_in_flight;
-    let state = device.allocate_state(StateShape::of(&plan.graph, 1, 0)).await?;
-    let step = step.validate(&plan, state.shape())?;
-    let mut executor = state.executor().await?;
+    let state = device.allocate_state(&plan.graph).await?;
+    let step = OwnPages::default().fill_in(&*state, step).await?;
+    let step = step.validate(&plan, &Bounds::of(&*state, 1))?;
+    let mut executor = state.executor(1).await?;
     executor.prepare(plan.into()).await?;
     let mut time_steps = async |steps: usize| -> Result<f64> {
         let start = Instant::now();

@@ -150,8 +150,8 @@ async fn run(probe: &SelfCheck, device: Arc<dyn Device>, sizes: &[usize]) -> Res
         {
             let step = Step {
                 columns: columns.to_vec(),
-                outputs: Vec::new(),
                 inputs: NamedRows::of(SelfCheck::INPUT, input.to_vec()),
+                ..Step::default()
             };
             rows.extend_from_slice(runner.run(&step, &[SelfCheck::OUTPUT]).await?.floats(SelfCheck::OUTPUT));
         }

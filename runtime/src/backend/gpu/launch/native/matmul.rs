@@ -174,9 +174,9 @@ impl Lowering<'_> {
             return launch(kernel, &product.arguments(op), tiles);
         }
         // The kernel learns the number of splits from its grid.
-        let splits = self.splits_in_step(op, tile);
+        let splits = self.splits_of(op, tile);
         let most_groups = self.choices.profile.saturating_groups;
-        launch(kernel, &product.arguments(op), move |step| tiles(step) * splits(step))
+        launch(kernel, &product.arguments(op), move |step| tiles(step) * splits)
             .bind(
                 "split_sums",
                 Memory::Scratch {
@@ -188,8 +188,8 @@ impl Lowering<'_> {
     }
 
     /// Into how many parts K is split, so that the grid fills the card. It counts the rows of every matrix that merging
-    /// would join, so that the sums are the same merged or not.
-    fn splits_in_step(&self, op: &Matmul, tile: Tile) -> impl Fn(&Step) -> usize + use<> {
+    /// would join, and the columns of a full step. So the sums are the same merged or not, and however a prompt is cut.
+    fn splits_of(&self, op: &Matmul, tile: Tile) -> usize {
         let bands_of = |other: &Op| match other {
             Op::Matmul(other) if other.input == op.input && other.format() == op.format() => {
                 self.stacks[other.stack].bands_per_expert()
@@ -200,10 +200,7 @@ impl Lowering<'_> {
         let row_tiles = (bands * BAND).div_ceil(tile.rows);
         let most = (op.input.stride() / MIN_SPLIT_WIDTH).clamp(1, MAX_SPLITS);
         let wanted = self.choices.profile.saturating_groups;
-        let output = op.parts[0].output;
-        move |step| {
-            let tiles = row_tiles * step.rows(output).div_ceil(tile.columns);
-            (wanted / tiles.max(1)).clamp(1, most)
-        }
+        let tiles = row_tiles * self.plan.rows(op.parts[0].output).div_ceil(tile.columns);
+        (wanted / tiles.max(1)).clamp(1, most)
     }
 }
