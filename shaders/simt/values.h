@@ -9,8 +9,8 @@
 #define Q8 4
 
 struct Column {
-    uint token, slot, cache_index, earlier, load, save, visible_start, visible_end, rope_position;
-    uint padding[3], output[8];
+    uint token, slot, cache_index, earlier, load, save, visible_start, visible_end, rope_position, long_rope;
+    uint padding[2], output[8];
 };
 
 struct Step {

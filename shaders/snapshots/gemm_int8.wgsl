@@ -20,6 +20,7 @@ struct Column {
     // The first cache index that it may attend to, and one past the last.
     visible: vec2<u32>,
     rope_position: u32,
+    long_rope: u32,
 }
 
 struct Output { column: u32, temperature: f32, top_k: u32, top_p: f32, reach: f32, penalty: f32, stream: u32, unused: u32 }

@@ -107,6 +107,7 @@ impl ModelBuilder {
         let trained_context = blueprint.trained_context();
         let settings = Settings {
             context: choose_context(options.context, trained_context)?,
+            is_context_chosen: options.context.is_some(),
             kv_cache: options.kv_cache,
             quantization: options.quantization,
         };

@@ -72,6 +72,8 @@ pub(crate) struct Column {
     /// The position by which RoPE turns it. In text it is the cache index, but texts that are packed into one sequence
     /// each count from zero.
     pub rope_position: usize,
+    /// Whether its sequence is longer than the graph's `long_rope_after`.
+    pub long_rope: bool,
     /// The bank of recurrent state from which the run starts, or `None` for zeros.
     pub load: Option<usize>,
     /// The bank that receives the recurrent state after this column. It is never one that the step loads.
@@ -95,6 +97,7 @@ impl Column {
             slot,
             cache_index: position,
             rope_position: position,
+            long_rope: false,
             load: None,
             save: None,
             visible: Span { start: 0, end: position + 1 },

@@ -13,6 +13,8 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub context: usize,
+    /// Whether the user asked for this context. If not, it is only the most that a sequence may grow to.
+    pub is_context_chosen: bool,
     pub kv_cache: KvCache,
     pub quantization: Option<Quantization>,
 }

@@ -1,6 +1,6 @@
 //! Rotary position embedding: its settings, and the frequencies that they give.
 
-use std::f64::consts::TAU;
+use std::{f64::consts::TAU, sync::Arc};
 
 use super::Builder;
 use crate::{
@@ -25,6 +25,8 @@ pub(crate) struct Rope {
     pub gain: f64,
     /// The whole name of a tensor that divides each pair's frequency.
     pub divisors: Option<&'static str>,
+    /// The tensor that takes its place in a long sequence.
+    pub long_divisors: Option<&'static str>,
     /// How many pairs turn, from the first. The others stand still.
     pub turning_pairs: usize,
     pub query_growth: Option<QueryGrowth>,
@@ -75,6 +77,7 @@ impl Rope {
             scaling: Scaling::None,
             gain: 1.0,
             divisors: None,
+            long_divisors: None,
             turning_pairs,
             query_growth: None,
         }
@@ -97,8 +100,19 @@ impl Rope {
     }
 
     pub(super) fn angles(&self, model: &mut Builder) -> Result<Angles> {
+        Ok(Angles {
+            frequencies: self.steps(model, self.divisors)?,
+            long_frequencies: self.long_divisors.map(|name| self.steps(model, Some(name))).transpose()?,
+            gain: self.gain as f32,
+            pairing: self.pairing,
+            query_growth: self.query_growth,
+        })
+    }
+
+    /// Steps a position, for each pair, after division by the tensor `divisors`.
+    fn steps(&self, model: &mut Builder, divisors: Option<&str>) -> Result<Arc<[u32]>> {
         let mut frequencies = self.frequencies();
-        if let Some(name) = self.divisors {
+        if let Some(name) = divisors {
             let divisors = model.tensors.vector(name, &[frequencies.len()])?;
             for (frequency, divisor) in frequencies.iter_mut().zip(divisors) {
                 *frequency /= f64::from(divisor);
@@ -109,8 +123,7 @@ impl Rope {
         }
         // The second cast drops whole turns.
         let in_steps = |radians: f64| (radians / TAU * STEPS_IN_A_TURN).round() as u64 as u32;
-        let frequencies = frequencies.into_iter().map(in_steps).collect();
-        Ok(Angles { frequencies, gain: self.gain as f32, pairing: self.pairing, query_growth: self.query_growth })
+        Ok(frequencies.into_iter().map(in_steps).collect())
     }
 
     /// Radians a position, for each pair.

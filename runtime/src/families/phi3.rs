@@ -22,7 +22,7 @@ const SHORT_DIVISORS: &str = "rope_factors_short.weight";
 const LONG_DIVISORS: &str = "rope_factors_long.weight";
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 
-/// A model with LongRoPE, which divides its frequencies by one list in a short context and by another in a long one.
+/// A model with LongRoPE, which divides its frequencies by one list in a short sequence and by another in a long one.
 struct LongRope {
     model: Llama,
     original_context: usize,
@@ -33,13 +33,16 @@ impl Architecture for LongRope {
         self.model.outline()
     }
 
-    /// The choice holds for the whole context, because the cache has keys that are already rotated.
+    /// A context that the user has chosen decides for all sequences. Otherwise each one's length does.
     fn build(&self, builder: &mut Builder) -> Result<()> {
-        let is_long = builder.settings.context > self.original_context;
+        let can_be_long = builder.settings.context > self.original_context;
+        let is_always_long = can_be_long && builder.settings.is_context_chosen;
         let mut model = self.model.clone();
         for rope in model.ropes() {
-            rope.divisors = Some(if is_long { LONG_DIVISORS } else { SHORT_DIVISORS });
+            rope.divisors = Some(if is_always_long { LONG_DIVISORS } else { SHORT_DIVISORS });
+            rope.long_divisors = (can_be_long && !is_always_long).then_some(LONG_DIVISORS);
         }
+        builder.graph.long_rope_after = can_be_long.then_some(if is_always_long { 0 } else { self.original_context });
         builder.ignore(SHORT_DIVISORS);
         builder.ignore(LONG_DIVISORS);
         model.build(builder)

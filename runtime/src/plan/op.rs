@@ -115,6 +115,8 @@ pub(crate) struct Rope {
 pub(crate) struct Angles {
     /// For each pair, in 2⁻³² turns a position. The product wraps, so an angle is as exact at any position.
     pub frequencies: Arc<[u32]>,
+    /// As many again, which take their place for a column of a long sequence.
+    pub long_frequencies: Option<Arc<[u32]>>,
     /// A factor of the sines and cosines.
     pub gain: f32,
     pub pairing: Pairing,
@@ -328,7 +330,7 @@ impl Matmul {
 impl Angles {
     /// No rotation at all, for a layer without RoPE.
     pub fn none() -> Self {
-        Self { frequencies: [].into(), gain: 1.0, pairing: Pairing::Halves, query_growth: None }
+        Self { frequencies: [].into(), long_frequencies: None, gain: 1.0, pairing: Pairing::Halves, query_growth: None }
     }
 }
 

@@ -7,7 +7,8 @@
 #for value in rope.inputs
 {{ inputs.scalars("input" ~ loop.index0, value) }}
 #endfor
-// Each pair's frequency, in 2⁻³² turns a position, and then the weights of each set's norm.
+// Each pair's frequency, in 2⁻³² turns a position, then the weights of each set's norm, and then any frequencies for long
+// sequences.
 @bind var<storage, read> rope_constants: array<u32>;
 
 const WIDTH = {{ rope.width }}u;
@@ -48,10 +49,19 @@ fn normalize_head(head: Head, first: u32, is_normed: bool, thread: u32) {
     }
 }
 
-fn rotate_heads(group: u32, position: u32, first_row: u32, thread: u32) {
+fn first_frequency(column: u32) -> u32 {
+#if rope.first_long_frequency
+    return current.items[column].column.long_rope * {{ rope.first_long_frequency }}u;
+#else
+    return 0u;
+#endif
+}
+
+fn rotate_heads(group: u32, column: u32, position: u32, first_row: u32, thread: u32) {
     for (var pair = thread; pair < PAIRS; pair += THREADS) {
+        let frequency = rope_constants[first_frequency(column) + pair];
         // The product wraps into −π to π, where sin and cos are accurate.
-        let angle = f32(bitcast<i32>(rope_constants[pair] * position)) * (6.283185307179586 / 4294967296.0);
+        let angle = f32(bitcast<i32>(frequency * position)) * (6.283185307179586 / 4294967296.0);
         let turn = vec2(cos(angle), sin(angle)) * {{ rope.gain }};
         for (var row = first_row; row < HEAD_ROWS; row++) {
             if ((ROTATED >> head_in_row(group, row).kind) & 1u) == 1u {
@@ -82,7 +92,7 @@ fn prepare_heads(group: u32, column: u32, position: u32, first_row: u32, thread:
     }
 #endif
     workgroupBarrier();
-    rotate_heads(group, position, first_row, thread);
+    rotate_heads(group, column, position, first_row, thread);
     workgroupBarrier();
 }
 

@@ -64,7 +64,7 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
         // A block is turned to the position of its first token.
         let position = column.rope_position.saturating_sub(column.cache_index % block);
         if set.rotate && position_of_turns != Some(position) {
-            turns = turns_at(&op.angles, position);
+            turns = turns_at(&op.angles, position, column.long_rope);
             position_of_turns = Some(position);
         }
         let heads = frame.view(&set.input, index, 1);
@@ -125,7 +125,7 @@ fn store_set<S: Simd>(
     });
 }
 
-fn turns_at(angles: &Angles, position: usize) -> Vec<SinCos> {
+fn turns_at(angles: &Angles, position: usize, is_long: bool) -> Vec<SinCos> {
     /// Frequencies count in steps of 2⁻³² turns.
     const RADIANS_PER_STEP: f32 = TAU / (1u64 << 32) as f32;
     let turn = |frequency: &u32| {
@@ -135,7 +135,8 @@ fn turns_at(angles: &Angles, position: usize) -> Vec<SinCos> {
         let (sin, cos) = angle.sin_cos();
         SinCos { sin: sin * angles.gain, cos: cos * angles.gain }
     };
-    angles.frequencies.iter().map(turn).collect()
+    let frequencies = angles.long_frequencies.as_ref().filter(|_| is_long).unwrap_or(&angles.frequencies);
+    frequencies.iter().map(turn).collect()
 }
 
 /// Norms and rotates the heads of one set, and pads each to whole units.

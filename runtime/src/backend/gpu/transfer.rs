@@ -45,7 +45,8 @@ struct DeviceColumn {
     visible_start: u32,
     visible_end: u32,
     rope_position: u32,
-    padding: [u32; 3],
+    long_rope: u32,
+    padding: [u32; 2],
 }
 
 #[repr(C)]
@@ -74,7 +75,8 @@ impl DeviceColumn {
             visible_start: column.visible.start as u32,
             visible_end: column.visible.end as u32,
             rope_position: column.rope_position as u32,
-            padding: [0; 3],
+            long_rope: column.long_rope.into(),
+            padding: [0; 2],
         }
     }
 }

@@ -20,6 +20,7 @@ on_every_device!(
     sharp_scores,
     sinks_and_two_way_ranges,
     positions_apart_from_cache_indices,
+    long_and_short_sequences_in_one_step,
     no_rotation,
     an_encoder_runs_once,
     sparse_blocks,
@@ -40,6 +41,7 @@ struct Layer {
     sparse: Option<Sparse>,
     has_sinks: bool,
     has_rope: bool,
+    has_long_rope: bool,
     query_growth: Option<QueryGrowth>,
     context: usize,
 }
@@ -62,6 +64,7 @@ const LAYER: Layer = Layer {
     sparse: None,
     has_sinks: false,
     has_rope: true,
+    has_long_rope: false,
     query_growth: None,
     context: 1200,
 };
@@ -73,7 +76,7 @@ fn angles(rotated: usize, pairing: Pairing) -> Angles {
         let radians = BASE.powf(-2.0 * pair as f64 / rotated as f64);
         (radians / TAU * 2f64.powi(32)) as u32
     };
-    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing, query_growth: None }
+    Angles { frequencies: (0..rotated / 2).map(frequency).collect(), gain: 1.1, pairing, ..Angles::none() }
 }
 
 /// An indexer with two heads of queries and one of keys, which overlap in `x` with those of attention.
@@ -124,7 +127,9 @@ impl Layer {
             target: plan::Target::Cache(value_cache),
         };
         let angles = if self.has_rope { angles(width / 2, Pairing::Halves) } else { Angles::none() };
-        let angles = Angles { query_growth: self.query_growth, ..angles };
+        let slowed = || angles.frequencies.iter().map(|frequency| frequency / 3).collect();
+        let long_frequencies = self.has_long_rope.then(slowed);
+        let angles = Angles { query_growth: self.query_growth, long_frequencies, ..angles };
         let rope = Rope { sets: vec![keys, values], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, heads * width), Some(random.gains(width)), rope);
 
@@ -261,6 +266,15 @@ fn positions_apart_from_cache_indices(target: &Target) {
         bench.check(turned_from(5001, run(0, 0..WIDE)));
         bench.check_narrow(turned_from(7, run(0, WIDE..WIDE + 4)));
     }
+}
+
+fn long_and_short_sequences_in_one_step(target: &Target) {
+    let both = |short: Vec<Column>, long: Vec<Column>| -> Vec<Column> {
+        short.into_iter().chain(long.into_iter().map(|column| Column { long_rope: true, ..column })).collect()
+    };
+    let mut bench = Layer { kv_heads: 1, has_long_rope: true, ..LAYER }.bench(target);
+    bench.check(both(run(0, 0..9), run(1, 0..WIDE)));
+    bench.check_batched(both(run(0, 9..10), run(1, WIDE..WIDE + 3)));
 }
 
 fn no_rotation(target: &Target) {

@@ -76,9 +76,13 @@ fn hadamard(values: Vec<f64>) -> Vec<f64> {
 }
 
 /// RoPE of one head.
-pub(super) fn turn(head: &[Approx], angles: &Angles, position: usize) -> Row {
+pub(super) fn turn(head: &[Approx], angles: &Angles, position: usize, is_long: bool) -> Row {
+    let frequencies = match &angles.long_frequencies {
+        Some(long) if is_long => long,
+        _ => &angles.frequencies,
+    };
     let mut turned = head.to_vec();
-    for (pair, &frequency) in angles.frequencies.iter().enumerate() {
+    for (pair, &frequency) in frequencies.iter().enumerate() {
         let (first, second) = match angles.pairing {
             Pairing::Adjacent => (2 * pair, 2 * pair + 1),
             Pairing::Halves => (pair, pair + angles.frequencies.len()),

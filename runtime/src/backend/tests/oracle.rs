@@ -254,9 +254,10 @@ impl Pass<'_> {
             let factor = exact(1.0 + f64::from(growth.strength) * (1.0 + periods).ln()).blurred(2.0 * EPSILON);
             values = values.into_iter().map(|value| value * factor).collect();
         }
+        let is_long = self.step.columns[row].long_rope;
         let mut heads = Vec::new();
         for head in values.chunks(op.head_width) {
-            let mut head = if set.rotate { turn(head, &op.angles, position) } else { head.to_vec() };
+            let mut head = if set.rotate { turn(head, &op.angles, position, is_long) } else { head.to_vec() };
             head.resize(op.head_width.next_multiple_of(UNIT), exact(0));
             heads.push(head);
         }

@@ -26,6 +26,8 @@ pub(super) struct HeadParameters {
     elements: Vec<String>,
     width: usize,
     pairs: usize,
+    /// Its index among the constants, if the op has frequencies for long sequences.
+    first_long_frequency: Option<usize>,
     adjacent: bool,
     gain: Literal,
     epsilon: Literal,
@@ -112,11 +114,13 @@ impl Lowering<'_> {
         let elements = op.sets.iter().map(|set| inputs.read(&set.input, 1, "i")).collect();
         let bits = |has: fn(&Heads) -> bool| (0..).zip(&op.sets).map(|(index, set)| u32::from(has(set)) << index).sum();
         let growth = op.angles.query_growth;
+        let end_of_gains = op.angles.frequencies.len() + op.sets.len() * op.head_width;
         let parameters = HeadParameters {
             inputs: self.layouts(&inputs),
             elements,
             width: op.head_width,
             pairs: op.angles.frequencies.len(),
+            first_long_frequency: op.angles.long_frequencies.is_some().then_some(end_of_gains),
             adjacent: op.angles.pairing == Pairing::Adjacent,
             gain: Literal(op.angles.gain),
             epsilon: Literal(op.epsilon),
@@ -131,7 +135,9 @@ impl Lowering<'_> {
     pub(super) fn bind_heads(&self, launch: Launch, op: &Rope, inputs: &Inputs) -> Launch {
         let gain = |set: &Heads, index: usize| set.norm.as_ref().map_or(1.0, |norm| norm[index]).to_bits();
         let gains = op.sets.iter().flat_map(|set| (0..op.head_width).map(move |index| gain(set, index)));
-        let constants: Arc<[u32]> = op.angles.frequencies.iter().copied().chain(gains).collect();
+        let long_frequencies = op.angles.long_frequencies.as_deref().unwrap_or_default().iter().copied();
+        let constants: Arc<[u32]> =
+            op.angles.frequencies.iter().copied().chain(gains).chain(long_frequencies).collect();
         self.bind_inputs(launch, inputs).bind("rope_constants", Memory::Words(constants))
     }
 }
