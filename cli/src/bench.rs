@@ -169,6 +169,8 @@ impl Subject {
         self.rates.prefill.push(rate(args.prefill, start.elapsed()));
 
         self.probe.begin(depth + 1, depth, args.decode as usize).await?;
+        // The first token comes from the kernels for prompts.
+        self.probe.next_token().await?;
         let worked_before = thread_time();
         let start = Instant::now();
         for _ in 0..args.decode {

@@ -57,8 +57,8 @@ impl<T: Send + 'static> Lendable<T> {
     }
 
     /// The value, unless it is lent out.
-    pub fn at_hand(&self) -> Option<&T> {
-        self.here.as_ref()
+    pub fn at_hand(&mut self) -> Option<&mut T> {
+        self.here.as_mut()
     }
 
     /// The value, once any work that has it has ended.

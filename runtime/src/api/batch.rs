@@ -17,7 +17,8 @@ const MAX_CAPACITY: usize = 256;
 /// Generates several replies at once. They share each step of the model, and so each read of its weights.
 ///
 /// Replies join and leave between steps, and batching does not change what any of them says. A prompt does not compute
-/// again a start that is still cached from an earlier reply.
+/// again a start that another reply of the model has computed, or is computing. If the KV cache is full, the replies
+/// that were added last wait for room.
 ///
 /// ```
 /// # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
@@ -115,8 +116,13 @@ impl Batch {
 
     /// Takes a reply out of the batch, with its updates that have not been taken. It does nothing for any other id.
     pub fn remove(&mut self, id: ReplyId) {
-        for slot in &mut self.slots {
-            slot.take_if(|member| member.id == id);
+        for (slot, place) in self.slots.iter_mut().enumerate() {
+            // If the scheduler is away in a step, the next call of `step` stops the sequence.
+            if place.take_if(|member| member.id == id).is_some()
+                && let Some(scheduler) = self.scheduler.at_hand()
+            {
+                scheduler[slot].stop();
+            }
         }
         self.waiting.retain(|member| member.id != id);
         self.updates.retain(|update| update.id != id);
@@ -172,12 +178,8 @@ impl Batch {
 
     /// Gives free slots to the replies that have waited longest.
     fn admit(&mut self) {
-        // If the scheduler is away in a step, the next call of `step` admits them.
-        let Some(scheduler) = self.scheduler.at_hand() else { return };
-        while let Some(next) = self.waiting.front() {
-            let free = (0..self.slots.len()).filter(|&slot| self.slots[slot].is_none());
-            let Some(slot) = scheduler.best_slot(free, next.generation.prompt()) else { return };
-            self.slots[slot] = self.waiting.pop_front();
+        for place in self.slots.iter_mut().filter(|place| place.is_none()) {
+            *place = self.waiting.pop_front();
         }
     }
 
@@ -195,7 +197,11 @@ impl Batch {
     /// Starts the replies that are new in their slots, reads the tokens of all, and frees the slots of those that end.
     async fn collect_updates(&mut self) -> Result<()> {
         let scheduler = self.scheduler.get().await?;
-        for (slot, place) in self.slots.iter_mut().enumerate() {
+        // The scheduler serves replies in the order in which they start.
+        let mut order: Vec<_> = (0..self.slots.len()).collect();
+        order.sort_unstable_by_key(|&slot| self.slots[slot].as_ref().map(|member| member.id));
+        for slot in order {
+            let place = &mut self.slots[slot];
             let Some(member) = place else {
                 // The slot's reply may have been removed before its end.
                 scheduler[slot].stop();

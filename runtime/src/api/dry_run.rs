@@ -4,7 +4,7 @@ use super::{Language, ModelBuilder, Need};
 use crate::{
     Backend, Error, Result,
     checkpoint::{Files, Reading},
-    engine::{Engine, state_bytes},
+    engine::{Engine, context_before_upload, state_bytes},
     error::ensure,
     plan::Network,
     weights::Stack,
@@ -53,9 +53,11 @@ impl ModelBuilder {
 
         let stacks = network.optimize(&self.options.disabled);
         let mut passed_over = Vec::new();
+        let mut context = network.trunk.context;
         let backend = match Engine::find_device(&network, &stacks, &self.options).await {
             Ok((device, tried_first)) => {
                 passed_over = tried_first;
+                context = context_before_upload(&*device, &network, &stacks, &self.options)?;
                 Ok(device.capabilities().backend)
             }
             Err(error) => Err(error),
@@ -64,8 +66,8 @@ impl ModelBuilder {
             backend,
             passed_over,
             weight_bytes: stacks.iter().map(Stack::bytes).sum(),
-            state_bytes: state_bytes(&network),
-            context: network.trunk.context,
+            state_bytes: state_bytes(&network, context),
+            context,
         })
     }
 }

@@ -75,7 +75,7 @@ impl Generation {
             self.finish = Some(Finish::Failed);
         }
         if self.finish.is_some() {
-            sequence.stop();
+            sequence.stop_after(self.usage.prompt + self.usage.generated);
         }
         outcome
     }

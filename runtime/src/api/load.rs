@@ -68,7 +68,7 @@ impl ModelBuilder {
 
     pub(super) fn memory_of(&self, mut network: Network) -> Result<MemoryEstimate> {
         let stacks = network.optimize(&self.options.disabled);
-        MemoryEstimate::of(&network, &stacks)
+        MemoryEstimate::of(&network, &stacks, network.trunk.context)
     }
 
     /// Runs `work` where it cannot block the caller's executor, and cancels it if this future is dropped.

@@ -7,7 +7,8 @@ use crate::{Result, scheduler::Scheduler};
 
 /// The logits of a list of tokens, computed as they are read. Dropping one of its futures loses nothing.
 ///
-/// Row `i` holds the model's score for each token of the vocabulary to follow the first `i + 1` tokens.
+/// Row `i` holds the model's score for each token of the vocabulary to follow the first `i + 1` tokens. If some rows are
+/// never read, the session holds their room in the KV cache until it is used again or dropped.
 ///
 /// ```
 /// # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
@@ -96,10 +97,6 @@ impl<'a> Logits<'a> {
 
 async fn run_step(mut scheduler: Scheduler, tokens: usize, sender: mpsc::Sender<Result<Vec<f32>>>) -> Scheduler {
     let rows = scheduler.next_logits(tokens).await;
-    if rows.is_err() {
-        // A later prompt must not reuse what a failed step has left in the cache.
-        scheduler.rewind(0, 0);
-    }
     // The reader may have been dropped meanwhile.
     _ = sender.send(rows);
     scheduler

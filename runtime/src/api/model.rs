@@ -61,7 +61,7 @@ impl Model {
 
     /// The most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
-        self.engine.trunk.context
+        self.engine.context()
     }
 
     /// The number of token ids that the model takes, which is also the length of a row of logits.

@@ -128,6 +128,7 @@ impl Model {
             preamble: preamble.min(before_last_token),
             stable: stable.min(before_last_token),
             prompt: tokens,
+            most_reused: usize::MAX,
             max_tokens: options.max_tokens.unwrap_or(self.default_max_tokens),
             sampler,
             steering: Steering { guide, alternatives: options.top_logprobs()? },

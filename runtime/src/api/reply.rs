@@ -140,6 +140,7 @@ async fn advance(mut scheduler: Scheduler) -> Scheduler {
 
 impl Drop for Reply<'_> {
     fn drop(&mut self) {
+        self.session.stop();
         if let Some(history) = &mut self.history {
             history.push(match self.continued.take() {
                 Some(start) => start.continued_by(&self.message),

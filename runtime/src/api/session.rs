@@ -1,11 +1,12 @@
-//! One sequence at a time, on a cache that outlives each reply.
+//! One sequence at a time.
 
 use std::fmt;
 
 use super::{GenerateOptions, Logits, Model, PreparedReply, Prompt, Reply, trim};
 use crate::{Message, Result, scheduler::Scheduler, wait::Lendable};
 
-/// A model with a cache of its own. Each prompt costs only what it does not share with the one before and its reply.
+/// Generates one reply at a time. A prompt costs only what it does not share with an earlier prompt and its reply, in
+/// any session of the model.
 pub struct Session {
     pub(super) model: Model,
     /// A scheduler with one slot.
@@ -56,11 +57,17 @@ impl Session {
         Ok(Reply::new(generation, self))
     }
 
-    /// Gives the logits of each of `tokens` in turn. They are all computed anew, and replace what the session has
-    /// cached.
+    /// Gives the logits of each of `tokens` in turn. They are all computed anew.
     pub fn logits(&mut self, tokens: &[u32]) -> Result<Logits<'_>> {
         self.model.engine.check(tokens)?;
         Ok(Logits::new(self, tokens.to_vec()))
+    }
+
+    /// Lets other sessions have the sequence's pages. If a step is still running, the next reply does that.
+    pub(super) fn stop(&mut self) {
+        if let Some(scheduler) = self.scheduler.at_hand() {
+            scheduler[0].stop();
+        }
     }
 }
 

@@ -60,7 +60,6 @@ pub(crate) trait Device: Send + Sync {
     }
 
     /// The memories in which it would keep the state of `graphs`.
-    #[cfg_attr(not(test), allow(dead_code, reason = "the pool has no budget yet"))]
     fn rooms(&self, graphs: &[&Graph]) -> Vec<Room>;
 
     /// A store for the state of `graph`, with no pieces.

@@ -34,7 +34,6 @@ pub(crate) struct ByPiece<T>([T; Piece::ALL.len()]);
 
 /// One memory in which a device keeps state.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code, reason = "the pool has no budget yet")]
 pub(crate) struct Room {
     /// What is free now, if the driver or the system says.
     pub free_bytes: Option<u64>,
@@ -59,7 +58,6 @@ pub(crate) struct StateShape {
 
 /// A section of one sequence's state, and its neutral layout.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(test), allow(dead_code, reason = "no session is saved yet"))]
 pub(crate) enum Section {
     /// The entries that a cache keeps for `tokens`, which start at a multiple of [`PAGE`] and lie in `pages`. An entry is
     /// its heads in order, and a head is a GGUF row of the cache's [format](Cache::format), padded with zeros to whole
@@ -75,7 +73,6 @@ pub(crate) enum Section {
 /// steps are in flight. A call that gives a future counts as made at some time before that completes.
 ///
 /// Growing or copying a kind of piece that the graph lacks does nothing.
-#[cfg_attr(not(test), allow(dead_code, reason = "no session is saved or shared yet"))]
 pub(crate) trait StateStore: Send + Sync {
     fn shape(&self) -> &StateShape;
 

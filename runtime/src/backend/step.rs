@@ -176,6 +176,12 @@ impl Step {
     }
 }
 
+impl Default for Sampler {
+    fn default() -> Self {
+        Self::GREEDY
+    }
+}
+
 impl Sampler {
     pub const GREEDY: Self =
         Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, seed: 0 };

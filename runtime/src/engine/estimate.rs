@@ -3,8 +3,9 @@
 use super::speculation::MAX_BANKS;
 use crate::{
     Result,
-    backend::GPU_PREFILL_COLUMNS,
-    plan::{Network, Plan, Preferences, Shape, TOKENS},
+    backend::{GPU_PREFILL_COLUMNS, Piece},
+    plan::{Network, PAGE, Plan, Preferences, Shape, TOKENS},
+    state::Needs,
     weights::{FormatSet, Stack},
 };
 
@@ -17,7 +18,8 @@ const PROMPT_PLANS: u64 = 2;
 pub struct MemoryEstimate {
     /// The weights, which all sessions share.
     pub weights: u64,
-    /// Each session or chat, with its context full: the KV cache, recurrent state and activations.
+    /// Each session or chat, with its context full: the KV cache, recurrent state and activations. The cache starts
+    /// empty, and grows with the tokens.
     pub session: u64,
     /// The tokens that a session has room for.
     pub context: usize,
@@ -30,11 +32,11 @@ impl MemoryEstimate {
     }
 
     /// `network` has been optimised, which gave `stacks`.
-    pub(crate) fn of(network: &Network, stacks: &[Stack]) -> Result<Self> {
+    pub(crate) fn of(network: &Network, stacks: &[Stack], context: usize) -> Result<Self> {
         // A GPU's steps are the widest.
         let activations = activation_bytes(network, GPU_PREFILL_COLUMNS)?;
         let weights = stacks.iter().map(Stack::bytes).sum();
-        Ok(Self { weights, session: state_bytes(network) + activations, context: network.trunk.context })
+        Ok(Self { weights, session: state_bytes(network, context) + activations, context })
     }
 }
 
@@ -47,12 +49,14 @@ pub(super) fn activation_bytes(network: &Network, columns: usize) -> Result<u64>
     Ok(PROMPT_PLANS * Plan::new(&network.trunk, shape)?.arena_bytes as u64)
 }
 
-/// A session's KV cache and recurrent state, without the padding that each back end adds.
-pub(crate) fn state_bytes(network: &Network) -> u64 {
+/// The KV cache and recurrent state of a sequence of so many tokens, without the padding that each back end adds.
+pub(crate) fn state_bytes(network: &Network, tokens: usize) -> u64 {
+    let window_pages = Needs { window: network.window(), banks: MAX_BANKS }.at(tokens)[Piece::WindowPage];
     let mut bytes = 0;
     for graph in network.graphs() {
         for cache in &graph.caches {
-            bytes += cache.entry_bytes() as u64 * cache.entries(graph.context) as u64;
+            let kept = if cache.window.is_some() { tokens.min(window_pages * PAGE) } else { tokens };
+            bytes += cache.entry_bytes() as u64 * cache.entries(kept) as u64;
         }
         for state in &graph.recurrent {
             bytes += state.padded_bytes() as u64 * MAX_BANKS as u64;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Lookahead, MemoryEstimate, Options, Report, estimate::activation_bytes};
+use super::{MemoryEstimate, Options, Report, budget};
 use crate::{
     Backend, Error, ErrorKind, Progress, Result, Stage,
     backend::{self, Device, Runner},
     error::error,
     plan::{Network, TOKENS},
-    state::StatePool,
     weights::Stack,
 };
 
@@ -46,31 +45,22 @@ pub(super) async fn first_that_works<Attempt: Future<Output = Result<Arc<dyn Dev
     }
 }
 
-/// Allocates what the first session will, beside the weights' buffers, and lets it go again.
+/// Allocates what the first sequences may, beside the weights' buffers, and lets it go again.
 pub(super) async fn reserve(
     device: &Arc<dyn Device>,
     network: &Network,
     stacks: &[Stack],
     options: &Options,
 ) -> Result<()> {
-    match allocate_session(device, network, options).await {
+    match budget::check_room(device, network, options, 0).await {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-            let MemoryEstimate { weights, session, context } = MemoryEstimate::of(network, stacks)?;
+            let context = budget::assured_context(network, options);
+            let MemoryEstimate { weights, session, .. } = MemoryEstimate::of(network, stacks, context)?;
             let needs = format!("the weights need {weights} bytes, and each context of {context} tokens {session}");
             Err(error!(OutOfMemory, "{error}; {needs}"))
         }
         outcome => outcome,
     }
-}
-
-async fn allocate_session(device: &Arc<dyn Device>, network: &Network, options: &Options) -> Result<()> {
-    let capabilities = device.capabilities();
-    let slots = options.slots.unwrap_or(1);
-    let lookahead = Lookahead::new(capabilities, &network.trunk, options.speculation(), slots);
-    let pool = StatePool::new(device.clone(), network.graphs().cloned().map(Arc::new).collect());
-    let _state = pool.lease(slots, lookahead.banks_per_slot).await?;
-    // The activations' own buffers would come with kernels to compile.
-    device.check_room(activation_bytes(network, capabilities.prefill_columns)?).await
 }
 
 /// Compiles what a session will, while there is still another back end to take if that fails.

@@ -1,5 +1,6 @@
 //! A model's graphs, with their weights and the state of their sequences on a device. It knows nothing of text.
 
+mod budget;
 mod estimate;
 mod fallback;
 mod options;
@@ -8,6 +9,7 @@ mod upload;
 
 use std::sync::Arc;
 
+pub(crate) use budget::context_before_upload;
 pub use estimate::MemoryEstimate;
 pub(crate) use estimate::state_bytes;
 use fallback::PassedOver;
@@ -50,7 +52,7 @@ impl Engine {
         }
         let attempt = |backend| load_onto(backend, &network, stacks, options, progress);
         let (device, passed_over) = fallback::first_that_works(options.backend, attempt).await?;
-        Ok(Self { passed_over, ..Self::new(network, device, options) })
+        Ok(Self { passed_over, ..Self::new(&network, device, options).await? })
     }
 
     /// Reserves what a load and a session would, and reads no weights. Gives the device that had room.
@@ -77,7 +79,7 @@ impl Engine {
     /// Fails unless a sequence can start from `prompt`.
     pub fn check(&self, prompt: &[u32]) -> Result<()> {
         let length = prompt.len();
-        let context = self.trunk.context;
+        let context = self.context();
         let vocabulary = self.vocabulary;
         ensure!(length > 0, InvalidInput, "the prompt is empty");
         if length > context {
@@ -89,11 +91,21 @@ impl Engine {
         }
     }
 
-    pub fn new(Network { trunk, draft_head, vocabulary }: Network, device: Arc<dyn Device>, options: &Options) -> Self {
-        let trunk = Arc::new(trunk);
-        let graphs = [trunk.clone()].into_iter().chain(draft_head.map(Arc::new)).collect();
-        let state = StatePool::new(device.clone(), graphs);
-        Self { device, passed_over: Vec::new(), trunk, state, vocabulary, speculation: options.speculation() }
+    /// The most tokens in a sequence: as many as the graphs take, or as the pool can hold.
+    pub fn context(&self) -> usize {
+        self.state.limits.context
+    }
+
+    pub async fn new(network: &Network, device: Arc<dyn Device>, options: &Options) -> Result<Self> {
+        let state = budget::open_pool(&device, network, options).await?;
+        Ok(Self {
+            device,
+            passed_over: Vec::new(),
+            trunk: state.graphs[0].clone(),
+            state,
+            vocabulary: network.vocabulary,
+            speculation: options.speculation(),
+        })
     }
 }
 

@@ -3,15 +3,14 @@
 use crate::{
     backend::Capabilities,
     plan::{Graph, MAX_DECODE_RUN},
-    state::Banks,
 };
 
 /// The most drafts that a step verifies, beside the token that they follow.
 pub(crate) const MAX_DRAFTS: usize = MAX_DECODE_RUN - 1;
-/// The most copies of recurrent state that a sequence keeps. A verify step saves one after each of its columns.
-pub(super) const MAX_BANKS: usize = Banks::KEPT + 1 + MAX_DRAFTS;
-/// Each step in flight costs every slot a copy of its recurrent state, and two already hide the wait for a token.
-const RECURRENT_SERVER_STEPS: usize = 2;
+/// The copies of recurrent state that no step may overwrite: that of the last sure token, and a checkpoint.
+const SETTLED_BANKS: usize = 2;
+/// The most copies that a sequence needs. A verify step saves one after each of its columns.
+pub(super) const MAX_BANKS: usize = SETTLED_BANKS + 1 + MAX_DRAFTS;
 
 /// Where speculative decoding gets its drafts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,24 +38,19 @@ impl Speculation {
     }
 }
 
-/// How much work a sequence may do that it may have to take back, and the checkpoints that it needs for that.
+/// How much work a sequence may do that it may have to take back, and the copies of recurrent state that it needs for that.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lookahead {
     pub steps_in_flight: usize,
-    pub banks_per_slot: usize,
+    pub banks: usize,
 }
 
 impl Lookahead {
-    pub fn new(device: &Capabilities, trunk: &Graph, speculation: Speculation, slots: usize) -> Self {
+    pub fn new(device: &Capabilities, trunk: &Graph, speculation: Speculation) -> Self {
         let host_needs_each_token = speculation.tokens > 0 || trunk.looks_up_tokens();
-        let mut steps_in_flight = if host_needs_each_token { 1 } else { device.steps_in_flight };
-        if trunk.recurrent.is_empty() {
-            return Self { steps_in_flight, banks_per_slot: 0 };
-        }
-        if slots > 1 {
-            steps_in_flight = steps_in_flight.min(RECURRENT_SERVER_STEPS);
-        }
+        let steps_in_flight = if host_needs_each_token { 1 } else { device.steps_in_flight };
         let unconfirmed_tokens = steps_in_flight.max(1 + speculation.tokens);
-        Self { steps_in_flight, banks_per_slot: Banks::KEPT + unconfirmed_tokens }
+        let banks = if trunk.recurrent.is_empty() { 0 } else { SETTLED_BANKS + unconfirmed_tokens };
+        Self { steps_in_flight, banks }
     }
 }

@@ -28,7 +28,6 @@ pub(crate) struct Graph {
     /// The most tokens in a sequence.
     pub context: usize,
     /// A sequence of more tokens than this takes LongRoPE's long factors, for all its tokens.
-    #[allow(dead_code)]
     pub long_rope_after: Option<usize>,
     pub inputs: Vec<GraphInput>,
     pub outputs: Vec<GraphOutput>,

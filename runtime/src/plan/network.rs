@@ -16,6 +16,11 @@ impl Network {
         [&self.trunk].into_iter().chain(&self.draft_head)
     }
 
+    /// The widest sliding window of a cache that keeps no more.
+    pub fn window(&self) -> Option<usize> {
+        self.graphs().filter_map(Graph::window).max()
+    }
+
     /// Runs the passes that hold for every step, and gives the weights that a device must store.
     pub fn optimize(&mut self, disabled: &[Optimization]) -> Vec<Stack> {
         let mut stacks = Vec::new();

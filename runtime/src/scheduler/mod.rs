@@ -1,10 +1,12 @@
 //! Continuous batching: sequences share the steps of one model, and so its reads of the weights.
 //!
-//! The scheduler also reuses prefixes, keeps steps in flight and verifies drafts. It shares only steps whose kernels are
-//! batch-invariant, so batching does not change a reply. It knows nothing of text.
+//! The scheduler also shares prefixes, keeps steps in flight and verifies drafts. It puts together only columns whose
+//! kernels are batch-invariant, so batching does not change a reply. It knows nothing of text.
 
+mod admission;
 mod drafts;
 mod policy;
+mod run;
 mod scoring;
 mod sequence;
 mod steering;
@@ -16,7 +18,7 @@ use std::{
     sync::Arc,
 };
 
-use sequence::Run;
+use run::Run;
 pub(crate) use sequence::{Request, Sequence};
 pub use steering::Guide;
 pub(crate) use steering::{Logprobs, Steering};
@@ -26,6 +28,7 @@ use crate::{
     backend::Runner,
     engine::{Engine, Lookahead, Speculation},
     error::error,
+    state::{Export, Import},
 };
 
 pub(crate) struct Scheduler {
@@ -38,13 +41,14 @@ pub(crate) struct Scheduler {
     max_steps_in_flight: usize,
     /// The runs of each step whose tokens have not been received, the oldest step first.
     in_flight: VecDeque<Vec<Run>>,
-    steps_submitted: u64,
+    /// It counts arrivals and steps, and so orders both.
+    clock: u64,
 }
 
 impl Scheduler {
     pub async fn new(engine: Arc<Engine>, speculation: Speculation, slots: usize) -> Result<Self> {
-        let lookahead = Lookahead::new(engine.device.capabilities(), &engine.trunk, speculation, slots);
-        let mut runners = engine.state.lease(slots, lookahead.banks_per_slot).await?.into_iter();
+        let lookahead = Lookahead::new(engine.device.capabilities(), &engine.trunk, speculation);
+        let mut runners = engine.state.runners(slots).await?.into_iter();
         let runner = runners.next().ok_or_else(|| error!(InvalidModel, "the model has no graph"))?;
         let draft_head = if speculation.source == Draft::Mtp { runners.next() } else { None };
         Ok(Self {
@@ -52,50 +56,68 @@ impl Scheduler {
             runner,
             draft_head,
             speculation,
-            sequences: (0..slots).map(|slot| Sequence::new(slot, lookahead.banks_per_slot)).collect(),
+            sequences: (0..slots).map(|_| Sequence::default()).collect(),
             max_steps_in_flight: lookahead.steps_in_flight,
             in_flight: VecDeque::new(),
-            steps_submitted: 0,
+            clock: 0,
         })
     }
 
-    /// Turns a slot to a prompt that has passed [`Engine::check`], keeping as much as it shares with the last one.
+    /// Turns a slot to a prompt that has passed [`Engine::check`]. It starts in a later step, once the pool has room.
     pub fn begin(&mut self, slot: usize, request: Request) {
-        self.abandon_steps_of(slot);
-        self.sequences[slot].begin(request, self.engine.trunk.context);
+        self.abandon(slot);
+        self.clock += 1;
+        self.sequences[slot] = Sequence::new(request, &self.engine, self.clock);
     }
 
-    /// Forgets a slot's steps in flight, and what was computed past `tokens`.
-    pub fn rewind(&mut self, slot: usize, tokens: usize) {
-        self.abandon_steps_of(slot);
-        self[slot].rewind(tokens);
+    /// What the pool has of the slot's latest sequence.
+    #[allow(dead_code, reason = "no session is saved yet")]
+    pub fn export(&mut self, slot: usize) -> Result<Export> {
+        self.abandon(slot);
+        let sequence = &self[slot];
+        let forks: Vec<_> = sequence.marks.iter().map(|mark| mark.tokens).collect();
+        self.engine.state.export(sequence.path(sequence.tokens().len()), &forks)
     }
 
-    /// Completes one step: a chunk of one prompt, or new tokens for several sequences. Some sequence must not be over.
+    /// Offers a saved state to all sequences, and makes it the slot's latest.
+    #[allow(dead_code, reason = "no session is saved yet")]
+    pub fn restore(&mut self, slot: usize, import: Import) {
+        self.abandon(slot);
+        self.sequences[slot] = Sequence::restored(import.publish());
+    }
+
+    /// Gives the next token to every sequence that decodes, and takes some prompts further. One must not be over.
     ///
     /// A sequence that fails keeps its error. If the device fails, all do, and this gives the error too.
     pub async fn advance(&mut self) -> Result<()> {
-        let outcome = self.complete_step().await;
+        let outcome = self.complete_round().await;
         if let Err(error) = &outcome {
             self.in_flight.clear();
-            for sequence in &mut self.sequences {
-                sequence.fail(error.clone());
+            for slot in self.active_slots() {
+                self[slot].fail(error.clone());
             }
+            // A copy of a page may have been lost with the step.
+            self.engine.state.forget();
         }
         outcome
     }
 
-    async fn complete_step(&mut self) -> Result<()> {
+    async fn complete_round(&mut self) -> Result<()> {
         if self.slot_in_flight().is_some_and(|slot| self[slot].is_over()) {
             self.in_flight.clear();
         }
         if self.in_flight.is_empty() {
             // The device may still be running steps that have been abandoned.
             self.runner.drain().await?;
+            self.admit().await?;
+            let turns = self.next_turns();
+            let turns = self.make_room(turns).await?;
+            for step in self.group_into_steps(turns) {
+                self.receive_oldest_step().await?;
+                self.submit_step(&step).await?;
+            }
         }
-        while self.in_flight.is_empty() || self.may_run_ahead() {
-            self.submit_next_step().await?;
-        }
+        self.run_ahead().await?;
         self.receive_oldest_step().await
     }
 
@@ -104,15 +126,36 @@ impl Scheduler {
         Some(self.in_flight.front()?.first()?.slot)
     }
 
-    fn abandon_steps_of(&mut self, slot: usize) {
+    fn abandon(&mut self, slot: usize) {
         if self.slot_in_flight() == Some(slot) {
             self.in_flight.clear();
         }
+        self[slot].stop();
+    }
+
+    /// The slots whose sequences are not over, from the one that came first.
+    fn active_slots(&self) -> Vec<usize> {
+        let mut slots: Vec<_> = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over()).collect();
+        slots.sort_unstable_by_key(|&slot| self[slot].arrival);
+        slots
+    }
+
+    /// Those of them that hold pages.
+    fn running_slots(&self) -> Vec<usize> {
+        let mut slots = self.active_slots();
+        slots.retain(|&slot| self[slot].is_running());
+        slots
     }
 
     #[cfg(test)]
     pub fn vocabulary(&self) -> usize {
         self.engine.vocabulary
+    }
+
+    /// It grows by one with each step, and with each sequence.
+    #[cfg(test)]
+    pub fn steps_submitted(&self) -> u64 {
+        self.clock
     }
 
     #[cfg(test)]

@@ -1,72 +1,72 @@
-//! The scheduler's choices: which slot a prompt gets, who is in the next step, and with how many tokens.
-
-use std::cmp::Reverse;
+//! Who is in the next round, with how many tokens, and in which of its steps.
+//!
+//! A round has every sequence that decodes, and then prompt tokens up to a budget. On the CPU that is one step. A GPU's
+//! kernels for prompts round differently from those that decode, so there the prompts get a step of their own.
 
 use super::Scheduler;
-use crate::plan::{MAX_DECODE_COLUMNS, Work};
+use crate::plan::{MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Work};
 
 /// The most columns times attended tokens in a step. Deep in a context the chunks shrink, so that each step stays short.
 const MAX_ATTENDED: usize = 1 << 23;
 /// No chunk of a prompt is shrunk below this.
 const MIN_PROMPT_CHUNK: usize = 16;
-/// The widest step that other sequences wait for, on a device that is batch-invariant at any width.
+/// The widest step that a decoding sequence waits for on the CPU, where each column costs its time.
 const SHARED_STEP_COLUMNS: usize = 48;
 
-/// Who is in the next step: one sequence with a chunk of its prompt, or several that decode.
+/// A sequence's part in a round.
+#[derive(Clone, Copy)]
 pub(super) struct Turn {
-    pub slots: Vec<usize>,
-    /// The most tokens of a prompt that the step may take.
-    pub prompt_budget: usize,
+    pub slot: usize,
+    /// It computes its tokens up to here, and then its drafts.
+    pub end: usize,
+    pub columns: usize,
+    /// Whether it needs a GPU's kernels for prompts.
+    pub is_prompt: bool,
 }
 
 impl Scheduler {
-    /// Of `free`, the slot whose cache is mostly this prompt's start, or else the one that has been idle longest.
-    pub fn best_slot(&self, free: impl Iterator<Item = usize>, prompt: &[u32]) -> Option<usize> {
-        free.max_by_key(|&slot| (self.worthwhile_prefix(slot, prompt), Reverse(self[slot].last_step)))
-    }
+    pub(super) fn next_turns(&self) -> Vec<Turn> {
+        let (mut prompts, replies): (Vec<_>, Vec<_>) =
+            self.running_slots().into_iter().partition(|&slot| self[slot].is_in_prompt());
+        let mut turns: Vec<_> = replies.into_iter().map(|slot| self.decode_turn(slot)).collect();
+        let mut budget = self.prompt_budget(turns.iter().map(|turn| turn.columns).sum());
 
-    /// The tokens that a prompt could reuse in a slot. A short match, such as a template's first tokens, counts as none,
-    /// since it is not worth another conversation's cache.
-    fn worthwhile_prefix(&self, slot: usize, prompt: &[u32]) -> usize {
-        let shared = self[slot].shared_with(prompt);
-        let shorter = self[slot].tokens().len().min(prompt.len());
-        let shares_at_least_half = 2 * shared >= shorter;
-        if shares_at_least_half { shared } else { 0 }
-    }
-
-    fn active_slots(&self) -> impl Iterator<Item = usize> {
-        (0..self.sequences.len()).filter(|&slot| !self[slot].is_over())
-    }
-
-    /// The sequence that has waited longest goes first. If it decodes, others that do so join it.
-    pub(super) fn next_turn(&self) -> Turn {
-        let mut slots: Vec<_> = self.active_slots().collect();
-        slots.sort_by_key(|&slot| self[slot].last_step);
-        let prompt_budget = self.prompt_budget(slots.len());
-        if slots.first().is_some_and(|&slot| self[slot].is_in_prompt()) {
-            slots.truncate(1);
-        } else {
-            let columns_per_sequence = 1 + self.speculation.tokens;
-            slots.retain(|&slot| !self[slot].is_in_prompt());
-            slots.truncate(self.shared_step_columns() / columns_per_sequence);
+        // Prompts take turns, so that a short one does not wait for the whole of a long one.
+        prompts.sort_unstable_by_key(|&slot| self[slot].last_step);
+        // Over this many outputs, a GPU would take other kernels for the logits.
+        prompts.truncate(if self.is_batch_invariant() { usize::MAX } else { MAX_EXACT_COUNT });
+        let mut taken = 0;
+        for slot in prompts {
+            let start = self[slot].computed;
+            budget = budget.min(self.prompt_chunk_at(start));
+            let columns = budget.saturating_sub(taken).min(self[slot].prompt_length - start);
+            if columns == 0 {
+                break;
+            }
+            turns.push(Turn { slot, end: start + columns, columns, is_prompt: !self.is_batch_invariant() });
+            taken += columns;
         }
-        Turn { slots, prompt_budget }
+        turns
     }
 
-    fn shared_step_columns(&self) -> usize {
-        let device = self.engine.device.capabilities();
-        if device.preferences.batch_invariant {
-            SHARED_STEP_COLUMNS.min(device.prefill_columns)
-        } else {
-            MAX_DECODE_COLUMNS
+    /// It has one token, unless the sequence was set back and must compute its reply again, with the same kernels.
+    pub(super) fn decode_turn(&self, slot: usize) -> Turn {
+        let sequence = &self[slot];
+        let tokens = sequence.tokens().len().saturating_sub(sequence.computed).clamp(1, MAX_DECODE_RUN);
+        Turn { slot, end: sequence.computed + tokens, columns: tokens + sequence.drafts.len(), is_prompt: false }
+    }
+
+    pub(super) fn is_batch_invariant(&self) -> bool {
+        self.engine.device.capabilities().preferences.batch_invariant
+    }
+
+    /// It does not depend on how many prompts there are, so neither does a stream's wait.
+    fn prompt_budget(&self, decode_columns: usize) -> usize {
+        let widest = self.engine.device.capabilities().prefill_columns;
+        if decode_columns == 0 || !self.is_batch_invariant() {
+            return widest;
         }
-    }
-
-    /// A GPU rounds a prompt by how it is cut into chunks, so there the budget must not depend on other sequences.
-    fn prompt_budget(&self, active_sequences: usize) -> usize {
-        let device = self.engine.device.capabilities();
-        let gives_way = device.preferences.batch_invariant && active_sequences > 1;
-        if gives_way { self.shared_step_columns() } else { device.prefill_columns }
+        SHARED_STEP_COLUMNS.saturating_sub(decode_columns).max(MIN_PROMPT_CHUNK).min(widest)
     }
 
     /// The most tokens of a prompt that a step from position `start` takes, so that each of its ops stays short.
@@ -79,11 +79,31 @@ impl Scheduler {
         (by_work.min(by_depth as u64) as usize).max(MIN_PROMPT_CHUNK)
     }
 
-    /// Whether a step can start from a token that has not left the device. With several sequences it cannot, since
-    /// their tokens decide who goes next.
-    pub(super) fn may_run_ahead(&self) -> bool {
-        let Some(slot) = self.slot_in_flight() else { return false };
-        let is_alone = self.active_slots().eq([slot]);
-        is_alone && self.in_flight.len() < self.max_steps_in_flight && self[slot].can_continue_on_device()
+    /// As few steps as the device's kernels allow.
+    pub(super) fn group_into_steps(&self, turns: Vec<Turn>) -> Vec<Vec<Turn>> {
+        let prefill_columns = self.engine.device.capabilities().prefill_columns;
+        let mut steps: Vec<Vec<Turn>> = Vec::new();
+        for turn in turns {
+            let widest = if turn.is_prompt || self.is_batch_invariant() { prefill_columns } else { MAX_DECODE_COLUMNS };
+            let has_room = |step: &&mut Vec<Turn>| {
+                let columns: usize = step.iter().map(|other| other.columns).sum();
+                step[0].is_prompt == turn.is_prompt && columns + turn.columns <= widest
+            };
+            match steps.iter_mut().find(has_room) {
+                Some(step) => step.push(turn),
+                None => steps.push(vec![turn]),
+            }
+        }
+        steps
+    }
+
+    /// The turn of a step that starts from a token that has not left the device. With several sequences there is none,
+    /// since their tokens decide who goes next.
+    pub(super) fn turn_ahead(&self) -> Option<Turn> {
+        let slot = self.slot_in_flight()?;
+        let is_alone = self.active_slots() == [slot];
+        let may_run =
+            is_alone && self.in_flight.len() < self.max_steps_in_flight && self[slot].can_continue_on_device();
+        may_run.then(|| self.decode_turn(slot))
     }
 }

@@ -1,6 +1,6 @@
 //! The logits of every token of a given text, through the same steps as generation.
 
-use super::{Request, Scheduler, sequence::NOT_FINITE};
+use super::{Request, Scheduler, run::NOT_FINITE};
 use crate::{
     Result,
     backend::Step,
@@ -11,24 +11,39 @@ use crate::{
 const SLOT: usize = 0;
 
 impl Scheduler {
-    /// Empties the first slot, and gives it `tokens` for [`Self::next_logits`]. They have passed the engine's check.
+    /// Gives the first slot `tokens` for [`Self::next_logits`]. They have passed the engine's check.
+    ///
+    /// They are computed anew and then forgotten, since a GPU rounds them by the width of the caller's steps.
     pub fn begin_logits(&mut self, tokens: Vec<u32>) {
-        self.rewind(SLOT, 0);
-        self.begin(SLOT, Request::greedy(tokens, 0));
-        // A draft head does not run in these steps, so its cache falls behind.
-        self[SLOT].is_reusable = self.draft_head.is_none();
+        self.begin(SLOT, Request { most_reused: 0, ..Request::greedy(tokens, 0) });
     }
 
     /// Runs a step of at most `chunk` of those tokens, and gives a row of logits for each. At least one must be left.
     pub async fn next_logits(&mut self, chunk: usize) -> Result<Vec<f32>> {
-        self.runner.drain().await?;
-        let sequence = &self[SLOT];
-        let left = sequence.tokens().len() - sequence.computed;
-        let count = left.min(chunk).min(self.prompt_chunk_at(sequence.computed)).min(self.most_rows_of_logits());
+        let logits = self.run_for_logits(chunk).await;
+        if logits.is_err() || self[SLOT].computed == self[SLOT].tokens().len() {
+            self[SLOT].discard();
+        }
+        logits
+    }
+
+    async fn run_for_logits(&mut self, chunk: usize) -> Result<Vec<f32>> {
+        let start = self[SLOT].computed;
+        let left = self[SLOT].tokens().len() - start;
+        let count = left.min(chunk).min(self.prompt_chunk_at(start)).min(self.most_rows_of_logits());
+        let sequence = &mut self.sequences[SLOT];
+        if start == 0 {
+            sequence.start(&self.engine.state).await?;
+        }
+        // No token is ever confirmed, so none is published.
+        sequence.release_before(start);
+        sequence.reserve(start + count, 0).await?;
+
+        let mut run = sequence.next_run(SLOT, start + count);
+        run.outputs = count;
         let mut step = Step::default();
-        let run = sequence.add_to(&mut step, &self.engine.trunk, sequence.computed + count, Vec::new(), count).await?;
-        self.submit(&step, &[run], &[LOGITS]).await?;
-        let logits = std::mem::take(self.runner.receive().await?.floats_mut(LOGITS));
+        sequence.add_to(&mut step, &self.engine.trunk, &run).await?;
+        let logits = std::mem::take(self.runner.run(&step, &[LOGITS]).await?.floats_mut(LOGITS));
         ensure!(logits.iter().all(|logit| logit.is_finite()), Device, "{NOT_FINITE}");
         Ok(logits)
     }

@@ -1,21 +1,28 @@
 //! One sequence of tokens, and what the device has computed of it.
 
-use super::{Logprobs, Steering, drafts::PendingHeadInputs};
+use std::sync::Arc;
+
+use super::{
+    Logprobs, Steering,
+    admission::{Leader, WORTHWHILE_TOKENS, lack_of_room},
+};
 use crate::{
     Error, Result,
-    backend::{Column, NO_TOKEN, OutputColumn, Sampler, Step},
-    error::ensure,
-    plan::Graph,
-    state::Banks,
+    backend::Sampler,
+    engine::Engine,
+    error::error,
+    plan::PAGE,
+    state::{Lease, Mark, MarkKind, Outline, Path, StatePool},
 };
 
 pub(crate) struct Request {
     pub prompt: Vec<u32>,
-    /// How much of the prompt any conversation with the same system messages and tools starts with.
-    #[cfg_attr(not(test), allow(dead_code))]
+    /// How much of the prompt other conversations are likely to start with: its system messages and tools.
     pub preamble: usize,
     /// How much of the prompt the next one is likely to repeat.
     pub stable: usize,
+    /// The most tokens of the prompt that may come from the pool.
+    pub most_reused: usize,
     pub max_tokens: usize,
     pub sampler: Sampler,
     pub steering: Steering,
@@ -23,7 +30,15 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn greedy(prompt: Vec<u32>, max_tokens: usize) -> Self {
-        Self { prompt, preamble: 0, stable: 0, max_tokens, sampler: Sampler::GREEDY, steering: Steering::default() }
+        Self {
+            prompt,
+            preamble: 0,
+            stable: 0,
+            most_reused: usize::MAX,
+            max_tokens,
+            sampler: Sampler::GREEDY,
+            steering: Steering::default(),
+        }
     }
 }
 
@@ -35,24 +50,37 @@ pub(crate) struct Counts {
     pub accepted: usize,
 }
 
+/// It waits until it has a lease, runs while it has one, and is over when it reaches its limit or is stopped.
+#[derive(Default)]
 pub(crate) struct Sequence {
-    slot: usize,
-    banks: Banks,
     /// The prompt, and the tokens received since.
-    tokens: Vec<u32>,
-    /// The tokens that have been submitted. With steps in flight it runs ahead of `tokens`.
-    pub(super) computed: usize,
-    /// Whether the next prompt may build on what has been computed.
-    pub(super) is_reusable: bool,
-    pub(super) pending_head_inputs: PendingHeadInputs,
-    /// The number of the last step that it was in.
-    pub(super) last_step: u64,
-
-    sampler: Sampler,
-    pub(super) steering: Steering,
-    stable: usize,
+    pub(super) tokens: Vec<u32>,
+    /// The tokens that take the kernels for prompts.
+    pub(super) prompt_length: usize,
     /// The length at which generation ends.
     limit: usize,
+    /// A sequence of more tokens than this is rotated as a long one.
+    long_rope_after: Option<usize>,
+    pub(super) long_rope: bool,
+
+    pub(super) lease: Option<Lease>,
+    /// The tokens that have been submitted. With steps in flight it runs ahead of `tokens`.
+    pub(super) computed: usize,
+    /// Those of them whose steps have been received.
+    pub(super) confirmed: usize,
+    /// The device's history of the slot lacks the tokens that came from the pool.
+    pub(super) lacks_history: bool,
+    /// Guesses at the tokens after the last, for the next step to verify.
+    pub(super) drafts: Vec<u32>,
+    pub(super) marks: Vec<Mark>,
+    most_reused: usize,
+    pub(super) leader: Option<Leader>,
+    /// The scheduler's clock when it began, and at its last step.
+    pub(super) arrival: u64,
+    pub(super) last_step: u64,
+
+    pub(super) sampler: Sampler,
+    pub(super) steering: Steering,
     /// The log-probabilities of each generated token, if they were asked for.
     pub logprobs: Vec<Logprobs>,
     pub counts: Counts,
@@ -60,40 +88,32 @@ pub(crate) struct Sequence {
     pub failure: Option<Error>,
 }
 
-/// A sequence's columns in one step.
-pub(super) struct Run {
-    pub slot: usize,
-    /// The position of its first column.
-    pub start: usize,
-    pub columns: usize,
-    /// How many of the last columns give logits.
-    pub outputs: usize,
-    drafts: Vec<u32>,
-    /// The banks as they are after the step.
-    banks: Banks,
-}
-
-pub(super) const NOT_FINITE: &str = "the model gave logits that are not finite; its weights may be damaged, \
-    or an activation or a cached value has passed the range of f16";
-
 impl Sequence {
-    pub(super) fn new(slot: usize, banks: usize) -> Self {
+    pub(super) fn new(request: Request, engine: &Engine, arrival: u64) -> Self {
+        let Request { prompt, preamble, stable, most_reused, max_tokens, sampler, steering } = request;
+        let fork = (preamble >= WORTHWHILE_TOKENS).then_some(Mark { tokens: preamble, kind: MarkKind::Fork });
+        let turn = (stable > 0).then_some(Mark { tokens: stable, kind: MarkKind::Turn });
+        let long_rope_after = engine.trunk.long_rope_after;
         Self {
-            slot,
-            banks: Banks::new(banks),
-            tokens: Vec::new(),
-            computed: 0,
-            is_reusable: true,
-            pending_head_inputs: PendingHeadInputs::default(),
-            last_step: 0,
-            sampler: Sampler::GREEDY,
-            steering: Steering::default(),
-            stable: 0,
-            limit: 0,
-            logprobs: Vec::new(),
-            counts: Counts::default(),
-            failure: None,
+            prompt_length: prompt.len(),
+            limit: prompt.len().saturating_add(max_tokens).min(engine.context()),
+            long_rope_after,
+            long_rope: long_rope_after.is_some_and(|short| prompt.len() > short),
+            tokens: prompt,
+            marks: fork.into_iter().chain(turn).collect(),
+            most_reused,
+            arrival,
+            sampler,
+            steering,
+            ..Self::default()
         }
+    }
+
+    /// One that is over, and that an export finds again with all its checkpoints.
+    pub(super) fn restored(outline: Outline) -> Self {
+        let ends = outline.windows.iter().map(|window| window.end).chain(outline.banks);
+        let marks = ends.map(|tokens| Mark { tokens, kind: MarkKind::Fork }).collect();
+        Self { tokens: outline.tokens, long_rope: outline.long_rope, marks, ..Self::default() }
     }
 
     /// The prompt, and what has been generated after it.
@@ -106,151 +126,133 @@ impl Sequence {
         self.tokens.len() >= self.limit
     }
 
-    /// Whether more than the last token is still to be computed.
+    pub fn is_running(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    #[cfg(test)]
+    pub fn computed(&self) -> usize {
+        self.computed
+    }
+
     pub(super) fn is_in_prompt(&self) -> bool {
-        self.computed + 1 < self.tokens.len()
+        self.computed < self.prompt_length
     }
 
     /// Whether another step could follow those in flight, from the token that the last of them draws.
     pub(super) fn can_continue_on_device(&self) -> bool {
         let is_past_known_tokens = self.computed >= self.tokens.len();
-        let has_room = self.computed + 1 < self.limit;
-        is_past_known_tokens && has_room && !self.steering.needs_logits()
+        is_past_known_tokens && self.computed + 1 < self.horizon() && !self.steering.needs_logits()
     }
 
     /// A verify step gives one token more than it has drafts, and they must all fit.
     pub(super) fn room_for_drafts(&self) -> usize {
-        self.limit - self.tokens.len() - 1
+        self.horizon().saturating_sub(self.tokens.len() + 1)
     }
 
-    /// The tokens at its start that `prompt` starts with too.
-    pub(super) fn shared_with(&self, prompt: &[u32]) -> usize {
-        self.tokens.iter().zip(prompt).take_while(|(ours, theirs)| ours == theirs).count()
+    /// The length past which no token is drawn from the state that it has.
+    fn horizon(&self) -> usize {
+        let short = self.long_rope_after.filter(|_| !self.long_rope);
+        short.map_or(self.limit, |short| self.limit.min(short + 1))
     }
 
-    pub(super) fn begin(&mut self, request: Request, context: usize) {
-        let Request { prompt, stable, max_tokens, sampler, steering, .. } = request;
-        let shared = if self.is_reusable { self.shared_with(&prompt) } else { 0 };
-        // The last token runs again, for its logits.
-        self.rewind(shared.min(prompt.len().saturating_sub(1)));
-        self.is_reusable = true;
-        if stable == self.computed {
-            self.banks.pin(stable);
+    pub(super) fn path(&self, tokens: usize) -> Path<'_> {
+        Path { tokens: &self.tokens[..tokens], long_rope: self.long_rope }
+    }
+
+    /// The last token runs in any case, for its logits.
+    pub(super) fn reusable_path(&self) -> Path<'_> {
+        self.path(self.most_reused.min(self.tokens.len() - 1))
+    }
+
+    /// Takes the longest prefix that the pool has, and pages for the rest of its tokens.
+    pub(super) async fn start(&mut self, pool: &Arc<StatePool>) -> Result<()> {
+        let (lease, reused) = pool.lease(self.reusable_path(), self.tokens.len()).await?;
+        self.lease = Some(lease);
+        self.computed = reused;
+        self.confirmed = reused;
+        self.lacks_history = reused > 0;
+        if self.last_step == 0 {
+            self.counts.reused = reused;
         }
-        self.limit = prompt.len().saturating_add(max_tokens).min(context);
-        self.tokens = prompt;
-        self.sampler = sampler;
-        self.steering = steering;
-        self.stable = stable;
-        self.logprobs = Vec::new();
-        self.failure = None;
-        self.counts = Counts { reused: self.computed, ..Counts::default() };
+        Ok(())
     }
 
-    /// Takes it out of later steps. Its cache stays.
+    /// Gives back what it needs only to go back to fewer tokens.
+    pub(super) fn release_before(&mut self, tokens: usize) {
+        if let Some(lease) = &mut self.lease {
+            lease.release_before(tokens);
+        }
+    }
+
+    /// Takes what a run up to `end` needs, with its drafts, and with room in the caches for `spare` more tokens.
+    pub(super) async fn reserve(&mut self, end: usize, spare: usize) -> Result<()> {
+        let lease = self.lease.as_mut().ok_or_else(not_running)?;
+        let last = end + self.drafts.len();
+        lease.extend_to((last + spare).min(self.limit).max(last)).await?;
+        // It may have to go on from its last sure token, or from any draft.
+        for tokens in end..=last {
+            lease.add_bank(tokens).await?;
+        }
+        for mark in self.marks.iter().filter(|mark| (self.computed + 1..end).contains(&mark.tokens)) {
+            // Without room for a checkpoint, the next prompt merely computes more.
+            lack_of_room(lease.add_bank(mark.tokens).await)?;
+        }
+        Ok(())
+    }
+
+    /// Offers to other sequences what has been confirmed since there were `before` tokens, if that is worth the walk
+    /// through the tree, and then settles what comes next.
+    pub(super) fn settle(&mut self, before: usize) {
+        let is_new = |mark: &Mark| (before + 1..=self.confirmed).contains(&mark.tokens);
+        let marks: Vec<_> = self.marks.iter().copied().filter(is_new).collect();
+        let is_worthwhile = before < self.prompt_length || before / PAGE < self.confirmed / PAGE || !marks.is_empty();
+        if let Some(lease) = self.lease.as_ref().filter(|_| is_worthwhile) {
+            lease.publish(self.path(self.confirmed), &marks);
+        }
+        if self.is_over() {
+            self.stop();
+        } else if self.tokens.len() >= self.horizon() {
+            // Its keys are rotated for a short sequence, so all of it becomes the prompt of a long one.
+            self.set_back();
+            self.long_rope = true;
+            self.prompt_length = self.tokens.len();
+        }
+    }
+
+    /// Takes it out of later steps. What it has computed stays in the pool, until another needs the room.
     pub fn stop(&mut self) {
+        self.stop_after(self.tokens.len());
+    }
+
+    /// As [`Self::stop`], if the reply ends after so many tokens. Accepted drafts may have gone past them.
+    pub fn stop_after(&mut self, tokens: usize) {
+        self.confirmed = self.confirmed.min(tokens.saturating_sub(1));
+        self.set_back();
         self.limit = 0;
         self.steering = Steering::default();
     }
 
-    pub(super) fn fail(&mut self, error: Error) {
+    /// Gives its pages back. When it starts again, it computes what the pool has lost of them.
+    pub(super) fn set_back(&mut self) {
+        if let Some(lease) = self.lease.take().filter(|_| self.confirmed > 0) {
+            lease.publish(self.path(self.confirmed), &[Mark { tokens: self.confirmed, kind: MarkKind::End }]);
+        }
+        self.drafts.clear();
+    }
+
+    /// Stops it, and offers no more of its state to others.
+    pub(super) fn discard(&mut self) {
+        self.lease = None;
         self.stop();
-        self.rewind(0);
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
         self.failure = Some(error);
-    }
-
-    /// Forgets what was computed past `tokens`.
-    pub(super) fn rewind(&mut self, tokens: usize) {
-        self.computed = self.banks.rewind(tokens.min(self.computed));
-        self.pending_head_inputs.truncate(self.computed);
-    }
-
-    /// Adds to `step` the tokens up to `end` and then the drafts. The last `outputs` of those give logits.
-    pub(super) async fn add_to(
-        &self,
-        step: &mut Step,
-        graph: &Graph,
-        end: usize,
-        drafts: Vec<u32>,
-        outputs: usize,
-    ) -> Result<Run> {
-        let first_column = step.columns.len();
-        let banks = self.add_columns(step, end, &drafts);
-        let end_column = step.columns.len();
-        let sampled = end_column - outputs..end_column;
-        step.outputs.extend(sampled.map(|column| OutputColumn { column, sampler: self.sampler }));
-        if graph.looks_up_tokens() {
-            self.add_looked_up_rows(step, graph, &[&self.tokens[..end], &drafts].concat()).await?;
-        }
-        Ok(Run { slot: self.slot, start: self.computed, columns: end_column - first_column, outputs, drafts, banks })
-    }
-
-    /// Gives the banks as they will be after the step.
-    fn add_columns(&self, step: &mut Step, end: usize, drafts: &[u32]) -> Banks {
-        // A token that the host does not know yet is on the device.
-        let own_tokens = (self.computed..end).map(|position| self.tokens.get(position).copied());
-        let tokens = own_tokens.chain(drafts.iter().copied().map(Some));
-        let in_store = |bank: usize| self.slot * self.banks.count() + bank;
-
-        let mut banks = self.banks.clone();
-        let load = banks.holding(self.computed);
-        for (token, position) in tokens.zip(self.computed..) {
-            // The sequence may have to go on from its last sure token, from any draft, or from its stable prefix.
-            let seen = position + 1;
-            let is_stable = seen == self.stable;
-            let save = if seen >= end || is_stable { banks.claim(seen, load, is_stable) } else { None };
-            let column = Column::causal(token, self.slot, position);
-            step.columns.push(Column { load: load.map(in_store), save: save.map(in_store), ..column });
-        }
-        banks
-    }
-
-    /// `tokens` is the whole sequence, up to the end of its run.
-    async fn add_looked_up_rows(&self, step: &mut Step, graph: &Graph, tokens: &[u32]) -> Result<()> {
-        for input in &graph.inputs {
-            let Some(table) = &input.lookup else { continue };
-            for position in self.computed..tokens.len() {
-                table.look_up(&tokens[..=position], step.inputs.floats_mut(input.name)).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Notes that step `number`, with `run` in it, has been submitted.
-    pub(super) fn submitted(&mut self, run: &Run, number: u64) {
-        self.banks.clone_from(&run.banks);
-        self.computed = run.start + run.columns;
-        self.last_step = number;
-    }
-
-    /// Takes the tokens of a run's outputs, up to the first that differs from its draft. Each is what plain decoding
-    /// would draw there, given that the drafts before it were right.
-    pub(super) fn receive(&mut self, run: &Run, outputs: Vec<StepOutput>) -> Result<()> {
-        for (index, output) in outputs.into_iter().enumerate() {
-            let (token, logprobs) = match output {
-                StepOutput::Token(token) => (token, None),
-                StepOutput::Logits(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
-            };
-            ensure!(token != NO_TOKEN, Device, "{NOT_FINITE}");
-            self.tokens.push(token);
-            self.logprobs.extend(logprobs);
-            if run.drafts.get(index) != Some(&token) {
-                break;
-            }
-            self.counts.accepted += 1;
-        }
-        if !run.drafts.is_empty() {
-            self.rewind(self.tokens.len() - 1);
-            self.counts.drafted += run.drafts.len();
-        }
-        Ok(())
+        self.discard();
     }
 }
 
-/// What a step gave for one output column.
-pub(super) enum StepOutput<'a> {
-    /// The device has drawn this token.
-    Token(u32),
-    /// The host draws from these logits.
-    Logits(&'a [f32]),
+pub(super) fn not_running() -> Error {
+    error!(Device, "a sequence that waits was given a turn; this is a bug in tokmill")
 }

@@ -1,61 +1,46 @@
 //! Builds and submits steps, and hands their outputs to the sequences.
 
+use std::ops::Range;
+
 use super::{
-    Scheduler,
-    drafts::{self, PendingHeadInputs},
-    sequence::{Run, StepOutput},
+    Scheduler, drafts,
+    policy::Turn,
+    run::{Run, StepOutput},
 };
 use crate::{
     Draft, Result,
-    backend::Step,
-    error::ensure,
+    backend::{NamedRows, Step},
     plan::{LOGITS, TOKENS},
 };
 
 impl Scheduler {
-    pub(super) async fn submit_next_step(&mut self) -> Result<()> {
-        let turn = self.next_turn();
-        ensure!(!turn.slots.is_empty(), InvalidInput, "there is nothing to generate");
-        let mut step = Step::default();
+    /// The turns have their room in the pool.
+    pub(super) async fn submit_step(&mut self, turns: &[Turn]) -> Result<()> {
+        let mut step = Step { is_prompt: turns.iter().any(|turn| turn.is_prompt), ..Step::default() };
         let mut runs = Vec::new();
-        for slot in turn.slots {
-            runs.push(self.add_run(&mut step, slot, turn.prompt_budget).await?);
+        self.clock += 1;
+        for turn in turns {
+            let sequence = &mut self.sequences[turn.slot];
+            let run = sequence.next_run(turn.slot, turn.end);
+            sequence.add_to(&mut step, &self.engine.trunk, &run).await?;
+            sequence.last_step = self.clock;
+            runs.push(run);
         }
         let wanted = self.wanted_outputs(&runs);
-        self.submit(&step, &runs, &wanted).await?;
+        self.runner.submit(&step, &wanted).await?;
         self.in_flight.push_back(runs);
         Ok(())
     }
 
-    /// Adds to `step` the next chunk of a slot's prompt, or else its next token with any drafts.
-    async fn add_run(&mut self, step: &mut Step, slot: usize, prompt_budget: usize) -> Result<Run> {
-        let start = self[slot].computed;
-        let known = self[slot].tokens().len();
-        let end = if self[slot].is_in_prompt() {
-            known.min(start + self.prompt_chunk_at(start).min(prompt_budget))
-        } else {
-            start + 1
-        };
-        let is_last_known_token = known == start + 1;
-        let draft_count =
-            if is_last_known_token { self.speculation.tokens.min(self[slot].room_for_drafts()) } else { 0 };
-        let drafts = self.draft(slot, draft_count).await?;
-        let outputs = if end >= known { 1 + drafts.len() } else { 0 };
-        self.sequences[slot].add_to(step, &self.engine.trunk, end, drafts, outputs).await
-    }
-
-    /// A draft head runs even when `count` is zero, since its cache must keep up with the trunk's.
-    async fn draft(&mut self, slot: usize, count: usize) -> Result<Vec<u32>> {
-        let sequence = &mut self.sequences[slot];
-        if let Some(head) = &mut self.draft_head {
-            let pending = std::mem::take(&mut sequence.pending_head_inputs);
-            return pending.draft(head, slot, sequence.tokens(), count).await;
+    /// Submits as many steps as may follow those in flight.
+    pub(super) async fn run_ahead(&mut self) -> Result<()> {
+        while let Some(turn) = self.turn_ahead() {
+            if self.reserve(&turn).await?.is_some() {
+                break;
+            }
+            self.submit_step(&[turn]).await?;
         }
-        if self.speculation.source == Draft::Ngram && count > 0 {
-            return Ok(drafts::look_up(sequence.tokens(), count));
-        }
-        // With no source, only a benchmark asks for drafts, and any tokens will do to time a verify step.
-        Ok(vec![0; count])
+        Ok(())
     }
 
     fn wanted_outputs(&self, runs: &[Run]) -> Vec<&'static str> {
@@ -68,16 +53,9 @@ impl Scheduler {
         wanted
     }
 
-    pub(super) async fn submit(&mut self, step: &Step, runs: &[Run], wanted: &[&str]) -> Result<()> {
-        self.runner.submit(step, wanted).await?;
-        self.steps_submitted += 1;
-        for run in runs {
-            self.sequences[run.slot].submitted(run, self.steps_submitted);
-        }
-        Ok(())
-    }
-
+    /// It does nothing if no step is in flight.
     pub(super) async fn receive_oldest_step(&mut self) -> Result<()> {
+        let Some(runs) = self.in_flight.pop_front() else { return Ok(()) };
         let outputs = self.runner.receive().await?;
         let logits = outputs.floats(LOGITS);
         let rows: Vec<_> = if logits.is_empty() {
@@ -88,19 +66,37 @@ impl Scheduler {
         let mut rows = rows.into_iter();
 
         let mut first_column = 0;
-        for run in self.in_flight.pop_front().unwrap_or_default() {
-            let sequence = &mut self.sequences[run.slot];
-            let columns = first_column..first_column + run.columns;
-            first_column = columns.end;
-            if let Some(head) = &self.draft_head {
-                sequence.pending_head_inputs = PendingHeadInputs::new(&head.graph, &outputs, columns, run.start);
+        for run in runs {
+            match self[run.slot].receive(&run, rows.by_ref().take(run.outputs).collect()) {
+                Ok(()) => {
+                    let confirmed = first_column..first_column + self[run.slot].confirmed - run.start;
+                    self[run.slot].drafts = self.draft(&run, &outputs, confirmed).await?;
+                    self[run.slot].settle(run.start);
+                }
+                Err(error) => {
+                    self[run.slot].fail(error);
+                    self.in_flight.clear();
+                }
             }
-            let own_rows = rows.by_ref().take(run.outputs).collect();
-            if let Err(error) = sequence.receive(&run, own_rows) {
-                sequence.fail(error);
-                self.in_flight.clear();
-            }
+            first_column += run.columns;
         }
         Ok(())
+    }
+
+    /// The drafts for the step after `run`, of which these columns of `outputs` have been confirmed.
+    ///
+    /// A draft head runs even when none are wanted, since its cache must keep up with the pages that are shared.
+    async fn draft(&mut self, run: &Run, outputs: &NamedRows, columns: Range<usize>) -> Result<Vec<u32>> {
+        let sequence = &self.sequences[run.slot];
+        let count = if run.outputs > 0 { self.speculation.tokens.min(sequence.room_for_drafts()) } else { 0 };
+        if let Some(head) = &mut self.draft_head {
+            let inputs = drafts::inputs_from(&head.graph, outputs, columns);
+            return drafts::from_head(head, sequence, run, inputs, count).await;
+        }
+        if self.speculation.source == Draft::Ngram && count > 0 {
+            return Ok(drafts::look_up(sequence.tokens(), count));
+        }
+        // With no source, only a benchmark asks for drafts, and any tokens will do to time a verify step.
+        Ok(vec![0; count])
     }
 }

@@ -1,7 +1,18 @@
-//! The state of a model's sequences: their histories, KV caches and recurrent state. It knows nothing of text.
+//! The state of a model's sequences: one pool of KV pages and recurrent checkpoints, with a tree of the prefixes in it.
+//! It knows nothing of text.
 
-mod banks;
+mod lease;
+mod limits;
+mod pieces;
 mod pool;
+#[allow(dead_code, reason = "no session is saved yet")]
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod tree;
 
-pub(crate) use banks::Banks;
+pub(crate) use lease::{Lease, Mark, MarkKind};
+pub(crate) use limits::{Demand, Limits, Needs};
 pub(crate) use pool::StatePool;
+pub(crate) use snapshot::{Export, Import, Outline};
+pub(crate) use tree::{Path, shared_length};

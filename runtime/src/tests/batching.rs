@@ -15,7 +15,7 @@ fn requests() -> Vec<Request> {
     (0..6).map(request).collect()
 }
 
-fn scheduler(model: &Model, slots: usize) -> Scheduler {
+pub(super) fn scheduler(model: &Model, slots: usize) -> Scheduler {
     Scheduler::new(model.engine.clone(), model.engine.speculation, slots).wait().unwrap()
 }
 
@@ -26,7 +26,7 @@ fn advance(batch: &mut Scheduler, steps: usize) {
 }
 
 /// Gives the number of steps that it took.
-fn finish(batch: &mut Scheduler, slots: usize) -> usize {
+pub(super) fn finish(batch: &mut Scheduler, slots: usize) -> usize {
     let mut steps = 0;
     while (0..slots).any(|slot| !batch[slot].is_over()) {
         advance(batch, 1);
@@ -53,8 +53,7 @@ fn batching_changes_no_token(backend: Backend) {
         let mut steps_alone = 0;
         for (slot, request) in requests().into_iter().enumerate() {
             let length = request.prompt.len() + request.max_tokens;
-            alone.rewind(0, 0);
-            alone.begin(0, request);
+            alone.begin(0, Request { most_reused: 0, ..request });
             steps_alone += finish(&mut alone, 1);
             assert_eq!(together[slot].tokens(), alone[0].tokens(), "{path}, {slot}");
             assert_eq!(alone[0].tokens().len(), length, "{path}, {slot}");
@@ -67,7 +66,7 @@ fn batching_changes_no_token(backend: Backend) {
 /// With a draft each, they fill all 32 columns.
 fn sixteen_sequences_decode_in_one_step(backend: Backend) {
     const SEQUENCES: usize = 16;
-    const TOKENS: usize = 5;
+    const TOKENS: usize = 8;
     let request = |slot: usize| {
         let sampler = Sampler { temperature: 1.0, top_k: 20, seed: slot as u64, ..Sampler::GREEDY };
         Request { sampler, ..Request::greedy(vec![40 + slot as u32], TOKENS) }
@@ -86,7 +85,14 @@ fn sixteen_sequences_decode_in_one_step(backend: Backend) {
         for slot in 0..SEQUENCES {
             together.begin(slot, request(slot));
         }
-        assert_eq!(finish(&mut together, SEQUENCES), TOKENS);
+        while (0..SEQUENCES).any(|slot| together[slot].tokens().len() == 1) {
+            advance(&mut together, 1);
+        }
+        let steps = together.steps_submitted();
+        advance(&mut together, 1);
+        assert_eq!(together.steps_submitted(), steps + 1);
+        assert!((0..SEQUENCES).all(|slot| together[slot].tokens().len() > 2));
+        finish(&mut together, SEQUENCES);
         assert_eq!(Vec::from_iter((0..SEQUENCES).map(|slot| together[slot].tokens())), expected);
     }
 }
@@ -140,25 +146,57 @@ fn on_the_cpu_a_step_of_any_width_gives_the_same_bits() {
     }
 }
 
+/// However many prompts there are, a round takes the same number of their tokens, and so the same time.
+fn a_stream_gets_a_token_in_every_round(backend: Backend) {
+    const PROMPT_TOKENS: usize = 900;
+    const ROUNDS: usize = 3;
+    let model = load(builder("qwen3/model.gguf", backend).context(1000));
+    let prompt_tokens_of_rounds = |prompts: usize| {
+        model.engine.state.forget();
+        let mut batch = scheduler(&model, 1 + prompts);
+        batch.begin(0, Request::greedy(vec![1, 2], 100));
+        for slot in 1..=prompts {
+            batch.begin(slot, Request::greedy(vec![7 + slot as u32; PROMPT_TOKENS], 10));
+        }
+        advance(&mut batch, 1);
+        let computed = |batch: &Scheduler| (1..=prompts).map(|slot| batch[slot].computed()).sum::<usize>();
+        let before = computed(&batch);
+        for round in 1..=ROUNDS - 1 {
+            advance(&mut batch, 1);
+            assert_eq!(batch[0].tokens().len(), 3 + round);
+        }
+        computed(&batch) - before
+    };
+    let beside_one = prompt_tokens_of_rounds(1);
+    assert!(beside_one > 0);
+    assert_eq!(prompt_tokens_of_rounds(7), beside_one);
+}
+
+on_each_backend!(a_stream_gets_a_token_in_every_round);
+
 #[test]
-fn a_long_prompt_takes_turns_with_the_others() {
+fn a_short_prompt_does_not_wait_for_a_long_one() {
     let model = load(builder("qwen3/model.gguf", Backend::Cpu).context(2000));
-    let mut batch = scheduler(&model, 3);
-    for (slot, length) in [1900, 1, 60].into_iter().enumerate() {
-        batch.begin(slot, Request::greedy(vec![7; length], 10));
-    }
-    advance(&mut batch, 24);
-    assert_eq!([0, 1, 2].map(|slot| batch[slot].tokens().len()), [1900, 11, 70]);
+    let mut batch = scheduler(&model, 2);
+    batch.begin(0, Request::greedy(vec![7; 1900], 10));
+    batch.begin(1, Request::greedy(vec![8; 60], 10));
+    advance(&mut batch, 11);
+    assert_eq!([0, 1].map(|slot| batch[slot].tokens().len()), [1900, 70]);
 }
 
 #[test]
-fn a_prompt_goes_to_the_slot_that_has_its_start() {
+fn more_sequences_than_a_step_takes_all_get_a_token_in_a_round() {
+    const SEQUENCES: usize = 200;
     let model = load(builder("qwen3/model.gguf", Backend::Cpu));
-    let mut batch = scheduler(&model, 3);
-    for slot in [2, 0, 1] {
-        batch.begin(slot, Request::greedy([vec![9], vec![slot as u32; 9]].concat(), 1));
-        finish(&mut batch, 3);
+    let mut batch = scheduler(&model, SEQUENCES);
+    for slot in 0..SEQUENCES {
+        batch.begin(slot, Request::greedy(vec![slot as u32], 100));
     }
-    let best = |token| batch.best_slot(0..3, &[vec![9], vec![token; 20]].concat());
-    assert_eq!([best(0), best(1), best(5)], [Some(0), Some(1), Some(2)]);
+    let lengths = |batch: &Scheduler| Vec::from_iter((0..SEQUENCES).map(|slot| batch[slot].tokens().len()));
+    while lengths(&batch).contains(&1) {
+        advance(&mut batch, 1);
+    }
+    let expected: Vec<_> = lengths(&batch).iter().map(|length| length + 1).collect();
+    advance(&mut batch, 1);
+    assert_eq!(lengths(&batch), expected);
 }

@@ -109,7 +109,7 @@ fn prompts_at_the_edges_of_a_step_and_of_the_context(backend: Backend) {
     let tokens: Vec<u32> = (0..301).map(|index| index * 7 % 290).collect();
     let rows = logits(&mut sequence, &tokens[..300], 300);
     for length in [step - 1, step, step + 1, 299] {
-        sequence.rewind(0, 0);
+        model.engine.state.forget();
         let row = &rows[length - 1];
         let next = generate(&mut sequence, &tokens[..length], 2, Sampler::GREEDY);
         assert_eq!(next.len(), 2.min(300 - length));

@@ -11,7 +11,9 @@ mod gguf_editor;
 mod layers;
 mod logits;
 mod plans;
+mod pressure;
 mod refusals;
+mod sharing;
 mod speculation;
 #[cfg(feature = "grammar")]
 mod tools;
@@ -150,7 +152,7 @@ pub(crate) fn sequence_on<D: crate::backend::Device + 'static>(
         used = block_on(tune(used, &request)).unwrap().0;
     }
     block_on(upload(&*used, &stacks, 1, &|_, _| Ok(()))).unwrap();
-    let engine = std::sync::Arc::new(Engine::new(network, used, &Options::default()));
+    let engine = std::sync::Arc::new(block_on(Engine::new(&network, used, &Options::default())).unwrap());
     (device, block_on(Scheduler::new(engine.clone(), engine.speculation, 1)).unwrap())
 }
 

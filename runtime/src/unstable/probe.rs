@@ -77,11 +77,10 @@ impl Probe {
         let prompt = (0..length).map(|index| (index * TOKEN_STRIDE % self.engine.vocabulary) as u32).collect();
         // Any step may accept all of its drafts, and the last one still needs room to draft.
         let max_tokens = if steps == 0 { 1 } else { (steps + 1) * MAX_DECODE_RUN };
-        let request = Request { stable: kept, ..Request::greedy(prompt, max_tokens) };
+        let request = Request { stable: kept, most_reused: kept, ..Request::greedy(prompt, max_tokens) };
         self.engine.check(&request.prompt)?;
         self.scheduler.runner.drain().await?;
         self.scheduler.begin(0, request);
-        self.scheduler.rewind(0, kept);
         Ok(())
     }
 

@@ -142,9 +142,8 @@ fn a_dropped_submission_is_an_error_and_gives_no_token() {
     for (prompt, dropped) in [(250, 1), (250, 2), (1, 1), (1, 6)] {
         let (gpu, mut sequence) = model("qwen3/model.gguf", request(None));
         let expected = generate(&mut sequence, &vec![7; prompt], 6, Sampler::GREEDY);
-        sequence.rewind(0, 0);
         gpu.context.plants.submissions_until_drop.store(dropped, Relaxed);
-        sequence.begin(0, Prompt::greedy(vec![7; prompt], 6));
+        sequence.begin(0, Prompt { most_reused: 0, ..Prompt::greedy(vec![7; prompt], 6) });
         let error = (0..6).find_map(|_| block_on(sequence.advance()).err()).unwrap();
         assert!(error.kind() == ErrorKind::Device && error.to_string().contains("dropped"), "{error}");
         let given = &sequence[0].tokens()[prompt..];

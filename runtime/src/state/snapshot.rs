@@ -1,0 +1,215 @@
+//! Takes a sequence's state out of the pool and puts it back, a section at a time, in a layout that no back end owns.
+
+use std::{ops::Range, sync::Arc};
+
+use super::{Path, StatePool, pool::Held};
+use crate::{
+    Error, Result,
+    backend::{Piece, Section, StateStore},
+    error::{ensure, error},
+    plan::{CacheId, PAGE, StateId},
+};
+
+/// The most tokens in a section of a cache, which keeps a section to some tens of megabytes. Saved states depend on it.
+const SECTION_TOKENS: usize = 64 * PAGE;
+
+/// What a saved state has, apart from its bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outline {
+    pub tokens: Vec<u32>,
+    pub long_rope: bool,
+    /// The tokens whose window pages it has, in order. Each range starts at a page.
+    pub windows: Vec<Range<usize>>,
+    /// The counts of tokens after which it has the recurrent state, in order.
+    pub banks: Vec<usize>,
+}
+
+/// A sequence's state, which stays in the pool while it is read.
+pub(crate) struct Export(Snapshot);
+
+/// Room in the pool for a saved state. No sequence sees it until it is published.
+pub(crate) struct Import(Snapshot);
+
+/// The pieces that have what an outline describes.
+struct Snapshot {
+    pool: Arc<StatePool>,
+    outline: Outline,
+    pages: Held,
+    windows: Vec<Held>,
+    banks: Vec<Held>,
+    /// For each graph in turn: each cache, by range of tokens, and then each recurrent state of each bank.
+    sections: Vec<Located>,
+}
+
+struct Located {
+    store: Arc<dyn StateStore>,
+    section: Section,
+    bytes: usize,
+}
+
+impl StatePool {
+    /// What the pool has of `path`, with the checkpoints from which prompts would go on that leave it after each of
+    /// `forks` tokens, or at its end.
+    pub fn export(self: &Arc<Self>, path: Path, forks: &[usize]) -> Result<Export> {
+        let longest = self.find(path);
+        let tokens = path.tokens[..longest.tokens].to_vec();
+        let mut ends: Vec<_> = forks.iter().copied().filter(|&fork| fork < tokens.len()).collect();
+        ends.sort_unstable();
+        let find = |&end: &usize| self.find(Path { tokens: &tokens[..end], ..path });
+        let earlier: Vec<_> = ends.iter().map(find).collect();
+
+        let outline = Outline { tokens, long_rope: path.long_rope, ..Outline::default() };
+        let mut snapshot = Snapshot::new(self, outline, longest.pages);
+        for prefix in earlier {
+            snapshot.add_checkpoint(prefix.tokens, prefix.window_pages, prefix.bank);
+        }
+        snapshot.add_checkpoint(longest.tokens, longest.window_pages, longest.bank);
+        snapshot.list_sections()?;
+        Ok(Export(snapshot))
+    }
+
+    pub async fn import(self: &Arc<Self>, outline: Outline) -> Result<Import> {
+        self.check(&outline)?;
+        let pages = self.take(Piece::Page, outline.tokens.len().div_ceil(PAGE)).await?;
+        let mut snapshot = Snapshot::new(self, outline, pages);
+        for window in &snapshot.outline.windows {
+            snapshot.windows.push(self.take(Piece::WindowPage, window.len().div_ceil(PAGE)).await?);
+        }
+        for _ in &snapshot.outline.banks {
+            snapshot.banks.push(self.take(Piece::Bank, 1).await?);
+        }
+        snapshot.list_sections()?;
+        Ok(Import(snapshot))
+    }
+
+    fn check(&self, outline: &Outline) -> Result<()> {
+        let Outline { tokens, windows, banks, .. } = outline;
+        if tokens.len() > self.limits.context {
+            return Err(Error::context_full(tokens.len(), self.limits.context));
+        }
+        let is_inside = |end: usize| (1..=tokens.len()).contains(&end);
+        let is_window = |window: &Range<usize>| window.start.is_multiple_of(PAGE) && !window.is_empty();
+        let windows_fit = windows.iter().all(|window| is_window(window) && is_inside(window.end))
+            && windows.is_sorted_by(|before, after| before.end < after.start)
+            && (windows.is_empty() || self.checkpoints.window.is_some());
+        let banks_fit = banks.iter().all(|&bank| is_inside(bank))
+            && banks.is_sorted_by(|before, after| before < after)
+            && (banks.is_empty() || self.checkpoints.is_recurrent);
+        ensure!(windows_fit && banks_fit, InvalidInput, "its checkpoints do not fit its tokens and this model");
+        Ok(())
+    }
+}
+
+impl Snapshot {
+    fn new(pool: &Arc<StatePool>, outline: Outline, pages: Held) -> Self {
+        Self { pool: pool.clone(), outline, pages, windows: Vec::new(), banks: Vec::new(), sections: Vec::new() }
+    }
+
+    /// The checkpoint is after no fewer tokens than those before it. Windows that overlap become one.
+    fn add_checkpoint(&mut self, tokens: usize, window_pages: Held, bank: Held) {
+        if !bank.is_empty() && self.outline.banks.last() != Some(&tokens) {
+            self.outline.banks.push(tokens);
+            self.banks.push(bank);
+        }
+        if window_pages.is_empty() {
+            return;
+        }
+        let start = (tokens.div_ceil(PAGE) - window_pages.len()) * PAGE;
+        match self.outline.windows.last_mut().zip(self.windows.last_mut()) {
+            Some((before, pages)) if start <= before.end => {
+                pages.splice((start - before.start) / PAGE, window_pages);
+                before.end = tokens;
+            }
+            _ => {
+                self.outline.windows.push(start..tokens);
+                self.windows.push(window_pages);
+            }
+        }
+    }
+
+    fn list_sections(&mut self) -> Result<()> {
+        for store in &self.pool.stores {
+            let shape = store.shape();
+            let mut sections = Vec::new();
+            for (index, cache) in shape.caches.iter().enumerate() {
+                if cache.window.is_some() {
+                    for (tokens, pages) in self.outline.windows.iter().zip(&self.windows) {
+                        sections.extend(cache_sections(CacheId(index), tokens.clone(), pages));
+                    }
+                } else {
+                    sections.extend(cache_sections(CacheId(index), 0..self.outline.tokens.len(), &self.pages));
+                }
+            }
+            for bank in &self.banks {
+                let section = |index| Section::Bank { id: StateId(index), bank: bank[0] as usize };
+                sections.extend((0..shape.recurrent.len()).map(section));
+            }
+            for section in sections {
+                let bytes = shape.bytes_of(&section)?;
+                if bytes > 0 {
+                    self.sections.push(Located { store: store.clone(), section, bytes });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn section(&self, index: usize) -> Result<&Located> {
+        self.sections.get(index).ok_or_else(|| error!(InvalidInput, "the state has no section {index}"))
+    }
+
+    fn section_sizes(&self) -> Vec<usize> {
+        self.sections.iter().map(|section| section.bytes).collect()
+    }
+}
+
+fn cache_sections(id: CacheId, tokens: Range<usize>, pages: &[u32]) -> impl Iterator<Item = Section> {
+    let starts = tokens.clone().step_by(SECTION_TOKENS);
+    starts.zip(pages.chunks(SECTION_TOKENS / PAGE)).map(move |(start, pages)| {
+        let end = tokens.end.min(start + SECTION_TOKENS);
+        Section::Cache { id, tokens: start..end, pages: pages.to_vec() }
+    })
+}
+
+impl Export {
+    pub fn outline(&self) -> &Outline {
+        &self.0.outline
+    }
+
+    pub fn section_sizes(&self) -> Vec<usize> {
+        self.0.section_sizes()
+    }
+
+    pub async fn read(&self, index: usize) -> Result<Vec<u8>> {
+        let Located { store, section, .. } = self.0.section(index)?;
+        store.read(section).await
+    }
+}
+
+impl Import {
+    pub fn section_sizes(&self) -> Vec<usize> {
+        self.0.section_sizes()
+    }
+
+    pub async fn write(&self, index: usize, written: &[u8]) -> Result<()> {
+        let Located { store, section, bytes } = self.0.section(index)?;
+        ensure!(written.len() == *bytes, InvalidInput, "section {index} has {} bytes, not {bytes}", written.len());
+        store.write(section, written).await
+    }
+
+    /// Offers the state to every sequence. All its sections have been written.
+    pub fn publish(self) -> Outline {
+        let Snapshot { pool, outline, pages, windows, banks, .. } = self.0;
+        let mut tree = pool.tree();
+        let nodes = tree.insert(Path { tokens: &outline.tokens, long_rope: outline.long_rope }, &pages);
+        for (window, pages) in outline.windows.iter().zip(&windows) {
+            tree.keep_window(&nodes, window.end, pages, true);
+        }
+        for (&tokens, bank) in outline.banks.iter().zip(&banks) {
+            tree.keep_bank(&nodes, tokens, bank[0]);
+        }
+        // Dropping the pieces takes the lock.
+        drop(tree);
+        outline
+    }
+}

@@ -1,0 +1,321 @@
+//! The prefixes that have been computed, as a tree with a node for each page of tokens.
+//!
+//! A sequence can go on from any token of a cache that keeps every entry. Recurrent state and sliding windows forget, so
+//! a model that has them goes on only from a checkpoint: a bank, and the pages of the window before it.
+
+use super::pieces::{Pieces, User};
+use crate::{
+    backend::{ByPiece, Piece},
+    plan::PAGE,
+};
+
+/// What a prefix's state depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Path<'a> {
+    pub tokens: &'a [u32],
+    /// Whether its keys are rotated for a long sequence. The two kinds share nothing.
+    pub long_rope: bool,
+}
+
+/// What a model needs beside its pages, in order to go on from a token.
+#[derive(Clone, Copy)]
+pub(super) struct Checkpoints {
+    pub window: Option<usize>,
+    pub is_recurrent: bool,
+}
+
+/// The longest start of a path from which a sequence can go on, and the pieces that have its state.
+#[derive(Default)]
+pub(super) struct Found {
+    pub tokens: usize,
+    /// The tokens that the path shares with the tree. They are more, if there is no checkpoint after the last of them.
+    pub shared: usize,
+    pub pages: Vec<u32>,
+    /// They end with the same tokens as `pages`.
+    pub window_pages: Vec<u32>,
+    pub bank: Option<u32>,
+}
+
+pub(super) type NodeId = usize;
+
+pub(super) struct Tree {
+    pub pieces: ByPiece<Pieces>,
+    checkpoints: Checkpoints,
+    /// The first two are the roots. They have no tokens, and neither has a node that was removed.
+    nodes: Vec<Node>,
+    removed: Vec<NodeId>,
+    clock: u64,
+}
+
+#[derive(Default)]
+struct Node {
+    parent: NodeId,
+    /// Only a node with a whole page has any. None of their tokens are the start of another's.
+    children: Vec<NodeId>,
+    tokens: Vec<u32>,
+    page: u32,
+    /// It is later than that of any node below, so a prefix is evicted from its end.
+    last_used: u64,
+    /// The window page and the banks of the checkpoints here.
+    kept: Vec<Kept>,
+}
+
+/// A part of a checkpoint.
+#[derive(Clone, Copy)]
+pub(super) struct Kept {
+    piece: Piece,
+    number: u32,
+    /// How many of its node's tokens it has seen.
+    tokens: usize,
+    /// Whether several conversations go on from here, and not just one.
+    is_shared: bool,
+    last_used: u64,
+}
+
+/// A piece that no one holds, and where the tree has it. The least recently used sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Idle {
+    last_used: u64,
+    node: NodeId,
+    number: u32,
+}
+
+pub(crate) fn shared_length(left: &[u32], right: &[u32]) -> usize {
+    left.iter().zip(right).take_while(|(left, right)| left == right).count()
+}
+
+impl Checkpoints {
+    /// The first page that a sequence of so many tokens still attends to through its window.
+    pub fn first_window_page(self, tokens: usize) -> usize {
+        self.window.map_or(0, |window| (tokens + 1).saturating_sub(window) / PAGE)
+    }
+}
+
+impl Path<'_> {
+    fn root(self) -> NodeId {
+        usize::from(self.long_rope)
+    }
+}
+
+impl Node {
+    fn kept(&self, piece: Piece) -> impl Iterator<Item = &Kept> {
+        self.kept.iter().filter(move |kept| kept.piece == piece)
+    }
+
+    /// The tokens that its window page has.
+    fn windowed_tokens(&self) -> usize {
+        self.kept(Piece::WindowPage).next().map_or(0, |window| window.tokens)
+    }
+}
+
+impl Tree {
+    pub fn new(checkpoints: Checkpoints) -> Self {
+        let roots = vec![Node::default(), Node::default()];
+        Self { pieces: ByPiece::default(), checkpoints, nodes: roots, removed: Vec::new(), clock: 0 }
+    }
+
+    /// What it finds counts as used.
+    pub fn find(&mut self, path: Path) -> Found {
+        let mut whole_pages = Vec::new();
+        let mut found = Found::default();
+        let mut last = None;
+        // The first page from which every whole page has its window page too.
+        let mut windowed_from = 0;
+        for (index, tokens) in path.tokens.chunks(PAGE).enumerate() {
+            let parent = whole_pages.last().copied().unwrap_or(path.root());
+            for &child in &self.nodes[parent].children {
+                let node = &self.nodes[child];
+                let shared = shared_length(&node.tokens, tokens);
+                found.shared = found.shared.max(index * PAGE + shared);
+                if let Some(resumable) = self.resumable(node, shared).map(|own| index * PAGE + own)
+                    && resumable > found.tokens
+                    && self.checkpoints.first_window_page(resumable) >= windowed_from
+                {
+                    found.tokens = resumable;
+                    last = Some(child);
+                }
+                if shared == PAGE {
+                    whole_pages.push(child);
+                }
+            }
+            let Some(&whole) = whole_pages.get(index) else { break };
+            if self.checkpoints.window.is_some() && self.nodes[whole].windowed_tokens() < PAGE {
+                windowed_from = index + 1;
+            }
+        }
+        let mut nodes = whole_pages;
+        nodes.truncate(found.tokens.saturating_sub(1) / PAGE);
+        nodes.extend(last);
+        self.use_nodes(&nodes, found)
+    }
+
+    /// The most of a node's first `shared` tokens after which the node has its own part of a checkpoint.
+    fn resumable(&self, node: &Node, shared: usize) -> Option<usize> {
+        let most = if self.checkpoints.window.is_some() { shared.min(node.windowed_tokens()) } else { shared };
+        if self.checkpoints.is_recurrent {
+            node.kept(Piece::Bank).map(|bank| bank.tokens).filter(|&tokens| tokens <= most).max()
+        } else {
+            (most > 0).then_some(most)
+        }
+    }
+
+    /// Fills in the pieces of `found`, which lie in `nodes`.
+    fn use_nodes(&mut self, nodes: &[NodeId], mut found: Found) -> Found {
+        self.touch(nodes);
+        let first_window_page = self.checkpoints.first_window_page(found.tokens);
+        for (index, &node) in nodes.iter().enumerate() {
+            found.pages.push(self.nodes[node].page);
+            for kept in &mut self.nodes[node].kept {
+                match kept.piece {
+                    Piece::WindowPage if index >= first_window_page => found.window_pages.push(kept.number),
+                    Piece::Bank if index * PAGE + kept.tokens == found.tokens => found.bank = Some(kept.number),
+                    _ => continue,
+                }
+                kept.last_used = self.clock;
+            }
+        }
+        found
+    }
+
+    fn touch(&mut self, nodes: &[NodeId]) {
+        for &node in nodes.iter().rev() {
+            self.clock += 1;
+            self.nodes[node].last_used = self.clock;
+        }
+    }
+
+    /// Adds what the tree lacks of a path that lies in `pages`, and gives the path's nodes.
+    pub fn insert(&mut self, path: Path, pages: &[u32]) -> Vec<NodeId> {
+        let mut nodes = Vec::new();
+        for (tokens, &page) in path.tokens.chunks(PAGE).zip(pages) {
+            let parent = nodes.last().copied().unwrap_or(path.root());
+            nodes.push(self.insert_page(parent, tokens, page));
+        }
+        self.touch(&nodes);
+        nodes
+    }
+
+    fn insert_page(&mut self, parent: NodeId, tokens: &[u32], page: u32) -> NodeId {
+        let agrees = |node: &Node| tokens.starts_with(&node.tokens) || node.tokens.starts_with(tokens);
+        let Some(&child) = self.nodes[parent].children.iter().find(|&&child| agrees(&self.nodes[child])) else {
+            self.pieces[Piece::Page].add(User::Tree, page);
+            return self.add_node(Node { parent, tokens: tokens.to_vec(), page, ..Node::default() });
+        };
+        let node = &mut self.nodes[child];
+        if node.tokens.len() < tokens.len() {
+            self.pieces[Piece::Page].add(User::Tree, page);
+            self.pieces[Piece::Page].remove(User::Tree, node.page);
+            node.page = page;
+            node.tokens = tokens.to_vec();
+        }
+        child
+    }
+
+    fn add_node(&mut self, node: Node) -> NodeId {
+        let id = self.removed.pop().unwrap_or_else(|| {
+            self.nodes.push(Node::default());
+            self.nodes.len() - 1
+        });
+        self.nodes[node.parent].children.push(id);
+        self.nodes[id] = node;
+        id
+    }
+
+    /// Keeps a bank that has seen the first `tokens` of the path whose nodes these are.
+    pub fn keep_bank(&mut self, nodes: &[NodeId], tokens: usize, bank: u32) {
+        let index = (tokens - 1) / PAGE;
+        let tokens = tokens - index * PAGE;
+        self.keep(nodes[index], Kept { piece: Piece::Bank, number: bank, tokens, is_shared: false, last_used: 0 });
+    }
+
+    /// Keeps window pages, of which the last has the last of the first `tokens` of the path whose nodes these are.
+    pub fn keep_window(&mut self, nodes: &[NodeId], tokens: usize, pages: &[u32], is_shared: bool) {
+        for (index, &number) in (0..tokens.div_ceil(PAGE)).rev().zip(pages.iter().rev()) {
+            let tokens = (tokens - index * PAGE).min(PAGE);
+            self.keep(nodes[index], Kept { piece: Piece::WindowPage, number, tokens, is_shared, last_used: 0 });
+        }
+    }
+
+    fn keep(&mut self, node: NodeId, new: Kept) {
+        self.clock += 1;
+        let pieces = &mut self.pieces[new.piece];
+        // A window page serves any of its tokens, and a bank only its last.
+        let is_rival = |kept: &Kept| kept.piece == new.piece && (new.piece != Piece::Bank || kept.tokens == new.tokens);
+        let all = &mut self.nodes[node].kept;
+        let Some(kept) = all.iter_mut().find(|kept| is_rival(kept)) else {
+            pieces.add(User::Tree, new.number);
+            return all.push(Kept { last_used: self.clock, ..new });
+        };
+        if kept.tokens < new.tokens {
+            pieces.add(User::Tree, new.number);
+            pieces.remove(User::Tree, kept.number);
+            kept.number = new.number;
+            kept.tokens = new.tokens;
+        }
+        kept.is_shared |= new.is_shared;
+        kept.last_used = self.clock;
+    }
+
+    /// Gives up those window pages of these nodes that only one conversation went on from.
+    pub fn drop_unshared_windows(&mut self, nodes: &[NodeId]) {
+        for &node in nodes {
+            self.drop_kept(node, &|kept| kept.piece == Piece::WindowPage && !kept.is_shared);
+        }
+    }
+
+    fn drop_kept(&mut self, node: NodeId, is_dropped: &dyn Fn(&Kept) -> bool) {
+        for kept in self.nodes[node].kept.extract_if(.., |kept| is_dropped(kept)) {
+            self.pieces[kept.piece].remove(User::Tree, kept.number);
+        }
+    }
+
+    /// Gives up the least recently used pieces that no one holds, until `count` are free or none is left.
+    pub fn evict(&mut self, piece: Piece, count: usize) {
+        let mut idle = self.idle(piece);
+        idle.sort_unstable();
+        for Idle { node, number, .. } in idle {
+            if self.pieces[piece].free() >= count {
+                break;
+            }
+            match piece {
+                Piece::Page => self.remove(node),
+                _ => self.drop_kept(node, &|kept| kept.piece == piece && kept.number == number),
+            }
+        }
+    }
+
+    fn idle(&self, piece: Piece) -> Vec<Idle> {
+        let mut idle = Vec::new();
+        for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.tokens.is_empty()) {
+            if piece == Piece::Page {
+                idle.push(Idle { last_used: node.last_used, node: id, number: node.page });
+            }
+            idle.extend(node.kept(piece).map(|kept| Idle { last_used: kept.last_used, node: id, number: kept.number }));
+        }
+        idle.retain(|idle| !self.pieces[piece].is_held(idle.number));
+        idle
+    }
+
+    pub fn clear(&mut self) {
+        for node in 0..self.nodes.len() {
+            self.remove(node);
+        }
+    }
+
+    /// Removes a node and all below it. A sequence that holds their pages keeps them, and may insert them again.
+    fn remove(&mut self, top: NodeId) {
+        if self.nodes[top].tokens.is_empty() {
+            return;
+        }
+        let parent = self.nodes[top].parent;
+        self.nodes[parent].children.retain(|&child| child != top);
+        let mut waiting = vec![top];
+        while let Some(id) = waiting.pop() {
+            self.drop_kept(id, &|_| true);
+            let node = std::mem::take(&mut self.nodes[id]);
+            self.pieces[Piece::Page].remove(User::Tree, node.page);
+            self.removed.push(id);
+            waiting.extend(node.children);
+        }
+    }
+}
