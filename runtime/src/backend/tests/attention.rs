@@ -7,7 +7,7 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    backend::{Column, step::Span},
+    backend::{Column, Piece, step::Span},
     plan::{self, Angles, Cache, Graph, Heads, KvCache, Pairing, QueryGrowth, Rope, Softmax, Value},
     weights::Random,
 };
@@ -24,7 +24,8 @@ on_every_device!(
     no_rotation,
     an_encoder_runs_once,
     sparse_blocks,
-    shared_pages
+    shared_pages,
+    a_sequence_outgrows_what_its_programs_were_bound_for
 );
 
 /// The settings of a layer of attention.
@@ -326,6 +327,19 @@ fn shared_pages(target: &Target) {
         bench.check([run(0, 200..202), run(1, tokens + WIDE..tokens + WIDE + 2)].concat());
     }
     bench.copy_caches(0, 1, 130);
+}
+
+/// A GPU sizes scratch memory and fixed grids for 4096 tokens at first, however long the context is.
+fn a_sequence_outgrows_what_its_programs_were_bound_for(target: &Target) {
+    let sparse = Some(Sparse { block: 4, count: 12 });
+    let mut bench = Layer { kv_heads: 1, group: 1, width: 32, sparse, context: 1 << 20, ..LAYER }.bench(target);
+    // The store then has all its pages, so nothing but the depth makes the programs bind again.
+    bench.pages.pages(Piece::Page, 0, 0..4500);
+    bench.check(run(0, 0..7));
+    bench.check(run(0, 7..8));
+    bench.fill(run(0, 8..4492));
+    bench.check(run(0, 4492..4499));
+    bench.check(run(0, 4499..4500));
 }
 
 #[test]

@@ -209,12 +209,21 @@ impl Bench {
         }
     }
 
+    /// Checks that some columns of a prompt give the same bits by themselves. The graph has no recurrent state.
+    #[track_caller]
+    pub fn check_cut(&mut self, step: &Step, columns: Range<usize>) {
+        let step = Step { is_prompt: true, ..step.clone() };
+        let together = bits(self.execute(&step, &[HIDDEN]).floats(HIDDEN));
+        self.check_alone(&step, columns, None, &together);
+    }
+
     /// Runs some columns of `step` by themselves, from the bank `load`. They must give the bits that they have in
     /// `together`, the result of the whole step.
     #[track_caller]
     fn check_alone(&mut self, step: &Step, range: Range<usize>, load: Option<usize>, together: &[u32]) {
         let columns = step.columns[range.clone()].iter().map(|&column| Column { load, ..column }).collect();
-        let part = Step { columns, inputs: self.inputs_of(step, range.clone()), ..Step::default() };
+        let inputs = self.inputs_of(step, range.clone());
+        let part = Step { columns, inputs, is_prompt: step.is_prompt, ..Step::default() };
         let alone = bits(self.execute(&part, &[HIDDEN]).floats(HIDDEN));
         let per_column = together.len() / step.columns.len();
         let expected = &together[range.start * per_column..range.end * per_column];

@@ -16,6 +16,7 @@ on_every_device!(
     every_scale_of_one_byte,
     rows_of_real_and_awkward_widths,
     many_rows_and_columns,
+    a_cut_prompt_keeps_its_sums,
     merged_parts_keep_their_bits,
     gated_block_with_norm_and_residual,
     residual_passes_the_range_of_f16,
@@ -121,6 +122,13 @@ fn many_rows_and_columns(target: &Target) {
     }
 }
 
+/// The tiles of the whole step fill the emulated card, and those of one column do not.
+fn a_cut_prompt_keeps_its_sums(target: &Target) {
+    let mut bench = Bench::new(target, &plain(Q4_0, 1100, 512, true));
+    let step = bench.step(run(0, 0..130));
+    bench.check_cut(&step, 129..130);
+}
+
 /// The parts differ in width, bias, epilogue and output type.
 fn merged_parts_keep_their_bits(target: &Target) {
     let graph = graph(576, |graph, x, random| {
@@ -210,6 +218,10 @@ pub(super) fn products_pass_the_range_of_f16(target: &Target) {
             scale_rows(&mut step, 64, &[2e4, 1.0, 20.0]);
             assert!(bench.check_step(&step).floats(HIDDEN).iter().any(|x| x.abs() > 1e7));
         }
+        // A column is not rounded differently because its neighbour is out of range.
+        let mut step = bench.step(run(0, 0..WIDE));
+        scale_rows(&mut step, 64, &[2e4]);
+        bench.check_cut(&step, 1..WIDE);
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Context, Request, WgpuDevice, adapter::Opened, open};
 use crate::{
     Backend, ErrorKind, GenerateOptions, Model, Result, Wait,
     backend::{
-        Device, Sampler, Step,
+        Device, Piece, Runner, Sampler, Step,
         gpu::{profile::Dialect, variants::Choices},
         tests::{
             bench::{greedy, run},
@@ -23,7 +23,7 @@ use crate::{
     },
     plan::LOGITS,
     scheduler::{Request as Prompt, Scheduler},
-    tests::{builder, generate, is_available, load, logits, sequence_on},
+    tests::{builder, generate, is_available, load, logits, sequence_on, skip},
     weights::{Format, PartRows, Random, Stack},
 };
 
@@ -209,6 +209,27 @@ fn a_decode_step_creates_nothing() {
         140
     );
     assert_eq!(gpu.context.created.load(Relaxed), created);
+}
+
+#[test]
+fn growth_frees_the_old_buffers_though_an_idle_program_is_bound_to_them() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    const PAGES: usize = 500;
+    let (gpu, sequence) = model("qwen3/model.gguf", request(None));
+    let allocated = || gpu.context.device.generate_allocator_report().map(|report| report.total_allocated_bytes);
+    let graph = sequence.runner.graph.clone();
+    let store = gpu.clone().allocate_state(&graph).wait().unwrap();
+    store.grow(Piece::Page, PAGES).wait().unwrap();
+    let mut idle = Runner::new(&*gpu, graph.clone(), store.clone(), 1).wait().unwrap();
+    idle.program(idle.shape(1, 0, &[])).wait().unwrap();
+
+    let Some(before) = allocated() else { return skip("this driver does not report its allocations") };
+    store.grow(Piece::Page, 2 * PAGES).wait().unwrap();
+    let added = PAGES as u64 * gpu.rooms(&[&graph])[0].piece_bytes[Piece::Page];
+    let grown = allocated().unwrap() - before;
+    assert!(grown.abs_diff(added) < added / 10, "{grown} bytes for {added}");
 }
 
 #[test]
