@@ -91,7 +91,7 @@ pub struct Load {
     /// CPU threads [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// The most tokens of prompt and reply together [default: 4096, or the model's limit if less]
+    /// The most tokens of prompt and reply together [default: what the model was trained for, as far as memory allows]
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
     /// The most memory for the KV caches and recurrent state of all sequences, such as 512M or 8G [default: by what is

@@ -20,7 +20,10 @@ export interface Progress {
 export interface LoadOptions {
   /** `auto`, the default, takes WebGPU if there is a hardware adapter on which the model fits, and else the CPU. */
   backend?: Backend | 'auto';
-  /** The most tokens that a prompt and its reply have together. The default is 4096, or the model's limit if less. */
+  /**
+   * The most tokens that a prompt and its reply have together. The default is what the model was trained for, or as
+   * much of that as `cacheMemory` holds.
+   */
   context?: number;
   /** The most bytes that the KV cache and recurrent state of all the model's chats take together. */
   cacheMemory?: number;
@@ -52,9 +55,9 @@ export interface Needs {
   readonly downloadBytes: number;
   /** The weights, on the GPU or in wasm memory. */
   readonly weightBytes: number;
-  /** The KV cache and any recurrent state, beside the weights. */
+  /** The KV cache and any recurrent state of a full context. The cache starts empty, and grows with the tokens. */
   readonly stateBytes: number;
-  /** The tokens that `stateBytes` has room for. */
+  /** The tokens that `stateBytes` has room for, which is the context that a load would give. */
   readonly context: number;
 }
 

@@ -14,6 +14,9 @@ use tokmill_protocols::openai;
 const BEFORE_THE_BODY: [StatusCode; 4] =
     [StatusCode::UNAUTHORIZED, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::REQUEST_TIMEOUT];
 
+/// The same request may succeed once others have ended.
+const WORTH_RETRYING: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE];
+
 pub struct Refusal {
     status: StatusCode,
     pub body: Value,
@@ -41,6 +44,7 @@ impl From<tokmill_protocols::Error> for Refusal {
     fn from(error: tokmill_protocols::Error) -> Self {
         let status = match error.kind() {
             ErrorKind::InvalidInput | ErrorKind::Template | ErrorKind::Unsupported => StatusCode::BAD_REQUEST,
+            ErrorKind::OutOfMemory => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let mut refusal = Self::new(status, openai::error_code(&error), &error);
@@ -59,7 +63,7 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = (self.status, json_response(&self.body)).into_response();
         let headers = response.headers_mut();
-        if self.status == StatusCode::TOO_MANY_REQUESTS {
+        if WORTH_RETRYING.contains(&self.status) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if self.status == StatusCode::UNAUTHORIZED {
@@ -74,4 +78,18 @@ impl IntoResponse for Refusal {
 
 pub fn json_response(body: &Value) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_memory_is_typed_and_may_be_retried() {
+        let refusal = Refusal::from(tokmill::Error::new(ErrorKind::OutOfMemory, "the KV cache is full"));
+        assert_eq!(refusal.body["error"]["code"], "out_of_memory");
+        let response = refusal.into_response();
+        assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(response.headers()[header::RETRY_AFTER], "1");
+    }
 }

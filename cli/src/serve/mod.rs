@@ -31,6 +31,9 @@ const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
 const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
 /// Preparing a request takes cores from the running replies, so few do it at once.
 const PREPARING_THREADS: usize = 4;
+/// Several times what a token takes as JSON, since escapes lengthen text, and templates leave out past reasoning.
+const BODY_BYTES_PER_TOKEN: usize = 32;
+const LEAST_DEFAULT_MAX_BODY: usize = 4 << 20;
 
 #[derive(Args)]
 pub struct Serve {
@@ -53,15 +56,15 @@ pub struct Serve {
     /// What responses call the model [default: its hub name, or its file's name]
     #[arg(long, help_heading = "Server")]
     name: Option<String>,
-    /// Replies generated at once, each with a context of its own [default: 8 on cpu, 4 on a GPU]
+    /// Replies generated at once; they share the KV cache [default: 8 on cpu, 4 on a GPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256), help_heading = "Server")]
     parallel: Option<u16>,
     /// Requests that may wait for their turn; more get 429
     #[arg(long, value_name = "N", default_value_t = 64, help_heading = "Server")]
     queue: u16,
-    /// The largest request body; a larger one gets 413
-    #[arg(long, value_name = "BYTES", default_value = "4194304", help_heading = "Server")]
-    max_body: NonZero<usize>,
+    /// The largest request body; a larger one gets 413 [default: 32 for each token of the context, and 4 MiB at least]
+    #[arg(long, value_name = "BYTES", help_heading = "Server")]
+    max_body: Option<NonZero<usize>>,
     /// How long to go on with accepted requests after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "Server")]
     drain_timeout: u32,
@@ -116,13 +119,14 @@ pub async fn serve(args: Serve) -> Result<()> {
     if !model.has_chat_template() {
         say("warning: the model has no chat template, so chat completions will fail; give one with --chat-template");
     }
+    let default_max_body = (model.context() * BODY_BYTES_PER_TOKEN).max(LEAST_DEFAULT_MAX_BODY);
     let server = Server {
         name: args.name.unwrap_or_else(|| name_of(&args.load.model)),
         model,
         defaults,
         started: SystemTime::now(),
         api_key: args.api_key,
-        max_body: args.max_body.get(),
+        max_body: args.max_body.map_or(default_max_body, NonZero::get),
         places: Arc::new(Semaphore::new(parallel + usize::from(args.queue))),
         jobs,
         metrics: metrics.clone(),

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::mpsc::Receiver, time::Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender};
-use tokmill::{Batch, PreparedReply, ReplyId, Update, Usage, Wait};
+use tokmill::{Batch, ErrorKind, PreparedReply, ReplyId, Update, Usage, Wait};
 
 use super::Metrics;
 use crate::report::say;
@@ -73,7 +73,10 @@ impl Worker<'_> {
             Ok(true) => self.metrics.count_step(true),
             Err(error) => {
                 say(format_args!("error: {error}"));
-                self.metrics.count_step(false);
+                // A lack of memory ends only the replies that met it, and says nothing against the device.
+                if error.kind() != ErrorKind::OutOfMemory {
+                    self.metrics.count_step(false);
+                }
             }
         }
         for update in self.batch.take_updates() {

@@ -15,6 +15,8 @@ pub fn error_code(error: &Error) -> Option<&'static str> {
         Some("context_length_exceeded")
     } else if error.kind() == ErrorKind::Unsupported {
         Some("unsupported_parameter")
+    } else if error.kind() == ErrorKind::OutOfMemory {
+        Some("out_of_memory")
     } else {
         None
     }

@@ -54,7 +54,10 @@ impl ModelBuilder {
         self
     }
 
-    /// The most tokens in a session. The default is 4096, or the model's own limit if that is less.
+    /// The most tokens in a prompt and its reply. The load fails if the [cache's memory](Self::cache_memory) cannot
+    /// hold so many.
+    ///
+    /// The default is what the model was trained for, or as much of that as the cache's memory holds.
     pub fn context(mut self, tokens: usize) -> Self {
         self.options.context = Some(tokens);
         self
@@ -107,7 +110,8 @@ impl ModelBuilder {
 
     /// Takes a device only if it has room for a [`Batch`](crate::Batch) of this many replies. The default is 1.
     ///
-    /// [`Backend::Auto`] then passes over a GPU that could hold the model but not the batch.
+    /// Each counts with the [context](Self::context), or if none is set with 4096 tokens. [`Backend::Auto`] then passes
+    /// over a GPU that could hold the model but not the batch.
     pub fn room_for_replies(mut self, replies: usize) -> Self {
         self.options.slots = Some(replies);
         self

@@ -12,14 +12,13 @@ use crate::{
     blocks::Settings,
     cancel::CancelOnDrop,
     checkpoint::{Files, Reading},
-    engine::{Engine, MAX_DRAFTS, Options},
+    engine::{Engine, MAX_DRAFTS, Options, state_bytes},
     error::ensure,
     families::Blueprint,
-    plan::Network,
+    plan::{Network, PAGE},
     wait::unblock,
 };
 
-const DEFAULT_CONTEXT: usize = 4096;
 const MAX_CONTEXT: usize = 1 << 24;
 /// Ends a reply that loops. A caller who has chosen a context has set that bound already.
 const DEFAULT_MAX_TOKENS: usize = 32_768;
@@ -58,6 +57,10 @@ impl ModelBuilder {
     }
 
     /// The memory that the model will take with these settings. It reads only headers, on the hub too.
+    ///
+    /// With no [context](Self::context), a session counts with all that the model was trained for, as far as any
+    /// [limit on the cache](Self::cache_memory) allows. A load needs much less, and a [dry run](Self::dry_run) tells
+    /// whether it has that.
     pub async fn estimate(&self) -> Result<MemoryEstimate> {
         let measure = |builder: Self| async move {
             let files = builder.files(Need::Headers).await?;
@@ -68,7 +71,12 @@ impl ModelBuilder {
 
     pub(super) fn memory_of(&self, mut network: Network) -> Result<MemoryEstimate> {
         let stacks = network.optimize(&self.options.disabled);
-        MemoryEstimate::of(&network, &stacks, network.trunk.context)
+        let mut context = network.trunk.context;
+        if let (None, Some(budget)) = (self.options.context, self.options.cache_memory) {
+            let fits = |pages: &usize| state_bytes(&network, pages * PAGE) <= budget;
+            context = context.min((1..=context.div_ceil(PAGE)).take_while(fits).count() * PAGE);
+        }
+        MemoryEstimate::of(&network, &stacks, context)
     }
 
     /// Runs `work` where it cannot block the caller's executor, and cancels it if this future is dropped.
@@ -173,9 +181,9 @@ fn check_options(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The context to allocate for a model that was trained on `trained` tokens.
+/// The most tokens that the graphs take, for a model that was trained on `trained`.
 fn choose_context(asked: Option<usize>, trained: usize) -> Result<usize> {
-    let context = asked.unwrap_or(trained.min(DEFAULT_CONTEXT));
+    let context = asked.unwrap_or(trained.min(MAX_CONTEXT));
     let is_in_range = (1..=MAX_CONTEXT).contains(&context);
     ensure!(is_in_range, InvalidInput, "the context must be from 1 to {MAX_CONTEXT}, not {context}");
     Ok(context)

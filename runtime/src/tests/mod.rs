@@ -10,6 +10,7 @@ mod formats;
 mod gguf_editor;
 mod layers;
 mod logits;
+mod long_rope;
 mod plans;
 mod pressure;
 mod refusals;

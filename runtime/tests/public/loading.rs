@@ -215,3 +215,29 @@ fn a_dry_run_names_the_back_end_and_the_memory() {
     let found = builder(FOLDER).backend(absent).dry_run().wait().unwrap();
     assert_eq!(found.backend.unwrap_err().kind(), ErrorKind::Unavailable);
 }
+
+#[test]
+fn the_default_context_is_the_trained_one_as_far_as_the_budget_holds_it() {
+    const TRAINED: usize = 1 << 20;
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["model.safetensors", "tokenizer.json"] {
+        fs::copy(fixture(FOLDER).join(file), folder.path().join(file)).unwrap();
+    }
+    let mut config: Value = serde_json::from_slice(&fs::read(fixture(FOLDER).join("config.json")).unwrap()).unwrap();
+    config["max_position_embeddings"] = TRAINED.into();
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let model = Model::builder(folder.path()).backend(Backend::Cpu);
+    assert_eq!(model.estimate().wait().unwrap().context, TRAINED);
+
+    let budget = 10_000 * cache_bytes_per_token();
+    let model = model.cache_memory(budget);
+    let context = load(model.clone()).context();
+    assert!((9800..=10_000).contains(&context), "{context}");
+    assert!((context..=10_000).contains(&model.estimate().wait().unwrap().context));
+    let found = model.dry_run().wait().unwrap();
+    assert_eq!(found.context, context);
+    assert!(found.state_bytes <= budget);
+
+    assert_eq!(model.clone().context(20_000).load().wait().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(model.cache_memory(0).load().wait().unwrap_err().kind(), ErrorKind::InvalidInput);
+}
