@@ -126,7 +126,7 @@ void tokmill_chat_free(struct tokmill_chat *chat);
 // Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 //
 // Options: backend, threads, context, cache_memory (in bytes), quantize, kv_cache, draft, draft_tokens, draft_model,
-// chat_template. `on_progress` may be null.
+// chat_template, gpu_layers, cpu_experts. `on_progress` may be null.
 enum tokmill_status tokmill_model_load(const char *name,
                                        const char *options,
                                        tokmill_on_progress on_progress,

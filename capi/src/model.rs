@@ -85,7 +85,7 @@ unsafe fn reporting_to(builder: ModelBuilder, on_progress: OnProgress, user: *mu
 /// Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 ///
 /// Options: backend, threads, context, cache_memory (in bytes), quantize, kv_cache, draft, draft_tokens, draft_model,
-/// chat_template. `on_progress` may be null.
+/// chat_template, gpu_layers, cpu_experts. `on_progress` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tokmill_model_load(
     name: *const c_char,

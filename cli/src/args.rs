@@ -88,6 +88,12 @@ pub struct Load {
     /// Where to run; only auto falls back
     #[arg(long, default_value = "auto")]
     backend: Backend,
+    /// Run the last N layers on the GPU, counting the output matrix as one [default: with auto, as many as fit]
+    #[arg(long, value_name = "N", alias = "n-gpu-layers")]
+    gpu_layers: Option<usize>,
+    /// Run the experts of a MoE model on the CPU
+    #[arg(long, alias = "cpu-moe")]
+    cpu_experts: bool,
     /// CPU threads [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
@@ -117,6 +123,10 @@ fn byte_size(text: &str) -> Result<u64> {
 impl Load {
     pub fn builder(&self) -> ModelBuilder {
         let mut builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
+        builder = builder.cpu_experts(self.cpu_experts);
+        if let Some(layers) = self.gpu_layers {
+            builder = builder.gpu_layers(layers);
+        }
         if let Some(threads) = self.threads {
             builder = builder.threads(threads);
         }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
-use tokmill::{Backend, MemoryEstimate, ModelInfo, TensorInfo};
+use tokmill::{Backend, MemoryEstimate, ModelInfo, Split, TensorInfo};
 
 use crate::{args::Load, report};
 
@@ -36,16 +36,19 @@ pub async fn devices() -> Result<()> {
 pub async fn inspect(args: Inspect) -> Result<()> {
     let builder = args.load.builder();
     let model = builder.inspect().await?;
-    let backend = match &model.memory {
-        // The tokenizer has just been checked.
-        Ok(_) => builder.without_tokenizer().dry_run().await?.backend,
-        Err(refusal) => Err(refusal.clone()),
+    let (backend, split) = match &model.memory {
+        Ok(_) => {
+            // The tokenizer has just been checked.
+            let found = builder.without_tokenizer().dry_run().await?;
+            (found.backend, found.split)
+        }
+        Err(refusal) => (Err(refusal.clone()), None),
     };
     if args.json {
-        return report::json(&to_json(&model, &backend));
+        return report::json(&to_json(&model, &backend, split));
     }
     let mut out = io::stdout().lock();
-    for (name, value) in facts(&model).into_iter().chain(verdict(&model, &backend)) {
+    for (name, value) in facts(&model).into_iter().chain(verdict(&model, &backend, split)) {
         writeln!(out, "{name:13} {value}")?;
     }
     if args.tensors {
@@ -77,7 +80,7 @@ fn facts(model: &ModelInfo) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn verdict(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Vec<(&'static str, String)> {
+fn verdict(model: &ModelInfo, backend: &tokmill::Result<Backend>, split: Option<Split>) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     if let Ok(memory) = &model.memory {
         let [total, weights, session] = [memory.total(), memory.weights, memory.session].map(HumanBytes);
@@ -92,6 +95,10 @@ fn verdict(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Vec<(&'stat
         Err(refusal) => format!("no: {refusal}"),
     };
     lines.push(("loads", loads));
+    if let Some(split) = split {
+        let [gpu, cpu] = [split.gpu_weight_bytes, split.cpu_weight_bytes].map(HumanBytes);
+        lines.push(("split", format!("{split} (weights {gpu} on the GPU, and {cpu} on the CPU)")));
+    }
     lines
 }
 
@@ -99,7 +106,16 @@ fn memory_to_json(memory: &MemoryEstimate) -> Value {
     json!({ "total": memory.total(), "weights": memory.weights, "session": memory.session, "context": memory.context })
 }
 
-fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Value {
+fn split_to_json(split: Split) -> Value {
+    json!({
+        "cpu_layers": split.cpu_layers,
+        "cpu_expert_layers": split.cpu_expert_layers,
+        "gpu_weights": split.gpu_weight_bytes,
+        "cpu_weights": split.cpu_weight_bytes,
+    })
+}
+
+fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>, split: Option<Split>) -> Value {
     let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.kind, "shape": tensor.shape });
     json!({
         "format": model.format,
@@ -120,6 +136,7 @@ fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>) -> Value {
         "bytes_by_type": bytes_by_type(model),
         "loads": backend.is_ok(),
         "backend": backend.as_ref().ok().map(Backend::to_string),
+        "split": split.map(split_to_json),
         "refusal": backend.as_ref().err().map(tokmill::Error::to_string),
         "memory": model.memory.as_ref().ok().map(memory_to_json),
         "tensors": model.tensors.iter().map(tensor).collect::<Value>(),

@@ -217,6 +217,16 @@ fn inspect_says_whether_a_model_loads_and_in_what_memory() {
 }
 
 #[test]
+fn no_gpu_layers_means_the_cpu_and_a_split_without_a_gpu_is_warned_of() {
+    let run = |more: &[&str]| call(&[&["run", RECITER, "--raw", "--max-tokens", "1", "--json"], more].concat(), b"The");
+    let on_cpu = run(&["--backend", "cuda", "--gpu-layers", "0"]);
+    assert_eq!(serde_json::from_slice::<Value>(&on_cpu.stdout).unwrap()["backend"], "cpu");
+    assert!(on_cpu.stderr.is_empty());
+    let needless = run(&["--backend", "cpu", "--cpu-experts"]);
+    assert!(needless.status.success() && String::from_utf8_lossy(&needless.stderr).contains("have no effect"));
+}
+
+#[test]
 fn formats_and_tools_come_from_files_or_arguments() {
     let run = |more: &[&str]| json(&[&["run", "qwen3/hf", "--context", "900", "--json"], more].concat(), b"hi");
     let schema = tempfile::NamedTempFile::new().unwrap();

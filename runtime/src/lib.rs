@@ -129,6 +129,8 @@ pub use api::{
     Batch, Chat, DryRun, Event, Finish, GenerateOptions, Logits, Logprob, Model, ModelBuilder, ModelFiles, ModelInfo,
     PreparedReply, Prompt, RangeReader, Reply, ReplyId, Session, TensorInfo, Tokenizer, Update, Usage, render_template,
 };
+#[cfg(not(target_family = "wasm"))]
+pub use backend::Split;
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
 pub use engine::{Draft, MemoryEstimate};

@@ -5,6 +5,7 @@ scripts/emulate-cuda python3 tests/emulator/scenarios.py
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -118,20 +119,27 @@ class Lacking(Scenario):
             self.assertIn("NVRTC 12.9)", self.device(**bare, **variables), place)
             os.remove(copy)
 
-    def test_auto_moves_on_wherever_memory_runs_out(self):
+    def test_auto_splits_or_moves_on_wherever_memory_runs_out(self):
         self.recite()
-        warnings = []
+        refusals = []
+        layers_on_cpu = []
         for size in (1 << shift for shift in range(12, 28)):
             backend, warning = self.recite(2, EMULATOR_MEMORY=size)
             self.assertEqual("out of memory" in warning, backend != "cuda", warning)
-            warnings.append(warning)
+            layers_on_cpu += map(int, re.findall(r"with (\d) of 4 layers on the CPU", warning))
+            if warning:
+                named = self.call(*REPLY, "2", "--backend", "cuda", EMULATOR_MEMORY=size)
+                self.assertEqual(named.returncode, 1, named.stderr)
+                refusals.append(named.stderr)
+        self.assertEqual(layers_on_cpu, sorted(layers_on_cpu, reverse=True))
+        self.assertGreater(len(set(layers_on_cpu)), 1)
         for stage in (
             "cannot place .* of weights",
             "cannot hold a context.* weights need",
             r"\d+ bytes are needed, and \d+ are free",
         ):
-            self.assertRegex("".join(warnings), stage)
-        self.assertEqual(backend, "cuda")
+            self.assertRegex("".join(refusals), stage)
+        self.assertEqual((backend, warning), ("cuda", ""))
 
 
 class Planted(Scenario):

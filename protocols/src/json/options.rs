@@ -26,7 +26,7 @@ const MAX_STOP_BYTES: usize = 16 << 10;
 /// Applies `context`, `cache_memory`, `kv_cache`, `quantize`, `draft`, `draft_tokens` and `chat_template`, and refuses
 /// any other member.
 ///
-/// A front end takes its own options out of `fields` first.
+/// Outside a browser it also applies `gpu_layers` and `cpu_experts`. A front end takes its own options out of `fields` first.
 pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<ModelBuilder> {
     if let Some(tokens) = fields.count("context")? {
         builder = builder.context(tokens);
@@ -48,6 +48,14 @@ pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<Mod
     }
     if let Some(source) = fields.text("chat_template")? {
         builder = builder.chat_template(source);
+    }
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(layers) = fields.count("gpu_layers")? {
+        builder = builder.gpu_layers(layers);
+    }
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(on_cpu) = fields.flag("cpu_experts")? {
+        builder = builder.cpu_experts(on_cpu);
     }
     fields.refuse_rest()?;
     Ok(builder)

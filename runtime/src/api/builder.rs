@@ -48,6 +48,24 @@ impl ModelBuilder {
         self
     }
 
+    /// Runs the last so many layers on the GPU, and the others on the CPU.
+    ///
+    /// As in llama.cpp, the output matrix counts as the last layer. So 0 runs the model on the CPU, 1 gives the GPU only
+    /// that matrix, and more than the model's layers gives it everything. By default [`Backend::Auto`] gives the GPU as
+    /// much as fits, and a named back end gets everything.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn gpu_layers(mut self, layers: usize) -> Self {
+        self.options.gpu_layers = Some(layers);
+        self
+    }
+
+    /// Runs the routed experts of every layer on the CPU. Routers and shared experts stay with their layers.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn cpu_experts(mut self, on_cpu: bool) -> Self {
+        self.options.cpu_experts = on_cpu;
+        self
+    }
+
     /// Threads for the CPU back end and for loading. The default is one for each core.
     pub fn threads(mut self, threads: NonZero<usize>) -> Self {
         self.options.threads = Some(threads);
@@ -110,8 +128,8 @@ impl ModelBuilder {
 
     /// Takes a device only if it has room for a [`Batch`](crate::Batch) of this many replies. The default is 1.
     ///
-    /// Each counts with the [context](Self::context), or if none is set with 4096 tokens. [`Backend::Auto`] then passes
-    /// over a GPU that could hold the model but not the batch.
+    /// Each counts with the [context](Self::context), or if none is set with 4096 tokens. [`Backend::Auto`] then moves
+    /// a part of the model off a GPU that could hold it but not the batch.
     pub fn room_for_replies(mut self, replies: usize) -> Self {
         self.options.slots = Some(replies);
         self

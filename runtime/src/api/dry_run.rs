@@ -19,6 +19,9 @@ pub struct DryRun {
     /// If a back end was found, those that [`Backend::Auto`] tried before it, each with the reason why it was not
     /// taken.
     pub passed_over: Vec<(Backend, Error)>,
+    /// What the CPU would run, if the model would be split between it and that back end.
+    #[cfg(not(target_family = "wasm"))]
+    pub split: Option<crate::Split>,
     /// The bytes that the weights take on a device.
     pub weight_bytes: u64,
     /// The bytes of one session's KV cache and recurrent state.
@@ -52,18 +55,18 @@ impl ModelBuilder {
         drop(files);
 
         let stacks = network.optimize(&self.options.disabled);
-        let mut passed_over = Vec::new();
-        let mut context = network.trunk.context;
-        let backend = match Engine::find_device(&network, &stacks, &self.options).await {
-            Ok((device, tried_first)) => {
-                passed_over = tried_first;
-                context = context_before_upload(&*device, &network, &stacks, &self.options)?;
-                Ok(device.capabilities().backend)
-            }
-            Err(error) => Err(error),
+        let (device, passed_over) = match Engine::find_device(&network, &stacks, &self.options).await {
+            Ok((device, passed_over)) => (Ok(device), passed_over),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        let context = match &device {
+            Ok(device) => context_before_upload(&**device, &network, &stacks, &self.options)?,
+            Err(_) => network.trunk.context,
         };
         Ok(DryRun {
-            backend,
+            #[cfg(not(target_family = "wasm"))]
+            split: device.as_ref().ok().and_then(|device| Some(device.as_split()?.split)),
+            backend: device.map(|device| device.capabilities().backend),
             passed_over,
             weight_bytes: stacks.iter().map(Stack::bytes).sum(),
             state_bytes: state_bytes(&network, context),

@@ -44,7 +44,7 @@ impl Model {
         Ok(&self.language()?.tokenizer)
     }
 
-    /// The back end that runs the model. It is never [`Backend::Auto`].
+    /// The back end that runs the model. It is never [`Backend::Auto`], and for a split model it is the GPU's.
     pub fn backend(&self) -> Backend {
         self.engine.device.capabilities().backend
     }
@@ -54,7 +54,13 @@ impl Model {
         &self.engine.passed_over
     }
 
-    /// A description of the device that runs the model.
+    /// What the CPU runs, if the model is split between it and a GPU.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn split(&self) -> Option<crate::Split> {
+        self.engine.device.as_split().map(|device| device.split)
+    }
+
+    /// A description of the device that runs the model. For a split model it also says what the CPU runs.
     pub fn device(&self) -> &str {
         &self.engine.device.capabilities().name
     }

@@ -10,6 +10,8 @@ mod gpu;
 mod named_rows;
 mod own_pages;
 mod runner;
+#[cfg(not(target_family = "wasm"))]
+mod split;
 mod state;
 mod step;
 #[cfg(test)]
@@ -29,6 +31,10 @@ pub use dispatch::{Dispatch, KernelSource};
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
 pub(crate) use named_rows::NamedRows;
 pub(crate) use runner::Runner;
+#[cfg(not(target_family = "wasm"))]
+pub use split::Split;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use split::SplitDevice;
 pub(crate) use state::{ByPiece, Piece, Room, Section, StateShape, StateStore};
 pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, SlotState, Step};
 pub(crate) use tune::{Effort, Tune, tune};
@@ -37,6 +43,8 @@ pub(crate) use validate::{Bounds, ValidStep};
 
 #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
 pub(crate) use self::wgpu::borrow as borrow_wgpu;
+#[cfg(all(test, feature = "wgpu"))]
+pub(crate) use self::wgpu::tests::open_small as open_small_wgpu;
 use crate::{
     Result,
     plan::{Graph, Plan, Preferences},
@@ -56,6 +64,12 @@ pub(crate) trait Device: Send + Sync {
     /// The means to check and time its kernels, if it is a GPU.
     #[cfg(any(feature = "cuda", feature = "wgpu"))]
     fn as_gpu(&self) -> Option<&dyn gpu::Gpu> {
+        None
+    }
+
+    /// Its two sides, if it is a GPU and the CPU together.
+    #[cfg(not(target_family = "wasm"))]
+    fn as_split(&self) -> Option<&SplitDevice> {
         None
     }
 

@@ -25,4 +25,14 @@ impl NamedRows {
     pub fn floats_mut(&mut self, name: &'static str) -> &mut Vec<f32> {
         self.0.entry(name).or_default()
     }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn take(&mut self, name: &str) -> Vec<f32> {
+        self.0.remove(name).unwrap_or_default()
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{NamedRows, Piece};
-use crate::plan::{Extent, Load, PAGE, Value};
+use crate::plan::{Extent, Load, PAGE, Place, Value};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
@@ -173,6 +173,11 @@ impl Step {
     /// The rows of `value` that this step fills.
     pub fn rows(&self, value: Value) -> usize {
         value.repeat * if value.extent == Extent::Columns { self.columns.len() } else { self.outputs.len() }
+    }
+
+    /// The bytes of the arena that those rows take.
+    pub fn filled(&self, place: Place) -> Range<usize> {
+        place.offset..place.offset + self.rows(place.value) * place.row_bytes()
     }
 }
 

@@ -53,8 +53,17 @@ pub struct Timing {
 }
 
 /// The same device with the kernels that it has chosen. No weights have been uploaded yet.
-#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
 pub(crate) async fn tune(device: Arc<dyn Device>, request: &Tune<'_>) -> Result<(Arc<dyn Device>, Tuned)> {
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(split) = device.as_split() {
+        return split.tune(request).await;
+    }
+    tune_plain(device, request).await
+}
+
+/// The same, for a device that is not split.
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
+pub(super) async fn tune_plain(device: Arc<dyn Device>, request: &Tune<'_>) -> Result<(Arc<dyn Device>, Tuned)> {
     #[cfg(any(feature = "cuda", feature = "wgpu"))]
     if let Some(gpu) = device.as_gpu() {
         return super::gpu::tuning::tune(gpu, request).await;

@@ -14,13 +14,41 @@ use crate::{
 
 /// A step that is sound for the plan and the state that it was checked against. An executor takes no other.
 #[derive(Clone, Copy)]
-pub(crate) struct ValidStep<'a>(&'a Step);
+pub(crate) struct ValidStep<'a> {
+    step: &'a Step,
+    /// Which of the plan's segments is to run.
+    pub segment: usize,
+    /// What the segment before it has sent from the other side of a split model.
+    received: &'a [u8],
+}
+
+impl<'a> ValidStep<'a> {
+    /// The same step, for a segment of a plan that was cut from the one that it was checked against.
+    #[cfg(not(target_family = "wasm"))]
+    pub(super) fn in_segment(self, segment: usize, received: &'a [u8]) -> Self {
+        Self { segment, received, ..self }
+    }
+
+    /// The step, unless an earlier segment has started it.
+    pub fn if_starting(self) -> Option<&'a Step> {
+        (self.segment == 0).then_some(self.step)
+    }
+
+    /// The bytes of each value that its segment receives, with their offset in the arena.
+    pub fn received(self, plan: &Plan) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let mut rest = self.received;
+        plan.segment(self.segment).received.iter().filter_map(move |&value| {
+            let filled = self.filled(plan.place(value));
+            Some((filled.start, rest.split_off(..filled.len())?))
+        })
+    }
+}
 
 impl Deref for ValidStep<'_> {
     type Target = Step;
 
     fn deref(&self) -> &Step {
-        self.0
+        self.step
     }
 }
 
@@ -48,7 +76,7 @@ impl Step {
             .and_then(|()| self.check_outputs())
             .and_then(|()| self.check_inputs(plan))
             .map_err(|error| error.within("faulty step, which is a bug in tokmill"))?;
-        Ok(ValidStep(self))
+        Ok(ValidStep { step: self, segment: 0, received: &[] })
     }
 
     fn check_size(&self, plan: &Plan) -> Result<()> {

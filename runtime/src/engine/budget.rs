@@ -76,10 +76,19 @@ pub(crate) fn context_before_upload(
     stacks: &[Stack],
     options: &Options,
 ) -> Result<usize> {
-    let mut demand = demand(device, network, options)?;
-    // The system counts memory as free until it is written.
-    if device.capabilities().backend == Backend::Cpu {
-        demand.activations += stacks.iter().map(Stack::bytes).sum::<u64>();
+    let demand = demand(device, network, options)?;
+    let mut rooms = device.rooms(&Vec::from_iter(network.graphs()));
+    // The system counts memory as free until it is written. The CPU's room is the last.
+    if let Some(free) = rooms.last_mut().and_then(|room| room.free_bytes.as_mut()) {
+        *free = free.saturating_sub(cpu_weight_bytes(device, stacks));
     }
-    Ok(Limits::new(&demand, &device.rooms(&Vec::from_iter(network.graphs())))?.context)
+    Ok(Limits::new(&demand, &rooms)?.context)
+}
+
+fn cpu_weight_bytes(device: &dyn Device, stacks: &[Stack]) -> u64 {
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(device) = device.as_split() {
+        return device.split.cpu_weight_bytes;
+    }
+    if device.capabilities().backend == Backend::Cpu { stacks.iter().map(Stack::bytes).sum() } else { 0 }
 }

@@ -45,14 +45,16 @@ pub(super) async fn first_that_works<Attempt: Future<Output = Result<Arc<dyn Dev
     }
 }
 
-/// Allocates what the first sequences may, beside the weights' buffers, and lets it go again.
+/// Allocates what the first sequences may, beside the weights' buffers, and lets it go again. There must be room for
+/// `spare` bytes more.
 pub(super) async fn reserve(
     device: &Arc<dyn Device>,
     network: &Network,
     stacks: &[Stack],
     options: &Options,
+    spare: u64,
 ) -> Result<()> {
-    match budget::check_room(device, network, options, 0).await {
+    match budget::check_room(device, network, options, spare).await {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
             let context = budget::assured_context(network, options);
             let MemoryEstimate { weights, session, .. } = MemoryEstimate::of(network, stacks, context)?;

@@ -5,6 +5,8 @@ mod estimate;
 mod fallback;
 mod options;
 mod speculation;
+#[cfg(not(target_family = "wasm"))]
+mod split;
 mod upload;
 
 use std::sync::Arc;
@@ -16,6 +18,8 @@ use fallback::PassedOver;
 pub(crate) use options::Options;
 pub use speculation::Draft;
 pub(crate) use speculation::{Lookahead, MAX_DRAFTS, Speculation};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use split::Placer;
 pub(crate) use upload::upload;
 
 use crate::{
@@ -50,8 +54,11 @@ impl Engine {
         if options.quantization.is_some() && !quantizes {
             log::warn!("the model has no float matrices to quantise");
         }
-        let attempt = |backend| load_onto(backend, &network, stacks, options, progress);
-        let (device, passed_over) = fallback::first_that_works(options.backend, attempt).await?;
+        let load = |device| load_onto(device, &network, stacks, options, progress);
+        let attempt = |backend| with_room(backend, &network, stacks, options, load);
+        let (device, passed_over) = fallback::first_that_works(options.asked_backend(), attempt).await?;
+        #[cfg(not(target_family = "wasm"))]
+        split::announce(&*device, &network, options);
         Ok(Self { passed_over, ..Self::new(&network, device, options).await? })
     }
 
@@ -61,12 +68,8 @@ impl Engine {
         stacks: &[Stack],
         options: &Options,
     ) -> Result<(Arc<dyn Device>, PassedOver)> {
-        let attempt = |backend| async move {
-            let device = open(backend, options, stacks).await?;
-            fallback::reserve(&device, network, stacks, options).await?;
-            Ok(device)
-        };
-        fallback::first_that_works(options.backend, attempt).await
+        let attempt = |backend| with_room(backend, network, stacks, options, |device| async { Ok(device) });
+        fallback::first_that_works(options.asked_backend(), attempt).await
     }
 
     /// Checks and times every variant of the model's kernels, and keeps the winners. It reads no weights.
@@ -109,22 +112,46 @@ impl Engine {
     }
 }
 
-/// Opens a back end, and brings the model onto it. Whatever else can fail comes before the long upload.
-async fn load_onto(
+/// What `finish` makes of a device of this back end that has room for the model. Natively, a GPU may get only a part.
+async fn with_room<Finish: Future<Output = Result<Arc<dyn Device>>>>(
     backend: Backend,
+    network: &Network,
+    stacks: &[Stack],
+    options: &Options,
+    finish: impl Fn(Arc<dyn Device>) -> Finish,
+) -> Result<Arc<dyn Device>> {
+    #[cfg(not(target_family = "wasm"))]
+    if backend != Backend::Cpu {
+        return Placer { backend, network, stacks, options }.place(finish).await;
+    }
+    finish(open_whole(backend, network, stacks, options).await?).await
+}
+
+async fn open_whole(
+    backend: Backend,
+    network: &Network,
+    stacks: &[Stack],
+    options: &Options,
+) -> Result<Arc<dyn Device>> {
+    let device = open(backend, options, stacks).await?;
+    fallback::reserve(&device, network, stacks, options, 0).await?;
+    Ok(device)
+}
+
+/// Brings the model onto a device that has room. Whatever else can fail comes before the long upload.
+async fn load_onto(
+    mut device: Arc<dyn Device>,
     network: &Network,
     stacks: &[Stack],
     options: &Options,
     progress: &Report<'_>,
 ) -> Result<Arc<dyn Device>> {
-    let mut device = open(backend, options, stacks).await?;
-    fallback::reserve(&device, network, stacks, options).await?;
     if options.tunes() {
         device = backend::tune(device, &tuning_request(network, options, Effort::Load)).await?.0;
     }
     // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
     let precompiles = options.backend == Backend::Auto || cfg!(target_family = "wasm");
-    if precompiles && backend != Backend::Cpu {
+    if precompiles && device.capabilities().backend != Backend::Cpu {
         fallback::precompile(&device, network, options, progress).await?;
     }
     if !options.skips_upload {
@@ -148,6 +175,12 @@ async fn open(backend: Backend, options: &Options, stacks: &[Stack]) -> Result<A
         && let Some((device, queue)) = options.wgpu.clone()
     {
         return backend::borrow_wgpu(device, queue, stacks).await;
+    }
+    #[cfg(all(test, feature = "wgpu"))]
+    if let Some(memory) = options.wgpu_memory
+        && backend != Backend::Cpu
+    {
+        return backend::open_small_wgpu(backend, memory, stacks);
     }
     let automatic = options.backend == Backend::Auto;
     backend::open(backend, DeviceOptions { threads: options.threads, automatic }, stacks).await

@@ -11,6 +11,10 @@ const DEFAULT_DRAFTS: usize = 2;
 pub(crate) struct Options {
     pub backend: Backend,
     pub threads: Option<NonZero<usize>>,
+    /// The last so many layers run on the GPU, of which the output matrix is one.
+    pub gpu_layers: Option<usize>,
+    #[cfg(not(target_family = "wasm"))]
+    pub cpu_experts: bool,
     pub context: Option<usize>,
     /// The contexts that a load must find room for, if more than one.
     pub slots: Option<usize>,
@@ -28,9 +32,22 @@ pub(crate) struct Options {
     /// The app's own device.
     #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
     pub wgpu: Option<(wgpu::Device, wgpu::Queue)>,
+    /// Makes any wgpu adapter the only GPU, with so many bytes of memory.
+    #[cfg(all(test, feature = "wgpu"))]
+    pub wgpu_memory: Option<u64>,
 }
 
 impl Options {
+    /// The back end that the options call for.
+    pub fn asked_backend(&self) -> Backend {
+        if self.gpu_layers == Some(0) { Backend::Cpu } else { self.backend }
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn splits_by_hand(&self) -> bool {
+        self.gpu_layers.is_some() || self.cpu_experts
+    }
+
     pub fn speculation(&self) -> Speculation {
         Speculation::new(self.draft, self.draft_tokens.unwrap_or(DEFAULT_DRAFTS))
     }

@@ -8,7 +8,10 @@ mod op;
 mod passes;
 mod place;
 mod ports;
+mod segment;
 mod shape;
+#[cfg(not(target_family = "wasm"))]
+mod split;
 mod state;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -26,8 +29,11 @@ pub use passes::Optimization;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
-pub(crate) use ports::{GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
+pub(crate) use ports::{CROSSING, GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
+pub(crate) use segment::Segment;
 pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Preferences, Shape};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use split::{BySide, Cut, Partition, Placement, Side, SplitGraph};
 pub use state::KvCache;
 pub(crate) use state::{Cache, CacheId, EntryPlace, PAGE, Recurrent, StateId};
 pub(crate) use value::{Extent, Place, Type, Value, View};
@@ -43,12 +49,16 @@ pub(crate) struct Plan {
     /// Where each value lies in the arena, by id.
     offsets: Vec<usize>,
     pub arena_bytes: usize,
+    /// The first node of each segment.
+    segment_starts: Vec<usize>,
 }
 
 impl Plan {
     /// `graph` must have been through [`optimize`].
     pub fn new(graph: &Graph, shape: Shape) -> Result<Self> {
-        let mut plan = Self { shape, graph: passes::specialize(graph, shape), offsets: Vec::new(), arena_bytes: 0 };
+        let graph = passes::specialize(graph, shape);
+        let segment_starts = segment::starts(&graph.nodes);
+        let mut plan = Self { shape, graph, offsets: Vec::new(), arena_bytes: 0, segment_starts };
         place::place(&mut plan);
         verify::verify(&plan)?;
         Ok(plan)

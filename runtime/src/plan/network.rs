@@ -21,6 +21,12 @@ impl Network {
         self.graphs().filter_map(Graph::window).max()
     }
 
+    /// The layers of the trunk.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn layers(&self) -> usize {
+        self.trunk.nodes.iter().filter_map(|node| node.layer).max().map_or(0, |last| last + 1)
+    }
+
     /// Runs the passes that hold for every step, and gives the weights that a device must store.
     pub fn optimize(&mut self, disabled: &[Optimization]) -> Vec<Stack> {
         let mut stacks = Vec::new();

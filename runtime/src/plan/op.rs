@@ -21,6 +21,12 @@ pub(crate) enum Op {
     Delta(Delta),
     Route(Route),
     Sample(Sample),
+    /// Ends a segment of a split model. The host then carries these values to the other side.
+    #[cfg_attr(target_family = "wasm", allow(dead_code))]
+    Send(Vec<Value>),
+    /// Starts a segment, with the values that the other side has sent.
+    #[cfg_attr(target_family = "wasm", allow(dead_code))]
+    Receive(Vec<Value>),
 }
 
 /// Looks up each column's token, and records it in its slot's history.
@@ -380,7 +386,8 @@ impl Conv {
 impl Op {
     pub fn inputs(&self) -> Vec<Value> {
         match self {
-            Self::Embed(_) => vec![],
+            Self::Embed(_) | Self::Receive(_) => vec![],
+            Self::Send(values) => values.clone(),
             Self::Pick(op) => vec![op.input],
             Self::Matmul(op) => [Some(op.input), op.experts, op.residual].into_iter().flatten().collect(),
             Self::Map(op) => op.formula.views().iter().map(|view| view.value).collect(),
@@ -405,6 +412,8 @@ impl Op {
                 op.sets.iter().filter_map(value).collect()
             }
             Self::Route(op) => vec![op.experts, op.weights],
+            Self::Send(_) => vec![],
+            Self::Receive(values) => values.clone(),
             Self::Embed(Embed { output, .. })
             | Self::Pick(Pick { output, .. })
             | Self::Map(Map { output, .. })
@@ -417,11 +426,12 @@ impl Op {
         }
     }
 
-    /// Whether later steps need it to run, even if this one reads none of its outputs.
-    pub fn keeps_state(&self) -> bool {
+    /// Whether later steps or the other side need it to run, even if its own graph reads none of its outputs.
+    pub fn has_effects(&self) -> bool {
         match self {
             Self::Rope(op) => op.sets.iter().any(|set| matches!(set.target, Target::Cache(_))),
             Self::Attention(op) => op.rope.is_some(),
+            Self::Send(_) | Self::Receive(_) => true,
             _ => matches!(self, Self::Embed(_) | Self::Conv(_) | Self::Delta(_)),
         }
     }
@@ -444,6 +454,8 @@ impl Op {
             Self::Delta(_) => "delta",
             Self::Route(_) => "route",
             Self::Sample(_) => "sample",
+            Self::Send(_) => "send",
+            Self::Receive(_) => "receive",
         }
     }
 }

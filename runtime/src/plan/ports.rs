@@ -11,6 +11,8 @@ pub(crate) const TOKENS: &str = "tokens";
 pub(crate) const LOGITS: &str = "logits";
 /// The output that holds the final hidden state of every column.
 pub(crate) const HIDDEN: &str = "hidden";
+/// What one side of a split model sends to the other: the bytes of each value's rows, as they lie in the arena.
+pub(crate) const CROSSING: &str = "crossing";
 
 /// A row for each column, which the host writes before a step.
 #[derive(Clone, Debug)]
@@ -52,7 +54,7 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub const NOTHING: Self = Self { bits: 0 };
-    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+    #[cfg(any(not(target_family = "wasm"), feature = "wgpu"))]
     pub const EVERYTHING: Self = Self { bits: u64::MAX };
 
     pub(super) fn has(self, output: usize) -> bool {

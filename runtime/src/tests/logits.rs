@@ -34,7 +34,7 @@ fn reference_logits(name: &str) -> Vec<f32> {
     bytemuck::pod_collect_to_vec(&file[10 + usize::from(header_length)..])
 }
 
-fn relative_error(row: &[f32], expected: &[f32]) -> f32 {
+pub(super) fn relative_error(row: &[f32], expected: &[f32]) -> f32 {
     let squared_distance: f32 = row.iter().zip(expected).map(|(ours, theirs)| (ours - theirs).powi(2)).sum();
     let squared_length: f32 = expected.iter().map(|theirs| theirs * theirs).sum();
     (squared_distance / squared_length).sqrt()

@@ -16,6 +16,7 @@ mod pressure;
 mod refusals;
 mod sharing;
 mod speculation;
+mod split;
 #[cfg(feature = "grammar")]
 mod tools;
 

@@ -27,7 +27,7 @@ use crate::{
     Result,
     backend::{Column, Dispatch, Executor, NO_TOKEN, NamedRows, StateStore, ValidStep},
     error::error,
-    plan::{Embed, Node, Op, Plan, Sample},
+    plan::{CROSSING, Embed, Node, Op, Plan, Sample, Segment},
     wait::BoxFuture,
 };
 
@@ -90,7 +90,7 @@ impl<S: Simd> Executor for CpuExecutor<S> {
             history_length: self.state.shape().history_length(),
             matmul_scratch: &mut self.matmul_scratch,
         };
-        let outputs = catch_unwind(AssertUnwindSafe(|| running.run()));
+        let outputs = catch_unwind(AssertUnwindSafe(|| running.run(step)));
         self.finished.push_back(outputs.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
         Ok(())
     }
@@ -106,15 +106,23 @@ impl<S: Simd> Executor for CpuExecutor<S> {
 }
 
 impl<S: Simd> RunningStep<'_, S> {
-    fn run(&mut self) -> NamedRows {
-        self.pieces.touch_written(self.frame.step);
-        self.write_histories();
-        self.write_inputs();
-        let nodes = &self.frame.plan.graph.nodes;
+    fn run(&mut self, step: ValidStep) -> NamedRows {
+        let plan = self.frame.plan;
+        let segment = plan.segment(step.segment);
+        if let Some(step) = step.if_starting() {
+            self.pieces.touch_written(step);
+            self.write_histories();
+        }
+        self.write_inputs(&segment);
+        for (offset, bytes) in step.received(plan) {
+            // SAFETY: no task is running.
+            unsafe { self.frame.arena.write(offset, bytes.len()) }.copy_from_slice(bytes);
+        }
+        let nodes = &plan.graph.nodes[segment.nodes.clone()];
         for (index, node) in nodes.iter().enumerate() {
             self.dispatch(&node.op, &nodes[index + 1..]);
         }
-        self.read_outputs()
+        self.read_outputs(&segment)
     }
 
     fn write_histories(&mut self) {
@@ -126,22 +134,28 @@ impl<S: Simd> RunningStep<'_, S> {
         }
     }
 
-    fn write_inputs(&mut self) {
-        for input in &self.frame.plan.graph.inputs {
+    fn write_inputs(&mut self, segment: &Segment) {
+        for input in segment.inputs {
             let given = self.frame.step.inputs.floats(input.name);
             let width = input.value.width;
             rows::fill(self.frame, self.pool, input.value, |row| given[row * width..][..width].to_vec());
         }
     }
 
-    fn read_outputs(&self) -> NamedRows {
+    fn read_outputs(&self, segment: &Segment) -> NamedRows {
         let mut outputs = NamedRows::default();
-        for output in &self.frame.plan.graph.outputs {
+        for output in segment.outputs {
             let rows = outputs.floats_mut(output.name);
             *rows = vec![0.0; self.frame.step.rows(output.value) * output.value.width];
             for (row, into) in rows.chunks_exact_mut(output.value.width).enumerate() {
                 self.frame.read(output.value, row, 0, into);
             }
+        }
+        for &value in segment.sent {
+            let filled = self.frame.step.filled(self.frame.plan.place(value));
+            // SAFETY: no task is running.
+            let bytes = unsafe { self.frame.arena.read(filled.start, filled.len()) };
+            outputs.floats_mut(CROSSING).extend_from_slice(bytemuck::cast_slice(bytes));
         }
         outputs
     }
@@ -157,6 +171,8 @@ impl<S: Simd> RunningStep<'_, S> {
                 let next = self.next_weights(later);
                 matmul::matmul(frame, self.pool, op, stack, &self.device.weights(op.stack), next, self.matmul_scratch)
             }
+            // Their values are moved before and after the segment's ops.
+            Op::Send(_) | Op::Receive(_) => {}
             Op::Pick(op) => rows::pick(frame, self.pool, op),
             Op::Map(op) => rows::map(frame, self.pool, op),
             Op::Dot(op) => rows::dot(frame, self.pool, op),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Dispatch, Executor, KernelSource, NamedRows, Step, ValidStep,
+        Dispatch, Executor, KernelSource, NamedRows, ValidStep,
         gpu::{
             launch,
             memory::ExecutorBuffers,
@@ -62,7 +62,7 @@ impl CudaExecutor {
     fn stage<'a>(
         &'a self,
         program: &'a Program,
-        step: &Step,
+        step: ValidStep,
         slots: &'a SlotWrites,
         sent: &mut Pinned,
     ) -> Vec<Upload<'a>> {
@@ -73,9 +73,9 @@ impl CudaExecutor {
             sent.bytes()[staged.clone()].copy_from_slice(bytes);
             uploads.push(Upload { staged, buffer, offset });
         };
-        add(&transfer::encode(step, NO_SERIAL), &self.buffers.step, 0);
+        add(&transfer::encode(&step, NO_SERIAL), &self.buffers.step, 0);
         for input in transfer::inputs(&program.plan, step) {
-            add(cast_slice(&input.padded_rows), &program.buffers.arena, input.arena_offset);
+            add(&input.padded_rows, &program.buffers.arena, input.arena_offset);
         }
         for write in slots {
             add(cast_slice(write.words), &write.buffer, write.offset);
@@ -88,7 +88,7 @@ impl CudaExecutor {
     /// # Safety
     ///
     /// The mailbox is left alone until its event has passed, or, after an error, until the stream is idle.
-    unsafe fn start(&self, step: &Step, slots: &SlotWrites, flight: &mut Flight) -> tokmill_cuda::Result<()> {
+    unsafe fn start(&self, step: ValidStep, slots: &SlotWrites, flight: &mut Flight) -> tokmill_cuda::Result<()> {
         let program = &self.programs[flight.program];
         let mailbox = &mut flight.mailbox;
         let slot_bytes: usize = slots.iter().map(|write| size_of_val(write.words)).sum();
@@ -101,7 +101,7 @@ impl CudaExecutor {
             unsafe { self.store.stream.upload(&mailbox.sent, staged, buffer, offset) }?;
         }
         program.start(&self.store.stream, step)?;
-        for OutputCopy { arena_bytes, mailbox_offset } in &flight.copies {
+        for OutputCopy { arena_bytes, mailbox_offset, .. } in &flight.copies {
             // SAFETY: the caller's promise.
             unsafe {
                 self.store.stream.download(
@@ -148,10 +148,10 @@ impl Executor for CudaExecutor {
             Some(mailbox) => mailbox,
             None => Mailbox::new(&self.store.cuda.context.card, &program.plan).map_err(convert)?,
         };
-        let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, &step) };
-        let slots = self.buffers.slots.writes(&step);
+        let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, step) };
+        let slots = self.buffers.slots.writes(step);
         // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
-        let started = unsafe { self.start(&step, &slots, &mut flight) };
+        let started = unsafe { self.start(step, &slots, &mut flight) };
         drop(state);
         if started.is_err() {
             self.buffers.slots.forget_tables();
@@ -166,7 +166,7 @@ impl Executor for CudaExecutor {
             let mut flight = self.in_flight.pop_front().ok_or_else(|| error!(Device, "no step is in flight"))?;
             self.settle_if_failed(flight.mailbox.done.wait())?;
             let program = &mut self.programs[flight.program];
-            let outputs = transfer::decode(&program.plan, &flight.copies, flight.mailbox.received.bytes());
+            let outputs = transfer::decode(&flight.copies, flight.mailbox.received.bytes());
             program.free_mailboxes.push(flight.mailbox);
             Ok(outputs)
         })

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Column, OutputColumn, Sampler, Step,
+        Column, OutputColumn, Sampler, Step, ValidStep,
         gpu::{
             launch::Launch,
             memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
@@ -33,8 +33,9 @@ pub(super) struct Program {
     pub buffers: ProgramBuffers<Arc<Buffer>>,
     fit: Fit,
     pub launches: Vec<BoundLaunch>,
-    /// A decode step has one. It is so short that launching its kernels one by one would take longer than running them.
-    graph: Option<Graph>,
+    /// A decode step has one for each segment. It is so short that launching its kernels one by one would take longer
+    /// than running them.
+    graphs: Vec<Graph>,
     pub free_mailboxes: Vec<Mailbox>,
 }
 
@@ -80,8 +81,8 @@ impl Program {
         }
         drop(state);
 
-        let graph = graph_of(&context.card, &plan, fit, launches.iter().map(|bound| (&bound.launch, &bound.call)))?;
-        let mut program = Self { plan, buffers, fit, launches, graph, free_mailboxes: Vec::new() };
+        let graphs = graphs_of(&context.card, &plan, fit, launches.iter().map(|bound| (&bound.launch, &bound.call)))?;
+        let mut program = Self { plan, buffers, fit, launches, graphs, free_mailboxes: Vec::new() };
         for _ in 0..transfer::mailboxes(&program.plan) {
             program.free_mailboxes.push(Mailbox::new(&context.card, &program.plan).map_err(convert)?);
         }
@@ -107,7 +108,7 @@ impl Program {
             calls.push(if launch.binds_what_can_change() { bind(launch, loaded, &mut binder)? } else { call.clone() });
         }
         let launches = self.launches.iter().map(|bound| &bound.launch);
-        self.graph = graph_of(&context.card, &self.plan, fit, launches.zip(&calls))?;
+        self.graphs = graphs_of(&context.card, &self.plan, fit, launches.zip(&calls))?;
         for (bound, call) in self.launches.iter_mut().zip(calls) {
             bound.call = call;
         }
@@ -115,36 +116,40 @@ impl Program {
         Ok(())
     }
 
-    pub fn start(&self, stream: &Stream, step: &Step) -> tokmill_cuda::Result<()> {
-        match &self.graph {
+    pub fn start(&self, stream: &Stream, step: ValidStep) -> tokmill_cuda::Result<()> {
+        match self.graphs.get(step.segment) {
             Some(graph) => stream.replay(graph),
             None => {
                 let launches = self.launches.iter().map(|bound| (&bound.launch, &bound.call));
-                with_work(launches, step).try_for_each(|(call, groups)| stream.launch(call, groups))
+                with_work(launches, &step, step.segment).try_for_each(|(call, groups)| stream.launch(call, groups))
             }
         }
     }
 }
 
-/// The calls that have work in `step`, each with its count of groups.
+/// The calls of a segment that have work in `step`, each with its count of groups.
 fn with_work<'a>(
     launches: impl Iterator<Item = (&'a Launch, &'a Call)>,
     step: &Step,
+    segment: usize,
 ) -> impl Iterator<Item = (&'a Call, u32)> {
-    launches.map(|(launch, call)| (call, launch.groups(step) as u32)).filter(|&(_, groups)| groups > 0)
+    let own = launches.filter(move |(launch, _)| launch.segment == segment);
+    own.map(|(launch, call)| (call, launch.groups(step) as u32)).filter(|&(_, groups)| groups > 0)
 }
 
-/// Only a decode step has one.
-fn graph_of<'a>(
+/// Only a decode step has them.
+fn graphs_of<'a>(
     card: &Arc<Card>,
     plan: &Plan,
     fit: Fit,
-    launches: impl Iterator<Item = (&'a Launch, &'a Call)>,
-) -> Result<Option<Graph>> {
+    launches: impl Iterator<Item = (&'a Launch, &'a Call)> + Clone,
+) -> Result<Vec<Graph>> {
     if !plan.shape.is_decode(Extent::Columns) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    Graph::new(card, with_work(launches, &largest_step(plan, fit.reach))).map(Some).map_err(convert)
+    let largest = largest_step(plan, fit.reach);
+    let graph_of = |segment| Graph::new(card, with_work(launches.clone(), &largest, segment)).map_err(convert);
+    (0..plan.segments().count()).map(graph_of).collect()
 }
 
 fn bind(launch: &Launch, loaded: &Loaded, binder: &mut Binder<Context>) -> Result<Call> {

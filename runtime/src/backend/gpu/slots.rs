@@ -3,7 +3,7 @@
 use super::memory::Allocator;
 use crate::{
     Result,
-    backend::{ByPiece, Piece, StateShape, Step, step::PageTable},
+    backend::{ByPiece, Piece, StateShape, ValidStep, step::PageTable},
     plan::PAGE,
 };
 
@@ -43,8 +43,9 @@ impl<B: Clone> SlotBuffers<B> {
     }
 
     /// What the device lacks for a valid step. From now on it counts as uploaded.
-    pub fn writes<'a>(&mut self, step: &'a Step) -> Vec<SlotWrite<'a, B>> {
+    pub fn writes<'a>(&mut self, step: ValidStep<'a>) -> Vec<SlotWrite<'a, B>> {
         let mut writes = Vec::new();
+        let Some(step) = step.if_starting() else { return writes };
         let mut add = |buffer: &B, first_word: usize, words: &'a [u32]| {
             if !words.is_empty() {
                 writes.push(SlotWrite { buffer: buffer.clone(), offset: first_word * size_of::<u32>(), words });

@@ -1,12 +1,12 @@
 //! What goes to a GPU before a step, and what comes back after it.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::{
-    backend::{Column, NamedRows, OutputColumn, Step},
-    plan::{MAX_COLUMNS, Plan, Type},
+    backend::{Column, NamedRows, OutputColumn, Step, ValidStep},
+    plan::{CROSSING, GraphOutput, MAX_COLUMNS, Plan, Segment, Type},
 };
 
 /// It stands for an absent token or bank.
@@ -111,68 +111,88 @@ pub(in crate::backend) fn encode(step: &Step, serial: u32) -> Vec<u8> {
     bytes
 }
 
-/// One of a step's inputs, ready to be written into the arena.
-pub(in crate::backend) struct InputWrite {
+/// One of a step's inputs, or a value from the other side of a split model, ready to be written into the arena.
+pub(in crate::backend) struct InputWrite<'a> {
     pub arena_offset: usize,
-    pub padded_rows: Vec<f32>,
+    pub padded_rows: Cow<'a, [u8]>,
 }
 
-pub(in crate::backend) fn inputs(plan: &Plan, step: &Step) -> Vec<InputWrite> {
+pub(in crate::backend) fn inputs<'a>(plan: &Plan, step: ValidStep<'a>) -> Vec<InputWrite<'a>> {
     let mut writes = Vec::new();
-    for input in &plan.graph.inputs {
-        let value = input.value;
-        let given = step.inputs.floats(input.name).chunks_exact(value.width);
-        let mut padded_rows = vec![0.0; step.columns.len() * value.stride()];
-        for (padded, row) in padded_rows.chunks_exact_mut(value.stride()).zip(given) {
-            padded[..value.width].copy_from_slice(row);
+    for input in plan.segment(step.segment).inputs {
+        let place = plan.place(input.value);
+        let given = step.inputs.floats(input.name).chunks_exact(input.value.width).map(bytemuck::cast_slice);
+        let mut padded_rows = vec![0; step.filled(place).len()];
+        for (padded, row) in padded_rows.chunks_exact_mut(place.row_bytes()).zip(given) {
+            padded[..row.len()].copy_from_slice(row);
         }
-        writes.push(InputWrite { arena_offset: plan.place(value).offset, padded_rows });
+        writes.push(InputWrite { arena_offset: place.offset, padded_rows: padded_rows.into() });
+    }
+    for (arena_offset, bytes) in step.received(plan) {
+        writes.push(InputWrite { arena_offset, padded_rows: bytes.into() });
     }
     writes
 }
 
-/// The most bytes that the inputs of a step take.
+/// The most bytes that go to the device before a segment of a step.
 #[cfg(feature = "cuda")]
 pub(in crate::backend) fn input_bytes(plan: &Plan) -> usize {
-    plan.graph.input_values().map(|input| plan.place(input).bytes).sum()
+    let bytes_of = |segment: Segment| {
+        let values = segment.inputs.iter().map(|input| &input.value).chain(segment.received);
+        values.map(|&value| plan.place(value).bytes).sum()
+    };
+    plan.segments().map(bytes_of).max().unwrap_or(0)
 }
 
-/// The most bytes that the outputs of a step take.
+/// The most bytes that come back after a segment of a step.
 pub(in crate::backend) fn output_bytes(plan: &Plan) -> usize {
-    plan.graph.output_values().map(|output| plan.place(output).bytes).sum()
+    let bytes_of = |segment| leaving(&segment).map(|output| plan.place(output.value).bytes).sum();
+    plan.segments().map(bytes_of).max().unwrap_or(0)
+}
+
+/// What the host reads after a segment.
+fn leaving<'a>(segment: &Segment<'a>) -> impl Iterator<Item = GraphOutput> + use<'a> {
+    let sent = segment.sent.iter().map(|&value| GraphOutput { name: CROSSING, value });
+    segment.outputs.iter().copied().chain(sent)
 }
 
 /// How many steps' outputs to make room for at once. Rows of floats are large, and whoever reads them waits for each step.
 pub(in crate::backend) fn mailboxes(plan: &Plan) -> usize {
-    let gives_only_integers = plan.graph.output_values().all(|output| plan.graph.type_of(output) == Type::U32);
+    let mut outputs = plan.segments().flat_map(|segment| leaving(&segment));
+    let gives_only_integers = outputs.all(|output| plan.graph.type_of(output.value) == Type::U32);
     if gives_only_integers { super::STEPS_IN_FLIGHT } else { 1 }
 }
 
 /// One of a step's outputs, on its way from the arena to a mailbox that the host can read.
 pub(in crate::backend) struct OutputCopy {
+    pub output: GraphOutput,
     pub arena_bytes: Range<usize>,
     pub mailbox_offset: usize,
 }
 
-/// A copy for each of the plan's outputs. They lie one after another in the mailbox.
-pub(in crate::backend) fn outputs(plan: &Plan, step: &Step) -> Vec<OutputCopy> {
+/// A copy for each value that the host reads after the step's segment. They lie one after another in the mailbox.
+pub(in crate::backend) fn outputs(plan: &Plan, step: ValidStep) -> Vec<OutputCopy> {
     let mut copies = Vec::new();
     let mut mailbox_offset = 0;
-    for output in plan.graph.output_values() {
-        let place = plan.place(output);
-        let length = step.rows(output) * place.row_bytes();
-        copies.push(OutputCopy { arena_bytes: place.offset..place.offset + length, mailbox_offset });
+    for output in leaving(&plan.segment(step.segment)) {
+        let arena_bytes = step.filled(plan.place(output.value));
+        let length = arena_bytes.len();
+        copies.push(OutputCopy { output, arena_bytes, mailbox_offset });
         mailbox_offset += length;
     }
     copies
 }
 
 /// Reads what `copies` have put in a mailbox.
-pub(in crate::backend) fn decode(plan: &Plan, copies: &[OutputCopy], mailbox: &[u8]) -> NamedRows {
+pub(in crate::backend) fn decode(copies: &[OutputCopy], mailbox: &[u8]) -> NamedRows {
     let mut outputs = NamedRows::default();
-    for (output, copy) in plan.graph.outputs.iter().zip(copies) {
-        let padded_rows: &[f32] = bytemuck::cast_slice(&mailbox[copy.mailbox_offset..][..copy.arena_bytes.len()]);
+    for OutputCopy { output, arena_bytes, mailbox_offset } in copies {
+        let padded_rows: &[f32] = bytemuck::cast_slice(&mailbox[*mailbox_offset..][..arena_bytes.len()]);
         let rows = outputs.floats_mut(output.name);
+        if output.name == CROSSING {
+            rows.extend_from_slice(padded_rows);
+            continue;
+        }
         for padded in padded_rows.chunks_exact(output.value.stride()) {
             rows.extend_from_slice(&padded[..output.value.width]);
         }

@@ -111,7 +111,7 @@ impl Bench {
         block_on(upload(&*device, &stacks, 1, &|_, _| Ok(()))).unwrap();
         let weights: Vec<_> = stacks.iter().map(Stack::names).collect();
         // A graph that knows positions may have a long context, which many slots could not hold.
-        let knows_positions = graph.nodes.iter().any(|node| node.op.keeps_state() || matches!(node.op, Op::Rope(_)));
+        let knows_positions = graph.nodes.iter().any(|node| node.op.has_effects() || matches!(node.op, Op::Rope(_)));
         let slots = if knows_positions { SLOTS } else { MAX_DECODE_COLUMNS };
         let state = block_on(device.clone().allocate_state(&optimized)).unwrap();
         block_on(state.grow(Piece::Bank, BANKS)).unwrap();

@@ -50,7 +50,7 @@ fn needed_ops<'a>(graph: &'a Graph, wanted: &[Value]) -> Vec<&'a Op> {
     let mut needed = wanted.to_vec();
     let mut ops = Vec::new();
     for Node { op, .. } in graph.nodes.iter().rev() {
-        if op.keeps_state() || op.outputs().iter().any(|output| needed.contains(output)) {
+        if op.has_effects() || op.outputs().iter().any(|output| needed.contains(output)) {
             needed.extend(op.inputs());
             ops.push(op);
         }
@@ -156,6 +156,7 @@ impl Pass<'_> {
                 return vec![experts, weights];
             }
             Op::Sample(_) => unreachable!("sampling.rs has its own reference"),
+            Op::Send(_) | Op::Receive(_) => unreachable!("these graphs are not split"),
         };
         vec![only_output]
     }

@@ -220,8 +220,8 @@ impl Allocator for Context {
 
     fn free_bytes(&self) -> Option<u64> {
         #[cfg(test)]
-        if self.plants.free_bytes.is_some() {
-            return self.plants.free_bytes;
+        if let Some(free) = self.plants.free_bytes(&self.device) {
+            return Some(free);
         }
         budget::free_bytes(&self.device)
     }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Error, Result,
     backend::{
-        Dispatch, Executor, KernelSource, NamedRows, Step, ValidStep,
+        Dispatch, Executor, KernelSource, NamedRows, ValidStep,
         gpu::{
             launch::{self, Code},
             memory::ExecutorBuffers,
@@ -59,21 +59,17 @@ impl WgpuExecutor {
         Ok(Self { context, store, buffers, counter, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 
-    fn start(&mut self, index: usize, step: &Step) -> Result<Flight> {
+    fn start(&mut self, index: usize, step: ValidStep) -> Result<Flight> {
         let context = &*self.context;
         let program = &mut self.programs[index];
         let state = self.store.state.lock();
-        program.refit(&self.store.gpu, &state, &mut self.buffers, step)?;
+        program.refit(&self.store.gpu, &state, &mut self.buffers, &step)?;
         for SlotWrite { buffer, offset, words } in self.buffers.slots.writes(step) {
             context.queue.write_buffer(&buffer, offset as u64, cast_slice(words));
         }
-        context.queue.write_buffer(&self.buffers.step, 0, &transfer::encode(step, self.counter.next_serial()));
+        context.queue.write_buffer(&self.buffers.step, 0, &transfer::encode(&step, self.counter.next_serial()));
         for input in transfer::inputs(&program.plan, step) {
-            context.queue.write_buffer(
-                &program.buffers.arena,
-                input.arena_offset as u64,
-                cast_slice(&input.padded_rows),
-            );
+            context.queue.write_buffer(&program.buffers.arena, input.arena_offset as u64, &input.padded_rows);
         }
         let mailbox = match program.free_mailboxes.pop() {
             Some(mailbox) => mailbox,
@@ -93,7 +89,7 @@ impl WgpuExecutor {
         let bytes = flight.mailbox.get_mapped_range(..).map_err(|_| lost())?;
         let (receipt, copied) = bytes.split_at(RECEIPT_BYTES as usize);
         self.context.ensure_ran(receipt == flight.receipt.to_le_bytes())?;
-        let outputs = transfer::decode(&program.plan, &flight.copies, copied);
+        let outputs = transfer::decode(&flight.copies, copied);
         drop(bytes);
         self.context.without_panic(|| {
             flight.mailbox.unmap();
@@ -139,7 +135,7 @@ impl Executor for WgpuExecutor {
 
     fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
         let context = self.context.clone();
-        let flight = context.without_panic(|| self.start(program, &step))?;
+        let flight = context.without_panic(|| self.start(program, step))?;
         context.check()?;
         self.in_flight.push_back(flight);
         Ok(())

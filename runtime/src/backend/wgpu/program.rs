@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Result,
     backend::{
-        Step,
+        Step, ValidStep,
         gpu::{
             launch::{Launch, Memory},
             memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
@@ -106,26 +106,28 @@ impl Program {
         context.buffer("results", bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    /// Submits the launches, and then a copy into `mailbox` of the receipt and the outputs.
+    /// Submits the launches of the step's segment, and then a copy into `mailbox` of the receipt and the outputs.
     pub fn submit(
         &self,
         context: &Context,
         counter: &mut Counter,
-        step: &Step,
+        step: ValidStep,
         mailbox: &Buffer,
         is_busy: bool,
     ) -> Option<wgpu::SubmissionIndex> {
+        let start_of = |segment| self.launches.partition_point(|bound| bound.launch.segment < segment);
+        let launches = &self.launches[start_of(step.segment)..start_of(step.segment + 1)];
         let mut start = 0;
         let mut submission = None;
-        for end in self.submission_ends(context, step, is_busy) {
+        for end in Self::submission_ends(launches, context, &step, is_busy) {
             let mut encoder = context.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default());
-            for bound in &self.launches[start..end] {
-                bound.dispatch(&mut pass, context, step);
+            for bound in &launches[start..end] {
+                bound.dispatch(&mut pass, context, &step);
             }
             counter.end_submission(&mut pass);
             drop(pass);
-            if end == self.launches.len() {
+            if end == launches.len() {
                 counter.copy_to(&mut encoder, mailbox);
                 self.copy_outputs(&mut encoder, step, mailbox);
             }
@@ -136,16 +138,16 @@ impl Program {
     }
 
     /// The launch before which each submission of the step ends.
-    fn submission_ends(&self, context: &Context, step: &Step, is_busy: bool) -> Vec<usize> {
+    fn submission_ends(launches: &[BoundLaunch], context: &Context, step: &Step, is_busy: bool) -> Vec<usize> {
         let load = step.load();
-        let works: Vec<_> = self.launches.iter().map(|bound| bound.launch.work.under(load)).collect();
+        let works: Vec<_> = launches.iter().map(|bound| bound.launch.work.under(load)).collect();
         let turns = if context.borrowed { LENDER_TURNS } else { 1 };
         let budget = context.profile.submission_work() / turns;
         let first_budget = if is_busy { budget } else { budget.min(works.iter().sum::<u64>() / HEAD_START) };
         cuts(&works, first_budget, budget)
     }
 
-    fn copy_outputs(&self, encoder: &mut wgpu::CommandEncoder, step: &Step, mailbox: &Buffer) {
+    fn copy_outputs(&self, encoder: &mut wgpu::CommandEncoder, step: ValidStep, mailbox: &Buffer) {
         for copy in transfer::outputs(&self.plan, step) {
             let from = copy.arena_bytes.start as u64;
             let to = RECEIPT_BYTES + copy.mailbox_offset as u64;

@@ -34,12 +34,21 @@ pub(in crate::backend) struct Plants {
     pub empty_msl: bool,
     /// Text of the WGSL, and what replaces it.
     pub edit: Option<[&'static str; 2]>,
-    pub free_bytes: Option<u64>,
+    /// The bytes that its buffers may take.
+    pub memory: Option<u64>,
     /// Counts down with each submission, and drops the one that takes it from 1 to 0.
     pub submissions_until_drop: AtomicUsize,
 }
 
 impl Plants {
+    /// What is left of the planted memory. Only some drivers list their buffers, and wgpu's own do not count.
+    pub fn free_bytes(&self, device: &wgpu::Device) -> Option<u64> {
+        let memory = self.memory?;
+        let buffers = device.generate_allocator_report().into_iter().flat_map(|report| report.allocations);
+        let ours = buffers.filter(|buffer| !buffer.name.contains("wgpu") && !buffer.name.starts_with("Unlabeled"));
+        Some(memory.saturating_sub(ours.map(|buffer| buffer.size).sum()))
+    }
+
     pub fn edited(&self, source: String) -> String {
         self.edit.iter().fold(source, |source, [old, new]| source.replace(old, new))
     }
@@ -64,6 +73,12 @@ pub(in crate::backend) fn open_planted(plants: Plants, stacks: &[Stack]) -> Resu
     context.profile.dialect = plants.empty_msl.then_some(Dialect::Metal);
     context.plants = plants;
     block_on(WgpuDevice::with_defaults(context, stacks))
+}
+
+/// A machine whose only GPU is the wgpu adapter, with `memory` bytes.
+pub(crate) fn open_small(backend: Backend, memory: u64, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
+    crate::error::ensure!(backend == Backend::Wgpu, Unavailable, "the test has no {backend}");
+    Ok(open_planted(Plants { memory: Some(memory), ..Plants::default() }, stacks)?)
 }
 
 fn can_run(request: &Request) -> bool {
@@ -165,8 +180,7 @@ fn a_dropped_upload_is_an_error() {
 fn weights_over_the_drivers_budget_are_refused_though_it_would_grant_them() {
     if is_available(Backend::Wgpu) {
         let stacks = one_stack();
-        let with_free =
-            |bytes| open_planted(Plants { free_bytes: Some(bytes), ..Plants::default() }, &stacks).map(drop);
+        let with_free = |bytes| open_planted(Plants { memory: Some(bytes), ..Plants::default() }, &stacks).map(drop);
         with_free(16384).unwrap();
         let error = with_free(16383).unwrap_err();
         assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("16383 are free"), "{error}");

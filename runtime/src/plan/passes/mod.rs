@@ -61,10 +61,16 @@ pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     graph
 }
 
-fn keep_wanted_outputs(graph: &mut Graph, shape: Shape) {
+/// Drops the outputs that the host does not read, and whatever would leave the graph with no rows.
+pub(super) fn keep_wanted_outputs(graph: &mut Graph, shape: Shape) {
+    let has_rows = |value: &Value| value.extent == Extent::Columns || shape.outputs > 0;
+    for node in &mut graph.nodes {
+        if let Op::Send(values) = &mut node.op {
+            values.retain(has_rows);
+        }
+    }
     for (index, output) in std::mem::take(&mut graph.outputs).into_iter().enumerate() {
-        let has_rows = output.value.extent == Extent::Columns || shape.outputs > 0;
-        if has_rows && shape.wanted.has(index) {
+        if has_rows(&output.value) && shape.wanted.has(index) {
             graph.outputs.push(output);
         }
     }
@@ -85,13 +91,13 @@ fn skip_picks(graph: &mut Graph) {
 }
 
 /// Drops the ops whose work nothing needs.
-fn prune(graph: &mut Graph) {
+pub(super) fn prune(graph: &mut Graph) {
     let mut needed = vec![false; graph.types.len()];
     for output in graph.output_values() {
         needed[output.id] = true;
     }
     for node in std::mem::take(&mut graph.nodes).into_iter().rev() {
-        if node.op.keeps_state() || node.op.outputs().iter().any(|output| needed[output.id]) {
+        if node.op.has_effects() || node.op.outputs().iter().any(|output| needed[output.id]) {
             for input in node.op.inputs() {
                 needed[input.id] = true;
             }

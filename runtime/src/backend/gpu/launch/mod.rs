@@ -80,6 +80,8 @@ pub(in crate::backend) struct Launch {
     /// Whether it has a share of the op's work.
     is_heavy: bool,
     pub work: Work,
+    /// Which of the plan's segments it belongs to.
+    pub segment: usize,
 }
 
 impl Memory {
@@ -110,6 +112,7 @@ impl Launch {
             finishes: true,
             is_heavy: false,
             work: Work::default(),
+            segment: 0,
         }
     }
 
@@ -183,6 +186,7 @@ pub(in crate::backend) fn lower(
     let mut lowering = Lowering { plan, stacks, shards, choices, grouped: None };
     let mut all = Vec::new();
     let mut dispatches = Vec::new();
+    let mut segment = 0;
     for node in &plan.graph.nodes {
         let mut launches = lowering.lower(&node.op)?;
         let whole = Dispatch::of(node, plan, stacks);
@@ -192,7 +196,11 @@ pub(in crate::backend) fn lower(
         for launch in launches.iter_mut().filter(|launch| launch.is_heavy) {
             launch.work = Work::of(&node.op, &plan.graph).shared_among(heavy);
         }
-        all.extend(launches);
+        all.extend(launches.into_iter().map(|launch| Launch { segment, ..launch }));
+        if let Op::Send(_) | Op::Receive(_) = node.op {
+            dispatches.push(whole);
+            segment += usize::from(matches!(node.op, Op::Send(_)));
+        }
     }
     Ok((all, dispatches))
 }
@@ -242,6 +250,8 @@ impl Lowering<'_> {
             Op::Conv(op) => vec![self.conv(op)],
             Op::Delta(op) => vec![self.delta(op)],
             Op::Sample(op) => self.sample(op),
+            // These are copies, which the executor makes.
+            Op::Send(_) | Op::Receive(_) => Vec::new(),
         })
     }
 

@@ -65,7 +65,7 @@ pub(super) async fn time_role(
             break;
         }
     }
-    plan.graph.nodes = nodes;
+    plan.replace_nodes(nodes);
     let seconds = time_plan(device, plan, &step, effort).await?;
     Ok(Measurement { seconds: seconds / f64::from(count.max(1)), bytes: bytes / u64::from(count.max(1)) })
 }
