@@ -146,10 +146,11 @@ impl Step {
             };
             let highest = pages_of(first_read)?.iter().copied().max().unwrap_or(0) as usize;
             ensure!(highest < count, Device, "{piece:?} {highest} is not among the {count} of its state");
-            written.extend_from_slice(pages_of(start)?);
+            for &page in pages_of(start)? {
+                ensure!(!written.contains(&page), Device, "a {piece:?} is written twice");
+                written.push(page);
+            }
         }
-        written.sort_unstable();
-        ensure!(written.is_sorted_by(|before, after| before < after), Device, "a {piece:?} is written twice");
         Ok(())
     }
 
