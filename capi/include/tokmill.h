@@ -114,7 +114,25 @@ enum tokmill_status tokmill_chat_send_messages(const struct tokmill_chat *chat,
 // It lasts until the chat's next reply, or until the chat is freed.
 enum tokmill_status tokmill_chat_last_reply(const struct tokmill_chat *chat, const char **json);
 
-// Stops the reply that is being generated, if any, within one step. Any thread may call it at any time.
+// Computes the history and generates nothing, so that the next reply, or tokmill_chat_save, finds it cached.
+//
+// The history may be a system message alone. Give the options that the next reply will have.
+enum tokmill_status tokmill_chat_prefill(const struct tokmill_chat *chat, const char *options);
+
+// Writes the chat's messages, and what is cached of them, to a file. The file is replaced atomically.
+enum tokmill_status tokmill_chat_save(const struct tokmill_chat *chat, const char *path);
+
+// Brings back a saved state, whose messages replace the history. After a failure the chat is as it was.
+//
+// A missing file gives TOKMILL_NOT_FOUND, and one that is damaged or of another model TOKMILL_INVALID_INPUT.
+enum tokmill_status tokmill_chat_restore(const struct tokmill_chat *chat, const char *path);
+
+// Sets `*json` to the history, as the list that tokmill_chat_send_messages takes.
+//
+// It lasts until the next call of this function on the chat, or until the chat is freed.
+enum tokmill_status tokmill_chat_messages(const struct tokmill_chat *chat, const char **json);
+
+// Stops the reply or the prefill that is running, if any, within one step. Any thread may call it at any time.
 enum tokmill_status tokmill_chat_cancel(const struct tokmill_chat *chat);
 
 // Forgets all but the system message.

@@ -26,6 +26,8 @@ pub struct Chat {
 struct State {
     chat: tokmill::Chat,
     last_reply: CString,
+    /// The history as it was last asked for.
+    messages: CString,
 }
 
 /// What a part of a reply is. Later releases may add kinds.
@@ -62,6 +64,13 @@ impl Chat {
         self.cancel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A new signal, which the next `tokmill_chat_cancel` gives.
+    fn next_signal(&self) -> Cancel {
+        let cancel = Cancel::new();
+        *self.signal() = cancel.clone();
+        cancel
+    }
+
     /// Generates a whole reply. `tell` gets each event, until it returns false.
     pub(crate) fn answer(
         &self,
@@ -69,9 +78,8 @@ impl Chat {
         options: GenerateOptions,
         tell: impl FnMut(EventKind, String) -> bool,
     ) -> Result<()> {
-        let State { chat, last_reply } = &mut *self.enter()?;
-        let cancel = Cancel::new();
-        *self.signal() = cancel.clone();
+        let State { chat, last_reply, .. } = &mut *self.enter()?;
+        let cancel = self.next_signal();
         let mut reply = chat.send_messages(messages, &options.cancel_on(&cancel))?;
         let outcome = read_to_end(&mut reply, &cancel, tell);
         // A reply that failed is kept too, as far as it got.
@@ -145,7 +153,7 @@ pub unsafe extern "C" fn tokmill_chat_new(
         if let Some(system) = system {
             chat = chat.with_system(system);
         }
-        let state = Mutex::new(State { chat, last_reply: c"null".into() });
+        let state = Mutex::new(State { chat, last_reply: c"null".into(), messages: CString::default() });
         *place = Box::into_raw(Box::new(Chat { state, cancel: Mutex::default() }));
         Ok(())
     })
@@ -202,7 +210,59 @@ pub extern "C" fn tokmill_chat_last_reply(
     })
 }
 
-/// Stops the reply that is being generated, if any, within one step. Any thread may call it at any time.
+/// Computes the history and generates nothing, so that the next reply, or tokmill_chat_save, finds it cached.
+///
+/// The history may be a system message alone. Give the options that the next reply will have.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_prefill(chat: Option<&Chat>, options: *const c_char) -> Status {
+    guard(|| {
+        // SAFETY: the string is the caller's.
+        let options = json::generate_options(GenerateOptions::new(), unsafe { arguments::options(options) }?)?;
+        let chat = present(chat, "chat")?;
+        let mut state = chat.enter()?;
+        state.chat.prefill(&options.cancel_on(&chat.next_signal())).wait()?;
+        Ok(())
+    })
+}
+
+/// Writes the chat's messages, and what is cached of them, to a file. The file is replaced atomically.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_save(chat: Option<&Chat>, path: *const c_char) -> Status {
+    guard(|| {
+        // SAFETY: the string is the caller's.
+        let path = unsafe { arguments::text(path, "path") }?;
+        Ok(present(chat, "chat")?.enter()?.chat.save(path).wait()?)
+    })
+}
+
+/// Brings back a saved state, whose messages replace the history. After a failure the chat is as it was.
+///
+/// A missing file gives TOKMILL_NOT_FOUND, and one that is damaged or of another model TOKMILL_INVALID_INPUT.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_restore(chat: Option<&Chat>, path: *const c_char) -> Status {
+    guard(|| {
+        // SAFETY: the string is the caller's.
+        let path = unsafe { arguments::text(path, "path") }?;
+        Ok(present(chat, "chat")?.enter()?.chat.restore(path).wait()?)
+    })
+}
+
+/// Sets `*json` to the history, as the list that tokmill_chat_send_messages takes.
+///
+/// It lasts until the next call of this function on the chat, or until the chat is freed.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_chat_messages(chat: Option<&Chat>, json: Option<&mut MaybeUninit<*const c_char>>) -> Status {
+    guard(|| {
+        let json = present(json, "json")?.write(std::ptr::null());
+        let mut state = present(chat, "chat")?.enter()?;
+        let list: Value = state.chat.messages().iter().map(|message| json::message(message, Case::Snake)).collect();
+        state.messages = c_string(&list.to_string());
+        *json = state.messages.as_ptr();
+        Ok(())
+    })
+}
+
+/// Stops the reply or the prefill that is running, if any, within one step. Any thread may call it at any time.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_cancel(chat: Option<&Chat>) -> Status {
     guard(|| {

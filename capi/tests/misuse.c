@@ -121,6 +121,32 @@ static void replies(void) {
     CHECK(last_reply_has("\"generated\":2") && last_reply_has("\"dropped_messages\":0"));
 }
 
+static void saving(tokmill_model *model) {
+    const char *path = "keeper.state", *json;
+    tokmill_chat *first;
+    CHECK(tokmill_chat_new(model, "You keep the lamp.", &first) == TOKMILL_OK);
+    FAILS(tokmill_chat_prefill(NULL, NULL), TOKMILL_INVALID_INPUT, "chat is null");
+    FAILS(tokmill_chat_save(first, NULL), TOKMILL_INVALID_INPUT, "path is null");
+    FAILS(tokmill_chat_save(first, "absent/keeper.state"), TOKMILL_NOT_FOUND, "absent/keeper.state");
+    CHECK(tokmill_chat_prefill(first, NULL) == TOKMILL_OK && tokmill_chat_save(first, path) == TOKMILL_OK);
+    tokmill_chat_free(first);
+    tokmill_model_free(model);
+
+    // The chat's model is another load, which has never seen that system message.
+    FAILS(tokmill_chat_restore(NULL, path), TOKMILL_INVALID_INPUT, "chat is null");
+    FAILS(tokmill_chat_restore(chat, "absent.state"), TOKMILL_NOT_FOUND, "absent.state");
+    FAILS(tokmill_chat_messages(chat, NULL), TOKMILL_INVALID_INPUT, "json is null");
+    CHECK(tokmill_chat_restore(chat, path) == TOKMILL_OK && tokmill_chat_messages(chat, &json) == TOKMILL_OK);
+    CHECK(!strcmp(json, "[{\"role\":\"system\",\"content\":\"You keep the lamp.\"}]"));
+    CHECK(tokmill_chat_send(chat, "hi", "{\"max_tokens\": 1}", NULL, NULL) == TOKMILL_OK);
+    CHECK(tokmill_chat_last_reply(chat, &json) == TOKMILL_OK && atoi(strchr(strstr(json, "\"cached\""), ':') + 1) > 10);
+
+    FILE *file = fopen(path, "a");
+    CHECK(file && fputc(0, file) == 0 && !fclose(file));
+    FAILS(tokmill_chat_restore(chat, path), TOKMILL_INVALID_INPUT, "keeper.state: it is damaged");
+    CHECK(!remove(path));
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2 && *tokmill_version());
     tokmill_model *model = load(argv[1]);
@@ -129,6 +155,8 @@ int main(int argc, char **argv) {
     tokmill_model_free(model);
     refusals();
     replies();
+    CHECK(tokmill_model_load(argv[1], CPU, NULL, NULL, &model) == TOKMILL_OK);
+    saving(model);
     tokmill_chat_free(chat);
     return 0;
 }

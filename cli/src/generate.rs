@@ -2,19 +2,20 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use rustyline::{DefaultEditor, error::ReadlineError};
-use tokmill::{Cancel, ErrorKind, Message, ToolCall};
+use tokmill::{Cancel, ErrorKind, Finish, GenerateOptions, Message, Model, ToolCall};
 use tokmill_protocols::json::{self, Case};
 
 use crate::{
     args::{Generation, Load},
     input,
+    prompt_cache::PromptCache,
     report::say,
     show,
 };
@@ -46,6 +47,8 @@ pub struct Run {
     logprobs: Option<usize>,
     #[command(flatten)]
     generation: Generation,
+    #[command(flatten)]
+    cache: PromptCache,
 }
 
 #[derive(Args)]
@@ -54,9 +57,15 @@ pub struct Chat {
     load: Load,
     #[command(flatten)]
     generation: Generation,
+    #[command(flatten)]
+    cache: PromptCache,
+    /// Go on with the conversation that the prompt cache holds
+    #[arg(long, requires = "prompt_cache")]
+    resume: bool,
 }
 
 pub async fn run(args: Run) -> Result<()> {
+    args.cache.check()?;
     let mut options = args.generation.options()?.continue_final_message(args.continue_final_message);
     if let Some(top) = args.logprobs {
         options = options.logprobs(top);
@@ -72,12 +81,22 @@ pub async fn run(args: Run) -> Result<()> {
         say("warning: the model has no chat template, so it continues the prompt as with --raw; see --chat-template");
     }
     let mut session = model.session().await?;
+    if let Some(path) = args.cache.to_restore() {
+        session.restore(path).await?;
+    }
     let mut reply = if args.raw || has_no_template {
         session.complete(messages[0].content(), &options)?
     } else {
         session.respond(&messages, &options)?
     };
-    if args.json { show::whole(&mut reply, &model).await } else { show::stream(&mut reply, &model).await }
+    let shown = if args.json { show::whole(&mut reply, &model).await } else { show::stream(&mut reply, &model).await };
+    let has_failed = reply.finish() == Some(Finish::Failed);
+    drop(reply);
+    // A reader that has gone, as with `| head`, is no reason to compute the prompt again.
+    if !has_failed && let Some(path) = args.cache.to_save() {
+        session.save(path).await?;
+    }
+    shown
 }
 
 fn prompt(args: &Run) -> Result<String> {
@@ -92,6 +111,7 @@ fn prompt(args: &Run) -> Result<String> {
 }
 
 pub async fn chat(args: Chat) -> Result<()> {
+    args.cache.check()?;
     let options = args.generation.options()?;
     let model = args.generation.configure(args.load.builder())?.load().await?;
     ensure!(
@@ -102,8 +122,21 @@ pub async fn chat(args: Chat) -> Result<()> {
         say(format_args!("warning: {advice}"));
     }
     let mut chat = model.chat().await?;
+    if let Some(path) = args.cache.to_restore() {
+        chat.restore(path).await?;
+    }
+    let saved_turns = turns(&chat);
+    if !args.resume {
+        chat = chat.with_messages([]);
+    }
     if let Some(system) = &args.generation.system {
         chat = chat.with_system(system);
+    }
+    let sets_saved_turns_aside = saved_turns > 0 && !args.resume;
+    if args.resume {
+        say(format_args!("Going on after {saved_turns} saved turns."));
+    } else if sets_saved_turns_aside && args.cache.to_save().is_some() {
+        say("warning: a new conversation will replace the one in the prompt cache; --resume goes on with that one");
     }
     say(format_args!(
         "{} on {}. Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves.",
@@ -112,15 +145,46 @@ pub async fn chat(args: Chat) -> Result<()> {
     ));
 
     let interrupts = Interrupts::catch()?;
+    let outcome = converse(&mut chat, &model, &options, &interrupts).await;
+    // Whoever leaves at the warning loses nothing.
+    let keeps_saved_turns = sets_saved_turns_aside && turns(&chat) == 0;
+    let saved = match args.cache.to_save() {
+        Some(path) if !keeps_saved_turns => save(&mut chat, path, &options.cancel_on(&interrupts.next_signal())).await,
+        _ => Ok(()),
+    };
+    outcome.and(saved)
+}
+
+fn turns(chat: &tokmill::Chat) -> usize {
+    chat.messages().iter().filter(|message| message.role() == "user").count()
+}
+
+/// Saves the state that the next turn will start from, which before the first turn is that of the system message.
+async fn save(chat: &mut tokmill::Chat, path: &Path, options: &GenerateOptions) -> Result<()> {
+    match chat.prefill(options).await {
+        // The next turn will drop old ones, but the messages are still worth keeping.
+        Err(error) if error.is_context_full() => {}
+        outcome => _ = outcome?,
+    }
+    Ok(chat.save(path).await?)
+}
+
+/// Answers messages until the user leaves.
+async fn converse(
+    chat: &mut tokmill::Chat,
+    model: &Model,
+    options: &GenerateOptions,
+    interrupts: &Interrupts,
+) -> Result<()> {
     let mut editor = DefaultEditor::new()?;
-    while let Some(messages) = read_turn(&mut editor, &mut chat)? {
+    while let Some(messages) = read_turn(&mut editor, chat)? {
         let options = options.clone().cancel_on(&interrupts.next_signal());
         match chat.send_messages(messages, &options) {
             // The conversation is intact, and a shorter message may do.
             Err(error) if error.kind() == ErrorKind::InvalidInput && io::stdin().is_terminal() => {
                 say(format_args!("error: {error}"));
             }
-            reply => show::stream(&mut reply?, &model).await?,
+            reply => show::stream(&mut reply?, model).await?,
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ mod input;
 mod inspect;
 mod logits;
 mod plan;
+mod prompt_cache;
 mod report;
 mod serve;
 mod show;

@@ -23,6 +23,7 @@ pub async fn whole(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
         "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
         "finish_reason": reply.finish().map(json::finish_reason),
         "prompt_tokens": usage.prompt,
+        "cached_tokens": usage.cached,
         "generated_tokens": usage.generated,
         "drafted": usage.drafted,
         "accepted": usage.accepted,

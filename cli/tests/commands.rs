@@ -311,3 +311,68 @@ fn plan_prints_the_source_of_a_steps_kernels() {
     assert!(printed.contains("@compute") && printed.contains("fn scores_of("), "{printed}");
     assert!(!printed.contains("#include") && !printed.contains("{{"));
 }
+
+const LONG_SYSTEM: &str = "You keep the lamp on the reef, and you write down each ship that passes in the fog.";
+
+#[test]
+fn a_prompt_cache_is_created_reused_and_updated_and_changes_no_reply() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("keeper.state");
+    let cache = ["--prompt-cache", path.to_str().unwrap()];
+    let run = |prompt: &str, more: &[&str]| {
+        let command = ["run", "qwen35/model.gguf", "--backend", "cpu", "--max-tokens", "4", "--json", "--system"];
+        json(&[&command[..], &[LONG_SYSTEM, "--prompt", prompt], more].concat(), b"")
+    };
+    let computed = |reply: &Value| reply["prompt_tokens"].as_u64().unwrap() - reply["cached_tokens"].as_u64().unwrap();
+    assert_eq!(run("fog", &cache)["cached_tokens"], 0);
+
+    let before = fs::read(&path).unwrap();
+    let fresh = run("the reef", &[]);
+    let shared = run("the reef", &[&cache[..], &["--prompt-cache-ro"]].concat());
+    assert!(2 * computed(&shared) < computed(&fresh), "{shared}");
+    assert_eq!(fs::read(&path).unwrap(), before);
+
+    assert_eq!(run("the reef", &cache), shared);
+    let repeated = run("the reef", &cache);
+    assert!(computed(&repeated) < computed(&shared), "{repeated}");
+    assert_eq!([&shared["text"], &repeated["text"]], [&fresh["text"]; 2]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_chat_goes_on_from_its_prompt_cache_only_if_it_is_asked_to() {
+    // An empty file counts as a missing one.
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let chat = |lines: &str, more: &[&str]| {
+        text(&[&["chat", "qwen3/hf", "--backend", "cpu", "--max-tokens", "8"], more].concat(), lines.as_bytes())
+    };
+    let cache = ["--prompt-cache", file.to_str().unwrap()];
+    let resume = [&cache[..], &["--resume"]].concat();
+    let first = chat("fog\n", &cache);
+    // Leaving before the first turn keeps the saved conversation.
+    chat("", &cache);
+    assert_eq!(first + &chat("reef\n", &resume), chat("fog\nreef\n", &[]));
+    assert_eq!(chat("reef\n", &cache), chat("reef\n", &[]));
+}
+
+#[test]
+fn a_prompt_cache_that_cannot_be_used_is_named_and_never_overwritten() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
+    let assert_fails = |command: &str, model: &str, file: &str, cause: &str| {
+        let before = fs::read(path(file)).ok();
+        let mut command = self::command(&[command, model, "--backend", "cpu", "--prompt-cache", &path(file)]);
+        let output = command.stdin(Stdio::null()).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains(file) && said.contains(cause), "{said}");
+        assert!(output.stdout.is_empty() && fs::read(path(file)).ok() == before);
+    };
+    text(&["run", RECITER, "--backend", "cpu", "--max-tokens", "1", "--prompt-cache", &path("other.state")], b"hi");
+    fs::write(path("notes.txt"), "not a state").unwrap();
+    for command in ["run", "chat"] {
+        assert_fails(command, "qwen3/hf", "other.state", "another model");
+        assert_fails(command, "qwen3/hf", "notes.txt", "not a state that tokmill has saved");
+        // The model is missing too, so this shows which is looked at first.
+        assert_fails(command, "./absent.gguf", "absent/new.state", "cannot save");
+    }
+}

@@ -69,6 +69,7 @@
 //! | See or count the tokens of a conversation | [`Model::prepare`] |
 //! | Score tokens | [`Logits`] |
 //! | Generate many replies at once | [`Batch`] |
+//! | Resume a long chat or system prompt at once | [`Chat::save`], [`Chat::restore`], [`Chat::prefill`] |
 //! | Load from memory, or from a reader of your own | [`ModelBuilder::from_bytes`], [`ModelFiles`] |
 //! | Learn about a model before it is downloaded | [`ModelBuilder::inspect`], [`ModelBuilder::dry_run`] |
 //!

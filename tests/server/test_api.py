@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 import jsonschema
 import openai
 import pytest
-from conftest import CHATTER, HI, RECITER, client_of
+from conftest import BINARY, CHATTER, HI, RECITER, client_of
 
 CITY = {
     "type": "object",
@@ -180,3 +181,12 @@ def test_metrics_count_requests_and_tokens(start):
     assert [server.metric("requests_total", status=status) for status in ("200", "400")] == [1, 1]
     names = ("prompt_tokens_total", "generated_tokens_total", "first_token_seconds_count", "reply_seconds_count")
     assert [server.metric(name) for name in names] == [usage.prompt_tokens, 5, 1, 1]
+
+
+def test_the_first_request_finds_a_saved_system_prompt_cached(start, tmp_path):
+    system, cache = "You keep the lamp on the reef. " * 8, tmp_path / "keeper.state"
+    make = [BINARY, "chat", CHATTER, "--backend", "cpu", "--system", system, "--prompt-cache", cache]
+    subprocess.run(make, stdin=subprocess.DEVNULL, check=True)
+    server = start(CHATTER, "--prompt-cache", cache)
+    usage = server.chat([{"role": "system", "content": system}, *HI], max_tokens=1).usage
+    assert usage.prompt_tokens_details.cached_tokens > 0.8 * usage.prompt_tokens

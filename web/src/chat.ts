@@ -2,15 +2,16 @@ import type { Connection } from './connection.js';
 import { requireText, toJson } from './json.js';
 import type { Step } from './protocol.js';
 import { extended, generate, Reply } from './reply.js';
+import { checkName } from './saved.js';
 import type { Run } from './steps.js';
 import type { GenerateOptions, Message } from './types.js';
 
 /** A conversation. It holds only text, so it needs no disposing. */
 export class Chat {
   readonly #connection: Connection;
-  readonly #system: Message[];
+  #system: Message[];
   #turns: Message[] = [];
-  /** Settles when every reply that has been started is generated or stopped. */
+  /** Settles when every reply, save and restore that has been started is done or stopped. */
   #idle: Promise<unknown> = Promise.resolve();
 
   /** The next turn builds on all of a reply that is still being read. */
@@ -58,11 +59,8 @@ export class Chat {
       }
       Object.assign(answer, extended(answer, event));
     };
-    const run: Run<Step> = (onStep, signal) => {
-      const earlier = this.#idle;
-      const done = Promise.race([earlier, aborted(signal)]).then(() => {
-        signal.throwIfAborted();
-        this.#joinUnread();
+    const run: Run<Step> = (onStep, signal) =>
+      this.#inTurn(signal, () => {
         this.#joinUnread = () => signal.aborted || unread.splice(0).forEach(join);
         turns = this.#turns;
         const start = generate(this.#connection, { history: [...this.#system, ...turns, ...added] }, options);
@@ -71,13 +69,47 @@ export class Chat {
           onStep(step);
         }, signal);
       });
-      this.#idle = Promise.allSettled([earlier, done]).then(() => {});
-      return done;
-    };
     return new Reply(run, options.signal, () => unread.splice(0, 1).forEach(join));
+  }
+
+  /**
+   * Stores the messages and their computed state under `name`, and atomically replaces what had that name.
+   *
+   * It first computes what is not cached, such as the system message of a new chat. Give the `options` that the next
+   * reply will have, since tools and reasoning change the prompt.
+   */
+  async save(name: string, { signal, ...options }: GenerateOptions = {}): Promise<void> {
+    checkName(name);
+    const json = toJson(options);
+    await this.#inTurn(signal, async () => {
+      await this.#connection.call('save', { name, history: toJson(this.messages), options: json }, undefined, signal);
+    });
+  }
+
+  /** Brings back what was saved under `name`, whose messages replace the history. If it rejects, they do not. */
+  async restore(name: string, { signal }: { signal?: AbortSignal } = {}): Promise<void> {
+    checkName(name);
+    await this.#inTurn(signal, async () => {
+      const messages = await this.#connection.call('restore', name, undefined, signal);
+      if (!messages) return;
+      this.#system = messages[0]?.role === 'system' ? messages.splice(0, 1) : [];
+      this.#turns = messages;
+    });
+  }
+
+  /** Runs `work` after all that has been started on this chat, with the whole of the last reply in the history. */
+  #inTurn(signal: AbortSignal | undefined, work: () => Promise<void>): Promise<void> {
+    const earlier = this.#idle;
+    const done = Promise.race([earlier, aborted(signal)]).then(() => {
+      signal?.throwIfAborted();
+      this.#joinUnread();
+      return work();
+    });
+    this.#idle = Promise.allSettled([earlier, done]).then(() => {});
+    return done;
   }
 }
 
-function aborted(signal: AbortSignal): Promise<unknown> {
-  return new Promise((resolve) => signal.addEventListener('abort', resolve));
+function aborted(signal: AbortSignal | undefined): Promise<unknown> {
+  return new Promise((resolve) => (signal?.aborted ? resolve(undefined) : signal?.addEventListener('abort', resolve)));
 }

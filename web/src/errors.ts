@@ -10,6 +10,7 @@ export type ErrorCode =
   | 'unavailable'
   | 'device'
   | 'out-of-memory'
+  | 'storage-full'
   | 'disposed'
   | 'internal';
 

@@ -5,4 +5,5 @@ export { check, load } from './load.js';
 export type { Model } from './model.js';
 export type { ChatCompletion, ChatCompletionChunk, ChatCompletionRequest } from './openai.js';
 export type { Reply } from './reply.js';
+export { deleteSaved, listSaved } from './saved.js';
 export type * from './types.js';

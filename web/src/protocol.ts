@@ -58,6 +58,9 @@ export interface Methods {
   generate: { input: { prompt: string; options: string }; event: Step; output: undefined };
   /** An OpenAI request as JSON, and the objects of its response. */
   complete: { input: string; event: unknown; output: undefined };
+  /** The history and the options are JSON. */
+  save: { input: { name: string; history: string; options: string }; event: never; output: undefined };
+  restore: { input: string; event: never; output: Message[] | null };
 }
 
 export type Method = keyof Methods;

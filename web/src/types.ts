@@ -185,3 +185,10 @@ export interface CachedModel {
   /** If not, the next load resumes the download. */
   readonly complete: boolean;
 }
+
+export interface SavedChat {
+  readonly name: string;
+  readonly bytes: number;
+  /** When it was saved, in milliseconds since 1970. */
+  readonly savedAt: number;
+}

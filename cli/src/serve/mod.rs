@@ -9,7 +9,7 @@ mod scheduler;
 use std::{
     net::TcpListener,
     num::NonZero,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
     time::{Duration, SystemTime},
@@ -24,6 +24,7 @@ use tokmill::{Backend, Batch, GenerateOptions, Model};
 
 use crate::{
     args::{Load, Speculation, Template},
+    prompt_cache,
     report::say,
 };
 
@@ -59,6 +60,9 @@ pub struct Serve {
     /// Replies generated at once; they share the KV cache [default: 8 on cpu, 4 on a GPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256), help_heading = "Server")]
     parallel: Option<u16>,
+    /// Start with the state that `run` or `chat` has saved in this file, which is never written
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    prompt_cache: Option<PathBuf>,
     /// Requests that may wait for their turn; more get 429
     #[arg(long, value_name = "N", default_value_t = 64, help_heading = "Server")]
     queue: u16,
@@ -101,9 +105,16 @@ pub async fn serve(args: Serve) -> Result<()> {
     // A port that is taken should fail before any download. It is then closed again, so that a load balancer's
     // connections are refused until the model is ready.
     drop(args.bind()?);
+    if let Some(path) = &args.prompt_cache {
+        prompt_cache::check_readable(path)?;
+    }
     let defaults = args.template.apply(GenerateOptions::new())?;
     let builder = args.template.configure(args.speculation.configure(args.load.builder()))?;
     let model = builder.room_for_replies(args.parallel_or(DEFAULT_PARALLEL_ON_GPU)).load().await?;
+    if let Some(path) = &args.prompt_cache {
+        // The state outlives its session, and every request can share it.
+        model.session().await?.restore(path).await?;
+    }
     let is_on_cpu = model.backend() == Backend::Cpu;
     let parallel = args.parallel_or(if is_on_cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU });
     let batch = model.batch(parallel).await;

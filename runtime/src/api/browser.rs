@@ -1,14 +1,15 @@
 //! What a host in a browser needs beyond the rest of the API. It exists only on WebAssembly.
 //!
-//! There the host fetches a model's files, keeps the kernel cache, and may load the grammar engine as a second module.
+//! There the host fetches a model's files, keeps the kernel cache and saved states, and may load the grammar engine as a
+//! second module.
 
 pub use super::guides::GuideCompiler;
-use super::{GenerateOptions, Model};
+use super::{GenerateOptions, Model, RangeReader, Reply, Session, files::given_file, saved};
 #[cfg(feature = "wgpu")]
 pub use crate::backend::{kernel_cache, open_kernel_cache};
 pub use crate::scheduler::Guide;
 use crate::{
-    Result,
+    Cancel, Message, Result,
     repository::{COMPANIONS, FetchScope, INDEX, Name, WEIGHTS, Wanted, select},
 };
 
@@ -27,6 +28,31 @@ pub fn install_guide_compiler(
     let language = model.language()?;
     language.guide_compiler.get_or_init(|| open(model.token_texts(language), &language.end_tokens));
     Ok(())
+}
+
+/// As [`Session::prefill`], but the host runs the steps. The reply's one token means nothing.
+pub fn start_prefill<'a>(
+    session: &'a mut Session,
+    messages: &[Message],
+    options: &GenerateOptions,
+) -> Result<Reply<'a>> {
+    session.start_prefill(messages, options)
+}
+
+/// Gives `write` the bytes that a chat would put in a file natively, a piece at a time.
+pub async fn save(
+    session: &mut Session,
+    messages: &[Message],
+    write: impl AsyncFnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let export = session.scheduler.get().await?.export(0)?;
+    saved::write(&session.model, &export, Some(messages.to_vec()), write).await
+}
+
+/// Restores what [`save`] wrote, and gives its messages. Error messages call it `name`.
+pub async fn restore(session: &mut Session, name: &str, reader: impl RangeReader) -> Result<Option<Vec<Message>>> {
+    let restored = saved::read(&session.model, &*given_file(name.into(), reader), &Cancel::new()).await?;
+    session.adopt(restored).await
 }
 
 /// A model's name on the hub.

@@ -6,8 +6,8 @@ use crate::{Message, Result, text::count_opening_instructions};
 /// A conversation. A new turn costs only its new tokens.
 #[derive(Debug)]
 pub struct Chat {
-    session: Session,
-    messages: Vec<Message>,
+    pub(super) session: Session,
+    pub(super) messages: Vec<Message>,
 }
 
 impl Chat {
@@ -19,6 +19,13 @@ impl Chat {
     #[must_use]
     pub fn with_system(mut self, text: impl Into<String>) -> Self {
         self.messages.splice(..count_opening_instructions(&self.messages), [Message::system(text)]);
+        self
+    }
+
+    /// Replaces the whole history, with its system message.
+    #[must_use]
+    pub fn with_messages(mut self, messages: impl IntoIterator<Item = Message>) -> Self {
+        self.messages = messages.into_iter().collect();
         self
     }
 

@@ -87,8 +87,7 @@ impl ModelFiles {
     /// Adds a file that is read a range at a time, so that it is never in memory whole.
     pub fn with_reader(mut self, name: impl Into<String>, reader: impl RangeReader) -> Self {
         let name = name.into();
-        let file = GivenFile { name: name.clone(), size: reader.size(), reader };
-        self.files.insert(name, Arc::new(file));
+        self.files.insert(name.clone(), given_file(name, reader));
         self
     }
 
@@ -132,6 +131,10 @@ impl Folder for GivenFolder {
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
         Box::pin(async move { Ok(self.0.files.get(file).cloned()) })
     }
+}
+
+pub(super) fn given_file(name: String, reader: impl RangeReader) -> Arc<dyn Source> {
+    Arc::new(GivenFile { name, size: reader.size(), reader })
 }
 
 struct GivenFile<R> {

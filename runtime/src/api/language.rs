@@ -57,7 +57,7 @@ impl Language {
                 template = ChatTemplate::from_gguf(metadata, given_template)?;
                 defaults = read_sampling(metadata, &GGUF_KEYS)?;
             }
-            Files::Safetensors { folder, config } => {
+            Files::Safetensors { folder, config, .. } => {
                 let generation = Metadata::read_json(&**folder, "generation_config.json").await?.unwrap_or_default();
                 let text_config = config.nested("text_config")?.unwrap_or_default();
                 for settings in [&generation, config, &text_config] {

@@ -6,6 +6,7 @@ use super::{
     Language, Model, ModelBuilder, Need, Origin, Tokenizer,
     batch::check_capacity,
     origin::{Check, Search},
+    saved::Identity,
 };
 use crate::{
     Cancel, Draft, MemoryEstimate, Progress, Result, Stage,
@@ -36,11 +37,12 @@ impl ModelBuilder {
             if builder.loads_tokenizer {
                 language = Some(Arc::new(Language::read(&files, builder.chat_template.as_deref()).await?));
             }
+            let identity = Arc::new(Identity::new(&files, &builder.options).await?);
             // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
             drop(files);
             let engine = builder.engine(network).await?;
             let default_max_tokens = builder.options.context.unwrap_or(DEFAULT_MAX_TOKENS);
-            Ok(Model { engine, language, default_max_tokens })
+            Ok(Model { engine, language, default_max_tokens, identity })
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer};
+use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer, saved::Identity};
 use crate::{Backend, Error, Result, engine::Engine, error::error, wait::unblock};
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
@@ -13,6 +13,7 @@ pub struct Model {
     pub(super) language: Option<Arc<Language>>,
     /// The most tokens in a reply whose options set none.
     pub(super) default_max_tokens: usize,
+    pub(super) identity: Arc<Identity>,
 }
 
 impl Model {

@@ -97,7 +97,7 @@ impl Model {
     }
 
     /// A raw prompt has no `marks`.
-    fn prepare_encoded(
+    pub(super) fn prepare_encoded(
         &self,
         prompt: EncodedPrompt,
         marks: Option<Marks>,
@@ -140,7 +140,7 @@ impl Model {
 }
 
 /// How many tokens of a chat's prompt later prompts are likely to start with.
-struct Marks {
+pub(super) struct Marks {
     /// For another conversation with the same system messages and tools.
     preamble: usize,
     /// For this conversation's next turn. A template may write a past reply differently from its first token on, for
@@ -150,7 +150,7 @@ struct Marks {
 
 impl Marks {
     /// Marks only save work, so a template that refuses to show one gets 0.
-    fn of(conversation: &FittedConversation, prompt: &[u32]) -> Self {
+    pub fn of(conversation: &FittedConversation, prompt: &[u32]) -> Self {
         let shared_with = |other: Result<Vec<u32>>| {
             other.unwrap_or_default().iter().zip(prompt).take_while(|(theirs, ours)| theirs == ours).count()
         };

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use super::{Stored, gguf, safetensors};
@@ -21,9 +21,12 @@ const SNIFFED_BYTES: u64 = 64;
 
 /// A model's settings, and the way to its tensors. Opening it needs no weights.
 pub(crate) enum Files {
-    Gguf { folder: Arc<dyn Folder>, file: String, metadata: Metadata, first_shard: Vec<Stored> },
-    Safetensors { folder: Arc<dyn Folder>, config: Metadata },
+    Gguf { folder: Arc<dyn Folder>, file: String, metadata: Metadata, first_shard: Vec<Stored>, listed: Listed },
+    Safetensors { folder: Arc<dyn Folder>, config: Metadata, listed: Listed },
 }
+
+/// The tensors of all shards, once they have been asked for, so that each shard is opened only once.
+type Listed = OnceLock<Vec<Stored>>;
 
 impl Files {
     pub async fn open(Location { folder, file }: Location) -> Result<Self> {
@@ -45,20 +48,29 @@ impl Files {
         if shards_before > 0 {
             header = read_gguf(&*folder, &shard_name(&file, 1)?).await?;
         }
-        Ok(Self::Gguf { folder, file, metadata: header.metadata, first_shard: header.tensors })
+        Ok(Self::Gguf { folder, file, metadata: header.metadata, first_shard: header.tensors, listed: Listed::new() })
     }
 
     async fn open_safetensors(folder: Arc<dyn Folder>) -> Result<Self> {
         let config = Metadata::read_json(&*folder, "config.json").await?;
         let config = config.ok_or_else(|| error!(NotFound, "{} has no GGUF file or config.json", folder.name()))?;
-        Ok(Self::Safetensors { folder, config })
+        Ok(Self::Safetensors { folder, config, listed: Listed::new() })
     }
 
     /// Every tensor of every shard.
     pub async fn tensors(&self) -> Result<Vec<Stored>> {
+        let (Self::Gguf { listed, .. } | Self::Safetensors { listed, .. }) = self;
+        if let Some(tensors) = listed.get() {
+            return Ok(tensors.clone());
+        }
+        let tensors = self.read_shards().await?;
+        Ok(listed.get_or_init(|| tensors).clone())
+    }
+
+    async fn read_shards(&self) -> Result<Vec<Stored>> {
         let mut tensors = Vec::new();
         match self {
-            Self::Gguf { folder, file, metadata, first_shard } => {
+            Self::Gguf { folder, file, metadata, first_shard, .. } => {
                 tensors.clone_from(first_shard);
                 let shards = metadata.get("split.count")?.unwrap_or(1);
                 for number in 2..=shards {

@@ -2,6 +2,7 @@
 
 mod derived;
 mod files;
+mod fingerprint;
 mod gguf;
 mod naming;
 mod rotation;
@@ -10,6 +11,7 @@ mod stored;
 mod tensors;
 
 pub(crate) use files::Files;
+pub(crate) use fingerprint::{Fingerprint, hash};
 pub(crate) use naming::{Naming, layer_prefix};
 use rotation::Rotations;
 pub(crate) use stored::Stored;

@@ -71,7 +71,6 @@ impl Scheduler {
     }
 
     /// What the pool has of the slot's latest sequence.
-    #[allow(dead_code, reason = "no session is saved yet")]
     pub fn export(&mut self, slot: usize) -> Result<Export> {
         self.abandon(slot);
         let sequence = &self[slot];
@@ -80,7 +79,6 @@ impl Scheduler {
     }
 
     /// Offers a saved state to all sequences, and makes it the slot's latest.
-    #[allow(dead_code, reason = "no session is saved yet")]
     pub fn restore(&mut self, slot: usize, import: Import) {
         self.abandon(slot);
         self.sequences[slot] = Sequence::restored(import.publish());

@@ -5,6 +5,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use super::{BoxFuture, Folder, Location, Source};
@@ -47,24 +48,30 @@ impl Folder for LocalFolder {
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
         Box::pin(async move {
             let path = self.path.join(file);
-            let name = path.display().to_string();
-            let file = match File::open(path) {
-                Ok(file) => file,
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-                Err(cause) => return Err(Error::io(name, cause)),
-            };
-            let size = file.metadata().map_err(|cause| Error::io(&name, cause))?.len();
-            Ok(Some(Arc::new(LocalFile { file, name, size }) as Arc<dyn Source>))
+            match LocalFile::open(&path) {
+                Ok(file) => Ok(Some(Arc::new(file) as Arc<dyn Source>)),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+                Err(cause) => Err(Error::io(path.display(), cause)),
+            }
         })
     }
 }
 
 /// A file is read and not mapped, because a mapped file that shrinks kills the process, and its pages would count
 /// twice in memory.
-struct LocalFile {
+pub(crate) struct LocalFile {
     file: File,
     name: String,
     size: u64,
+    modified: Option<SystemTime>,
+}
+
+impl LocalFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        Ok(Self { file, name: path.display().to_string(), size: metadata.len(), modified: metadata.modified().ok() })
+    }
 }
 
 impl Source for LocalFile {
@@ -74,6 +81,10 @@ impl Source for LocalFile {
 
     fn size(&self) -> u64 {
         self.size
+    }
+
+    fn has_changed(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| now.len() != self.size || now.modified().ok() != self.modified)
     }
 
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {

@@ -4,6 +4,8 @@ mod local;
 
 use std::sync::Arc;
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use local::LocalFile;
 #[cfg(test)]
 pub(crate) use local::LocalFolder;
 
@@ -24,6 +26,10 @@ pub(crate) trait Source: Send + Sync {
     /// A read of fewer bytes than this takes as long as one of this many.
     fn smallest_cheap_read(&self) -> usize {
         0
+    }
+    /// Whether it is known to have been written to since it was opened.
+    fn has_changed(&self) -> bool {
+        false
     }
     /// Fills `into` with the bytes that start at `offset`.
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;

@@ -5,7 +5,6 @@ mod lease;
 mod limits;
 mod pieces;
 mod pool;
-#[allow(dead_code, reason = "no session is saved yet")]
 mod snapshot;
 #[cfg(test)]
 mod tests;

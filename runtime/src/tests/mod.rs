@@ -14,6 +14,7 @@ mod long_rope;
 mod plans;
 mod pressure;
 mod refusals;
+mod saving;
 mod sharing;
 mod speculation;
 mod split;

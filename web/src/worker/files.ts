@@ -180,7 +180,7 @@ export function folderOf(blobs: Blob[]): ModelFolder {
   return { name: 'the list of files', files: blobs.map((blob, index) => blobFile(name(blob, index), blob)) };
 }
 
-function blobFile(name: string, blob: Blob): ModelFile {
+export function blobFile(name: string, blob: Blob): ModelFile {
   const read = async (offset: number, length: number): Promise<Uint8Array> =>
     new Uint8Array(await blob.slice(offset, offset + length).arrayBuffer());
   return { name, size: blob.size, read };

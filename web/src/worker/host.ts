@@ -7,6 +7,7 @@ import * as core from './core/core.js';
 import { type Files, find } from './files.js';
 import { loadGrammar } from './grammar.js';
 import { withKernelCache } from './kernels.js';
+import { readSaved, writeSaved } from './saved.js';
 
 export interface Caller<Event> {
   emit(event: Event): void;
@@ -135,4 +136,15 @@ const complete: Handler<'complete'> = (request, caller) =>
     }),
   );
 
-export const handlers: { [M in Method]: Handler<M> } = { check, load, tokenize, generate, complete };
+const save: Handler<'save'> = ({ name, history, options }, caller) =>
+  inTurn(caller, () => writeSaved(name, caller.pause, (write) => session.save(history, options, caller.pause, write)));
+
+const restore: Handler<'restore'> = async (name, caller) => {
+  let messages = 'null';
+  await inTurn(caller, async () => {
+    messages = await readSaved(name, (file) => session.restore(file));
+  });
+  return JSON.parse(messages);
+};
+
+export const handlers: { [M in Method]: Handler<M> } = { check, load, tokenize, generate, complete, save, restore };

@@ -24,9 +24,9 @@ export interface ModelFolder {
 #[wasm_bindgen]
 extern "C" {
     #[wasm_bindgen(typescript_type = "ModelFile")]
-    type ModelFile;
+    pub type ModelFile;
     #[wasm_bindgen(method, getter)]
-    fn name(this: &ModelFile) -> String;
+    pub fn name(this: &ModelFile) -> String;
     // A double counts bytes exactly up to 8 PiB.
     #[wasm_bindgen(method, getter)]
     fn size(this: &ModelFile) -> f64;
@@ -50,7 +50,7 @@ pub fn model_files(folder: &ModelFolder) -> ModelFiles {
     files
 }
 
-struct Reader(SendWrapper<ModelFile>);
+pub struct Reader(pub SendWrapper<ModelFile>);
 
 impl RangeReader for Reader {
     fn size(&self) -> u64 {

@@ -7,4 +7,5 @@ mod guides;
 mod model;
 mod reply;
 mod repository;
+mod saved;
 mod settings;

@@ -26,8 +26,8 @@ enum Prompt {
 
 #[wasm_bindgen]
 pub struct Session {
-    model: Model,
-    session: tokmill::Session,
+    pub(crate) model: Model,
+    pub(crate) session: tokmill::Session,
     load_grammar: Function,
 }
 
@@ -91,7 +91,7 @@ async fn run(
     while reply.finish().is_none() {
         let event = reply.step().await?;
         let step = describe_step(&reply, event);
-        if !wants_more(on_step, &step).await {
+        if !wants_more(on_step, &step.to_string().into()).await {
             break;
         }
     }
@@ -99,8 +99,8 @@ async fn run(
 }
 
 /// A callback that throws or rejects wants no more.
-async fn wants_more(on_step: &Function, step: &Value) -> bool {
-    let Ok(answer) = on_step.call1(&JsValue::NULL, &step.to_string().into()) else { return false };
+pub async fn wants_more(callback: &Function, argument: &JsValue) -> bool {
+    let Ok(answer) = callback.call1(&JsValue::NULL, argument) else { return false };
     JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy())
 }
 

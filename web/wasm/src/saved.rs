@@ -1,0 +1,70 @@
+//! Saving and restoring a chat. JavaScript has the storage.
+
+use js_sys::{Function, Uint8Array};
+use send_wrapper::SendWrapper;
+use serde_json::Value;
+use tokmill::{Error, ErrorKind, GenerateOptions, Message, browser};
+use tokmill_protocols::json::{self, Case, Fields};
+use wasm_bindgen::prelude::*;
+
+use crate::{
+    errors::{Result, parse},
+    files::{ModelFile, Reader},
+    reply::{Session, wants_more},
+};
+
+#[wasm_bindgen]
+impl Session {
+    /// Chats take turns on this session, so it first computes `history`, which is usually cached.
+    ///
+    /// Each callback says whether to go on.
+    pub async fn save(
+        &mut self,
+        history: &str,
+        options: &str,
+        #[wasm_bindgen(unchecked_param_type = "() => Promise<boolean>")] on_step: Function,
+        #[wasm_bindgen(unchecked_param_type = "(bytes: Uint8Array) => Promise<boolean>")] write: Function,
+    ) -> Result<()> {
+        let options = Fields::parse(options.as_bytes(), "options", Case::Camel)?;
+        let options = json::generate_options(GenerateOptions::new(), options)?;
+        let messages = if history == "[]" { Vec::new() } else { json::messages(&parse(history)?, Case::Camel)? };
+
+        let mut empty_session;
+        let session = match prefill(&mut self.session, &messages, &options, &on_step).await {
+            // The next turn will drop old ones and compute the rest anew, so only the messages are worth keeping.
+            Err(error) if error.is_context_full() => {
+                empty_session = self.model.session().await?;
+                &mut empty_session
+            }
+            outcome => outcome.map(|()| &mut self.session)?,
+        };
+        let write = async |bytes: &[u8]| go_on(&write, &Uint8Array::from(bytes)).await;
+        Ok(browser::save(session, &messages, write).await?)
+    }
+
+    /// Gives the saved messages as JSON, or `null` if the state was not a chat's.
+    pub async fn restore(&mut self, file: ModelFile) -> Result<String> {
+        let messages = browser::restore(&mut self.session, &file.name(), Reader(SendWrapper::new(file))).await?;
+        let to_json = |message| json::message(message, Case::Camel);
+        Ok(messages.as_ref().map_or(Value::Null, |messages| messages.iter().map(to_json).collect()).to_string())
+    }
+}
+
+async fn prefill(
+    session: &mut tokmill::Session,
+    messages: &[Message],
+    options: &GenerateOptions,
+    on_step: &Function,
+) -> tokmill::Result<()> {
+    let mut reply = browser::start_prefill(session, messages, options)?;
+    while reply.finish().is_none() {
+        reply.step().await?;
+        go_on(on_step, &JsValue::UNDEFINED).await?;
+    }
+    Ok(())
+}
+
+async fn go_on(callback: &Function, argument: &JsValue) -> tokmill::Result<()> {
+    let is_wanted = wants_more(callback, argument).await;
+    if is_wanted { Ok(()) } else { Err(Error::new(ErrorKind::Cancelled, "the save was stopped")) }
+}
