@@ -10,7 +10,12 @@ use std::{
 };
 
 use super::{Event, Finish, Generation, Model, PreparedReply, Usage};
-use crate::{Error, Result, error::ensure, scheduler::Scheduler, wait::Lendable};
+use crate::{
+    Error, Result,
+    error::ensure,
+    scheduler::{Scheduler, in_order},
+    wait::Lendable,
+};
 
 const MAX_CAPACITY: usize = 256;
 
@@ -198,9 +203,8 @@ impl Batch {
     async fn collect_updates(&mut self) -> Result<()> {
         let scheduler = self.scheduler.get().await?;
         // The scheduler serves replies in the order in which they start.
-        let mut order: Vec<_> = (0..self.slots.len()).collect();
-        order.sort_unstable_by_key(|&slot| self.slots[slot].as_ref().map(|member| member.id));
-        for slot in order {
+        let id = |place: &Option<Member>| place.as_ref().map_or(0, |member| member.id.0);
+        for slot in in_order(self.slots.iter().map(id).zip(0..).collect()) {
             let place = &mut self.slots[slot];
             let Some(member) = place else {
                 // The slot's reply may have been removed before its end.

@@ -26,6 +26,7 @@ fn demand(device: &dyn Device, network: &Network, options: &Options) -> Result<D
         needs: Needs { window: network.window(), banks: lookahead.banks },
         context: network.trunk.context,
         assured_context: assured_context(network, options),
+        is_context_asked: options.context.is_some(),
         slots: options.slots.unwrap_or(1),
         budget: options.cache_memory,
         activations: activation_bytes(network, capabilities.prefill_columns)?,
@@ -58,7 +59,7 @@ pub(super) async fn check_room(
     // No back end comes after the CPU, and it may well be that no sequence ever grows as long as it could.
     if device.capabilities().backend != Backend::Cpu {
         for piece in Piece::ALL {
-            let most = if demand.budget.is_some() { pool.limits.pieces[piece] } else { usize::MAX };
+            let most = if demand.budget.is_some() { pool.most(piece) } else { usize::MAX };
             let grown = pool.grow(piece, demand.assured()[piece].min(most)).await;
             grown.map_err(|error| {
                 error.within(format_args!("cannot hold a context of {} tokens", demand.assured_context))

@@ -82,8 +82,9 @@ impl Scheduler {
 
     /// Takes the pages and banks that the turns need, and gives those turns that got them.
     pub(super) async fn make_room(&mut self, mut turns: Vec<Turn>) -> Result<Vec<Turn>> {
-        turns.sort_unstable_by_key(|turn| self[turn.slot].arrival);
-        for turn in &turns {
+        // The oldest come first, so no sequence is set back after it has got its room.
+        for slot in self.running_slots() {
+            let Some(turn) = turns.iter().find(|turn| turn.slot == slot) else { continue };
             while self[turn.slot].is_running() {
                 let Some(error) = self.reserve(turn).await? else { break };
                 match self.running_slots()[..] {

@@ -13,7 +13,7 @@ mod steering;
 mod steps;
 
 use std::{
-    collections::VecDeque,
+    collections::{BinaryHeap, VecDeque},
     ops::{Index, IndexMut},
     sync::Arc,
 };
@@ -28,13 +28,14 @@ use crate::{
     backend::Runner,
     engine::{Engine, Lookahead, Speculation},
     error::error,
-    state::{Export, Import},
+    state::{Export, Import, Slots},
 };
 
 pub(crate) struct Scheduler {
     engine: Arc<Engine>,
     pub runner: Runner,
     draft_head: Option<Runner>,
+    _slots: Slots,
     speculation: Speculation,
     /// The sequence in each slot.
     sequences: Vec<Sequence>,
@@ -52,6 +53,7 @@ impl Scheduler {
         let runner = runners.next().ok_or_else(|| error!(InvalidModel, "the model has no graph"))?;
         let draft_head = if speculation.source == Draft::Mtp { runners.next() } else { None };
         Ok(Self {
+            _slots: engine.state.add_slots(slots),
             engine,
             runner,
             draft_head,
@@ -67,7 +69,12 @@ impl Scheduler {
     pub fn begin(&mut self, slot: usize, request: Request) {
         self.abandon(slot);
         self.clock += 1;
-        self.sequences[slot] = Sequence::new(request, &self.engine, self.clock);
+        let mut sequence = Sequence::new(request, &self.engine, self.clock);
+        // It will never start, but the caller may be asking just how much is cached.
+        if sequence.is_over() {
+            sequence.counts.reused = self.engine.state.known(sequence.reusable_path()).reusable;
+        }
+        self.sequences[slot] = sequence;
     }
 
     /// What the pool has of the slot's latest sequence.
@@ -133,9 +140,8 @@ impl Scheduler {
 
     /// The slots whose sequences are not over, from the one that came first.
     fn active_slots(&self) -> Vec<usize> {
-        let mut slots: Vec<_> = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over()).collect();
-        slots.sort_unstable_by_key(|&slot| self[slot].arrival);
-        slots
+        let active = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over());
+        in_order(active.map(|slot| (self[slot].arrival, slot)).collect())
     }
 
     /// Those of them that hold pages.
@@ -160,6 +166,12 @@ impl Scheduler {
     pub fn steps_in_flight(&self) -> usize {
         self.in_flight.len()
     }
+}
+
+/// The slots, by the numbers that they come with. A heap sorts in far less code than a slice does, which a browser must
+/// download.
+pub(crate) fn in_order(numbered: Vec<(u64, usize)>) -> Vec<usize> {
+    BinaryHeap::from(numbered).into_sorted_vec().into_iter().map(|(_, slot)| slot).collect()
 }
 
 impl Index<usize> for Scheduler {

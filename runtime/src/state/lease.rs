@@ -63,7 +63,7 @@ impl StatePool {
         let banks = if bank.is_empty() { Vec::new() } else { vec![Bank { tokens, held: bank }] };
         let others = self.leases.fetch_add(1, Relaxed);
         let mut lease = Lease { pool: self.clone(), pages, first_window_page, window_pages, banks };
-        if others >= self.limits.sequences {
+        if others >= self.most_sequences() {
             return Err(self.full());
         }
 

@@ -20,6 +20,10 @@ const BLIND_BUDGET: u64 = if cfg!(target_family = "wasm") { 1 << 30 } else { 4 <
 const CHECKPOINT_DIVISOR: u64 = 4;
 /// More than this of one kind, beyond what the slots can hold, would only make eviction slow.
 const MOST_IDLE_PIECES: usize = 1 << 16;
+/// A context that was asked for also bounds the memory. Idle prefixes then get the pages of this many more slots, and the
+/// windows and banks of this many more, since even a short prompt leaves checkpoints.
+const SPARE_CONTEXTS: usize = 3;
+const SPARE_CHECKPOINT_SETS: usize = 16;
 /// A sequence that starts inside a page holds both that page and its copy, for a moment.
 const COPIED_PAGES: usize = 1;
 
@@ -39,6 +43,7 @@ pub(crate) struct Demand {
     pub context: usize,
     /// The default budget has room for `slots` sequences of this length, however little memory is free.
     pub assured_context: usize,
+    pub is_context_asked: bool,
     pub slots: usize,
     pub budget: Option<u64>,
     /// The bytes that steps will take beside the state.
@@ -47,11 +52,18 @@ pub(crate) struct Demand {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    pub pieces: ByPiece<usize>,
-    /// The sequences that can run at once.
-    pub sequences: usize,
     /// The most tokens that a sequence can have, if it has the pool to itself.
     pub context: usize,
+    /// The pieces that the budget pays for.
+    paid: ByPiece<usize>,
+    /// Those that each slot may have, even beyond the default budget.
+    assured: ByPiece<usize>,
+    /// Those that a running sequence needs at most.
+    needed: ByPiece<usize>,
+    /// Whether the pool stays in proportion to its slots, because their context was asked for.
+    follows_slots: bool,
+    /// The slots that the load made room for.
+    least_slots: usize,
 }
 
 impl Needs {
@@ -123,25 +135,51 @@ impl Limits {
     pub fn new(demand: &Demand, rooms: &[Room]) -> Result<Self> {
         let paid = match demand.budget {
             Some(budget) => demand.within_budget(budget, rooms),
-            None => {
-                let usual = demand.in_every(rooms, |room| demand.default_budget(room));
-                ByPiece::from_fn(|piece| usual[piece].max(demand.assured()[piece]))
-            }
+            None => demand.in_every(rooms, |room| demand.default_budget(room)),
         };
         let longest = demand.needs.at(demand.context);
-        let pieces = ByPiece::from_fn(|piece| {
-            let useful = longest[piece].saturating_mul(demand.slots).saturating_add(MOST_IDLE_PIECES);
-            rooms.iter().map(|room| room.most_pieces[piece]).fold(paid[piece].min(useful), usize::min)
-        });
+        let bindable = ByPiece::from_fn(|piece| rooms.iter().map(|room| room.most_pieces[piece]).min().unwrap_or(0));
+        let useful = |piece| longest[piece].saturating_mul(demand.slots).saturating_add(MOST_IDLE_PIECES);
+        let is_default = demand.budget.is_none();
+        let mut limits = Self {
+            context: 0,
+            paid: ByPiece::from_fn(|piece| paid[piece].min(useful(piece)).min(bindable[piece])),
+            assured: if is_default { demand.needs.at(demand.assured_context) } else { ByPiece::default() },
+            needed: longest,
+            follows_slots: is_default && demand.is_context_asked,
+            least_slots: demand.slots,
+        };
 
-        // The needs grow with the length, a page at a time.
-        let fits = |tokens: usize| Piece::ALL.iter().all(|&piece| demand.needs.at(tokens)[piece] <= pieces[piece]);
+        let has_room = |piece, count| count <= limits.pieces(piece, 0).min(bindable[piece]);
+        let fits = |tokens: usize| Piece::ALL.iter().all(|&piece| has_room(piece, demand.needs.at(tokens)[piece]));
         let pages = (1..=demand.context.div_ceil(PAGE)).take_while(|pages| fits(pages * PAGE)).count();
-        let context = demand.context.min(pages * PAGE);
-        ensure!(context > 0, OutOfMemory, "the memory for the KV cache does not hold even {PAGE} tokens");
+        ensure!(pages > 0, OutOfMemory, "the memory for the KV cache does not hold even {PAGE} tokens");
+        limits.context = demand.context.min(pages * PAGE);
+        limits.needed = demand.needs.at(limits.context);
+        Ok(limits)
+    }
 
-        let each = demand.needs.at(context);
-        let sequences_by = |piece: Piece| pieces[piece].checked_div(each[piece]).unwrap_or(usize::MAX);
-        Ok(Self { pieces, sequences: sequences_by(Piece::WindowPage).min(sequences_by(Piece::Bank)), context })
+    /// The most pieces of a kind, while the model's sessions and batches have so many slots.
+    pub fn pieces(&self, piece: Piece, slots: usize) -> usize {
+        let slots = slots.max(self.least_slots);
+        let of_slots = |slots: usize| self.assured[piece].saturating_mul(slots);
+        let spare_slots = if piece == Piece::Page { SPARE_CONTEXTS } else { SPARE_CHECKPOINT_SETS };
+        let wanted = if self.follows_slots { of_slots(slots + spare_slots) } else { usize::MAX };
+        self.paid[piece].min(wanted).max(of_slots(slots))
+    }
+
+    /// The sequences that can run at once without taking each other's windows and banks.
+    pub fn sequences(&self, slots: usize) -> usize {
+        let by = |piece| self.pieces(piece, slots).checked_div(self.needed[piece]).unwrap_or(usize::MAX);
+        by(Piece::WindowPage).min(by(Piece::Bank))
+    }
+
+    /// Exactly so many pieces, for which so many sequences compete.
+    #[cfg(test)]
+    pub fn cramp(&mut self, pieces: ByPiece<usize>, sequences: usize) {
+        self.paid = pieces;
+        self.assured = ByPiece::default();
+        self.needed = ByPiece::from_fn(|piece| pieces[piece] / sequences);
+        self.follows_slots = false;
     }
 }

@@ -12,6 +12,6 @@ mod tree;
 
 pub(crate) use lease::{Lease, Mark, MarkKind};
 pub(crate) use limits::{Demand, Limits, Needs};
-pub(crate) use pool::StatePool;
+pub(crate) use pool::{Slots, StatePool};
 pub(crate) use snapshot::{Export, Import, Outline};
 pub(crate) use tree::{Path, shared_length};

@@ -2,7 +2,10 @@
 
 use std::{
     ops::{Deref, Range},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicUsize},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use super::{
@@ -29,9 +32,17 @@ pub(crate) struct StatePool {
     pub(super) stores: Vec<Arc<dyn StateStore>>,
     pub limits: Limits,
     pub(super) checkpoints: Checkpoints,
+    /// The slots of all sessions and batches.
+    slots: AtomicUsize,
     /// The sequences that are running.
     pub(super) leases: AtomicUsize,
     tree: Mutex<Tree>,
+}
+
+/// The slots of one session or batch.
+pub(crate) struct Slots {
+    pool: Arc<StatePool>,
+    count: usize,
 }
 
 /// Pieces of one kind, which cannot be evicted until this is dropped.
@@ -71,7 +82,16 @@ impl StatePool {
             is_recurrent: graphs.iter().any(|graph| !graph.recurrent.is_empty()),
         };
         let tree = Mutex::new(Tree::new(checkpoints));
-        Ok(Arc::new(Self { device, graphs, stores, limits, checkpoints, leases: AtomicUsize::new(0), tree }))
+        Ok(Arc::new(Self {
+            device,
+            graphs,
+            stores,
+            limits,
+            checkpoints,
+            slots: AtomicUsize::new(0),
+            leases: AtomicUsize::new(0),
+            tree,
+        }))
     }
 
     /// For each of the pool's graphs, a runner whose steps take up to so many sequences.
@@ -81,6 +101,21 @@ impl StatePool {
             runners.push(Runner::new(&*self.device, graph.clone(), store.clone(), slots).await?);
         }
         Ok(runners)
+    }
+
+    /// Counts so many slots towards the limits, until the result is dropped.
+    pub fn add_slots(self: &Arc<Self>, count: usize) -> Slots {
+        self.slots.fetch_add(count, Relaxed);
+        Slots { pool: self.clone(), count }
+    }
+
+    /// The most pieces of a kind that it may grow to.
+    pub fn most(&self, piece: Piece) -> usize {
+        self.limits.pieces(piece, self.slots.load(Relaxed))
+    }
+
+    pub(super) fn most_sequences(&self) -> usize {
+        self.limits.sequences(self.slots.load(Relaxed))
     }
 
     pub fn known(&self, path: Path) -> Known {
@@ -113,7 +148,7 @@ impl StatePool {
 
     /// Takes free pieces, or else grows, or else evicts. If all that would not do, it evicts nothing.
     pub(super) async fn take(self: &Arc<Self>, piece: Piece, count: usize) -> Result<Held> {
-        let mut most = self.limits.pieces[piece];
+        let mut most = self.most(piece);
         loop {
             let growth = match self.take_without_growing(piece, count, most)? {
                 Attempt::Taken(numbers) => return Ok(Held { pool: self.clone(), piece, numbers }),
@@ -185,6 +220,12 @@ pub(crate) struct PieceCounts {
     pub capacity: usize,
     pub used: usize,
     pub held: usize,
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        self.pool.slots.fetch_sub(self.count, Relaxed);
+    }
 }
 
 impl Held {

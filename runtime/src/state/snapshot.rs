@@ -1,6 +1,6 @@
 //! Takes a sequence's state out of the pool and puts it back, a section at a time, in a layout that no back end owns.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BinaryHeap, ops::Range, sync::Arc};
 
 use super::{Path, StatePool, pool::Held};
 use crate::{
@@ -53,10 +53,9 @@ impl StatePool {
     pub fn export(self: &Arc<Self>, path: Path, forks: &[usize]) -> Result<Export> {
         let longest = self.find(path);
         let tokens = path.tokens[..longest.tokens].to_vec();
-        let mut ends: Vec<_> = forks.iter().copied().filter(|&fork| fork < tokens.len()).collect();
-        ends.sort_unstable();
+        let ends: BinaryHeap<_> = forks.iter().copied().filter(|&fork| fork < tokens.len()).collect();
         let find = |&end: &usize| self.find(Path { tokens: &tokens[..end], ..path });
-        let earlier: Vec<_> = ends.iter().map(find).collect();
+        let earlier: Vec<_> = ends.into_sorted_vec().iter().map(find).collect();
 
         let outline = Outline { tokens, long_rope: path.long_rope, ..Outline::default() };
         let mut snapshot = Snapshot::new(self, outline, longest.pages);

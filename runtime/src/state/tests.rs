@@ -20,11 +20,19 @@ fn card(free_bytes: Option<u64>, needs: Needs) -> Room {
 }
 
 fn demand(needs: Needs) -> Demand {
-    Demand { needs, context: 1 << 20, assured_context: 4096, slots: 2, budget: None, activations: GIB }
+    Demand {
+        needs,
+        context: 1 << 20,
+        assured_context: 4096,
+        is_context_asked: false,
+        slots: 2,
+        budget: None,
+        activations: GIB,
+    }
 }
 
 fn bytes(limits: &Limits, room: &Room) -> u64 {
-    Piece::ALL.iter().map(|&piece| limits.pieces[piece] as u64 * room.piece_bytes[piece]).sum()
+    Piece::ALL.iter().map(|&piece| limits.pieces(piece, 0) as u64 * room.piece_bytes[piece]).sum()
 }
 
 const DENSE: Needs = Needs { window: None, banks: 0 };
@@ -38,8 +46,8 @@ fn the_pool_takes_most_of_its_budget_and_never_more() {
         for (demand, budget) in [(demand(needs), 8 * GIB), (asked(2 * GIB), 2 * GIB), (asked(100 * GIB), 9 * GIB)] {
             let limits = Limits::new(&demand, std::slice::from_ref(&room)).unwrap();
             assert!((budget * 9 / 10..=budget).contains(&bytes(&limits, &room)), "{limits:?}");
-            assert_eq!(limits.context, (limits.pieces[Piece::Page] - 1) * PAGE);
-            assert!(limits.sequences >= 1);
+            assert_eq!(limits.context, (limits.pieces(Piece::Page, 0) - 1) * PAGE);
+            assert!(limits.sequences(0) >= 1);
         }
     }
 }
@@ -48,8 +56,18 @@ fn the_pool_takes_most_of_its_budget_and_never_more() {
 fn the_default_budget_has_room_for_the_assured_contexts() {
     for needs in KINDS {
         let limits = Limits::new(&demand(needs), &[card(Some(GIB), needs)]).unwrap();
-        assert!(limits.context >= 2 * 4096 && limits.sequences >= 2, "{limits:?}");
+        assert!(limits.context >= 2 * 4096 && limits.sequences(0) >= 2, "{limits:?}");
+        assert!(limits.pieces(Piece::Page, 9) >= 9 * 4096 / PAGE && limits.sequences(9) >= 9, "{limits:?}");
     }
+}
+
+#[test]
+fn a_context_that_was_asked_for_bounds_the_memory_unless_a_budget_was_too() {
+    let asked = Demand { context: 4096, is_context_asked: true, ..demand(DENSE) };
+    let pages =
+        |demand, slots| Limits::new(&demand, &[card(Some(80 * GIB), DENSE)]).unwrap().pieces(Piece::Page, slots);
+    assert_eq!([pages(asked, 1), pages(asked, 7)], [5 * 65, 10 * 65]);
+    assert_eq!(pages(Demand { budget: Some(GIB), ..asked }, 1), 1024);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! A sequence can go on from any token of a cache that keeps every entry. Recurrent state and sliding windows forget, so
 //! a model that has them goes on only from a checkpoint: a bank, and the pages of the window before it.
 
+use std::{cmp::Reverse, collections::BinaryHeap};
+
 use super::pieces::{Pieces, User};
 use crate::{
     backend::{ByPiece, Piece},
@@ -72,10 +74,10 @@ pub(super) struct Kept {
     last_used: u64,
 }
 
-/// A piece that no one holds, and where the tree has it. The least recently used sorts first.
+/// A piece that no one holds, and where the tree has it. The least recently used is the greatest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Idle {
-    last_used: u64,
+    last_used: Reverse<u64>,
     node: NodeId,
     number: u32,
 }
@@ -271,12 +273,10 @@ impl Tree {
 
     /// Gives up the least recently used pieces that no one holds, until `count` are free or none is left.
     pub fn evict(&mut self, piece: Piece, count: usize) {
-        let mut idle = self.idle(piece);
-        idle.sort_unstable();
-        for Idle { node, number, .. } in idle {
-            if self.pieces[piece].free() >= count {
-                break;
-            }
+        let mut idle = BinaryHeap::from(self.idle(piece));
+        while self.pieces[piece].free() < count
+            && let Some(Idle { node, number, .. }) = idle.pop()
+        {
             match piece {
                 Piece::Page => self.remove(node),
                 _ => self.drop_kept(node, &|kept| kept.piece == piece && kept.number == number),
@@ -288,9 +288,13 @@ impl Tree {
         let mut idle = Vec::new();
         for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.tokens.is_empty()) {
             if piece == Piece::Page {
-                idle.push(Idle { last_used: node.last_used, node: id, number: node.page });
+                idle.push(Idle { last_used: Reverse(node.last_used), node: id, number: node.page });
             }
-            idle.extend(node.kept(piece).map(|kept| Idle { last_used: kept.last_used, node: id, number: kept.number }));
+            idle.extend(node.kept(piece).map(|kept| Idle {
+                last_used: Reverse(kept.last_used),
+                node: id,
+                number: kept.number,
+            }));
         }
         idle.retain(|idle| !self.pieces[piece].is_held(idle.number));
         idle

@@ -7,10 +7,10 @@ use super::{
 };
 use crate::{
     Draft, ErrorKind, GenerateOptions,
-    backend::Piece,
+    backend::{ByPiece, Piece},
     plan::PAGE,
     scheduler::Steering,
-    state::{Limits, StatePool},
+    state::StatePool,
     weights::Random,
 };
 
@@ -21,11 +21,8 @@ const SLOTS: usize = 4;
 fn cramped(builder: ModelBuilder, pages: usize) -> Model {
     let mut model = load(builder);
     let engine = std::sync::Arc::get_mut(&mut model.engine).unwrap();
-    let limits: &mut Limits = &mut std::sync::Arc::get_mut(&mut engine.state).unwrap().limits;
-    limits.pieces[Piece::Page] = pages;
-    limits.pieces[Piece::WindowPage] = pages;
-    limits.pieces[Piece::Bank] = 7;
-    limits.sequences = 3;
+    let pieces = ByPiece::from_fn(|piece| if piece == Piece::Bank { 7 } else { pages });
+    std::sync::Arc::get_mut(&mut engine.state).unwrap().limits.cramp(pieces, 3);
     model
 }
 
@@ -145,7 +142,7 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
     for piece in Piece::ALL {
         let usage = pool.usage(piece);
         assert_eq!([usage.used, usage.held], [0, 0], "{path}, seed {seed}: {piece:?} leaks");
-        assert!(usage.capacity <= pool.limits.pieces[piece]);
+        assert!(usage.capacity <= pool.most(piece));
     }
 }
 

@@ -65,10 +65,10 @@ fn dropping_a_pending_read_loses_no_row() {
 #[test]
 fn a_session_replies_as_usual_after_logits_that_were_read_whole_or_in_part() {
     for draft in [Draft::None, Draft::Mtp] {
-        let model = load(builder("bonsai2/ptq1_0.gguf").draft(draft));
-        let tokens = model.tokenizer().unwrap().encode("The keeper climbs", true).unwrap();
-        let mut session = model.session().wait().unwrap();
+        let load = || load(builder("bonsai2/ptq1_0.gguf").draft(draft));
+        let tokens = load().tokenizer().unwrap().encode("The keeper climbs", true).unwrap();
         for rows_read in [0, 2, tokens.len()] {
+            let mut session = load().session().wait().unwrap();
             let mut logits = session.logits(&tokens).unwrap().tokens_per_step(NonZero::<usize>::MIN);
             for _ in 0..rows_read {
                 assert!(logits.next().wait().unwrap().is_some());
