@@ -151,7 +151,7 @@ enum tokmill_status tokmill_model_load(const char *name,
                                        void *user,
                                        struct tokmill_model **model);
 
-// The bytes that a model's weights will take, and those of each chat. It reads only headers.
+// The bytes that a model's weights will take, and those of a chat with a full context. It reads only headers.
 //
 // `name` and `options` are as for tokmill_model_load.
 enum tokmill_status tokmill_model_estimate(const char *name,

@@ -106,7 +106,7 @@ pub unsafe extern "C" fn tokmill_model_load(
     })
 }
 
-/// The bytes that a model's weights will take, and those of each chat. It reads only headers.
+/// The bytes that a model's weights will take, and those of a chat with a full context. It reads only headers.
 ///
 /// `name` and `options` are as for tokmill_model_load.
 #[unsafe(no_mangle)]

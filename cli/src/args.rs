@@ -159,7 +159,7 @@ pub struct Generation {
     pub system: Option<String>,
     /// The most tokens in a reply [default: 32768, or with --context all that it has room for]
     #[arg(long, value_name = "N")]
-    max_tokens: Option<usize>,
+    pub max_tokens: Option<usize>,
     /// End a reply before this text; may be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,

@@ -89,7 +89,11 @@ pub async fn run(args: Run) -> Result<()> {
     } else {
         session.respond(&messages, &options)?
     };
-    let shown = if args.json { show::whole(&mut reply, &model).await } else { show::stream(&mut reply, &model).await };
+    let shown = if args.json {
+        show::whole(&mut reply, &model).await
+    } else {
+        show::stream(&mut reply, &model, args.generation.max_tokens).await
+    };
     let has_failed = reply.finish() == Some(Finish::Failed);
     drop(reply);
     // A reader that has gone, as with `| head`, is no reason to compute the prompt again.
@@ -145,7 +149,7 @@ pub async fn chat(args: Chat) -> Result<()> {
     ));
 
     let interrupts = Interrupts::catch()?;
-    let outcome = converse(&mut chat, &model, &options, &interrupts).await;
+    let outcome = converse(&mut chat, &model, &options, args.generation.max_tokens, &interrupts).await;
     // Whoever leaves at the warning loses nothing.
     let keeps_saved_turns = sets_saved_turns_aside && turns(&chat) == 0;
     let saved = match args.cache.to_save() {
@@ -174,6 +178,7 @@ async fn converse(
     chat: &mut tokmill::Chat,
     model: &Model,
     options: &GenerateOptions,
+    max_tokens: Option<usize>,
     interrupts: &Interrupts,
 ) -> Result<()> {
     let mut editor = DefaultEditor::new()?;
@@ -184,7 +189,7 @@ async fn converse(
             Err(error) if error.kind() == ErrorKind::InvalidInput && io::stdin().is_terminal() => {
                 say(format_args!("error: {error}"));
             }
-            reply => show::stream(&mut reply?, model).await?,
+            reply => show::stream(&mut reply?, model, max_tokens).await?,
         }
     }
     Ok(())

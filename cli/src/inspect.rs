@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::{Value, json};
-use tokmill::{Backend, MemoryEstimate, ModelInfo, Split, TensorInfo};
+use tokmill::{Backend, DryRun, MemoryEstimate, ModelInfo, Split, TensorInfo};
 
 use crate::{args::Load, report};
 
@@ -25,6 +25,13 @@ pub struct Inspect {
     json: bool,
 }
 
+/// What a load would give here.
+struct Placement {
+    backend: Backend,
+    split: Option<Split>,
+    context: usize,
+}
+
 pub async fn devices() -> Result<()> {
     for info in tokmill::devices().await {
         let device = info.device.unwrap_or_else(|why| format!("unavailable: {why}"));
@@ -36,19 +43,19 @@ pub async fn devices() -> Result<()> {
 pub async fn inspect(args: Inspect) -> Result<()> {
     let builder = args.load.builder();
     let model = builder.inspect().await?;
-    let (backend, split) = match &model.memory {
+    let placement = match &model.memory {
         Ok(_) => {
             // The tokenizer has just been checked.
-            let found = builder.without_tokenizer().dry_run().await?;
-            (found.backend, found.split)
+            let DryRun { backend, split, context, .. } = builder.without_tokenizer().dry_run().await?;
+            backend.map(|backend| Placement { backend, split, context })
         }
-        Err(refusal) => (Err(refusal.clone()), None),
+        Err(refusal) => Err(refusal.clone()),
     };
     if args.json {
-        return report::json(&to_json(&model, &backend, split));
+        return report::json(&to_json(&model, &placement));
     }
     let mut out = io::stdout().lock();
-    for (name, value) in facts(&model).into_iter().chain(verdict(&model, &backend, split)) {
+    for (name, value) in facts(&model).into_iter().chain(verdict(&model, &placement)) {
         writeln!(out, "{name:13} {value}")?;
     }
     if args.tensors {
@@ -80,21 +87,25 @@ fn facts(model: &ModelInfo) -> Vec<(&'static str, String)> {
     ]
 }
 
-fn verdict(model: &ModelInfo, backend: &tokmill::Result<Backend>, split: Option<Split>) -> Vec<(&'static str, String)> {
+fn verdict(model: &ModelInfo, placement: &tokmill::Result<Placement>) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     if let Ok(memory) = &model.memory {
         let [total, weights, session] = [memory.total(), memory.weights, memory.session].map(HumanBytes);
         let context = memory.context;
         lines.push((
             "memory",
-            format!("{total} (weights {weights}, and {session} for each context of {context} tokens)"),
+            format!("up to {total} (weights {weights}, and {session} once a sequence has grown to {context} tokens)"),
         ));
     }
-    let loads = match backend {
-        Ok(backend) => format!("yes, on {backend}"),
-        Err(refusal) => format!("no: {refusal}"),
+    let Placement { backend, split, context } = match placement {
+        Ok(placement) => placement,
+        Err(refusal) => {
+            lines.push(("loads", format!("no: {refusal}")));
+            return lines;
+        }
     };
-    lines.push(("loads", loads));
+    lines.push(("room", format!("{context} tokens of context")));
+    lines.push(("loads", format!("yes, on {backend}")));
     if let Some(split) = split {
         let [gpu, cpu] = [split.gpu_weight_bytes, split.cpu_weight_bytes].map(HumanBytes);
         lines.push(("split", format!("{split} (weights {gpu} on the GPU, and {cpu} on the CPU)")));
@@ -115,7 +126,8 @@ fn split_to_json(split: Split) -> Value {
     })
 }
 
-fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>, split: Option<Split>) -> Value {
+fn to_json(model: &ModelInfo, placement: &tokmill::Result<Placement>) -> Value {
+    let placed = placement.as_ref().ok();
     let tensor = |tensor: &TensorInfo| json!({ "name": tensor.name, "type": tensor.kind, "shape": tensor.shape });
     json!({
         "format": model.format,
@@ -134,10 +146,11 @@ fn to_json(model: &ModelInfo, backend: &tokmill::Result<Backend>, split: Option<
         "rotated": model.rotated,
         "parameters": model.parameters,
         "bytes_by_type": bytes_by_type(model),
-        "loads": backend.is_ok(),
-        "backend": backend.as_ref().ok().map(Backend::to_string),
-        "split": split.map(split_to_json),
-        "refusal": backend.as_ref().err().map(tokmill::Error::to_string),
+        "loads": placed.is_some(),
+        "backend": placed.map(|placed| placed.backend.to_string()),
+        "split": placed.and_then(|placed| placed.split).map(split_to_json),
+        "room": placed.map(|placed| placed.context),
+        "refusal": placement.as_ref().err().map(tokmill::Error::to_string),
         "memory": model.memory.as_ref().ok().map(memory_to_json),
         "tensors": model.tensors.iter().map(tensor).collect::<Value>(),
     })

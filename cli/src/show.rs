@@ -31,8 +31,8 @@ pub async fn whole(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
     }))
 }
 
-/// Prints the reply as it is generated.
-pub async fn stream(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
+/// Prints the reply as it is generated. A cut is reported unless it is at the user's own `max_tokens`.
+pub async fn stream(reply: &mut Reply<'_>, model: &Model, max_tokens: Option<usize>) -> Result<()> {
     let mut printer = Printer::default();
     let mut event = reply.next_event().await?;
     // The speed is that of decoding, so it is measured from the first event on.
@@ -52,7 +52,11 @@ pub async fn stream(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
     if reply.finish() == Some(Finish::Cancelled) {
         say("[stopped]");
     } else if reply.finish() == Some(Finish::Length) && prompt + generated == context {
-        say(format_args!("warning: the reply filled the context of {context} tokens; raise it with --context"));
+        say(format_args!(
+            "warning: the reply filled the context of {context} tokens; see --context and --cache-memory"
+        ));
+    } else if reply.finish() == Some(Finish::Length) && max_tokens.is_none() {
+        say(format_args!("warning: the reply was cut off after {generated} tokens; allow more with --max-tokens"));
     }
     if generated > generated_before && io::stderr().is_terminal() {
         let rate = (generated - generated_before) as f64 / start.elapsed().as_secs_f64();

@@ -206,6 +206,11 @@ fn inspect_says_whether_a_model_loads_and_in_what_memory() {
     let short = inspect("qwen3/hf", "64");
     assert_eq!((&short["loads"], &short["backend"], &short["refusal"]), (&json!(true), &json!("cpu"), &Value::Null));
     assert!(inspect("qwen3/hf", "640")["memory"]["total"].as_u64() > short["memory"]["total"].as_u64());
+    let room = |size| {
+        json(&["inspect", "qwen3/hf", "--backend", "cpu", "--cache-memory", size, "--json"], b"")["room"].as_u64()
+    };
+    assert_eq!(room("1.5G"), Some(2048));
+    assert!((64..2048).contains(&room("256k").unwrap()));
 
     let folder = tempfile::tempdir().unwrap();
     for file in ["config.json", "model.safetensors"] {

@@ -24,7 +24,7 @@ pub struct DryRun {
     pub split: Option<crate::Split>,
     /// The bytes that the weights take on a device.
     pub weight_bytes: u64,
-    /// The bytes of one session's KV cache and recurrent state.
+    /// The bytes of one session's KV cache and recurrent state, once its context is full.
     pub state_bytes: u64,
     /// The tokens that a session has room for.
     pub context: usize,

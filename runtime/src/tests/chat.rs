@@ -155,6 +155,17 @@ fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
     assert_eq!(chat.messages(), kept);
 }
 
+#[test]
+fn a_chat_with_more_turns_than_its_template_can_write_goes_on() {
+    let costly = "{% for a in messages %}{{ a.content }}{% for b in messages %}{% for c in messages %}\
+        {% endfor %}{% endfor %}{% endfor %}";
+    let model = load(builder("qwen3/hf", Backend::Cpu).context(2048).chat_template(costly));
+    let mut messages = vec![Message::user("a"); 80];
+    assert_eq!(model.prepare(Prompt::Messages(&messages), &options(1)).unwrap_err().kind(), ErrorKind::Template);
+    let mut session = block_on(model.session()).unwrap();
+    assert_eq!(session.respond_trimming(&mut messages, &options(1)).unwrap().dropped_messages(), 40);
+}
+
 fn request(model: &Model, prompt: Prompt, options: &GenerateOptions) -> Request {
     model.prepare(prompt, options).unwrap().generation.request.unwrap()
 }
