@@ -109,3 +109,17 @@ fn a_stream_gives_each_piece_then_the_finish_then_the_usage() {
     assert_eq!(last["choices"], json!([]));
     assert_eq!(last["usage"]["total_tokens"], 5);
 }
+
+#[test]
+fn a_load_takes_the_options_of_a_split() {
+    use tokmill::{Backend, Model, Wait};
+
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3-moe/model.gguf");
+    let builder = |options: Value| {
+        json::load_options(Model::builder(model).backend(Backend::Cuda), Fields::new(options, "options", Case::Snake)?)
+    };
+    let found = builder(json!({ "gpu_layers": 0, "cpu_experts": true })).unwrap().dry_run().wait().unwrap();
+    assert_eq!(found.backend.unwrap(), Backend::Cpu);
+    assert_eq!(builder(json!({ "gpu_layers": -1 })).unwrap_err().parameter(), Some("gpu_layers"));
+    assert_eq!(builder(json!({ "cpu_experts": "all" })).unwrap_err().parameter(), Some("cpu_experts"));
+}

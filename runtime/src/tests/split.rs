@@ -154,6 +154,36 @@ fn a_split_model_drafts_with_its_head() {
 }
 
 #[test]
+fn a_split_model_saves_and_restores_the_state_that_a_whole_one_has() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("chat.state");
+    let options = crate::GenerateOptions::new().max_tokens(4).logprobs(0);
+    let answer = |chat: &mut crate::Chat| {
+        let mut reply = chat.send("Who passed?", &options).unwrap();
+        reply.text().wait().unwrap();
+        (Vec::from_iter(reply.logprobs().iter().map(|entry| entry.logprob)), reply.usage().cached)
+    };
+    let saved_by = |model: Model| {
+        let mut chat = model.chat().wait().unwrap().with_system("You write down each ship that passes in the fog.");
+        chat.prefill(&options).wait().unwrap();
+        chat.save(&file).wait().unwrap();
+        (fs::read(&file).unwrap(), answer(&mut chat))
+    };
+    for path in ["gemma3/model.gguf", "qwen35/model.gguf", "qwen38-flash-next/model.gguf"] {
+        let whole = builder(path, Backend::Cpu);
+        let split = || on_two_cpus(whole.clone().gpu_layers(3));
+        let (bytes, expected) = saved_by(load(whole.clone()));
+        assert!(saved_by(split()).0 == bytes, "{path}");
+
+        let mut restored = split().chat().wait().unwrap();
+        restored.restore(&file).wait().unwrap();
+        assert_eq!(answer(&mut restored), expected, "{path}");
+        let (_, cached) = expected;
+        assert!(cached > 0, "{path}");
+    }
+}
+
+#[test]
 fn layers_are_counted_as_in_llama_cpp() {
     let builder = |backend| builder("qwen3/model.gguf", backend);
     let nothing = builder(Backend::Cuda).gpu_layers(0).dry_run().wait().unwrap();
