@@ -66,7 +66,7 @@ typedef enum tokmill_stage {
   TOKMILL_STAGE_UPLOAD = 2,
 } tokmill_stage;
 
-// A conversation with its own history and cache. It takes one call at a time, from any thread.
+// A conversation with its own history. It takes one call at a time, from any thread.
 typedef struct tokmill_chat tokmill_chat;
 
 // A loaded model. Any thread may use it, and its chats share its weights.

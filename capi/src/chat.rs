@@ -16,7 +16,7 @@ use crate::{
     status::{Failure, Result, Status, c_string, guard, invalid},
 };
 
-/// A conversation with its own history and cache. It takes one call at a time, from any thread.
+/// A conversation with its own history. It takes one call at a time, from any thread.
 pub struct Chat {
     state: Mutex<State>,
     /// The signal that stops the reply that is being generated.

@@ -254,6 +254,22 @@ fn formats_and_tools_come_from_files_or_arguments() {
 }
 
 #[test]
+fn a_model_that_loops_ends_at_the_default_bound_and_says_so() {
+    // This miniature never ends a reply, and its short window keeps each token cheap.
+    let folder = tempfile::tempdir().unwrap();
+    for file in ["model.safetensors", "tokenizer.json"] {
+        fs::copy(format!("{MODELS}/mistral/hf/{file}"), folder.path().join(file)).unwrap();
+    }
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(format!("{MODELS}/mistral/hf/config.json")).unwrap()).unwrap();
+    config["max_position_embeddings"] = 131_072.into();
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let output = call(&["run", folder.path().to_str().unwrap(), "--raw", "--backend", "cpu", "--threads", "1"], b"a");
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("cut off after 32768 tokens"), "{said}");
+}
+
+#[test]
 fn a_full_chat_says_that_it_drops_turns() {
     let output =
         call(&["chat", "qwen3/hf", "--context", "100", "--max-tokens", "4"], "the lamp\n".repeat(9).as_bytes());

@@ -83,7 +83,7 @@
 //! println!("It will take {} bytes", builder.estimate().wait()?.total());
 //! let model = builder.load().wait()?;
 //!
-//! // Each chat has a cache of its own, and all share the weights.
+//! // Each chat has a history of its own, and all share the weights and the KV cache.
 //! let mut chat = model.chat().wait()?;
 //! let cancel = Cancel::new();
 //! let options = GenerateOptions::new().cancel_on(&cancel);

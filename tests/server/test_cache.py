@@ -25,9 +25,9 @@ def said(role: str, content: str) -> Message:
 
 def trained_for(tokens: int, folder: Path) -> Path:
     """A miniature whose header says that it was trained for this context."""
-    shutil.copytree(MODELS / "gemma3/hf", folder, dirs_exist_ok=True)
+    shutil.copytree(MODELS / "lfm2/hf", folder, dirs_exist_ok=True)
     config = json.loads((folder / "config.json").read_text())
-    config.get("text_config", config)["max_position_embeddings"] = tokens
+    config["max_position_embeddings"] = tokens
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
@@ -69,8 +69,9 @@ def test_with_no_flags_a_prompt_may_be_as_long_as_the_model_was_trained_for(star
     assert json.loads(server.fetch("/v1/models")[1])["data"][0]["max_model_len"] == 32_768
     usage = server.complete([index % 250 for index in range(20_000)], max_tokens=2).usage
     assert (usage.prompt_tokens, usage.completion_tokens) == (20_000, 2)
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError) as refusal:
         server.complete([5] * 32_769)
+    assert refusal.value.code == "context_length_exceeded"
 
 
 def test_the_limit_on_a_body_grows_with_the_context(start: Start, tmp_path: Path) -> None:

@@ -40,7 +40,7 @@ export interface Description extends Placed {
 
 export type Finding = { needs: Needs; placed: Placed } | { needs?: Needs; failure: Failure };
 
-/** Of a `history`, the oldest turns are dropped when the context is nearly full. */
+/** Of a `history`, the oldest turns are dropped when it leaves no room for a reply. */
 export type Prompt = { text: string } | { history: readonly Message[] };
 
 export interface Step {
