@@ -114,6 +114,7 @@ mod plan;
 mod progress;
 mod repository;
 mod scheduler;
+mod sort;
 mod source;
 mod state;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use super::{Stored, StoredType};
 use crate::{
     Result,
     error::{ensure, error},
+    sort::sort_by_key,
     source::Source,
     weights::Format,
 };
@@ -48,7 +49,7 @@ pub(super) async fn read_header(source: Arc<dyn Source>) -> Result<Vec<Stored>> 
             room: end - start,
         });
     }
-    tensors.sort_by_key(|tensor| (tensor.offset, tensor.room));
+    sort_by_key(&mut tensors, |tensor| (tensor.offset, tensor.room));
     check_layout(&tensors, file)?;
     Ok(tensors)
 }

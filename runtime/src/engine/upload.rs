@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use crate::{Result, backend::Device, error::error, weights::Stack};
+use crate::{Result, backend::Device, error::error, sort::sort_by_key, weights::Stack};
 
 pub(crate) async fn upload(
     device: &dyn Device,
@@ -20,7 +20,7 @@ pub(crate) async fn upload(
     let done = AtomicU64::new(0);
     // The largest is taken first, so that no thread is left with it at the end.
     let mut waiting: Vec<_> = stacks.iter().enumerate().collect();
-    waiting.sort_by_key(|(_, stack)| stack.bytes());
+    sort_by_key(&mut waiting, |(_, stack)| stack.bytes());
     let waiting = Mutex::new(waiting);
     let take_next = || waiting.lock().ok()?.pop();
     let work = async || {

@@ -9,6 +9,7 @@ use crate::{
     checkpoint::{Files, Tensors},
     error::{ensure, error},
     metadata::Metadata,
+    sort::sort,
 };
 
 type GgufReader = fn(&mut Gguf) -> Result<Box<dyn Architecture>>;
@@ -117,6 +118,6 @@ fn text_model_type(config: &Metadata) -> Result<String> {
 }
 
 fn unknown_architecture(origin: &str, name: &str, mut known: Vec<&str>) -> Error {
-    known.sort_unstable();
+    sort(&mut known);
     error!(Unsupported, "{origin}: the architecture {name} is not supported; the known ones are {}", known.join(", "))
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Graph, Plan, Value};
+use crate::sort::sort_by_key;
 
 /// The coarsest alignment that a WebGPU device may ask of a binding.
 const ALIGNMENT: usize = 256;
@@ -31,7 +32,7 @@ pub(super) fn place(plan: &mut Plan) {
             live.push(Live { value, bytes: start..start + room(value) });
             start += room(value);
         }
-        live.sort_by_key(|live| (live.bytes.start, live.bytes.end));
+        sort_by_key(&mut live, |live| (live.bytes.start, live.bytes.end));
         arena_bytes = arena_bytes.max(start);
     }
     plan.offsets = offsets;

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     Result,
     error::{bail, ensure},
+    sort::sort,
 };
 
 const DEFAULT_TAG: &str = "Q4_K_M";
@@ -14,7 +15,7 @@ const DEFAULT_TAG: &str = "Q4_K_M";
 /// The GGUF files among `listed`, sorted by path.
 pub(super) fn gguf_files<'a>(listed: &[&'a str]) -> Vec<GgufFile<'a>> {
     let mut files: Vec<_> = listed.iter().copied().filter_map(GgufFile::parse).collect();
-    files.sort();
+    sort(&mut files);
     files.dedup();
     files
 }

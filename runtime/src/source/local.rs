@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{BoxFuture, Folder, Location, Source};
-use crate::{Error, Result, error::error};
+use crate::{Error, Result, error::error, sort::sort};
 
 /// Links are not resolved: in the hub cache a file's siblings lie beside the link, not beside its target.
 pub(crate) fn locate(path: &Path) -> Result<Location> {
@@ -41,7 +41,7 @@ impl Folder for LocalFolder {
     fn list(&self) -> Result<Vec<String>> {
         let entries = fs::read_dir(&self.path).map_err(|cause| Error::io(&self.name, cause))?;
         let mut names: Vec<_> = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
-        names.sort();
+        sort(&mut names);
         Ok(names)
     }
 

@@ -14,6 +14,7 @@ const ORDER: &[&str] = &[
     "cancel",
     "wait",
     "progress",
+    "sort",
     "source",
     "metadata",
     "repository",

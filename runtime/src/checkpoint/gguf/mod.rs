@@ -8,7 +8,7 @@ use std::sync::Arc;
 use reader::Reader;
 
 use super::Stored;
-use crate::{Result, error::ensure, metadata::Metadata, source::Source};
+use crate::{Result, error::ensure, metadata::Metadata, sort::sort_by_key, source::Source};
 
 const DEFAULT_ALIGNMENT: u32 = 32;
 
@@ -51,7 +51,7 @@ fn alignment(metadata: &Metadata) -> Result<u64> {
 
 /// GGUF stores no sizes, so each tensor gets the room up to the next one.
 fn locate(mut entries: Vec<reader::Entry>, data_start: u64, source: &Arc<dyn Source>) -> Vec<Stored> {
-    entries.sort_by_key(|entry| entry.offset);
+    sort_by_key(&mut entries, |entry| entry.offset);
     let mut tensors = Vec::new();
     let mut end = source.size();
     for entry in entries.into_iter().rev() {

@@ -12,7 +12,7 @@ use std::ops::{Index, IndexMut};
 pub(crate) use cut::Cut;
 
 use super::{Cache, CacheId, Graph, Network, Op, Recurrent, StateId, Target};
-use crate::weights::Stack;
+use crate::{sort::sort, weights::Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -99,7 +99,7 @@ impl Partition {
             }
         }
         for side in Side::BOTH {
-            stacks[side].sort_unstable();
+            sort(&mut stacks[side]);
             stacks[side].dedup();
         }
         Self { placement, stacks }

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Result,
+    sort::sort_by_key,
     text::{Tool, forms::Literals, schema},
 };
 
@@ -164,7 +165,7 @@ impl<'a> Builder<'a> {
 
         let mut expression = self.in_order(&members, other.as_deref());
         if self.literals.sorts_keys && !members.is_sorted_by_key(|member| member.key.to_lowercase()) {
-            members.sort_by_key(|member| member.key.to_lowercase());
+            sort_by_key(&mut members, |member| member.key.to_lowercase());
             expression = format!("({expression} | {})", self.in_order(&members, other.as_deref()));
         }
         expression

@@ -15,7 +15,9 @@ pub const FIRST_MARK: char = '\u{f0000}';
 /// A character that is in none of `texts`, so that removing it from the prompt takes no real text with it.
 pub fn unused_mark(texts: &[&str]) -> Result<char> {
     let characters = texts.iter().flat_map(|text| text.chars());
-    let used: BTreeSet<_> = characters.filter(|&character| character >= FIRST_MARK).collect();
+    let mut used = BTreeSet::new();
+    // Collecting would bring in another copy of the standard sort.
+    used.extend(characters.filter(|&character| character >= FIRST_MARK));
     let unused = (FIRST_MARK..=char::MAX).find(|character| !used.contains(character));
     unused.ok_or_else(|| error!(InvalidInput, "the conversation holds every private-use character"))
 }

@@ -1,5 +1,6 @@
 //! The `tojson` filter, which writes what Python's `json.dumps` does.
 
+use crate::sort::sort;
 use minijinja::{
     Error, ErrorKind, State, Value,
     value::{Kwargs, ValueKind},
@@ -88,7 +89,7 @@ impl JsonWriter<'_, '_, '_> {
         let mut items: Box<dyn Iterator<Item = Value>> = Box::new(container.try_iter()?);
         if is_map && self.style.sort_keys {
             let mut keys: Vec<_> = items.collect();
-            keys.sort();
+            sort(&mut keys);
             items = Box::new(keys.into_iter());
         }
 

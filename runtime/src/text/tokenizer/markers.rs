@@ -1,6 +1,7 @@
 //! Tokens that are known by their spelling, since files do not always say what they are.
 
 use super::Description;
+use crate::sort::sort;
 
 /// These end a turn wherever they exist. Some converters forget to mark them as control tokens.
 const END_MARKERS: [&str; 15] = [
@@ -64,7 +65,7 @@ impl Description {
         if is_harmony {
             self.end_tokens.retain(|&id| Some(id) != self.vocabulary.id("<|end|>"));
         }
-        self.end_tokens.sort_unstable();
+        sort(&mut self.end_tokens);
         self.end_tokens.dedup();
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     Result,
     backend::{Effort, Timing},
     error::{bail, ensure},
+    sort::sort_by_key,
 };
 
 /// How long a load may search, beyond checking the kernels that it will run.
@@ -114,7 +115,7 @@ impl<'a, T: Trials> Chooser<'a, T> {
     async fn first_sound_for(&mut self, choices: &Choices, role: Role) -> Result<Option<Variant>> {
         let stored = self.store.get(&["choice", &choices.profile.identity, &role.to_string()]);
         let mut variants = choices.variants(role);
-        variants.sort_by_key(|variant| stored.as_deref() != Some(variant.to_string().as_bytes()));
+        sort_by_key(&mut variants, |variant| stored.as_deref() != Some(variant.to_string().as_bytes()));
         let mut inexact = None;
         for variant in variants {
             match self.check(choices, role, variant).await? {
@@ -133,7 +134,7 @@ impl<'a, T: Trials> Chooser<'a, T> {
     async fn fastest(&mut self, choices: &Choices, role: Role, deadline: Duration) -> Result<Variant> {
         let first = choices.of(role);
         let mut variants = choices.variants(role);
-        variants.sort_by_key(|&variant| variant != first);
+        sort_by_key(&mut variants, |&variant| variant != first);
         let mut fastest = first;
         let mut least_seconds = f64::INFINITY;
         for variant in variants {

@@ -24,6 +24,7 @@ use crate::{
     Result,
     backend::{Device, Effort, Tune, Tuned, is_strict},
     plan::{Graph, Op},
+    sort::sort_by_key,
 };
 
 pub(crate) async fn tune(gpu: &dyn Gpu, request: &Tune<'_>) -> Result<(Arc<dyn Device>, Tuned)> {
@@ -67,7 +68,7 @@ fn roles(graphs: &[&Graph]) -> Vec<Role> {
             }
         }
     }
-    roles.sort_by_key(|role| match role {
+    sort_by_key(&mut roles, |role| match role {
         Role::Matvec(_) => 0,
         Role::Gemm(_) => 1,
         Role::DecodeAttention(_) | Role::PromptAttention(_) => 2,
