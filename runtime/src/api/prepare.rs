@@ -77,7 +77,8 @@ impl Model {
         if !conversation.is_whole() {
             log::warn!("the chat template leaves a part of the conversation out of the prompt");
         }
-        let marks = Marks::of(&conversation, &prompt.tokens);
+        let is_within_turn = messages.last().is_some_and(|message| message.role() == "tool");
+        let marks = Marks { is_within_turn, ..Marks::of(&conversation, &prompt.tokens) };
         let has_tools = !options.offered_tools()?.is_empty() || messages.iter().any(|message| message.role() == "tool");
         let form = self.language()?.reply_form();
         let form = if has_tools { form } else { form.without_tools() };
@@ -123,10 +124,12 @@ impl Model {
         let spelled_form = if guide.is_some() { language.reply_form() } else { form };
 
         let before_last_token = tokens.len() - 1;
-        let Marks { preamble, stable } = marks.unwrap_or(Marks { preamble: 0, stable: before_last_token });
+        let raw = Marks { preamble: 0, stable: before_last_token, is_within_turn: false };
+        let Marks { preamble, stable, is_within_turn } = marks.unwrap_or(raw);
         let request = Request {
             preamble: preamble.min(before_last_token),
             stable: stable.min(before_last_token),
+            is_within_turn,
             prompt: tokens,
             most_reused: usize::MAX,
             max_tokens: options.max_tokens.unwrap_or(self.default_max_tokens),
@@ -146,6 +149,7 @@ pub(super) struct Marks {
     /// For this conversation's next turn. A template may write a past reply differently from its first token on, for
     /// example without its reasoning.
     stable: usize,
+    is_within_turn: bool,
 }
 
 impl Marks {
@@ -154,7 +158,11 @@ impl Marks {
         let shared_with = |other: Result<Vec<u32>>| {
             other.unwrap_or_default().iter().zip(prompt).take_while(|(theirs, ours)| theirs == ours).count()
         };
-        Self { preamble: shared_with(conversation.preamble()), stable: shared_with(conversation.history()) }
+        Self {
+            preamble: shared_with(conversation.preamble()),
+            stable: shared_with(conversation.history()),
+            is_within_turn: false,
+        }
     }
 }
 

@@ -80,21 +80,27 @@ impl Scheduler {
         tokens
     }
 
-    /// Takes the pages and banks that the turns need, and gives those turns that got them.
-    pub(super) async fn make_room(&mut self, mut turns: Vec<Turn>) -> Result<Vec<Turn>> {
-        // The oldest come first, so no sequence is set back after it has got its room.
+    /// The turns of the next round, which have the pages and banks that they need.
+    pub(super) async fn turns_with_room(&mut self) -> Result<Vec<Turn>> {
         for slot in self.running_slots() {
-            let Some(turn) = turns.iter().find(|turn| turn.slot == slot) else { continue };
-            while self[turn.slot].is_running() {
-                let Some(error) = self.reserve(turn).await? else { break };
-                match self.running_slots()[..] {
+            let sequence = &mut self[slot];
+            sequence.release_before(sequence.confirmed);
+        }
+        // A sequence that leaves may have had the prompt tokens of the round, so the turns are given out anew.
+        'round: loop {
+            let turns = self.next_turns();
+            let running = self.running_slots();
+            // The oldest come first, since the youngest is the one to give way.
+            for turn in running.iter().filter_map(|&slot| turns.iter().find(|turn| turn.slot == slot)) {
+                let Some(error) = self.reserve(turn).await? else { continue };
+                match running[..] {
                     [_, .., youngest] => self.set_back(youngest),
                     _ => self[turn.slot].fail(error),
                 }
+                continue 'round;
             }
+            return Ok(turns);
         }
-        turns.retain(|turn| self[turn.slot].is_running());
-        Ok(turns)
     }
 
     fn set_back(&mut self, slot: usize) {
@@ -109,9 +115,7 @@ impl Scheduler {
     pub(super) async fn reserve(&mut self, turn: &Turn) -> Result<Option<Error>> {
         // A draft head goes on from the step's last token, and caches its own drafts.
         let head_drafts = if self.draft_head.is_some() { self.speculation.tokens } else { 0 };
-        let sequence = &mut self[turn.slot];
-        sequence.release_before(sequence.confirmed);
-        lack_of_room(sequence.reserve(turn.end, head_drafts).await)
+        lack_of_room(self[turn.slot].reserve(turn.end, head_drafts).await)
     }
 }
 

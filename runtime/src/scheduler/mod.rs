@@ -115,8 +115,7 @@ impl Scheduler {
             // The device may still be running steps that have been abandoned.
             self.runner.drain().await?;
             self.admit().await?;
-            let turns = self.next_turns();
-            let turns = self.make_room(turns).await?;
+            let turns = self.turns_with_room().await?;
             for step in self.group_into_steps(turns) {
                 self.receive_oldest_step().await?;
                 self.submit_step(&step).await?;

@@ -21,6 +21,8 @@ pub(crate) struct Request {
     pub preamble: usize,
     /// How much of the prompt the next one is likely to repeat.
     pub stable: usize,
+    /// Whether the prompt ends in a tool's result. The next question may then rewrite all since the last one.
+    pub is_within_turn: bool,
     /// The most tokens of the prompt that may come from the pool.
     pub most_reused: usize,
     pub max_tokens: usize,
@@ -34,6 +36,7 @@ impl Request {
             prompt,
             preamble: 0,
             stable: 0,
+            is_within_turn: false,
             most_reused: usize::MAX,
             max_tokens,
             sampler: Sampler::GREEDY,
@@ -90,9 +93,10 @@ pub(crate) struct Sequence {
 
 impl Sequence {
     pub(super) fn new(request: Request, engine: &Engine, arrival: u64) -> Self {
-        let Request { prompt, preamble, stable, most_reused, max_tokens, sampler, steering } = request;
+        let Request { prompt, preamble, stable, is_within_turn, most_reused, max_tokens, sampler, steering } = request;
         let fork = (preamble >= WORTHWHILE_TOKENS).then_some(Mark { tokens: preamble, kind: MarkKind::Fork });
-        let turn = (stable > 0).then_some(Mark { tokens: stable, kind: MarkKind::Turn });
+        let kind = if is_within_turn { MarkKind::Pause } else { MarkKind::Turn };
+        let turn = (stable > 0).then_some(Mark { tokens: stable, kind });
         let long_rope_after = engine.trunk.long_rope_after;
         Self {
             prompt_length: prompt.len(),
@@ -236,7 +240,7 @@ impl Sequence {
     /// Gives its pages back. When it starts again, it computes what the pool has lost of them.
     pub(super) fn set_back(&mut self) {
         if let Some(lease) = self.lease.take().filter(|_| self.confirmed > 0) {
-            lease.publish(self.path(self.confirmed), &[Mark { tokens: self.confirmed, kind: MarkKind::End }]);
+            lease.publish(self.path(self.confirmed), &[Mark { tokens: self.confirmed, kind: MarkKind::Pause }]);
         }
         self.drafts.clear();
     }

@@ -35,6 +35,8 @@ impl Scheduler {
     /// Submits as many steps as may follow those in flight.
     pub(super) async fn run_ahead(&mut self) -> Result<()> {
         while let Some(turn) = self.turn_ahead() {
+            let sequence = &mut self[turn.slot];
+            sequence.release_before(sequence.confirmed);
             if self.reserve(&turn).await?.is_some() {
                 break;
             }

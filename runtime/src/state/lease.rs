@@ -15,9 +15,6 @@ use crate::{
     plan::PAGE,
 };
 
-/// A checkpoint keeps this many pages before its window, so that a prompt can also go on from a little earlier.
-pub(super) const SPARE_WINDOW_PAGES: usize = 1;
-
 /// A place in a sequence from which a later prompt is likely to go on, and which therefore gets a checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mark {
@@ -32,8 +29,8 @@ pub(crate) enum MarkKind {
     Fork,
     /// The conversation's next prompt repeats all before it. So the windows of its earlier turns can go.
     Turn,
-    /// The sequence has stopped here.
-    End,
+    /// The sequence has stopped here, or waits for a tool. A later prompt may part from it earlier.
+    Pause,
 }
 
 pub(crate) struct Lease {
@@ -63,7 +60,9 @@ impl StatePool {
         let banks = if bank.is_empty() { Vec::new() } else { vec![Bank { tokens, held: bank }] };
         let others = self.leases.fetch_add(1, Relaxed);
         let mut lease = Lease { pool: self.clone(), pages, first_window_page, window_pages, banks };
-        if others >= self.most_sequences() {
+        // Its window fills as it goes. Without room for that, it would only be set back again and again.
+        let window = self.limits.needs.at(length)[Piece::WindowPage].saturating_sub(lease.window_pages.len());
+        if others >= self.most_sequences() || !self.could_take(Piece::WindowPage, window) {
             return Err(self.full());
         }
 
@@ -116,8 +115,7 @@ impl Lease {
     }
 
     fn first_kept_window_page(&self, tokens: usize) -> usize {
-        let first_attended = self.pool.checkpoints.first_window_page(tokens);
-        first_attended.saturating_sub(SPARE_WINDOW_PAGES).max(self.first_window_page)
+        self.pool.checkpoints.first_kept_page(tokens).max(self.first_window_page)
     }
 
     /// Where a step finds the sequence's entries.
@@ -136,7 +134,7 @@ impl Lease {
         let nodes = tree.insert(path, &self.pages);
         for &Mark { tokens, kind } in marks {
             if let Some(bank) = self.bank(tokens) {
-                tree.keep_bank(&nodes, tokens, bank as u32);
+                tree.keep_bank(&nodes, tokens, bank as u32, kind == MarkKind::Fork);
             }
             let first = self.first_kept_window_page(tokens);
             let in_lease = |page: usize| page.saturating_sub(self.first_window_page);
@@ -144,9 +142,7 @@ impl Lease {
                 tree.keep_window(&nodes, tokens, window, kind == MarkKind::Fork);
             }
             if kind == MarkKind::Turn {
-                // A sequence that has just started holds no spare page, but the tree may have it.
-                let passed = self.pool.checkpoints.first_window_page(tokens).saturating_sub(SPARE_WINDOW_PAGES);
-                tree.drop_unshared_windows(&nodes[..passed]);
+                tree.drop_passed_windows(&nodes, tokens);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! How far the pool may grow: a budget of memory, shared out among the kinds of piece.
 
-use super::lease::SPARE_WINDOW_PAGES;
+use super::tree::SPARE_WINDOW_PAGES;
 use crate::{
     Result,
     backend::{ByPiece, Piece, Room},
@@ -18,8 +18,9 @@ const MOST_PERCENT: u64 = 90;
 const BLIND_BUDGET: u64 = if cfg!(target_family = "wasm") { 1 << 30 } else { 4 << 30 };
 /// Windows and recurrent state get the budget over this, and up to twice that if the slots need it.
 const CHECKPOINT_DIVISOR: u64 = 4;
-/// More than this of one kind, beyond what the slots can hold, would only make eviction slow.
-const MOST_IDLE_PIECES: usize = 1 << 16;
+/// More than these, beyond what the slots can hold, would only make eviction slow.
+const MOST_IDLE_PAGES: usize = 1 << 16;
+const MOST_IDLE_BANKS: usize = 1 << 12;
 /// A context that was asked for also bounds the memory. Idle prefixes then get the pages of this many more slots, and the
 /// windows and banks of this many more, since even a short prompt leaves checkpoints.
 const SPARE_CONTEXTS: usize = 3;
@@ -28,7 +29,7 @@ const SPARE_CHECKPOINT_SETS: usize = 16;
 const COPIED_PAGES: usize = 1;
 
 /// What a running sequence needs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Needs {
     /// The widest sliding window.
     pub window: Option<usize>,
@@ -58,8 +59,7 @@ pub(crate) struct Limits {
     paid: ByPiece<usize>,
     /// Those that each slot may have, even beyond the default budget.
     assured: ByPiece<usize>,
-    /// Those that a running sequence needs at most.
-    needed: ByPiece<usize>,
+    pub(super) needs: Needs,
     /// Whether the pool stays in proportion to its slots, because their context was asked for.
     follows_slots: bool,
     /// The slots that the load made room for.
@@ -139,13 +139,14 @@ impl Limits {
         };
         let longest = demand.needs.at(demand.context);
         let bindable = ByPiece::from_fn(|piece| rooms.iter().map(|room| room.most_pieces[piece]).min().unwrap_or(0));
-        let useful = |piece| longest[piece].saturating_mul(demand.slots).saturating_add(MOST_IDLE_PIECES);
+        let idle = |piece| if piece == Piece::Bank { MOST_IDLE_BANKS } else { MOST_IDLE_PAGES };
+        let useful = |piece| longest[piece].saturating_mul(demand.slots).saturating_add(idle(piece));
         let is_default = demand.budget.is_none();
         let mut limits = Self {
             context: 0,
             paid: ByPiece::from_fn(|piece| paid[piece].min(useful(piece)).min(bindable[piece])),
             assured: if is_default { demand.needs.at(demand.assured_context) } else { ByPiece::default() },
-            needed: longest,
+            needs: demand.needs,
             follows_slots: is_default && demand.is_context_asked,
             least_slots: demand.slots,
         };
@@ -155,7 +156,6 @@ impl Limits {
         let pages = (1..=demand.context.div_ceil(PAGE)).take_while(|pages| fits(pages * PAGE)).count();
         ensure!(pages > 0, OutOfMemory, "the memory for the KV cache does not hold even {PAGE} tokens");
         limits.context = demand.context.min(pages * PAGE);
-        limits.needed = demand.needs.at(limits.context);
         Ok(limits)
     }
 
@@ -168,10 +168,9 @@ impl Limits {
         self.paid[piece].min(wanted).max(of_slots(slots))
     }
 
-    /// The sequences that can run at once without taking each other's windows and banks.
+    /// The sequences that can run at once without taking each other's banks.
     pub fn sequences(&self, slots: usize) -> usize {
-        let by = |piece| self.pieces(piece, slots).checked_div(self.needed[piece]).unwrap_or(usize::MAX);
-        by(Piece::WindowPage).min(by(Piece::Bank))
+        self.pieces(Piece::Bank, slots).checked_div(self.needs.banks).unwrap_or(usize::MAX)
     }
 
     /// Exactly so many pieces, for which so many sequences compete.
@@ -179,7 +178,7 @@ impl Limits {
     pub fn cramp(&mut self, pieces: ByPiece<usize>, sequences: usize) {
         self.paid = pieces;
         self.assured = ByPiece::default();
-        self.needed = ByPiece::from_fn(|piece| pieces[piece] / sequences);
+        self.needs.banks = pieces[Piece::Bank] / sequences;
         self.follows_slots = false;
     }
 }

@@ -114,6 +114,12 @@ impl StatePool {
         self.limits.pieces(piece, self.slots.load(Relaxed))
     }
 
+    /// Whether so many pieces are free, idle, or still to be added.
+    pub(super) fn could_take(&self, piece: Piece, count: usize) -> bool {
+        let pieces = &self.tree().pieces[piece];
+        pieces.held() + count <= self.most(piece).max(pieces.capacity())
+    }
+
     pub(super) fn most_sequences(&self) -> usize {
         self.limits.sequences(self.slots.load(Relaxed))
     }

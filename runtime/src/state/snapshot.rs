@@ -1,6 +1,6 @@
 //! Takes a sequence's state out of the pool and puts it back, a section at a time, in a layout that no back end owns.
 
-use std::{collections::BinaryHeap, ops::Range, sync::Arc};
+use std::{collections::BinaryHeap, ops::Range, slice, sync::Arc};
 
 use super::{Path, StatePool, pool::Held};
 use crate::{
@@ -35,6 +35,7 @@ struct Snapshot {
     pool: Arc<StatePool>,
     outline: Outline,
     pages: Held,
+    /// A checkpoint for which there was no room has no pieces.
     windows: Vec<Held>,
     banks: Vec<Held>,
     /// For each graph in turn: each cache, by range of tokens, and then each recurrent state of each bank.
@@ -43,7 +44,8 @@ struct Snapshot {
 
 struct Located {
     store: Arc<dyn StateStore>,
-    section: Section,
+    /// `None` if its checkpoint has been left out.
+    section: Option<Section>,
     bytes: usize,
 }
 
@@ -71,14 +73,21 @@ impl StatePool {
         self.check(&outline)?;
         let pages = self.take(Piece::Page, outline.tokens.len().div_ceil(PAGE)).await?;
         let mut snapshot = Snapshot::new(self, outline, pages);
-        for window in &snapshot.outline.windows {
-            snapshot.windows.push(self.take(Piece::WindowPage, window.len().div_ceil(PAGE)).await?);
-        }
-        for _ in &snapshot.outline.banks {
-            snapshot.banks.push(self.take(Piece::Bank, 1).await?);
-        }
+        let window_sizes: Vec<_> = snapshot.outline.windows.iter().map(|window| window.len().div_ceil(PAGE)).collect();
+        snapshot.windows = self.take_from_last(Piece::WindowPage, &window_sizes).await?;
+        snapshot.banks = self.take_from_last(Piece::Bank, &vec![1; snapshot.outline.banks.len()]).await?;
         snapshot.list_sections()?;
         Ok(Import(snapshot))
+    }
+
+    /// So many pieces for each checkpoint. Only the last is needed, so any other gets none if there is no room.
+    async fn take_from_last(self: &Arc<Self>, piece: Piece, counts: &[usize]) -> Result<Vec<Held>> {
+        let mut taken = Vec::new();
+        for &count in counts.iter().rev() {
+            let is_left_out = !taken.is_empty() && !self.could_take(piece, count);
+            taken.insert(0, self.take(piece, if is_left_out { 0 } else { count }).await?);
+        }
+        Ok(taken)
     }
 
     fn check(&self, outline: &Outline) -> Result<()> {
@@ -127,27 +136,30 @@ impl Snapshot {
     }
 
     fn list_sections(&mut self) -> Result<()> {
+        let whole = 0..self.outline.tokens.len();
         for store in &self.pool.stores {
             let shape = store.shape();
-            let mut sections = Vec::new();
-            for (index, cache) in shape.caches.iter().enumerate() {
-                if cache.window.is_some() {
-                    for (tokens, pages) in self.outline.windows.iter().zip(&self.windows) {
-                        sections.extend(cache_sections(CacheId(index), tokens.clone(), pages));
-                    }
-                } else {
-                    sections.extend(cache_sections(CacheId(index), 0..self.outline.tokens.len(), &self.pages));
-                }
-            }
-            for bank in &self.banks {
-                let section = |index| Section::Bank { id: StateId(index), bank: bank[0] as usize };
-                sections.extend((0..shape.recurrent.len()).map(section));
-            }
-            for section in sections {
+            let mut add = |section: Section, pieces: &Held| -> Result<()> {
                 let bytes = shape.bytes_of(&section)?;
                 if bytes > 0 {
+                    let section = (!pieces.is_empty()).then_some(section);
                     self.sections.push(Located { store: store.clone(), section, bytes });
                 }
+                Ok(())
+            };
+            for (index, cache) in shape.caches.iter().enumerate() {
+                let ranges = match cache.window {
+                    Some(_) => self.outline.windows.iter().zip(&self.windows[..]),
+                    None => slice::from_ref(&whole).iter().zip(slice::from_ref(&self.pages)),
+                };
+                for (tokens, pages) in ranges {
+                    cache_sections(CacheId(index), tokens, pages).try_for_each(|section| add(section, pages))?;
+                }
+            }
+            for held in &self.banks {
+                let bank = held.first().map_or(0, |&bank| bank as usize);
+                (0..shape.recurrent.len())
+                    .try_for_each(|index| add(Section::Bank { id: StateId(index), bank }, held))?;
             }
         }
         Ok(())
@@ -162,11 +174,12 @@ impl Snapshot {
     }
 }
 
-fn cache_sections(id: CacheId, tokens: Range<usize>, pages: &[u32]) -> impl Iterator<Item = Section> {
-    let starts = tokens.clone().step_by(SECTION_TOKENS);
-    starts.zip(pages.chunks(SECTION_TOKENS / PAGE)).map(move |(start, pages)| {
-        let end = tokens.end.min(start + SECTION_TOKENS);
-        Section::Cache { id, tokens: start..end, pages: pages.to_vec() }
+/// Without any pages, the sections still have their sizes.
+fn cache_sections(id: CacheId, all: &Range<usize>, pages: &[u32]) -> impl Iterator<Item = Section> {
+    all.clone().step_by(SECTION_TOKENS).map(move |start| {
+        let tokens = start..all.end.min(start + SECTION_TOKENS);
+        let page_of = |token: usize| pages.get((token - all.start) / PAGE).copied().unwrap_or(0);
+        Section::Cache { id, pages: tokens.clone().step_by(PAGE).map(page_of).collect(), tokens }
     })
 }
 
@@ -181,7 +194,7 @@ impl Export {
 
     pub async fn read(&self, index: usize) -> Result<Vec<u8>> {
         let Located { store, section, .. } = self.0.section(index)?;
-        store.read(section).await
+        store.read(section.as_ref().ok_or_else(|| self.0.pool.full())?).await
     }
 }
 
@@ -193,6 +206,7 @@ impl Import {
     pub async fn write(&self, index: usize, written: &[u8]) -> Result<()> {
         let Located { store, section, bytes } = self.0.section(index)?;
         ensure!(written.len() == *bytes, InvalidInput, "section {index} has {} bytes, not {bytes}", written.len());
+        let Some(section) = section else { return Ok(()) };
         store.write(section, written).await
     }
 
@@ -205,7 +219,9 @@ impl Import {
             tree.keep_window(&nodes, window.end, pages, true);
         }
         for (&tokens, bank) in outline.banks.iter().zip(&banks) {
-            tree.keep_bank(&nodes, tokens, bank[0]);
+            if let Some(&bank) = bank.first() {
+                tree.keep_bank(&nodes, tokens, bank, true);
+            }
         }
         // Dropping the pieces takes the lock.
         drop(tree);

@@ -7,6 +7,10 @@ use serde_json::json;
 
 use super::*;
 use crate::{Draft, ErrorKind, Finish, GenerateOptions, Message, Session};
+use crate::{
+    backend::{Column, OutputColumn, Runner, Step},
+    plan::LOGITS,
+};
 
 /// Options that sample at a high temperature.
 pub(super) fn hot(seed: u64) -> GenerateOptions {
@@ -65,6 +69,22 @@ fn a_regex_holds_and_drafts_change_nothing(backend: Backend) {
     assert!(0 < accepted && accepted < drafted, "{accepted} of {drafted}");
 }
 
+/// The logits after a prompt and after each later token. A GPU has other kernels for a prompt.
+fn logits_as_generated(model: &Model, tokens: &[u32], prompt: usize) -> Vec<Vec<f32>> {
+    let mut runner = Runner::with_own_state(&model.engine.device, model.engine.trunk.clone(), 1, 0).wait().unwrap();
+    let runs = std::iter::once(0..prompt).chain((prompt..tokens.len()).map(|position| position..position + 1));
+    let logits_after = |run: std::ops::Range<usize>| {
+        let step = Step {
+            is_prompt: run.start == 0,
+            outputs: vec![OutputColumn { column: run.len() - 1, sampler: Sampler::GREEDY }],
+            columns: run.map(|position| Column::causal(Some(tokens[position]), 0, position)).collect(),
+            ..Step::default()
+        };
+        runner.run(&step, &[LOGITS]).wait().unwrap().floats(LOGITS).to_vec()
+    };
+    runs.map(logits_after).collect()
+}
+
 fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
     let model = load(builder("qwen3/model.gguf", backend));
     let mut session = model.session().wait().unwrap();
@@ -77,8 +97,8 @@ fn logprobs_are_the_log_softmax_of_the_logits(backend: Backend) {
     let mut tokens = model.tokenizer().unwrap().encode("a", true).unwrap();
     let prompt = tokens.len();
     tokens.extend(reply.logprobs().iter().map(|entry| entry.token));
-    let rows = logits(&mut sequence(&model), &tokens, 1);
-    for (entry, row) in reply.logprobs().iter().zip(&rows[prompt - 1..]) {
+    let rows = logits_as_generated(&model, &tokens, prompt);
+    for (entry, row) in reply.logprobs().iter().zip(&rows) {
         let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
         let mut ranked: Vec<u32> = (0..row.len() as u32).collect();
         ranked.sort_by(|&a, &b| row[b as usize].total_cmp(&row[a as usize]));

@@ -241,3 +241,75 @@ fn the_budget_bounds_the_context_unless_one_was_asked_for() {
         assert_eq!(builder.load().wait().unwrap_err().kind(), ErrorKind::OutOfMemory);
     }
 }
+
+#[test]
+fn prompts_that_lack_banks_do_not_keep_an_older_one_from_its_turn() {
+    const REQUESTS: usize = 7;
+    let model = cramped(builder("qwen35/model.gguf", Backend::Cpu), 40);
+    let mut batch = scheduler(&model, REQUESTS);
+    // The first takes a bank for each place where another parts from it, and so all that there are.
+    batch.begin(0, Request::greedy(text(1, 250), 2));
+    for slot in 1..REQUESTS {
+        batch.begin(slot, Request::greedy([text(1, 20 * slot), text(slot as u32 + 1, 130)].concat(), 2));
+    }
+    for _ in 0..100 {
+        batch.advance().wait().unwrap();
+    }
+    assert!((0..REQUESTS).all(|slot| batch[slot].is_over() && batch[slot].failure.is_none()));
+}
+
+#[test]
+fn short_requests_do_not_evict_the_checkpoint_of_a_long_chat() {
+    let model = cramped(builder("qwen35/model.gguf", Backend::Cpu), 100);
+    let mut session = sequence(&model);
+    let system = text(1, 70);
+    let mut ask = |question: Vec<u32>| {
+        let prompt = [system.clone(), question].concat();
+        session.begin(0, Request { preamble: system.len(), stable: prompt.len() - 1, ..Request::greedy(prompt, 2) });
+        finish(&mut session, 1);
+        session[0].counts.reused
+    };
+    ask(text(2, 150));
+    // They leave 24 checkpoints, and the pool has 7 banks.
+    for seed in 3..15 {
+        assert_eq!(ask(text(seed, 2)), system.len());
+    }
+    assert!(ask(text(2, 170)) >= system.len() + 149);
+}
+
+#[test]
+fn a_saved_state_needs_room_only_for_its_last_checkpoint() {
+    let load_it = || builder("qwen35/model.gguf", Backend::Cpu);
+    let mut roomy = sequence(&load(load_it()));
+    roomy.begin(0, Request { preamble: 20, stable: 40, ..Request::greedy(text(1, 60), 1) });
+    finish(&mut roomy, 1);
+    let export = roomy.export(0).unwrap();
+    assert_eq!(export.outline().banks, [20, 40, 60]);
+
+    let mut model = load(load_it());
+    let engine = std::sync::Arc::get_mut(&mut model.engine).unwrap();
+    std::sync::Arc::get_mut(&mut engine.state).unwrap().limits.cramp(ByPiece::from_fn(|_| 2), 1);
+    let import = model.engine.state.import(export.outline().clone()).wait().unwrap();
+    for index in 0..import.section_sizes().len() {
+        import.write(index, &export.read(index).wait().unwrap()).wait().unwrap();
+    }
+    let mut tight = sequence(&model);
+    tight.restore(0, import);
+    let replies = [&mut tight, &mut roomy].map(|session| {
+        session.begin(0, Request::greedy(text(1, 61), 3));
+        finish(session, 1);
+        assert_eq!(session[0].counts.reused, 60);
+        session[0].tokens().to_vec()
+    });
+    assert_eq!(replies[0], replies[1]);
+}
+
+#[test]
+fn short_requests_of_a_windowed_model_run_together_in_a_small_pool() {
+    let model = cramped(builder("gemma3/model.gguf", Backend::Cpu), 6);
+    let mut batch = scheduler(&model, SLOTS);
+    for slot in 0..SLOTS {
+        batch.begin(slot, Request::greedy(text(slot as u32, 5), 10));
+    }
+    assert_eq!(finish(&mut batch, SLOTS), 10);
+}

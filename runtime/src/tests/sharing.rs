@@ -123,6 +123,20 @@ fn a_sliding_window_keeps_its_pages_and_no_more() {
     assert!(pool.usage(Piece::WindowPage).capacity <= pool.usage(Piece::Page).used * 6 / 10);
 }
 
+#[test]
+fn a_window_stays_where_another_conversation_parts_and_while_tools_run() {
+    const DOCUMENT: usize = 3 * PAGE + 10;
+    let model = load(builder(WINDOWED, Backend::Cpu).context(512));
+    let about = |document, question: Vec<u32>| exact([text(document, DOCUMENT), question].concat());
+    let reuses = [text(2, 20), text(3, 300), text(4, 20)].map(|question| reused(&model, about(1, question)));
+    assert_eq!(reuses, [0, DOCUMENT, DOCUMENT]);
+
+    // The template leaves the call's reasoning out again, once the next question has come.
+    reused(&model, Request { max_tokens: 1, ..about(5, Vec::new()) });
+    reused(&model, Request { is_within_turn: true, ..about(5, text(6, 300)) });
+    assert_eq!(reused(&model, about(5, text(7, 300))), DOCUMENT);
+}
+
 fn sessions_on_several_threads_share_a_growing_pool(backend: Backend) {
     let prompt = |seed| [text(1, 70), text(seed, 130)].concat();
     let seeds = [[2, 3, 4, 5], [6, 7, 8, 9], [10, 11, 12, 2]];

@@ -215,7 +215,10 @@ fn a_decode_step_creates_nothing() {
         return;
     }
     let (gpu, mut sequence) = model("qwen35/model.gguf", request(None));
-    generate(&mut sequence, &[1], 1, Sampler::GREEDY);
+    // The first tokens prepare the programs, and take the banks of the steps in flight and of two checkpoints.
+    for token in [1, 3] {
+        generate(&mut sequence, &[token], 5, Sampler::GREEDY);
+    }
     let created = gpu.context.created.load(Relaxed);
     // Past the first split of attention.
     assert_eq!(
@@ -281,7 +284,7 @@ fn a_device_lost_in_a_load_or_a_prompt_is_an_error_and_loading_again_works() {
     let model = load(loading);
     let expected = answer(&model).unwrap();
     let mut session = model.session().wait().unwrap();
-    let mut reply = session.complete(&prompt, &options).unwrap();
+    let mut reply = session.complete(&"b ".repeat(280), &options).unwrap();
     assert_eq!((reply.step().wait().unwrap(), reply.usage().generated), (None, 0));
     device.destroy();
     assert_eq!((reply.text().wait().unwrap_err().kind(), reply.message().content()), (ErrorKind::Device, ""));
@@ -309,14 +312,16 @@ fn what_the_metal_kernels_bind_is_valid() {
         return;
     }
     let plants = Plants { empty_msl: true, ..Plants::default() };
-    let (_, mut sequence) = sequence_on("qwen3-moe/model.gguf", false, |stacks| open_planted(plants, stacks));
+    let (gpu, sequence) = sequence_on("qwen3-moe/model.gguf", false, |stacks| open_planted(plants, stacks));
+    let mut runner =
+        Runner::with_own_state(&(gpu as Arc<dyn Device>), sequence.runner.graph.clone(), 1, 0).wait().unwrap();
     for columns in [1, 9] {
         let wanted = &[LOGITS];
-        let shape = sequence.runner.shape(columns, 1, wanted);
-        let dispatches = &block_on(sequence.runner.program(shape)).unwrap().dispatches;
+        let shape = runner.shape(columns, 1, wanted);
+        let dispatches = &block_on(runner.program(shape)).unwrap().dispatches;
         assert!(dispatches.iter().any(|dispatch| dispatch.hand_written));
         let step = Step { columns: run(0, 0..columns), outputs: greedy([0]), ..Step::default() };
-        block_on(sequence.runner.run(&step, wanted)).unwrap();
+        block_on(runner.run(&step, wanted)).unwrap();
     }
 }
 

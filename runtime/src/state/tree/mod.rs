@@ -3,13 +3,18 @@
 //! A sequence can go on from any token of a cache that keeps every entry. Recurrent state and sliding windows forget, so
 //! a model that has them goes on only from a checkpoint: a bank, and the pages of the window before it.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+mod eviction;
 
 use super::pieces::{Pieces, User};
 use crate::{
     backend::{ByPiece, Piece},
     plan::PAGE,
 };
+
+/// A checkpoint keeps this many pages before its window, so that a prompt can also go on from a little earlier.
+pub(super) const SPARE_WINDOW_PAGES: usize = 1;
+/// One for each kind of RoPE.
+const ROOTS: usize = 2;
 
 /// What a prefix's state depends on.
 #[derive(Clone, Copy)]
@@ -43,10 +48,13 @@ pub(super) type NodeId = usize;
 pub(super) struct Tree {
     pub pieces: ByPiece<Pieces>,
     checkpoints: Checkpoints,
-    /// The first two are the roots. They have no tokens, and neither has a node that was removed.
+    /// The first are the roots. They have no tokens, and neither has a node that was removed.
     nodes: Vec<Node>,
     removed: Vec<NodeId>,
+    /// It counts the uses of nodes.
     clock: u64,
+    /// It counts the checkpoints that have been kept, which is how their age is measured.
+    checkpoints_kept: u64,
 }
 
 #[derive(Default)]
@@ -74,14 +82,6 @@ pub(super) struct Kept {
     last_used: u64,
 }
 
-/// A piece that no one holds, and where the tree has it. The least recently used is the greatest.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Idle {
-    last_used: Reverse<u64>,
-    node: NodeId,
-    number: u32,
-}
-
 pub(crate) fn shared_length(left: &[u32], right: &[u32]) -> usize {
     left.iter().zip(right).take_while(|(left, right)| left == right).count()
 }
@@ -90,6 +90,11 @@ impl Checkpoints {
     /// The first page that a sequence of so many tokens still attends to through its window.
     pub fn first_window_page(self, tokens: usize) -> usize {
         self.window.map_or(0, |window| (tokens + 1).saturating_sub(window) / PAGE)
+    }
+
+    /// The first window page of a checkpoint after so many tokens.
+    pub fn first_kept_page(self, tokens: usize) -> usize {
+        self.first_window_page(tokens).saturating_sub(SPARE_WINDOW_PAGES)
     }
 }
 
@@ -112,8 +117,15 @@ impl Node {
 
 impl Tree {
     pub fn new(checkpoints: Checkpoints) -> Self {
-        let roots = vec![Node::default(), Node::default()];
-        Self { pieces: ByPiece::default(), checkpoints, nodes: roots, removed: Vec::new(), clock: 0 }
+        let roots = (0..ROOTS).map(|_| Node::default()).collect();
+        Self {
+            pieces: ByPiece::default(),
+            checkpoints,
+            nodes: roots,
+            removed: Vec::new(),
+            clock: 0,
+            checkpoints_kept: 0,
+        }
     }
 
     /// What it finds counts as used.
@@ -173,7 +185,7 @@ impl Tree {
                     Piece::Bank if index * PAGE + kept.tokens == found.tokens => found.bank = Some(kept.number),
                     _ => continue,
                 }
-                kept.last_used = self.clock;
+                kept.last_used = self.checkpoints_kept;
             }
         }
         found
@@ -224,14 +236,16 @@ impl Tree {
     }
 
     /// Keeps a bank that has seen the first `tokens` of the path whose nodes these are.
-    pub fn keep_bank(&mut self, nodes: &[NodeId], tokens: usize, bank: u32) {
+    pub fn keep_bank(&mut self, nodes: &[NodeId], tokens: usize, bank: u32, is_shared: bool) {
+        self.checkpoints_kept += 1;
         let index = (tokens - 1) / PAGE;
         let tokens = tokens - index * PAGE;
-        self.keep(nodes[index], Kept { piece: Piece::Bank, number: bank, tokens, is_shared: false, last_used: 0 });
+        self.keep(nodes[index], Kept { piece: Piece::Bank, number: bank, tokens, is_shared, last_used: 0 });
     }
 
     /// Keeps window pages, of which the last has the last of the first `tokens` of the path whose nodes these are.
     pub fn keep_window(&mut self, nodes: &[NodeId], tokens: usize, pages: &[u32], is_shared: bool) {
+        self.checkpoints_kept += u64::from(!pages.is_empty());
         for (index, &number) in (0..tokens.div_ceil(PAGE)).rev().zip(pages.iter().rev()) {
             let tokens = (tokens - index * PAGE).min(PAGE);
             self.keep(nodes[index], Kept { piece: Piece::WindowPage, number, tokens, is_shared, last_used: 0 });
@@ -239,14 +253,13 @@ impl Tree {
     }
 
     fn keep(&mut self, node: NodeId, new: Kept) {
-        self.clock += 1;
         let pieces = &mut self.pieces[new.piece];
         // A window page serves any of its tokens, and a bank only its last.
         let is_rival = |kept: &Kept| kept.piece == new.piece && (new.piece != Piece::Bank || kept.tokens == new.tokens);
         let all = &mut self.nodes[node].kept;
         let Some(kept) = all.iter_mut().find(|kept| is_rival(kept)) else {
             pieces.add(User::Tree, new.number);
-            return all.push(Kept { last_used: self.clock, ..new });
+            return all.push(Kept { last_used: self.checkpoints_kept, ..new });
         };
         if kept.tokens < new.tokens {
             pieces.add(User::Tree, new.number);
@@ -255,71 +268,12 @@ impl Tree {
             kept.tokens = new.tokens;
         }
         kept.is_shared |= new.is_shared;
-        kept.last_used = self.clock;
-    }
-
-    /// Gives up those window pages of these nodes that only one conversation went on from.
-    pub fn drop_unshared_windows(&mut self, nodes: &[NodeId]) {
-        for &node in nodes {
-            self.drop_kept(node, &|kept| kept.piece == Piece::WindowPage && !kept.is_shared);
-        }
+        kept.last_used = self.checkpoints_kept;
     }
 
     fn drop_kept(&mut self, node: NodeId, is_dropped: &dyn Fn(&Kept) -> bool) {
         for kept in self.nodes[node].kept.extract_if(.., |kept| is_dropped(kept)) {
             self.pieces[kept.piece].remove(User::Tree, kept.number);
-        }
-    }
-
-    /// Gives up the least recently used pieces that no one holds, until `count` are free or none is left.
-    pub fn evict(&mut self, piece: Piece, count: usize) {
-        let mut idle = BinaryHeap::from(self.idle(piece));
-        while self.pieces[piece].free() < count
-            && let Some(Idle { node, number, .. }) = idle.pop()
-        {
-            match piece {
-                Piece::Page => self.remove(node),
-                _ => self.drop_kept(node, &|kept| kept.piece == piece && kept.number == number),
-            }
-        }
-    }
-
-    fn idle(&self, piece: Piece) -> Vec<Idle> {
-        let mut idle = Vec::new();
-        for (id, node) in self.nodes.iter().enumerate().filter(|(_, node)| !node.tokens.is_empty()) {
-            if piece == Piece::Page {
-                idle.push(Idle { last_used: Reverse(node.last_used), node: id, number: node.page });
-            }
-            idle.extend(node.kept(piece).map(|kept| Idle {
-                last_used: Reverse(kept.last_used),
-                node: id,
-                number: kept.number,
-            }));
-        }
-        idle.retain(|idle| !self.pieces[piece].is_held(idle.number));
-        idle
-    }
-
-    pub fn clear(&mut self) {
-        for node in 0..self.nodes.len() {
-            self.remove(node);
-        }
-    }
-
-    /// Removes a node and all below it. A sequence that holds their pages keeps them, and may insert them again.
-    fn remove(&mut self, top: NodeId) {
-        if self.nodes[top].tokens.is_empty() {
-            return;
-        }
-        let parent = self.nodes[top].parent;
-        self.nodes[parent].children.retain(|&child| child != top);
-        let mut waiting = vec![top];
-        while let Some(id) = waiting.pop() {
-            self.drop_kept(id, &|_| true);
-            let node = std::mem::take(&mut self.nodes[id]);
-            self.pieces[Piece::Page].remove(User::Tree, node.page);
-            self.removed.push(id);
-            waiting.extend(node.children);
         }
     }
 }
