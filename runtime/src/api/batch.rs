@@ -10,12 +10,7 @@ use std::{
 };
 
 use super::{Event, Finish, Generation, Model, PreparedReply, Usage};
-use crate::{
-    Error, Result,
-    error::ensure,
-    scheduler::{Scheduler, in_order},
-    wait::Lendable,
-};
+use crate::{Error, Result, error::ensure, scheduler::Scheduler, sort::sort_by_key, wait::Lendable};
 
 const MAX_CAPACITY: usize = 256;
 
@@ -203,8 +198,9 @@ impl Batch {
     async fn collect_updates(&mut self) -> Result<()> {
         let scheduler = self.scheduler.get().await?;
         // The scheduler serves replies in the order in which they start.
-        let id = |place: &Option<Member>| place.as_ref().map_or(0, |member| member.id.0);
-        for slot in in_order(self.slots.iter().map(id).zip(0..).collect()) {
+        let mut order: Vec<_> = (0..self.slots.len()).collect();
+        sort_by_key(&mut order, |&slot| self.slots[slot].as_ref().map(|member| member.id));
+        for slot in order {
             let place = &mut self.slots[slot];
             let Some(member) = place else {
                 // The slot's reply may have been removed before its end.

@@ -13,7 +13,7 @@ mod steering;
 mod steps;
 
 use std::{
-    collections::{BinaryHeap, VecDeque},
+    collections::VecDeque,
     ops::{Index, IndexMut},
     sync::Arc,
 };
@@ -28,6 +28,7 @@ use crate::{
     backend::Runner,
     engine::{Engine, Lookahead, Speculation},
     error::error,
+    sort::sort_by_key,
     state::{Export, Import, Slots},
 };
 
@@ -139,8 +140,9 @@ impl Scheduler {
 
     /// The slots whose sequences are not over, from the one that came first.
     fn active_slots(&self) -> Vec<usize> {
-        let active = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over());
-        in_order(active.map(|slot| (self[slot].arrival, slot)).collect())
+        let mut slots: Vec<_> = (0..self.sequences.len()).filter(|&slot| !self[slot].is_over()).collect();
+        sort_by_key(&mut slots, |&slot| self[slot].arrival);
+        slots
     }
 
     /// Those of them that hold pages.
@@ -165,12 +167,6 @@ impl Scheduler {
     pub fn steps_in_flight(&self) -> usize {
         self.in_flight.len()
     }
-}
-
-/// The slots, by the numbers that they come with. A heap sorts in far less code than a slice does, which a browser must
-/// download.
-pub(crate) fn in_order(numbered: Vec<(u64, usize)>) -> Vec<usize> {
-    BinaryHeap::from(numbered).into_sorted_vec().into_iter().map(|(_, slot)| slot).collect()
 }
 
 impl Index<usize> for Scheduler {

@@ -3,8 +3,11 @@
 //! A round has every sequence that decodes, and then prompt tokens up to a budget. On the CPU that is one step. A GPU's
 //! kernels for prompts round differently from those that decode, so there the prompts get a step of their own.
 
-use super::{Scheduler, in_order};
-use crate::plan::{MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Work};
+use super::Scheduler;
+use crate::{
+    plan::{MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Work},
+    sort::sort_by_key,
+};
 
 /// The most columns times attended tokens in a step. Deep in a context the chunks shrink, so that each step stays short.
 const MAX_ATTENDED: usize = 1 << 23;
@@ -26,13 +29,13 @@ pub(super) struct Turn {
 
 impl Scheduler {
     pub(super) fn next_turns(&self) -> Vec<Turn> {
-        let (prompts, replies): (Vec<_>, Vec<_>) =
+        let (mut prompts, replies): (Vec<_>, Vec<_>) =
             self.running_slots().into_iter().partition(|&slot| self[slot].is_in_prompt());
         let mut turns: Vec<_> = replies.into_iter().map(|slot| self.decode_turn(slot)).collect();
         let mut budget = self.prompt_budget(turns.iter().map(|turn| turn.columns).sum());
 
         // Prompts take turns, so that a short one does not wait for the whole of a long one.
-        let mut prompts = in_order(prompts.into_iter().map(|slot| (self[slot].last_step, slot)).collect());
+        sort_by_key(&mut prompts, |&slot| self[slot].last_step);
         // Over this many outputs, a GPU would take other kernels for the logits.
         prompts.truncate(if self.is_batch_invariant() { usize::MAX } else { MAX_EXACT_COUNT });
         let mut taken = 0;

@@ -1,6 +1,6 @@
 //! Takes a sequence's state out of the pool and puts it back, a section at a time, in a layout that no back end owns.
 
-use std::{collections::BinaryHeap, ops::Range, slice, sync::Arc};
+use std::{ops::Range, slice, sync::Arc};
 
 use super::{Path, StatePool, pool::Held};
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
     backend::{Piece, Section, StateStore},
     error::{ensure, error},
     plan::{CacheId, PAGE, StateId},
+    sort::sort,
 };
 
 /// The most tokens in a section of a cache, which keeps a section to some tens of megabytes. Saved states depend on it.
@@ -55,9 +56,10 @@ impl StatePool {
     pub fn export(self: &Arc<Self>, path: Path, forks: &[usize]) -> Result<Export> {
         let longest = self.find(path);
         let tokens = path.tokens[..longest.tokens].to_vec();
-        let ends: BinaryHeap<_> = forks.iter().copied().filter(|&fork| fork < tokens.len()).collect();
+        let mut ends: Vec<_> = forks.iter().copied().filter(|&fork| fork < tokens.len()).collect();
+        sort(&mut ends);
         let find = |&end: &usize| self.find(Path { tokens: &tokens[..end], ..path });
-        let earlier: Vec<_> = ends.into_sorted_vec().iter().map(find).collect();
+        let earlier: Vec<_> = ends.iter().map(find).collect();
 
         let outline = Outline { tokens, long_rope: path.long_rope, ..Outline::default() };
         let mut snapshot = Snapshot::new(self, outline, longest.pages);
