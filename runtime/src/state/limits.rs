@@ -178,7 +178,7 @@ impl Limits {
     pub fn cramp(&mut self, pieces: ByPiece<usize>, sequences: usize) {
         self.paid = pieces;
         self.assured = ByPiece::default();
-        self.needs.banks = pieces[Piece::Bank] / sequences;
+        self.needs.banks = self.needs.banks.min(pieces[Piece::Bank] / sequences);
         self.follows_slots = false;
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 const CONTEXT: usize = 256;
 const SLOTS: usize = 4;
 
-/// A model whose pool holds so many pages, and the windows and banks of three sequences at most.
+/// A model whose pool holds so many pages, and seven banks, for which three sequences compete.
 fn cramped(builder: ModelBuilder, pages: usize) -> Model {
     let mut model = load(builder);
     let engine = std::sync::Arc::get_mut(&mut model.engine).unwrap();

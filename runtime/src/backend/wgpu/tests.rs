@@ -215,16 +215,16 @@ fn a_decode_step_creates_nothing() {
         return;
     }
     let (gpu, mut sequence) = model("qwen35/model.gguf", request(None));
-    // The first tokens prepare the programs, and take the banks of the steps in flight and of two checkpoints.
-    for token in [1, 3] {
-        generate(&mut sequence, &[token], 5, Sampler::GREEDY);
-    }
+    let sampler = Sampler { temperature: 1.0, top_p: 0.9, ..Sampler::GREEDY };
+    // It goes past the first split of attention, and into its third page.
+    sequence.begin(0, Prompt { sampler, ..Prompt::greedy(vec![2], 140) });
+    // The first step prepares the programs, and takes the banks of the steps in flight.
+    block_on(sequence.advance()).unwrap();
     let created = gpu.context.created.load(Relaxed);
-    // Past the first split of attention.
-    assert_eq!(
-        generate(&mut sequence, &[2], 140, Sampler { temperature: 1.0, top_p: 0.9, ..Sampler::GREEDY }).len(),
-        140
-    );
+    while !sequence[0].is_over() {
+        block_on(sequence.advance()).unwrap();
+    }
+    assert_eq!(sequence[0].tokens().len(), 141);
     assert_eq!(gpu.context.created.load(Relaxed), created);
 }
 
