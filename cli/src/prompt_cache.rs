@@ -58,7 +58,7 @@ fn check_writable(path: &Path) -> Result<()> {
     ensure!(!is_read_only, "it is read-only; add --prompt-cache-ro to use it as it is");
     let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     ensure!(!names_a_folder, "it is not a regular file");
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let target = std::path::absolute(tokmill::unstable::behind_links(path))?;
     tempfile::tempfile_in(target.parent().unwrap_or(&target))?;
     Ok(())
 }

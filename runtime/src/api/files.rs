@@ -80,8 +80,14 @@ impl ModelFiles {
     }
 
     /// Adds a file that is in memory, such as a `Vec<u8>` or the result of `include_bytes!`.
-    pub fn with_bytes(self, name: impl Into<String>, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        self.with_reader(name, InMemory(bytes))
+    ///
+    /// A loaded model does not keep it, unless it reads rows from it while it generates.
+    pub fn with_bytes(mut self, name: impl Into<String>, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let name = name.into();
+        let reader = InMemory(bytes);
+        let file = GivenFile { name: name.clone(), size: reader.size(), is_local: true, reader };
+        self.files.insert(name, Arc::new(file));
+        self
     }
 
     /// Adds a file that is read a range at a time, so that it is never in memory whole.
@@ -134,12 +140,14 @@ impl Folder for GivenFolder {
 }
 
 pub(super) fn given_file(name: String, reader: impl RangeReader) -> Arc<dyn Source> {
-    Arc::new(GivenFile { name, size: reader.size(), reader })
+    Arc::new(GivenFile { name, size: reader.size(), is_local: false, reader })
 }
 
 struct GivenFile<R> {
     name: String,
     size: u64,
+    /// A caller's reader may be far away.
+    is_local: bool,
     reader: R,
 }
 
@@ -150,6 +158,10 @@ impl<R: RangeReader> Source for GivenFile<R> {
 
     fn size(&self) -> u64 {
         self.size
+    }
+
+    fn is_local(&self) -> bool {
+        self.is_local
     }
 
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {

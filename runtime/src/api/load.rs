@@ -37,12 +37,16 @@ impl ModelBuilder {
             if builder.loads_tokenizer {
                 language = Some(Arc::new(Language::read(&files, builder.chat_template.as_deref()).await?));
             }
-            let identity = Arc::new(Identity::new(&files, &builder.options).await?);
+            let mut identity = Identity::new(&files, &builder.options).await?;
             // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
             drop(files);
             let engine = builder.engine(network).await?;
+            // The system has just cached the weights, so the samples seldom wait for a disk. A browser has no local files.
+            if cfg!(not(target_family = "wasm")) {
+                identity.fingerprint.read_local().await;
+            }
             let default_max_tokens = builder.options.context.unwrap_or(DEFAULT_MAX_TOKENS);
-            Ok(Model { engine, language, default_max_tokens, identity })
+            Ok(Model { engine, language, default_max_tokens, identity: Arc::new(identity) })
         })
         .await
     }

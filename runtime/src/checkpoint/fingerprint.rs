@@ -3,7 +3,7 @@
 //! It depends only on the files, and not on how this release builds graphs from them. Saved states hold it, so a change
 //! to it needs a new version of their format. docs/context.md defines it.
 
-use std::{ops::Range, sync::OnceLock};
+use std::{mem, ops::Range, sync::OnceLock};
 
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
@@ -24,10 +24,12 @@ const MAX_SAMPLES: u64 = 16;
 /// A stack of matrices gets a sample in each, up to so many, since a fine-tune may train only some experts.
 const MAX_SAMPLED_MATRICES: u64 = 1024;
 
-/// No weights are read until its value is first asked for.
+/// It is a sum, which does not depend on the tensors' order, or on how they are divided among shards.
 pub(crate) struct Fingerprint {
-    settings: u128,
-    tensors: Vec<Stored>,
+    /// The hashes of the settings, and of each tensor that is not in `unread`.
+    partial_sum: u128,
+    /// These keep their files alive.
+    unread: Vec<Stored>,
     value: OnceLock<u128>,
 }
 
@@ -36,16 +38,29 @@ impl Fingerprint {
         let (Files::Gguf { metadata: keys, .. } | Files::Safetensors { config: keys, .. }) = files;
         let is_ignored = |key: &str| IGNORED_KEYS.iter().any(|start| key.starts_with(start));
         let kept = keys.values.iter().filter(|(key, _)| *key == "general.architecture" || !is_ignored(key));
-        Ok(Self { settings: hash_members(&mut { kept }), tensors: files.tensors().await?, value: OnceLock::new() })
+        Ok(Self { partial_sum: hash_members(&mut { kept }), unread: files.tensors().await?, value: OnceLock::new() })
+    }
+
+    /// Hashes the tensors of local files, and so lets go of those files. Others would cost a request for each sample.
+    pub async fn read_local(&mut self) {
+        for tensor in mem::take(&mut self.unread) {
+            // A failure is left for `value` to report, since it matters only to a save or a restore.
+            if tensor.source.is_local()
+                && let Ok(hash) = hash_tensor(&tensor).await
+            {
+                self.partial_sum = self.partial_sum.wrapping_add(hash);
+            } else {
+                self.unread.push(tensor);
+            }
+        }
     }
 
     pub async fn value(&self) -> Result<u128> {
         if let Some(&value) = self.value.get() {
             return Ok(value);
         }
-        // A sum does not depend on the tensors' order, or on how they are divided among shards.
-        let mut sum = self.settings;
-        for tensor in &self.tensors {
+        let mut sum = self.partial_sum;
+        for tensor in &self.unread {
             sum = sum.wrapping_add(hash_tensor(tensor).await?);
         }
         Ok(*self.value.get_or_init(|| sum))

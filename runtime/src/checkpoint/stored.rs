@@ -6,7 +6,7 @@ use crate::{
     Result,
     error::{bail, ensure},
     source::Source,
-    weights::{Format, Tensor},
+    weights::{Format, HeldSource, Tensor},
 };
 
 #[derive(Clone, PartialEq)]
@@ -118,7 +118,7 @@ impl Stored {
             format,
             width: width as usize,
             rows: (count / width) as usize,
-            source: self.source.clone(),
+            source: HeldSource::new(self.source.clone()),
             offset: self.offset,
         }))
     }

@@ -59,6 +59,10 @@ impl Engine {
         let (device, passed_over) = fallback::first_that_works(options.asked_backend(), attempt).await?;
         #[cfg(not(target_family = "wasm"))]
         split::announce(&*device, &network, options);
+        // A browser's files are all readers, which the fingerprint keeps anyway.
+        if cfg!(not(target_family = "wasm")) {
+            network.release_files();
+        }
         Ok(Self { passed_over, ..Self::new(&network, device, options).await? })
     }
 

@@ -1,7 +1,7 @@
 //! The graphs that make up a model.
 
-use super::{Graph, Optimization, optimize};
-use crate::weights::Stack;
+use super::{Graph, Op, Optimization, optimize};
+use crate::weights::{Matrix, Stack};
 
 pub(crate) struct Network {
     pub trunk: Graph,
@@ -34,5 +34,17 @@ impl Network {
             optimize(graph, disabled, &mut stacks);
         }
         stacks
+    }
+
+    /// Lets go of the files behind the weights that a device stores. Tables that stay in their file keep it.
+    pub fn release_files(&self) {
+        for node in self.graphs().flat_map(|graph| &graph.nodes) {
+            let matrices = match &node.op {
+                Op::Embed(op) => op.rows.matrices(),
+                Op::Matmul(op) => op.parts.iter().flat_map(|part| part.rows.matrices()).collect(),
+                _ => continue,
+            };
+            matrices.into_iter().for_each(Matrix::release_files);
+        }
     }
 }

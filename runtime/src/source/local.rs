@@ -83,6 +83,10 @@ impl Source for LocalFile {
         self.size
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn has_changed(&self) -> bool {
         self.file.metadata().is_ok_and(|now| now.len() != self.size || now.modified().ok() != self.modified)
     }

@@ -27,6 +27,10 @@ pub(crate) trait Source: Send + Sync {
     fn smallest_cheap_read(&self) -> usize {
         0
     }
+    /// Whether it lies in memory or on a disk, so that thousands of small reads take only a moment.
+    fn is_local(&self) -> bool {
+        false
+    }
     /// Whether it is known to have been written to since it was opened.
     fn has_changed(&self) -> bool {
         false

@@ -2,6 +2,10 @@
 
 use std::{
     pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Waker},
     thread,
     time::Duration,
@@ -261,19 +265,73 @@ fn another_setting_is_refused_by_its_name() {
 }
 
 #[test]
-fn a_model_that_was_overwritten_after_its_load_saves_nothing() {
+fn a_model_that_was_overwritten_after_its_load_saves_as_the_model_that_was_loaded() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("model.gguf");
     let mut model = Gguf::read(&fixture(DENSE));
     model.write(&path);
-    fs::File::options().write(true).open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    let mut chat = new_chat(&on_cpu(&path));
+    let mut chat = new_chat(&on_cpu(&path)).with_system(SYSTEM);
     model.tensors.get_mut("token_embd.weight").unwrap().bytes[0] ^= 1;
     model.write(&path);
 
-    let error = chat.save(folder.path().join("keeper.state")).wait().unwrap_err();
+    let saved = Saved::of(&mut chat);
+    assert_resumes_exactly(&saved, &on_cpu(DENSE));
+    assert_refused(&saved.restore(&on_cpu(&path)).unwrap_err(), "it belongs to another model");
+}
+
+#[test]
+fn a_model_that_was_written_to_during_its_load_saves_nothing() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("model.gguf");
+    Gguf::read(&fixture(DENSE)).write(&path);
+    let file = fs::File::options().write(true).open(&path).unwrap();
+    let touching = on_cpu(&path).on_progress(move |_| file.set_modified(std::time::UNIX_EPOCH).unwrap());
+
+    let error = new_chat(&touching).save(folder.path().join("keeper.state")).wait().unwrap_err();
     assert!(error.to_string().contains("model.gguf has changed since the model was loaded"), "{error}");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_load_frees_the_bytes_that_it_was_given_and_still_knows_its_model() {
+    for (path, draft) in [(DENSE, Draft::None), (WINDOWED, Draft::None), (WITH_HEAD, Draft::Mtp)] {
+        let bytes: Arc<[u8]> = fs::read(fixture(path)).unwrap().into();
+        let watched = Arc::downgrade(&bytes);
+        let mut chat = load(ModelBuilder::from_bytes(bytes).backend(Backend::Cpu).draft(draft)).chat().wait().unwrap();
+        assert_eq!(watched.strong_count(), 0, "{path}");
+        let saved = Saved::of(&mut new_chat(&on_cpu(path).draft(draft)).with_system("Be brief."));
+        chat.restore(saved.path()).wait().unwrap();
+        assert!(ask(&mut chat, "fog").usage.cached > 0);
+    }
+}
+
+#[test]
+fn a_reader_that_is_not_local_is_sampled_only_for_the_first_save() {
+    struct Remote {
+        bytes: Vec<u8>,
+        reads: Arc<AtomicUsize>,
+    }
+    impl crate::RangeReader for Remote {
+        fn size(&self) -> u64 {
+            self.bytes.len() as u64
+        }
+
+        async fn read_at(&self, offset: u64, buffer: &mut [u8]) -> std::io::Result<()> {
+            self.reads.fetch_add(1, Relaxed);
+            buffer.copy_from_slice(&self.bytes[offset as usize..][..buffer.len()]);
+            Ok(())
+        }
+    }
+    let reads = Arc::new(AtomicUsize::new(0));
+    let reader = Remote { bytes: fs::read(fixture(DENSE)).unwrap(), reads: reads.clone() };
+    let files = crate::ModelFiles::new("remote").with_reader("model.gguf", reader);
+    let mut chat = new_chat(&ModelBuilder::from_files(files).backend(Backend::Cpu)).with_system(SYSTEM);
+    reads.store(0, Relaxed);
+
+    assert_resumes_exactly(&Saved::of(&mut chat), &on_cpu(DENSE));
+    assert!(reads.swap(0, Relaxed) > 0);
+    Saved::of(&mut chat);
+    assert_eq!(reads.load(Relaxed), 0);
 }
 
 #[test]
@@ -358,6 +416,25 @@ fn a_new_file_is_private_and_an_old_one_keeps_its_permissions_and_its_links() {
     assert!(link.is_symlink());
     assert_eq!(mode(), 0o640);
     assert_eq!(saved.restore(&builder).unwrap().messages(), [Message::system("Be brief.")]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_first_save_through_links_creates_the_file_behind_them() {
+    use std::os::unix::fs::symlink;
+
+    let builder = on_cpu(DENSE);
+    let saved = Saved { folder: TempDir::new().unwrap(), tokens: 0 };
+    let [outer, inner, circle] = ["outer", "inner", "circle"].map(|name| saved.folder.path().join(name));
+    symlink(&inner, &outer).unwrap();
+    symlink("keeper.state", &inner).unwrap();
+    symlink("circle", &circle).unwrap();
+
+    let mut chat = new_chat(&builder).with_system(SYSTEM);
+    chat.save(&outer).wait().unwrap();
+    assert_eq!(saved.restore(&builder).unwrap().messages(), chat.messages());
+    assert_eq!(chat.save(&circle).wait().unwrap_err().kind(), ErrorKind::Io);
+    assert!(outer.is_symlink() && inner.is_symlink() && circle.is_symlink());
 }
 
 #[test]

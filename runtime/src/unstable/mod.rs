@@ -1,10 +1,12 @@
-//! The internals that the command line's `plan`, `bench` and `tune` show. They are no part of the public API, and may
-//! change at any time.
+//! The internals that the command line needs, mostly for `plan`, `bench` and `tune`. They are no part of the public API,
+//! and may change at any time.
 
 mod probe;
 
 pub use probe::Probe;
 
+#[cfg(not(target_family = "wasm"))]
+pub use crate::api::behind_links;
 pub use crate::backend::{Dispatch, KernelSource, Timing, Tuned};
 use crate::{ModelBuilder, Result, api::Need, checkpoint::Reading, engine::Engine};
 

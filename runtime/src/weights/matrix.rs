@@ -1,9 +1,13 @@
 //! Rows of weights that are still in their file.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{
+    fmt,
+    ops::Range,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
 
 use super::{Format, Quantization};
-use crate::{Result, source::Source};
+use crate::{Result, error::error, source::Source};
 
 /// A stored tensor, seen as rows. Its extent has been checked against the file.
 pub(crate) struct Tensor {
@@ -13,9 +17,25 @@ pub(crate) struct Tensor {
     /// The weights in a row.
     pub width: usize,
     pub rows: usize,
-    pub source: Arc<dyn Source>,
+    pub source: HeldSource,
     /// Where its first row starts in `source`.
     pub offset: u64,
+}
+
+/// A tensor's hold on its file, which it can give up. Graphs keep their tensors, and the file may be a large buffer.
+pub(crate) struct HeldSource {
+    file: Weak<dyn Source>,
+    hold: Mutex<Option<Arc<dyn Source>>>,
+}
+
+impl HeldSource {
+    pub fn new(file: Arc<dyn Source>) -> Self {
+        Self { file: Arc::downgrade(&file), hold: Mutex::new(Some(file)) }
+    }
+
+    pub fn smallest_cheap_read(&self) -> usize {
+        self.file.upgrade().map_or(0, |file| file.smallest_cheap_read())
+    }
 }
 
 impl Tensor {
@@ -23,14 +43,15 @@ impl Tensor {
         let row_bytes = self.format.bytes(self.width);
         let start = self.offset + rows.start as u64 * row_bytes as u64;
         let mut bytes = vec![0; rows.len() * row_bytes];
-        self.source.read(start, &mut bytes).await?;
+        let file = self.source.file.upgrade().ok_or_else(|| error!(Io, "the file of {} is closed", self.name))?;
+        file.read(start, &mut bytes).await?;
         Ok(bytes)
     }
 }
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.offset == other.offset && Arc::ptr_eq(&self.source, &other.source)
+        self.name == other.name && self.offset == other.offset && self.source.file.ptr_eq(&other.source.file)
     }
 }
 
@@ -69,6 +90,13 @@ impl Matrix {
 
     pub(super) fn smallest_cheap_read(&self) -> usize {
         self.first_tensor().source.smallest_cheap_read()
+    }
+
+    /// It must not be read after this.
+    pub fn release_files(&self) {
+        for (tensor, _) in &*self.experts {
+            *tensor.source.hold.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -21,7 +21,7 @@ pub(crate) use format::{Format, FormatSet, with_format};
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use layout::Planes;
 pub(crate) use layout::{BAND, Codes, Float, GroupScales, Layout, Levels, TILE_ROWS, UNIT};
-pub(crate) use matrix::{Matrix, Tensor};
+pub(crate) use matrix::{HeldSource, Matrix, Tensor};
 pub use quantize::Quantization;
 #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
 pub(crate) use random::Random;

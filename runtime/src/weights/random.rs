@@ -79,7 +79,14 @@ impl Random {
         let rms = (width as f32).sqrt().recip();
         let source = Arc::new(MemorySource(self.stored(format, count * rows * width, rms)));
         let name = format!("{format:?} {rows}x{width}");
-        let tensor = Arc::new(Tensor { name, format, width, rows: count * rows, source, offset: 0 });
+        let tensor = Arc::new(Tensor {
+            name,
+            format,
+            width,
+            rows: count * rows,
+            source: super::HeldSource::new(source),
+            offset: 0,
+        });
         let experts = (0..count).map(|expert| (tensor.clone(), expert * rows)).collect();
         Matrix { experts, rows, quantization: None }
     }

@@ -16,7 +16,14 @@ pub(crate) fn row_of(matrix: &Matrix, expert: usize, row: usize) -> Vec<f64> {
 pub(crate) fn matrix_of(format: Format, width: usize, stored: Vec<u8>) -> Matrix {
     let rows = stored.len() / format.bytes(width);
     let source = Arc::new(MemorySource(stored));
-    let tensor = Arc::new(Tensor { name: format!("{format:?}"), format, width, rows, source, offset: 0 });
+    let tensor = Arc::new(Tensor {
+        name: format!("{format:?}"),
+        format,
+        width,
+        rows,
+        source: super::HeldSource::new(source),
+        offset: 0,
+    });
     Matrix { experts: [(tensor, 0)].into(), rows, quantization: None }
 }
 

@@ -113,7 +113,7 @@ impl Replacement {
     fn start(path: &Path, cancel: Cancel) -> Result<Self> {
         let subject = format!("cannot save {}", path.display());
         // A link stays, and the file behind it is replaced.
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        let target = behind_links(path);
         let temporary = temporary_for(&target).map_err(|cause| Error::io(&subject, cause))?;
         Ok(Self { temporary, target, subject, cancel })
     }
@@ -134,6 +134,19 @@ impl Replacement {
         ensure!(!self.cancel.is_cancelled(), Cancelled, "{}: it was cancelled", self.subject);
         Ok(())
     }
+}
+
+/// The path at the end of any links, whether or not a file is there yet.
+pub fn behind_links(path: &Path) -> PathBuf {
+    /// No system follows more, so a loop is reported when the result is opened.
+    const MAX_LINKS: usize = 64;
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else { break };
+        path.pop();
+        path.push(target);
+    }
+    path
 }
 
 /// It has the permissions of `target` if that exists, and otherwise only its owner may read it.

@@ -11,7 +11,7 @@ use crate::{
 const NAMES: [&str; 3] = ["KV cache type", "load-time quantisation", "draft head"];
 
 pub(in crate::api) struct Identity {
-    pub(super) fingerprint: Fingerprint,
+    pub fingerprint: Fingerprint,
     pub(super) settings: Settings,
 }
 
