@@ -3,17 +3,16 @@
 use std::{
     io::{self, IsTerminal},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rustyline::{DefaultEditor, error::ReadlineError};
-use tokmill::{Cancel, ErrorKind, Finish, GenerateOptions, Message, Model, ToolCall};
+use tokmill::{ErrorKind, Finish, GenerateOptions, Message, Model, ToolCall};
 use tokmill_protocols::json::{self, Case};
 
 use crate::{
     args::{Generation, Load},
+    console::Console,
     input,
     prompt_cache::PromptCache,
     report::say,
@@ -80,10 +79,16 @@ pub async fn run(args: Run) -> Result<()> {
     if has_no_template {
         say("warning: the model has no chat template, so it continues the prompt as with --raw; see --chat-template");
     }
-    let mut session = model.session().await?;
+    let mut save_to = args.cache.to_save();
     if let Some(path) = args.cache.to_restore() {
-        session.restore(path).await?;
+        // Only a chat shows the file's messages. The state outlives it, and the session shares that.
+        let mut saved = model.chat().await?;
+        saved.restore(path).await?;
+        if turns(&saved) > 0 && save_to.take().is_some() {
+            say(format_args!("warning: {} holds a conversation, so `run` leaves it as it is", path.display()));
+        }
     }
+    let mut session = model.session().await?;
     let mut reply = if args.raw || has_no_template {
         session.complete(messages[0].content(), &options)?
     } else {
@@ -97,7 +102,7 @@ pub async fn run(args: Run) -> Result<()> {
     let has_failed = reply.finish() == Some(Finish::Failed);
     drop(reply);
     // A reader that has gone, as with `| head`, is no reason to compute the prompt again.
-    if !has_failed && let Some(path) = args.cache.to_save() {
+    if !has_failed && let Some(path) = save_to {
         session.save(path).await?;
     }
     shown
@@ -142,21 +147,23 @@ pub async fn chat(args: Chat) -> Result<()> {
     } else if sets_saved_turns_aside && args.cache.to_save().is_some() {
         say("warning: a new conversation will replace the one in the prompt cache; --resume goes on with that one");
     }
+    let console = Console::open(args.cache.to_save().is_some())?;
     say(format_args!(
         "{} on {}. Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves.",
         model.backend(),
         model.device()
     ));
 
-    let interrupts = Interrupts::catch()?;
-    let outcome = converse(&mut chat, &model, &options, args.generation.max_tokens, &interrupts).await;
+    let outcome = converse(&mut chat, &model, &options, args.generation.max_tokens, &console).await;
     // Whoever leaves at the warning loses nothing.
     let keeps_saved_turns = sets_saved_turns_aside && turns(&chat) == 0;
     let saved = match args.cache.to_save() {
-        Some(path) if !keeps_saved_turns => save(&mut chat, path, &options.cancel_on(&interrupts.next_signal())).await,
+        Some(path) if !keeps_saved_turns => save(&mut chat, path, options, &console).await,
         _ => Ok(()),
     };
-    outcome.and(saved)
+    saved.and(outcome)?;
+    ensure!(!console.is_terminated(), "a signal ended the chat");
+    Ok(())
 }
 
 fn turns(chat: &tokmill::Chat) -> usize {
@@ -164,11 +171,17 @@ fn turns(chat: &tokmill::Chat) -> usize {
 }
 
 /// Saves the state that the next turn will start from, which before the first turn is that of the system message.
-async fn save(chat: &mut tokmill::Chat, path: &Path, options: &GenerateOptions) -> Result<()> {
-    match chat.prefill(options).await {
-        // The next turn will drop old ones, but the messages are still worth keeping.
-        Err(error) if error.is_context_full() => {}
-        outcome => _ = outcome?,
+///
+/// The messages are worth keeping even if that state cannot be computed, or if there is no time for it.
+async fn save(chat: &mut tokmill::Chat, path: &Path, options: GenerateOptions, console: &Console) -> Result<()> {
+    if !console.is_terminated() {
+        match chat.prefill(&options.cancel_on(&console.next_work())).await {
+            // A full context is no fault, since the next turn will drop old ones.
+            Err(error) if !error.is_context_full() => {
+                say(format_args!("warning: the next turn cannot be computed ahead: {error}"));
+            }
+            _ => {}
+        }
     }
     Ok(chat.save(path).await?)
 }
@@ -179,11 +192,10 @@ async fn converse(
     model: &Model,
     options: &GenerateOptions,
     max_tokens: Option<usize>,
-    interrupts: &Interrupts,
+    console: &Console,
 ) -> Result<()> {
-    let mut editor = DefaultEditor::new()?;
-    while let Some(messages) = read_turn(&mut editor, chat)? {
-        let options = options.clone().cancel_on(&interrupts.next_signal());
+    while let Some(messages) = read_turn(console, chat)? {
+        let options = options.clone().cancel_on(&console.next_work());
         match chat.send_messages(messages, &options) {
             // The conversation is intact, and a shorter message may do.
             Err(error) if error.kind() == ErrorKind::InvalidInput && io::stdin().is_terminal() => {
@@ -198,12 +210,12 @@ async fn converse(
 /// Reads the user's next message, or after a reply that calls tools a line with the result of each call.
 ///
 /// It carries out commands on the way, and gives `None` when the user leaves.
-fn read_turn(editor: &mut DefaultEditor, chat: &mut tokmill::Chat) -> Result<Option<Vec<Message>>> {
+fn read_turn(console: &Console, chat: &mut tokmill::Chat) -> Result<Option<Vec<Message>>> {
     let mut open_calls = chat.messages().last().map(|reply| reply.tool_calls().to_vec()).unwrap_or_default();
     let mut results = Vec::new();
     loop {
         let call = open_calls.get(results.len());
-        let Some(line) = read_line(editor, call)? else { return Ok(None) };
+        let Some(line) = console.read_line(prompt_for(call))? else { return Ok(None) };
         match line.trim() {
             "" => {}
             "/exit" | "/quit" => return Ok(None),
@@ -223,44 +235,11 @@ fn read_turn(editor: &mut DefaultEditor, chat: &mut tokmill::Chat) -> Result<Opt
     }
 }
 
-/// Asks for a message, or for the result of `call`. Ctrl-C gives an empty line, and the end of the input `None`.
-fn read_line(editor: &mut DefaultEditor, call: Option<&ToolCall>) -> Result<Option<String>> {
-    let prompt = match call {
+/// What asks for a message, or for the result of `call`.
+fn prompt_for(call: Option<&ToolCall>) -> String {
+    match call {
         _ if !io::stdin().is_terminal() => String::new(),
         Some(call) => format!("result of {}> ", call.name),
         None => "> ".into(),
-    };
-    match editor.readline(prompt.as_str()) {
-        Ok(line) => {
-            editor.add_history_entry(&line)?;
-            Ok(Some(line))
-        }
-        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
-        Err(ReadlineError::Eof) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// Makes Ctrl-C cancel the current reply, and not end the program.
-#[derive(Clone, Default)]
-struct Interrupts(Arc<Mutex<Cancel>>);
-
-impl Interrupts {
-    fn catch() -> Result<Self> {
-        let interrupts = Self::default();
-        let for_handler = interrupts.clone();
-        ctrlc::set_handler(move || for_handler.current().cancel())?;
-        Ok(interrupts)
-    }
-
-    /// A new signal, which the next Ctrl-C gives.
-    fn next_signal(&self) -> Cancel {
-        let signal = Cancel::new();
-        *self.current() = signal.clone();
-        signal
-    }
-
-    fn current(&self) -> MutexGuard<'_, Cancel> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -376,6 +376,64 @@ fn a_chat_goes_on_from_its_prompt_cache_only_if_it_is_asked_to() {
     assert_eq!(chat("reef\n", &cache), chat("reef\n", &[]));
 }
 
+fn cached_chat<'a>(file: &'a tempfile::TempPath, more: &[&'a str]) -> Vec<&'a str> {
+    let command = ["chat", "qwen3/hf", "--backend", "cpu", "--max-tokens", "4", "--prompt-cache"];
+    [&command[..], &[file.to_str().unwrap()], more].concat()
+}
+
+#[track_caller]
+fn assert_has_one_turn(file: &tempfile::TempPath) {
+    let output = call(&cached_chat(file, &["--resume", "--prompt-cache-ro"]), b"");
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("after 1 saved turns"), "{said}");
+}
+
+#[test]
+fn run_uses_the_state_of_a_conversation_and_leaves_its_file_alone() {
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let mut args = cached_chat(&file, &["--system", LONG_SYSTEM]);
+    text(&args, b"fog\n");
+    let before = fs::read(&file).unwrap();
+
+    args[0] = "run";
+    args.push("--json");
+    let output = call(&args, b"reef");
+    let reply: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(reply["cached_tokens"].as_u64().unwrap() > 0, "{reply}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("holds a conversation"));
+    assert_eq!(fs::read(&file).unwrap(), before);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_chat_that_a_signal_ends_is_saved() {
+    for signal in ["HUP", "TERM"] {
+        let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let mut child = start(&cached_chat(&file, &[]));
+        // The input stays open, so only the signal can end the chat.
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(b"fog\n").unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let kill = format!("kill -s {signal} {}", child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().code(), Some(1));
+        assert_has_one_turn(&file);
+    }
+}
+
+#[test]
+fn a_chat_is_saved_though_its_next_turn_cannot_be_computed() {
+    const ONE_MESSAGE_ONLY: &str =
+        "{% if messages | length > 1 %}{{ raise_exception('too many') }}{% endif %}{{ messages[0].content }}";
+    let template = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    fs::write(&template, ONE_MESSAGE_ONLY).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let output = call(&cached_chat(&file, &["--chat-template", template.to_str().unwrap()]), b"fog\n");
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains("cannot be computed ahead"), "{said}");
+    assert_has_one_turn(&file);
+}
+
 #[test]
 fn a_prompt_cache_that_cannot_be_used_is_named_and_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();

@@ -1,0 +1,129 @@
+//! What reaches a chat from outside: typed lines, Ctrl-C, and the signals that end it.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        mpsc::{self, Receiver, Sender},
+    },
+    thread,
+};
+
+use anyhow::Result;
+use rustyline::{DefaultEditor, error::ReadlineError};
+use tokmill::Cancel;
+
+/// A line, or `None` at the end of the input.
+type Line = Result<Option<String>>;
+
+/// While it exists, Ctrl-C cancels the current work, and does not end the program.
+pub struct Console {
+    prompts: Sender<String>,
+    lines: Receiver<Line>,
+    signals: Signals,
+}
+
+impl Console {
+    /// With `catches_termination`, SIGHUP and SIGTERM cancel the current work and end the input.
+    pub fn open(catches_termination: bool) -> Result<Self> {
+        let signals = Signals::default();
+        let for_handler = signals.clone();
+        ctrlc::set_handler(move || for_handler.lock().work.cancel())?;
+
+        let (line_sender, lines) = mpsc::channel();
+        if catches_termination {
+            let signals = signals.clone();
+            let line_sender = line_sender.clone();
+            on_termination(move || {
+                let mut state = signals.lock();
+                state.is_terminated = true;
+                state.work.cancel();
+                _ = line_sender.send(Ok(None));
+            })?;
+        }
+
+        // The editor has its own thread, since nothing can wake it while it waits for a key.
+        let (prompts, prompt_receiver) = mpsc::channel::<String>();
+        let mut editor = DefaultEditor::new()?;
+        thread::Builder::new().spawn(move || {
+            for prompt in prompt_receiver {
+                _ = line_sender.send(edit_line(&mut editor, &prompt));
+            }
+        })?;
+        Ok(Self { prompts, lines, signals })
+    }
+
+    /// Ctrl-C gives an empty line.
+    pub fn read_line(&self, prompt: String) -> Line {
+        if self.is_terminated() {
+            return Ok(None);
+        }
+        self.prompts.send(prompt)?;
+        self.lines.recv()?
+    }
+
+    /// What the next Ctrl-C or termination cancels.
+    pub fn next_work(&self) -> Cancel {
+        let mut state = self.signals.lock();
+        if !state.is_terminated {
+            state.work = Cancel::new();
+        }
+        state.work.clone()
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.signals.lock().is_terminated
+    }
+}
+
+fn edit_line(editor: &mut DefaultEditor, prompt: &str) -> Line {
+    match editor.readline(prompt) {
+        Ok(line) => {
+            editor.add_history_entry(&line)?;
+            Ok(Some(line))
+        }
+        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
+        Err(ReadlineError::Eof) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[derive(Clone, Default)]
+struct Signals(Arc<Mutex<SignalState>>);
+
+#[derive(Default)]
+struct SignalState {
+    work: Cancel,
+    is_terminated: bool,
+}
+
+impl Signals {
+    fn lock(&self) -> MutexGuard<'_, SignalState> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Calls `handler` at the first SIGHUP or SIGTERM. Later ones do nothing, since a closing terminal may send two.
+#[cfg(unix)]
+fn on_termination(handler: impl FnOnce() + Send + 'static) -> Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _context = runtime.enter();
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    thread::Builder::new().spawn(move || {
+        runtime.block_on(async {
+            tokio::select! {
+                _ = hang_up.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        });
+        handler();
+    })?;
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn on_termination(_handler: impl FnOnce() + Send + 'static) -> Result<()> {
+    Ok(())
+}
