@@ -55,6 +55,27 @@ browserTest('a chat keeps its state beside others, and comes back on a later vis
     [name],
   );
 
+  // The recipe of docs/context.md, on a first visit, with a new system prompt, and with that one again.
+  for (const topic of ['lamp', 'reef', 'reef']) {
+    const manual = `You keep the ${topic}. `.repeat(6);
+    const { system, usage } = await run(
+      async ([url, manual]) => {
+        const model = await load(url, { context: 512 });
+        const chat = model.chat({ system: manual });
+        const stored = model.chat();
+        await stored.restore('manual').catch(() => {});
+        if (stored.messages[0]?.content !== manual) await chat.save('manual');
+        const reply = chat.stream('fog', { maxTokens: 1 });
+        await reply.text();
+        return { system: chat.messages[0].content, usage: reply.usage };
+      },
+      [url, manual],
+    );
+    assert.equal(system, manual);
+    assert.ok(usage.cached > usage.prompt / 2, JSON.stringify(usage));
+  }
+  await run(() => tokmill.deleteSaved('manual'));
+
   // A save that fails leaves what was there, and nothing else.
   const session = await context.newCDPSession(page);
   const { usage } = await run(() => navigator.storage.estimate());
