@@ -94,7 +94,9 @@ pub(crate) trait Executor: Send {
     }
 
     /// Starts a step. At most [`Capabilities::steps_in_flight`] may be waiting for [`Self::receive`].
-    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()>;
+    ///
+    /// It may wait for memory first. If the future is dropped meanwhile, the step has not started.
+    fn submit<'a>(&'a mut self, program: usize, step: ValidStep<'a>) -> BoxFuture<'a, Result<()>>;
 
     /// Waits for the oldest step. If the future is dropped, that step stays the oldest.
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>>;

@@ -122,7 +122,7 @@ impl Runner {
         };
         let Prepared { program, plan, .. } = &self.prepared[&shape];
         let step = filled_in.as_ref().unwrap_or(step).validate(plan, &Bounds::of(&*self.store, self.slots))?;
-        self.executor.submit(*program, step)?;
+        self.executor.submit(*program, step).await?;
         self.steps_in_flight += 1;
         Ok(())
     }

@@ -77,22 +77,25 @@ impl<S: Simd> Executor for CpuExecutor<S> {
         })
     }
 
-    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
-        let Program { plan, arena } = &mut self.programs[program];
-        let device = &*self.state.device;
-        let mut running = RunningStep {
-            frame: Frame { simd: device.simd, plan, step: &step, arena: Shared::new(arena) },
-            device,
-            // Sessions of one model take turns, a step each.
-            pool: &mut device.pool.lock().unwrap_or_else(PoisonError::into_inner),
-            pieces: &mut self.state.lock(),
-            history: cast_slice_mut(&mut self.history),
-            history_length: self.state.shape().history_length(),
-            matmul_scratch: &mut self.matmul_scratch,
-        };
-        let outputs = catch_unwind(AssertUnwindSafe(|| running.run(step)));
-        self.finished.push_back(outputs.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
-        Ok(())
+    fn submit<'a>(&'a mut self, program: usize, step: ValidStep<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let Program { plan, arena } = &mut self.programs[program];
+            let device = &*self.state.device;
+            let mut running = RunningStep {
+                frame: Frame { simd: device.simd, plan, step: &step, arena: Shared::new(arena) },
+                device,
+                // Sessions of one model take turns, a step each.
+                pool: &mut device.pool.lock().unwrap_or_else(PoisonError::into_inner),
+                pieces: &mut self.state.lock(),
+                history: cast_slice_mut(&mut self.history),
+                history_length: self.state.shape().history_length(),
+                matmul_scratch: &mut self.matmul_scratch,
+            };
+            let outputs = catch_unwind(AssertUnwindSafe(|| running.run(step)));
+            self.finished
+                .push_back(outputs.map_err(|_| error!(Device, "a CPU kernel failed; this is a bug in tokmill"))?);
+            Ok(())
+        })
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {

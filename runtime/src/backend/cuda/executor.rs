@@ -140,25 +140,28 @@ impl Executor for CudaExecutor {
         launch::sources(launches, |code| Ok(("cuda", self.store.cuda.context.source(code)?.0.text)))
     }
 
-    fn submit(&mut self, index: usize, step: ValidStep) -> Result<()> {
-        let program = &mut self.programs[index];
-        let state = self.store.state.lock();
-        program.refit(&self.store.cuda, &state, &mut self.buffers, &step)?;
-        let mailbox = match program.free_mailboxes.pop() {
-            Some(mailbox) => mailbox,
-            None => Mailbox::new(&self.store.cuda.context.card, &program.plan).map_err(convert)?,
-        };
-        let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, step) };
-        let slots = self.buffers.slots.writes(step);
-        // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
-        let started = unsafe { self.start(step, &slots, &mut flight) };
-        drop(state);
-        if started.is_err() {
-            self.buffers.slots.forget_tables();
-        }
-        self.settle_if_failed(started)?;
-        self.in_flight.push_back(flight);
-        Ok(())
+    fn submit<'a>(&'a mut self, index: usize, step: ValidStep<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let program = &mut self.programs[index];
+            program.deepen(&self.store.cuda.context, step.depth())?;
+            let state = self.store.state.lock();
+            program.refit(&self.store.cuda, &state, &mut self.buffers)?;
+            let mailbox = match program.free_mailboxes.pop() {
+                Some(mailbox) => mailbox,
+                None => Mailbox::new(&self.store.cuda.context.card, &program.plan).map_err(convert)?,
+            };
+            let mut flight = Flight { program: index, mailbox, copies: transfer::outputs(&program.plan, step) };
+            let slots = self.buffers.slots.writes(step);
+            // SAFETY: the mailbox stays in flight until its event has passed, and an error waits for the stream.
+            let started = unsafe { self.start(step, &slots, &mut flight) };
+            drop(state);
+            if started.is_err() {
+                self.buffers.slots.forget_tables();
+            }
+            self.settle_if_failed(started)?;
+            self.in_flight.push_back(flight);
+            Ok(())
+        })
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {

@@ -16,7 +16,7 @@ use crate::{
         Column, OutputColumn, Sampler, Step, ValidStep,
         gpu::{
             launch::Launch,
-            memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
+            memory::{Binder, Binding, DepthScratch, ExecutorBuffers, Fit, ProgramBuffers},
             state::StateBuffers,
             transfer,
         },
@@ -71,10 +71,10 @@ impl Program {
     ) -> Result<Self> {
         let context = &*store.cuda.context;
         let kernels = context.kernels(&lowered)?;
-        let mut buffers = ProgramBuffers::new(context, plan.arena_bytes)?;
+        let mut buffers = ProgramBuffers::new(context, &plan)?;
         let state = store.state.lock();
-        let fit = Fit::default().renewed(&state, 0, plan.graph.context);
-        let mut binder = Binder::new(context, &store.cuda.weights, &state, shared, &mut buffers, fit);
+        let fit = Fit::of(&state, &buffers);
+        let mut binder = Binder::new(context, &store.cuda.weights, &state, shared, &mut buffers);
         let mut launches = Vec::new();
         for (launch, loaded) in lowered.into_iter().zip(kernels) {
             launches.push(BoundLaunch { call: bind(&launch, &loaded, &mut binder)?, launch, loaded });
@@ -89,20 +89,28 @@ impl Program {
         Ok(program)
     }
 
-    /// Binds launches again if the store has grown, or `step` is deeper than any before. If that fails, none has changed.
+    /// Makes the scratch enough for a step of `depth`. If that fails, the program is as it was.
+    pub fn deepen(&mut self, context: &Context, depth: usize) -> Result<()> {
+        if depth > self.buffers.by_depth.reach {
+            let launches = self.launches.iter().map(|bound| &bound.launch);
+            self.buffers.by_depth = DepthScratch::new(context, &self.plan, launches, depth)?;
+        }
+        Ok(())
+    }
+
+    /// Binds launches again if the store or the scratch has grown. If that fails, none has changed.
     pub fn refit(
         &mut self,
         cuda: &Cuda,
         state: &StateBuffers<Arc<Buffer>>,
         shared: &mut ExecutorBuffers<Arc<Buffer>>,
-        step: &Step,
     ) -> Result<()> {
-        let fit = self.fit.renewed(state, step.depth(), self.plan.graph.context);
+        let fit = Fit::of(state, &self.buffers);
         if fit == self.fit {
             return Ok(());
         }
         let context = &*cuda.context;
-        let mut binder = Binder::new(context, &cuda.weights, state, shared, &mut self.buffers, fit);
+        let mut binder = Binder::new(context, &cuda.weights, state, shared, &mut self.buffers);
         let mut calls = Vec::new();
         for BoundLaunch { launch, loaded, call } in &self.launches {
             calls.push(if launch.binds_what_can_change() { bind(launch, loaded, &mut binder)? } else { call.clone() });

@@ -54,8 +54,8 @@ impl StateStore for CudaState {
     fn grow(&self, piece: Piece, count: usize) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let context = &*self.cuda.context;
-            let rounds = self.state.plan_growth(context, &context.profile, piece, count)?;
-            rounds.iter().try_for_each(|round| self.grow_by(round))
+            let growth = self.state.plan_growth(context, &context.profile, piece, count)?;
+            growth.rounds.iter().try_for_each(|round| self.grow_by(round))
         })
     }
 

@@ -7,11 +7,17 @@ use std::{
 
 use bytemuck::cast_slice;
 
-use super::{launch::Memory, slots::SlotBuffers, state::StateBuffers, transfer::STEP_BYTES};
+use super::{
+    launch::{Launch, Memory},
+    slots::SlotBuffers,
+    state::StateBuffers,
+    transfer::STEP_BYTES,
+};
 use crate::{
     Result,
     backend::StateShape,
     error::{ensure, error},
+    plan::Plan,
     weights::Stack,
 };
 
@@ -136,37 +142,76 @@ impl<B: Clone> ExecutorBuffers<B> {
     }
 }
 
-/// The buffers that a program has to itself for as long as it lives.
+/// The buffers that a program has to itself.
 pub(in crate::backend) struct ProgramBuffers<B> {
     pub arena: B,
     scratch: Scratch<B>,
+    pub by_depth: DepthScratch<B>,
 }
 
 /// Buffers by name and size.
 type Scratch<B> = HashMap<(&'static str, usize), B>;
 
 impl<B> ProgramBuffers<B> {
-    pub fn new(allocator: &impl Allocator<Buffer = B>, arena_bytes: usize) -> Result<Self> {
-        allocator.afford(arena_bytes as u64)?;
-        Ok(Self { arena: allocator.zeros("activations", arena_bytes as u64)?, scratch: HashMap::new() })
+    pub fn new(allocator: &impl Allocator<Buffer = B>, plan: &Plan) -> Result<Self> {
+        allocator.afford(plan.arena_bytes as u64)?;
+        let arena = allocator.zeros("activations", plan.arena_bytes as u64)?;
+        Ok(Self { arena, scratch: HashMap::new(), by_depth: DepthScratch::empty(0, plan) })
+    }
+}
+
+/// A program's [`Memory::ScratchByDepth`].
+pub(in crate::backend) struct DepthScratch<B> {
+    /// The greatest depth of a step. It doubles as steps need, so that no cost follows the length of the context.
+    pub reach: usize,
+    buffers: Scratch<B>,
+}
+
+impl<B> DepthScratch<B> {
+    fn empty(depth: usize, plan: &Plan) -> Self {
+        Self { reach: depth.next_power_of_two().max(MIN_REACH).min(plan.graph.context), buffers: HashMap::new() }
+    }
+
+    /// All that `launches` need for a step of `depth`.
+    pub fn new<'a>(
+        allocator: &impl Allocator<Buffer = B>,
+        plan: &Plan,
+        launches: impl Iterator<Item = &'a Launch>,
+        depth: usize,
+    ) -> Result<Self> {
+        let mut made = Self::empty(depth, plan);
+        for memory in launches.flat_map(Launch::memories) {
+            if let &Memory::ScratchByDepth { name, bytes, tokens } = memory {
+                made.buffer(allocator, name, bytes, tokens)?;
+            }
+        }
+        Ok(made)
+    }
+
+    fn buffer(
+        &mut self,
+        allocator: &impl Allocator<Buffer = B>,
+        name: &'static str,
+        bytes: usize,
+        tokens: usize,
+    ) -> Result<&B> {
+        scratch(allocator, &mut self.buffers, name, bytes.saturating_mul(self.reach.div_ceil(tokens)))
     }
 }
 
 /// What a program has been bound for. If a step needs another fit, the launches whose memory
 /// [can change](Memory::can_change) are bound again first.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::backend) struct Fit {
     /// That of the store's buffers.
     generation: u64,
-    /// The greatest depth of a step. It doubles as steps need, so that no cost follows the length of the context.
+    /// That of the program's [`DepthScratch`].
     pub reach: usize,
 }
 
 impl Fit {
-    /// The fit for the store as it is now, and a step of `depth`.
-    pub fn renewed<B>(self, state: &StateBuffers<B>, depth: usize, context: usize) -> Self {
-        let reach = depth.next_power_of_two().max(MIN_REACH).min(context);
-        Self { generation: state.generation, reach: reach.max(self.reach) }
+    pub fn of<B>(state: &StateBuffers<B>, program: &ProgramBuffers<B>) -> Self {
+        Self { generation: state.generation, reach: program.by_depth.reach }
     }
 }
 
@@ -184,9 +229,6 @@ pub(in crate::backend) struct Binder<'a, A: Allocator> {
     state: &'a StateBuffers<A::Buffer>,
     executor: &'a mut ExecutorBuffers<A::Buffer>,
     program: &'a mut ProgramBuffers<A::Buffer>,
-    reach: usize,
-    /// The launches that bind these keep them alive, until they are bound again.
-    scratch_by_depth: Scratch<A::Buffer>,
 }
 
 impl<'a, A: Allocator> Binder<'a, A> {
@@ -196,9 +238,8 @@ impl<'a, A: Allocator> Binder<'a, A> {
         state: &'a StateBuffers<A::Buffer>,
         executor: &'a mut ExecutorBuffers<A::Buffer>,
         program: &'a mut ProgramBuffers<A::Buffer>,
-        fit: Fit,
     ) -> Self {
-        Self { allocator, weights, state, executor, program, reach: fit.reach, scratch_by_depth: HashMap::new() }
+        Self { allocator, weights, state, executor, program }
     }
 
     pub fn bind(&mut self, memory: &Memory) -> Result<Binding<A::Buffer>> {
@@ -215,8 +256,7 @@ impl<'a, A: Allocator> Binder<'a, A> {
             Memory::History => self.executor.slots.history.as_ref().ok_or_else(lacking)?,
             &Memory::Scratch { name, bytes } => scratch(self.allocator, &mut self.program.scratch, name, bytes)?,
             &Memory::ScratchByDepth { name, bytes, tokens } => {
-                let bytes = bytes.saturating_mul(self.reach.div_ceil(tokens));
-                scratch(self.allocator, &mut self.scratch_by_depth, name, bytes)?
+                self.program.by_depth.buffer(self.allocator, name, bytes, tokens)?
             }
         };
         Ok(Binding { buffer: buffer.clone(), range: None })

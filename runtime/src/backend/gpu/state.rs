@@ -50,6 +50,12 @@ struct PartBuffer<B> {
     count: usize,
 }
 
+pub(in crate::backend) struct Growth {
+    pub rounds: Vec<GrowthRound>,
+    /// The most memory that it has at any time, beyond what the store has now.
+    pub peak_bytes: u64,
+}
+
 /// Buffers that growth replaces together.
 pub(in crate::backend) struct GrowthRound {
     piece: Piece,
@@ -107,14 +113,14 @@ impl<B> GpuState<B> {
         self.shape.caches.iter().map(|cache| CacheLayout::of(cache).page_bytes()).max().unwrap_or(0)
     }
 
-    /// The rounds that make room for `count` pieces. It fails unless the device has the memory for all of them.
+    /// The rounds that make room for `count` pieces. It fails if the device says that it lacks the memory for them all.
     pub fn plan_growth(
         &self,
         allocator: &impl Allocator,
         profile: &Profile,
         piece: Piece,
         count: usize,
-    ) -> Result<Vec<GrowthRound>> {
+    ) -> Result<Growth> {
         let purpose = piece.purpose();
         let most = allocator.max_binding();
         let mut rounds: Vec<GrowthRound> = Vec::new();
@@ -143,12 +149,13 @@ impl<B> GpuState<B> {
             added += bytes - old_bytes;
             most_kept_twice = most_kept_twice.max(kept_twice);
         }
-        if !rounds.is_empty() {
-            let needed = added + most_kept_twice;
+        let growth = Growth { rounds, peak_bytes: added + most_kept_twice };
+        if !growth.rounds.is_empty() {
+            let needed = growth.peak_bytes;
             let free = free_bytes(allocator, profile).unwrap_or(u64::MAX);
             ensure!(needed <= free, OutOfMemory, "{purpose} needs {needed} more bytes on the GPU, and {free} are free");
         }
-        Ok(rounds)
+        Ok(growth)
     }
 
     /// The bytes that the ranges of a section have. It fails unless the store has that section, and `written` fills it.

@@ -65,16 +65,19 @@ impl Executor for SplitExecutor {
     }
 
     /// It runs the whole step, as the CPU's executor does. Whatever is done to the state next must come after all of it.
-    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
-        let mut outputs = NamedRows::default();
-        for turn in &self.programs[program] {
-            let executor = &mut self.sides[turn.side];
-            let received = outputs.take(CROSSING);
-            executor.submit(turn.program, step.in_segment(turn.segment, bytemuck::cast_slice(&received)))?;
-            outputs.append(pollster::block_on(executor.receive())?);
-        }
-        self.finished.push_back(outputs);
-        Ok(())
+    fn submit<'a>(&'a mut self, program: usize, step: ValidStep<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let mut outputs = NamedRows::default();
+            for turn in &self.programs[program] {
+                let executor = &mut self.sides[turn.side];
+                let received = outputs.take(CROSSING);
+                let segment = step.in_segment(turn.segment, bytemuck::cast_slice(&received));
+                pollster::block_on(executor.submit(turn.program, segment))?;
+                outputs.append(pollster::block_on(executor.receive())?);
+            }
+            self.finished.push_back(outputs);
+            Ok(())
+        })
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {

@@ -121,6 +121,26 @@ impl Context {
         self.check().and(made)
     }
 
+    /// All the buffers that `make` makes, or none.
+    pub async fn all_or_none(&self, make: impl FnOnce() -> Result<Vec<wgpu::Buffer>>) -> Result<Vec<wgpu::Buffer>> {
+        let mut buffers = Vec::new();
+        let outcome = self.guarded(|| make().map(|made| buffers = made)).await;
+        if let Err(error) = outcome {
+            self.free(buffers).await?;
+            return Err(error);
+        }
+        Ok(buffers)
+    }
+
+    /// Gives their memory back now. A browser would wait for its garbage collector, and then for a submission to end.
+    pub async fn free(&self, buffers: Vec<wgpu::Buffer>) -> Result<()> {
+        self.without_panic(|| {
+            buffers.iter().for_each(wgpu::Buffer::destroy);
+            Ok(())
+        })?;
+        self.flush().await
+    }
+
     /// Runs `call`, whose failure is a fault.
     pub fn without_panic<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.borrowed {
@@ -193,6 +213,9 @@ impl Context {
         ensure!(bytes <= most, OutOfMemory, "{purpose} needs a buffer of {bytes} bytes, and this GPU allows {most}");
         self.created.fetch_add(1, Relaxed);
         let size = padded(bytes).min(most);
+        // wgpu reports an invalid buffer in the same way as one that is refused.
+        #[cfg(test)]
+        let usage = if self.plants.refuses(&self.device, size) { BufferUsages::empty() } else { usage };
         Ok(self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some(purpose),
             size,
@@ -219,6 +242,10 @@ impl Allocator for Context {
     }
 
     fn free_bytes(&self) -> Option<u64> {
+        #[cfg(test)]
+        if self.plants.untold_memory.load(Relaxed) > 0 {
+            return None;
+        }
         #[cfg(test)]
         if let Some(free) = self.plants.free_bytes(&self.device) {
             return Some(free);

@@ -55,7 +55,7 @@ impl WgpuExecutor {
     pub async fn new(store: Arc<WgpuState>, slots: usize) -> Result<Self> {
         let context = store.gpu.context.clone();
         let buffers = context.guarded(|| ExecutorBuffers::new(&*context, &store.state.shape, slots)).await?;
-        let counter = context.guarded(|| Counter::new(&context, &buffers.step)).await?;
+        let counter = context.guarded(|| Ok(store.counter.for_steps(&context, &buffers.step))).await?;
         Ok(Self { context, store, buffers, counter, programs: Vec::new(), in_flight: VecDeque::new() })
     }
 
@@ -63,7 +63,7 @@ impl WgpuExecutor {
         let context = &*self.context;
         let program = &mut self.programs[index];
         let state = self.store.state.lock();
-        program.refit(&self.store.gpu, &state, &mut self.buffers, &step)?;
+        program.refit(&self.store.gpu, &state, &mut self.buffers)?;
         for SlotWrite { buffer, offset, words } in self.buffers.slots.writes(step) {
             context.queue.write_buffer(&buffer, offset as u64, cast_slice(words));
         }
@@ -76,11 +76,11 @@ impl WgpuExecutor {
             None => program.new_mailbox(context)?,
         };
         let is_busy = !self.in_flight.is_empty();
-        let submission = program.submit(context, &mut self.counter, step, &mailbox, is_busy);
+        let submission = program.submit(context, &self.counter, step, &mailbox, is_busy);
         let (done, mapped) = oneshot::channel();
         mailbox.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
         let copies = transfer::outputs(&program.plan, step);
-        Ok(Flight { program: index, submission, mailbox, mapped, copies, receipt: self.counter.expected })
+        Ok(Flight { program: index, submission, mailbox, mapped, copies, receipt: self.counter.expected() })
     }
 
     /// Reads the mailbox of a step that has ended, and frees it for another.
@@ -133,12 +133,15 @@ impl Executor for WgpuExecutor {
         })
     }
 
-    fn submit(&mut self, program: usize, step: ValidStep) -> Result<()> {
-        let context = self.context.clone();
-        let flight = context.without_panic(|| self.start(program, step))?;
-        context.check()?;
-        self.in_flight.push_back(flight);
-        Ok(())
+    fn submit<'a>(&'a mut self, program: usize, step: ValidStep<'a>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let context = self.context.clone();
+            self.programs[program].deepen(&context, step.depth()).await?;
+            let flight = context.without_panic(|| self.start(program, step))?;
+            context.check()?;
+            self.in_flight.push_back(flight);
+            Ok(())
+        })
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<NamedRows>> {

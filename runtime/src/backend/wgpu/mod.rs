@@ -115,12 +115,8 @@ impl Device for WgpuDevice {
 
     fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let buffers = self.context.guarded(|| self.context.trial_buffers(bytes)).await?;
-            // A browser would free them only when its garbage collector comes by.
-            self.context.without_panic(|| {
-                buffers.iter().for_each(wgpu::Buffer::destroy);
-                Ok(())
-            })
+            let buffers = self.context.all_or_none(|| self.context.trial_buffers(bytes)).await?;
+            self.context.free(buffers).await
         })
     }
 }

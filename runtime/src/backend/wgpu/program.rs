@@ -18,7 +18,7 @@ use crate::{
         Step, ValidStep,
         gpu::{
             launch::{Launch, Memory},
-            memory::{Binder, Binding, ExecutorBuffers, Fit, ProgramBuffers},
+            memory::{Binder, Binding, DepthScratch, ExecutorBuffers, Fit, ProgramBuffers},
             state::StateBuffers,
             transfer,
         },
@@ -55,12 +55,12 @@ impl Program {
         lowered: Vec<Launch>,
     ) -> Result<Self> {
         let context = &*store.gpu.context;
-        let mut buffers = ProgramBuffers::new(context, plan.arena_bytes)?;
+        let mut buffers = ProgramBuffers::new(context, &plan)?;
         // Compiling is slow, so it comes before the lock that other executors' steps need.
         let pipelines = lowered.iter().map(|launch| context.pipeline(&launch.code)).collect::<Result<Vec<_>>>()?;
         let state = store.state.lock();
-        let fit = Fit::default().renewed(&state, 0, plan.graph.context);
-        let mut binder = Binder::new(context, &store.gpu.weights, &state, shared, &mut buffers, fit);
+        let fit = Fit::of(&state, &buffers);
+        let mut binder = Binder::new(context, &store.gpu.weights, &state, shared, &mut buffers);
         let mut launches = Vec::new();
         for (launch, pipeline) in lowered.into_iter().zip(pipelines) {
             launches.push(BoundLaunch {
@@ -76,20 +76,29 @@ impl Program {
         Ok(program)
     }
 
-    /// Binds launches again if the store has grown, or `step` is deeper than any before. If that fails, none has changed.
+    /// Makes the scratch enough for a step of `depth`. If that fails, the program is as it was.
+    pub async fn deepen(&mut self, context: &Context, depth: usize) -> Result<()> {
+        if depth > self.buffers.by_depth.reach {
+            let make =
+                || DepthScratch::new(context, &self.plan, self.launches.iter().map(|bound| &bound.launch), depth);
+            self.buffers.by_depth = context.guarded(make).await?;
+        }
+        Ok(())
+    }
+
+    /// Binds launches again if the store or the scratch has grown. If that fails, none has changed.
     pub fn refit(
         &mut self,
         gpu: &WgpuDevice,
         state: &StateBuffers<Buffer>,
         shared: &mut ExecutorBuffers<Buffer>,
-        step: &Step,
     ) -> Result<()> {
-        let fit = self.fit.renewed(state, step.depth(), self.plan.graph.context);
+        let fit = Fit::of(state, &self.buffers);
         if fit == self.fit {
             return Ok(());
         }
         let context = &*gpu.context;
-        let mut binder = Binder::new(context, &gpu.weights, state, shared, &mut self.buffers, fit);
+        let mut binder = Binder::new(context, &gpu.weights, state, shared, &mut self.buffers);
         let mut renewed = Vec::new();
         for bound in self.launches.iter_mut().filter(|bound| bound.launch.binds_what_can_change()) {
             renewed.push((bind(context, &bound.launch, &bound.pipeline, &mut binder)?, bound));
@@ -110,7 +119,7 @@ impl Program {
     pub fn submit(
         &self,
         context: &Context,
-        counter: &mut Counter,
+        counter: &Counter,
         step: ValidStep,
         mailbox: &Buffer,
         is_busy: bool,

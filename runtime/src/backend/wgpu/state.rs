@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use wgpu::{Buffer, CommandEncoder};
 
-use super::{WgpuDevice, executor::WgpuExecutor};
+use super::{WgpuDevice, executor::WgpuExecutor, receipt::Counter};
 use crate::{
     Result,
     backend::{
-        ByPiece, Executor, Piece, Section, StateShape, StateStore,
+        ByPiece, Device, Executor, Piece, Section, StateShape, StateStore,
         gpu::{
             memory::Allocator,
             state::{GpuState, GrowthRound},
@@ -22,6 +22,8 @@ pub(super) struct WgpuState {
     pub state: GpuState<Buffer>,
     /// WebGPU copies only from one buffer to another, so a page goes by way of this.
     page_in_transit: Buffer,
+    /// It counts the copies of pages, which no one waits for. The next step's receipt shows whether they ran.
+    pub counter: Counter,
 }
 
 impl WgpuState {
@@ -29,12 +31,13 @@ impl WgpuState {
         let context = &*gpu.context;
         let state = context.guarded(|| GpuState::new(context, shape)).await?;
         let page_in_transit = context.guarded(|| context.zeros("a page", state.largest_page_bytes() as u64)).await?;
-        Ok(Self { gpu, state, page_in_transit })
+        let counter = context.guarded(|| Counter::new(context)).await?;
+        Ok(Self { gpu, state, page_in_transit, counter })
     }
 
     async fn grow_by(&self, round: &GrowthRound) -> Result<()> {
         let context = &*self.gpu.context;
-        let larger = context.guarded(|| round.allocate(context)).await?;
+        let larger = context.all_or_none(|| round.allocate(context)).await?;
         let mut left_over = Vec::new();
         let replace = |encoder: &mut CommandEncoder, _: &Buffer| {
             let mut buffers = self.state.lock();
@@ -45,10 +48,7 @@ impl WgpuState {
             Ok(buffers)
         };
         context.transfer(0, replace).await?;
-        context.without_panic(|| {
-            left_over.iter().for_each(Buffer::destroy);
-            Ok(())
-        })
+        context.free(left_over).await
     }
 }
 
@@ -72,8 +72,13 @@ impl StateStore for WgpuState {
     fn grow(&self, piece: Piece, count: usize) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let context = &*self.gpu.context;
-            for round in self.state.plan_growth(context, &context.profile, piece, count)? {
-                self.grow_by(&round).await?;
+            let growth = self.state.plan_growth(context, &context.profile, piece, count)?;
+            // A round is never undone, so a later one that was refused would leave the earlier ones' memory of no use.
+            if growth.rounds.len() > 1 && context.free_bytes().is_none() {
+                self.gpu.check_room(growth.peak_bytes).await?;
+            }
+            for round in &growth.rounds {
+                self.grow_by(round).await?;
             }
             Ok(())
         })
@@ -92,6 +97,7 @@ impl StateStore for WgpuState {
                 encoder.copy_buffer_to_buffer(buffer, source.start as u64, &self.page_in_transit, 0, bytes);
                 encoder.copy_buffer_to_buffer(&self.page_in_transit, 0, buffer, target as u64, bytes);
             }
+            self.counter.end_submission(&mut encoder.begin_compute_pass(&Default::default()));
             Ok(context.submit(encoder))
         })?;
         context.check()

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 use pollster::block_on;
@@ -12,7 +12,7 @@ use super::{Context, Request, WgpuDevice, adapter::Opened, open};
 use crate::{
     Backend, ErrorKind, GenerateOptions, Model, Result, Wait,
     backend::{
-        Device, Piece, Runner, Sampler, Step,
+        Column, Device, Piece, Runner, Sampler, Step,
         gpu::{profile::Dialect, variants::Choices},
         tests::{
             bench::{greedy, run},
@@ -21,7 +21,7 @@ use crate::{
             variants::{arithmetic, other_ranks},
         },
     },
-    plan::LOGITS,
+    plan::{LOGITS, PAGE},
     scheduler::{Request as Prompt, Scheduler},
     tests::{builder, generate, is_available, load, logits, sequence_on, skip},
     weights::{Format, PartRows, Random, Stack},
@@ -36,17 +36,21 @@ pub(in crate::backend) struct Plants {
     pub edit: Option<[&'static str; 2]>,
     /// The bytes that its buffers may take.
     pub memory: Option<u64>,
+    /// Unless it is 0, the driver tells no budget, and refuses a buffer that would take ours past so many bytes.
+    pub untold_memory: AtomicU64,
     /// Counts down with each submission, and drops the one that takes it from 1 to 0.
     pub submissions_until_drop: AtomicUsize,
 }
 
 impl Plants {
-    /// What is left of the planted memory. Only some drivers list their buffers, and wgpu's own do not count.
+    /// What is left of the planted memory.
     pub fn free_bytes(&self, device: &wgpu::Device) -> Option<u64> {
-        let memory = self.memory?;
-        let buffers = device.generate_allocator_report().into_iter().flat_map(|report| report.allocations);
-        let ours = buffers.filter(|buffer| !buffer.name.contains("wgpu") && !buffer.name.starts_with("Unlabeled"));
-        Some(memory.saturating_sub(ours.map(|buffer| buffer.size).sum()))
+        Some(self.memory?.saturating_sub(used_bytes(device)))
+    }
+
+    pub fn refuses(&self, device: &wgpu::Device, bytes: u64) -> bool {
+        let memory = self.untold_memory.load(Relaxed);
+        memory > 0 && used_bytes(device) + bytes > memory
     }
 
     pub fn edited(&self, source: String) -> String {
@@ -56,6 +60,13 @@ impl Plants {
     pub fn drops_this_submission(&self) -> bool {
         self.submissions_until_drop.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
     }
+}
+
+/// Only some drivers list their buffers, and wgpu's own do not count.
+fn used_bytes(device: &wgpu::Device) -> u64 {
+    let buffers = device.generate_allocator_report().into_iter().flat_map(|report| report.allocations);
+    let ours = buffers.filter(|buffer| !buffer.name.contains("wgpu") && !buffer.name.starts_with("Unlabeled"));
+    ours.map(|buffer| buffer.size).sum()
 }
 
 fn request(limits: Option<Limits>) -> Request {
@@ -355,4 +366,85 @@ fn an_app_lends_its_device_and_keeps_its_handlers() {
     assert_eq!(running.text().wait().unwrap_err().kind(), ErrorKind::Device);
     _ = device.poll(wgpu::PollType::wait_indefinitely());
     assert_eq!(Vec::from_iter(hearing.try_iter()), ["error", "lost"]);
+}
+
+#[test]
+fn a_refused_growth_leaves_the_memory_as_it_was() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    // It takes two rounds to double this. The room is enough for the first, and not for the second.
+    const STORE_BYTES: u64 = 48 << 20;
+    const ROOM: u64 = 68 << 20;
+    let (gpu, sequence) = model("qwen3/model.gguf", request(None));
+    let graph = &sequence.runner.graph;
+    let pages = (STORE_BYTES / gpu.rooms(&[graph])[0].piece_bytes[Piece::Page]) as usize;
+    let store = gpu.clone().allocate_state(graph).wait().unwrap();
+    store.grow(Piece::Page, pages).wait().unwrap();
+    let before = used_bytes(&gpu.context.device);
+    if before == 0 {
+        return skip("this driver does not report its allocations");
+    }
+
+    gpu.context.plants.untold_memory.store(before + ROOM, Relaxed);
+    store.grow(Piece::Page, 2 * pages).wait().unwrap_err();
+    assert_eq!(used_bytes(&gpu.context.device), before);
+    store.grow(Piece::Page, pages + pages / 2).wait().unwrap();
+}
+
+#[test]
+fn scratch_outlasts_a_growth_and_a_lack_of_it_fails_only_one_step() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    const DEEP: usize = 5000;
+    let (gpu, sequence) = model("qwen38-flash-next/hf", request(None));
+    let mut graph = (*sequence.runner.graph).clone();
+    graph.context = 2 * DEEP;
+    let mut runner = Runner::with_own_state(&(gpu.clone() as _), graph.into(), 1, 1).wait().unwrap();
+    let store = runner.store.clone();
+    let mut decode = |position: usize| {
+        let columns = vec![Column { load: Some(0), ..Column::causal(Some(1), 0, position) }];
+        let mut step = Step { columns, outputs: greedy([0]), ..Step::default() };
+        for input in &runner.graph.inputs {
+            step.inputs.floats_mut(input.name).resize(input.value.width, 0.0);
+        }
+        runner.run(&step, &[LOGITS]).wait().map(drop)
+    };
+    decode(1).unwrap();
+    for piece in Piece::PAGES {
+        store.grow(piece, DEEP.div_ceil(PAGE)).wait().unwrap();
+    }
+
+    let memory = &gpu.context.plants.untold_memory;
+    memory.store(1, Relaxed);
+    decode(2).unwrap();
+    decode(DEEP).unwrap_err();
+    decode(3).unwrap();
+    memory.store(0, Relaxed);
+    decode(DEEP).unwrap();
+}
+
+#[test]
+fn a_dropped_copy_of_a_page_or_a_dropped_growth_is_an_error() {
+    if !is_available(Backend::Wgpu) {
+        return;
+    }
+    let store_that_drops_its_next_submission = || {
+        let (gpu, sequence) = model("qwen3/model.gguf", request(None));
+        let runner = Runner::with_own_state(&(gpu.clone() as _), sequence.runner.graph.clone(), 1, 0).wait().unwrap();
+        runner.store.grow(Piece::Page, 2).wait().unwrap();
+        gpu.context.plants.submissions_until_drop.store(1, Relaxed);
+        runner
+    };
+    let error = store_that_drops_its_next_submission().store.grow(Piece::Page, 3).wait().unwrap_err();
+    assert!(error.to_string().contains("dropped"), "{error}");
+
+    let mut runner = store_that_drops_its_next_submission();
+    runner.store.copy(Piece::Page, 1, 0).unwrap();
+    // A copy that runs must not hide the one that did not.
+    runner.store.copy(Piece::Page, 0, 1).unwrap();
+    let step = Step { columns: run(0, 0..1), outputs: greedy([0]), ..Step::default() };
+    let error = runner.run(&step, &[LOGITS]).wait().map(drop).unwrap_err();
+    assert!(error.to_string().contains("dropped"), "{error}");
 }

@@ -143,8 +143,12 @@ impl Launch {
         self.bindings.iter().find(|(bound, _)| bound == name).map(|(_, memory)| memory)
     }
 
+    pub fn memories(&self) -> impl Iterator<Item = &Memory> {
+        self.bindings.iter().map(|(_, memory)| memory)
+    }
+
     pub fn binds_what_can_change(&self) -> bool {
-        self.bindings.iter().any(|(_, memory)| memory.can_change())
+        self.memories().any(Memory::can_change)
     }
 
     /// `whole` describes the op, of which `finishing` launches write the outputs.

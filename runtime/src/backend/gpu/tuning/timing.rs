@@ -118,7 +118,7 @@ pub(super) async fn time_plan(device: Arc<dyn Device>, mut plan: Plan, step: &St
     let mut time_steps = async |steps: usize| -> Result<f64> {
         let start = Instant::now();
         for _ in 0..steps {
-            executor.submit(0, step)?;
+            executor.submit(0, step).await?;
         }
         for _ in 0..steps {
             executor.receive().await?;
