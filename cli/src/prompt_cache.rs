@@ -58,7 +58,9 @@ fn check_writable(path: &Path) -> Result<()> {
     ensure!(!is_read_only, "it is read-only; add --prompt-cache-ro to use it as it is");
     let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     ensure!(!names_a_folder, "it is not a regular file");
-    let target = std::path::absolute(tokmill::unstable::behind_links(path))?;
+    // The file behind a link need not exist yet. A longer chain of links is found faulty only by the save.
+    let target = fs::read_link(path).map_or_else(|_| path.to_owned(), |target| path.with_file_name(target));
+    let target = std::path::absolute(target)?;
     tempfile::tempfile_in(target.parent().unwrap_or(&target))?;
     Ok(())
 }

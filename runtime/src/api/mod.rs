@@ -43,8 +43,6 @@ pub use options::GenerateOptions;
 pub(crate) use origin::{Need, Origin};
 pub use prepare::{PreparedReply, Prompt};
 pub use reply::Reply;
-#[cfg(not(target_family = "wasm"))]
-pub use saved::behind_links;
 pub use session::Session;
 pub use template::render_template;
 pub use tokenizer::Tokenizer;

@@ -5,8 +5,6 @@ mod probe;
 
 pub use probe::Probe;
 
-#[cfg(not(target_family = "wasm"))]
-pub use crate::api::behind_links;
 pub use crate::backend::{Dispatch, KernelSource, Timing, Tuned};
 use crate::{ModelBuilder, Result, api::Need, checkpoint::Reading, engine::Engine};
 

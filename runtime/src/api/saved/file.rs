@@ -137,7 +137,7 @@ impl Replacement {
 }
 
 /// The path at the end of any links, whether or not a file is there yet.
-pub fn behind_links(path: &Path) -> PathBuf {
+fn behind_links(path: &Path) -> PathBuf {
     /// No system follows more, so a loop is reported when the result is opened.
     const MAX_LINKS: usize = 64;
     let mut path = path.to_owned();

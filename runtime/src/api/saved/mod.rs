@@ -7,8 +7,6 @@ mod header;
 mod identity;
 mod records;
 
-#[cfg(not(target_family = "wasm"))]
-pub use file::behind_links;
 use header::Header;
 pub(super) use identity::Identity;
 use records::{RecordReader, RecordWriter};
