@@ -97,7 +97,8 @@
 //!
 //! [`Error::is_context_full`] tells a prompt that is too long from other bad input.
 //!
-//! Warnings go to the `log` crate. The features `cuda`, `grammar`, `hub` and `wgpu` are on by default.
+//! Warnings go to the `log` crate. The features `cuda`, `encoders`, `grammar`, `hub`, `image` and `wgpu` are on by
+//! default.
 
 mod api;
 mod backend;
