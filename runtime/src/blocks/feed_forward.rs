@@ -1,4 +1,4 @@
-//! Gated feed-forward blocks, dense and with experts.
+//! Feed-forward blocks: gated ones, dense and with experts, and the ungated one of encoders.
 
 use super::{Builder, MatrixRole};
 use crate::{
@@ -18,6 +18,14 @@ pub(crate) enum FeedForward {
 pub(crate) struct Mlp {
     pub width: usize,
     pub gate: Gate,
+}
+
+/// `down(activation(up · x))`
+#[cfg(feature = "encoders")]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct UngatedMlp {
+    pub width: usize,
+    pub activation: Function,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +88,24 @@ impl Mlp {
             model.graph.unbounded(value);
         }
         model.project_as(role, &stem("down"), product, x.width)
+    }
+}
+
+#[cfg(feature = "encoders")]
+impl UngatedMlp {
+    pub fn apply(&self, model: &mut Builder, x: Value) -> Result<Value> {
+        self.apply_with(model, ["ffn_up", "ffn_down"], x, x.width)
+    }
+
+    /// Uses the matrices with these stems, of which the second has `rows`.
+    pub fn apply_with(&self, model: &mut Builder, [up, down]: [&str; 2], x: Value, rows: usize) -> Result<Value> {
+        let inner = model.project(up, x, self.width)?;
+        let activated = model.graph.map(self.activation.of(inner));
+        // Nothing bounds these, so they may pass 65504, the largest f16.
+        for value in [inner, activated] {
+            model.graph.unbounded(value);
+        }
+        model.project(down, activated, rows)
     }
 }
 

@@ -18,8 +18,12 @@ pub(crate) use attention::{Attention, Indexer, KeysAndValues};
 pub(crate) use builder::{Builder, Settings};
 pub(crate) use convolution::{Convolution, ShortConvolution};
 pub(crate) use delta::GatedDeltaNet;
+#[cfg(feature = "encoders")]
+pub(crate) use feed_forward::UngatedMlp;
 pub(crate) use feed_forward::{Experts, FeedForward, Mlp, Router, SharedExpert};
 pub(crate) use mamba::Mamba2;
+#[cfg(feature = "encoders")]
+pub(crate) use norm::LayerNorm;
 pub(crate) use norm::RmsNorm;
 pub(crate) use projection::MatrixRole;
 pub(crate) use rope::{Ramp, Rope, Scaling};

@@ -1,4 +1,4 @@
-//! RMS normalisation.
+//! RMSNorm and LayerNorm.
 
 use std::sync::Arc;
 
@@ -16,9 +16,7 @@ pub(crate) struct RmsNorm {
 
 impl RmsNorm {
     pub fn check(self) -> Result<()> {
-        let epsilon = self.epsilon;
-        ensure!((0.0..1.0).contains(&epsilon), InvalidModel, "the norm epsilon {epsilon} is out of range");
-        Ok(())
+        check_epsilon(self.epsilon)
     }
 
     /// Norms `x`, and multiplies it by the weight `stem`.
@@ -48,6 +46,36 @@ impl RmsNorm {
     pub fn with_weight(self, weight: Arc<[f32]>, x: View, group: usize) -> Expr {
         Expr::Norm(Norm { input: x, weight, group, epsilon: self.epsilon, centered: false })
     }
+}
+
+/// Subtracts a row's mean, divides by its deviation, and applies a weight and any bias.
+#[cfg(feature = "encoders")]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LayerNorm {
+    pub epsilon: f32,
+}
+
+#[cfg(feature = "encoders")]
+impl LayerNorm {
+    pub fn check(self) -> Result<()> {
+        check_epsilon(self.epsilon)
+    }
+
+    /// Norms `x` with the weight `stem`, and with its bias if the checkpoint has one.
+    pub fn apply(self, model: &mut Builder, stem: &str, x: Value) -> Result<Value> {
+        let weight = weight(model, stem, x.width)?;
+        let mut formula =
+            Expr::Norm(Norm { input: x.into(), weight, group: x.width, epsilon: self.epsilon, centered: true });
+        if let Some(bias) = model.optional_vector(&format!("{stem}.bias"), &[x.width])? {
+            formula = formula + Expr::Vector(bias.into());
+        }
+        Ok(model.graph.map(formula))
+    }
+}
+
+fn check_epsilon(epsilon: f32) -> Result<()> {
+    ensure!((0.0..1.0).contains(&epsilon), InvalidModel, "the norm epsilon {epsilon} is out of range");
+    Ok(())
 }
 
 pub(super) fn weight(model: &mut Builder, stem: &str, length: usize) -> Result<Arc<[f32]>> {
