@@ -69,7 +69,9 @@ impl<'a> Fetcher<'a> {
             files.push(index.to_owned());
             revision.read_index(index)
         })?;
-        files.extend(selection.paths());
+        let paths = selection.paths();
+        files.retain(|index| !paths.contains(index));
+        files.extend(paths);
         for file in &files {
             revision.listing.entry(file)?.hash()?;
         }

@@ -62,7 +62,7 @@ impl Revision {
         Location { folder: Arc::new(folder), file: selection.first_shard.clone() }
     }
 
-    /// Reads the whole of a safetensors index.
+    /// Reads the whole of a file that names others, such as a safetensors index.
     pub fn read_index(&self, file: &str) -> Result<Vec<u8>> {
         let size = self.listing.entry(file)?.size;
         ensure!(size <= MAX_INDEX_BYTES, InvalidModel, "{file} is too large: {size} bytes");

@@ -4,12 +4,18 @@
 mod gguf_choice;
 mod gguf_file;
 mod gguf_kind;
+#[cfg(feature = "encoders")]
+mod modules;
 mod name;
 mod selection;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use gguf_choice::likeliest_ggufs;
+#[cfg(all(feature = "encoders", target_family = "wasm"))]
+pub(crate) use modules::{ENCODER_COMPANIONS, module_files};
+#[cfg(feature = "encoders")]
+pub(crate) use modules::{INPUT_SETTINGS, MODEL_SETTINGS, MODULES, Module, VOCABULARY};
 pub(crate) use name::{MAIN, Name};
 #[cfg(target_family = "wasm")]
 pub(crate) use selection::{COMPANIONS, INDEX, WEIGHTS};

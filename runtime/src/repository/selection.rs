@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+#[cfg(feature = "encoders")]
+use super::modules::{ENCODER_COMPANIONS, MODULES, VOCABULARY, module_files};
 use super::{
     Name,
     gguf_choice::{choose_head, choose_model, gguf_files},
@@ -17,7 +19,7 @@ use crate::{
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 /// The files that go with safetensors weights. Each is fetched if the repository has it.
-pub(crate) const COMPANIONS: [&str; 7] = [
+pub(crate) const COMPANIONS: [&str; 9] = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
@@ -25,6 +27,8 @@ pub(crate) const COMPANIONS: [&str; 7] = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 ];
 
 /// What to fetch of a repository.
@@ -83,12 +87,12 @@ impl Selection {
     }
 }
 
-/// Chooses the model's files among those `listed`. `read` gives the safetensors index, if that is needed.
+/// Chooses the model's files among those `listed`. `read` gives a file that names others, such as an index.
 pub(crate) fn select(
     listed: &[&str],
     wanted: &Wanted,
     scope: FetchScope,
-    read: impl FnOnce(&str) -> Result<Vec<u8>>,
+    mut read: impl FnMut(&str) -> Result<Vec<u8>>,
 ) -> Result<Selection> {
     let Wanted { folder, tag } = wanted;
     let listed: Vec<_> = listed.iter().filter_map(|path| path.strip_prefix(folder)).collect();
@@ -103,12 +107,26 @@ pub(crate) fn select(
     }
 
     let mut names: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
+    #[cfg(feature = "encoders")]
+    if !has("tokenizer.json") && has(VOCABULARY) {
+        names.push(VOCABULARY.into());
+        if scope == FetchScope::Tokenizer {
+            return Ok(Selection { folder: folder.clone(), names, first_shard: None });
+        }
+    }
     match scope {
         FetchScope::Tokenizer => ensure!(has("tokenizer.json"), NotFound, "there is no tokenizer.json"),
         _ if !has_safetensors => return Err(no_model(&listed)),
         // Transformers prefers the single file too. An index beside it is often left over from an older upload.
         _ if has(WEIGHTS) => names.push(WEIGHTS.into()),
         _ => names.extend(shards_named_by(&read(&format!("{folder}{INDEX}"))?)?),
+    }
+    #[cfg(feature = "encoders")]
+    if scope == FetchScope::Model && has(MODULES) {
+        // A damaged list is for the load of an embedder to report. A model that generates does without it.
+        let in_subfolders = module_files(&read(&format!("{folder}{MODULES}"))?).unwrap_or_default();
+        let candidates = ENCODER_COMPANIONS.into_iter().map(String::from).chain(in_subfolders);
+        names.extend(candidates.filter(|file| listed.contains(&file.as_str())));
     }
     Ok(Selection { folder: folder.clone(), names, first_shard: None })
 }

@@ -168,3 +168,28 @@ fn an_address_picks_its_file_or_folder() {
     assert_eq!(at("blob/main/hf/config.json").unwrap(), listed[2..]);
     assert!(at("tree/main/Q8").unwrap_err().to_string().contains("no folder Q8/"));
 }
+
+#[cfg(feature = "encoders")]
+#[test]
+fn an_embedder_brings_the_subfolders_that_its_modules_name() {
+    let modules = br#"[{"path": "", "type": "T"}, {"path": "pool", "type": "P"}, {"path": "2_Dense", "type": "D"},
+        {"path": "3_Normalize", "type": "N"}]"#;
+    let model = [
+        "config.json",
+        "vocab.txt",
+        "model.safetensors",
+        "modules.json",
+        "sentence_bert_config.json",
+        "pool/config.json",
+        "2_Dense/config.json",
+        "2_Dense/model.safetensors",
+    ];
+    let others = ["2_Dense/pytorch_model.bin", "2_Dense_256/config.json", "onnx/config.json", "openvino/m.bin"];
+    let listed = [&model[..], &others].concat();
+    let chosen = |scope| select(&listed, &Wanted::by_tag(None), scope, |_| Ok(modules.into())).unwrap().paths();
+    assert_eq!(chosen(FetchScope::Model), model);
+    assert_eq!(chosen(FetchScope::Tokenizer), model[..2]);
+
+    let error = modules::module_files(br#"[{"path": "../other", "type": "D"}]"#).unwrap_err();
+    assert!(error.to_string().contains("outside the model's folder"), "{error}");
+}
