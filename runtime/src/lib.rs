@@ -110,6 +110,7 @@ mod error;
 mod families;
 #[cfg(feature = "hub")]
 mod hub;
+mod image;
 mod metadata;
 mod plan;
 mod progress;
@@ -138,6 +139,7 @@ pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
 pub use engine::{Draft, MemoryEstimate};
 pub use error::{Error, ErrorKind, Result};
+pub use image::Image;
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};
 pub use text::{ContentPart, Message, ReasoningEffort, Tool, ToolCall, ToolChoice};

@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZero, path::Path, sync::Arc};
 
-use super::{ModelFiles, Origin};
+use super::{ModelFiles, Origin, vision::VisionOptions};
 use crate::{Backend, Cancel, Draft, KvCache, Optimization, Progress, Quantization, engine::Options};
 
 /// The settings with which a [`Model`](crate::Model) is loaded.
@@ -12,6 +12,7 @@ pub struct ModelBuilder {
     pub(super) origin: Origin,
     /// Where the MTP head is, if it is stored apart from the model.
     pub(super) draft_model: Option<Origin>,
+    pub(super) vision: VisionOptions,
     pub(crate) options: Options,
     pub(super) loads_tokenizer: bool,
     pub(super) chat_template: Option<String>,
@@ -24,6 +25,7 @@ impl ModelBuilder {
         Self {
             origin,
             draft_model: None,
+            vision: VisionOptions::default(),
             options: Options::default(),
             loads_tokenizer: true,
             chat_template: None,

@@ -27,6 +27,7 @@ mod session;
 mod template;
 mod tokenizer;
 mod trim;
+mod vision;
 
 pub use batch::{Batch, ReplyId, Update};
 pub use builder::ModelBuilder;

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer, saved::Identity};
+use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer, saved::Identity, vision::VisionSlot};
 use crate::{Backend, Error, Result, engine::Engine, error::error, wait::unblock};
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
@@ -14,6 +14,7 @@ pub struct Model {
     /// The most tokens in a reply whose options set none.
     pub(super) default_max_tokens: usize,
     pub(super) identity: Arc<Identity>,
+    pub(super) vision: Arc<VisionSlot>,
 }
 
 impl Model {

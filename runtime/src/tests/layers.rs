@@ -19,6 +19,7 @@ const ORDER: &[&str] = &[
     "metadata",
     "repository",
     "hub",
+    "image",
     "weights",
     "plan",
     "checkpoint",

@@ -1,0 +1,62 @@
+//! From a PNG, JPEG or WebP file to pixels.
+
+use std::{io::Cursor, panic::catch_unwind};
+
+use ::image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, metadata::Orientation};
+
+use super::{Image, Pixels, Size, picture::check_size, pixels::over_white};
+use crate::{
+    Error, Result,
+    error::{bail, ensure, error},
+};
+
+const FORMATS: &str = "give a PNG, JPEG or WebP file";
+/// A pixel of four 16-bit channels.
+const MAX_PIXEL_BYTES: u64 = 8;
+
+pub(super) fn decode(file: &[u8]) -> Result<Pixels> {
+    let most_mib = Image::MAX_BYTES >> 20;
+    ensure!(file.len() <= Image::MAX_BYTES, InvalidInput, "the image's file is too large: the limit is {most_mib} MiB");
+    let format = format_of(file)?;
+    let outcome = catch_unwind(|| decode_as(format, file));
+    outcome.unwrap_or_else(|_| Err(error!(InvalidInput, "the image is damaged: its decoder failed")))
+}
+
+/// The content decides, since names and media types are often wrong.
+fn format_of(file: &[u8]) -> Result<ImageFormat> {
+    ensure!(!file.is_empty(), InvalidInput, "the image's file is empty");
+    let other = match ::image::guess_format(file) {
+        Ok(format @ (ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::WebP)) => return Ok(format),
+        Ok(format) => format!("{format:?}").to_uppercase(),
+        Err(_) if file.get(4..10) == Some(b"ftyphe") => "HEIC".into(),
+        Err(_) => bail!(InvalidInput, "this is not an image in a known format: {FORMATS}"),
+    };
+    bail!(InvalidInput, "{other} images are not supported: {FORMATS}")
+}
+
+fn decode_as(format: ImageFormat, file: &[u8]) -> Result<Pixels> {
+    let mut reader = ImageReader::with_format(Cursor::new(file), format);
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(Image::MAX_PIXELS as u64 * MAX_PIXEL_BYTES);
+    reader.limits(limits);
+    let mut decoder = reader.into_decoder().map_err(damaged)?;
+    let (width, height) = decoder.dimensions();
+    check_size(Size::new(width, height))?;
+
+    // Viewers show an image whose EXIF data is damaged.
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+    image.apply_orientation(orientation);
+    let size = Size::new(image.width(), image.height());
+    let bytes =
+        if image.has_alpha() { over_white(image.into_rgba8().into_raw()) } else { image.into_rgb8().into_raw() };
+    Ok(Pixels { size, bytes })
+}
+
+fn damaged(cause: ImageError) -> Error {
+    let error = match cause {
+        ImageError::Unsupported(_) => error!(InvalidInput, "this kind of image is not supported: {cause}"),
+        _ => error!(InvalidInput, "the image is damaged: {cause}"),
+    };
+    error.with_source(cause)
+}
