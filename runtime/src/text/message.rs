@@ -1,6 +1,7 @@
 //! One turn of a conversation.
 
 use super::ToolCall;
+use crate::Image;
 
 /// One turn of a conversation.
 ///
@@ -10,19 +11,37 @@ use super::ToolCall;
 pub struct Message {
     role: &'static str,
     parts: Vec<ContentPart>,
-    /// The text of all parts. It is kept only if there are several, since a lone part is its own text.
+    /// The text of all parts. It is kept only if there are several parts, since a lone text is its own.
     joined: String,
     pub(crate) reasoning: String,
     pub(crate) tool_calls: Vec<ToolCall>,
     pub(crate) tool_call_id: Option<String>,
 }
 
-/// A part of what a [`Message`] says. Later releases may add other kinds than text.
+/// A part of what a [`Message`] says. Later releases may add other kinds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ContentPart {
     /// Plain text.
     Text(String),
+    /// A picture, for a model that [takes images](crate::Model::takes_images).
+    Image(Image),
+}
+
+impl ContentPart {
+    pub(crate) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Image(_) => None,
+        }
+    }
+
+    pub(crate) fn image(&self) -> Option<&Image> {
+        match self {
+            Self::Text(_) => None,
+            Self::Image(image) => Some(image),
+        }
+    }
 }
 
 impl Message {
@@ -58,7 +77,8 @@ impl Message {
         Self { tool_call_id: Some(call_id.into()), ..Self::new("tool", content.into()) }
     }
 
-    /// Replaces the content with these parts. The model reads their texts joined by newlines.
+    /// Replaces the content with these parts. The model reads their texts joined by newlines. In a message that has
+    /// images it reads the parts in their order, with nothing between them.
     ///
     /// ```
     /// use tokmill::{ContentPart, Message};
@@ -69,9 +89,24 @@ impl Message {
     #[must_use]
     pub fn with_parts(self, parts: impl IntoIterator<Item = ContentPart>) -> Self {
         let parts: Vec<_> = parts.into_iter().collect();
-        let texts: Vec<_> = parts.iter().map(|ContentPart::Text(text)| text.as_str()).collect();
-        let joined = if texts.len() > 1 { texts.join("\n") } else { String::new() };
+        let texts: Vec<_> = parts.iter().filter_map(ContentPart::text).collect();
+        let joined = if parts.len() > 1 { texts.join("\n") } else { String::new() };
         Self { parts, joined, ..self }
+    }
+
+    /// Puts these images before the content. For any other order, use [`Self::with_parts`].
+    ///
+    /// ```
+    /// use tokmill::{Image, Message};
+    ///
+    /// let red = Image::from_rgba(1, 1, [255, 0, 0, 255])?;
+    /// assert_eq!(Message::user("What colour is this?").with_images([red]).parts().len(), 2);
+    /// # Ok::<_, tokmill::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_images(mut self, images: impl IntoIterator<Item = Image>) -> Self {
+        let later = std::mem::take(&mut self.parts);
+        self.with_parts(images.into_iter().map(ContentPart::Image).chain(later))
     }
 
     /// Sets what the model thought before this reply. The template decides whether the model sees it again.
@@ -119,6 +154,11 @@ impl Message {
         self.tool_call_id.as_deref()
     }
 
+    pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
+        self.parts.iter().filter_map(ContentPart::image)
+    }
+
+    /// Replaces all parts, images too.
     pub(crate) fn with_content(self, content: impl Into<String>) -> Self {
         self.with_parts([ContentPart::Text(content.into())])
     }
@@ -127,14 +167,18 @@ impl Message {
     pub(crate) fn with_open_thought_apart(self, form: super::ReplyForm) -> Self {
         let Some((before, thought)) = form.split_open_thought(self.content()) else { return self };
         let reasoning = [self.reasoning(), thought].concat();
-        self.clone().with_content(before).with_reasoning(reasoning)
+        self.clone().with_content(before).with_images(self.images().cloned()).with_reasoning(reasoning)
     }
 
     /// This message of the model's, with the reply that went on from where it broke off.
-    pub(crate) fn continued_by(self, rest: &Self) -> Self {
-        let content = [self.content(), rest.content()].concat();
+    pub(crate) fn continued_by(mut self, rest: &Self) -> Self {
+        let mut parts = std::mem::take(&mut self.parts);
+        match parts.last_mut() {
+            Some(ContentPart::Text(text)) => text.push_str(rest.content()),
+            _ => parts.extend_from_slice(rest.parts()),
+        }
         let reasoning = [self.reasoning(), rest.reasoning()].concat();
-        self.with_content(content).with_reasoning(reasoning).with_tool_calls(rest.tool_calls.clone())
+        self.with_parts(parts).with_reasoning(reasoning).with_tool_calls(rest.tool_calls.clone())
     }
 
     /// Adds to the text of a reply that is being generated, which is a message of one part.

@@ -68,7 +68,8 @@ fn encode_message(out: &mut Encoder, message: &Message) {
     if let Some(id) = message.tool_call_id() {
         out.text(id);
     }
-    out.list(message.parts(), |out, ContentPart::Text(text)| out.text(text));
+    let texts: Vec<_> = message.parts().iter().filter_map(ContentPart::text).collect();
+    out.list(&texts, |out, text| out.text(text));
     out.text(message.reasoning());
     out.list(message.tool_calls(), |out, call| {
         out.text(&call.id);
