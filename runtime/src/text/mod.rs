@@ -25,5 +25,7 @@ pub(crate) use template::{
     ChatTemplate, Conversation, EncodedPrompt, FittedConversation, count_opening_instructions, is_exhausted,
     render_template,
 };
+#[cfg(feature = "encoders")]
+pub(crate) use tokenizer::Framed;
 pub(crate) use tokenizer::Tokenizer;
 pub use tools::{Tool, ToolCall, ToolChoice};

@@ -20,13 +20,20 @@ pub struct AddedTokens {
 }
 
 impl AddedTokens {
+    /// The tokens of `vocabulary` that are looked for in the input.
     pub fn new(vocabulary: &Vocabulary) -> Result<Self> {
         let mut tokens = Vec::new();
         for (id, token) in vocabulary.iter() {
-            if matches!(token.kind, TokenKind::Added | TokenKind::Control) && !token.piece.is_empty() {
+            let is_added = matches!(token.kind, TokenKind::Added | TokenKind::Control);
+            if is_added && !token.is_normalized && !token.piece.is_empty() {
                 tokens.push((id, token.clone()));
             }
         }
+        Self::of(tokens)
+    }
+
+    /// No piece may be empty.
+    pub fn of(tokens: Vec<(u32, TokenInfo)>) -> Result<Self> {
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(AhoCorasickKind::ContiguousNFA))

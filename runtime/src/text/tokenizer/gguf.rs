@@ -1,9 +1,12 @@
 //! Reads a tokenizer from GGUF metadata.
 
+#[cfg(feature = "encoders")]
+use super::encoders;
 use super::{
     Description, Tokenizer,
     alphabet::SPACE_MARK,
     bpe::{Bpe, Merges},
+    model::Model,
     named_split::NamedSplit,
     rule::TextRule,
     vocabulary::{TokenKind, Vocabulary},
@@ -32,17 +35,29 @@ impl Tokenizer {
             _ if is_gemma4 => gemma4(metadata)?,
             "llama" => sentencepiece(metadata)?,
             "gpt2" => byte_level(metadata)?,
+            #[cfg(feature = "encoders")]
+            "bert" => encoders::gguf::wordpiece(metadata)?,
+            #[cfg(feature = "encoders")]
+            "t5" => encoders::gguf::unigram(metadata)?,
             other => bail!(Unsupported, "{origin}: the tokenizer model {other:?} is not supported"),
         };
         if metadata.get("tokenizer.ggml.normalizer.nfc")? == Some(true) {
             description.rules.insert(0, TextRule::Nfc);
         }
-        // Gemma 4 always needs its BOS, though early conversions say otherwise.
-        if !is_gemma4 && let Some(adds_bos) = metadata.get("tokenizer.ggml.add_bos_token")? {
+        // BERT always needs its [CLS] and [SEP], and Gemma 4 its BOS, though some conversions say otherwise.
+        let is_bert = model == "bert";
+        if !is_bert
+            && !is_gemma4
+            && let Some(adds_bos) = metadata.get("tokenizer.ggml.add_bos_token")?
+        {
             description.prefix = token_if(adds_bos, metadata, "bos");
         }
-        if let Some(adds_eos) = metadata.get("tokenizer.ggml.add_eos_token")? {
+        if !is_bert && let Some(adds_eos) = metadata.get("tokenizer.ggml.add_eos_token")? {
             description.suffix = token_if(adds_eos, metadata, "eos");
+        }
+        #[cfg(feature = "encoders")]
+        if model == "gpt2" {
+            encoders::gguf::complete_roberta(metadata, &mut description)?;
         }
         description.end_tokens = ["eos", "eot", "eom"].iter().filter_map(|role| gguf_id(metadata, role)).collect();
         // Ollama lists them instead.
@@ -89,7 +104,7 @@ fn sentencepiece(metadata: &Metadata) -> Result<Description> {
         fuse_unknown: true,
     };
     let prefix = Vec::from_iter(gguf_id(metadata, "bos"));
-    Ok(Description { vocabulary, rules, byte_level: false, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
+    Ok(Description { prefix, ..Description::new(vocabulary, rules, Model::Bpe(bpe)) })
 }
 
 /// Gemma 4 spells its tokens as SentencePiece does, but merges them by a list of pairs.
@@ -104,7 +119,7 @@ fn gemma4(metadata: &Metadata) -> Result<Description> {
         fuse_unknown: true,
     };
     let prefix = Vec::from_iter(gguf_id(metadata, "bos"));
-    Ok(Description { vocabulary, rules, byte_level: false, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
+    Ok(Description { prefix, ..Description::new(vocabulary, rules, Model::Bpe(bpe)) })
 }
 
 fn byte_level(metadata: &Metadata) -> Result<Description> {
@@ -119,7 +134,7 @@ fn byte_level(metadata: &Metadata) -> Result<Description> {
         fuse_unknown: false,
     };
     let prefix = token_if(split.is_like_llama3, metadata, "bos");
-    Ok(Description { vocabulary, rules, byte_level: true, bpe, prefix, suffix: Vec::new(), end_tokens: Vec::new() })
+    Ok(Description { prefix, ..Description::new(vocabulary, rules, Model::Bpe(bpe)) })
 }
 
 fn listed_merges(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Merges> {
@@ -140,7 +155,7 @@ fn is_phi3(metadata: &Metadata) -> Result<bool> {
     Ok(is_sentencepiece && (architecture(metadata)? == "phi3" || name.contains("phi-3") || name.contains("phi3")))
 }
 
-fn vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
+pub(super) fn vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
     let pieces: Vec<&str> = metadata.require("tokenizer.ggml.tokens")?;
     ensure!(!pieces.is_empty(), InvalidModel, "{}: tokenizer.ggml.tokens is empty", metadata.origin);
     let types = per_token(metadata, "tokenizer.ggml.token_type", pieces.len(), TYPE_NORMAL)?;
@@ -162,7 +177,7 @@ fn vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
 }
 
 /// The array at `key`, which has a value for each of `count` tokens. If the key is absent, they all get `default`.
-fn per_token<T>(metadata: &Metadata, key: &str, count: usize, default: T) -> Result<Vec<T>>
+pub(super) fn per_token<T>(metadata: &Metadata, key: &str, count: usize, default: T) -> Result<Vec<T>>
 where
     T: Clone + serde::de::DeserializeOwned,
 {

@@ -6,9 +6,12 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+#[cfg(feature = "encoders")]
+use super::encoders;
 use super::{
     Description, Tokenizer,
     bpe::{Bpe, Merges},
+    model::Model,
     stages::Stages,
     vocabulary::{TokenKind, Vocabulary},
 };
@@ -20,19 +23,28 @@ use crate::{
     text::special_tokens::{self, SpecialTokens},
 };
 
-/// The large parts borrow from the file's text, which can run to tens of megabytes.
-#[derive(Deserialize)]
-struct TokenizerFile<'a> {
-    #[serde(borrow)]
-    model: BpeSection<'a>,
+#[derive(Default, Deserialize)]
+pub struct TokenizerFile<M> {
+    pub model: M,
     #[serde(default)]
-    added_tokens: Vec<AddedToken>,
+    pub added_tokens: Vec<AddedToken>,
     #[serde(default)]
     normalizer: Value,
     #[serde(default)]
     pre_tokenizer: Value,
     #[serde(default)]
     post_processor: Value,
+    #[cfg(feature = "encoders")]
+    #[serde(default)]
+    pub truncation: Value,
+}
+
+/// The file's `model`. It borrows from the file's text, which can run to tens of megabytes.
+pub trait ModelSection {
+    /// Each token's id and spelling.
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (u32, &str)>;
+
+    fn build(&self, vocabulary: &Vocabulary) -> Result<Model>;
 }
 
 #[derive(Deserialize)]
@@ -52,9 +64,28 @@ struct BpeSection<'a> {
     ignore_merges: bool,
 }
 
+impl ModelSection for BpeSection<'_> {
+    fn pieces(&self) -> impl ExactSizeIterator<Item = (u32, &str)> {
+        self.vocab.iter().map(|(Spelling(piece), &id)| (id, &**piece))
+    }
+
+    fn build(&self, vocabulary: &Vocabulary) -> Result<Model> {
+        let is_absent = |affix: &Option<String>| affix.as_ref().is_none_or(String::is_empty);
+        ensure!(is_absent(&self.continuing_subword_prefix), Unsupported, "continuing_subword_prefix is not supported");
+        ensure!(is_absent(&self.end_of_word_suffix), Unsupported, "end_of_word_suffix is not supported");
+        Ok(Model::Bpe(Bpe {
+            merges: Merges::listed(vocabulary, self.merges.iter().map(MergeEntry::left_and_right)),
+            ignore_merges: self.ignore_merges,
+            byte_fallback: self.byte_fallback,
+            unknown: self.unk_token.as_ref().and_then(|piece| vocabulary.id(piece)),
+            fuse_unknown: self.fuse_unk,
+        }))
+    }
+}
+
 /// A token's text. serde borrows a `Cow` only where it is a field of its own, so it needs this wrapper.
 #[derive(Deserialize, PartialEq, Eq, Hash)]
-struct Spelling<'a>(#[serde(borrow)] Cow<'a, str>);
+pub struct Spelling<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Newer files write a merge as a pair, and older ones as one string with a space in it.
 #[derive(Deserialize)]
@@ -75,24 +106,46 @@ impl MergeEntry<'_> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct AddedToken {
-    id: Option<u32>,
-    content: String,
+pub struct AddedToken {
+    pub id: Option<u32>,
+    pub content: String,
+    #[cfg(feature = "encoders")]
+    pub normalized: Option<bool>,
     special: bool,
     lstrip: bool,
     rstrip: bool,
     single_word: bool,
 }
 
+/// What the files beside `tokenizer.json` say.
+pub struct Settings {
+    /// `tokenizer_config.json`.
+    pub config: Metadata,
+    pub special: SpecialTokens,
+    is_llama_class: bool,
+    #[cfg(feature = "encoders")]
+    pub class: encoders::Class,
+}
+
 impl Tokenizer {
     pub async fn from_folder(folder: &dyn Folder) -> Result<Self> {
         let name = folder.name().trim_end_matches('/');
-        let text = folder.read_text("tokenizer.json").await?;
-        let text = text.ok_or_else(|| error!(NotFound, "{name} has no tokenizer.json"))?;
         let config = Metadata::read_json(folder, "tokenizer_config.json").await?.unwrap_or_default();
-        let special = special_tokens::from_folder(folder, &config).await?;
-        let is_llama_class = is_llama_class(folder, &config).await?;
-        let tokenizer = describe(&text, &config, &special, is_llama_class).and_then(Self::new);
+        let settings = Settings {
+            special: special_tokens::from_folder(folder, &config).await?,
+            is_llama_class: is_llama_class(folder, &config).await?,
+            #[cfg(feature = "encoders")]
+            class: encoders::Class::read(folder, &config).await?,
+            config,
+        };
+        let Some(text) = folder.read_text("tokenizer.json").await? else {
+            #[cfg(feature = "encoders")]
+            if let Some(description) = encoders::json::from_word_list(folder, settings).await? {
+                return Self::new(description);
+            }
+            bail!(NotFound, "{name} has no tokenizer.json")
+        };
+        let tokenizer = parse(&text, &settings).and_then(Self::new);
         tokenizer.map_err(|cause| cause.within(format_args!("{name}/tokenizer.json")))
     }
 }
@@ -109,35 +162,46 @@ async fn is_llama_class(folder: &dyn Folder, config: &Metadata) -> Result<bool> 
     Ok(!matches!(model_type, "mistral" | "mistral3" | "ministral" | "ministral3" | "mixtral" | "phi3"))
 }
 
-fn describe(text: &str, config: &Metadata, special: &SpecialTokens, is_llama_class: bool) -> Result<Description> {
-    let file: TokenizerFile = serde_json::from_str(text).map_err(|cause| explain(text, cause))?;
-    let model = &file.model;
-    let is_absent = |affix: &Option<String>| affix.as_ref().is_none_or(String::is_empty);
-    ensure!(is_absent(&model.continuing_subword_prefix), Unsupported, "continuing_subword_prefix is not supported");
-    ensure!(is_absent(&model.end_of_word_suffix), Unsupported, "end_of_word_suffix is not supported");
-    let vocabulary = vocabulary(&file, config, special)?;
+fn parse(text: &str, settings: &Settings) -> Result<Description> {
+    match serde_json::from_str::<TokenizerFile<BpeSection>>(text) {
+        Ok(file) => describe(&file, settings),
+        Err(cause) => {
+            #[cfg(feature = "encoders")]
+            if let Some(description) = encoders::json::parse(text, settings)? {
+                return Ok(description);
+            }
+            Err(explain(text, cause))
+        }
+    }
+}
+
+pub(super) fn describe<M: ModelSection>(file: &TokenizerFile<M>, settings: &Settings) -> Result<Description> {
+    let vocabulary = vocabulary(file, settings)?;
+    let model = file.model.build(&vocabulary)?;
 
     let mut stages = Stages::default();
     stages.read_rules(&file.normalizer)?;
     stages.read_rules(&file.pre_tokenizer)?;
     stages.read_post_processor(&file.post_processor)?;
-    if is_llama_class {
-        stages.apply_llama_class(config)?;
+    if settings.is_llama_class {
+        stages.apply_llama_class(&settings.config)?;
     }
-    let Stages { rules, byte_level, prefix, suffix } = stages;
-    if let Some(id) = prefix.iter().chain(&suffix).find(|&&id| vocabulary.get(id).is_none()) {
+    if let Some(id) = stages.prefix.iter().chain(&stages.suffix).find(|&&id| vocabulary.get(id).is_none()) {
         bail!(InvalidModel, "the post-processor adds the token {id}, which is not in the vocabulary");
     }
 
-    let bpe = Bpe {
-        merges: Merges::listed(&vocabulary, model.merges.iter().map(MergeEntry::left_and_right)),
-        ignore_merges: model.ignore_merges,
-        byte_fallback: model.byte_fallback,
-        unknown: model.unk_token.as_ref().and_then(|piece| vocabulary.id(piece)),
-        fuse_unknown: model.fuse_unk,
+    let end_tokens = Vec::from_iter(settings.special.get("eos_token").and_then(|piece| vocabulary.id(piece)));
+    let description = Description {
+        prefix: stages.prefix,
+        suffix: stages.suffix,
+        end_tokens,
+        #[cfg(feature = "encoders")]
+        framing: stages.framing,
+        ..Description::new(vocabulary, stages.rules, model)
     };
-    let end_tokens = Vec::from_iter(special.get("eos_token").and_then(|piece| vocabulary.id(piece)));
-    Ok(Description { vocabulary, rules, byte_level, bpe, prefix, suffix, end_tokens })
+    #[cfg(feature = "encoders")]
+    let description = encoders::json::complete(description, file, settings)?;
+    Ok(description)
 }
 
 /// Says why `text` failed to parse. A model other than BPE has another shape, so it fails without being damaged.
@@ -149,21 +213,22 @@ fn explain(text: &str, cause: serde_json::Error) -> Error {
     }
 }
 
-fn vocabulary(file: &TokenizerFile, config: &Metadata, special: &SpecialTokens) -> Result<Vocabulary> {
-    ensure!(!file.model.vocab.is_empty(), InvalidModel, "the vocabulary is empty");
-    let mut vocabulary = Vocabulary::with_capacity(file.model.vocab.len() + file.added_tokens.len());
-    for (Spelling(piece), &id) in &file.model.vocab {
+fn vocabulary(file: &TokenizerFile<impl ModelSection>, settings: &Settings) -> Result<Vocabulary> {
+    let pieces = file.model.pieces();
+    ensure!(pieces.len() > 0, InvalidModel, "the vocabulary is empty");
+    let mut vocabulary = Vocabulary::with_capacity(pieces.len() + file.added_tokens.len());
+    for (id, piece) in pieces {
         vocabulary.insert(id, piece, TokenKind::Normal)?;
     }
     // The config repeats the added tokens, and sometimes has more of them.
-    let configured: BTreeMap<String, AddedToken> = config.get("added_tokens_decoder")?.unwrap_or_default();
+    let configured: BTreeMap<String, AddedToken> = settings.config.get("added_tokens_decoder")?.unwrap_or_default();
     for added in &file.added_tokens {
         insert_added(&mut vocabulary, added.id, added)?;
     }
     for (id, added) in &configured {
         insert_added(&mut vocabulary, id.parse().ok(), added)?;
     }
-    for piece in special.values() {
+    for piece in settings.special.values() {
         if let Some(id) = vocabulary.id(piece) {
             vocabulary.make_control(id);
         }

@@ -1,12 +1,15 @@
 //! The tokenizer. Both file formats load into one pipeline: find the added tokens, apply the text rules to
-//! the rest, and merge each word.
+//! the rest, and let the model encode each word.
 
 mod added;
 pub(super) mod alphabet;
 mod bpe;
+#[cfg(feature = "encoders")]
+mod encoders;
 mod gguf;
 mod json;
 mod markers;
+mod model;
 mod named_split;
 mod patterns;
 mod rule;
@@ -17,7 +20,9 @@ mod tests;
 mod vocabulary;
 
 use added::{AddedTokens, Fragment};
-use bpe::Bpe;
+#[cfg(feature = "encoders")]
+pub(crate) use encoders::Framed;
+use model::Model;
 use rule::TextRule;
 use vocabulary::{TokenKind, Vocabulary};
 
@@ -31,26 +36,51 @@ const MAX_TEXT_BYTES: usize = 128 << 20;
 struct Description {
     vocabulary: Vocabulary,
     rules: Vec<TextRule>,
-    /// Whether tokens are spelled in GPT-2's alphabet of bytes. Otherwise they are spelled as in SentencePiece.
+    /// Whether tokens are spelled in GPT-2's alphabet of bytes. Otherwise the model says how.
     byte_level: bool,
-    bpe: Bpe,
+    model: Model,
     /// The tokens that the model wants before a text, usually BOS.
     prefix: Vec<u32>,
     /// The tokens that the model wants after a text, usually none.
     suffix: Vec<u32>,
     end_tokens: Vec<u32>,
+    #[cfg(feature = "encoders")]
+    framing: encoders::Framing,
+}
+
+impl Description {
+    /// A tokenizer that adds no tokens to a text.
+    fn new(vocabulary: Vocabulary, rules: Vec<TextRule>, model: Model) -> Self {
+        Self {
+            vocabulary,
+            byte_level: rules.iter().any(|rule| matches!(rule, TextRule::SpellBytes)),
+            rules,
+            model,
+            prefix: Vec::new(),
+            suffix: Vec::new(),
+            end_tokens: Vec::new(),
+            #[cfg(feature = "encoders")]
+            framing: encoders::Framing::default(),
+        }
+    }
 }
 
 pub(crate) struct Tokenizer {
     description: Description,
     added: AddedTokens,
+    #[cfg(feature = "encoders")]
+    normalized: Option<encoders::NormalizedTokens>,
 }
 
 impl Tokenizer {
     fn new(mut description: Description) -> Result<Self> {
         description.add_known_markers();
-        let added = AddedTokens::new(&description.vocabulary)?;
-        Ok(Self { description, added })
+        Ok(Self {
+            added: AddedTokens::new(&description.vocabulary)?,
+            #[cfg(feature = "encoders")]
+            normalized: encoders::NormalizedTokens::new(&description)?,
+            description,
+        })
     }
 
     /// Control tokens spelled in `text` are parsed. `add_special` adds the BOS and EOS that the model asks for,
@@ -92,8 +122,12 @@ impl Tokenizer {
 
     /// Appends the tokens of a text that has no added tokens. `is_first` says that it begins the input.
     fn encode_plain(&self, text: &str, is_first: bool, ids: &mut Vec<u32>) {
-        let Description { vocabulary, rules, bpe, .. } = &self.description;
-        rule::for_each_word(rules, text, is_first, &mut |word| bpe.encode(vocabulary, word, ids));
+        #[cfg(feature = "encoders")]
+        if let Some(normalized) = &self.normalized {
+            return normalized.encode(&self.description, text, is_first, ids);
+        }
+        let Description { vocabulary, rules, model, .. } = &self.description;
+        rule::for_each_word(rules, text, is_first, &mut |word| model.encode(vocabulary, word, ids));
     }
 
     /// Starts `ids` with the BOS that the model asks for, unless it is there already.
@@ -110,7 +144,7 @@ impl Tokenizer {
         match token.kind {
             TokenKind::Control if COMMON_TAGS.contains(&piece) => piece.into(),
             TokenKind::Control | TokenKind::Unused => Vec::new(),
-            _ if !self.description.byte_level => alphabet::decode_sentencepiece(piece),
+            _ if !self.description.byte_level => self.description.model.decode(piece),
             TokenKind::Added => piece.into(),
             TokenKind::Normal => alphabet::decode_byte_level(piece),
         }
@@ -122,8 +156,12 @@ impl Tokenizer {
         (token.kind == TokenKind::Control).then_some(&token.piece)
     }
 
-    /// Whether this is a SentencePiece tokenizer that puts a space before a text, which decoding should remove.
+    /// Whether a text's first token has a space before it, as in SentencePiece, which decoding should remove.
     pub(super) fn adds_space(&self) -> bool {
+        #[cfg(feature = "encoders")]
+        if matches!(self.description.model, Model::WordPiece(_)) {
+            return true;
+        }
         let prepends = |rule: &TextRule| matches!(rule, TextRule::Prepend(_) | TextRule::StartWith { .. });
         !self.description.byte_level && self.description.rules.iter().any(prepends)
     }

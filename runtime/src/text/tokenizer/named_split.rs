@@ -39,7 +39,7 @@ impl NamedSplit {
         let cut_at = |patterns| Self { patterns, patterns_of_letters: &[], is_like_llama3: false };
         Some(match name {
             "gpt-2" | "phi-2" | "mpt" | "olmo" | "jais" | "gigachat" | "exaone4" => cut_at(&[GPT2]),
-            "granite-docling" => cut_at(&[GPT2]),
+            "granite-docling" | "roberta-bpe" => cut_at(&[GPT2]),
             "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone" => cut_at(&[DIGIT, GPT2]),
             "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "midm-2.0" | "lfm2" => {
                 Self { is_like_llama3: true, ..cut_at(&[patterns::LLAMA3]) }

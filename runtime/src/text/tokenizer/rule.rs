@@ -1,7 +1,11 @@
-//! What happens to text before it is merged: normalising, and splitting into words.
+//! What happens to text before the model sees it: normalising, and splitting into words.
+
+use std::ops::Range;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
+#[cfg(feature = "encoders")]
+use super::encoders::{Normalizer, Words};
 use super::{alphabet, split::Split};
 
 /// One normalizer or pre-tokenizer.
@@ -20,6 +24,10 @@ pub enum TextRule {
     Split(Split),
     /// Writes each byte as its letter in GPT-2's alphabet.
     SpellBytes,
+    #[cfg(feature = "encoders")]
+    Normalize(Normalizer),
+    #[cfg(feature = "encoders")]
+    Words(Words),
 }
 
 /// Passes `text` through `rules` and visits the words that come out. `is_first` says that it begins the input.
@@ -28,6 +36,10 @@ pub fn for_each_word(rules: &[TextRule], text: &str, is_first: bool, visit: &mut
         return;
     }
     let Some((rule, later_rules)) = rules.split_first() else { return visit(text) };
+    let pass_on = |word: Range<usize>| {
+        let is_first_word = is_first && word.start == 0;
+        for_each_word(later_rules, &text[word], is_first_word, visit);
+    };
     // `None` means that the rule leaves the text as it is, which saves a copy.
     let changed = match *rule {
         TextRule::Nfc if is_nfc(text) => None,
@@ -38,13 +50,11 @@ pub fn for_each_word(rules: &[TextRule], text: &str, is_first: bool, visit: &mut
         TextRule::StartWith { mark, .. } if text.starts_with(mark) => None,
         TextRule::StartWith { mark, .. } => Some(format!("{mark}{text}")),
         TextRule::SpellBytes => Some(text.bytes().map(alphabet::letter).collect()),
-        TextRule::Split(ref split) => {
-            split.for_each_word(text, |word| {
-                let is_first_word = is_first && word.start == 0;
-                for_each_word(later_rules, &text[word], is_first_word, visit);
-            });
-            return;
-        }
+        TextRule::Split(ref split) => return split.for_each_word(text, pass_on),
+        #[cfg(feature = "encoders")]
+        TextRule::Normalize(ref normalizer) => Some(normalizer.apply(text)),
+        #[cfg(feature = "encoders")]
+        TextRule::Words(words) => return words.for_each(text, pass_on),
     };
     for_each_word(later_rules, changed.as_deref().unwrap_or(text), is_first, visit);
 }

@@ -76,7 +76,7 @@ impl Split {
     }
 
     /// The first match at or after `from` that is not empty.
-    fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
+    pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
         let input = regex_automata::Input::new(text).range(from..);
         let found = self.regex.find_iter(input).find(|found| !found.is_empty())?;
         let is_spaces_before_word = found.pattern().as_usize() == SPACES_PATTERN && found.end() < text.len();

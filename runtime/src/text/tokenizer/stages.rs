@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+#[cfg(feature = "encoders")]
+use super::encoders;
 use super::{
     alphabet::SPACE_MARK,
     patterns,
@@ -25,6 +27,8 @@ pub struct Stages {
     pub byte_level: bool,
     pub prefix: Vec<u32>,
     pub suffix: Vec<u32>,
+    #[cfg(feature = "encoders")]
+    pub framing: encoders::Framing,
 }
 
 impl Stages {
@@ -42,6 +46,8 @@ impl Stages {
             }
             "NFC" => self.rules.push(TextRule::Nfc),
             "Prepend" => self.rules.push(TextRule::Prepend(one_character(&stage["prepend"], stage)?)),
+            #[cfg(feature = "encoders")]
+            "Replace" if !replaces_one_character(stage) => self.read_encoder_rule(stage)?,
             "Replace" => {
                 let from = one_character(&stage["pattern"]["String"], stage)?;
                 let to = one_character(&stage["content"], stage)?;
@@ -56,6 +62,9 @@ impl Stages {
             "Metaspace" => self.read_metaspace(stage)?,
             // Each pass through the alphabet can double the text, so one is the limit.
             "ByteLevel" if !self.byte_level => self.read_byte_level(stage)?,
+            #[cfg(feature = "encoders")]
+            _ => self.read_encoder_rule(stage)?,
+            #[cfg(not(feature = "encoders"))]
             _ => return Err(unsupported(stage)),
         }
         ensure!(self.rules.len() <= MAX_RULES, Unsupported, "the tokenizer has more than {MAX_RULES} steps");
@@ -70,8 +79,13 @@ impl Stages {
         let only_first = stage["prepend_scheme"] == "first";
         self.mark_spaces(prepends, only_first);
         if stage["split"] != false {
-            self.rules.push(TextRule::Split(Split::at_character(SPACE_MARK, Cut::Before)?));
+            self.split_at_marks()?;
         }
+        Ok(())
+    }
+
+    pub fn split_at_marks(&mut self) -> Result<()> {
+        self.rules.push(TextRule::Split(Split::at_character(SPACE_MARK, Cut::Before)?));
         Ok(())
     }
 
@@ -88,7 +102,7 @@ impl Stages {
     }
 
     /// Adds the rules that spell spaces as SentencePiece does.
-    fn mark_spaces(&mut self, prepends: bool, only_first: bool) {
+    pub fn mark_spaces(&mut self, prepends: bool, only_first: bool) {
         self.rules.push(TextRule::Replace { from: ' ', to: SPACE_MARK });
         if prepends {
             self.rules.push(TextRule::StartWith { mark: SPACE_MARK, only_first });
@@ -105,6 +119,8 @@ impl Stages {
                 }
             }
             Some("TemplateProcessing") => self.read_template_processing(stage)?,
+            #[cfg(feature = "encoders")]
+            Some("BertProcessing" | "RobertaProcessing") => self.read_bert_processing(stage)?,
             Some(other) => bail!(Unsupported, "the post-processor {other:?} is not supported"),
         }
         Ok(())
@@ -118,9 +134,10 @@ impl Stages {
                 side = &mut self.suffix;
                 continue;
             };
-            let ids = Vec::<u32>::deserialize(&stage["special_tokens"][name]["ids"]);
-            side.extend(ids.map_err(|_| error!(InvalidModel, "the post-processor has no ids for {name}"))?);
+            side.extend(special_ids(stage, name)?);
         }
+        #[cfg(feature = "encoders")]
+        self.read_pair_template(stage)?;
         Ok(())
     }
 
@@ -135,6 +152,17 @@ impl Stages {
         self.mark_spaces(prepends, only_first);
         Ok(())
     }
+}
+
+/// The ids for which `name` stands in the templates of `stage`.
+pub fn special_ids(stage: &Value, name: &str) -> Result<Vec<u32>> {
+    let ids = Vec::deserialize(&stage["special_tokens"][name]["ids"]);
+    ids.map_err(|_| error!(InvalidModel, "the post-processor has no ids for {name}"))
+}
+
+#[cfg(feature = "encoders")]
+fn replaces_one_character(stage: &Value) -> bool {
+    [&stage["pattern"]["String"], &stage["content"]].into_iter().all(|field| one_character(field, stage).is_ok())
 }
 
 fn read_punctuation(stage: &Value) -> Result<Split> {
@@ -165,10 +193,10 @@ fn one_character(field: &Value, stage: &Value) -> Result<char> {
     field.as_str().and_then(|text| text.parse().ok()).ok_or_else(|| unsupported(stage))
 }
 
-fn items(list: &Value) -> &[Value] {
+pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn unsupported(stage: &Value) -> Error {
+pub fn unsupported(stage: &Value) -> Error {
     error!(Unsupported, "the tokenizer step {stage} is not supported")
 }

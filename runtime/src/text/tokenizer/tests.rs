@@ -175,7 +175,7 @@ fn a_megabyte_in_one_word_is_encoded() {
 fn unusable_gguf_vocabularies_are_named() {
     let load = |keys| Tokenizer::from_gguf(&with(byte_level("gpt-2", &[]), keys));
     assert_refused(load(json!({"pre": "novel"})), ErrorKind::Unsupported, "novel");
-    assert_refused(load(json!({"model": "bert"})), ErrorKind::Unsupported, "bert");
+    assert_refused(load(json!({"model": "rwkv"})), ErrorKind::Unsupported, "rwkv");
     assert_refused(load(json!({"token_type": [1]})), ErrorKind::InvalidModel, "token_type");
     assert_refused(load(json!({"tokens": []})), ErrorKind::InvalidModel, "tokens");
     assert_refused(load(json!({"merges": 3})), ErrorKind::InvalidModel, "merges");
@@ -228,8 +228,8 @@ fn unusable_json_tokenizers_are_named() {
     let load = |stages| load(json_file(&sentencepiece(&[]), json!([]), stages), json!({}));
     let look_behind = json!({"type": "Split", "pattern": {"Regex": "(?<=a)b"}, "behavior": "Isolated"});
     assert_refused(load(json!({"pre_tokenizer": look_behind})), ErrorKind::Unsupported, "(?<=a)b");
-    assert_refused(load(json!({"normalizer": {"type": "Lowercase"}})), ErrorKind::Unsupported, "Lowercase");
-    assert_refused(load(json!({"model": {"type": "Unigram", "vocab": []}})), ErrorKind::Unsupported, "Unigram");
+    assert_refused(load(json!({"normalizer": {"type": "Novel"}})), ErrorKind::Unsupported, "Novel");
+    assert_refused(load(json!({"model": {"type": "WordLevel", "vocab": {}}})), ErrorKind::Unsupported, "WordLevel");
     assert_refused(load(json!({"added_tokens": [{"id": u32::MAX}]})), ErrorKind::InvalidModel, "too large");
     assert_refused(load(json!({"model": {"type": "BPE"}})), ErrorKind::InvalidModel, "tokenizer.json");
 }

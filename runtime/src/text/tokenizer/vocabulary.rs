@@ -11,7 +11,7 @@ const MAX_TOKENS: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum TokenKind {
-    /// Made by merging, and spelled in the vocabulary's alphabet.
+    /// Made by the model, and spelled in the vocabulary's alphabet.
     Normal,
     /// Text that is always one token, such as `<think>`.
     Added,
@@ -31,6 +31,8 @@ pub struct TokenInfo {
     pub strips_left: bool,
     /// Whether an added token takes up the white space after it.
     pub strips_right: bool,
+    /// Whether an added token is looked for in the normalised text, and not in the input.
+    pub is_normalized: bool,
 }
 
 pub struct Vocabulary {
@@ -49,7 +51,7 @@ impl Vocabulary {
             self.tokens.resize_with(id as usize + 1, TokenInfo::default);
         }
         let token = &mut self.tokens[id as usize];
-        *token = TokenInfo { piece: piece.into(), kind, strips_left: false, strips_right: false };
+        *token = TokenInfo { piece: piece.into(), kind, ..TokenInfo::default() };
         self.ids.insert(token.piece.clone(), id);
         Ok(token)
     }
@@ -75,6 +77,11 @@ impl Vocabulary {
 
     pub fn get(&self, id: u32) -> Option<&TokenInfo> {
         self.tokens.get(id as usize)
+    }
+
+    #[cfg(feature = "encoders")]
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut TokenInfo> {
+        self.tokens.get_mut(id as usize)
     }
 
     /// The number of ids, gaps included.
