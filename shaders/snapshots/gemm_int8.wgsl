@@ -21,6 +21,8 @@ struct Column {
     visible: vec2<u32>,
     rope_position: u32,
     long_rope: u32,
+    rope_row: u32,
+    rope_column: u32,
 }
 
 struct Output { column: u32, temperature: f32, top_k: u32, top_p: f32, reach: f32, penalty: f32, stream: u32, unused: u32 }

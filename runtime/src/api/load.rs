@@ -122,6 +122,7 @@ impl ModelBuilder {
         let settings = Settings {
             context: choose_context(options.context, trained_context)?,
             is_context_chosen: options.context.is_some(),
+            keeps_state: true,
             kv_cache: options.kv_cache,
             quantization: options.quantization,
         };

@@ -7,6 +7,8 @@ mod cuda;
 mod dispatch;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpu;
+#[cfg(feature = "encoders")]
+mod lockstep;
 mod named_rows;
 mod own_pages;
 mod runner;
@@ -29,6 +31,8 @@ pub(crate) use cpu::sample_on_host;
 pub use dispatch::{Dispatch, KernelSource};
 #[cfg(all(feature = "wgpu", target_family = "wasm"))]
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};
+#[cfg(feature = "encoders")]
+pub(crate) use lockstep::{Lockstep, SliceSize};
 pub(crate) use named_rows::NamedRows;
 pub(crate) use runner::Runner;
 #[cfg(not(target_family = "wasm"))]

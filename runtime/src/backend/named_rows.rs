@@ -7,9 +7,13 @@ use std::collections::BTreeMap;
 pub(crate) struct NamedRows(BTreeMap<&'static str, Vec<f32>>);
 
 impl NamedRows {
-    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
+    #[cfg(any(test, feature = "cuda", feature = "encoders", feature = "wgpu"))]
     pub fn of(name: &'static str, rows: Vec<f32>) -> Self {
         Self([(name, rows)].into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// It is empty if there are no rows of this name.
@@ -26,13 +30,17 @@ impl NamedRows {
         self.0.entry(name).or_default()
     }
 
-    #[cfg(not(target_family = "wasm"))]
+    #[cfg(any(not(target_family = "wasm"), feature = "encoders"))]
     pub fn take(&mut self, name: &str) -> Vec<f32> {
         self.0.remove(name).unwrap_or_default()
     }
 
-    #[cfg(not(target_family = "wasm"))]
-    pub fn append(&mut self, other: Self) {
-        self.0.extend(other.0);
+    /// Puts each of the `other`'s rows after its own of that name.
+    #[cfg(any(not(target_family = "wasm"), feature = "encoders"))]
+    pub fn extend(&mut self, other: Self) {
+        for (name, mut rows) in other.0 {
+            let own = self.floats_mut(name);
+            if own.is_empty() { *own = rows } else { own.append(&mut rows) }
+        }
     }
 }

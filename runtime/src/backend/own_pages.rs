@@ -12,8 +12,13 @@ pub(super) struct OwnPages {
 }
 
 impl OwnPages {
-    /// Gives `step` with its tables, and grows the store as they need.
+    /// Gives `step` with its tables.
     pub async fn fill_in(&mut self, store: &dyn StateStore, step: &Step) -> Result<Step> {
+        Ok(Step { slots: self.tables(store, step).await?, ..step.clone() })
+    }
+
+    /// The tables of each run. It grows the store as they need.
+    pub async fn tables(&mut self, store: &dyn StateStore, step: &Step) -> Result<Vec<SlotState>> {
         let mut slots = Vec::new();
         for run in step.runs() {
             let last = step.columns[run.end - 1];
@@ -27,7 +32,7 @@ impl OwnPages {
                 store.grow(piece, self.owners.len().max(2 * counts[piece])).await?;
             }
         }
-        Ok(Step { slots, ..step.clone() })
+        Ok(slots)
     }
 
     /// The pages of `slot`, which get at least so many.

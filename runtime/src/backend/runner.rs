@@ -31,18 +31,6 @@ pub(crate) struct Prepared {
     pub dispatches: Vec<Dispatch>,
 }
 
-/// Runs one step that no other follows, as an encoder's is, and gives all the graph's outputs.
-///
-/// Nothing is kept. If the graph has attention, its keys and values get just the room that this step needs.
-#[cfg_attr(not(test), expect(dead_code, reason = "no family is an encoder yet"))]
-pub(crate) async fn run_once(device: &Arc<dyn Device>, graph: &Graph, step: &Step) -> Result<NamedRows> {
-    let mut graph = graph.clone();
-    graph.context = step.depth();
-    let names: Vec<_> = graph.outputs.iter().map(|output| output.name).collect();
-    let slots = step.columns.iter().map(|column| column.slot + 1).max().unwrap_or(0);
-    Runner::with_own_state(device, graph.into(), slots, 0).await?.run(step, &names).await
-}
-
 impl Runner {
     /// `store` is on `device`, and has the caches and the recurrent state of `graph`.
     pub async fn new(device: &dyn Device, graph: Arc<Graph>, store: Arc<dyn StateStore>, slots: usize) -> Result<Self> {
@@ -80,11 +68,15 @@ impl Runner {
             _ => MAX_COLUMNS,
         };
         let outputs = if outputs <= MAX_EXACT_COUNT { outputs } else { outputs.next_power_of_two() };
-        Shape { columns, outputs, wanted: self.graph.wanted(wanted), batched: false, preferences: self.preferences }
+        Shape { columns, outputs, wanted: self.graph.wanted(wanted), preferences: self.preferences, ..Shape::default() }
+    }
+
+    pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
+        Shape { overlaid: !step.overlays.is_empty(), ..self.shape_of_columns(step, wanted) }
     }
 
     /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
-    pub fn shape_of(&self, step: &Step, wanted: &[&str]) -> Shape {
+    fn shape_of_columns(&self, step: &Step, wanted: &[&str]) -> Shape {
         if step.is_prompt && !self.preferences.batch_invariant {
             return self.shape(step.columns.len().max(MAX_EXACT_COUNT + 1), step.outputs.len(), wanted);
         }

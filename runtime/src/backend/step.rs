@@ -3,7 +3,11 @@
 use std::ops::Range;
 
 use super::{NamedRows, Piece};
-use crate::plan::{Extent, Load, PAGE, Place, Value};
+use crate::{
+    Result,
+    error::{ensure, error},
+    plan::{Extent, Graph, Load, PAGE, Place, Position, Value},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
@@ -12,6 +16,8 @@ pub(crate) struct Step {
     pub outputs: Vec<OutputColumn>,
     /// A row for each column, of each of the graph's inputs.
     pub inputs: NamedRows,
+    /// What [`Self::overlay`] has been given. It is empty in most steps.
+    pub overlays: NamedRows,
     /// One for each run, in order.
     pub slots: Vec<SlotState>,
     /// Takes the prompt kernels however few its columns are, so that a prompt's bits do not depend on where it was cut.
@@ -69,9 +75,8 @@ pub(crate) struct Column {
     pub slot: usize,
     /// Which of its slot's cache entries and history it has.
     pub cache_index: usize,
-    /// The position by which RoPE turns it. In text it is the cache index, but texts that are packed into one sequence
-    /// each count from zero.
-    pub rope_position: usize,
+    /// The position by which RoPE turns it. In text it is the cache index, unless a picture has come before.
+    pub rope_position: Position,
     /// Whether its sequence is longer than the graph's `long_rope_after`.
     pub long_rope: bool,
     /// The bank of recurrent state from which the run starts, or `None` for zeros.
@@ -96,7 +101,7 @@ impl Column {
             token,
             slot,
             cache_index: position,
-            rope_position: position,
+            rope_position: Position::text(position),
             long_rope: false,
             load: None,
             save: None,
@@ -145,6 +150,29 @@ pub(crate) struct Sampler {
 pub(crate) const NO_TOKEN: u32 = u32::MAX;
 
 impl Step {
+    /// Gives `rows` to one of the graph's overlays, for the columns from `first_column` on.
+    pub fn overlay(&mut self, graph: &Graph, name: &str, first_column: usize, rows: &[f32]) -> Result<()> {
+        let overlay = graph.overlay_named(name).ok_or_else(|| error!(Device, "the graph takes no rows of {name}"))?;
+        let width = overlay.base.width;
+        ensure!(rows.len().is_multiple_of(width), Device, "the rows of {name} are not {width} wide");
+        let stored_width = overlay.input.value.width;
+        let stored = self.overlays.floats_mut(overlay.input.name);
+        let end = (first_column + rows.len() / width) * stored_width;
+        stored.resize(stored.len().max(end), 0.0);
+        let targets = stored[first_column * stored_width..].chunks_exact_mut(stored_width);
+        for (target, row) in targets.zip(rows.chunks_exact(width)) {
+            target[..width].copy_from_slice(row);
+            target[width..].fill(1.0);
+        }
+        Ok(())
+    }
+
+    /// The rows of one of its plan's inputs. Those of an overlay may end before the columns do, and the rest are zeros.
+    pub fn input(&self, name: &str) -> &[f32] {
+        let given = self.inputs.floats(name);
+        if given.is_empty() { self.overlays.floats(name) } else { given }
+    }
+
     /// The columns of each slot.
     pub fn runs(&self) -> Vec<Range<usize>> {
         let mut runs: Vec<Range<usize>> = Vec::new();

@@ -9,7 +9,7 @@ use super::{ByPiece, Column, Piece, StateShape, StateStore, Step, step::attended
 use crate::{
     Result,
     error::{ensure, error},
-    plan::{Extent, MAX_COLUMNS, MAX_EXACT_COUNT, Op, Plan},
+    plan::{Extent, MAX_COLUMNS, MAX_EXACT_COUNT, Op, Plan, Position},
 };
 
 /// A step that is sound for the plan and the state that it was checked against. An executor takes no other.
@@ -23,8 +23,8 @@ pub(crate) struct ValidStep<'a> {
 }
 
 impl<'a> ValidStep<'a> {
-    /// The same step, for a segment of a plan that was cut from the one that it was checked against.
-    #[cfg(not(target_family = "wasm"))]
+    /// The same step, for a segment of the plan that it was checked against, or of one that was cut from that.
+    #[cfg(any(not(target_family = "wasm"), feature = "encoders"))]
     pub(super) fn in_segment(self, segment: usize, received: &'a [u8]) -> Self {
         Self { segment, received, ..self }
     }
@@ -68,8 +68,14 @@ impl<'a> Bounds<'a> {
 
 impl Step {
     pub fn validate(&self, plan: &Plan, bounds: &Bounds) -> Result<ValidStep<'_>> {
+        self.validate_before(0, plan, bounds)
+    }
+
+    /// As [`Self::validate`], for a step that runs in lockstep with others. Before it attends to anything, they will have
+    /// stored so many `later` columns of its last run.
+    pub(super) fn validate_before(&self, later: usize, plan: &Plan, bounds: &Bounds) -> Result<ValidStep<'_>> {
         self.check_size(plan)
-            .and_then(|()| self.check_runs(bounds))
+            .and_then(|()| self.check_runs(later, bounds))
             .and_then(|()| self.check_slots(plan, bounds))
             .and_then(|()| self.check_banks(bounds))
             .and_then(|()| self.check_tokens(plan))
@@ -90,10 +96,11 @@ impl Step {
         Ok(())
     }
 
-    fn check_runs(&self, bounds: &Bounds) -> Result<()> {
+    fn check_runs(&self, later: usize, bounds: &Bounds) -> Result<()> {
         let state = bounds.shape;
         let mut slots = Vec::new();
         for run in self.runs() {
+            let later = if run.end == self.columns.len() { later } else { 0 };
             let run = &self.columns[run];
             let Column { slot, load, cache_index: start, .. } = run[0];
             ensure!(slot < bounds.slots, Device, "slot {slot} is not among the {} of its executor", bounds.slots);
@@ -103,18 +110,16 @@ impl Step {
             let lacks_state = start > 0 && load.is_none() && !state.recurrent.is_empty();
             ensure!(!lacks_state, Device, "slot {slot} goes on from token {start} without its recurrent state");
 
-            let end = start.saturating_add(run.len());
+            let end = start.saturating_add(run.len() + later);
             ensure!(end <= state.context, Device, "slot {slot} runs past the context of {}", state.context);
             for (column, index) in run.iter().zip(start..) {
                 ensure!(column.cache_index == index, Device, "the cache indices of slot {slot} are not consecutive");
                 ensure!(column.load == load, Device, "the columns of slot {slot} load different banks");
                 let visible = column.visible.start..column.visible.end;
                 ensure!(visible.contains(&index) && visible.end <= end, Device, "column {index} sees {visible:?}");
-                ensure!(
-                    u32::try_from(column.rope_position).is_ok(),
-                    Device,
-                    "the position of column {index} is too large"
-                );
+                let Position { time, row, column } = column.rope_position;
+                let is_addressable = u32::try_from(time.max(row).max(column)).is_ok();
+                ensure!(is_addressable, Device, "the position of column {index} is too large");
             }
         }
         Ok(())
@@ -138,15 +143,16 @@ impl Step {
         for (run, state) in self.runs_with_state() {
             let Column { slot, cache_index: start, .. } = run[0];
             let end = start + run.len();
+            let attended = attended_by(run, window);
             // Sparse attention scores every block, even those that a column cannot see.
-            let first_read = if window.is_some() { attended_by(run, window).start } else { 0 };
-            let pages_of = |first: usize| {
+            let first_read = if window.is_some() { attended.start } else { 0 };
+            let pages_of = |first: usize, end: usize| {
                 let lacking = || error!(Device, "slot {slot} lacks a {piece:?} for tokens {first} to {end}");
                 state.table(piece).of(first..end).ok_or_else(lacking)
             };
-            let highest = pages_of(first_read)?.iter().copied().max().unwrap_or(0) as usize;
+            let highest = pages_of(first_read, attended.end)?.iter().copied().max().unwrap_or(0) as usize;
             ensure!(highest < count, Device, "{piece:?} {highest} is not among the {count} of its state");
-            for &page in pages_of(start)? {
+            for &page in pages_of(start, end)? {
                 ensure!(!written.contains(&page), Device, "a {piece:?} is written twice");
                 written.push(page);
             }
@@ -192,9 +198,11 @@ impl Step {
 
     fn check_inputs(&self, plan: &Plan) -> Result<()> {
         for input in &plan.graph.inputs {
-            let given = self.inputs.floats(input.name).len();
+            let given = self.input(input.name).len();
             let needed = self.columns.len() * input.value.width;
-            ensure!(given == needed, Device, "its input {} has {given} elements, not {needed}", input.name);
+            let may_end_early = plan.shape.overlaid && self.inputs.floats(input.name).is_empty();
+            let fits = if may_end_early { given <= needed } else { given == needed };
+            ensure!(fits, Device, "its input {} has {given} elements, not {needed}", input.name);
         }
         Ok(())
     }

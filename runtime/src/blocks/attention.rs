@@ -152,7 +152,7 @@ impl Attention {
         };
         let k_norm = self.head_norm_weight(model, "attn_k_norm")?;
         let v_norm = self.norms_values.then(|| vec![1.0; self.head_width].into());
-        let [keys, values] = self.new_caches(model);
+        let [keys, values] = self.own_caches(model);
         let sets = vec![
             Heads { input: k.into(), norm: k_norm, rotate: true, target: Target::Cache(keys) },
             Heads { input: v.into(), norm: v_norm, rotate: false, target: Target::Cache(values) },
@@ -167,11 +167,10 @@ impl Attention {
                 model.ignore(&format!("{stem}.{suffix}"));
             }
         }
-        let has_own_shape = |[keys, _]: &[CacheId; 2]| {
-            let cache = model.graph.caches[keys.0];
-            cache.heads == self.kv_heads && cache.head_width == self.head_width
-        };
-        let caches = model.caches.get(&layer).copied().filter(has_own_shape);
+        // Where layers take turns at a cache, an earlier one's entries are gone.
+        let is_of_use =
+            |[keys, _]: &[CacheId; 2]| model.settings.keeps_state && self.suits(&model.graph.caches[keys.0]);
+        let caches = model.caches.get(&layer).copied().filter(is_of_use);
         let origin = &model.tensors.origin;
         caches
             .ok_or_else(|| error!(InvalidModel, "{origin}: a layer cannot share the keys and values of layer {layer}"))
@@ -184,9 +183,20 @@ impl Attention {
         norm::weight(model, stem, self.head_width).map(Some)
     }
 
-    /// The caches of the keys and of the values.
-    fn new_caches(&self, model: &mut Builder) -> [CacheId; 2] {
-        let kind = model.settings.kv_cache;
+    fn suits(&self, cache: &Cache) -> bool {
+        cache.heads == self.kv_heads && cache.head_width == self.head_width
+    }
+
+    /// The caches in which the layer stores its keys and its values.
+    fn own_caches(&self, model: &mut Builder) -> [CacheId; 2] {
+        let keeps_state = model.settings.keeps_state;
+        // A cache of values comes right after that of its keys.
+        let shared = model.graph.caches.iter().position(|cache| !cache.is_keys && self.suits(cache));
+        if !keeps_state && let Some(values) = shared {
+            return [CacheId(values - 1), CacheId(values)];
+        }
+        // One layer's entries take too little room to be worth rounding.
+        let kind = if keeps_state { model.settings.kv_cache } else { KvCache::F16 };
         let keys =
             Cache { heads: self.kv_heads, head_width: self.head_width, block: 1, kind, is_keys: true, window: None };
         let values = Cache { is_keys: false, ..keys };

@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     pub context: usize,
     /// Whether the user asked for this context. If not, it is only the most that a sequence may grow to.
     pub is_context_chosen: bool,
+    /// Whether a sequence goes on from step to step. If not, as in an encoder, layers take turns at the same caches.
+    pub keeps_state: bool,
     pub kv_cache: KvCache,
     pub quantization: Option<Quantization>,
 }

@@ -103,6 +103,7 @@ impl Rope {
         Ok(Angles {
             frequencies: self.steps(model, self.divisors)?,
             long_frequencies: self.long_divisors.map(|name| self.steps(model, Some(name))).transpose()?,
+            axes: None,
             gain: self.gain as f32,
             pairing: self.pairing,
             query_growth: self.query_growth,

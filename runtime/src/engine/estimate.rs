@@ -42,11 +42,14 @@ impl MemoryEstimate {
 
 /// The bytes of a session's activations, if a step takes so many columns of a prompt. Decoding adds little.
 pub(super) fn activation_bytes(network: &Network, columns: usize) -> Result<u64> {
-    // Int8 copies of the inputs take the most room.
-    let preferences = Preferences { prompt_int8: FormatSet::of(|format| !format.is_float()), ..Preferences::default() };
     let wanted = network.trunk.wanted(&[TOKENS]);
-    let shape = Shape { columns, outputs: 1, wanted, batched: false, preferences };
+    let shape = Shape { columns, outputs: 1, wanted, preferences: roomiest_preferences(), ..Shape::default() };
     Ok(PROMPT_PLANS * Plan::new(&network.trunk, shape)?.arena_bytes as u64)
+}
+
+/// Int8 copies of the inputs take the most room.
+pub(super) fn roomiest_preferences() -> Preferences {
+    Preferences { prompt_int8: FormatSet::of(|format| !format.is_float()), ..Preferences::default() }
 }
 
 /// The KV cache and recurrent state of a sequence of so many tokens, without the padding that each back end adds.

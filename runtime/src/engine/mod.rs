@@ -1,6 +1,8 @@
 //! A model's graphs, with their weights and the state of their sequences on a device. It knows nothing of text.
 
 mod budget;
+#[cfg(feature = "encoders")]
+mod encoder;
 mod estimate;
 mod fallback;
 mod options;
@@ -12,6 +14,8 @@ mod upload;
 use std::sync::Arc;
 
 pub(crate) use budget::context_before_upload;
+#[cfg(feature = "encoders")]
+pub(crate) use encoder::{Encoder, Encoding, MAX_ENCODED};
 pub use estimate::MemoryEstimate;
 pub(crate) use estimate::state_bytes;
 use fallback::PassedOver;
@@ -61,7 +65,7 @@ impl Engine {
         split::announce(&*device, &network, options);
         // A browser's files are all readers, which the fingerprint keeps anyway.
         if cfg!(not(target_family = "wasm")) {
-            network.release_files();
+            network.graphs().for_each(Graph::release_files);
         }
         Ok(Self { passed_over, ..Self::new(&network, device, options).await? })
     }
@@ -80,7 +84,7 @@ impl Engine {
     pub async fn tune(mut network: Network, options: &Options) -> Result<Tuned> {
         let stacks = network.optimize(&options.disabled);
         let (device, _) = Self::find_device(&network, &stacks, options).await?;
-        Ok(backend::tune(device, &tuning_request(&network, options, Effort::Thorough)).await?.1)
+        Ok(backend::tune(device, &tuning_request(network.graphs().collect(), options, Effort::Thorough)).await?.1)
     }
 
     /// Fails unless a sequence can start from `prompt`.
@@ -151,23 +155,25 @@ async fn load_onto(
     progress: &Report<'_>,
 ) -> Result<Arc<dyn Device>> {
     if options.tunes() {
-        device = backend::tune(device, &tuning_request(network, options, Effort::Load)).await?.0;
+        device = backend::tune(device, &tuning_request(network.graphs().collect(), options, Effort::Load)).await?.0;
     }
-    // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
-    let precompiles = options.backend == Backend::Auto || cfg!(target_family = "wasm");
-    if precompiles && device.capabilities().backend != Backend::Cpu {
+    if options.precompiles_for(device.capabilities().backend) {
         fallback::precompile(&device, network, options, progress).await?;
     }
-    if !options.skips_upload {
-        let threads = options.thread_count().min(MAX_LOADING_THREADS);
-        let report = |done, total| progress(Progress { stage: Stage::Upload, done, total });
-        upload(&*device, stacks, threads, &report).await?;
-    }
+    upload_weights(&*device, stacks, options, progress).await?;
     Ok(device)
 }
 
-fn tuning_request<'a>(network: &'a Network, options: &Options, effort: Effort) -> Tune<'a> {
-    let graphs = network.graphs().collect();
+async fn upload_weights(device: &dyn Device, stacks: &[Stack], options: &Options, progress: &Report<'_>) -> Result<()> {
+    if options.skips_upload {
+        return Ok(());
+    }
+    let threads = options.thread_count().min(MAX_LOADING_THREADS);
+    let report = |done, total| progress(Progress { stage: Stage::Upload, done, total });
+    upload(device, stacks, threads, &report).await
+}
+
+fn tuning_request<'a>(graphs: Vec<&'a Graph>, options: &Options, effort: Effort) -> Tune<'a> {
     let is_automatic = options.backend == Backend::Auto && effort == Effort::Load;
     let rival_threads = is_automatic.then(|| options.thread_count());
     Tune { graphs, effort, rival_threads }

@@ -56,6 +56,12 @@ impl Options {
         self.threads.map_or_else(backend::default_threads, NonZero::get)
     }
 
+    /// Whether a load compiles the kernels of the back end that it has opened.
+    pub fn precompiles_for(&self, opened: Backend) -> bool {
+        // A browser keeps no kernels from one visit to the next, so the wait for them belongs in the load's progress.
+        opened != Backend::Cpu && (self.backend == Backend::Auto || cfg!(target_family = "wasm"))
+    }
+
     /// Whether a load checks a GPU's kernels, and chooses among them.
     pub fn tunes(&self) -> bool {
         !self.skips_tuning && std::env::var_os("TOKMILL_SELF_CHECK").is_none_or(|value| value != "0")

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Cache, CacheId, Expr, Extent, Function, GraphInput, GraphOutput, LOGITS, Recurrent, StateId, TOKENS, Type, Value,
-    View, op::*,
+    Cache, CacheId, Expr, Extent, Function, GraphInput, GraphOutput, LOGITS, Overlay, Recurrent, StateId, TOKENS, Type,
+    Value, View, op::*,
 };
 use crate::weights::{Matrix, PartRows, UNIT};
 
@@ -30,7 +30,11 @@ pub(crate) struct Graph {
     /// A sequence of more tokens than this takes LongRoPE's long factors, for all its tokens.
     pub long_rope_after: Option<usize>,
     pub inputs: Vec<GraphInput>,
+    pub overlays: Vec<Overlay>,
     pub outputs: Vec<GraphOutput>,
+    /// Whether it takes each sequence whole, and so never decodes.
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+    pub is_encoder: bool,
     /// The layer to which new ops belong.
     pub layer: Option<usize>,
 }

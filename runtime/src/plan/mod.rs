@@ -5,9 +5,13 @@ mod gate;
 mod graph;
 mod network;
 mod op;
+mod overlay;
 mod passes;
+#[cfg(feature = "encoders")]
+mod pauses;
 mod place;
 mod ports;
+mod position;
 mod segment;
 mod shape;
 #[cfg(not(target_family = "wasm"))]
@@ -25,11 +29,13 @@ pub(crate) use gate::Gate;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use network::Network;
 pub(crate) use op::*;
+pub(crate) use overlay::Overlay;
 pub use passes::Optimization;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) use passes::QUANTIZED_SPAN;
 pub(crate) use passes::optimize;
 pub(crate) use ports::{CROSSING, GraphInput, GraphOutput, HIDDEN, LOGITS, TOKENS, TokenRows, Wanted};
+pub(crate) use position::{Axis, Position};
 pub(crate) use segment::Segment;
 pub(crate) use shape::{MAX_COLUMNS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, MAX_EXACT_COUNT, Preferences, Shape};
 #[cfg(not(target_family = "wasm"))]

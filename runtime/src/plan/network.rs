@@ -35,10 +35,12 @@ impl Network {
         }
         stacks
     }
+}
 
+impl Graph {
     /// Lets go of the files behind the weights that a device stores. Tables that stay in their file keep it.
     pub fn release_files(&self) {
-        for node in self.graphs().flat_map(|graph| &graph.nodes) {
+        for node in &self.nodes {
             let matrices = match &node.op {
                 Op::Embed(op) => op.rows.matrices(),
                 Op::Matmul(op) => op.parts.iter().flat_map(|part| part.rows.matrices()).collect(),

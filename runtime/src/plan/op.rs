@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{CacheId, Expr, Extent, Function, Gate, Norm, StateId, Value, View};
+use super::{Axis, CacheId, Expr, Extent, Function, Gate, Norm, StateId, Value, View};
 use crate::weights::{Format, PartRows};
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub(crate) enum Op {
     Delta(Delta),
     Route(Route),
     Sample(Sample),
-    /// Ends a segment of a split model. The host then carries these values to the other side.
+    /// Ends a segment. If the model is split, the host then carries these values to the other side.
     #[cfg_attr(target_family = "wasm", allow(dead_code))]
     Send(Vec<Value>),
     /// Starts a segment, with the values that the other side has sent.
@@ -123,6 +123,8 @@ pub(crate) struct Angles {
     pub frequencies: Arc<[u32]>,
     /// As many again, which take their place for a column of a long sequence.
     pub long_frequencies: Option<Arc<[u32]>>,
+    /// For each pair, the axis whose position turns it. Without them, time turns all.
+    pub axes: Option<Arc<[Axis]>>,
     /// A factor of the sines and cosines.
     pub gain: f32,
     pub pairing: Pairing,
@@ -336,7 +338,14 @@ impl Matmul {
 impl Angles {
     /// No rotation at all, for a layer without RoPE.
     pub fn none() -> Self {
-        Self { frequencies: [].into(), long_frequencies: None, gain: 1.0, pairing: Pairing::Halves, query_growth: None }
+        Self {
+            frequencies: [].into(),
+            long_frequencies: None,
+            axes: None,
+            gain: 1.0,
+            pairing: Pairing::Halves,
+            query_growth: None,
+        }
     }
 }
 
@@ -401,6 +410,31 @@ impl Op {
             Self::Delta(op) => [op.input, op.alpha].into_iter().chain(op.beta()).collect(),
             Self::Route(op) => vec![op.logits],
             Self::Sample(op) => vec![op.logits],
+        }
+    }
+
+    /// Calls `change` on each of [`Self::inputs`] that holds floats.
+    pub(super) fn for_each_float_input(&mut self, change: &impl Fn(&mut Value)) {
+        match self {
+            Self::Embed(_) | Self::Receive(_) => {}
+            Self::Send(values) => values.iter_mut().for_each(change),
+            Self::Matmul(op) => [&mut op.input].into_iter().chain(&mut op.residual).for_each(change),
+            Self::Map(op) => op.formula.for_each_view(&|view| change(&mut view.value)),
+            Self::Dot(op) => [&mut op.left, &mut op.right].into_iter().for_each(change),
+            Self::Rope(op) => op.sets.iter_mut().for_each(|set| change(&mut set.input.value)),
+            Self::Delta(op) => {
+                change(&mut op.input);
+                change(&mut op.alpha);
+                if let Update::Corrective { beta } = &mut op.update {
+                    change(beta);
+                }
+            }
+            Self::Pick(Pick { input, .. })
+            | Self::Attention(Attention { queries: input, .. })
+            | Self::Select(Select { queries: input, .. })
+            | Self::Conv(Conv { input, .. })
+            | Self::Route(Route { logits: input, .. })
+            | Self::Sample(Sample { logits: input, .. }) => change(input),
         }
     }
 

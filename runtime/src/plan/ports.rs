@@ -54,7 +54,7 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub const NOTHING: Self = Self { bits: 0 };
-    #[cfg(any(not(target_family = "wasm"), feature = "wgpu"))]
+    #[cfg(any(not(target_family = "wasm"), feature = "encoders", feature = "wgpu"))]
     pub const EVERYTHING: Self = Self { bits: u64::MAX };
 
     pub(super) fn has(self, output: usize) -> bool {

@@ -1,4 +1,5 @@
-//! The stretches of a plan that a device runs without a pause. A plan has several only if its model is split.
+//! The stretches of a plan that a device runs without a pause. A plan has several if its model is split,
+//! or if its steps run in lockstep.
 
 use std::ops::Range;
 
@@ -37,7 +38,7 @@ impl Plan {
         }
     }
 
-    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    #[cfg(any(feature = "cuda", feature = "encoders", feature = "wgpu"))]
     pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
         (0..self.segment_starts.len()).map(|index| self.segment(index))
     }

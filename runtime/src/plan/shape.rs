@@ -21,6 +21,8 @@ pub(crate) struct Shape {
     pub wanted: Wanted,
     /// Whether it is a decode step of several sequences, which together have over [`MAX_DECODE_RUN`] columns.
     pub batched: bool,
+    /// Whether its steps give rows to the graph's overlays.
+    pub overlaid: bool,
     pub preferences: Preferences,
 }
 

@@ -38,7 +38,9 @@ impl Work {
             }
             Op::Attention(op) => Self {
                 per_attended: 4 * (op.heads * graph.caches[op.keys.0].head_width) as u64,
-                most_attended: op.softmax.window.unwrap_or(graph.context) as u64,
+                // In an encoder a window reaches both ways.
+                most_attended: op.softmax.window.map_or(graph.context, |window| window << u8::from(graph.is_encoder))
+                    as u64,
                 ..Self::default()
             },
             _ => Self::default(),

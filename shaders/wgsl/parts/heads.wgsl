@@ -7,8 +7,8 @@
 #for value in rope.inputs
 {{ inputs.scalars("input" ~ loop.index0, value) }}
 #endfor
-// Each pair's frequency, in 2⁻³² turns a position, then the weights of each set's norm, and then any frequencies for long
-// sequences.
+// Each pair's frequency, in 2⁻³² turns a position, then the weights of each set's norm, then any frequencies for long
+// sequences, and then any axes of the pairs.
 @bind var<storage, read> rope_constants: array<u32>;
 
 const WIDTH = {{ rope.width }}u;
@@ -57,11 +57,23 @@ fn first_frequency(column: u32) -> u32 {
 #endif
 }
 
+// `position` is on the axis of time, where it may lie some way before the column's own. So it then does on the others.
+fn position_of_pair(column: u32, position: u32, pair: u32) -> u32 {
+#if rope.first_axis
+    let own = current.items[column].column;
+    let axis = rope_constants[{{ rope.first_axis }}u + pair];
+    let on_axis = select(select(own.rope_position, own.rope_row, axis == 1u), own.rope_column, axis == 2u);
+    return on_axis - min(on_axis, own.rope_position - position);
+#else
+    return position;
+#endif
+}
+
 fn rotate_heads(group: u32, column: u32, position: u32, first_row: u32, thread: u32) {
     for (var pair = thread; pair < PAIRS; pair += THREADS) {
         let frequency = rope_constants[first_frequency(column) + pair];
         // The product wraps into −π to π, where sin and cos are accurate.
-        let angle = f32(bitcast<i32>(frequency * position)) * (6.283185307179586 / 4294967296.0);
+        let angle = f32(bitcast<i32>(frequency * position_of_pair(column, position, pair))) * (6.283185307179586 / 4294967296.0);
         let turn = vec2(cos(angle), sin(angle)) * {{ rope.gain }};
         for (var row = first_row; row < HEAD_ROWS; row++) {
             if ((ROTATED >> head_in_row(group, row).kind) & 1u) == 1u {

@@ -139,9 +139,11 @@ impl<S: Simd> RunningStep<'_, S> {
 
     fn write_inputs(&mut self, segment: &Segment) {
         for input in segment.inputs {
-            let given = self.frame.step.inputs.floats(input.name);
+            let given = self.frame.step.input(input.name);
             let width = input.value.width;
-            rows::fill(self.frame, self.pool, input.value, |row| given[row * width..][..width].to_vec());
+            rows::fill(self.frame, self.pool, input.value, |row| {
+                given.get(row * width..(row + 1) * width).map_or_else(|| vec![0.0; width], <[f32]>::to_vec)
+            });
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     backend::Piece,
-    plan::{Angles, CacheId, Heads, Pairing, QueryGrowth, Rope, Target},
+    plan::{Angles, Axis, CacheId, Heads, Pairing, Position, QueryGrowth, Rope, Target},
     weights::UNIT,
 };
 
@@ -62,7 +62,7 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
             Target::Value(_) => 1,
         };
         // A block is turned to the position of its first token.
-        let position = column.rope_position.saturating_sub(column.cache_index % block);
+        let position = column.rope_position.back(column.cache_index % block);
         if set.rotate && position_of_turns != Some(position) {
             turns = turns_at(&op.angles, position, column.long_rope);
             position_of_turns = Some(position);
@@ -75,7 +75,7 @@ fn transform_column<S: Simd>(frame: Frame<S>, op: &Rope, index: usize) -> HeadsB
         if number == 0
             && let Some(QueryGrowth { strength, period }) = op.angles.query_growth
         {
-            let factor = 1.0 + strength * ((position / period) as f32).ln_1p();
+            let factor = 1.0 + strength * ((position.time / period) as f32).ln_1p();
             for element in &mut heads {
                 *element *= factor;
             }
@@ -125,18 +125,19 @@ fn store_set<S: Simd>(
     });
 }
 
-fn turns_at(angles: &Angles, position: usize, is_long: bool) -> Vec<SinCos> {
+fn turns_at(angles: &Angles, position: Position, is_long: bool) -> Vec<SinCos> {
     /// Frequencies count in steps of 2⁻³² turns.
     const RADIANS_PER_STEP: f32 = TAU / (1u64 << 32) as f32;
-    let turn = |frequency: &u32| {
+    let turn = |(pair, frequency): (usize, &u32)| {
+        let axis = angles.axes.as_ref().map_or(Axis::Time, |axes| axes[pair]);
         // Wrapping drops the whole turns, and reading the rest as signed gives an angle from −π to π.
-        let steps = frequency.wrapping_mul(position as u32) as i32;
+        let steps = frequency.wrapping_mul(position.on(axis) as u32) as i32;
         let angle = steps as f32 * RADIANS_PER_STEP;
         let (sin, cos) = angle.sin_cos();
         SinCos { sin: sin * angles.gain, cos: cos * angles.gain }
     };
     let frequencies = angles.long_frequencies.as_ref().filter(|_| is_long).unwrap_or(&angles.frequencies);
-    frequencies.iter().map(turn).collect()
+    frequencies.iter().enumerate().map(turn).collect()
 }
 
 /// Norms and rotates the heads of one set, and pads each to whole units.

@@ -46,7 +46,8 @@ struct DeviceColumn {
     visible_end: u32,
     rope_position: u32,
     long_rope: u32,
-    padding: [u32; 2],
+    rope_row: u32,
+    rope_column: u32,
 }
 
 #[repr(C)]
@@ -74,9 +75,10 @@ impl DeviceColumn {
             save: bank(column.save),
             visible_start: column.visible.start as u32,
             visible_end: column.visible.end as u32,
-            rope_position: column.rope_position as u32,
+            rope_position: column.rope_position.time as u32,
             long_rope: column.long_rope.into(),
-            padding: [0; 2],
+            rope_row: column.rope_position.row as u32,
+            rope_column: column.rope_position.column as u32,
         }
     }
 }
@@ -121,7 +123,7 @@ pub(in crate::backend) fn inputs<'a>(plan: &Plan, step: ValidStep<'a>) -> Vec<In
     let mut writes = Vec::new();
     for input in plan.segment(step.segment).inputs {
         let place = plan.place(input.value);
-        let given = step.inputs.floats(input.name).chunks_exact(input.value.width).map(bytemuck::cast_slice);
+        let given = step.input(input.name).chunks_exact(input.value.width).map(bytemuck::cast_slice);
         let mut padded_rows = vec![0; step.filled(place).len()];
         for (padded, row) in padded_rows.chunks_exact_mut(place.row_bytes()).zip(given) {
             padded[..row.len()].copy_from_slice(row);

@@ -71,6 +71,12 @@ pub(crate) struct Choices {
     rank: usize,
 }
 
+impl Role {
+    pub fn decodes(self) -> bool {
+        matches!(self, Self::Matvec(_) | Self::DecodeAttention(_))
+    }
+}
+
 impl HeadShape {
     pub fn of(op: &Attention, graph: &Graph) -> Self {
         let cache = graph.caches[op.keys.0];

@@ -73,7 +73,7 @@ impl Executor for SplitExecutor {
                 let received = outputs.take(CROSSING);
                 let segment = step.in_segment(turn.segment, bytemuck::cast_slice(&received));
                 pollster::block_on(executor.submit(turn.program, segment))?;
-                outputs.append(pollster::block_on(executor.receive())?);
+                outputs.extend(pollster::block_on(executor.receive())?);
             }
             self.finished.push_back(outputs);
             Ok(())

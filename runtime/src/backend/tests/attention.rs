@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     backend::{Column, Piece, step::Span},
-    plan::{self, Angles, Cache, Graph, Heads, KvCache, Pairing, QueryGrowth, Rope, Softmax, Value},
+    plan::{self, Angles, Axis, Cache, Graph, Heads, KvCache, Pairing, Position, QueryGrowth, Rope, Softmax, Value},
     weights::Random,
 };
 
@@ -21,8 +21,8 @@ on_every_device!(
     sinks_and_two_way_ranges,
     positions_apart_from_cache_indices,
     long_and_short_sequences_in_one_step,
+    positions_on_three_axes,
     no_rotation,
-    an_encoder_runs_once,
     sparse_blocks,
     shared_pages,
     a_sequence_outgrows_what_its_programs_were_bound_for
@@ -43,6 +43,7 @@ struct Layer {
     has_sinks: bool,
     has_rope: bool,
     has_long_rope: bool,
+    has_axes: bool,
     query_growth: Option<QueryGrowth>,
     context: usize,
 }
@@ -66,12 +67,13 @@ const LAYER: Layer = Layer {
     has_sinks: false,
     has_rope: true,
     has_long_rope: false,
+    has_axes: false,
     query_growth: None,
     context: 1200,
 };
 
 /// The usual angles for `rotated` dimensions, with a gain.
-fn angles(rotated: usize, pairing: Pairing) -> Angles {
+pub(super) fn angles(rotated: usize, pairing: Pairing) -> Angles {
     const BASE: f64 = 1e4;
     let frequency = |pair: usize| {
         let radians = BASE.powf(-2.0 * pair as f64 / rotated as f64);
@@ -130,7 +132,9 @@ impl Layer {
         let angles = if self.has_rope { angles(width / 2, Pairing::Halves) } else { Angles::none() };
         let slowed = || angles.frequencies.iter().map(|frequency| frequency / 3).collect();
         let long_frequencies = self.has_long_rope.then(slowed);
-        let angles = Angles { query_growth: self.query_growth, long_frequencies, ..angles };
+        let in_turn = [Axis::Row, Axis::Time, Axis::Column].into_iter().cycle();
+        let axes = self.has_axes.then(|| in_turn.take(angles.frequencies.len()).collect());
+        let angles = Angles { query_growth: self.query_growth, long_frequencies, axes, ..angles };
         let rope = Rope { sets: vec![keys, values], head_width: width, epsilon: 1e-6, angles };
         let queries = graph.rope(x.part(0, heads * width), Some(random.gains(width)), rope);
 
@@ -259,7 +263,8 @@ fn sinks_and_two_way_ranges(target: &Target) {
 /// The two differ after an image, whose many tokens take few positions.
 fn positions_apart_from_cache_indices(target: &Target) {
     let turned_from = |first: usize, columns: Vec<Column>| -> Vec<Column> {
-        columns.into_iter().zip(first..).map(|(column, rope_position)| Column { rope_position, ..column }).collect()
+        let positions = (first..).map(Position::text);
+        columns.into_iter().zip(positions).map(|(column, rope_position)| Column { rope_position, ..column }).collect()
     };
     for sparse in [None, Some(Sparse { block: 4, count: 3 })] {
         let query_growth = Some(QueryGrowth { strength: 0.1, period: 9 });
@@ -278,19 +283,21 @@ fn long_and_short_sequences_in_one_step(target: &Target) {
     bench.check_batched(both(run(0, 9..10), run(1, WIDE..WIDE + 3)));
 }
 
+/// With frequencies for long sequences too, a GPU finds the axes furthest into its constants.
+fn positions_on_three_axes(target: &Target) {
+    let in_picture = |columns: Vec<Column>| -> Vec<Column> {
+        let position = |index: usize| Position { time: 900, row: 40 + index / 6, column: 7 + index % 6 };
+        columns.into_iter().map(|column| Column { rope_position: position(column.cache_index), ..column }).collect()
+    };
+    let mut bench = Layer { kv_heads: 1, has_axes: true, has_long_rope: true, ..LAYER }.bench(target);
+    bench.check(in_picture(run(0, 0..WIDE)));
+    bench.check_narrow(in_picture(run(0, WIDE..WIDE + 4)));
+}
+
 fn no_rotation(target: &Target) {
     let mut bench = Layer { has_rope: false, ..LAYER }.bench(target);
     bench.check(run(0, 0..WIDE));
     bench.check(run(0, WIDE..WIDE + 2));
-}
-
-/// Two texts are packed into one step. Each has positions of its own, and attends to all of itself.
-fn an_encoder_runs_once(target: &Target) {
-    let text = |start: usize, end: usize| -> Vec<Column> {
-        let place = |(column, rope_position)| Column { rope_position, visible: Span { start, end }, ..column };
-        run(0, start..end).into_iter().zip(0..).map(place).collect()
-    };
-    LAYER.bench(target).check_once([text(0, 9), text(9, WIDE)].concat());
 }
 
 /// The heads whose work a GPU's variants share out in different ways.

@@ -12,15 +12,18 @@ use super::{
 };
 use crate::{
     Result,
-    backend::{
-        Column, Device, NamedRows, OutputColumn, Piece, Runner, Sampler, Section, StateStore, Step, runner::run_once,
-    },
+    backend::{Column, Device, NamedRows, OutputColumn, Piece, Runner, Sampler, Section, StateStore, Step},
     engine::upload,
     plan::{
-        CacheId, Expr, Graph, HIDDEN, LOGITS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, Norm, Op, Optimization, Plan,
+        CacheId, Expr, Graph, HIDDEN, LOGITS, MAX_DECODE_COLUMNS, MAX_DECODE_RUN, Norm, Op, Optimization, Plan, Shape,
         StateId, TOKENS, Type, Value, View, optimize,
     },
     weights::{Random, Stack},
+};
+#[cfg(feature = "encoders")]
+use crate::{
+    backend::{Lockstep, SliceSize},
+    plan::Wanted,
 };
 
 /// The input of a [`graph`].
@@ -230,12 +233,23 @@ impl Bench {
         assert!(alone == expected, "{}: columns {range:?} differ", self.name);
     }
 
-    /// Checks a step that starts its sequences, and that it gives the same bits when the graph is run just once.
+    /// Runs whole sequences as an encoder does, in slices of `size` and in poisoned arenas.
+    #[cfg(feature = "encoders")]
+    pub fn execute_whole(&self, step: &Step, size: SliceSize) -> NamedRows {
+        let mut runner = block_on(Lockstep::new(&self.device, self.optimized.clone(), size)).unwrap();
+        block_on(runner.prepare(Wanted::EVERYTHING, step.columns.len().div_ceil(size.columns))).unwrap();
+        runner.poison();
+        block_on(runner.run(step.clone(), Wanted::EVERYTHING, &|| Ok(()))).unwrap()
+    }
+
+    /// The same, and compares all the outputs with the oracle's.
+    #[cfg(feature = "encoders")]
     #[track_caller]
-    pub fn check_once(&mut self, columns: Vec<Column>) {
-        let step = self.step(columns);
-        let once = block_on(run_once(&self.device, &self.optimized, &step)).unwrap();
-        assert!(bits(once.floats(HIDDEN)) == bits(self.check_step(&step).floats(HIDDEN)), "{}", self.name);
+    pub fn check_whole(&mut self, step: &Step, size: SliceSize) -> NamedRows {
+        let result = self.execute_whole(step, size);
+        let wanted: Vec<_> = self.graph.outputs.iter().map(|output| output.name).collect();
+        self.judge(&result, step, size.shape(self.device.capabilities().preferences, Wanted::EVERYTHING), &wanted);
+        result
     }
 
     /// Copies the cache entries of a slot's first tokens by way of the neutral layout, which it checks on the way.
@@ -284,7 +298,7 @@ impl Bench {
     }
 
     /// The rows that some of a step's columns have of each input.
-    fn inputs_of(&self, step: &Step, columns: Range<usize>) -> NamedRows {
+    pub fn inputs_of(&self, step: &Step, columns: Range<usize>) -> NamedRows {
         let mut inputs = NamedRows::default();
         for input in &self.graph.inputs {
             let width = input.value.width;
@@ -297,15 +311,19 @@ impl Bench {
     #[track_caller]
     fn compare(&mut self, step: &Step, wanted: &[&str]) -> NamedRows {
         let result = self.execute(step, wanted);
+        self.judge(&result, step, self.runner.shape_of(step, wanted), wanted);
+        result
+    }
+
+    #[track_caller]
+    fn judge(&mut self, result: &NamedRows, step: &Step, shape: Shape, wanted: &[&str]) {
         let values: Vec<_> = wanted.iter().map(|name| self.graph.output_named(name).unwrap()).collect();
-        let shape = self.runner.shape_of(step, wanted);
         let plan = &Plan::new(&self.optimized, shape).unwrap();
         let rounding = Rounding { arithmetic: self.arithmetic, graph: &self.graph, plan };
         let context = format!("{}, {} columns from {}", self.name, step.columns.len(), step.columns[0].cache_index);
         for (expected, name) in self.oracle.run(&rounding, step, &values).iter().zip(wanted) {
             assert_close(result.floats(name), expected, self.max_relative_tolerance, &context);
         }
-        result
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     approx::{Approx, EPSILON, exact, inner, sum},
     oracle::Row,
 };
-use crate::plan::{Angles, Function, Pairing, Rotation, Route, Scoring};
+use crate::plan::{Angles, Axis, Function, Pairing, Position, Rotation, Route, Scoring};
 
 pub(super) fn apply(function: Function, x: Approx) -> Approx {
     // A device may go by way of `1 + tanh` or `2 sigmoid − 1`, whose error is absolute.
@@ -76,7 +76,7 @@ fn hadamard(values: Vec<f64>) -> Vec<f64> {
 }
 
 /// RoPE of one head.
-pub(super) fn turn(head: &[Approx], angles: &Angles, position: usize, is_long: bool) -> Row {
+pub(super) fn turn(head: &[Approx], angles: &Angles, position: Position, is_long: bool) -> Row {
     let frequencies = match &angles.long_frequencies {
         Some(long) if is_long => long,
         _ => &angles.frequencies,
@@ -86,6 +86,11 @@ pub(super) fn turn(head: &[Approx], angles: &Angles, position: usize, is_long: b
         let (first, second) = match angles.pairing {
             Pairing::Adjacent => (2 * pair, 2 * pair + 1),
             Pairing::Halves => (pair, pair + angles.frequencies.len()),
+        };
+        let position = match angles.axes.as_ref().map(|axes| axes[pair]) {
+            None | Some(Axis::Time) => position.time,
+            Some(Axis::Row) => position.row,
+            Some(Axis::Column) => position.column,
         };
         let turns = f64::from(frequency) * position as f64 / 2f64.powi(32);
         let angle = 2.0 * PI * turns.fract();

@@ -8,11 +8,14 @@ mod approx;
 mod attention;
 pub(crate) mod bench;
 pub(crate) mod devices;
+#[cfg(feature = "encoders")]
+mod encoders;
 mod formulas;
 mod gates;
 mod graphs;
 mod matmul;
 mod oracle;
+mod overlays;
 mod pages;
 mod recurrent;
 mod rounding;

@@ -235,7 +235,7 @@ impl Pass<'_> {
         for (row, column) in columns {
             let ends_block = column.cache_index % block == block - 1;
             if ends_block {
-                let block_position = column.rope_position + 1 - block;
+                let block_position = column.rope_position.back(block - 1);
                 let heads = self.heads(op, set, row, block_position);
                 let stored = heads.iter().map(|head| self.rounding.cache(kind, head)).collect();
                 self.oracle.cache_heads(id, column.slot, column.cache_index / block, stored);
@@ -245,13 +245,13 @@ impl Pass<'_> {
     }
 
     /// One row's heads of a set: normed, turned to `position` and padded.
-    fn heads(&self, op: &Rope, set: &Heads, row: usize, position: usize) -> Vec<Row> {
+    fn heads(&self, op: &Rope, set: &Heads, row: usize, position: Position) -> Vec<Row> {
         let mut values = self.view(&set.input, row, 1);
         if let Some(gains) = &set.norm {
             values = normalize(&values, gains, op.head_width, op.epsilon);
         }
         if let (Some(growth), Target::Value(_)) = (op.angles.query_growth, set.target) {
-            let periods = (position as f64 / growth.period as f64).floor();
+            let periods = (position.time as f64 / growth.period as f64).floor();
             let factor = exact(1.0 + f64::from(growth.strength) * (1.0 + periods).ln()).blurred(2.0 * EPSILON);
             values = values.into_iter().map(|value| value * factor).collect();
         }

@@ -17,7 +17,6 @@ on_every_device!(
     group_norms,
     layer_norms,
     several_inputs_and_outputs,
-    a_graph_without_state_runs_once,
     rotations,
     dot,
     pick,
@@ -128,11 +127,6 @@ fn layer_norms(target: &Target) {
         });
         Bench::new(target, &graph).check(run(0, 0..2));
     }
-}
-
-fn a_graph_without_state_runs_once(target: &Target) {
-    let graph = graph(300, |graph, x, _| graph.map(Function::GeluErf.of(x)));
-    Bench::new(target, &graph).check_once(run(0, 0..2));
 }
 
 fn several_inputs_and_outputs(target: &Target) {

@@ -49,6 +49,7 @@ pub(crate) fn optimize(graph: &mut Graph, disabled: &[Optimization], stacks: &mu
 /// The passes that depend on the number of columns, on what the host reads, and on the device.
 pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     let mut graph = graph.clone();
+    graph.resolve_overlays(shape.overlaid);
     keep_wanted_outputs(&mut graph, shape);
     if shape.outputs == shape.columns && shape.columns <= MAX_EXACT_COUNT {
         skip_picks(&mut graph);

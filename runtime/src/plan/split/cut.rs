@@ -14,14 +14,17 @@ impl SplitGraph {
     /// Cuts only what a step of this shape needs, so that no side works for an output that the other leaves out.
     pub fn cut_for(&self, shape: Shape) -> Cut {
         let mut needed = self.graph.clone();
+        needed.resolve_overlays(shape.overlaid);
         passes::keep_wanted_outputs(&mut needed, shape);
         passes::prune(&mut needed);
         self.cut(&needed)
     }
 
-    /// All that `side` may run.
+    /// All that `side` may run for text.
     pub fn graph_on(&self, side: Side) -> Graph {
-        std::mem::take(&mut self.cut(&self.graph).graphs[side])
+        let mut graph = self.graph.clone();
+        graph.resolve_overlays(false);
+        std::mem::take(&mut self.cut(&graph).graphs[side])
     }
 
     fn cut(&self, graph: &Graph) -> Cut {

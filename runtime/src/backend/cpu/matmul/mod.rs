@@ -55,6 +55,10 @@ pub(super) fn matmul<S: Simd>(
     let kernels = Kernels::<S>::of(stack.format());
     let columns = Columns::of(frame, op);
 
+    if columns.sorted.is_empty() {
+        return;
+    }
+
     let column_words = op.input.stride() / UNIT * kernels.unit_words;
     let prepared_words = columns.sorted.len() * column_words;
     if scratch.len() < prepared_words {

@@ -28,6 +28,8 @@ pub(super) struct HeadParameters {
     pairs: usize,
     /// Its index among the constants, if the op has frequencies for long sequences.
     first_long_frequency: Option<usize>,
+    /// Likewise, if its pairs have axes.
+    first_axis: Option<usize>,
     adjacent: bool,
     gain: Literal,
     epsilon: Literal,
@@ -115,12 +117,14 @@ impl Lowering<'_> {
         let bits = |has: fn(&Heads) -> bool| (0..).zip(&op.sets).map(|(index, set)| u32::from(has(set)) << index).sum();
         let growth = op.angles.query_growth;
         let end_of_gains = op.angles.frequencies.len() + op.sets.len() * op.head_width;
+        let end_of_frequencies = end_of_gains + op.angles.long_frequencies.as_ref().map_or(0, |long| long.len());
         let parameters = HeadParameters {
             inputs: self.layouts(&inputs),
             elements,
             width: op.head_width,
             pairs: op.angles.frequencies.len(),
             first_long_frequency: op.angles.long_frequencies.is_some().then_some(end_of_gains),
+            first_axis: op.angles.axes.is_some().then_some(end_of_frequencies),
             adjacent: op.angles.pairing == Pairing::Adjacent,
             gain: Literal(op.angles.gain),
             epsilon: Literal(op.epsilon),
@@ -136,8 +140,9 @@ impl Lowering<'_> {
         let gain = |set: &Heads, index: usize| set.norm.as_ref().map_or(1.0, |norm| norm[index]).to_bits();
         let gains = op.sets.iter().flat_map(|set| (0..op.head_width).map(move |index| gain(set, index)));
         let long_frequencies = op.angles.long_frequencies.as_deref().unwrap_or_default().iter().copied();
+        let axes = op.angles.axes.as_deref().unwrap_or_default().iter().map(|&axis| axis as u32);
         let constants: Arc<[u32]> =
-            op.angles.frequencies.iter().copied().chain(gains).chain(long_frequencies).collect();
+            op.angles.frequencies.iter().copied().chain(gains).chain(long_frequencies).chain(axes).collect();
         self.bind_inputs(launch, inputs).bind("rope_constants", Memory::Words(constants))
     }
 }

@@ -63,7 +63,8 @@ fn roles(graphs: &[&Graph]) -> Vec<Role> {
     let mut roles = Vec::new();
     for graph in graphs {
         for role in graph.nodes.iter().filter_map(|node| roles_of(&node.op, graph)).flatten() {
-            if !roles.contains(&role) {
+            let is_run = !(graph.is_encoder && role.decodes());
+            if is_run && !roles.contains(&role) {
                 roles.push(role);
             }
         }

@@ -40,7 +40,7 @@ pub(super) async fn time_role(
     let mut graph = (*graph.ok_or_else(|| error!(Device, "the model has no {role}"))?).clone();
     graph.context = graph.context.min(DEPTH);
 
-    let is_decode = matches!(role, Role::Matvec(_) | Role::DecodeAttention(_));
+    let is_decode = role.decodes();
     let is_in_layers = graph.nodes.iter().any(|node| node.layer.is_some() && has_role(&node.op, &graph));
     let prompt_columns = if is_in_layers { device.capabilities().prefill_columns } else { SCORED_COLUMNS };
     let columns = if is_decode { 1 } else { prompt_columns };
@@ -48,7 +48,7 @@ pub(super) async fn time_role(
     let outputs = if is_decode || !is_in_layers { columns } else { 0 };
     let step = step_at_end(&graph, columns, outputs);
     let wanted = Wanted::EVERYTHING;
-    let shape = Shape { columns, outputs, wanted, batched: false, preferences: device.capabilities().preferences };
+    let shape = Shape { columns, outputs, wanted, preferences: device.capabilities().preferences, ..Shape::default() };
     let mut plan = Plan::new(&graph, shape)?;
 
     let own: Vec<_> = plan.graph.nodes.iter().filter(|node| has_role(&node.op, &graph)).collect();
