@@ -67,6 +67,7 @@
 //! | Tokenize and detokenize, with or without the weights | [`Tokenizer`] |
 //! | Continue a list of tokens | [`Session::complete_tokens`] |
 //! | See or count the tokens of a conversation | [`Model::prepare`] |
+//! | Turn texts into vectors, or rank documents | [`Embedder`], [`Reranker`] |
 //! | Score tokens | [`Logits`] |
 //! | Generate many replies at once | [`Batch`] |
 //! | Resume a long chat or system prompt at once | [`Chat::save`], [`Chat::restore`], [`Chat::prefill`] |
@@ -133,12 +134,16 @@ pub use api::{
     Batch, Chat, DryRun, Event, Finish, GenerateOptions, Logits, Logprob, Model, ModelBuilder, ModelFiles, ModelInfo,
     PreparedReply, Prompt, RangeReader, Reply, ReplyId, Session, TensorInfo, Tokenizer, Update, Usage, render_template,
 };
+#[cfg(feature = "encoders")]
+pub use api::{EmbedOptions, Embedder, Embedding, Relevance, RerankOptions, Reranker};
 #[cfg(not(target_family = "wasm"))]
 pub use backend::Split;
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
 pub use engine::{Draft, MemoryEstimate};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "encoders")]
+pub use families::Task;
 pub use image::Image;
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};

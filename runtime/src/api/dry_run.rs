@@ -36,7 +36,14 @@ impl ModelBuilder {
     /// Not every device tells how much memory is left, so the memory is reserved and then let go. It fails if the files
     /// cannot be read or the model is not supported. A lack of room is reported in [`DryRun::backend`].
     pub async fn dry_run(&self) -> Result<DryRun> {
-        let run = |builder: Self| async move { builder.try_devices(builder.files(Need::Headers).await?).await };
+        let run = |builder: Self| async move {
+            let files = builder.files(Need::Headers).await?;
+            #[cfg(feature = "encoders")]
+            if let Some(task) = crate::Task::of_encoder(&files).await? {
+                return builder.try_encoder(&files, task).await;
+            }
+            builder.try_devices(files).await
+        };
         self.clone().run_unblocked(run).await
     }
 

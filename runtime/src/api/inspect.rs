@@ -74,8 +74,8 @@ impl ModelBuilder {
 
 async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
     let files = builder.files(Need::Headers).await?;
-    let Description { architecture, outline, vocabulary, has_mtp_head, is_rotated } =
-        Blueprint::read(&files, None).await?.describe()?;
+    let (description, memory) = describe_and_measure(&builder, &files).await?;
+    let Description { architecture, outline, vocabulary, has_mtp_head, is_rotated } = description;
     let mut info = ModelInfo {
         format: if matches!(files, Files::Gguf { .. }) { "GGUF" } else { "safetensors" },
         architecture: architecture.to_owned(),
@@ -93,7 +93,7 @@ async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
         rotated: is_rotated,
         parameters: 0,
         tensors: Vec::new(),
-        memory: builder.check_files(&files).await.and_then(|network| builder.memory_of(network)),
+        memory,
     };
     for tensor in files.tensors().await? {
         let kind = tensor.kind.to_string();
@@ -101,4 +101,14 @@ async fn describe(builder: ModelBuilder) -> Result<ModelInfo> {
         info.tensors.push(TensorInfo { name: tensor.name, kind, shape: tensor.shape, bytes: tensor.room });
     }
     Ok(info)
+}
+
+async fn describe_and_measure(builder: &ModelBuilder, files: &Files) -> Result<(Description, Result<MemoryEstimate>)> {
+    #[cfg(feature = "encoders")]
+    if let Some(task) = crate::Task::of_encoder(files).await? {
+        let description = crate::families::EncoderBlueprint::read(files, task).await?.describe()?;
+        return Ok((description, builder.estimate_encoder(files, task).await));
+    }
+    let description = Blueprint::read(files, None).await?.describe()?;
+    Ok((description, builder.check_files(files).await.and_then(|network| builder.memory_of(network))))
 }

@@ -70,6 +70,10 @@ impl ModelBuilder {
     pub async fn estimate(&self) -> Result<MemoryEstimate> {
         let measure = |builder: Self| async move {
             let files = builder.files(Need::Headers).await?;
+            #[cfg(feature = "encoders")]
+            if let Some(task) = crate::Task::of_encoder(&files).await? {
+                return builder.estimate_encoder(&files, task).await;
+            }
             builder.memory_of(builder.network(&files, Reading::ToMeasure).await?)
         };
         self.clone().run_unblocked(measure).await
@@ -112,7 +116,16 @@ impl ModelBuilder {
     pub(crate) async fn network(&self, files: &Files, reading: Reading) -> Result<Network> {
         check_options(&self.options)?;
         let head_files = self.draft_head_files(files, reading).await?;
-        self.build(files, head_files.as_ref(), reading).await
+        let network = self.build(files, head_files.as_ref(), reading).await;
+        // A model that can generate does so whatever it is meant for, so its task only explains a failure.
+        #[cfg(feature = "encoders")]
+        if let Err(crate::ErrorKind::Unsupported | crate::ErrorKind::InvalidModel) =
+            network.as_ref().map_err(crate::Error::kind)
+            && let Ok(Some(task)) = crate::Task::of_encoder(files).await
+        {
+            return Err(task.refusal(files));
+        }
+        network
     }
 
     async fn build(&self, files: &Files, head_files: Option<&Files>, reading: Reading) -> Result<Network> {
@@ -139,7 +152,7 @@ impl ModelBuilder {
         Ok(Arc::new(engine))
     }
 
-    async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
+    pub(super) async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
         self.open(&self.origin, Search { need, is_for_draft_head: false, check, cancels: &self.cancels }).await
     }
 
@@ -162,7 +175,7 @@ impl ModelBuilder {
     }
 
     /// Tells the caller how far the load has come, and fails if the load has been cancelled.
-    fn report(&self, progress: Progress) -> Result<()> {
+    pub(super) fn report(&self, progress: Progress) -> Result<()> {
         (self.progress)(progress);
         ensure!(!self.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
         Ok(())
@@ -170,7 +183,7 @@ impl ModelBuilder {
 }
 
 /// Checks the settings that do not depend on the model.
-fn check_options(options: &Options) -> Result<()> {
+pub(super) fn check_options(options: &Options) -> Result<()> {
     if let Some(drafts) = options.draft_tokens {
         ensure!(
             (1..=MAX_DRAFTS).contains(&drafts),

@@ -7,6 +7,8 @@ pub mod browser;
 mod builder;
 mod chat;
 mod dry_run;
+#[cfg(feature = "encoders")]
+mod encoders;
 mod event;
 mod files;
 mod generation;
@@ -33,6 +35,8 @@ pub use batch::{Batch, ReplyId, Update};
 pub use builder::ModelBuilder;
 pub use chat::Chat;
 pub use dry_run::DryRun;
+#[cfg(feature = "encoders")]
+pub use encoders::{EmbedOptions, Embedder, Embedding, Relevance, RerankOptions, Reranker};
 pub use event::{Event, Finish, Logprob, Usage};
 pub use files::{ModelFiles, RangeReader};
 use generation::Generation;

@@ -84,8 +84,27 @@ impl Builder<'_> {
         x: Value,
         part_rows: [usize; N],
     ) -> Result<[Value; N]> {
+        self.project_runs(role, stem, x, part_rows.iter().sum(), 0, part_rows)
+    }
+
+    /// The projection by one row of a matrix of `all_rows`. A device gets no other row of it.
+    #[cfg(feature = "encoders")]
+    pub fn project_row(&mut self, stem: &str, x: Value, all_rows: usize, row: usize) -> Result<Value> {
+        let [output] = self.project_runs(MatrixRole::Ordinary, stem, x, all_rows, row, [1])?;
+        Ok(output)
+    }
+
+    /// The runs follow one another, from the row `start` of a matrix of `all_rows`.
+    fn project_runs<const N: usize>(
+        &mut self,
+        role: MatrixRole,
+        stem: &str,
+        x: Value,
+        all_rows: usize,
+        mut start: usize,
+        part_rows: [usize; N],
+    ) -> Result<[Value; N]> {
         let name = self.weight_name(stem);
-        let all_rows = part_rows.iter().sum();
         let matrix = self.matrix(role, &name, all_rows, x.width)?;
         let experts = role.chosen_experts();
         let scales = self.scales(role, &name)?;
@@ -93,7 +112,6 @@ impl Builder<'_> {
         let x = self.in_basis_of(&name, x)?;
 
         let mut outputs = [x; N];
-        let mut start = 0;
         for (output, rows) in outputs.iter_mut().zip(part_rows) {
             let range = start..start + rows;
             let own_rows =

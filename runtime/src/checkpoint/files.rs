@@ -57,6 +57,15 @@ impl Files {
         Ok(Self::Safetensors { folder, config, listed: Listed::new() })
     }
 
+    /// The file or folder that error messages name.
+    #[cfg(feature = "encoders")]
+    pub fn origin(&self) -> &str {
+        match self {
+            Self::Gguf { metadata, .. } => &metadata.origin,
+            Self::Safetensors { folder, .. } => folder.name(),
+        }
+    }
+
     /// Every tensor of every shard.
     pub async fn tensors(&self) -> Result<Vec<Stored>> {
         let (Self::Gguf { listed, .. } | Self::Safetensors { listed, .. }) = self;
@@ -80,8 +89,7 @@ impl Files {
             }
             Self::Safetensors { folder, .. } => {
                 for file in safetensors_shards(&**folder).await? {
-                    let source = open_weights(&**folder, &file).await?;
-                    tensors.extend(safetensors::read_header(source).await?);
+                    tensors.extend(read_safetensors(&**folder, &file).await?);
                 }
             }
         }
@@ -136,6 +144,11 @@ fn indexed_shards(index: &Metadata) -> Result<Vec<String>> {
         ensure!(!shard.contains(['/', '\\']), InvalidModel, "{SAFETENSORS_INDEX} names a path: {shard}");
     }
     Ok(shards.into_iter().collect())
+}
+
+/// The tensors of one file.
+pub(crate) async fn read_safetensors(folder: &dyn Folder, file: &str) -> Result<Vec<Stored>> {
+    safetensors::read_header(open_weights(folder, file).await?).await
 }
 
 async fn read_gguf(folder: &dyn Folder, file: &str) -> Result<gguf::Header> {

@@ -11,6 +11,8 @@ mod stored;
 mod tensors;
 
 pub(crate) use files::Files;
+#[cfg(feature = "encoders")]
+pub(crate) use files::read_safetensors;
 pub(crate) use fingerprint::{Fingerprint, hash};
 pub(crate) use naming::{Naming, layer_prefix};
 use rotation::Rotations;

@@ -11,7 +11,7 @@ use crate::{
     blocks::{Attention, Builder, Embedding, FeedForward, Mlp, Rope},
     checkpoint::Naming,
     metadata::Metadata,
-    plan::{Function, Pairing},
+    plan::{Function, Pairing, Value},
 };
 
 pub(super) const NAMES: &[Name] = &[Name::Gguf("gemma3", from_gguf), Name::ModelType("gemma3", from_config)];
@@ -27,10 +27,10 @@ const LAYERS_OF_27B: usize = 62;
 const SCALED_LAYERS: [usize; 3] = [34, 48, LAYERS_OF_27B];
 const ROPE_FACTOR: f64 = 8.0;
 
-struct Gemma3 {
-    decoder: Decoder,
+pub(super) struct Gemma3 {
+    pub decoder: Decoder,
     /// The attention of each layer.
-    attention: Vec<Attention>,
+    pub attention: Vec<Attention>,
     mlp: Mlp,
 }
 
@@ -40,9 +40,17 @@ impl Architecture for Gemma3 {
     }
 
     fn build(&self, model: &mut Builder) -> Result<()> {
+        let x = self.layers(model)?;
+        self.decoder.norm_and_head(model, x)
+    }
+}
+
+impl Gemma3 {
+    /// The residual stream after the last layer.
+    pub fn layers(&self, model: &mut Builder) -> Result<Value> {
         let Decoder { width, norm, .. } = self.decoder;
         let x = Embedding { width, scale: (width as f32).sqrt() }.apply(model)?;
-        let x = model.layers(&self.attention, x, |model, attention, x| {
+        model.layers(&self.attention, x, |model, attention, x| {
             let normed = norm.apply(model, "attn_norm", x)?;
             let update = attention.apply(model, normed)?;
             let update = norm.formula(model, "post_attention_norm", update)?;
@@ -52,12 +60,15 @@ impl Architecture for Gemma3 {
             let update = self.mlp.apply(model, normed)?;
             let update = norm.formula(model, "post_ffw_norm", update)?;
             Ok(model.graph.residual(x + update))
-        })?;
-        self.decoder.norm_and_head(model, x)
+        })
     }
 }
 
 fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    Ok(Box::new(read_gguf(file)?))
+}
+
+pub(super) fn read_gguf(file: &mut Gguf) -> Result<Gemma3> {
     let is_ollamas = ["rope.global.freq_base", "rope.local.freq_base"].iter().any(|key| file.keys.has(key))
         || ["rope.freq_base", "attention.layer_norm_rms_epsilon"].iter().any(|key| !file.keys.has(key));
     if is_ollamas {
@@ -77,7 +88,7 @@ fn from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let local = Attention { rope: local_rope, ..global };
 
     let attention = file.full_or_sliding(global, local, all_but_every(GLOBAL_INTERVAL, decoder.layers))?;
-    Ok(Box::new(Gemma3 { decoder, attention, mlp: file.mlp(Function::GeluTanh)? }))
+    Ok(Gemma3 { decoder, attention, mlp: file.mlp(Function::GeluTanh)? })
 }
 
 /// Ollama's files leave out what every released model of their size has.
@@ -97,6 +108,10 @@ fn complete_ollama_keys(keys: &mut Metadata) -> Result<()> {
 }
 
 fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    Ok(Box::new(read_config(config)?))
+}
+
+pub(super) fn read_config(config: &mut Config) -> Result<Gemma3> {
     config.set_defaults(&json!({
         "hidden_size": 2304,
         "intermediate_size": 9216,
@@ -128,7 +143,7 @@ fn from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
 
     let width = config.keys.size("intermediate_size", MAX_WIDTH)?;
     let mlp = Mlp::new(width, config.activation("hidden_activation")?);
-    Ok(Box::new(Gemma3 { decoder, attention, mlp }))
+    Ok(Gemma3 { decoder, attention, mlp })
 }
 
 fn attention_from_config(config: &Config, decoder: &Decoder, rope_keys: RopeKeys) -> Result<Attention> {
@@ -140,7 +155,7 @@ fn attention_from_config(config: &Config, decoder: &Decoder, rope_keys: RopeKeys
     Ok(attention)
 }
 
-fn naming() -> Naming {
+pub(super) fn naming() -> Naming {
     let renames = [
         ("post_attention_norm", "post_attention_layernorm"),
         ("ffn_norm", "pre_feedforward_layernorm"),

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Result,
     blocks::{Attention, Builder, FeedForward, Rope},
-    plan::{Function, Pairing},
+    plan::{Function, Pairing, Value},
 };
 
 pub(super) const NAMES: &[Name] = &[
@@ -48,10 +48,18 @@ impl Architecture for Llama {
     }
 
     fn build(&self, model: &mut Builder) -> Result<()> {
+        let x = self.layers(model)?;
+        self.decoder.norm_and_head(model, x)
+    }
+}
+
+impl Llama {
+    /// The residual stream after the last layer.
+    pub fn layers(&self, model: &mut Builder) -> Result<Value> {
         let norm = self.decoder.norm;
         let x = self.decoder.embedding().apply(model)?;
         let layers = self.attention.iter().zip(&self.feed_forward);
-        let x = model.layers(layers, x, |model, (attention, feed_forward), x| {
+        model.layers(layers, x, |model, (attention, feed_forward), x| {
             let normed = norm.apply(model, "attn_norm", x)?;
             let update = attention.apply(model, normed)?;
             let x = model.graph.residual(x + update);
@@ -59,8 +67,7 @@ impl Architecture for Llama {
             let normed = norm.apply(model, "ffn_norm", x)?;
             let update = feed_forward.apply(model, normed)?;
             Ok(model.graph.residual(x + update))
-        })?;
-        self.decoder.norm_and_head(model, x)
+        })
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     qwen2_moe::with_dense_layers_from_gguf(file, model)
 }
 
-fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Llama> {
+pub(super) fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Llama> {
     let decoder = file.decoder()?;
     let attention = file.attention(&decoder, Pairing::Halves)?;
     let attention = file.with_windows(attention, decoder.layers)?;
@@ -47,12 +47,16 @@ fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Llama> {
 }
 
 pub(super) fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+    Ok(Box::new(read_dense_config(config)?))
+}
+
+pub(super) fn read_dense_config(config: &mut Config) -> Result<Llama> {
     config.set_defaults(&json!({ "max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128 }));
     config.tensors.set_naming(names::dense())?;
     let decoder = config.decoder()?;
     let attention = qwen2::attention_by_layer(config, &decoder)?;
     let mlp = config.mlp("intermediate_size")?;
-    Ok(Box::new(qwen3(decoder, attention, FeedForward::Dense(mlp))))
+    Ok(qwen3(decoder, attention, FeedForward::Dense(mlp)))
 }
 
 fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {

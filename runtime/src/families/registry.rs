@@ -57,6 +57,15 @@ pub(super) async fn recognize(files: &Files) -> Result<Recognized> {
     }
 }
 
+/// Whether a family of language models has the files' architecture.
+#[cfg(feature = "encoders")]
+pub(super) fn can_generate(files: &Files) -> bool {
+    match files {
+        Files::Gguf { metadata, .. } => find_gguf_reader(metadata).is_ok(),
+        Files::Safetensors { config, .. } => find_config_reader(config).is_ok(),
+    }
+}
+
 fn all_names() -> impl Iterator<Item = &'static Name> {
     FAMILIES.iter().copied().flatten()
 }

@@ -23,6 +23,8 @@ pub(crate) const ENCODER_COMPANIONS: [&str; 6] =
     [MODULES, MODEL_SETTINGS, INPUT_SETTINGS[0], INPUT_SETTINGS[1], INPUT_SETTINGS[2], INPUT_SETTINGS[3]];
 /// A WordPiece vocabulary, which serves where there is no `tokenizer.json`.
 pub(crate) const VOCABULARY: &str = "vocab.txt";
+/// The tokens that were added to that vocabulary.
+pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
 
 /// Released models have at most five.
 const MAX_MODULES: usize = 32;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 #[cfg(feature = "encoders")]
-use super::modules::{ENCODER_COMPANIONS, MODULES, VOCABULARY, module_files};
+use super::modules::{ADDED_TOKENS, ENCODER_COMPANIONS, MODULES, VOCABULARY, module_files};
 use super::{
     Name,
     gguf_choice::{choose_head, choose_model, gguf_files},
@@ -109,7 +109,7 @@ pub(crate) fn select(
     let mut names: Vec<_> = COMPANIONS.into_iter().filter(|&file| has(file)).map(String::from).collect();
     #[cfg(feature = "encoders")]
     if !has("tokenizer.json") && has(VOCABULARY) {
-        names.push(VOCABULARY.into());
+        names.extend([VOCABULARY, ADDED_TOKENS].into_iter().filter(|&file| has(file)).map(String::from));
         if scope == FetchScope::Tokenizer {
             return Ok(Selection { folder: folder.clone(), names, first_shard: None });
         }

@@ -4,6 +4,8 @@ mod batching;
 mod chat;
 mod converters;
 mod damage;
+#[cfg(feature = "encoders")]
+mod encoders;
 mod families;
 #[cfg(feature = "grammar")]
 mod formats;

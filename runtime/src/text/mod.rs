@@ -26,6 +26,8 @@ pub(crate) use template::{
     render_template,
 };
 #[cfg(feature = "encoders")]
+#[cfg(feature = "encoders")]
+pub(crate) use template::{RoleTemplate, Roles};
 pub(crate) use tokenizer::Framed;
 pub(crate) use tokenizer::Tokenizer;
 pub use tools::{Tool, ToolCall, ToolChoice};

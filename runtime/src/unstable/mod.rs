@@ -13,3 +13,9 @@ pub async fn tune(builder: &ModelBuilder) -> Result<Tuned> {
     let network = builder.network(&builder.files(Need::Weights).await?, Reading::ToRun).await?;
     Engine::tune(network, &builder.options).await
 }
+
+/// What a step of an embedder or a reranker runs, or `None` for a model that generates.
+#[cfg(feature = "encoders")]
+pub async fn encoder_plan(builder: &ModelBuilder) -> Result<Option<Vec<Dispatch>>> {
+    builder.encoder_plan().await
+}

@@ -11,6 +11,8 @@ mod repairs;
 mod reshape;
 #[cfg(test)]
 mod reshape_tests;
+#[cfg(feature = "encoders")]
+mod roles;
 mod strftime;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,8 @@ pub use effort::ReasoningEffort;
 pub(crate) use jinja::{is_exhausted, render_template};
 pub(crate) use prompt::{Conversation, EncodedPrompt, FittedConversation};
 pub(crate) use repairs::count_opening_instructions;
+#[cfg(feature = "encoders")]
+pub(crate) use roles::{RoleTemplate, Roles};
 use serde_json::Value;
 
 use super::{
