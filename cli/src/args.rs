@@ -1,6 +1,9 @@
 //! The commands, and the options that several of them share.
 
-use std::{num::NonZero, path::PathBuf};
+use std::{
+    num::NonZero,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
@@ -97,7 +100,7 @@ pub struct Load {
     /// CPU threads [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// The most tokens of prompt and reply together [default: what the model was trained for, as far as memory allows]
+    /// The most tokens of prompt and reply together, or of a text to embed or rank [default: what the model was trained for, as far as memory allows]
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
     /// The most memory for the KV caches and recurrent state of all sequences, such as 512M or 8G [default: by what is
@@ -122,13 +125,22 @@ fn byte_size(text: &str) -> Result<u64> {
 
 impl Load {
     pub fn builder(&self) -> ModelBuilder {
-        let mut builder = report::builder(&self.model).backend(self.backend.into()).kv_cache(self.kv_cache.into());
-        builder = builder.cpu_experts(self.cpu_experts);
+        self.builder_of(&self.model)
+    }
+
+    /// A builder with only the back end and the threads, for a model that is loaded beside the main one.
+    pub fn plain_builder_of(&self, model: &Path) -> ModelBuilder {
+        let builder = report::builder(model).backend(self.backend.into());
+        match self.threads {
+            Some(threads) => builder.threads(threads),
+            None => builder,
+        }
+    }
+
+    pub fn builder_of(&self, model: &Path) -> ModelBuilder {
+        let mut builder = self.plain_builder_of(model).kv_cache(self.kv_cache.into()).cpu_experts(self.cpu_experts);
         if let Some(layers) = self.gpu_layers {
             builder = builder.gpu_layers(layers);
-        }
-        if let Some(threads) = self.threads {
-            builder = builder.threads(threads);
         }
         if let Some(tokens) = self.context {
             builder = builder.context(tokens);
@@ -203,6 +215,8 @@ pub struct Generation {
     template: Template,
     #[command(flatten)]
     speculation: Speculation,
+    #[command(flatten)]
+    vision: Vision,
 }
 
 /// The chat template, and what it is given beside the messages.
@@ -260,9 +274,31 @@ impl Speculation {
     }
 }
 
+#[derive(Args)]
+pub struct Vision {
+    /// The GGUF file with the vision tower and its projector [default: the one beside the model]
+    #[arg(long, value_name = "FILE", alias = "projector")]
+    pub mmproj: Option<PathBuf>,
+    /// The most tokens that an image takes; fewer are faster, and show less [default: the model's own]
+    #[arg(long, value_name = "N", alias = "image-max-tokens")]
+    max_image_tokens: Option<usize>,
+}
+
+impl Vision {
+    pub fn configure(&self, mut builder: ModelBuilder) -> ModelBuilder {
+        if let Some(name) = &self.mmproj {
+            builder = builder.projector(name);
+        }
+        if let Some(tokens) = self.max_image_tokens {
+            builder = builder.max_image_tokens(tokens);
+        }
+        builder
+    }
+}
+
 impl Generation {
     pub fn configure(&self, builder: ModelBuilder) -> Result<ModelBuilder> {
-        self.template.configure(self.speculation.configure(builder))
+        self.template.configure(self.speculation.configure(self.vision.configure(builder)))
     }
 
     pub fn options(&self) -> Result<GenerateOptions> {

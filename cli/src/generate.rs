@@ -2,12 +2,13 @@
 
 use std::{
     io::{self, IsTerminal},
+    mem,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tokmill::{ErrorKind, Finish, GenerateOptions, Message, Model, ToolCall};
+use tokmill::{ContentPart, ErrorKind, Finish, GenerateOptions, Image, Message, Model, ToolCall};
 use tokmill_protocols::json::{self, Case};
 
 use crate::{
@@ -15,9 +16,11 @@ use crate::{
     console::Console,
     input,
     prompt_cache::PromptCache,
-    report::say,
+    report::{self, say},
     show,
 };
+
+const IMAGE_COMMAND: &str = "/image";
 
 #[derive(Args)]
 pub struct Run {
@@ -29,6 +32,9 @@ pub struct Run {
     /// Read the prompt from a file
     #[arg(long, value_name = "FILE", alias = "file", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,
+    /// Show the model this PNG, JPEG or WebP file before the prompt; may be repeated
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["messages", "raw"])]
+    image: Vec<PathBuf>,
     /// Answer a JSON list of messages in OpenAI's shape: a file, or the JSON itself
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "prompt_file", "raw"])]
     messages: Option<PathBuf>,
@@ -72,10 +78,13 @@ pub async fn run(args: Run) -> Result<()> {
     let mut messages = Vec::from_iter(args.generation.system.as_ref().map(Message::system));
     match &args.messages {
         Some(file) => messages.extend(json::messages(&input::json(file)?, Case::Snake)?),
-        None => messages.push(Message::user(prompt(&args)?)),
+        None => {
+            let images = args.image.iter().map(Image::open).collect::<Result<Vec<_>, _>>()?;
+            messages.push(Message::user(prompt(&args)?).with_images(images));
+        }
     }
     let model = args.generation.configure(args.load.builder())?.load().await?;
-    let has_no_template = !args.raw && !model.has_chat_template() && messages.len() == 1;
+    let has_no_template = !args.raw && !model.has_chat_template() && is_one_text(&messages);
     if has_no_template {
         say("warning: the model has no chat template, so it continues the prompt as with --raw; see --chat-template");
     }
@@ -106,6 +115,10 @@ pub async fn run(args: Run) -> Result<()> {
         session.save(path).await?;
     }
     shown
+}
+
+fn is_one_text(messages: &[Message]) -> bool {
+    matches!(messages, [only] if only.parts().iter().all(|part| matches!(part, ContentPart::Text(_))))
 }
 
 fn prompt(args: &Run) -> Result<String> {
@@ -148,8 +161,9 @@ pub async fn chat(args: Chat) -> Result<()> {
         say("warning: a new conversation will replace the one in the prompt cache; --resume goes on with that one");
     }
     let console = Console::open(args.cache.to_save().is_some())?;
+    let image_help = if model.takes_images() { " /image FILE shows a picture," } else { "" };
     say(format_args!(
-        "{} on {}. Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves.",
+        "{} on {}. Ctrl-C stops a reply,{image_help} /clear starts again, Ctrl-D leaves.",
         model.backend(),
         model.device()
     ));
@@ -194,7 +208,7 @@ async fn converse(
     max_tokens: Option<usize>,
     console: &Console,
 ) -> Result<()> {
-    while let Some(messages) = read_turn(console, chat)? {
+    while let Some(messages) = read_turn(console, chat, model)? {
         let options = options.clone().cancel_on(&console.next_work());
         match chat.send_messages(messages, &options) {
             // The conversation is intact, and a shorter message may do.
@@ -210,9 +224,10 @@ async fn converse(
 /// Reads the user's next message, or after a reply that calls tools a line with the result of each call.
 ///
 /// It carries out commands on the way, and gives `None` when the user leaves.
-fn read_turn(console: &Console, chat: &mut tokmill::Chat) -> Result<Option<Vec<Message>>> {
+fn read_turn(console: &Console, chat: &mut tokmill::Chat, model: &Model) -> Result<Option<Vec<Message>>> {
     let mut open_calls = chat.messages().last().map(|reply| reply.tool_calls().to_vec()).unwrap_or_default();
     let mut results = Vec::new();
+    let mut images = Vec::new();
     loop {
         let call = open_calls.get(results.len());
         let Some(line) = console.read_line(prompt_for(call))? else { return Ok(None) };
@@ -223,16 +238,35 @@ fn read_turn(console: &Console, chat: &mut tokmill::Chat) -> Result<Option<Vec<M
                 chat.clear();
                 open_calls.clear();
                 results.clear();
+                images.clear();
+            }
+            command if command.split_whitespace().next() == Some(IMAGE_COMMAND) => {
+                match open_image(&command[IMAGE_COMMAND.len()..], model) {
+                    Ok(image) => images.push(image),
+                    Err(error) if io::stdin().is_terminal() => report::failure(&error),
+                    Err(error) => return Err(error),
+                }
             }
             text => {
-                let Some(call) = call else { return Ok(Some(vec![Message::user(text)])) };
-                results.push(Message::tool(&call.id, text));
+                let images = mem::take(&mut images);
+                let Some(call) = call else { return Ok(Some(vec![Message::user(text).with_images(images)])) };
+                results.push(Message::tool(&call.id, text).with_images(images));
                 if results.len() == open_calls.len() {
                     return Ok(Some(results));
                 }
             }
         }
     }
+}
+
+fn open_image(argument: &str, model: &Model) -> Result<Image> {
+    ensure!(model.takes_images(), "the model takes no images");
+    // A terminal quotes the name of a file that is dropped on it.
+    let path = argument.trim().trim_matches(['\'', '"']);
+    ensure!(!path.is_empty(), "give the name of a file after {IMAGE_COMMAND}");
+    let image = Image::open(path)?;
+    say(format_args!("[an image of {} × {} goes with the next message]", image.width(), image.height()));
+    Ok(image)
 }
 
 /// What asks for a message, or for the result of `call`.

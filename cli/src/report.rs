@@ -67,7 +67,8 @@ pub fn builder(model: &Path) -> ModelBuilder {
             return;
         }
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
-        if current.as_ref().is_some_and(|(shown, _)| *shown != stage) {
+        // A vision tower goes through the stages again, with totals of its own.
+        if current.as_ref().is_some_and(|(shown, bar)| *shown != stage || bar.length() != Some(total)) {
             *current = None;
         }
         let (_, bar) = current.get_or_insert_with(|| (stage, new_bar(stage, total)));

@@ -3,6 +3,8 @@
 //! [`openai`] reads the requests of OpenAI's API and writes its responses. [`json`] has the options, messages and
 //! events that the C library, the command line and the npm package pass as JSON.
 //!
+//! The feature `encoders` adds embeddings and reranking, and `image` reads the images of `data:` URLs.
+//!
 //! ```
 //! # const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
 //! use tokmill::{GenerateOptions, Model, Wait};

@@ -1,7 +1,7 @@
 //! The shapes, without a model. `tests/server` checks them through OpenAI's own client.
 
 use serde_json::{Value, json};
-use tokmill::{ContentPart, ErrorKind, Event, Finish, GenerateOptions, Message, ToolCall, Usage};
+use tokmill::{ContentPart, ErrorKind, Event, Finish, GenerateOptions, Image, Message, ToolCall, Usage};
 
 use crate::{
     Result,
@@ -77,7 +77,7 @@ fn an_option_in_the_other_case_is_refused_by_name() {
 fn a_refusal_names_its_parameter_and_has_openais_code() {
     let image = json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] });
     let error = chat_request(image).unwrap_err();
-    assert!(error.to_string().starts_with("messages[0]: content must be"), "{error}");
+    assert!(error.to_string().starts_with("messages[0]: content[0]: it must be"), "{error}");
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert_eq!(error.parameter(), Some("messages"));
     assert_eq!(error_code(&error), None);
@@ -122,4 +122,33 @@ fn a_load_takes_the_options_of_a_split() {
     assert_eq!(found.backend.unwrap(), Backend::Cpu);
     assert_eq!(builder(json!({ "gpu_layers": -1 })).unwrap_err().parameter(), Some("gpu_layers"));
     assert_eq!(builder(json!({ "cpu_experts": "all" })).unwrap_err().parameter(), Some("cpu_experts"));
+}
+
+#[test]
+fn a_front_end_gives_images_urls_of_its_own() {
+    let image = Image::from_rgba(1, 1, [1, 2, 3, 255]).unwrap();
+    let message = Message::user("What?").with_images([image.clone()]);
+    let written = json!([json::message_with_images(&message, Case::Camel, &|_| "key".into())]);
+    assert_eq!(written[0]["content"][0], json!({ "type": "image_url", "image_url": { "url": "key" } }));
+    let read_image = |url: &str| {
+        assert_eq!(url, "key");
+        Ok(image.clone())
+    };
+    assert_eq!(json::messages_with_images(&written, Case::Camel, &read_image).unwrap(), [message]);
+}
+
+#[cfg(feature = "image")]
+#[test]
+fn pixels_are_written_as_a_data_url_which_is_read_however_it_is_spelled() {
+    let image = Image::from_rgba(2, 1, [1, 2, 3, 255, 4, 5, 6, 255]).unwrap();
+    let written = json::message(&Message::user("").with_images([image]), Case::Snake);
+    let url = written["content"][0]["image_url"]["url"].as_str().unwrap();
+    let digits = url.strip_prefix("data:image/png;base64,").unwrap();
+    let (start, end) = digits.trim_end_matches('=').split_at(20);
+    for url in [url, &format!("DATA:image/jpeg;name=a;Base64,{start}\r\n{end}")] {
+        assert_eq!(json::images::from_data_url(url).unwrap().to_rgb().unwrap(), [1, 2, 3, 4, 5, 6]);
+    }
+    for url in [digits, &format!("data:image/png,{digits}"), &format!("blob:a;base64,{digits}"), "data:;base64,*"] {
+        assert_eq!(json::images::from_data_url(url).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
 }

@@ -108,7 +108,7 @@ def test_company_changes_no_reply(start, model):
         ({"max_tokens": -1}, "max_tokens", "whole number"),
         ({"temperature": -1}, None, "temperature"),
         ({"messages": []}, "messages", "at least one"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "text parts"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "with a url"),
         ({"messages": [{"role": "user", "content": "reef " * 2000}], "stream": True}, None, "context holds"),
         ({"tool_choice": "required"}, None, "no tools"),
         ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "x"}}}}, None, "enforced"),

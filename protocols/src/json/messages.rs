@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokmill::{ContentPart, Message, Tool, ToolCall};
 
-use super::{Case, Fields};
+use super::{Case, Fields, images};
 use crate::{Error, Result};
 
 /// Reads a list of tools. Each has a `name`, and may have a `description`, `parameters` and `strict`.
@@ -13,9 +13,15 @@ pub fn tools(list: &Value) -> Result<Vec<Tool>> {
 
 /// Reads a list of at least one message. A message's `content` is a string or a list of parts.
 ///
-/// Members that mean nothing to a model are passed over, since clients send back all that a server gave them.
+/// Members that mean nothing to a model are passed over, since clients send back all that a server gave them. An
+/// `image_url` part must have a `data:` URL.
 pub fn messages(list: &Value, case: Case) -> Result<Vec<Message>> {
-    let messages = read_list(list, "messages", |value| message(value, case))?;
+    messages_with_images(list, case, &images::from_data_url)
+}
+
+/// As [`messages`], for a front end that has its own way from a URL to an image.
+pub fn messages_with_images(list: &Value, case: Case, read_image: images::Reader) -> Result<Vec<Message>> {
+    let messages = read_list(list, "messages", |value| message(value, case, read_image))?;
     if messages.is_empty() {
         return Err(Error::mistyped("messages", "a list of at least one message", list));
     }
@@ -31,9 +37,9 @@ fn tool(value: &Value) -> Result<Tool> {
     Ok(tool.strict(fields.flag("strict")?.unwrap_or(false)))
 }
 
-fn message(value: &Value, case: Case) -> Result<Message> {
+fn message(value: &Value, case: Case, read_image: images::Reader) -> Result<Message> {
     let mut fields = Fields::new(value.clone(), "it", case)?;
-    let mut parts = fields.convert("content", "a string or a list of text parts", content)?.unwrap_or_default();
+    let mut parts = content(fields.value("content"), read_image)?;
     let message = match required_text(&mut fields, "role")?.as_str() {
         "system" | "developer" => Message::system(""),
         "user" => Message::user(""),
@@ -61,18 +67,26 @@ fn reasoning_and_calls(fields: &mut Fields) -> Result<Message> {
     Ok(Message::assistant("").with_reasoning(reasoning.unwrap_or_default()).with_tool_calls(calls))
 }
 
-fn content(value: &Value) -> Option<Vec<ContentPart>> {
+fn content(value: Option<Value>, read_image: images::Reader) -> Result<Vec<ContentPart>> {
     match value {
-        Value::String(text) => Some(vec![ContentPart::Text(text.clone())]),
-        Value::Array(parts) => parts.iter().map(content_part).collect(),
-        _ => None,
+        None => Ok(Vec::new()),
+        Some(Value::String(text)) => Ok(vec![ContentPart::Text(text)]),
+        Some(list @ Value::Array(_)) => read_list(&list, "content", |part| content_part(part, read_image)),
+        Some(other) => Err(Error::mistyped("content", "a string or a list of parts", &other)),
     }
 }
 
-fn content_part(part: &Value) -> Option<ContentPart> {
-    match part["type"].as_str()? {
-        kind @ ("text" | "refusal") => Some(ContentPart::Text(part[kind].as_str()?.into())),
-        _ => None,
+fn content_part(part: &Value, read_image: images::Reader) -> Result<ContentPart> {
+    let faulty = || Error::mistyped("it", "a text part with a text, or an image_url part with a url", part);
+    match part["type"].as_str() {
+        Some(kind @ ("text" | "refusal")) => Ok(ContentPart::Text(part[kind].as_str().ok_or_else(faulty)?.into())),
+        Some("image_url") => {
+            // Some clients give the URL bare. Beside it may be a `detail`, which changes nothing.
+            let image = &part["image_url"];
+            let url = image.get("url").unwrap_or(image).as_str().ok_or_else(faulty)?;
+            Ok(ContentPart::Image(read_image(url)?))
+        }
+        _ => Err(faulty()),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Options, messages and events as JSON, which is how C, a browser and the server pass them.
 
 mod fields;
+pub mod images;
 mod messages;
 mod options;
 mod write;
 
 pub use fields::{Case, Fields};
-pub use messages::{messages, tools};
+pub use messages::{messages, messages_with_images, tools};
 pub use options::{generate_options, load_options};
 pub(crate) use options::{sampling_options, template_options, tool_options};
-pub use write::{finish_reason, logprob, message, tool_call, usage};
+pub use write::{finish_reason, logprob, message, message_with_images, tool_call, usage};

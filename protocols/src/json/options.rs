@@ -1,4 +1,4 @@
-//! The options of a load and of a reply, from JSON.
+//! The options of a load, a reply, an embedding and a ranking, from JSON.
 
 use std::slice;
 
@@ -23,8 +23,8 @@ const EFFORTS: [(&str, ReasoningEffort); 7] = [
 /// Each token is compared with every stop string, on the thread that all of a server's replies share.
 const MAX_STOP_BYTES: usize = 16 << 10;
 
-/// Applies `context`, `cache_memory`, `kv_cache`, `quantize`, `draft`, `draft_tokens` and `chat_template`, and refuses
-/// any other member.
+/// Applies `context`, `cache_memory`, `kv_cache`, `quantize`, `draft`, `draft_tokens`, `chat_template` and
+/// `max_image_tokens`, and refuses any other member.
 ///
 /// Outside a browser it also applies `gpu_layers` and `cpu_experts`. A front end takes its own options out of `fields` first.
 pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<ModelBuilder> {
@@ -56,6 +56,9 @@ pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<Mod
     #[cfg(not(target_family = "wasm"))]
     if let Some(on_cpu) = fields.flag("cpu_experts")? {
         builder = builder.cpu_experts(on_cpu);
+    }
+    if let Some(tokens) = fields.count("max_image_tokens")? {
+        builder = builder.max_image_tokens(tokens);
     }
     fields.refuse_rest()?;
     Ok(builder)

@@ -1,9 +1,9 @@
 //! From the library's types to JSON.
 
 use serde_json::{Value, json};
-use tokmill::{Finish, Logprob, Message, ToolCall, Usage};
+use tokmill::{ContentPart, Finish, Image, Logprob, Message, ToolCall, Usage};
 
-use super::Case;
+use super::{Case, images};
 
 /// Why a reply ended, as OpenAI spells it where it has a word for it.
 pub fn finish_reason(finish: Finish) -> &'static str {
@@ -23,8 +23,15 @@ pub fn tool_call(call: &ToolCall) -> Value {
 }
 
 /// A message as [`messages`](super::messages()) reads it. Empty members other than `content` are left out.
+///
+/// The content is a string, unless it has an image.
 pub fn message(message: &Message, case: Case) -> Value {
-    let mut json = json!({ "role": message.role(), "content": message.content() });
+    message_with_images(message, case, &images::to_data_url)
+}
+
+/// As [`message`], for a front end that gives images URLs of its own.
+pub fn message_with_images(message: &Message, case: Case, url_of: &dyn Fn(&Image) -> String) -> Value {
+    let mut json = json!({ "role": message.role(), "content": content(message, url_of) });
     if !message.reasoning().is_empty() {
         json["reasoning"] = message.reasoning().into();
     }
@@ -35,6 +42,18 @@ pub fn message(message: &Message, case: Case) -> Value {
         json[case.spell("tool_call_id")] = id.into();
     }
     json
+}
+
+fn content(message: &Message, url_of: &dyn Fn(&Image) -> String) -> Value {
+    if message.parts().iter().all(|part| matches!(part, ContentPart::Text(_))) {
+        return message.content().into();
+    }
+    let write_part = |part: &ContentPart| match part {
+        ContentPart::Text(text) => Some(json!({ "type": "text", "text": text })),
+        ContentPart::Image(image) => Some(json!({ "type": "image_url", "image_url": { "url": url_of(image) } })),
+        _ => None,
+    };
+    message.parts().iter().filter_map(write_part).collect()
 }
 
 /// A token's log-probability and its alternatives, in OpenAI's shape.

@@ -5,7 +5,7 @@ use tokmill::{ErrorKind, GenerateOptions, Message, Model, PreparedReply, Prompt}
 
 use crate::{
     Error, Result,
-    json::{self, Case, Fields},
+    json::{self, Case, Fields, images},
 };
 
 /// These parameters say who is asking, and do not affect the reply.
@@ -49,6 +49,16 @@ pub struct Request {
 impl Request {
     /// Reads a request's body. `defaults` holds what the request does not set.
     pub fn parse(endpoint: Endpoint, body: &[u8], defaults: GenerateOptions) -> Result<Self> {
+        Self::parse_with_images(endpoint, body, defaults, &images::from_data_url)
+    }
+
+    /// As [`Self::parse`], for a front end that has its own way from a URL to an image.
+    pub fn parse_with_images(
+        endpoint: Endpoint,
+        body: &[u8],
+        defaults: GenerateOptions,
+        read_image: images::Reader,
+    ) -> Result<Self> {
         let mut fields = Fields::parse(body, "the request", Case::Snake)?;
         let mut options = defaults;
         if endpoint == Endpoint::Text {
@@ -64,7 +74,9 @@ impl Request {
                 options = chat_options(options, &mut fields)?;
                 top_logprobs = chat_logprobs(&mut fields)?;
                 let list = fields.value("messages").unwrap_or_default();
-                prompt = OwnedPrompt::Messages(json::messages(&list, Case::Snake)?);
+                #[cfg(feature = "image")]
+                images::refuse_too_many(&list)?;
+                prompt = OwnedPrompt::Messages(json::messages_with_images(&list, Case::Snake, read_image)?);
             }
             Endpoint::Text => {
                 let given = fields.convert("prompt", "one string, or one list of tokens", raw_prompt)?;
@@ -155,7 +167,7 @@ fn includes_usage(stream_options: &Value) -> Option<bool> {
 }
 
 /// Fails on the first parameter that has not been read and that asks for something.
-fn refuse_unsupported(fields: Fields) -> Result<()> {
+pub(crate) fn refuse_unsupported(fields: Fields) -> Result<()> {
     for (name, value) in fields.rest() {
         if !asks_for_nothing(&name, &value) {
             let message = format!("the parameter {name:.100} is not supported with {:.100}", value.to_string());
