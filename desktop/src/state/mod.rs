@@ -1,6 +1,8 @@
 //! What the app knows and does, apart from how it looks. Nothing here needs a window.
 
 mod conversation;
+mod draft;
+mod dropped;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -10,6 +12,8 @@ mod worker;
 use std::{mem, path::Path, sync::Arc, time::Duration};
 
 pub use conversation::Conversation;
+pub use draft::{Attachments, Draft, Picture, Source};
+pub use dropped::is_model;
 use tokmill::{Backend, Model, Progress};
 pub use turn::Turn;
 pub use warnings::Warnings;
@@ -69,7 +73,9 @@ impl State {
         let Self::Loading { worker, name, .. } = self else { return self };
         match report {
             Report::Progress(progress) => Self::Loading { worker, name, progress: Some(progress) },
-            Report::Loaded(device) => Self::Ready(Conversation::new(worker, name, device)),
+            Report::Loaded { device, takes_pictures } => {
+                Self::Ready(Conversation::new(worker, name, device, takes_pictures))
+            }
             Report::Failed(error) => Self::Failed(error),
         }
     }

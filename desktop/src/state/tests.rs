@@ -8,9 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use egui::{Color32, ColorImage};
 use tokmill::{Backend, Finish, GenerateOptions};
 
-use super::{Conversation, State, Turn, Wake};
+use super::{Conversation, Draft, Source, State, Turn, Wake, is_model};
 
 /// A tiny model, whose replies are nonsense.
 const BABBLER: &str = "qwen3/model.gguf";
@@ -56,8 +57,12 @@ fn wait_for_reply(conversation: &mut Conversation) -> &Turn {
     conversation.turns.last().unwrap()
 }
 
+fn draft(text: &str) -> Draft {
+    Draft { text: text.into(), ..Draft::default() }
+}
+
 fn ask<'a>(conversation: &'a mut Conversation, message: &str) -> &'a Turn {
-    assert!(conversation.send(message, GenerateOptions::new().temperature(0.0).max_tokens(8)));
+    assert!(conversation.send(&mut draft(message), GenerateOptions::new().temperature(0.0).max_tokens(8)));
     wait_for_reply(conversation)
 }
 
@@ -68,7 +73,7 @@ fn mid_reply(on_wake: impl Fn() + Send + Sync + 'static) -> Conversation {
         thread::sleep(Duration::from_millis(20));
     };
     let mut conversation = chat_with(REPEATER, Arc::new(wake));
-    assert!(conversation.send("Hi", GenerateOptions::new().temperature(0.0)));
+    assert!(conversation.send(&mut draft("Hi"), GenerateOptions::new().temperature(0.0)));
     wait_until(|| {
         conversation.poll();
         !conversation.turns[0].reply.is_empty()
@@ -81,7 +86,7 @@ fn a_reply_arrives_with_its_back_end_and_its_rate() {
     let mut conversation = chat_with(BABBLER, no_wake());
     assert_eq!(conversation.model, "model.gguf");
     assert_eq!(conversation.device.backend, Backend::Cpu);
-    assert!(!conversation.send(" \n", GenerateOptions::new()));
+    assert!(!conversation.send(&mut draft(" \n"), GenerateOptions::new()));
     let turn = ask(&mut conversation, "Hi");
     assert!(!turn.reply.is_empty());
     assert_eq!(turn.end, Some(Ok(Finish::Length)));
@@ -101,7 +106,7 @@ fn turns_build_on_each_other_until_a_new_chat() {
 #[test]
 fn a_stopped_reply_keeps_its_text_and_the_chat_goes_on() {
     let mut conversation = mid_reply(|| {});
-    assert!(!conversation.send("Too soon", GenerateOptions::new()));
+    assert!(!conversation.send(&mut draft("Too soon"), GenerateOptions::new()));
     conversation.stop();
     let turn = wait_for_reply(&mut conversation);
     assert_eq!(turn.end, Some(Ok(Finish::Cancelled)));
@@ -174,5 +179,48 @@ fn a_panic_on_the_worker_becomes_an_error() {
     fault.store(true, Relaxed);
     assert_eq!(wait_for_reply(&mut conversation).end, Some(Ok(Finish::Failed)));
     assert_eq!(conversation.failure.as_deref(), Some("tokmill crashed: a planted fault"));
-    assert!(!conversation.accepts("Hi"));
+    assert!(!conversation.accepts(&draft("Hi")));
+}
+
+fn draft_with(text: &str, sources: Vec<Source>) -> Draft {
+    let mut draft = draft(text);
+    draft.attachments.add(sources, no_wake());
+    wait_until(|| {
+        draft.attachments.poll();
+        !draft.attachments.is_reading()
+    });
+    draft
+}
+
+#[test]
+fn pictures_keep_their_order_and_a_file_that_is_none_is_named() {
+    let pasted = ColorImage::filled([1000, 2], Color32::TRANSPARENT);
+    let files = ["../vision/pictures/files/turned.jpg", "qwen3/hf/config.json"].map(fixture).map(Source::File);
+    let sources = files.into_iter().chain([Source::Clipboard(pasted.into())]).collect();
+    let attachments = draft_with("", sources).attachments;
+    let [upright, wide] = &attachments.pictures[..] else { panic!("{:?}", attachments.failures) };
+    assert_eq!(upright.thumbnail.size, [14, 23]);
+    assert_eq!(wide.thumbnail.size, [334, 1]);
+    assert_eq!(wide.thumbnail.pixels[0], Color32::WHITE);
+    assert!(attachments.failures[0].contains("config.json"));
+}
+
+#[test]
+fn a_picture_for_a_text_model_is_refused_and_the_draft_is_kept() {
+    let mut conversation = chat_with(BABBLER, no_wake());
+    let mut draft = draft_with("What is it?", vec![Source::File(fixture("../vision/qwen35/0.png"))]);
+    assert!(conversation.refuses_pictures_of(&draft));
+    assert!(!conversation.send(&mut draft, GenerateOptions::new()));
+    assert_eq!(draft.text, "What is it?");
+    draft.attachments.pictures.remove(0);
+    assert!(conversation.send(&mut draft, GenerateOptions::new()));
+    assert!(draft.text.is_empty());
+}
+
+#[test]
+fn a_dropped_model_is_told_from_a_picture() {
+    for model in [BABBLER, REPEATER, "mistral/hf/config.json"] {
+        assert!(is_model(&fixture(model)), "{model}");
+    }
+    assert!(!is_model(&fixture("../vision/qwen35/0.png")));
 }

@@ -5,10 +5,10 @@ use std::{
     time::Instant,
 };
 
-use tokmill::{Chat, Event, Finish, GenerateOptions, Usage};
+use tokmill::{Chat, Event, Finish, GenerateOptions, Message, Progress, Usage};
 
 use super::{
-    Wake,
+    Picture, Wake,
     worker::{CancelOnDrop, Outbox},
 };
 
@@ -47,7 +47,7 @@ impl RateMeter {
 
 /// The worker's half of a turn.
 pub struct Question {
-    text: String,
+    message: Message,
     options: GenerateOptions,
     updates: Sender<Update>,
 }
@@ -55,18 +55,18 @@ pub struct Question {
 impl Question {
     pub async fn answer(self, chat: &mut Chat, wake: Wake) {
         let outbox = Outbox::new(self.updates, wake);
-        let end = stream(chat, self.text, &self.options, &outbox).await;
+        let end = stream(chat, self.message, &self.options, &outbox).await;
         outbox.send(Update::End(end.map_err(|error| error.to_string())));
     }
 }
 
 async fn stream(
     chat: &mut Chat,
-    text: String,
+    message: Message,
     options: &GenerateOptions,
     outbox: &Outbox<Update>,
 ) -> tokmill::Result<Finish> {
-    let mut reply = chat.send(text, options)?;
+    let mut reply = chat.send_messages([message], options)?;
     outbox.send(Update::DroppedMessages(reply.dropped_messages()));
     let mut meter = None;
     while let Some(event) = reply.next_event().await? {
@@ -81,6 +81,9 @@ async fn stream(
 /// The window's half of a turn. Dropping it stops the reply.
 pub struct Turn {
     pub message: String,
+    pub pictures: Vec<Picture>,
+    /// How far the vision tower has loaded, if this is the first turn that needs it.
+    pub vision_progress: Option<Progress>,
     pub reasoning: String,
     pub reply: String,
     /// The oldest messages that the chat dropped to make room for this reply.
@@ -93,12 +96,19 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub(super) fn begin(message: String, options: GenerateOptions) -> (Self, Question) {
+    pub(super) fn begin(message: String, pictures: Vec<Picture>, options: GenerateOptions) -> (Self, Question) {
         let (sender, updates) = mpsc::channel();
         let cancel = CancelOnDrop::default();
-        let question = Question { text: message.clone(), options: options.cancel_on(&cancel.0), updates: sender };
+        let images = pictures.iter().map(|picture| picture.image.clone());
+        let question = Question {
+            message: Message::user(&message).with_images(images),
+            options: options.cancel_on(&cancel.0),
+            updates: sender,
+        };
         let turn = Self {
             message,
+            pictures,
+            vision_progress: None,
             reasoning: String::new(),
             reply: String::new(),
             dropped_messages: 0,

@@ -26,7 +26,10 @@ pub enum Command {
 /// A message from the worker to the window.
 pub enum Report {
     Progress(Progress),
-    Loaded(Device),
+    Loaded {
+        device: Device,
+        takes_pictures: bool,
+    },
     /// The worker has ended.
     Failed(String),
 }
@@ -133,7 +136,8 @@ async fn serve(
         return Err("the model has no chat template, so it cannot chat".into());
     }
     let mut chat = model.chat().await?;
-    outbox.send(Report::Loaded(Device { backend: model.backend(), name: model.device().into() }));
+    let device = Device { backend: model.backend(), name: model.device().into() };
+    outbox.send(Report::Loaded { device, takes_pictures: model.takes_images() });
     for command in inbox {
         match command {
             Command::Answer(question) => question.answer(&mut chat, outbox.wake.clone()).await,

@@ -4,22 +4,23 @@ use egui::{Event, Frame, Key, KeyboardShortcut, Margin, Modifiers, ScrollArea, S
 use tokmill::GenerateOptions;
 
 use super::{
+    pictures,
     theme::CORNERS,
     widgets::{self, main_button, note},
 };
-use crate::state::Conversation;
+use crate::state::{Conversation, Draft};
 
 const MAX_FIELD_HEIGHT: f32 = 160.0;
 const BUTTON_ROW_HEIGHT: f32 = 34.0;
 
 pub struct Composer {
-    draft: String,
+    pub draft: Draft,
     thinking: bool,
 }
 
 impl Default for Composer {
     fn default() -> Self {
-        Self { draft: String::new(), thinking: true }
+        Self { draft: Draft::default(), thinking: true }
     }
 }
 
@@ -36,6 +37,14 @@ impl Composer {
     }
 
     fn form(&mut self, ui: &mut Ui, conversation: &mut Conversation) {
+        // A scope keeps the field's id, and so its focus and its cursor, as pictures come and go.
+        ui.push_id("attachments", |ui| {
+            pictures::attachments(ui, &mut self.draft.attachments);
+            if conversation.refuses_pictures_of(&self.draft) {
+                let model = &conversation.model;
+                widgets::error(ui, &format!("{model} takes no pictures. Remove them, or choose Change model."));
+            }
+        });
         let is_entered = self.field(ui);
         let settings = |ui: &mut Ui| {
             ui.checkbox(&mut self.thinking, "Think first")
@@ -46,16 +55,15 @@ impl Composer {
         if !is_entered && !is_clicked {
             return;
         }
-        let is_sent = conversation.send(&self.draft, GenerateOptions::new().thinking(self.thinking));
+        let is_sent = conversation.send(&mut self.draft, GenerateOptions::new().thinking(self.thinking));
         if is_sent {
-            self.draft.clear();
             ui.request_repaint();
         }
     }
 
     /// Draws the text field, and says whether Enter was pressed in it.
     fn field(&mut self, ui: &mut Ui) -> bool {
-        let field = TextEdit::multiline(&mut self.draft)
+        let field = TextEdit::multiline(&mut self.draft.text)
             .hint_text("Message")
             .frame(Frame::NONE)
             .desired_rows(1)
@@ -74,7 +82,7 @@ impl Composer {
 }
 
 /// Draws Stop during a reply, and Send at other times. Says whether Send was clicked.
-fn send_or_stop(ui: &mut Ui, conversation: &Conversation, draft: &str) -> bool {
+fn send_or_stop(ui: &mut Ui, conversation: &Conversation, draft: &Draft) -> bool {
     if conversation.is_replying() {
         if ui.button("Stop").clicked() || ui.input(|input| input.key_pressed(Key::Escape)) {
             conversation.stop();

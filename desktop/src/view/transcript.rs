@@ -4,10 +4,11 @@ use egui::{
     Align, CollapsingHeader, Frame, Label, Layout, Margin, RichText, ScrollArea, TextStyle, TextWrapMode, Ui,
     WidgetText,
 };
-use tokmill::Finish;
+use tokmill::{Finish, Progress, Stage};
 
 use super::{
     markdown::Markdown,
+    pictures::{self, TRANSCRIPT_BOX},
     theme::CORNERS,
     widgets::{self, note},
 };
@@ -38,7 +39,14 @@ pub fn show(ui: &mut Ui, conversation: &Conversation, markdown: &mut Markdown) {
 
 fn show_turn(ui: &mut Ui, turn: &Turn, markdown: &mut Markdown) {
     ui.add_space(16.0);
-    bubble(ui, &turn.message);
+    ui.with_layout(Layout::top_down(Align::Max), |ui| {
+        for picture in &turn.pictures {
+            pictures::thumbnail(ui, picture, TRANSCRIPT_BOX);
+        }
+    });
+    if !turn.message.is_empty() {
+        bubble(ui, &turn.message);
+    }
     ui.add_space(4.0);
     if !turn.reasoning.trim().is_empty() {
         let title = if turn.end.is_none() && turn.reply.is_empty() { "Reasoning…" } else { "Reasoning" };
@@ -79,7 +87,7 @@ fn footer(ui: &mut Ui, turn: &Turn) {
 fn summary(turn: &Turn) -> String {
     let mut parts: Vec<String> = Vec::new();
     match turn.end {
-        None if turn.is_waiting() => parts.push("Reading the message…".into()),
+        None if turn.is_waiting() => parts.push(waiting_for(turn)),
         Some(Ok(Finish::Cancelled)) => parts.push("Stopped".into()),
         Some(Ok(Finish::Length)) => parts.push("Cut off at its greatest length".into()),
         _ => {}
@@ -95,4 +103,14 @@ fn summary(turn: &Turn) -> String {
         parts.push(format!("The oldest {} messages no longer fit", turn.dropped_messages));
     }
     parts.join(" · ")
+}
+
+fn waiting_for(turn: &Turn) -> String {
+    match turn.vision_progress {
+        Some(Progress { stage, done, total, .. }) if done < total => {
+            let verb = if stage == Stage::Download { "Downloading" } else { "Loading" };
+            format!("{verb} the part of the model that sees… {}%", done * 100 / total)
+        }
+        _ => "Reading the message…".into(),
+    }
 }
