@@ -28,6 +28,8 @@
 mod error;
 pub mod json;
 pub mod openai;
+#[cfg(feature = "encoders")]
+pub mod rerank;
 #[cfg(test)]
 mod tests;
 

@@ -4,6 +4,8 @@ use std::slice;
 
 use serde_json::Value;
 use tokmill::{Draft, GenerateOptions, KvCache, ModelBuilder, Quantization, ReasoningEffort, ToolChoice};
+#[cfg(feature = "encoders")]
+use tokmill::{EmbedOptions, RerankOptions};
 
 use super::{Fields, messages::unwrap_function, tools};
 use crate::{Error, Result};
@@ -62,6 +64,35 @@ pub fn load_options(mut builder: ModelBuilder, mut fields: Fields) -> Result<Mod
     }
     fields.refuse_rest()?;
     Ok(builder)
+}
+
+/// Applies `prompt_name` and `dimensions`, and refuses any other member.
+#[cfg(feature = "encoders")]
+pub fn embed_options(options: EmbedOptions, mut fields: Fields) -> Result<EmbedOptions> {
+    let options = take_embed_options(options, &mut fields)?;
+    fields.refuse_rest()?;
+    Ok(options)
+}
+
+#[cfg(feature = "encoders")]
+pub(crate) fn take_embed_options(mut options: EmbedOptions, fields: &mut Fields) -> Result<EmbedOptions> {
+    if let Some(name) = fields.text("prompt_name")? {
+        options = options.prompt_name(name);
+    }
+    if let Some(dimensions) = fields.count("dimensions")? {
+        options = options.dimensions(dimensions);
+    }
+    Ok(options)
+}
+
+/// Applies `instruction`, and refuses any other member.
+#[cfg(feature = "encoders")]
+pub fn rerank_options(mut options: RerankOptions, mut fields: Fields) -> Result<RerankOptions> {
+    if let Some(instruction) = fields.text("instruction")? {
+        options = options.instruction(instruction);
+    }
+    fields.refuse_rest()?;
+    Ok(options)
 }
 
 /// Applies a member for each setter of [`GenerateOptions`], and refuses any other.

@@ -1,11 +1,17 @@
 //! Requests and responses in the shapes of OpenAI's API, for the server and for the browser.
 
+#[cfg(feature = "encoders")]
+mod embeddings;
 mod request;
 mod response;
 
+#[cfg(feature = "encoders")]
+pub use embeddings::EmbeddingRequest;
 pub use request::{Endpoint, Request};
 pub use response::Response;
 use tokmill::ErrorKind;
+#[cfg(feature = "encoders")]
+pub(crate) use {embeddings::MAX_INPUTS, request::refuse_unsupported};
 
 use crate::Error;
 
