@@ -10,7 +10,7 @@ use clap::{Args, Parser, ValueEnum, builder::BoolishValueParser};
 use tokmill::{GenerateOptions, ModelBuilder, ToolChoice};
 use tokmill_protocols::json;
 
-use crate::{bench, generate, input, inspect, logits, plan, report, serve, tune};
+use crate::{bench, encode, generate, input, inspect, logits, plan, report, serve, tune};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
@@ -19,6 +19,10 @@ pub enum Command {
     Run(generate::Run),
     /// Chat in the terminal; Ctrl-C stops a reply and Ctrl-D leaves
     Chat(generate::Chat),
+    /// Turn texts into vectors
+    Embed(encode::Embed),
+    /// Rank documents by their relevance to a query
+    Rerank(encode::Rerank),
     /// Serve OpenAI's API over HTTP
     Serve(serve::Serve),
     /// List the back ends, and why any is unavailable

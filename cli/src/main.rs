@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod console;
+mod encode;
 mod generate;
 mod input;
 mod inspect;
@@ -48,6 +49,8 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Run(args) => generate::run(args).await?,
         Command::Chat(args) => generate::chat(args).await?,
+        Command::Embed(args) => encode::embed(args).await?,
+        Command::Rerank(args) => encode::rerank(args).await?,
         Command::Serve(args) => serve::serve(args).await?,
         Command::Devices => inspect::devices().await?,
         Command::Inspect(args) => inspect::inspect(args).await?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
-use tokmill::unstable::{Dispatch, KernelSource, Probe};
+use tokmill::unstable::{Dispatch, KernelSource, Probe, encoder_plan};
 
 use crate::{args::Load, report};
 
@@ -25,14 +25,15 @@ pub struct Plan {
 }
 
 pub async fn plan(args: Plan) -> Result<()> {
-    let mut probe = Probe::without_weights(&args.load.builder()).await?;
+    let builder = args.load.builder();
+    if let Some(dispatches) = encoder_plan(&builder).await? {
+        ensure!(!args.source, "--source takes only a language model");
+        return print_plan(&dispatches, args.json);
+    }
+    let mut probe = Probe::without_weights(&builder).await?;
     let dispatches = probe.plan(args.tokens).await?;
     if !args.source {
-        return if args.json {
-            report::json(&json!({ "dispatches": dispatches }))
-        } else {
-            print_dispatches(&dispatches)
-        };
+        return print_plan(&dispatches, args.json);
     }
 
     let kernels = probe.sources(args.tokens).await?;
@@ -44,7 +45,10 @@ pub async fn plan(args: Plan) -> Result<()> {
     print_kernels(&kernels)
 }
 
-fn print_dispatches(dispatches: &[Dispatch]) -> Result<()> {
+fn print_plan(dispatches: &[Dispatch], as_json: bool) -> Result<()> {
+    if as_json {
+        return report::json(&json!({ "dispatches": dispatches }));
+    }
     let mut out = io::stdout().lock();
     for dispatch in dispatches {
         let layer = dispatch.layer.map(|layer| layer.to_string()).unwrap_or_default();

@@ -101,8 +101,8 @@ impl Printer {
     }
 }
 
-/// Control characters are left out on a terminal, which a model's text must not drive.
-fn print(mut out: impl Write + IsTerminal, mut piece: String) -> io::Result<()> {
+/// Control characters are left out on a terminal, which a model's text or a document must not drive.
+pub fn print(mut out: impl Write + IsTerminal, mut piece: String) -> io::Result<()> {
     if out.is_terminal() {
         piece.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
     }
