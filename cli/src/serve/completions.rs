@@ -4,13 +4,11 @@ use std::{
     convert::Infallible,
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use axum::{
-    body::Body,
     extract::Request as HttpRequest,
-    http::{HeaderMap, StatusCode, header},
     response::{
         IntoResponse, Response as HttpResponse, Sse,
         sse::{Event, KeepAlive},
@@ -18,40 +16,45 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tokio::{
-    sync::{
-        OwnedSemaphorePermit,
-        mpsc::{UnboundedReceiver, unbounded_channel},
-    },
-    time::timeout,
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokmill::{Error, ErrorKind, Image, Task, Update, Usage};
+use tokmill_protocols::{
+    json::images,
+    openai::{Endpoint, Request, Response},
 };
-use tokmill::{Update, Usage};
-use tokmill_protocols::openai::{Endpoint, Request, Response};
 
 use super::{
     Server,
+    body::{self, BodyLimit},
     errors::{Refusal, json_response},
+    models::{Generator, Served, refuse_for_lack_of},
+    queue::Departure,
     scheduler::{Client, Job},
 };
 
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) async fn complete(
+    server: Arc<Server>,
+    endpoint: Endpoint,
+    request: HttpRequest,
+) -> Result<HttpResponse, Refusal> {
+    let Some(served) = &server.models.generator else { return Err(refuse_for_lack_of(Task::Generate, request).await) };
+    let limit = match endpoint {
+        Endpoint::Chat => served.body_limit,
+        _ => BodyLimit::without_images(served.body_limit.bytes),
+    };
+    let body = body::read(request, limit).await?;
+    let place = served.queue.admit()?;
+    let (sender, updates) = unbounded_channel();
+    let client = Client { updates: sender, place, arrived: Instant::now(), counted: Usage::default() };
 
-pub(super) async fn complete(server: Arc<Server>, endpoint: Endpoint, request: HttpRequest) -> HttpResponse {
-    let response = answer(server.clone(), endpoint, request).await.into_response();
-    server.metrics.count_request(response.status());
-    response
-}
-
-async fn answer(server: Arc<Server>, endpoint: Endpoint, request: HttpRequest) -> Result<HttpResponse, Refusal> {
-    refuse_forms(request.headers())?;
-    let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, None, "the request's body did not arrive in time");
-    let body = timeout(BODY_TIMEOUT, read_body(request.into_body(), server.max_body)).await.map_err(late)??;
-    let full = |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, Some("queue_full"), "the queue is full; try again soon");
-    let place = server.places.clone().try_acquire_owned().map_err(full)?;
-    let arrived = Instant::now();
-
-    let enqueuing = tokio::task::spawn_blocking(move || enqueue(&server, endpoint, &body, place, arrived));
-    let mut pending = enqueuing.await.map_err(Refusal::internal)??;
+    let for_thread = served.clone();
+    let enqueuing = served.queue.run(move |departure| {
+        limit.check_text(&body)?;
+        let read_image = |url: &str| read_image(url, &for_thread, departure);
+        let request = Request::parse_with_images(endpoint, &body, for_thread.model.defaults.clone(), &read_image)?;
+        enqueue(&for_thread, &request, client, updates)
+    });
+    let mut pending = enqueuing.await?;
     if pending.is_streamed {
         return Ok(pending.into_stream());
     }
@@ -63,57 +66,29 @@ async fn answer(server: Arc<Server>, endpoint: Endpoint, request: HttpRequest) -
     }
 }
 
-/// Reads and prepares a request, which may take long, and hands it to the thread that runs the model.
+/// Decoding takes long, so it is not begun for an image that nobody will see.
+fn read_image(url: &str, served: &Served<Generator>, departure: &Departure) -> tokmill::Result<Image> {
+    if !served.model.model.takes_images() {
+        return Err(Error::new(ErrorKind::InvalidInput, format!("the model {} takes no images", served.listing.name)));
+    }
+    if departure.has_happened() {
+        return Err(Error::new(ErrorKind::Cancelled, "the client has left"));
+    }
+    images::from_data_url(url)
+}
+
+/// Prepares a request, which may take long, and hands it to the thread that runs the model.
 fn enqueue(
-    server: &Server,
-    endpoint: Endpoint,
-    body: &[u8],
-    place: OwnedSemaphorePermit,
-    arrived: Instant,
+    served: &Served<Generator>,
+    request: &Request,
+    client: Client,
+    updates: UnboundedReceiver<Update>,
 ) -> Result<PendingResponse, Refusal> {
-    let request = Request::parse(endpoint, body, server.defaults.clone())?;
-    let reply = request.prepare(&server.model)?;
-    let (sender, updates) = unbounded_channel();
-    let client = Client { updates: sender, place, arrived, counted: Usage::default() };
-    server.jobs.send(Job { reply, client }).map_err(Refusal::internal)?;
-    let response = Response::new(&request, &server.name, RandomState::new().hash_one(arrived));
+    let Generator { model, jobs, .. } = &served.model;
+    let reply = request.prepare(model)?;
+    let response = Response::new(request, &served.listing.name, RandomState::new().hash_one(client.arrived));
+    jobs.send(Job { reply, client }).map_err(Refusal::internal)?;
     Ok(PendingResponse { updates, response, is_streamed: request.stream })
-}
-
-/// Any web page can make a browser post a form to loopback. JSON from another origin needs a consent that is never
-/// given.
-fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
-    let is_json =
-        headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
-    if headers.contains_key(header::ORIGIN) && !is_json {
-        return Err(Refusal::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            None,
-            "a web page must send `Content-Type: application/json`",
-        ));
-    }
-    Ok(())
-}
-
-/// A body that is too large is read to its end but not kept, since a client that is cut off never sees the refusal.
-async fn read_body(body: Body, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
-    let mut chunks = body.into_data_stream();
-    let mut kept = Vec::new();
-    let mut is_too_large = false;
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, None, cause))?;
-        is_too_large |= kept.len() + chunk.len() > max_bytes;
-        if is_too_large {
-            kept = Vec::new();
-        } else {
-            kept.extend_from_slice(&chunk);
-        }
-    }
-    if is_too_large {
-        let message = format!("the body is over {max_bytes} bytes");
-        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, Some("request_too_large"), message));
-    }
-    Ok(kept)
 }
 
 /// A response whose reply is still being generated.

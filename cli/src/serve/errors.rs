@@ -76,7 +76,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub fn json_response(body: &Value) -> Response {
+pub fn json_response(body: impl ToString) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 

@@ -17,13 +17,16 @@ use tokmill_protocols::openai::Endpoint;
 use super::{
     Server,
     completions::complete,
+    encodings::{embeddings, ranking},
     errors::{Refusal, json_response},
+    models::{Listing, task_name},
 };
 
 type Shared = State<Arc<Server>>;
 
 pub(super) fn router(server: Arc<Server>) -> Router {
     let completion = |endpoint| post(move |State(server): Shared, request| complete(server, endpoint, request));
+    let rerank = post(|State(server): Shared, request| ranking(server, request));
     let unknown = |status| {
         move |method: Method, uri: Uri| async move {
             Refusal::new(status, Some("unknown_url"), format!("there is no {method} {}", uri.path()))
@@ -32,6 +35,11 @@ pub(super) fn router(server: Arc<Server>) -> Router {
     Router::new()
         .route("/v1/chat/completions", completion(Endpoint::Chat))
         .route("/v1/completions", completion(Endpoint::Text))
+        .route("/v1/embeddings", post(|State(server): Shared, request| embeddings(server, request)))
+        .route("/v1/rerank", rerank.clone())
+        // Cohere's newer client asks here.
+        .route("/v2/rerank", rerank)
+        .route_layer(middleware::from_fn_with_state(server.clone(), count))
         .route("/v1/models", get(models))
         .route("/v1/models/{*name}", get(model))
         .route("/metrics", get(metrics))
@@ -40,6 +48,12 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .method_not_allowed_fallback(unknown(StatusCode::METHOD_NOT_ALLOWED))
         .fallback(unknown(StatusCode::NOT_FOUND))
         .with_state(server)
+}
+
+async fn count(State(server): Shared, request: Request, next: Next) -> Response {
+    let response = next.run(request).await;
+    server.metrics.count_request(response.status());
+    response
 }
 
 async fn authorize(State(server): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
@@ -59,27 +73,33 @@ fn bearer_token(request: &Request) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
 }
 
-fn describe(server: &Server) -> Value {
-    let created = server.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    json!({ "id": server.name, "object": "model", "created": created, "owned_by": "tokmill", "max_model_len": server.model.context() })
+fn describe(server: &Server, model: &Listing) -> Value {
+    json!({
+        "id": model.name,
+        "object": "model",
+        "created": server.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
+        "owned_by": "tokmill",
+        "max_model_len": model.max_tokens,
+        "task": task_name(model.task),
+    })
 }
 
 async fn models(State(server): Shared) -> Response {
-    json_response(&json!({ "object": "list", "data": [describe(&server)] }))
+    let models: Value = server.models.listings().map(|model| describe(&server, model)).collect();
+    json_response(json!({ "object": "list", "data": models }))
 }
 
 async fn model(
     State(server): Shared,
     name: Result<Path<String>, axum::extract::rejection::PathRejection>,
 ) -> Result<Response, Refusal> {
-    if !name.is_ok_and(|Path(name)| name == server.name) {
-        return Err(Refusal::new(
-            StatusCode::NOT_FOUND,
-            Some("model_not_found"),
-            format!("the only model is {}", server.name),
-        ));
-    }
-    Ok(json_response(&describe(&server)))
+    let named = name.ok().and_then(|Path(name)| server.models.listings().find(|model| model.name == name));
+    let Some(model) = named else {
+        let names: Vec<_> = server.models.listings().map(|model| model.name.as_str()).collect();
+        let message = format!("the server has only {}", names.join(" and "));
+        return Err(Refusal::new(StatusCode::NOT_FOUND, Some("model_not_found"), message));
+    };
+    Ok(json_response(describe(&server, model)))
 }
 
 async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
@@ -90,5 +110,5 @@ async fn health(State(server): Shared) -> Result<Response, Refusal> {
     if !server.metrics.is_healthy() {
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, None, "the device failed in its last step"));
     }
-    Ok(json_response(&json!({ "status": "ok" })))
+    Ok(json_response(json!({ "status": "ok" })))
 }

@@ -1,8 +1,14 @@
-//! The thread that runs the model. Requests join its batch in the order in which they came.
+//! The thread that runs the language model. Requests join its batch in the order in which they came.
 
-use std::{collections::HashMap, sync::mpsc::Receiver, time::Instant};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, mpsc::Receiver},
+    thread,
+    time::Instant,
+};
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender};
+use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender, oneshot};
 use tokmill::{Batch, ErrorKind, PreparedReply, ReplyId, Update, Usage, Wait};
 
 use super::Metrics;
@@ -25,6 +31,26 @@ pub struct Client {
     pub counted: Usage,
 }
 
+/// What the thread needs, before it has been started.
+pub struct Scheduler {
+    pub batch: Batch,
+    /// How many replies the batch generates at once.
+    pub slots: usize,
+    pub jobs: Receiver<Job>,
+}
+
+impl Scheduler {
+    /// The receiver wakes when the thread ends, by a panic too.
+    pub fn spawn(self, metrics: Arc<Metrics>) -> io::Result<oneshot::Receiver<()>> {
+        let (alive, ended) = oneshot::channel();
+        thread::Builder::new().name("scheduler".into()).spawn(move || {
+            run(self.batch, &self.jobs, &metrics);
+            drop(alive);
+        })?;
+        Ok(ended)
+    }
+}
+
 struct Worker<'a> {
     batch: Batch,
     clients: HashMap<ReplyId, Client>,
@@ -32,7 +58,7 @@ struct Worker<'a> {
 }
 
 /// Returns when nothing can send another job.
-pub fn run(batch: Batch, jobs: &Receiver<Job>, metrics: &Metrics) {
+fn run(batch: Batch, jobs: &Receiver<Job>, metrics: &Metrics) {
     let mut worker = Worker { batch, clients: HashMap::new(), metrics };
     loop {
         if worker.batch.is_empty() {

@@ -1,0 +1,71 @@
+//! The requests for one model: how many may be there, and the threads that do their slow work.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use axum::http::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokmill::Cancel;
+
+use super::errors::Refusal;
+
+pub struct Queue {
+    /// There is a permit for each request that may be running or waiting.
+    places: Arc<Semaphore>,
+    threads: Arc<Semaphore>,
+}
+
+impl Queue {
+    pub fn new(places: usize, threads: usize) -> Self {
+        Self { places: Arc::new(Semaphore::new(places)), threads: Arc::new(Semaphore::new(threads)) }
+    }
+
+    /// A request has its place for as long as it keeps the permit.
+    pub fn admit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let full =
+            |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, Some("queue_full"), "the queue is full; try again soon");
+        self.places.clone().try_acquire_owned().map_err(full)
+    }
+
+    /// Runs `work` on another thread when its turn comes.
+    ///
+    /// A client that leaves drops this future. Work that has not begun is then dropped, and work that has is told.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Departure) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let thread = self.threads.clone().acquire_owned().await.map_err(Refusal::internal)?;
+        let departure = Arc::new(Departure::default());
+        let _waiting = DepartOnDrop(departure.clone());
+        let working = tokio::task::spawn_blocking(move || {
+            let _thread = thread;
+            work(&departure)
+        });
+        working.await.map_err(Refusal::internal)?
+    }
+}
+
+/// Tells work that nobody waits for it any longer.
+#[derive(Default)]
+pub struct Departure {
+    /// For the library's work.
+    pub cancel: Cancel,
+    has_happened: AtomicBool,
+}
+
+impl Departure {
+    pub fn has_happened(&self) -> bool {
+        self.has_happened.load(Relaxed)
+    }
+}
+
+struct DepartOnDrop(Arc<Departure>);
+
+impl Drop for DepartOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel.cancel();
+        self.0.has_happened.store(true, Relaxed);
+    }
+}
