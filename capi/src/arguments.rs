@@ -3,6 +3,7 @@
 use std::{
     ffi::{CStr, c_char},
     mem::MaybeUninit,
+    slice,
 };
 
 use tokmill_protocols::json::{Case, Fields};
@@ -30,6 +31,28 @@ pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Optio
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: as the caller promises.
     present(unsafe { optional_text(text, name) }?, name)
+}
+
+/// An array of no items may be null.
+pub fn refuse_null<T>(items: *const T, count: usize, name: &str) -> Result<()> {
+    if items.is_null() && count > 0 { Err(invalid(format!("{name} is null"))) } else { Ok(()) }
+}
+
+pub unsafe fn list<'a, T>(items: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    refuse_null(items, count, name)?;
+    if count == 0 {
+        return Ok(&[]);
+    }
+    // SAFETY: the caller has so many items there, which outlive the call.
+    Ok(unsafe { slice::from_raw_parts(items, count) })
+}
+
+pub unsafe fn texts<'a>(texts: *const *const c_char, count: usize, name: &str) -> Result<Vec<&'a str>> {
+    // SAFETY: as the caller promises.
+    let pointers = unsafe { list(texts, count, name) }?;
+    // SAFETY: as the caller promises.
+    let read = |(index, &pointer)| unsafe { text(pointer, &format!("{name}[{index}]")) };
+    pointers.iter().enumerate().map(read).collect()
 }
 
 pub unsafe fn options(json: *const c_char) -> Result<Fields> {

@@ -12,8 +12,9 @@ use tokmill_protocols::json::{self, Case};
 
 use crate::{
     arguments::{self, cleared, present},
+    image::Image,
     model::Model,
-    status::{Failure, Result, Status, c_string, guard, invalid},
+    status::{Failure, Result, Status, c_string, free, guard, invalid},
 };
 
 /// A conversation with its own history. It takes one call at a time, from any thread.
@@ -176,7 +177,32 @@ pub unsafe extern "C" fn tokmill_chat_send(
     guard(|| unsafe { send(chat, vec![Message::user(arguments::text(text, "text")?)], options, on_event, user) })
 }
 
+/// As tokmill_chat_send, for a message that has `count` images before its text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_chat_send_images(
+    chat: Option<&Chat>,
+    images: *const Option<&Image>,
+    count: usize,
+    text: *const c_char,
+    options: *const c_char,
+    on_event: OnEvent,
+    user: *mut c_void,
+) -> Status {
+    guard(|| {
+        // SAFETY: the array is the caller's.
+        let handles = unsafe { arguments::list(images, count, "images") }?;
+        let images = handles.iter().map(|&image| Ok(present(image, "an image")?.0.clone()));
+        // SAFETY: so is the string.
+        let message = Message::user(unsafe { arguments::text(text, "text") }?);
+        let message = message.with_images(images.collect::<Result<Vec<_>>>()?);
+        // SAFETY: and so are the other pointers.
+        unsafe { send(chat, vec![message], options, on_event, user) }
+    })
+}
+
 /// As tokmill_chat_send, with a JSON list of messages in OpenAI's shape: results of tool calls, or a saved history.
+///
+/// An image is an image_url part with a data: URL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tokmill_chat_send_messages(
     chat: Option<&Chat>,
@@ -283,8 +309,5 @@ pub extern "C" fn tokmill_chat_clear(chat: Option<&Chat>) -> Status {
 /// Frees a chat that is in no call, or does nothing for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_free(chat: Option<Box<Chat>>) {
-    guard(|| {
-        drop(chat);
-        Ok(())
-    });
+    free(chat);
 }

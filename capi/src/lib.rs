@@ -4,7 +4,10 @@
 
 mod arguments;
 mod chat;
+mod encoders;
+mod image;
 mod model;
+mod progress;
 mod status;
 #[cfg(test)]
 mod tests;

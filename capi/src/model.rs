@@ -3,37 +3,24 @@
 use std::{
     ffi::{CString, c_char, c_void},
     mem::MaybeUninit,
-    sync::{Mutex, PoisonError},
 };
 
-use tokmill::{Backend, Cancel, ModelBuilder, Progress, Wait};
+use futures_util::future::abortable;
+use tokmill::{Backend, Cancel, ModelBuilder, Wait};
 use tokmill_protocols::json;
 
 use crate::{
     arguments::{self, cleared, present},
-    status::{Result, Status, c_string, guard},
+    progress::{OnProgress, Relay},
+    status::{Failure, Result, Status, c_string, free, guard},
 };
 
 /// A loaded model. Any thread may use it, and its chats share its weights.
 pub struct Model {
     pub(crate) loaded: tokmill::Model,
     backend: CString,
+    progress: Relay,
 }
-
-/// A part of a load. Later releases may add stages.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
-    /// Counts bytes from the hub.
-    TOKMILL_STAGE_DOWNLOAD = 0,
-    /// Counts kinds of step whose kernels are ready.
-    TOKMILL_STAGE_COMPILE = 1,
-    /// Counts bytes of weights on the device.
-    TOKMILL_STAGE_UPLOAD = 2,
-}
-
-/// Returns false to end the load. Calls may come from several threads, but one at a time.
-pub type OnProgress = Option<unsafe extern "C" fn(stage: Stage, done: u64, total: u64, user: *mut c_void) -> bool>;
 
 const BACKENDS: [(&str, Backend); 5] = [
     ("auto", Backend::Auto),
@@ -58,34 +45,33 @@ unsafe fn builder(name: *const c_char, options: *const c_char) -> Result<ModelBu
     if let Some(draft_model) = options.text("draft_model")? {
         builder = builder.draft_model(draft_model);
     }
+    if let Some(projector) = options.text("projector")? {
+        builder = builder.projector(projector);
+    }
     Ok(json::load_options(builder, options)?)
 }
 
-/// Makes the load report to `on_progress`, and end when that returns false. Both must outlive the builder.
-unsafe fn reporting_to(builder: ModelBuilder, on_progress: OnProgress, user: *mut c_void) -> ModelBuilder {
-    let Some(report) = on_progress else { return builder };
+/// Loads a model of any kind by `load_as`. It reports to `on_progress`, and ends when that returns false.
+pub(crate) unsafe fn load<T>(
+    name: *const c_char,
+    options: *const c_char,
+    relay: &Relay,
+    on_progress: OnProgress,
+    user: *mut c_void,
+    load_as: impl AsyncFnOnce(ModelBuilder) -> tokmill::Result<T>,
+) -> Result<T> {
     let cancel = Cancel::new();
-    // The pointer crosses threads as an address, and the lock keeps the calls apart.
-    let user_address = Mutex::new(user.expose_provenance());
-    builder.cancel_on(&cancel).on_progress(move |Progress { stage, done, total, .. }| {
-        let stage = match stage {
-            tokmill::Stage::Download => Stage::TOKMILL_STAGE_DOWNLOAD,
-            tokmill::Stage::Compile => Stage::TOKMILL_STAGE_COMPILE,
-            _ => Stage::TOKMILL_STAGE_UPLOAD,
-        };
-        let address = user_address.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the callback gets its own pointer, one call at a time, and only until the load returns.
-        let goes_on = unsafe { report(stage, done, total, std::ptr::with_exposed_provenance_mut(*address)) };
-        if !goes_on {
-            cancel.cancel();
-        }
-    })
+    // SAFETY: the strings are the caller's.
+    let builder = relay.attach(unsafe { builder(name, options) }?).cancel_on(&cancel);
+    // SAFETY: the callback and its pointer are the caller's, and last until this returns.
+    let _listening = unsafe { relay.listen(on_progress, user, move || cancel.cancel()) };
+    Ok(load_as(builder).wait()?)
 }
 
 /// Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 ///
 /// Options: backend, threads, context, cache_memory (in bytes), quantize, kv_cache, draft, draft_tokens, draft_model,
-/// chat_template, gpu_layers, cpu_experts. `on_progress` may be null.
+/// chat_template, gpu_layers, cpu_experts, projector, max_image_tokens. `on_progress` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tokmill_model_load(
     name: *const c_char,
@@ -96,12 +82,10 @@ pub unsafe extern "C" fn tokmill_model_load(
 ) -> Status {
     guard(|| {
         let model = cleared(model, "model")?;
-        // SAFETY: the strings are the caller's.
-        let builder = unsafe { builder(name, options) }?;
-        // SAFETY: the callback and its pointer are the caller's, and the builder is gone when the load returns.
-        let builder = unsafe { reporting_to(builder, on_progress, user) };
-        let loaded = builder.load().wait()?;
-        *model = Box::into_raw(Box::new(Model { backend: c_string(&loaded.backend().to_string()), loaded }));
+        let progress = Relay::default();
+        // SAFETY: the pointers are the caller's.
+        let loaded = unsafe { load(name, options, &progress, on_progress, user, ModelBuilder::load) }?;
+        *model = Box::into_raw(Box::new(Model { backend: c_string(&loaded.backend().to_string()), loaded, progress }));
         Ok(())
     })
 }
@@ -139,11 +123,34 @@ pub extern "C" fn tokmill_model_context(model: Option<&Model>) -> usize {
     model.map_or(0, |model| model.loaded.context())
 }
 
+/// Whether the model's chats take images, or false for null.
+#[unsafe(no_mangle)]
+pub extern "C" fn tokmill_model_takes_images(model: Option<&Model>) -> bool {
+    model.is_some_and(|model| model.loaded.takes_images())
+}
+
+/// Downloads and loads the model's vision tower now. Otherwise the first image does so, and reports no progress.
+///
+/// `on_progress` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tokmill_model_load_vision(
+    model: Option<&Model>,
+    on_progress: OnProgress,
+    user: *mut c_void,
+) -> Status {
+    guard(|| {
+        let model = present(model, "model")?;
+        // The builder's signal would cancel every later attempt too, so the future is dropped instead.
+        let (loading, handle) = abortable(model.loaded.load_vision());
+        // SAFETY: the callback and its pointer are the caller's, and last until this returns.
+        let _listening = unsafe { model.progress.listen(on_progress, user, move || handle.abort()) };
+        let outcome = loading.wait().map_err(|_| Failure::new(Status::TOKMILL_CANCELLED, "the load was cancelled"))?;
+        Ok(outcome?)
+    })
+}
+
 /// Frees a model, or does nothing for null. Its chats keep the weights until they are freed too.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_model_free(model: Option<Box<Model>>) {
-    guard(|| {
-        drop(model);
-        Ok(())
-    });
+    free(model);
 }

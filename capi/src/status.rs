@@ -13,7 +13,7 @@ use tokmill::ErrorKind;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
     TOKMILL_OK = 0,
-    /// A null pointer, bad UTF-8, a faulty option or schema, or a prompt that does not fit.
+    /// A null pointer, bad UTF-8, a faulty option, schema or image, or a prompt that does not fit.
     TOKMILL_INVALID_INPUT = 1,
     /// A file, folder or hub model does not exist.
     TOKMILL_NOT_FOUND = 2,
@@ -104,6 +104,14 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     // A thread that is ending has already lost its thread-local storage.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
+}
+
+/// The body of every call that frees a handle.
+pub fn free<T>(handle: Option<Box<T>>) {
+    guard(|| {
+        drop(handle);
+        Ok(())
+    });
 }
 
 /// The message of this thread's last failure, or "". It lasts until the thread's next one.
