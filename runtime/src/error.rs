@@ -86,7 +86,11 @@ impl Error {
 
     /// A prompt of `length` tokens does not fit in `context`.
     pub(crate) fn context_full(length: usize, context: usize) -> Self {
-        let message = format!("the prompt has {length} tokens, but the context holds {context}");
+        Self::past_context(format!("the prompt has {length} tokens, but the context holds {context}"))
+    }
+
+    /// A prompt does not fit in the context, for the reason in `message`.
+    pub(crate) fn past_context(message: String) -> Self {
         let mut error = Self::new(ErrorKind::InvalidInput, message);
         error.0.is_context_full = true;
         error

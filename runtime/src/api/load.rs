@@ -46,7 +46,14 @@ impl ModelBuilder {
                 identity.fingerprint.read_local().await;
             }
             let default_max_tokens = builder.options.context.unwrap_or(DEFAULT_MAX_TOKENS);
-            Ok(Model { engine, language, default_max_tokens, identity: Arc::new(identity), vision: Arc::default() })
+            Ok(Model {
+                engine,
+                language,
+                default_max_tokens,
+                identity: Arc::new(identity),
+                vision: Arc::default(),
+                recent_spans: Arc::default(),
+            })
         })
         .await
     }

@@ -26,6 +26,7 @@ mod reply;
 mod sampling;
 mod saved;
 mod session;
+mod spans;
 mod template;
 mod tokenizer;
 mod trim;

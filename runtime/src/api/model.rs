@@ -2,7 +2,10 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use super::{Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer, saved::Identity, vision::VisionSlot};
+use super::{
+    Batch, Chat, Language, ModelBuilder, Origin, Session, Tokenizer, saved::Identity, spans::RecentSpans,
+    vision::VisionSlot,
+};
 use crate::{Backend, Error, Result, engine::Engine, error::error, wait::unblock};
 
 /// A loaded model. Clones are cheap, and share the weights across threads.
@@ -14,6 +17,7 @@ pub struct Model {
     /// The most tokens in a reply whose options set none.
     pub(super) default_max_tokens: usize,
     pub(super) identity: Arc<Identity>,
+    pub(super) recent_spans: Arc<RecentSpans>,
     pub(super) vision: Arc<VisionSlot>,
 }
 

@@ -206,6 +206,7 @@ impl GenerateOptions {
             effort: self.reasoning_effort,
             variables,
             continues: self.continues_final_message,
+            sight: None,
         })
     }
 

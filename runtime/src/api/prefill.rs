@@ -22,8 +22,7 @@ impl Session {
     }
 
     pub(super) fn start_prefill(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Reply<'_>> {
-        let (tokens, marks) = start_of_next_prompt(&self.model, messages, options)?;
-        let prompt = EncodedPrompt { tokens, thought: Thought::Never };
+        let (prompt, marks) = start_of_next_prompt(&self.model, messages, options)?;
         let one_token = GenerateOptions::new().max_tokens(1).cancel_on(&options.cancel);
         let generation = self.model.prepare_encoded(prompt, Some(marks), ReplyForm::PLAIN, &one_token)?;
         Ok(Reply::new(generation, self))
@@ -41,7 +40,11 @@ impl Chat {
 ///
 /// Many templates refuse a system message alone, or write a past reply differently once a new turn follows it. So this
 /// renders two possible next turns, and takes what they share.
-fn start_of_next_prompt(model: &Model, messages: &[Message], options: &GenerateOptions) -> Result<(Vec<u32>, Marks)> {
+fn start_of_next_prompt(
+    model: &Model,
+    messages: &[Message],
+    options: &GenerateOptions,
+) -> Result<(EncodedPrompt, Marks)> {
     let awaits_reply = messages.last().is_some_and(|last| matches!(last.role(), "user" | "tool"));
     let awaits_user = !awaits_reply && !options.continues_final_message;
     let [first, second] = STAND_INS.map(|text| {
@@ -49,12 +52,13 @@ fn start_of_next_prompt(model: &Model, messages: &[Message], options: &GenerateO
         Vec::from_iter(messages.iter().cloned().chain(stand_in))
     });
     let conversation = model.fit_chat(&first, options)?;
-    let mut tokens = conversation.prompt()?.tokens;
+    let EncodedPrompt { mut tokens, mut spans, .. } = conversation.prompt()?;
     if awaits_user {
         let other = model.fit_chat(&second, options)?.prompt()?.tokens;
         let shared = tokens.iter().zip(&other).take_while(|(ours, theirs)| ours == theirs).count();
         tokens.truncate(shared.max(1));
+        spans.retain(|span| span.end() <= tokens.len());
     }
     let marks = Marks::of(&conversation, &tokens);
-    Ok((tokens, marks))
+    Ok((EncodedPrompt { tokens, spans, thought: Thought::Never }, marks))
 }

@@ -8,7 +8,9 @@ use crate::{
     engine::Engine,
     error::{bail, ensure, error},
     scheduler::{Request, Steering},
-    text::{AllowedCalls, EncodedPrompt, FittedConversation, ReplyForm, Splitter, TextStream, Thought},
+    text::{
+        AllowedCalls, Conversation, EncodedPrompt, FittedConversation, ReplyForm, Sight, Splitter, TextStream, Thought,
+    },
 };
 
 /// What a reply follows.
@@ -35,7 +37,7 @@ pub struct PreparedReply {
 }
 
 impl PreparedReply {
-    /// The prompt as the model will read it.
+    /// The prompt as the model will read it. An image has a placeholder token for each of its embeddings.
     pub fn prompt_tokens(&self) -> &[u32] {
         self.generation.prompt()
     }
@@ -56,7 +58,8 @@ impl Model {
     /// Renders and tokenizes a prompt, checks it and the options, and compiles any grammar.
     ///
     /// It works on the calling thread and does not use the device, so a server can prepare requests on other threads
-    /// than the one that steps its [`Batch`](crate::Batch).
+    /// than the one that steps its [`Batch`](crate::Batch). The first prompt with an image waits for
+    /// [`Self::load_vision`], unless that has been called.
     pub fn prepare(&self, prompt: Prompt<'_>, options: &GenerateOptions) -> Result<PreparedReply> {
         let generation = match prompt {
             Prompt::Text(text) => self.prepare_raw(self.tokenizer()?.encode(text, true)?, options)?,
@@ -68,7 +71,8 @@ impl Model {
 
     fn prepare_raw(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
         ensure!(options.offered_tools()?.is_empty(), InvalidInput, "tools need a chat, not a raw prompt");
-        self.prepare_encoded(EncodedPrompt { tokens, thought: Thought::Never }, None, ReplyForm::PLAIN, options)
+        let prompt = EncodedPrompt { tokens, spans: Vec::new(), thought: Thought::Never };
+        self.prepare_encoded(prompt, None, ReplyForm::PLAIN, options)
     }
 
     fn prepare_chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Generation> {
@@ -91,10 +95,12 @@ impl Model {
         options: &'a GenerateOptions,
     ) -> Result<FittedConversation<'a>> {
         let language = self.language()?;
+        let vision = self.vision_for(messages)?;
         let Some(template) = &language.template else {
             bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
         };
-        template.fit(&language.tokenizer.inner, options.conversation(messages)?)
+        let sight = vision.map(|vision| Sight { vision, context: self.context() });
+        template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })
     }
 
     /// A raw prompt has no `marks`.
@@ -105,7 +111,7 @@ impl Model {
         form: ReplyForm,
         options: &GenerateOptions,
     ) -> Result<Generation> {
-        let EncodedPrompt { tokens, mut thought } = prompt;
+        let EncodedPrompt { tokens, spans, mut thought } = prompt;
         let opens_turn = marks.is_some() && !options.continues_final_message;
         let language = self.language()?;
         let sampler = options.sampling.sampler(language.defaults, options.seed)?;
@@ -131,6 +137,7 @@ impl Model {
             stable: stable.min(before_last_token),
             is_within_turn,
             prompt: tokens,
+            spans: self.spans_of(spans)?,
             most_reused: usize::MAX,
             max_tokens: options.max_tokens.unwrap_or(self.default_max_tokens),
             sampler,

@@ -12,9 +12,10 @@ use crate::{
 const USUAL_REPLY_TOKENS: usize = 8192;
 /// At most the context over this is kept free for a reply.
 const REPLY_DIVISOR: usize = 4;
-/// These two give only the first guess at what fits, which saves work if it is near.
+/// These three give only the first guess at what fits, which saves work if it is near.
 const BYTES_PER_TOKEN: usize = 4;
 const TEMPLATE_TOKENS_PER_MESSAGE: usize = 4;
+const TOKENS_PER_IMAGE: usize = 256;
 
 /// The messages that must go to make room for a reply. They are whole turns, and the oldest.
 ///
@@ -23,6 +24,8 @@ pub(super) fn messages_to_drop(model: &Model, messages: &[Message], options: &Ge
     let prompt_length = |messages: &[Message]| match model.fit_chat(messages, options).and_then(|fit| fit.prompt()) {
         Ok(prompt) => Ok(Some(prompt.tokens.len())),
         Err(error) if is_exhausted(&error) => Ok(None),
+        // Its images alone are too many.
+        Err(error) if error.is_context_full() => Ok(Some(usize::MAX)),
         Err(error) => Err(error),
     };
     choose(messages, room_for_prompt(model.context(), options.max_tokens), &prompt_length)
@@ -108,6 +111,7 @@ impl<'a> Turns<'a> {
         let last_too_many = self.messages.iter().rposition(|message| {
             let calls: usize = message.tool_calls().iter().map(|call| call.arguments.len()).sum();
             tokens += (message.content().len() + calls) / BYTES_PER_TOKEN + TEMPLATE_TOKENS_PER_MESSAGE;
+            tokens += message.images().count() * TOKENS_PER_IMAGE;
             tokens > room
         });
         self.starts.iter().filter(|&&start| Some(start) > last_too_many).count().max(1)

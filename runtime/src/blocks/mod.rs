@@ -26,5 +26,5 @@ pub(crate) use mamba::Mamba2;
 pub(crate) use norm::LayerNorm;
 pub(crate) use norm::RmsNorm;
 pub(crate) use projection::MatrixRole;
-pub(crate) use rope::{Ramp, Rope, Scaling};
+pub(crate) use rope::{Axes, Ramp, Rope, Scaling, Sections};
 pub(crate) use vocabulary::{Embedding, Head};

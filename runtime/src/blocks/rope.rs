@@ -6,7 +6,7 @@ use super::Builder;
 use crate::{
     Result,
     error::ensure,
-    plan::{Angles, Pairing, QueryGrowth},
+    plan::{Angles, Axis, Pairing, QueryGrowth},
 };
 
 /// [`Angles`] counts in these fractions of a turn.
@@ -30,6 +30,37 @@ pub(crate) struct Rope {
     /// How many pairs turn, from the first. The others stand still.
     pub turning_pairs: usize,
     pub query_growth: Option<QueryGrowth>,
+    pub axes: Axes,
+}
+
+/// Which part of a token's position turns each pair.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Axes {
+    /// A position is one number.
+    Line,
+    /// Pairs take time, row and column in turn, until an axis has had its section.
+    Interleaved(Sections),
+    /// The first half of the pairs turn by a patch's row and the rest by its column, each half as a RoPE of its own.
+    #[cfg(feature = "encoders")]
+    Grid,
+}
+
+/// M-RoPE: how many pairs turn by a token's row in an image, and how many by its column. The others turn by its time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sections {
+    pub row: usize,
+    pub column: usize,
+}
+
+impl Sections {
+    fn axis(self, pair: usize) -> Axis {
+        let round = pair / 3;
+        match pair % 3 {
+            1 if round < self.row => Axis::Row,
+            2 if round < self.column => Axis::Column,
+            _ => Axis::Time,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +111,14 @@ impl Rope {
             long_divisors: None,
             turning_pairs,
             query_growth: None,
+            axes: Axes::Line,
         }
+    }
+
+    /// The RoPE of a vision tower. `width` is a multiple of 4.
+    #[cfg(feature = "encoders")]
+    pub fn grid(theta: f64, width: usize) -> Self {
+        Self { axes: Axes::Grid, ..Self::plain(theta, width, Pairing::Halves) }
     }
 
     /// YaRN's formula for [`Self::gain`], whose `strength` is 1 by default.
@@ -89,7 +127,7 @@ impl Rope {
     }
 
     pub(super) fn check(&self, head_width: usize) -> Result<()> {
-        let fits = (2..=head_width).contains(&self.width) && self.width.is_multiple_of(2);
+        let fits = (2..=head_width).contains(&self.width) && self.width == 2 * self.frequencies().len();
         ensure!(fits, InvalidModel, "RoPE cannot rotate {} dimensions of a head of {head_width}", self.width);
         let is_growth_sound = self.query_growth.is_none_or(|growth| growth.strength.is_finite());
         let sound = is_growth_sound
@@ -103,11 +141,23 @@ impl Rope {
         Ok(Angles {
             frequencies: self.steps(model, self.divisors)?,
             long_frequencies: self.long_divisors.map(|name| self.steps(model, Some(name))).transpose()?,
-            axes: None,
+            axes: self.axis_of_each_pair(),
             gain: self.gain as f32,
             pairing: self.pairing,
             query_growth: self.query_growth,
         })
+    }
+
+    fn axis_of_each_pair(&self) -> Option<Arc<[Axis]>> {
+        let pairs = 0..self.width / 2;
+        match self.axes {
+            Axes::Line => None,
+            Axes::Interleaved(sections) => Some(pairs.map(|pair| sections.axis(pair)).collect()),
+            #[cfg(feature = "encoders")]
+            Axes::Grid => {
+                Some(pairs.map(|pair| if pair < self.width / 4 { Axis::Row } else { Axis::Column }).collect())
+            }
+        }
     }
 
     /// Steps a position, for each pair, after division by the tensor `divisors`.
@@ -129,6 +179,10 @@ impl Rope {
 
     /// Radians a position, for each pair.
     fn frequencies(&self) -> Vec<f64> {
+        #[cfg(feature = "encoders")]
+        if let Axes::Grid = self.axes {
+            return Self::plain(self.theta, self.width / 2, self.pairing).frequencies().repeat(2);
+        }
         (0..self.width / 2).map(|pair| self.frequency(pair as f64)).collect()
     }
 

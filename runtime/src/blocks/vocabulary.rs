@@ -14,6 +14,18 @@ pub(crate) const EMBEDDING: &str = "token_embd.weight";
 pub(crate) const OUTPUT: &str = "output.weight";
 const OUTPUT_BIAS: &str = "output.bias";
 const MAX_TOKENS: usize = 1 << 22;
+const IMAGE_ROWS: &str = "image";
+/// Released models have three.
+const DEEPSTACK_ROWS: [&str; 8] = [
+    "deepstack.0",
+    "deepstack.1",
+    "deepstack.2",
+    "deepstack.3",
+    "deepstack.4",
+    "deepstack.5",
+    "deepstack.6",
+    "deepstack.7",
+];
 
 /// The number of tokens, which settings do not always give.
 pub(crate) fn size(tensors: &mut Tensors) -> Result<usize> {
@@ -34,6 +46,12 @@ impl Embedding {
         self.apply_with(model, EMBEDDING)
     }
 
+    /// As [`Self::apply`], but the columns of an image take the rows that the step gives for them.
+    pub fn apply_or_take_image(self, model: &mut Builder) -> Result<Value> {
+        let embedded = self.apply(model)?;
+        Ok(model.graph.overlaid(embedded, IMAGE_ROWS))
+    }
+
     pub fn apply_with(self, model: &mut Builder, table_name: &str) -> Result<Value> {
         let tokens = size(model.tensors)?;
         let table = model.matrix(MatrixRole::Vocabulary, table_name, tokens, self.width)?;
@@ -43,6 +61,14 @@ impl Embedding {
         let Some(rotation) = model.rotation(table_name, self.width)? else { return Ok(x) };
         let x = model.graph.map_and_rotate(x.into(), Some(Rotation { inverse: true, ..rotation }));
         Ok(model.graph.precise(x))
+    }
+}
+
+/// DeepStack: if the current layer is among the first `layers`, an image's columns get more rows added to its output `x`.
+pub(crate) fn add_deepstack(model: &mut Builder, layers: usize, x: Value) -> Value {
+    match model.graph.layer.filter(|&layer| layer < layers).and_then(|layer| DEEPSTACK_ROWS.get(layer)) {
+        Some(name) => model.graph.with_added(x, name),
+        None => x,
     }
 }
 

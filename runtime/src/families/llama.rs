@@ -1,4 +1,4 @@
-//! Llama and Mistral, and with them SmolLM2. Families that differ only in their settings use this graph too.
+//! Llama and Mistral, and with them SmolLM2 and SmolVLM. Families that differ only in their settings use this graph too.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Result,
-    blocks::{Attention, Builder, FeedForward, Rope},
+    blocks::{Attention, Builder, FeedForward, Rope, vocabulary},
     plan::{Function, Pairing, Value},
 };
 
@@ -20,6 +20,8 @@ pub(super) const NAMES: &[Name] = &[
     // transformers gives this name to a Mistral model that lists its layer types.
     Name::Alias { name: "ministral", of: "mistral" },
     Name::Wrapper { name: "mistral3", default_text_type: "mistral" },
+    Name::Wrapper { name: "idefics3", default_text_type: "llama" },
+    Name::Wrapper { name: "smolvlm", default_text_type: "llama" },
 ];
 
 #[derive(Clone)]
@@ -29,11 +31,13 @@ pub(super) struct Llama {
     pub attention: Vec<Attention>,
     /// The feed-forward block of each layer.
     pub feed_forward: Vec<FeedForward>,
+    /// How many of the first layers have rows of an image added to their output.
+    pub deepstack_layers: usize,
 }
 
 impl Llama {
     pub fn new(decoder: Decoder, attention: Vec<Attention>, feed_forward: FeedForward) -> Self {
-        Self { decoder, attention, feed_forward: vec![feed_forward; decoder.layers] }
+        Self { decoder, attention, feed_forward: vec![feed_forward; decoder.layers], deepstack_layers: 0 }
     }
 
     /// The RoPE of each layer that has one.
@@ -57,7 +61,7 @@ impl Llama {
     /// The residual stream after the last layer.
     pub fn layers(&self, model: &mut Builder) -> Result<Value> {
         let norm = self.decoder.norm;
-        let x = self.decoder.embedding().apply(model)?;
+        let x = self.decoder.embedding().apply_or_take_image(model)?;
         let layers = self.attention.iter().zip(&self.feed_forward);
         model.layers(layers, x, |model, (attention, feed_forward), x| {
             let normed = norm.apply(model, "attn_norm", x)?;
@@ -66,7 +70,8 @@ impl Llama {
 
             let normed = norm.apply(model, "ffn_norm", x)?;
             let update = feed_forward.apply(model, normed)?;
-            Ok(model.graph.residual(x + update))
+            let x = model.graph.residual(x + update);
+            Ok(vocabulary::add_deepstack(model, self.deepstack_layers, x))
         })
     }
 }
@@ -89,7 +94,7 @@ pub(super) fn read_gguf(file: &mut Gguf) -> Result<Llama> {
 }
 
 fn llama_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
-    config.set_defaults(&json!({ "max_position_embeddings": 2048 }));
+    config.set_defaults(&json!({ "max_position_embeddings": 2048, "num_attention_heads": 32 }));
     let window = config.window_if_enabled()?;
     Ok(Box::new(read_config(config, window)?))
 }

@@ -28,12 +28,12 @@ pub(super) fn qwen3(decoder: Decoder, mut attention: Vec<Attention>, feed_forwar
     Llama::new(decoder, attention, feed_forward)
 }
 
-pub(super) fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let mlp = file.mlp(Function::Silu)?;
     Ok(Box::new(from_gguf(file, FeedForward::Dense(mlp))?))
 }
 
-pub(super) fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let experts = file.experts("expert_feed_forward_length", Function::Silu)?;
     let model = from_gguf(file, FeedForward::Mixture(experts))?;
     qwen2_moe::with_dense_layers_from_gguf(file, model)
@@ -46,7 +46,7 @@ pub(super) fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Ll
     Ok(qwen3(decoder, attention, feed_forward))
 }
 
-pub(super) fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
+fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     Ok(Box::new(read_dense_config(config)?))
 }
 

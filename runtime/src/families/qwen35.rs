@@ -5,11 +5,13 @@ use serde_json::json;
 use super::{
     qwen2_moe,
     registry::Name,
-    shared::{Architecture, Config, Decoder, Gguf, MtpHead, Outline, RopeKeys, all_but_every, limits::*, names},
+    shared::{
+        Architecture, Config, Decoder, Gguf, MtpHead, Outline, RopeKeys, all_but_every, limits::*, m_rope, names,
+    },
 };
 use crate::{
     Result,
-    blocks::{Attention, Builder, FeedForward, GatedDeltaNet, vocabulary},
+    blocks::{Attention, Axes, Builder, FeedForward, GatedDeltaNet, Sections, vocabulary},
     checkpoint::{Naming, Tensors, layer_prefix},
     error::ensure,
     plan::{DeltaShape, Expr, Function, HIDDEN, KeySharing, Pairing, Value},
@@ -24,6 +26,7 @@ pub(super) const NAMES: &[Name] = &[
 
 /// By default, the last of each four layers has attention.
 const ATTENTION_INTERVAL: usize = 4;
+const DEFAULT_SECTIONS: Sections = Sections { row: 11, column: 10 };
 
 pub(super) struct Qwen35 {
     pub decoder: Decoder,
@@ -34,6 +37,13 @@ pub(super) struct Qwen35 {
 }
 
 impl Qwen35 {
+    fn with_m_rope(mut self, sections: Sections) -> Box<dyn Architecture> {
+        if let Some(rope) = &mut self.attention.rope {
+            rope.axes = Axes::Interleaved(sections);
+        }
+        Box::new(self)
+    }
+
     /// The block that mixes tokens in a layer with this `recurrence`.
     pub fn mix(&self, model: &mut Builder, recurrence: &Option<GatedDeltaNet>, x: Value) -> Result<Value> {
         match recurrence {
@@ -61,7 +71,7 @@ impl Architecture for Qwen35 {
     }
 
     fn build(&self, model: &mut Builder) -> Result<()> {
-        let x = self.decoder.embedding().apply(model)?;
+        let x = self.decoder.embedding().apply_or_take_image(model)?;
         let x = model.layers(&self.recurrences, x, |model, recurrence, x| self.layer(model, recurrence, x))?;
         self.decoder.norm_and_head(model, x)
     }
@@ -105,12 +115,14 @@ fn own_weight(model: &Builder, stem: &str) -> Option<String> {
 
 fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let mlp = file.mlp(Function::Silu)?;
-    Ok(Box::new(from_gguf(file, FeedForward::Dense(mlp), Function::Silu)?))
+    let model = from_gguf(file, FeedForward::Dense(mlp), Function::Silu)?;
+    Ok(model.with_m_rope(m_rope::from_gguf(file, DEFAULT_SECTIONS)?))
 }
 
 fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
     let experts = experts_from_gguf(file)?;
-    Ok(Box::new(from_gguf(file, experts, Function::Silu)?))
+    let model = from_gguf(file, experts, Function::Silu)?;
+    Ok(model.with_m_rope(m_rope::from_gguf(file, DEFAULT_SECTIONS)?))
 }
 
 pub(super) fn experts_from_gguf(file: &mut Gguf) -> Result<FeedForward> {
@@ -157,12 +169,14 @@ fn gated(attention: Attention, decoder: &Decoder) -> Attention {
 
 fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let mlp = config.mlp("intermediate_size")?;
-    Ok(Box::new(from_config(config, FeedForward::Dense(mlp), names::dense())?))
+    let model = from_config(config, FeedForward::Dense(mlp), names::dense())?;
+    Ok(model.with_m_rope(m_rope::from_config(config, DEFAULT_SECTIONS)?))
 }
 
 fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let experts = experts_from_config(config)?;
-    Ok(Box::new(from_config(config, experts, names::with_experts())?))
+    let model = from_config(config, experts, names::with_experts())?;
+    Ok(model.with_m_rope(m_rope::from_config(config, DEFAULT_SECTIONS)?))
 }
 
 pub(super) fn experts_from_config(config: &Config) -> Result<FeedForward> {

@@ -1,24 +1,60 @@
-//! The text model of Qwen3-VL. It is Qwen3, since M-RoPE gives text the same position on each of its axes.
+//! The text model of Qwen3-VL. It is Qwen3 with M-RoPE and DeepStack, neither of which changes anything for text.
 
 use serde_json::json;
 
 use super::{
+    llama::Llama,
     qwen2_moe, qwen3,
     registry::Name,
-    shared::{Architecture, Config, Decoder, RopeKeys, names},
+    shared::{Architecture, Config, Decoder, Gguf, RopeKeys, m_rope, names},
 };
 use crate::{
     Result,
-    blocks::{Experts, FeedForward},
+    blocks::{Axes, Experts, FeedForward, Sections},
     checkpoint::{Tensors, layer_prefix},
+    plan::Function,
 };
 
 pub(super) const NAMES: &[Name] = &[
-    Name::Gguf("qwen3vl", qwen3::dense_from_gguf),
-    Name::Gguf("qwen3vlmoe", qwen3::moe_from_gguf),
+    Name::Gguf("qwen3vl", dense_from_gguf),
+    Name::Gguf("qwen3vlmoe", moe_from_gguf),
     Name::ModelType("qwen3_vl", dense_from_config),
     Name::ModelType("qwen3_vl_moe", moe_from_config),
 ];
+
+const DEFAULT_SECTIONS: Sections = Sections { row: 20, column: 20 };
+
+fn for_images(mut model: Llama, sections: Sections, deepstack_layers: usize) -> Llama {
+    model.ropes().for_each(|rope| rope.axes = Axes::Interleaved(sections));
+    Llama { deepstack_layers, ..model }
+}
+
+fn dense_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    let mlp = file.mlp(Function::Silu)?;
+    Ok(Box::new(from_gguf(file, FeedForward::Dense(mlp))?))
+}
+
+fn moe_from_gguf(file: &mut Gguf) -> Result<Box<dyn Architecture>> {
+    let experts = file.experts("expert_feed_forward_length", Function::Silu)?;
+    let model = from_gguf(file, FeedForward::Mixture(experts))?;
+    qwen2_moe::with_dense_layers_from_gguf(file, model)
+}
+
+fn from_gguf(file: &mut Gguf, feed_forward: FeedForward) -> Result<Llama> {
+    let model = qwen3::from_gguf(file, feed_forward)?;
+    let deepstack_layers = file.keys.get("n_deepstack_layers")?.unwrap_or(0);
+    Ok(for_images(model, m_rope::from_gguf(file, DEFAULT_SECTIONS)?, deepstack_layers))
+}
+
+/// Each layer of the tower that DeepStack taps feeds one layer of the text model.
+fn for_images_from_config(config: &Config, model: Llama) -> Result<Llama> {
+    let mut tower = config.keys.nested("vision_config")?.unwrap_or_default();
+    tower.set_defaults(&json!({ "depth": 27, "deepstack_visual_indexes": [8, 16, 24] }));
+    let depth: usize = tower.require("depth")?;
+    let tapped: Vec<usize> = tower.get("deepstack_visual_indexes")?.unwrap_or_default();
+    let deepstack_layers = tapped.iter().filter(|&&layer| layer < depth).count();
+    Ok(for_images(model, m_rope::from_config(config, DEFAULT_SECTIONS)?, deepstack_layers))
+}
 
 fn set_defaults(config: &mut Config) {
     config.set_defaults(&json!({ "max_position_embeddings": 128000, "rope_theta": 5e5 }));
@@ -26,7 +62,8 @@ fn set_defaults(config: &mut Config) {
 
 fn dense_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     set_defaults(config);
-    qwen3::dense_from_config(config)
+    let model = qwen3::read_dense_config(config)?;
+    Ok(Box::new(for_images_from_config(config, model)?))
 }
 
 fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
@@ -36,7 +73,8 @@ fn moe_from_config(config: &mut Config) -> Result<Box<dyn Architecture>> {
     let attention = vec![config.attention(&decoder, RopeKeys::FULL)?; decoder.layers];
     let experts = Experts { normalized: true, ..config.experts("moe_intermediate_size")? };
     transpose_experts(config.tensors, &decoder, experts.expert.width)?;
-    qwen2_moe::with_dense_layers_from_config(config, qwen3::qwen3(decoder, attention, FeedForward::Mixture(experts)))
+    let model = for_images_from_config(config, qwen3::qwen3(decoder, attention, FeedForward::Mixture(experts)))?;
+    qwen2_moe::with_dense_layers_from_config(config, model)
 }
 
 /// The released checkpoints store each expert's matrices with a row for each input, and transformers 5 with one for

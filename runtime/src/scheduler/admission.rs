@@ -6,7 +6,7 @@
 use super::{Scheduler, policy::Turn};
 use crate::{
     Error, ErrorKind, Result,
-    state::{Mark, MarkKind, shared_length},
+    state::{Mark, MarkKind},
 };
 
 /// Fewer shared tokens than this are worth neither a wait nor a checkpoint.
@@ -56,13 +56,9 @@ impl Scheduler {
         let path = self[slot].reusable_path();
         let as_leader = |slot: usize| {
             let other = &self[slot];
-            let tokens = shared_length(other.tokens(), path.tokens);
+            let tokens = other.path(other.tokens().len()).shared_length(path);
             let is_worthwhile = tokens >= reusable.max(other.confirmed) + WORTHWHILE_TOKENS;
-            (is_worthwhile && other.long_rope == path.long_rope).then_some(Leader {
-                slot,
-                arrival: other.arrival,
-                tokens,
-            })
+            is_worthwhile.then_some(Leader { slot, arrival: other.arrival, tokens })
         };
         let leader = self.running_slots().into_iter().filter_map(as_leader).max_by_key(|leader| leader.tokens)?;
         Some(Leader { tokens: self.mark_fork(leader.slot, leader.tokens), ..leader })

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result,
-    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Runner, Sampler, Step},
+    backend::{NO_TOKEN, NamedRows, OutputColumn, Runner, Sampler, Step},
     plan::{Graph, TOKENS},
 };
 
@@ -29,6 +29,7 @@ pub(super) fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
 
 /// Takes the head through the confirmed columns of `run`, which overwrites the cache entries of earlier drafts, and drafts
 /// `count` tokens. The head's column `i` takes the trunk's row `i`, from `inputs`, and the token at `i + 1`.
+/// In a span that token is the placeholder, so the head knows an image only from the trunk's rows.
 pub(super) async fn from_head(
     head: &mut Runner,
     sequence: &Sequence,
@@ -47,8 +48,8 @@ pub(super) async fn from_head(
     let mut drafts = Vec::new();
     while let Some(last) = next_tokens.len().checked_sub(1) {
         let mut step = Step { inputs, slots: vec![tables.clone()], ..Step::default() };
-        for (&token, position) in next_tokens.iter().zip(start..) {
-            step.columns.push(Column::causal(Some(token), run.slot, position));
+        for (&token, index) in next_tokens.iter().zip(start..) {
+            step.columns.push(sequence.column(Some(token), run.slot, index));
         }
         if count > 0 {
             step.outputs.push(OutputColumn { column: last, sampler: Sampler::GREEDY });

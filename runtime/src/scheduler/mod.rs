@@ -9,6 +9,7 @@ mod policy;
 mod run;
 mod scoring;
 mod sequence;
+mod spans;
 mod steering;
 mod steps;
 
@@ -20,6 +21,7 @@ use std::{
 
 use run::Run;
 pub(crate) use sequence::{Request, Sequence};
+pub(crate) use spans::{Span, SpanSource};
 pub use steering::Guide;
 pub(crate) use steering::{Logprobs, Steering};
 
@@ -117,6 +119,7 @@ impl Scheduler {
             self.runner.drain().await?;
             self.admit().await?;
             let turns = self.turns_with_room().await?;
+            let turns = self.turns_with_rows(turns).await;
             for step in self.group_into_steps(turns) {
                 self.receive_oldest_step().await?;
                 self.submit_step(&step).await?;

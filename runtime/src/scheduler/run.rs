@@ -13,7 +13,7 @@ pub(super) const NOT_FINITE: &str = "the model gave logits that are not finite; 
 
 pub(super) struct Run {
     pub slot: usize,
-    /// The position of its first column.
+    /// The cache index of its first column.
     pub start: usize,
     pub columns: usize,
     /// How many of the last columns give logits.
@@ -37,6 +37,11 @@ impl Sequence {
         Run { slot, start: self.computed, columns: end - self.computed + drafts.len(), outputs, drafts }
     }
 
+    /// Its column at this cache index, with no recurrent state.
+    pub(super) fn column(&self, token: Option<u32>, slot: usize, index: usize) -> Column {
+        Column { rope_position: self.spans.position(index), ..Column::causal(token, slot, index) }
+    }
+
     /// What the run needs of the pool has been reserved.
     pub(super) async fn add_to(&mut self, step: &mut Step, graph: &Graph, run: &Run) -> Result<()> {
         let lease = self.lease.as_ref().ok_or_else(not_running)?;
@@ -45,10 +50,12 @@ impl Sequence {
         let own_tokens = (run.start..own_end).map(|position| self.tokens.get(position).copied());
         let tokens = own_tokens.chain(run.drafts.iter().copied().map(Some));
         let load = lease.bank(run.start);
-        for (token, position) in tokens.zip(run.start..) {
-            let column = Column::causal(token, run.slot, position);
-            step.columns.push(Column { load, save: lease.bank(position + 1), long_rope: self.long_rope, ..column });
+        let first_column = step.columns.len();
+        for (token, index) in tokens.zip(run.start..) {
+            let column = self.column(token, run.slot, index);
+            step.columns.push(Column { load, save: lease.bank(index + 1), long_rope: self.long_rope, ..column });
         }
+        self.spans.add_to(step, graph, run.start..own_end, first_column)?;
         let sampled = step.columns.len() - run.outputs..step.columns.len();
         step.outputs.extend(sampled.map(|column| OutputColumn { column, sampler: self.sampler }));
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    Logprobs, Steering,
+    Logprobs, Span, Steering,
     admission::{Leader, WORTHWHILE_TOKENS, lack_of_room},
+    spans::Spans,
 };
 use crate::{
     Error, Result,
@@ -17,6 +18,8 @@ use crate::{
 
 pub(crate) struct Request {
     pub prompt: Vec<u32>,
+    /// They lie within the prompt, in order.
+    pub spans: Vec<Span>,
     /// How much of the prompt other conversations are likely to start with: its system messages and tools.
     pub preamble: usize,
     /// How much of the prompt the next one is likely to repeat.
@@ -34,6 +37,7 @@ impl Request {
     pub fn greedy(prompt: Vec<u32>, max_tokens: usize) -> Self {
         Self {
             prompt,
+            spans: Vec::new(),
             preamble: 0,
             stable: 0,
             is_within_turn: false,
@@ -58,6 +62,7 @@ pub(crate) struct Counts {
 pub(crate) struct Sequence {
     /// The prompt, and the tokens received since.
     pub(super) tokens: Vec<u32>,
+    pub(super) spans: Spans,
     /// The tokens that take the kernels for prompts.
     pub(super) prompt_length: usize,
     /// The length at which generation ends.
@@ -93,7 +98,11 @@ pub(crate) struct Sequence {
 
 impl Sequence {
     pub(super) fn new(request: Request, engine: &Engine, arrival: u64) -> Self {
-        let Request { prompt, preamble, stable, is_within_turn, most_reused, max_tokens, sampler, steering } = request;
+        let Request { prompt, preamble, stable, is_within_turn, most_reused, max_tokens, sampler, steering, .. } =
+            request;
+        let spans = Spans::new(request.spans, &engine.trunk);
+        // Another question about the same images parts from this prompt soon after them.
+        let after_spans = spans.end().map(|tokens| Mark { tokens, kind: MarkKind::Fork });
         let fork = (preamble >= WORTHWHILE_TOKENS).then_some(Mark { tokens: preamble, kind: MarkKind::Fork });
         let kind = if is_within_turn { MarkKind::Pause } else { MarkKind::Turn };
         let turn = (stable > 0).then_some(Mark { tokens: stable, kind });
@@ -104,7 +113,8 @@ impl Sequence {
             long_rope_after,
             long_rope: long_rope_after.is_some_and(|short| prompt.len() > short),
             tokens: prompt,
-            marks: fork.into_iter().chain(turn).collect(),
+            spans,
+            marks: fork.into_iter().chain(after_spans).chain(turn).collect(),
             most_reused,
             arrival,
             sampler,
@@ -117,7 +127,8 @@ impl Sequence {
     pub(super) fn restored(outline: Outline) -> Self {
         let ends = outline.windows.iter().map(|window| window.end).chain(outline.banks);
         let marks = ends.map(|tokens| Mark { tokens, kind: MarkKind::Fork }).collect();
-        Self { tokens: outline.tokens, long_rope: outline.long_rope, marks, ..Self::default() }
+        let spans = Spans::only_keys(outline.spans);
+        Self { tokens: outline.tokens, spans, long_rope: outline.long_rope, marks, ..Self::default() }
     }
 
     /// The prompt, and what has been generated after it.
@@ -161,7 +172,7 @@ impl Sequence {
     }
 
     pub(super) fn path(&self, tokens: usize) -> Path<'_> {
-        Path { tokens: &self.tokens[..tokens], long_rope: self.long_rope }
+        Path { tokens: &self.tokens[..tokens], spans: &self.spans.keys, long_rope: self.long_rope }
     }
 
     /// The last token runs in any case, for its logits.
@@ -234,6 +245,7 @@ impl Sequence {
         self.confirmed = self.confirmed.min(tokens.saturating_sub(1));
         self.set_back();
         self.limit = 0;
+        self.spans.release();
         self.steering = Steering::default();
     }
 

@@ -14,6 +14,20 @@ use crate::{
 };
 
 impl Scheduler {
+    /// Computes the rows of the span that a turn has reached. If that fails, so does that sequence alone.
+    pub(super) async fn turns_with_rows(&mut self, mut turns: Vec<Turn>) -> Vec<Turn> {
+        for turn in &turns {
+            let sequence = &mut self.sequences[turn.slot];
+            if sequence.spans.lacks_rows(sequence.computed..turn.end)
+                && let Err(error) = sequence.spans.encode_next(sequence.computed, &self.engine.trunk).await
+            {
+                sequence.fail(error);
+            }
+        }
+        turns.retain(|turn| self[turn.slot].is_running());
+        turns
+    }
+
     /// The turns have their room in the pool.
     pub(super) async fn submit_step(&mut self, turns: &[Turn]) -> Result<()> {
         let mut step = Step { is_prompt: turns.iter().any(|turn| turn.is_prompt), ..Step::default() };

@@ -3,6 +3,7 @@
 
 mod lease;
 mod limits;
+mod path;
 mod pieces;
 mod pool;
 mod snapshot;
@@ -12,6 +13,6 @@ mod tree;
 
 pub(crate) use lease::{Lease, Mark, MarkKind};
 pub(crate) use limits::{Demand, Limits, Needs};
+pub(crate) use path::{Path, SpanKey};
 pub(crate) use pool::{Slots, StatePool};
 pub(crate) use snapshot::{Export, Import, Outline};
-pub(crate) use tree::{Path, shared_length};

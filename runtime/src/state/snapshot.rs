@@ -2,7 +2,7 @@
 
 use std::{ops::Range, slice, sync::Arc};
 
-use super::{Path, StatePool, pool::Held};
+use super::{Path, SpanKey, StatePool, pool::Held};
 use crate::{
     Error, Result,
     backend::{Piece, Section, StateStore},
@@ -18,6 +18,7 @@ const SECTION_TOKENS: usize = 64 * PAGE;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outline {
     pub tokens: Vec<u32>,
+    pub spans: Vec<SpanKey>,
     pub long_rope: bool,
     /// The tokens whose window pages it has, in order. Each range starts at a page.
     pub windows: Vec<Range<usize>>,
@@ -61,7 +62,8 @@ impl StatePool {
         let find = |&end: &usize| self.find(Path { tokens: &tokens[..end], ..path });
         let earlier: Vec<_> = ends.iter().map(find).collect();
 
-        let outline = Outline { tokens, long_rope: path.long_rope, ..Outline::default() };
+        let spans = path.stretch(0..tokens.len()).spans.to_vec();
+        let outline = Outline { tokens, spans, long_rope: path.long_rope, ..Outline::default() };
         let mut snapshot = Snapshot::new(self, outline, longest.pages);
         for prefix in earlier {
             snapshot.add_checkpoint(prefix.tokens, prefix.window_pages, prefix.bank);
@@ -93,10 +95,13 @@ impl StatePool {
     }
 
     fn check(&self, outline: &Outline) -> Result<()> {
-        let Outline { tokens, windows, banks, .. } = outline;
+        let Outline { tokens, spans, windows, banks, .. } = outline;
         if tokens.len() > self.limits.context {
             return Err(Error::context_full(tokens.len(), self.limits.context));
         }
+        let spans_fit = spans.iter().all(|span| span.start < tokens.len())
+            && spans.is_sorted_by(|before, after| before.start < after.start);
+        ensure!(spans_fit, InvalidInput, "its images do not fit its tokens");
         let is_inside = |end: usize| (1..=tokens.len()).contains(&end);
         let is_window = |window: &Range<usize>| window.start.is_multiple_of(PAGE) && !window.is_empty();
         let windows_fit = windows.iter().all(|window| is_window(window) && is_inside(window.end))
@@ -216,7 +221,8 @@ impl Import {
     pub fn publish(self) -> Outline {
         let Snapshot { pool, outline, pages, windows, banks, .. } = self.0;
         let mut tree = pool.tree();
-        let nodes = tree.insert(Path { tokens: &outline.tokens, long_rope: outline.long_rope }, &pages);
+        let path = Path { tokens: &outline.tokens, spans: &outline.spans, long_rope: outline.long_rope };
+        let nodes = tree.insert(path, &pages);
         for (window, pages) in outline.windows.iter().zip(&windows) {
             tree.keep_window(&nodes, window.end, pages, true);
         }

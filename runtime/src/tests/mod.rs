@@ -18,6 +18,7 @@ mod pressure;
 mod refusals;
 mod saving;
 mod sharing;
+mod spans;
 mod speculation;
 mod split;
 #[cfg(feature = "grammar")]

@@ -1,16 +1,20 @@
 //! A pool that is too small for all its sequences loses time, and never a reply.
 
+use std::sync::Arc;
+
 use super::{
     batching::{finish, scheduler},
     sharing::text,
+    spans::made_up_rows,
     *,
 };
 use crate::{
-    Draft, ErrorKind, GenerateOptions,
+    Draft, ErrorKind, GenerateOptions, Result,
     backend::{ByPiece, Piece},
     plan::PAGE,
-    scheduler::Steering,
-    state::StatePool,
+    scheduler::{Span, SpanSource, Steering},
+    state::{SpanKey, StatePool},
+    wait::BoxFuture,
     weights::Random,
 };
 
@@ -20,22 +24,62 @@ const SLOTS: usize = 4;
 /// A model whose pool holds so many pages, and seven banks, for which three sequences compete.
 fn cramped(builder: ModelBuilder, pages: usize) -> Model {
     let mut model = load(builder);
-    let engine = std::sync::Arc::get_mut(&mut model.engine).unwrap();
+    let engine = Arc::get_mut(&mut model.engine).unwrap();
     let pieces = ByPiece::from_fn(|piece| if piece == Piece::Bank { 7 } else { pages });
-    std::sync::Arc::get_mut(&mut engine.state).unwrap().limits.cramp(pieces, 3);
+    Arc::get_mut(&mut engine.state).unwrap().limits.cramp(pieces, 3);
     model
 }
 
 /// What a request is made from, so that it can be made again.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Recipe {
     prompt: Vec<u32>,
+    pictures: Vec<Picture>,
     preamble: usize,
     max_tokens: usize,
     seed: u64,
 }
 
+/// A span over whatever tokens lie there.
+#[derive(Clone, Copy)]
+struct Picture {
+    start: usize,
+    seed: u8,
+    values_per_token: usize,
+}
+
+impl Picture {
+    const ROWS: usize = 2;
+    const COLUMNS: usize = 9;
+    const TOKENS: usize = Self::ROWS * Self::COLUMNS;
+    /// The second lies across two pages, and the third follows it directly.
+    const STARTS: [usize; 4] = [20, PAGE - 8, PAGE - 8 + Self::TOKENS, 2 * PAGE];
+
+    fn span(self) -> Span {
+        let key = SpanKey { start: self.start, identity: [self.seed].into() };
+        Span { key, rows: Self::ROWS, columns: Self::COLUMNS, source: Box::new(self) }
+    }
+}
+
+impl SpanSource for Picture {
+    fn rows(&self) -> BoxFuture<'_, Result<Arc<[f32]>>> {
+        Box::pin(async { Ok(made_up_rows(self.seed.into(), Self::TOKENS * self.values_per_token).into()) })
+    }
+}
+
 impl Recipe {
+    /// Prompts with the same tokens mostly have the same pictures. Now and then one differs, or is missing.
+    fn with_pictures(mut self, random: &mut Random, model: &Model) -> Self {
+        let values_per_token = model.engine.trunk.overlays.iter().map(|overlay| overlay.base.width).sum();
+        for start in Picture::STARTS {
+            let Some(&seed) = [0, 0, 0, 1].get(random.below(5)) else { continue };
+            if values_per_token > 0 && start + Picture::TOKENS <= self.prompt.len() {
+                self.pictures.push(Picture { start, seed, values_per_token });
+            }
+        }
+        self
+    }
+
     /// It starts with some or all of an earlier sequence, or with nothing.
     fn random(random: &mut Random, earlier: &[Vec<u32>]) -> Self {
         let recent = &earlier[earlier.len().saturating_sub(4)..];
@@ -44,7 +88,7 @@ impl Recipe {
         let mut prompt = start[..kept.min(CONTEXT / 2)].to_vec();
         prompt.extend(text(random.below(200) as u32, 1 + random.below(PAGE)));
         let preamble = random.below(prompt.len());
-        Self { prompt, preamble, max_tokens: 1 + random.below(PAGE), seed: random.bits() }
+        Self { prompt, pictures: Vec::new(), preamble, max_tokens: 1 + random.below(PAGE), seed: random.bits() }
     }
 
     /// Half are drawn on the device, and half report log-probabilities, which show the least change in any value.
@@ -52,6 +96,7 @@ impl Recipe {
         let sampler =
             Sampler { temperature: 0.7, top_k: 5, repetition_penalty: 0.6, seed: self.seed, ..Sampler::GREEDY };
         Request {
+            spans: self.pictures.iter().copied().map(Picture::span).collect(),
             preamble: self.preamble,
             stable: self.prompt.len() - 1,
             sampler,
@@ -62,7 +107,7 @@ impl Recipe {
 }
 
 /// Takes a slot's state to the host, empties the pool of all that is idle, and brings the state back.
-fn save_and_restore(batch: &mut Scheduler, pool: &std::sync::Arc<StatePool>, slot: usize) -> bool {
+fn save_and_restore(batch: &mut Scheduler, pool: &Arc<StatePool>, slot: usize) -> bool {
     let export = batch.export(slot).unwrap();
     let outline = export.outline().clone();
     let sections: Vec<_> = (0..export.section_sizes().len()).map(|index| export.read(index).wait().unwrap()).collect();
@@ -105,7 +150,7 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
     while ended.len() < REQUESTS {
         let slot = random.below(SLOTS);
         if running[slot].is_none() && random.below(3) == 0 {
-            let recipe = Recipe::random(&mut random, &ended);
+            let recipe = Recipe::random(&mut random, &ended).with_pictures(&mut random, &model);
             batch.begin(slot, recipe.request());
             running[slot] = Some(recipe);
         } else if running[slot].is_some() && random.below(80) == 0 {
@@ -169,7 +214,8 @@ fn random_arrivals_cancels_evictions_and_restores_change_no_reply() {
 /// On a GPU too, since the reply so far is computed again with the kernels that first computed it.
 fn a_reply_that_is_set_back_goes_on_unchanged(backend: Backend) {
     let model = cramped(builder("qwen35/model.gguf", backend), 3);
-    let recipes = [2, 4].map(|seed| Recipe { prompt: text(seed as u32, PAGE - 6), preamble: 0, max_tokens: 12, seed });
+    let recipes =
+        [2, 4].map(|seed| Recipe { prompt: text(seed as u32, PAGE - 6), max_tokens: 12, seed, ..Recipe::default() });
     let mut batch = scheduler(&model, 2);
     for (slot, recipe) in recipes.iter().enumerate() {
         batch.begin(slot, recipe.request());
@@ -287,8 +333,8 @@ fn a_saved_state_needs_room_only_for_its_last_checkpoint() {
     assert_eq!(export.outline().banks, [20, 40, 60]);
 
     let mut model = load(load_it());
-    let engine = std::sync::Arc::get_mut(&mut model.engine).unwrap();
-    std::sync::Arc::get_mut(&mut engine.state).unwrap().limits.cramp(ByPiece::from_fn(|_| 2), 1);
+    let engine = Arc::get_mut(&mut model.engine).unwrap();
+    Arc::get_mut(&mut engine.state).unwrap().limits.cramp(ByPiece::from_fn(|_| 2), 1);
     let import = model.engine.state.import(export.outline().clone()).wait().unwrap();
     for index in 0..import.section_sizes().len() {
         import.write(index, &export.read(index).wait().unwrap()).wait().unwrap();

@@ -22,8 +22,8 @@ pub(crate) use stops::Stops;
 pub(crate) use stream::TextStream;
 pub use template::ReasoningEffort;
 pub(crate) use template::{
-    ChatTemplate, Conversation, EncodedPrompt, FittedConversation, count_opening_instructions, is_exhausted,
-    render_template,
+    ChatTemplate, Conversation, EncodedPrompt, FittedConversation, ImageSpan, Sight, count_opening_instructions,
+    is_exhausted, render_template,
 };
 #[cfg(feature = "encoders")]
 #[cfg(feature = "encoders")]

@@ -24,8 +24,12 @@ impl Encoder {
     }
 
     pub fn text(&mut self, text: &str) {
-        self.number(text.len());
-        self.0.extend_from_slice(text.as_bytes());
+        self.bytes(text.as_bytes());
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.number(bytes.len());
+        self.0.extend_from_slice(bytes);
     }
 
     pub fn list<T>(&mut self, items: &[T], encode: impl Fn(&mut Self, &T)) {
@@ -39,7 +43,7 @@ impl Encoder {
 /// It holds the bytes that are still to be read.
 pub(super) struct Decoder<'a>(pub &'a [u8]);
 
-impl Decoder<'_> {
+impl<'a> Decoder<'a> {
     pub fn array<const LENGTH: usize>(&mut self) -> Result<[u8; LENGTH]> {
         let (array, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;
         self.0 = rest;
@@ -58,15 +62,24 @@ impl Decoder<'_> {
         Err(malformed())
     }
 
+    /// A number that fits in 32 bits.
+    pub fn word(&mut self) -> Result<u32> {
+        self.number()?.try_into().map_err(|_| malformed())
+    }
+
     pub fn flag(&mut self) -> Result<bool> {
         Ok(self.number()? != 0)
     }
 
     pub fn text(&mut self) -> Result<String> {
+        str::from_utf8(self.bytes()?).map(String::from).map_err(|_| malformed())
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.number()?;
         let (bytes, rest) = self.0.split_at_checked(length).ok_or_else(malformed)?;
         self.0 = rest;
-        str::from_utf8(bytes).map(String::from).map_err(|_| malformed())
+        Ok(bytes)
     }
 
     /// Nothing is reserved for the count, so a false one costs no more than the bytes that are there.

@@ -232,7 +232,7 @@ impl<'a> Config<'a> {
     }
 
     /// The object with the RoPE settings of one type of layer, from either version of transformers.
-    fn rope_parameters(&self, rope_keys: RopeKeys) -> Result<Metadata> {
+    pub fn rope_parameters(&self, rope_keys: RopeKeys) -> Result<Metadata> {
         let of_all_layers = self.keys.nested("rope_parameters")?.unwrap_or_default();
         let mut parameters = of_all_layers.nested(rope_keys.layer_type)?.unwrap_or(of_all_layers);
         if let Some(key) = rope_keys.scaling

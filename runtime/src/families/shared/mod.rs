@@ -5,6 +5,7 @@
 mod config;
 mod gguf;
 pub(super) mod limits;
+pub(super) mod m_rope;
 pub(super) mod names;
 mod ollama;
 

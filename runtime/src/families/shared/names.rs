@@ -3,7 +3,8 @@
 use crate::checkpoint::Naming;
 
 /// What multimodal checkpoints put before a text tensor's name, and what a text-only one has there.
-const WRAPPERS: &[(&str, &str)] = &[("model.language_model.", "model."), ("language_model.", "")];
+const WRAPPERS: &[(&str, &str)] =
+    &[("model.language_model.", "model."), ("model.text_model.", "model."), ("language_model.", "")];
 
 const AROUND_LAYERS: &[(&str, &str)] =
     &[("token_embd", "model.embed_tokens"), ("output_norm", "model.norm"), ("output", "lm_head")];

@@ -2,8 +2,12 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{Kept, Node, NodeId, ROOTS, Tree};
-use crate::{backend::Piece, plan::PAGE, state::pieces::User};
+use super::{Kept, NodeId, ROOTS, Tree};
+use crate::{
+    backend::Piece,
+    plan::PAGE,
+    state::{path::Stretch, pieces::User},
+};
 
 /// A bank's worth is a fraction, which is counted in these parts.
 const WORTH_SCALE: u64 = 1 << 32;
@@ -64,7 +68,8 @@ impl Tree {
                 let node = &self.nodes[child];
                 // The bank after a system prompt lies in only one of the pages that start with its last tokens.
                 let mut ends: Vec<_> = node.kept(Piece::Bank).map(|bank| bank.tokens).collect();
-                ends.extend(forks.iter().filter(|fork| node.tokens.starts_with(fork)).map(|fork| fork.len()));
+                let leads_here = |fork: &&Stretch| fork.shared_length(node.stretch()) == fork.tokens.len();
+                ends.extend(forks.iter().filter(leads_here).map(|fork| fork.tokens.len()));
                 let last_bank_before = |tokens: usize| {
                     let own = ends.iter().filter(|&&end| end < tokens).max();
                     own.map_or(parent.last_bank, |end| parent.tokens + end)
@@ -84,11 +89,11 @@ impl Tree {
     }
 
     /// The tokens of these nodes up to each bank at which conversations part.
-    fn forks_among(&self, nodes: &[NodeId]) -> Vec<&[u32]> {
+    fn forks_among(&self, nodes: &[NodeId]) -> Vec<Stretch<'_>> {
         let mut forks = Vec::new();
-        for Node { tokens, kept, .. } in nodes.iter().map(|&node| &self.nodes[node]) {
-            let banks = kept.iter().filter(|kept| kept.piece == Piece::Bank && kept.is_shared);
-            forks.extend(banks.map(|bank| &tokens[..bank.tokens]));
+        for node in nodes.iter().map(|&node| &self.nodes[node]) {
+            let banks = node.kept(Piece::Bank).filter(|bank| bank.is_shared);
+            forks.extend(banks.map(|bank| Stretch { tokens: &node.tokens[..bank.tokens], ..node.stretch() }));
         }
         forks
     }

@@ -5,7 +5,10 @@
 
 mod eviction;
 
-use super::pieces::{Pieces, User};
+use super::{
+    path::{Path, SpanKey, Stretch},
+    pieces::{Pieces, User},
+};
 use crate::{
     backend::{ByPiece, Piece},
     plan::PAGE,
@@ -15,14 +18,6 @@ use crate::{
 pub(super) const SPARE_WINDOW_PAGES: usize = 1;
 /// One for each kind of RoPE.
 const ROOTS: usize = 2;
-
-/// What a prefix's state depends on.
-#[derive(Clone, Copy)]
-pub(crate) struct Path<'a> {
-    pub tokens: &'a [u32],
-    /// Whether its keys are rotated for a long sequence. The two kinds share nothing.
-    pub long_rope: bool,
-}
 
 /// What a model needs beside its pages, in order to go on from a token.
 #[derive(Clone, Copy)]
@@ -60,9 +55,13 @@ pub(super) struct Tree {
 #[derive(Default)]
 struct Node {
     parent: NodeId,
-    /// Only a node with a whole page has any. None of their tokens are the start of another's.
+    /// Only a node with a whole page has any. None of them is the start of another.
     children: Vec<NodeId>,
+    /// The tokens before it.
+    start: usize,
     tokens: Vec<u32>,
+    /// The spans that start among its tokens.
+    spans: Vec<SpanKey>,
     page: u32,
     /// It is later than that of any node below, so a prefix is evicted from its end.
     last_used: u64,
@@ -82,10 +81,6 @@ pub(super) struct Kept {
     last_used: u64,
 }
 
-pub(crate) fn shared_length(left: &[u32], right: &[u32]) -> usize {
-    left.iter().zip(right).take_while(|(left, right)| left == right).count()
-}
-
 impl Checkpoints {
     /// The first page that a sequence of so many tokens still attends to through its window.
     pub fn first_window_page(self, tokens: usize) -> usize {
@@ -98,13 +93,27 @@ impl Checkpoints {
     }
 }
 
-impl Path<'_> {
+impl<'a> Path<'a> {
     fn root(self) -> NodeId {
         usize::from(self.long_rope)
+    }
+
+    fn pages(self) -> impl Iterator<Item = Stretch<'a>> {
+        (0..self.tokens.len()).step_by(PAGE).map(move |start| self.stretch(start..start + PAGE))
     }
 }
 
 impl Node {
+    fn stretch(&self) -> Stretch<'_> {
+        Stretch { start: self.start, tokens: &self.tokens, spans: &self.spans }
+    }
+
+    fn set_stretch(&mut self, stretch: Stretch) {
+        self.start = stretch.start;
+        self.tokens = stretch.tokens.to_vec();
+        self.spans = stretch.spans.to_vec();
+    }
+
     fn kept(&self, piece: Piece) -> impl Iterator<Item = &Kept> {
         self.kept.iter().filter(move |kept| kept.piece == piece)
     }
@@ -135,11 +144,11 @@ impl Tree {
         let mut last = None;
         // The first page from which every whole page has its window page too.
         let mut windowed_from = 0;
-        for (index, tokens) in path.tokens.chunks(PAGE).enumerate() {
+        for (index, stretch) in path.pages().enumerate() {
             let parent = whole_pages.last().copied().unwrap_or(path.root());
             for &child in &self.nodes[parent].children {
                 let node = &self.nodes[child];
-                let shared = shared_length(&node.tokens, tokens);
+                let shared = node.stretch().shared_length(stretch);
                 found.shared = found.shared.max(index * PAGE + shared);
                 if let Some(resumable) = self.resumable(node, shared).map(|own| index * PAGE + own)
                     && resumable > found.tokens
@@ -201,26 +210,29 @@ impl Tree {
     /// Adds what the tree lacks of a path that lies in `pages`, and gives the path's nodes.
     pub fn insert(&mut self, path: Path, pages: &[u32]) -> Vec<NodeId> {
         let mut nodes = Vec::new();
-        for (tokens, &page) in path.tokens.chunks(PAGE).zip(pages) {
+        for (stretch, &page) in path.pages().zip(pages) {
             let parent = nodes.last().copied().unwrap_or(path.root());
-            nodes.push(self.insert_page(parent, tokens, page));
+            nodes.push(self.insert_page(parent, stretch, page));
         }
         self.touch(&nodes);
         nodes
     }
 
-    fn insert_page(&mut self, parent: NodeId, tokens: &[u32], page: u32) -> NodeId {
-        let agrees = |node: &Node| tokens.starts_with(&node.tokens) || node.tokens.starts_with(tokens);
+    fn insert_page(&mut self, parent: NodeId, stretch: Stretch, page: u32) -> NodeId {
+        let length = stretch.tokens.len();
+        let agrees = |node: &Node| node.stretch().shared_length(stretch) == length.min(node.tokens.len());
         let Some(&child) = self.nodes[parent].children.iter().find(|&&child| agrees(&self.nodes[child])) else {
             self.pieces[Piece::Page].add(User::Tree, page);
-            return self.add_node(Node { parent, tokens: tokens.to_vec(), page, ..Node::default() });
+            let mut node = Node { parent, page, ..Node::default() };
+            node.set_stretch(stretch);
+            return self.add_node(node);
         };
         let node = &mut self.nodes[child];
-        if node.tokens.len() < tokens.len() {
+        if node.tokens.len() < length {
             self.pieces[Piece::Page].add(User::Tree, page);
             self.pieces[Piece::Page].remove(User::Tree, node.page);
             node.page = page;
-            node.tokens = tokens.to_vec();
+            node.set_stretch(stretch);
         }
         child
     }

@@ -22,14 +22,22 @@ pub fn unused_mark(texts: &[&str]) -> Result<char> {
     unused.ok_or_else(|| error!(InvalidInput, "the conversation holds every private-use character"))
 }
 
-/// Marks the control tokens in every string and key of `value`.
-pub fn escape_strings(value: Value, tokenizer: &Tokenizer, mark: char) -> Value {
-    let escape_part = |part| escape_strings(part, tokenizer, mark);
+/// Marks the control tokens in `text`, and an image's `placeholder` even if the tokenizer does not count it as one.
+pub fn escape(text: &str, tokenizer: &Tokenizer, placeholder: Option<&str>, mark: char) -> String {
+    let escaped = tokenizer.escape(text, mark);
+    let Some(placeholder) = placeholder else { return escaped };
+    let (first, rest) = placeholder.split_at(placeholder.ceil_char_boundary(1));
+    escaped.replace(placeholder, &format!("{first}{mark}{rest}"))
+}
+
+/// Passes every string and key of `value` through `escape`.
+pub fn escape_strings(value: Value, escape: &dyn Fn(&str) -> String) -> Value {
+    let escape_part = |part| escape_strings(part, escape);
     match value {
-        Value::String(text) => tokenizer.escape(&text, mark).into(),
+        Value::String(text) => escape(&text).into(),
         Value::Array(items) => items.into_iter().map(escape_part).collect(),
         Value::Object(members) => {
-            members.into_iter().map(|(key, member)| (tokenizer.escape(&key, mark), escape_part(member))).collect()
+            members.into_iter().map(|(key, member)| (escape(&key), escape_part(member))).collect()
         }
         other => other,
     }

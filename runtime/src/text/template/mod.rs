@@ -4,6 +4,9 @@ mod bytecode;
 mod effort;
 mod escape;
 mod guards;
+mod images;
+#[cfg(test)]
+mod images_tests;
 mod jinja;
 mod preprocess;
 mod prompt;
@@ -18,7 +21,10 @@ mod strftime;
 mod tests;
 mod tojson;
 
+use std::sync::OnceLock;
+
 pub use effort::ReasoningEffort;
+pub(crate) use images::{ImageSpan, Sight};
 pub(crate) use jinja::{is_exhausted, render_template};
 pub(crate) use prompt::{Conversation, EncodedPrompt, FittedConversation};
 pub(crate) use repairs::count_opening_instructions;
@@ -38,9 +44,15 @@ pub(crate) struct ChatTemplate {
     /// Some models have a second template for conversations with tools.
     source_for_tools: Option<String>,
     special_tokens: SpecialTokens,
+    /// Whether it takes even plain text only as a list of parts. The first conversation finds that out.
+    takes_only_parts: OnceLock<bool>,
 }
 
 impl ChatTemplate {
+    fn new(source: String, source_for_tools: Option<String>, special_tokens: SpecialTokens) -> Self {
+        Self { source, source_for_tools, special_tokens, takes_only_parts: OnceLock::new() }
+    }
+
     /// The file's template, or the `replacement` for it, which must be sound.
     pub fn from_gguf(metadata: &Metadata, replacement: Option<&str>) -> Result<Option<Self>> {
         let special_tokens = special_tokens::from_gguf(metadata);
@@ -49,7 +61,7 @@ impl ChatTemplate {
         }
         let source = metadata.get("tokenizer.chat_template")?;
         let source_for_tools = metadata.get("tokenizer.chat_template.tool_use")?;
-        Ok(source.map(|source| Self { source, source_for_tools, special_tokens }))
+        Ok(source.map(|source| Self::new(source, source_for_tools, special_tokens)))
     }
 
     /// The folder's template, or the `replacement` for it, which must be sound.
@@ -61,12 +73,12 @@ impl ChatTemplate {
         }
         let source = default_source(folder, &config).await?;
         let source_for_tools = source_named("tool_use", &config).unwrap_or_default();
-        Ok(source.map(|source| Self { source, source_for_tools, special_tokens }))
+        Ok(source.map(|source| Self::new(source, source_for_tools, special_tokens)))
     }
 
     fn given(source: &str, special_tokens: SpecialTokens) -> Result<Self> {
         jinja::check_syntax(source).map_err(|cause| cause.within("the given template must be Jinja"))?;
-        Ok(Self { source: source.into(), source_for_tools: None, special_tokens })
+        Ok(Self::new(source.into(), None, special_tokens))
     }
 
     pub fn mentions(&self, text: &str) -> bool {

@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{
     ChatTemplate, ReasoningEffort, escape,
+    images::{ImageSpan, Images, Sight, write_parts},
     jinja::{Budget, is_exhausted, render_and_charge},
     repairs::count_opening_instructions,
     reshape::{Rendered, Reshaped, reshape},
@@ -32,10 +33,13 @@ pub(crate) struct Conversation<'a> {
     pub variables: Map<String, Value>,
     /// Whether the reply goes on from the last message, and opens no turn of its own.
     pub continues: bool,
+    /// It is given if the messages have images, and only then.
+    pub sight: Option<Sight>,
 }
 
 pub(crate) struct EncodedPrompt {
     pub tokens: Vec<u32>,
+    pub spans: Vec<ImageSpan>,
     /// Whether the reply to these tokens begins with reasoning.
     pub thought: Thought,
 }
@@ -43,6 +47,8 @@ pub(crate) struct EncodedPrompt {
 /// A conversation in a shape that its template takes.
 pub(crate) struct FittedConversation<'a> {
     renderer: Renderer<'a>,
+    /// The system messages at its start, before any repair.
+    instructions: Vec<Message>,
     shape: Reshaped,
 }
 
@@ -52,6 +58,9 @@ struct Renderer<'a> {
     source: &'a str,
     tokenizer: &'a Tokenizer,
     conversation: Conversation<'a>,
+    images: Option<Images>,
+    /// Whether messages with no images are lists of parts too.
+    always_parts: bool,
     budget: Budget,
 }
 
@@ -68,16 +77,35 @@ impl ChatTemplate {
             _ => &self.source,
         };
         let mut messages = conversation.messages.to_vec();
+        let form = ReplyForm::of_template(source);
+        let mut images = None;
+        if let Some(sight) = &conversation.sight {
+            let texts = form.variables(&messages, conversation.tools).to_string();
+            images = Some(Images::take_from(&mut messages, &texts, sight)?);
+        }
+        let instructions = messages[..count_opening_instructions(&messages)].to_vec();
         let continues = conversation.continues;
         if continues && let Some(last) = messages.pop() {
             let content = [last.content(), CONTINUE_HERE].concat();
             messages.push(last.with_content(content));
         }
-        let mut renderer = Renderer { template: self, source, tokenizer, conversation, budget: Budget::default() };
+        let always_parts = *self.takes_only_parts.get_or_init(|| self.drops_strings(tokenizer));
+        let mut renderer = Renderer { source, conversation, images, always_parts, ..Renderer::plain(self, tokenizer) };
         renderer.choose_effort();
-        let form = ReplyForm::of_template(source);
-        let shape = reshape(&messages, form, &renderer.budget, &|messages| renderer.render(messages, !continues))?;
-        Ok(FittedConversation { renderer, shape })
+        let render = |messages: &[Message]| renderer.render(messages, !continues);
+        let shape = reshape(&messages, renderer.image_count(), form, &renderer.budget, &render)?;
+        Ok(FittedConversation { renderer, instructions, shape })
+    }
+
+    /// Whether it writes a question that is a list of parts, but not one that is a string.
+    fn drops_strings(&self, tokenizer: &Tokenizer) -> bool {
+        let writes_question = |always_parts| {
+            let renderer = Renderer { always_parts, ..Renderer::plain(self, tokenizer) };
+            let rendered = renderer.render(&[Message::user(ANY_QUESTION)], true);
+            rendered.is_ok_and(|rendered| rendered.text.contains(ANY_QUESTION))
+        };
+        // A template that reads parts has to name their field. That spares most templates the trial.
+        self.mentions("text") && !writes_question(false) && writes_question(true)
     }
 }
 
@@ -120,24 +148,31 @@ impl FittedConversation<'_> {
         } else {
             thought = settle_thought(&mut rendered.text, source, conversation.thinking, !conversation.tools.is_empty());
         }
-        Ok(EncodedPrompt { tokens: self.encode(&rendered)?, thought })
+        let images = self.renderer.image_count();
+        let written = if rendered.images.len() == images { rendered.placeholders } else { rendered.images.len() };
+        ensure!(
+            written == images,
+            Template,
+            "the chat template writes {written} images where the messages have {images}"
+        );
+        let (tokens, spans) = self.encode(&rendered)?;
+        Ok(EncodedPrompt { tokens, spans, thought })
     }
 
     /// The tokens of the conversation with no turn opened for a reply.
     pub fn history(&self) -> Result<Vec<u32>> {
-        self.encode(&self.renderer.render(&self.shape.messages, false)?)
+        Ok(self.encode(&self.renderer.render(&self.shape.messages, false)?)?.0)
     }
 
     /// The tokens that a new conversation with the same opening system messages and tools starts with.
     ///
     /// They are cut from a prompt that has a question, since a template may need one, or put the instructions in it.
     pub fn preamble(&self) -> Result<Vec<u32>> {
-        let messages = self.renderer.conversation.messages;
-        let opening = [&messages[..count_opening_instructions(messages)], &[Message::user(ANY_QUESTION)]].concat();
+        let opening = [&self.instructions[..], &[Message::user(ANY_QUESTION)]].concat();
         let opening = self.shape.repairs.iter().fold(opening, |messages, repair| repair(messages));
         let mut rendered = self.renderer.render(&opening, true)?;
         rendered.text.truncate(rendered.text.find(ANY_QUESTION).unwrap_or(0));
-        let mut tokens = self.encode(&rendered)?;
+        let (mut tokens, _) = self.encode(&rendered)?;
         // The last token may merge with the start of a question.
         tokens.pop();
         Ok(tokens)
@@ -148,15 +183,38 @@ impl FittedConversation<'_> {
         self.shape.is_whole
     }
 
-    fn encode(&self, rendered: &Rendered) -> Result<Vec<u32>> {
+    fn encode(&self, rendered: &Rendered) -> Result<(Vec<u32>, Vec<ImageSpan>)> {
         let tokenizer = self.renderer.tokenizer;
-        let mut tokens = tokenizer.encode_escaped(&rendered.text, Some(rendered.mark))?;
-        tokenizer.add_bos(&mut tokens);
-        Ok(tokens)
+        let encode_text = |text: &str| {
+            let mut tokens = tokenizer.encode_escaped(text, Some(rendered.mark))?;
+            tokenizer.add_bos(&mut tokens);
+            Ok(tokens)
+        };
+        match &self.renderer.images {
+            Some(images) => images.encode(&rendered.text, &rendered.images, &encode_text, tokenizer),
+            None => Ok((encode_text(&rendered.text)?, Vec::new())),
+        }
     }
 }
 
-impl Renderer<'_> {
+impl<'a> Renderer<'a> {
+    /// The default template, with no tools, images or variables.
+    fn plain(template: &'a ChatTemplate, tokenizer: &'a Tokenizer) -> Self {
+        Self {
+            template,
+            source: &template.source,
+            tokenizer,
+            conversation: Conversation::default(),
+            images: None,
+            always_parts: false,
+            budget: Budget::default(),
+        }
+    }
+
+    fn image_count(&self) -> usize {
+        self.images.as_ref().map_or(0, Images::count)
+    }
+
     /// Sets the variable `reasoning_effort`. Templates know different levels, and some refuse the others.
     fn choose_effort(&mut self) {
         const VARIABLE: &str = "reasoning_effort";
@@ -186,14 +244,19 @@ impl Renderer<'_> {
         }
 
         let mark = escape::unused_mark(&[self.source, &variables.to_string()])?;
-        let mut variables = escape::escape_strings(variables, self.tokenizer, mark);
+        let placeholder = self.images.as_ref().map(|images| images.placeholder.as_str());
+        let escape = |text: &str| escape::escape(text, self.tokenizer, placeholder, mark);
+        let mut variables = escape::escape_strings(variables, &escape);
         form.write_past_calls(&mut variables);
+        let images = write_parts(&mut variables, self.images.as_ref(), self.always_parts);
         // The special tokens join the variables after the escaping, because they must be parsed.
         for (&name, text) in &self.template.special_tokens {
             if !self.conversation.variables.contains_key(name) {
                 variables[name] = text.as_str().into();
             }
         }
-        Ok(Rendered { text: render_and_charge(self.source, &variables, &self.budget)?, mark })
+        let text = render_and_charge(self.source, &variables, &self.budget)?;
+        let placeholders = placeholder.map_or(0, |placeholder| text.matches(placeholder).count());
+        Ok(Rendered { text, mark, images, placeholders })
     }
 }

@@ -1,7 +1,8 @@
 //! Finds a shape of a conversation that a template takes whole.
 //!
 //! A template can refuse a list of messages, or leave some of it out in silence. To see the second, each text gets a
-//! tag, and the tags are counted in what the template writes. Nothing here knows any one template.
+//! tag, and the tags are counted in what the template writes. Its placeholders for images count too. Nothing
+//! here knows any one template.
 
 use serde_json::Value;
 
@@ -27,6 +28,10 @@ pub struct Rendered {
     pub text: String,
     /// The character that breaks up the control tokens that the caller's text spells.
     pub mark: char,
+    /// The indices of the images that it was given, in order.
+    pub images: Vec<usize>,
+    /// How many placeholders for images it has written.
+    pub placeholders: usize,
 }
 
 /// A conversation in a shape that its template takes.
@@ -43,13 +48,19 @@ pub struct Reshaped {
 type Render<'a> = &'a dyn Fn(&[Message]) -> Result<Rendered>;
 
 /// `messages` with the fewest repairs after which `render` writes all their text, and what it writes for them. If no
-/// repairs keep all the text, they keep the most.
+/// repairs keep all the text, they keep the most. Each of their `images` counts as a text.
 ///
 /// `render` charges `budget`. Once that is spent, the repairs are tried by whole stages, and none is undone.
 ///
 /// If `render` refuses every shape, the error is the one for the list as it is.
-pub fn reshape(messages: &[Message], form: ReplyForm, budget: &Budget, render: Render) -> Result<Reshaped> {
-    let mut trial = Trial::new(messages, form, render);
+pub fn reshape(
+    messages: &[Message],
+    images: usize,
+    form: ReplyForm,
+    budget: &Budget,
+    render: Render,
+) -> Result<Reshaped> {
+    let mut trial = Trial::new(messages, images, form, render);
     let (mut choice, mut is_whole) = choose_repairs(&trial, budget)?;
     let mut shape = trial.repair(messages, choice);
     let mut rendered = render(&shape);
@@ -70,7 +81,7 @@ fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<(Choice, bool)> {
     let mut best = choice;
     let mut best_kept = trial.kept(choice)?;
     for index in 0..REPAIR_COUNT {
-        if best_kept == Some(trial.tags) {
+        if best_kept == Some(trial.tags + trial.images) {
             break;
         }
         let before = trial.repair(&trial.tagged, choice);
@@ -95,7 +106,7 @@ fn choose_repairs(trial: &Trial, budget: &Budget) -> Result<(Choice, bool)> {
             best = fewer;
         }
     }
-    Ok((best, best_kept.is_none_or(|kept| kept == trial.tags)))
+    Ok((best, best_kept.is_none_or(|kept| kept == trial.tags + trial.images)))
 }
 
 /// A conversation with its texts tagged, to try repairs on.
@@ -103,6 +114,7 @@ struct Trial<'a> {
     tagged: Vec<Message>,
     /// How many tags there are.
     tags: usize,
+    images: usize,
     repairs: [Repair; REPAIR_COUNT],
     /// The list itself, if the template must take that as well for a trial to pass.
     untagged: Option<&'a [Message]>,
@@ -111,7 +123,7 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// Reasoning gets no tag, since templates are meant to drop it.
-    fn new(messages: &[Message], form: ReplyForm, render: Render<'a>) -> Self {
+    fn new(messages: &[Message], images: usize, form: ReplyForm, render: Render<'a>) -> Self {
         let mut tags = 0;
         let mut next_tag = || {
             tags += 1;
@@ -129,7 +141,7 @@ impl<'a> Trial<'a> {
             }
             tagged.push(message);
         }
-        Self { tagged, tags, repairs: repairs(form), untagged: None, render }
+        Self { tagged, tags, images, repairs: repairs(form), untagged: None, render }
     }
 
     fn chosen(&self, choice: Choice) -> impl Iterator<Item = Repair> {
@@ -141,16 +153,16 @@ impl<'a> Trial<'a> {
     }
 
     /// What the template writes after the repairs of `choice`, or `None` if it refuses the list.
-    fn written(&self, messages: &[Message], choice: Choice) -> Result<Option<String>> {
+    fn written(&self, messages: &[Message], choice: Choice) -> Result<Option<Rendered>> {
         match (self.render)(&self.repair(messages, choice)) {
-            Ok(rendered) => Ok(Some(rendered.text)),
+            Ok(rendered) => Ok(Some(rendered)),
             // Each further try would use up the limits again.
             Err(error) if is_exhausted(&error) => Err(error),
             Err(_) => Ok(None),
         }
     }
 
-    /// How many texts the template writes after the repairs of `choice`, or `None` if it refuses the list.
+    /// How many texts and images the template writes after the repairs of `choice`, or `None` if it refuses the list.
     fn kept(&self, choice: Choice) -> Result<Option<usize>> {
         if let Some(untagged) = self.untagged
             && self.written(untagged, choice)?.is_none()
@@ -159,13 +171,14 @@ impl<'a> Trial<'a> {
         }
         let Some(prompt) = self.written(&self.tagged, choice)? else { return Ok(None) };
         let mut is_written = vec![false; self.tags];
-        for after_start in prompt.split(TAG_START).skip(1) {
+        for after_start in prompt.text.split(TAG_START).skip(1) {
             let number = after_start.split(TAG_END).next().and_then(|digits| digits.parse::<usize>().ok());
             if let Some(flag) = number.and_then(|number| is_written.get_mut(number)) {
                 *flag = true;
             }
         }
-        Ok(Some(is_written.iter().filter(|&&flag| flag).count()))
+        let texts = is_written.iter().filter(|&&flag| flag).count();
+        Ok(Some(texts + prompt.placeholders.min(prompt.images.len())))
     }
 }
 
