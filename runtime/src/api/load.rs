@@ -7,6 +7,7 @@ use super::{
     batch::check_capacity,
     origin::{Check, Search},
     saved::Identity,
+    vision::VisionSlot,
 };
 use crate::{
     Cancel, Draft, MemoryEstimate, Progress, Result, Stage,
@@ -17,6 +18,7 @@ use crate::{
     error::ensure,
     families::Blueprint,
     plan::{Network, PAGE},
+    repository::FetchScope,
     wait::unblock,
 };
 
@@ -38,6 +40,7 @@ impl ModelBuilder {
                 language = Some(Arc::new(Language::read(&files, builder.chat_template.as_deref()).await?));
             }
             let mut identity = Identity::new(&files, &builder.options).await?;
+            let vision = Arc::new(VisionSlot::find(&builder, &files).await?);
             // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
             drop(files);
             let engine = builder.engine(network).await?;
@@ -51,7 +54,7 @@ impl ModelBuilder {
                 language,
                 default_max_tokens,
                 identity: Arc::new(identity),
-                vision: Arc::default(),
+                vision,
                 recent_spans: Arc::default(),
             })
         })
@@ -160,7 +163,7 @@ impl ModelBuilder {
     }
 
     pub(super) async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
-        self.open(&self.origin, Search { need, is_for_draft_head: false, check, cancels: &self.cancels }).await
+        self.open(&self.origin, Search { need, scope: FetchScope::Model, check, cancels: &self.cancels }).await
     }
 
     /// The files of an MTP head that is stored apart from the `model`.
@@ -172,7 +175,7 @@ impl ModelBuilder {
         };
         let check: &Check =
             &|head| Box::pin(async move { self.build(model, Some(&head), Reading::ToMeasure).await.map(drop) });
-        self.open(origin, Search { need, is_for_draft_head: true, check, cancels: &self.cancels }).await.map(Some)
+        self.open(origin, Search { need, scope: FetchScope::DraftHead, check, cancels: &self.cancels }).await.map(Some)
     }
 
     async fn open(&self, origin: &Origin, search: Search<'_, '_>) -> Result<Files> {

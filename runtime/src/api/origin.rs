@@ -8,6 +8,7 @@ use std::{
 use crate::{
     Result,
     checkpoint::Files,
+    repository::FetchScope,
     source::{Location, locate},
     wait::BoxFuture,
 };
@@ -44,7 +45,8 @@ pub(super) type Check<'a> = dyn Fn(Files) -> BoxFuture<'a, Result<()>> + Sync + 
 #[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only a download depends on it"))]
 pub(super) struct Search<'a, 'c> {
     pub need: Need,
-    pub is_for_draft_head: bool,
+    /// Which of a repository's files are meant, unless only a tokenizer is needed.
+    pub scope: FetchScope,
     pub check: &'a Check<'c>,
     pub cancels: &'a [crate::Cancel],
 }
@@ -64,6 +66,16 @@ impl Origin {
         }
     }
 
+    /// Whether it is on the hub.
+    #[cfg(feature = "encoders")]
+    pub(super) fn is_remote(&self) -> bool {
+        match self {
+            #[cfg(feature = "hub")]
+            Self::Named(named) => named.is_remote(),
+            _ => false,
+        }
+    }
+
     /// Finds the files, and downloads those that are needed.
     pub(super) fn find(&self, search: &Search, progress: &DownloadProgress) -> Result<Location> {
         match self {
@@ -76,18 +88,19 @@ impl Origin {
 impl NamedOrigin {
     /// A local path wins over a hub name that is spelled the same.
     #[cfg(feature = "hub")]
-    fn find(&self, search: &Search, progress: &DownloadProgress) -> Result<Location> {
-        use crate::{Wait, hub, repository::FetchScope};
+    fn is_remote(&self) -> bool {
+        !self.name.exists() && self.name.to_str().is_some_and(crate::hub::is_remote)
+    }
 
-        let name = self.name.to_str().unwrap_or_default();
-        if self.name.exists() || !hub::is_remote(name) {
+    #[cfg(feature = "hub")]
+    fn find(&self, search: &Search, progress: &DownloadProgress) -> Result<Location> {
+        use crate::{Wait, hub};
+
+        if !self.is_remote() {
             return locate(&self.name);
         }
-        let scope = match search.need {
-            Need::Tokenizer => FetchScope::Tokenizer,
-            _ if search.is_for_draft_head => FetchScope::DraftHead,
-            _ => FetchScope::Model,
-        };
+        let name = self.name.to_str().unwrap_or_default();
+        let scope = if search.need == Need::Tokenizer { FetchScope::Tokenizer } else { search.scope };
         if search.need != Need::Headers {
             let check = |location| (search.check)(Files::open(location).wait()?).wait();
             return locate(&hub::fetch(name, scope, &check, progress, search.cancels)?);

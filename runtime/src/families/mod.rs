@@ -8,6 +8,8 @@ mod registry;
 mod shared;
 #[cfg(feature = "encoders")]
 mod text_encoders;
+#[cfg(feature = "encoders")]
+pub(crate) mod towers;
 
 pub(crate) use blueprint::{Blueprint, Description};
 #[cfg(feature = "encoders")]

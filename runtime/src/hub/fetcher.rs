@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, Result,
     error::error,
-    repository::{FetchScope, Name, Selection, Wanted, select},
+    repository::{FetchScope, Name, Selection, Wanted, select, serves_only_images},
     source::Location,
 };
 
@@ -136,7 +136,7 @@ impl<'a> Fetcher<'a> {
             let path = self.cache.require(&listing, index)?;
             fs::read(&path).map_err(|cause| Error::io(path.display(), cause))
         })?;
-        for file in selection.paths() {
+        for file in selection.paths().into_iter().filter(|file| !serves_only_images(file)) {
             self.cache.require(&listing, &file)?;
         }
         Ok(self.model_path(commit, &selection))

@@ -6,6 +6,8 @@ mod download;
 mod fetcher;
 mod http;
 mod listing;
+#[cfg(feature = "encoders")]
+mod projector;
 mod remote;
 mod retry;
 mod settings;
@@ -15,6 +17,8 @@ mod url;
 
 use std::path::PathBuf;
 
+#[cfg(feature = "encoders")]
+pub(crate) use self::projector::projectors_beside;
 use self::{fetcher::Fetcher, settings::HubSettings};
 use crate::{
     Cancel, Error, ErrorKind, Result,

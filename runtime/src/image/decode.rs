@@ -4,19 +4,25 @@ use std::{io::Cursor, panic::catch_unwind};
 
 use ::image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits, metadata::Orientation};
 
-use super::{Image, Pixels, Size, picture::check_size, pixels::over_white};
+use super::{
+    Image, Pixels, Size,
+    extent::{is_whole_jpeg, is_whole_webp},
+    picture::{check_file_bytes, check_size},
+    pixels::over_white,
+};
 use crate::{
     Error, Result,
     error::{bail, ensure, error},
 };
 
 const FORMATS: &str = "give a PNG, JPEG or WebP file";
+/// It belongs to JPEG, but some programs write it in other formats too.
+const EXIF_PREFIX: &[u8] = b"Exif\0\0";
 /// A pixel of four 16-bit channels.
 const MAX_PIXEL_BYTES: u64 = 8;
 
 pub(super) fn decode(file: &[u8]) -> Result<Pixels> {
-    let most_mib = Image::MAX_BYTES >> 20;
-    ensure!(file.len() <= Image::MAX_BYTES, InvalidInput, "the image's file is too large: the limit is {most_mib} MiB");
+    check_file_bytes(file.len())?;
     let format = format_of(file)?;
     let outcome = catch_unwind(|| decode_as(format, file));
     outcome.unwrap_or_else(|_| Err(error!(InvalidInput, "the image is damaged: its decoder failed")))
@@ -43,10 +49,18 @@ fn decode_as(format: ImageFormat, file: &[u8]) -> Result<Pixels> {
     let (width, height) = decoder.dimensions();
     check_size(Size::new(width, height))?;
 
+    let is_whole = match format {
+        ImageFormat::Jpeg => is_whole_jpeg(file),
+        ImageFormat::WebP => is_whole_webp(file),
+        _ => true,
+    };
+    ensure!(is_whole, InvalidInput, "the image is damaged: its file is cut short");
+
     // Viewers show an image whose EXIF data is damaged.
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    let orientation = Orientation::from_exif_chunk(exif.strip_prefix(EXIF_PREFIX).unwrap_or(&exif));
     let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    image.apply_orientation(orientation);
+    image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
     let size = Size::new(image.width(), image.height());
     let bytes =
         if image.has_alpha() { over_white(image.into_rgba8().into_raw()) } else { image.into_rgb8().into_raw() };

@@ -136,7 +136,14 @@ impl Image {
     }
 }
 
-pub(super) fn check_size(size: Size) -> Result<()> {
+#[cfg(any(feature = "image", all(feature = "encoders", target_family = "wasm")))]
+pub(crate) fn check_file_bytes(bytes: usize) -> Result<()> {
+    let most_mib = Image::MAX_BYTES >> 20;
+    ensure!(bytes <= Image::MAX_BYTES, InvalidInput, "the image's file is too large: the limit is {most_mib} MiB");
+    Ok(())
+}
+
+pub(crate) fn check_size(size: Size) -> Result<()> {
     ensure!(size.area() > 0, InvalidInput, "an image of {size} pixels is empty");
     let fits = size.area() <= Image::MAX_PIXELS && size.width.max(size.height) <= Image::MAX_SIDE as usize;
     ensure!(

@@ -15,6 +15,11 @@ impl Size {
         Self { width: width as usize, height: height as usize }
     }
 
+    #[cfg(feature = "encoders")]
+    pub fn square(side: usize) -> Self {
+        Self { width: side, height: side }
+    }
+
     pub fn area(self) -> usize {
         self.width.saturating_mul(self.height)
     }
@@ -27,10 +32,28 @@ impl fmt::Display for Size {
 }
 
 #[cfg(feature = "encoders")]
+#[derive(Clone)]
 pub(crate) struct Pixels {
     pub size: Size,
     /// Row by row from the top, with each pixel's channels together.
     pub bytes: Vec<u8>,
+}
+
+#[cfg(feature = "encoders")]
+impl Pixels {
+    pub fn of(image: &super::Image) -> crate::Result<Self> {
+        Ok(Self { size: Size::new(image.width(), image.height()), bytes: image.to_rgb()? })
+    }
+
+    pub(super) fn rows(&self) -> std::slice::ChunksExact<'_, u8> {
+        self.bytes.chunks_exact(self.size.width * CHANNELS)
+    }
+
+    /// The rows of one square in a grid of squares of `side` pixels.
+    pub(super) fn square(&self, side: usize, row: usize, column: usize) -> impl Iterator<Item = &[u8]> {
+        let row_bytes = side * CHANNELS;
+        self.rows().skip(row * side).take(side).map(move |pixels| &pixels[column * row_bytes..][..row_bytes])
+    }
 }
 
 /// Lays pixels of red, green, blue and alpha over white, in place.

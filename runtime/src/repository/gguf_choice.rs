@@ -55,7 +55,7 @@ pub(super) fn choose_head<'a>(files: &[GgufFile<'a>], tag: Option<&str>) -> Resu
     if has_head { choose(&heads, tag) } else { choose_model(files, tag) }
 }
 
-fn choose<'a>(choices: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
+pub(super) fn choose<'a>(choices: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
     if let [only] = without_split_copies(choices)[..]
         && tag.is_none()
     {
@@ -79,7 +79,7 @@ fn likeliest<'a>(files: &[GgufFile<'a>]) -> Vec<GgufFile<'a>> {
 }
 
 /// The files that `tag` fits better than any others.
-fn best_matches<'a>(files: &[GgufFile<'a>], tag: &str) -> Vec<GgufFile<'a>> {
+pub(super) fn best_matches<'a>(files: &[GgufFile<'a>], tag: &str) -> Vec<GgufFile<'a>> {
     let Some(best_fit) = files.iter().filter_map(|file| file.fit(tag)).max() else { return Vec::new() };
     without_split_copies(&those(files, &|file| file.fit(tag) == Some(best_fit)))
 }
@@ -88,7 +88,7 @@ fn without_split_copies<'a>(files: &[GgufFile<'a>]) -> Vec<GgufFile<'a>> {
     those(files, &|file| !files.iter().any(|other| file.is_split_copy_of(other)))
 }
 
-fn those<'a>(files: &[GgufFile<'a>], is_wanted: &dyn Fn(&GgufFile) -> bool) -> Vec<GgufFile<'a>> {
+pub(super) fn those<'a>(files: &[GgufFile<'a>], is_wanted: &dyn Fn(&GgufFile) -> bool) -> Vec<GgufFile<'a>> {
     files.iter().copied().filter(|file| is_wanted(file)).collect()
 }
 

@@ -39,9 +39,8 @@ impl Kind {
         let (folders, name) = stem.rsplit_once('/').unwrap_or(("", &stem));
         let first_word = words(name).next().unwrap_or_default();
 
-        let is_projector = stem.contains("mmproj") || words(name).any(|word| word == "projector");
         let is_calibrated = first_word != "imatrix" && words(name).any(is_quantization);
-        if is_projector || (name.contains("imatrix") && !is_calibrated) {
+        if is_projector(&stem) || (name.contains("imatrix") && !is_calibrated) {
             Self::Accessory
         } else if folders.split('/').chain([first_word]).any(|word| HEAD_WORDS.contains(&word)) {
             Self::DraftHead
@@ -59,6 +58,12 @@ impl Kind {
     }
 }
 
+pub(super) fn is_projector(stem: &str) -> bool {
+    let stem = stem.to_ascii_lowercase();
+    let name = stem.rsplit('/').next().unwrap_or_default();
+    stem.contains("mmproj") || words(name).any(|word| word == "projector")
+}
+
 /// Whether the file's name mentions an MTP head, which is the one kind of head that tokmill drafts with.
 pub(super) fn mentions_mtp(stem: &str) -> bool {
     Kind::of(stem) != Kind::Accessory && words(stem).any(|word| word.eq_ignore_ascii_case("mtp"))
@@ -70,7 +75,7 @@ pub(super) fn is_named_as_model(stem: &str) -> bool {
     Kind::of(stem) == Kind::Variant && !ends_in_mtp
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(['-', '.', '_', '/', ' '])
 }
 
@@ -80,7 +85,7 @@ fn without_version(word: &str) -> &str {
 }
 
 /// Whether this is the first word of a type such as `q4_k_m` or `iq2xxs`.
-fn is_quantization(word: &str) -> bool {
+pub(super) fn is_quantization(word: &str) -> bool {
     let bits = word.strip_prefix("iq").or(word.strip_prefix('q')).unwrap_or_default();
     bits.starts_with(|character: char| character.is_ascii_digit())
 }

@@ -7,6 +7,8 @@ mod gguf_kind;
 #[cfg(feature = "encoders")]
 mod modules;
 mod name;
+#[cfg(feature = "encoders")]
+mod projector;
 mod selection;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,8 @@ pub(crate) use modules::{ENCODER_COMPANIONS, VOCABULARY, module_files};
 #[cfg(feature = "encoders")]
 pub(crate) use modules::{INPUT_SETTINGS, MODEL_SETTINGS, MODULES, Module};
 pub(crate) use name::{MAIN, Name};
+#[cfg(feature = "encoders")]
+pub(crate) use projector::projectors_for;
 #[cfg(target_family = "wasm")]
 pub(crate) use selection::{COMPANIONS, INDEX, WEIGHTS};
-pub(crate) use selection::{FetchScope, Selection, Wanted, select};
+pub(crate) use selection::{FetchScope, Selection, Wanted, select, serves_only_images};

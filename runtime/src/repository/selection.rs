@@ -31,6 +31,11 @@ pub(crate) const COMPANIONS: [&str; 9] = [
     "processor_config.json",
 ];
 
+/// Whether a model takes text without this file, so that a snapshot which lacks it is still of use.
+pub(crate) fn serves_only_images(path: &str) -> bool {
+    path.ends_with("processor_config.json")
+}
+
 /// What to fetch of a repository.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FetchScope {
@@ -39,6 +44,9 @@ pub(crate) enum FetchScope {
     Tokenizer,
     /// An MTP head, which is never taken for the model.
     DraftHead,
+    /// A vision projector. A name that means a GGUF model stands for the one beside it.
+    #[cfg(feature = "encoders")]
+    Projector,
 }
 
 /// Which of a repository's models a name means.
@@ -99,6 +107,11 @@ pub(crate) fn select(
     ensure!(folder.is_empty() || !listed.is_empty(), NotFound, "there is no folder {folder}");
     let has = |file| listed.contains(&file);
     let ggufs = gguf_files(&listed);
+    #[cfg(feature = "encoders")]
+    if scope == FetchScope::Projector {
+        let names = super::projector::choose_projector(&ggufs, tag.as_deref())?.shards();
+        return Ok(Selection { folder: folder.clone(), first_shard: names.first().cloned(), names });
+    }
     let has_safetensors = has("config.json") && (has(WEIGHTS) || has(INDEX));
     // Only a GGUF file can hold a draft head by itself.
     let takes_gguf = !ggufs.is_empty() && (!has_safetensors || scope == FetchScope::DraftHead);

@@ -23,6 +23,8 @@ mod speculation;
 mod split;
 #[cfg(feature = "grammar")]
 mod tools;
+#[cfg(feature = "image")]
+mod towers;
 
 use std::{
     fmt::Display,

@@ -1,12 +1,19 @@
 //! A model's vision tower, which is loaded when an image first needs it.
 
+#[cfg(feature = "encoders")]
+mod find;
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+mod lazy;
+#[cfg(feature = "encoders")]
+mod tower;
+
 use std::{
     path::Path,
     sync::{Arc, OnceLock},
 };
 
 use super::{Model, ModelBuilder, ModelFiles, Origin};
-use crate::{Result, error::error, image::Vision};
+use crate::{Backend, Cancel, Result, cancel::CancelOnDrop, image::Vision, wait::unblock};
 
 /// What the caller has said about images.
 #[derive(Clone, Default)]
@@ -16,9 +23,33 @@ pub(super) struct VisionOptions {
 }
 
 /// Where a model keeps its tower.
-#[derive(Default)]
 pub(super) struct VisionSlot {
     loaded: OnceLock<Arc<dyn Vision>>,
+    /// A browser installs its tower itself.
+    #[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+    lazy: lazy::LazyTower,
+}
+
+#[cfg(not(all(feature = "encoders", not(target_family = "wasm"))))]
+impl VisionSlot {
+    pub async fn find(_: &ModelBuilder, _: &crate::checkpoint::Files) -> Result<Self> {
+        Ok(Self { loaded: OnceLock::new() })
+    }
+
+    fn can_load(&self) -> bool {
+        false
+    }
+
+    fn load(&self, _: Backend, _: &Cancel) -> Result<Arc<dyn Vision>> {
+        crate::error::bail!(InvalidInput, "this model takes no images, or tokmill lacks its `encoders` feature")
+    }
+}
+
+impl VisionSlot {
+    /// It blocks until the tower is loaded.
+    fn get(&self, model_backend: Backend, cancel: &Cancel) -> Result<Arc<dyn Vision>> {
+        self.loaded.get().cloned().map_or_else(|| self.load(model_backend, cancel), Ok)
+    }
 }
 
 impl ModelBuilder {
@@ -49,7 +80,7 @@ impl ModelBuilder {
 impl Model {
     /// Whether messages may hold images. Nothing is downloaded to tell.
     pub fn takes_images(&self) -> bool {
-        self.vision.loaded.get().is_some()
+        self.vision.loaded.get().is_some() || self.vision.can_load()
     }
 
     /// Downloads the vision tower if need be, and brings it onto the device. It fails for a model that takes no images.
@@ -57,11 +88,15 @@ impl Model {
     /// Otherwise the call that starts the first reply to an image does this, and blocks meanwhile. Progress goes to the
     /// builder's [`on_progress`](ModelBuilder::on_progress). Dropping the future cancels it.
     pub async fn load_vision(&self) -> Result<()> {
-        self.vision().map(drop)
+        let abandoned = CancelOnDrop(Cancel::new());
+        let cancel = abandoned.0.clone();
+        let backend = self.backend();
+        let slot = self.vision.clone();
+        unblock(async move { slot.get(backend, &cancel).map(drop) }).await
     }
 
     pub(crate) fn vision(&self) -> Result<Arc<dyn Vision>> {
-        self.vision.loaded.get().cloned().ok_or_else(|| error!(InvalidInput, "this model takes no images"))
+        self.vision.get(self.backend(), &Cancel::new())
     }
 
     /// Gives the model a tower, unless it has one.

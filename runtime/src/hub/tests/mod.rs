@@ -6,6 +6,8 @@ mod environment;
 mod loading;
 mod mock;
 mod network;
+#[cfg(feature = "encoders")]
+mod projectors;
 mod revisions;
 mod transfers;
 

@@ -1,0 +1,132 @@
+//! A tower on its device, which takes an image from its pixels to its rows.
+
+use std::{
+    iter,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use crate::{
+    Image, Result,
+    backend::NamedRows,
+    engine::{Encoder, Encoding, Options, Report},
+    error::error,
+    families::towers::{DEEPSTACK, FEATURES, PATCHES, POSITIONS, PositionTable, Tower, TowerBlueprint, TowerGraphs},
+    image::{LayoutPiece, Pixels, Size, Vision, processor::Place},
+    plan::Position,
+    wait::{BoxFuture, unblock},
+};
+
+/// The places of the graphs in the encoder.
+const TRANSFORMER: usize = 0;
+const PROJECTOR: usize = 1;
+/// An image's spans are encoded one by one, and the prompts of a batch take turns.
+const MAX_CUT_IMAGES: usize = 4;
+
+pub(super) struct LoadedTower {
+    encoder: Encoder,
+    front: Arc<Front>,
+    identity: u128,
+}
+
+/// The identity of an image, and its views.
+type CutImage = ([u8; 32], Arc<[Pixels]>);
+
+/// The work that the host does before the device can start.
+struct Front {
+    tower: Tower,
+    positions: PositionTable,
+    /// The views of images whose last span has not been asked for yet, from the oldest.
+    cut: Mutex<Vec<CutImage>>,
+}
+
+impl LoadedTower {
+    pub async fn load(blueprint: &mut TowerBlueprint, options: &Options, report: &Report<'_>) -> Result<Self> {
+        let TowerGraphs { transformer, projector, positions } = blueprint.build(options.quantization).await?;
+        let encoder = Encoder::load(vec![transformer, projector], options, report).await?;
+        let front = Front { tower: blueprint.tower.clone(), positions, cut: Mutex::default() };
+        Ok(Self { encoder, front: Arc::new(front), identity: blueprint.identity().await? })
+    }
+
+    async fn rows_of(&self, image: &Image, span: usize) -> Result<Vec<f32>> {
+        let front = self.front.clone();
+        let image = image.clone();
+        let patches = unblock(async move { front.patches(&image, span) }).await?;
+        let length = patches.length / self.front.tower.processor.merge.pow(2);
+
+        let names = [&[FEATURES], &DEEPSTACK[..self.deepstack_layers()]].concat();
+        // The patches of a token are neighbours, so the same floats are also a longer row for each token.
+        let inputs = self.run(TRANSFORMER, patches, &names).await?;
+        let rows = self.run(PROJECTOR, Encoding { length, inputs, ..Encoding::default() }, &names).await?;
+        Ok(names.iter().flat_map(|name| rows.floats(name)).copied().collect())
+    }
+
+    async fn run(&self, graph: usize, sequence: Encoding, wanted: &[&str]) -> Result<NamedRows> {
+        let mut outputs = NamedRows::default();
+        self.encoder.run(graph, iter::once(sequence), wanted, &[], |_, rows| outputs = rows).await?;
+        Ok(outputs)
+    }
+}
+
+impl Vision for LoadedTower {
+    fn placeholder(&self) -> &str {
+        self.front.tower.placeholder()
+    }
+
+    fn layout(&self, width: u32, height: u32) -> Result<Vec<LayoutPiece>> {
+        self.front.tower.processor.layout(Size::new(width, height))
+    }
+
+    fn encode<'a>(&'a self, image: &'a Image, span: usize) -> BoxFuture<'a, Result<Vec<f32>>> {
+        Box::pin(self.rows_of(image, span))
+    }
+
+    fn row_width(&self) -> usize {
+        self.front.tower.row_width
+    }
+
+    fn deepstack_layers(&self) -> usize {
+        self.front.tower.deepstack.len()
+    }
+
+    fn identity(&self) -> u128 {
+        self.identity
+    }
+}
+
+impl Front {
+    /// What the transformer takes for one span.
+    fn patches(&self, image: &Image, span: usize) -> Result<Encoding> {
+        let views = self.views(image, span)?;
+        let view = views.get(span).ok_or_else(|| error!(InvalidInput, "the image has no span {span}"))?;
+        let processor = &self.tower.processor;
+        let places = processor.places(view.size);
+        let mut inputs = NamedRows::default();
+        for &place in &places {
+            processor.append_patch(view, place, self.tower.frames, inputs.floats_mut(PATCHES));
+            self.positions.append(processor.patch_grid(view.size), place, inputs.floats_mut(POSITIONS));
+        }
+        let positions = places.iter().map(|&Place { row, column }| Position { time: 0, row, column }).collect();
+        Ok(Encoding { length: places.len(), positions, inputs, ..Encoding::default() })
+    }
+
+    /// Decodes and resizes the image, unless that was done for an earlier span.
+    fn views(&self, image: &Image, span: usize) -> Result<Arc<[Pixels]>> {
+        let kept = self.cut().extract_if(.., |(identity, _)| *identity == image.identity()).next();
+        let views = match kept {
+            Some((_, views)) => views,
+            None => self.tower.processor.views(Pixels::of(image)?)?.into(),
+        };
+        if span + 1 < views.len() {
+            let mut cut = self.cut();
+            if cut.len() == MAX_CUT_IMAGES {
+                cut.remove(0);
+            }
+            cut.push((image.identity(), views.clone()));
+        }
+        Ok(views)
+    }
+
+    fn cut(&self) -> MutexGuard<'_, Vec<CutImage>> {
+        self.cut.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
