@@ -5,7 +5,8 @@ use serde_json::json;
 use super::*;
 use crate::{Draft, ErrorKind, GenerateOptions, checkpoint::Files};
 
-fn assert_refused<T: std::fmt::Debug>(result: crate::Result<T>, kind: ErrorKind, cause: &str) {
+#[track_caller]
+pub(super) fn assert_refused<T: std::fmt::Debug>(result: crate::Result<T>, kind: ErrorKind, cause: &str) {
     let error = result.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(cause), "{error:?} is no {kind:?} about {cause}");
 }

@@ -71,6 +71,8 @@ impl EncoderBlueprint {
             return Err(declared.refusal(files));
         }
         let Recognized { name, trunk, tensors } = recognize(files).await?;
+        let is_plain = tensors.rotations.is_none();
+        ensure!(is_plain, Unsupported, "{}: rotated weights are supported only for generating", tensors.origin);
         Ok(Self { name, trunk, tensors })
     }
 
@@ -94,7 +96,7 @@ impl EncoderBlueprint {
             outline: self.trunk.outline(),
             vocabulary: vocabulary::size(&mut self.tensors)?,
             has_mtp_head: false,
-            is_rotated: self.tensors.rotations.is_some(),
+            is_rotated: false,
         })
     }
 

@@ -226,3 +226,31 @@ fn a_mirrors_address_is_a_name_and_any_other_url_is_explained() {
     let error = fixture.builder(&format!("{url}/datasets/{REPO}")).load().wait().unwrap_err();
     assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("is not a hub name"), "{error}");
 }
+
+#[cfg(feature = "encoders")]
+#[test]
+fn an_embedder_comes_with_its_subfolders_and_then_loads_offline() {
+    let folder = fixtures().join("encoders/embeddinggemma/hf");
+    let mut fixture = Fixture::new(&["onnx/model.onnx", "2_Dense/pytorch_model.bin"]);
+    for name in names_in(&folder) {
+        let inner = if folder.join(&name).is_dir() { names_in(&folder.join(&name)) } else { Vec::new() };
+        let paths =
+            if inner.is_empty() { vec![name] } else { inner.iter().map(|file| format!("{name}/{file}")).collect() };
+        for path in paths {
+            fixture.hub.push(&path, fs::read(folder.join(&path)).unwrap());
+        }
+    }
+    let embed = |builder: ModelBuilder| {
+        builder.load_embedder().wait().unwrap().embed(&["a"], &crate::EmbedOptions::new()).wait().unwrap()
+    };
+    let expected = embed(fixture.builder(folder.to_str().unwrap()));
+
+    assert_eq!(fixture.builder(REPO).task().wait().unwrap(), crate::Task::Embed);
+    assert_eq!(fixture.load().unwrap_err().kind(), ErrorKind::InvalidInput);
+    fixture.assert_read_only_headers();
+    assert_eq!(embed(fixture.builder(REPO)), expected);
+    let is_other_copy = |request: &Request| request.path.ends_with(".bin") || request.path.ends_with(".onnx");
+    assert!(!fixture.hub.requests().iter().any(is_other_copy));
+    fixture.settings.offline = true;
+    assert_eq!(embed(fixture.builder(REPO)), expected);
+}
