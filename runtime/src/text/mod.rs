@@ -28,6 +28,6 @@ pub(crate) use template::{
 #[cfg(feature = "encoders")]
 #[cfg(feature = "encoders")]
 pub(crate) use template::{RoleTemplate, Roles};
-pub(crate) use tokenizer::Framed;
 pub(crate) use tokenizer::Tokenizer;
+pub(crate) use tokenizer::{Excerpt, Framed};
 pub use tools::{Tool, ToolCall, ToolChoice};

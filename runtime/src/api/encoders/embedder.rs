@@ -47,6 +47,8 @@ pub struct Embedding {
     /// The tokens that the model has read, with those of the prompt and the special ones.
     pub tokens: usize,
     /// The tokens that were cut, because the text was over the [limit](Embedder::max_tokens).
+    ///
+    /// For a text of more than 256 KiB, which need not be read to its end, this is an estimate.
     pub dropped_tokens: usize,
 }
 

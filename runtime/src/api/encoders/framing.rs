@@ -8,7 +8,7 @@ use crate::{
     checkpoint::Files,
     error::{bail, ensure, error},
     families::QWEN3,
-    text::{ChatTemplate, Framed, RoleTemplate, Roles},
+    text::{ChatTemplate, Excerpt, Framed, RoleTemplate, Roles},
 };
 
 /// A template is filled and tokenized anew for each document, so this bounds the work that each one repeats.
@@ -27,7 +27,7 @@ pub(super) struct Query {
     instruction: Option<String>,
     text: String,
     /// The tokens of both, for a model with no template.
-    tokens: Vec<u32>,
+    excerpt: Excerpt,
 }
 
 impl Framing {
@@ -100,21 +100,21 @@ impl Framing {
 
     pub fn query(&self, instruction: Option<&str>, text: &str) -> Result<Query> {
         let whole = [instruction.unwrap_or(""), text].concat();
-        let mut tokens = Vec::new();
+        let mut excerpt = Excerpt::default();
         if self.template.is_none() {
-            tokens = self.tokenizer.encode(&whole, false)?;
+            excerpt = self.tokenizer.inner.excerpt(&whole, self.limit)?;
         } else {
             let bytes = whole.len();
             let fits = bytes <= MAX_REPEATED_BYTES;
             ensure!(fits, InvalidInput, "a query and its instruction can have {MAX_REPEATED_BYTES} bytes, not {bytes}");
         }
-        Ok(Query { instruction: instruction.map(String::from), text: text.into(), tokens })
+        Ok(Query { instruction: instruction.map(String::from), text: text.into(), excerpt })
     }
 
     pub fn pair(&self, query: &Query, document: &str) -> Result<Framed> {
         let tokenizer = &self.tokenizer.inner;
         let Some(template) = &self.template else {
-            return tokenizer.frame_pair(&query.tokens, &tokenizer.encode(document, false)?, self.limit);
+            return tokenizer.frame_pair(&query.excerpt, &tokenizer.excerpt(document, self.limit)?, self.limit);
         };
         let roles = Roles { instruction: query.instruction.as_deref(), query: Some(&query.text), document };
         template.frame(tokenizer, roles, self.limit)

@@ -45,6 +45,8 @@ pub struct Relevance {
     /// The tokens that the model has read, with those of the query and the special ones.
     pub tokens: usize,
     /// The tokens that were cut, because the pair was over the [limit](Reranker::max_tokens).
+    ///
+    /// For a text of more than 256 KiB, which need not be read to its end, this is an estimate.
     pub dropped_tokens: usize,
 }
 

@@ -61,8 +61,9 @@ impl RoleTemplate {
     /// keeps what the template writes after them, since that is where the model answers.
     pub fn frame(&self, tokenizer: &Tokenizer, roles: Roles, limit: usize) -> Result<Framed> {
         let (text, mark) = self.render(tokenizer, roles)?;
-        let mut tokens = tokenizer.encode_escaped(&text, Some(mark))?;
-        let dropped = tokens.len().saturating_sub(limit);
+        let opening = tokenizer.opening(&text, Some(mark), limit)?;
+        let dropped = opening.length().saturating_sub(limit);
+        let mut tokens = opening.tokens;
         if dropped > 0 {
             let ending = self.ending(tokenizer, roles)?;
             ensure!(

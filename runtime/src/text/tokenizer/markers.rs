@@ -42,6 +42,11 @@ const INNER_MARKERS: [&str; 10] = [
 impl Description {
     /// Completes what the file declares with the well-known markers that its vocabulary has.
     pub(super) fn add_known_markers(&mut self) {
+        // RoBERTa, for one, has inherited `<|endoftext|>` from GPT-2, but reads it as text.
+        #[cfg(feature = "encoders")]
+        if self.is_only_for_encoders() {
+            return;
+        }
         for marker in INNER_MARKERS {
             if let Some(id) = self.vocabulary.id(marker) {
                 self.vocabulary.make_control(id);

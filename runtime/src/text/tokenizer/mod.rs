@@ -21,7 +21,7 @@ mod vocabulary;
 
 use added::{AddedTokens, Fragment};
 #[cfg(feature = "encoders")]
-pub(crate) use encoders::Framed;
+pub(crate) use encoders::{Excerpt, Framed};
 use model::Model;
 use rule::TextRule;
 use vocabulary::{TokenKind, Vocabulary};
@@ -31,6 +31,11 @@ use crate::{Result, error::ensure};
 
 /// Keeps offsets inside a `u32`, even after normalising has lengthened the text.
 const MAX_TEXT_BYTES: usize = 128 << 20;
+
+fn check_length(text: &str) -> Result<()> {
+    ensure!(text.len() <= MAX_TEXT_BYTES, InvalidInput, "the text is too long to tokenize: {} bytes", text.len());
+    Ok(())
+}
 
 /// A tokenizer as a file describes it.
 struct Description {
@@ -106,7 +111,7 @@ impl Tokenizer {
 
     /// Control tokens that were escaped with `mark` are encoded as the text that they spell.
     pub(super) fn encode_escaped(&self, text: &str, mark: Option<char>) -> Result<Vec<u32>> {
-        ensure!(text.len() <= MAX_TEXT_BYTES, InvalidInput, "the text is too long to tokenize: {} bytes", text.len());
+        check_length(text)?;
         let mut ids = Vec::new();
         for fragment in self.added.split(text, mark) {
             match fragment {

@@ -1,5 +1,7 @@
-//! transformers' tokenizer classes. Each takes only the vocabulary from `tokenizer.json`, and builds the rest itself from
-//! `tokenizer_config.json`. Where the two files disagree, a model was trained and is measured with the class's tokens.
+//! transformers' tokenizer classes.
+//!
+//! Each takes only the vocabulary from `tokenizer.json`, and builds the rest from `tokenizer_config.json`. So where the
+//! two files disagree, the second has given the tokens that a model is known by.
 
 use std::mem;
 
@@ -116,15 +118,6 @@ impl Class {
     pub fn gives_token_types(self, config: &Metadata) -> Result<bool> {
         let inputs: Option<Vec<&str>> = config.get("model_input_names")?;
         Ok(inputs.map_or(matches!(self, Self::Bert | Self::Other), |inputs| inputs.contains(&"token_type_ids")))
-    }
-}
-
-impl Description {
-    /// Puts texts between `cls` and `sep`, and pairs as `layout` says.
-    pub(super) fn enclose(&mut self, cls: u32, sep: u32, layout: fn(u32, u32) -> PairLayout) {
-        self.prefix = vec![cls];
-        self.suffix = vec![sep];
-        self.framing.pair = Some(layout(cls, sep));
     }
 }
 

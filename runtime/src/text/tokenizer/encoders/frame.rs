@@ -1,12 +1,13 @@
 //! Makes an encoder's input: a text or a pair of texts, cut to a limit, among the model's special tokens.
 
+use super::Excerpt;
 use crate::{Result, error::error, text::Tokenizer};
 
 pub(crate) struct Framed {
     pub tokens: Vec<u32>,
     /// The index of the first token of type 1, or the number of tokens if all have type 0.
     pub second_segment: usize,
-    /// How many tokens were cut off.
+    /// How many tokens were cut off. For a text that was not read to its end, it is an estimate.
     pub dropped: usize,
 }
 
@@ -26,7 +27,7 @@ pub enum Part {
     Second,
 }
 
-#[derive(Clone)]
+#[derive(PartialEq)]
 pub struct PairLayout {
     pub parts: Vec<Part>,
     /// The index of the first part of type 1.
@@ -63,7 +64,10 @@ impl PairLayout {
 impl Tokenizer {
     /// At most `limit` tokens, of which the special ones are always kept.
     pub fn frame(&self, text: &str, limit: usize) -> Result<Framed> {
-        self.frame_content(&self.encode(text, false)?, limit)
+        let excerpt = self.excerpt(text, limit)?;
+        let mut framed = self.frame_content(&excerpt.tokens, limit)?;
+        framed.dropped += excerpt.unread;
+        Ok(framed)
     }
 
     /// As [`Self::frame`], for a text that is tokens already. It adds only the special tokens that are not there yet.
@@ -73,17 +77,17 @@ impl Tokenizer {
         self.frame_content(content, limit)
     }
 
-    /// Frames two texts that were encoded without special tokens. The longer one is cut first.
-    pub fn frame_pair(&self, first: &[u32], second: &[u32], limit: usize) -> Result<Framed> {
+    /// Frames the [excerpts](Self::excerpt) of two texts, made for the same `limit`. The longer one is cut first.
+    pub fn frame_pair(&self, first: &Excerpt, second: &Excerpt, limit: usize) -> Result<Framed> {
         let description = &self.description;
         let layout = match &description.framing.pair {
             Some(layout) => layout,
             None => &PairLayout::of_single_texts(&description.prefix, &description.suffix),
         };
         let room = room_for_text(limit, layout.special_tokens().count())?;
-        let first_share = first_share(first.len(), second.len(), room);
-        let kept_first = self.cut(first, first_share);
-        let kept_second = self.cut(second, room - kept_first.len());
+        let first_share = first_share(first.length(), second.length(), room);
+        let kept_first = self.cut(&first.tokens, first_share);
+        let kept_second = self.cut(&second.tokens, room - kept_first.len());
 
         let mut tokens = Vec::new();
         let mut second_segment = None;
@@ -97,7 +101,7 @@ impl Tokenizer {
                 Part::Second => tokens.extend(kept_second),
             }
         }
-        let dropped = (first.len() - kept_first.len()) + (second.len() - kept_second.len());
+        let dropped = (first.length() - kept_first.len()) + (second.length() - kept_second.len());
         Ok(Framed { second_segment: second_segment.unwrap_or(tokens.len()), tokens, dropped })
     }
 
@@ -122,7 +126,7 @@ fn room_for_text(limit: usize, special_tokens: usize) -> Result<usize> {
 
 /// How much of `room` the first text of a pair may take, by the rule `longest_first` of `tokenizers`.
 ///
-/// The shorter text gets at most half, rounded down, and the other the rest. Of equal texts the first counts as shorter.
+/// The shorter text gets at most half, rounded down, and the other the rest. In a tie the first is the shorter.
 fn first_share(first: usize, second: usize, room: usize) -> usize {
     let half = room / 2;
     if first <= second { half } else { room - second.min(half) }

@@ -4,7 +4,7 @@
 //! so a newer crate would give other tokens than a model was trained on.
 
 use unicode_categories::UnicodeCategories;
-use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+use unicode_normalization::UnicodeNormalization;
 
 use super::charsmap::Charsmap;
 use crate::text::tokenizer::split::Split;
@@ -38,7 +38,7 @@ impl Normalizer {
             Self::Nfd => text.nfd().collect(),
             Self::Nfkc => text.nfkc().collect(),
             Self::Nfkd => text.nfkd().collect(),
-            Self::StripMarks => text.replace(is_combining_mark, ""),
+            Self::StripMarks => text.replace(char::is_mark, ""),
             Self::Trim { start, end } => {
                 let rest = if *start { text.trim_start() } else { text };
                 if *end { rest.trim_end() } else { rest }.to_owned()

@@ -43,7 +43,7 @@ impl Stages {
         Ok(())
     }
 
-    /// Whether `normalizer` can lengthen a text and has been applied already. Repeats could multiply a text without end.
+    /// Whether `normalizer` can lengthen a text and has been applied already. Repeats could multiply its length.
     fn repeats(&self, normalizer: &Normalizer) -> bool {
         let is_same = |rule: &TextRule| match rule {
             TextRule::Normalize(earlier) => mem::discriminant(earlier) == mem::discriminant(normalizer),
