@@ -127,25 +127,32 @@ pub(in crate::backend) struct ExecutorBuffers<B> {
     pub slots: SlotBuffers<B>,
     /// The graph's vectors, by address. The entry keeps the vector alive, so the address is never reused.
     constants: HashMap<usize, (Memory, B)>,
+    /// Programs run one after another, so they can share it.
+    scratch: Scratch<B>,
 }
 
 impl<B: Clone> ExecutorBuffers<B> {
     pub fn new(allocator: &impl Allocator<Buffer = B>, shape: &StateShape, slots: usize) -> Result<Self> {
         let slots = SlotBuffers::new(allocator, shape, slots)
             .map_err(|error| error.within(format_args!("cannot hold a context of {} tokens", shape.context)))?;
-        Ok(Self { step: allocator.constant(&[0; STEP_BYTES])?, slots, constants: HashMap::new() })
+        Ok(Self {
+            step: allocator.constant(&[0; STEP_BYTES])?,
+            slots,
+            constants: HashMap::new(),
+            scratch: HashMap::new(),
+        })
     }
 
     #[cfg(feature = "wgpu")]
-    pub fn forget_constants(&mut self) {
+    pub fn forget_cached(&mut self) {
         self.constants.clear();
+        self.scratch.clear();
     }
 }
 
 /// The buffers that a program has to itself.
 pub(in crate::backend) struct ProgramBuffers<B> {
     pub arena: B,
-    scratch: Scratch<B>,
     pub by_depth: DepthScratch<B>,
 }
 
@@ -156,7 +163,7 @@ impl<B> ProgramBuffers<B> {
     pub fn new(allocator: &impl Allocator<Buffer = B>, plan: &Plan) -> Result<Self> {
         allocator.afford(plan.arena_bytes as u64)?;
         let arena = allocator.zeros("activations", plan.arena_bytes as u64)?;
-        Ok(Self { arena, scratch: HashMap::new(), by_depth: DepthScratch::empty(0, plan) })
+        Ok(Self { arena, by_depth: DepthScratch::empty(0, plan) })
     }
 }
 
@@ -254,7 +261,7 @@ impl<'a, A: Allocator> Binder<'a, A> {
             Memory::Pages(piece) => self.executor.slots.tables[*piece].as_ref().ok_or_else(lacking)?,
             Memory::State(id) => self.state.banks(*id),
             Memory::History => self.executor.slots.history.as_ref().ok_or_else(lacking)?,
-            &Memory::Scratch { name, bytes } => scratch(self.allocator, &mut self.program.scratch, name, bytes)?,
+            &Memory::Scratch { name, bytes } => scratch(self.allocator, &mut self.executor.scratch, name, bytes)?,
             &Memory::ScratchByDepth { name, bytes, tokens } => {
                 self.program.by_depth.buffer(self.allocator, name, bytes, tokens)?
             }

@@ -51,6 +51,11 @@ fn lost() -> Error {
     error!(Device, "the GPU did not return a step's results")
 }
 
+/// How much of its mailbox a step fills. A browser copies all that is mapped.
+fn filled_bytes(copies: &[OutputCopy]) -> u64 {
+    RECEIPT_BYTES + copies.iter().map(|copy| copy.arena_bytes.len() as u64).sum::<u64>()
+}
+
 impl WgpuExecutor {
     pub async fn new(store: Arc<WgpuState>, slots: usize) -> Result<Self> {
         let context = store.gpu.context.clone();
@@ -78,15 +83,15 @@ impl WgpuExecutor {
         let is_busy = !self.in_flight.is_empty();
         let submission = program.submit(context, &self.counter, step, &mailbox, is_busy);
         let (done, mapped) = oneshot::channel();
-        mailbox.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
         let copies = transfer::outputs(&program.plan, step);
+        mailbox.map_async(wgpu::MapMode::Read, ..filled_bytes(&copies), move |outcome| _ = done.send(outcome));
         Ok(Flight { program: index, submission, mailbox, mapped, copies, receipt: self.counter.expected() })
     }
 
     /// Reads the mailbox of a step that has ended, and frees it for another.
     fn finish(&mut self, flight: Flight) -> Result<NamedRows> {
         let program = &mut self.programs[flight.program];
-        let bytes = flight.mailbox.get_mapped_range(..).map_err(|_| lost())?;
+        let bytes = flight.mailbox.get_mapped_range(..filled_bytes(&flight.copies)).map_err(|_| lost())?;
         let (receipt, copied) = bytes.split_at(RECEIPT_BYTES as usize);
         self.context.ensure_ran(receipt == flight.receipt.to_le_bytes())?;
         let outputs = transfer::decode(&flight.copies, copied);
@@ -118,7 +123,7 @@ impl Executor for WgpuExecutor {
             let made = self.context.guarded(|| Program::new(&self.store, &mut self.buffers, plan, lowered)).await;
             if made.is_err() {
                 // What was cached on the way may be what failed.
-                self.buffers.forget_constants();
+                self.buffers.forget_cached();
                 self.context.forget_pipelines();
             }
             self.programs.push(made?);

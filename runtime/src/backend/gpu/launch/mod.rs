@@ -43,7 +43,7 @@ pub(in crate::backend) enum Memory {
     Pages(Piece),
     State(StateId),
     History,
-    /// It passes results between the launches of one op. A program has one buffer for each name and size.
+    /// It passes results between the launches of one op. An executor has one buffer for each name and size.
     Scratch {
         name: &'static str,
         bytes: usize,

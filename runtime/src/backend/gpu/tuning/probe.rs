@@ -22,7 +22,8 @@ const EXPERTS: usize = 3;
 const EARLIER: usize = 158;
 const WINDOW: usize = 140;
 const CONTEXT: usize = 256;
-/// A prompt's attention gets two runs, so that a tile of queries has both.
+/// A prompt's attention gets two runs, so that a tile of queries has both. The short one looks both ways, as in
+/// an encoder.
 const SHORT_RUN: usize = 3;
 const LONG_RUN: usize = 16;
 /// A 64th of a turn for each position.
@@ -69,7 +70,9 @@ impl SelfCheck {
             }
             Role::PromptAttention(shape) => {
                 probe.attention(shape, random);
-                [run(0, 0..SHORT_RUN), run(1, EARLIER..EARLIER + LONG_RUN)].concat()
+                let mut two_way = run(0, 0..SHORT_RUN);
+                two_way.iter_mut().for_each(|column| column.visible.end = SHORT_RUN);
+                [two_way, run(1, EARLIER..EARLIER + LONG_RUN)].concat()
             }
         };
         probe.sizes =
