@@ -33,7 +33,6 @@ pub(crate) struct Graph {
     pub overlays: Vec<Overlay>,
     pub outputs: Vec<GraphOutput>,
     /// Whether it takes each sequence whole, and so never decodes.
-    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
     pub is_encoder: bool,
     /// The layer to which new ops belong.
     pub layer: Option<usize>,
@@ -113,7 +112,13 @@ impl Graph {
     pub fn affine_matmul(&mut self, matrix: Matrix, affine: Affine, input: Value, experts: Option<Value>) -> Value {
         let rows_per_column = experts.map_or(1, |chosen| chosen.width);
         let output = self.value(matrix.rows, rows_per_column, input.extent, Type::F32);
-        let parts = vec![Projection { rows: PartRows::Plain(matrix), affines: vec![affine], gate: None, output }];
+        let parts = vec![Projection {
+            rows: PartRows::Plain(matrix),
+            affines: vec![affine],
+            gate: None,
+            activation: None,
+            output,
+        }];
         self.push(Op::Matmul(Matmul { input, norm: None, experts, parts, stack: 0, affine: None, residual: None }));
         output
     }

@@ -71,6 +71,8 @@ pub(crate) struct Projection {
     pub affines: Vec<Affine>,
     /// How paired rows give the output.
     pub gate: Option<Gate>,
+    /// What is applied to the output of plain rows. Only the CPU is given one.
+    pub activation: Option<Function>,
     pub output: Value,
 }
 

@@ -20,7 +20,7 @@ use super::{
     pieces::Pieces,
     pool::Pool,
     select::is_selected,
-    simd::Simd,
+    simd::{LANES, Simd},
 };
 use crate::{
     backend::step::attended_by,
@@ -31,7 +31,7 @@ use crate::{
 /// depend on its neighbours.
 const SPLIT_POSITIONS: usize = 512;
 /// A bundle has about this many queries, unless that leaves it with fewer than [`MIN_BUNDLE_COLUMNS`].
-const BUNDLE_QUERIES: usize = 32;
+const BUNDLE_QUERIES: usize = 48;
 const MIN_BUNDLE_COLUMNS: usize = 4;
 
 /// A bit for each position of a span.
@@ -182,20 +182,20 @@ impl<S: Simd> AttentionJob<'_, S> {
             if masks.iter().all(|&mask| mask == 0) {
                 continue;
             }
-            keys.layout.scores(simd, &keys.span(first, end), &queries, scores.as_flattened_mut());
+            // The other entries may never have been written, and no weight cancels a NaN.
+            let entries = positions.start.saturating_sub(first)..SPAN.min(positions.end - first);
+            keys.layout.scores(simd, &keys.span(first, end), entries.end, &queries, scores.as_flattened_mut());
             simd.vectorized(
                 #[inline(always)]
                 || {
                     for (query, (scores, sums)) in scores.iter_mut().zip(sums.chunks_exact_mut(width)).enumerate() {
+                        let scores = &mut scores[..entries.end.next_multiple_of(LANES)];
                         scale_and_mask(scores, self.op.softmax.scale, masks[query / self.heads_per_kv]);
                         softmaxes[query].weigh(scores, sums);
                     }
                 },
             );
-            let weights = scores.as_flattened();
-            // The other entries may never have been written, and no weight cancels a NaN.
-            let entries = positions.start.saturating_sub(first)..SPAN.min(positions.end - first);
-            values.layout.mix(simd, &values.span(first, end), entries, weights, sums);
+            values.layout.mix(simd, &values.span(first, end), entries, scores.as_flattened(), sums);
         }
     }
 
@@ -229,9 +229,9 @@ impl OnlineSoftmax {
     /// The peak is finite, so that subtracting it from a masked score gives no NaN.
     const EMPTY: Self = Self { peak: f32::MIN, total: 0.0 };
 
-    /// Turns a span's scores into weights. If one is a new peak, it first rescales the total and the `sums` so far.
+    /// Turns whole vectors of scores into weights. If one is a new peak, it first rescales the total and the `sums` so far.
     #[inline(always)]
-    fn weigh(&mut self, scores: &mut [f32; SPAN], sums: &mut [f32]) {
+    fn weigh(&mut self, scores: &mut [f32], sums: &mut [f32]) {
         let highest = math::max(scores);
         if highest > self.peak {
             let rescale = math::exp(self.peak - highest);
@@ -242,8 +242,10 @@ impl OnlineSoftmax {
             }
         }
         let peak = self.peak;
-        for score in scores.iter_mut() {
-            *score = math::exp(*score - peak);
+        for vector in scores.as_chunks_mut::<LANES>().0 {
+            for score in vector {
+                *score = math::exp(*score - peak);
+            }
         }
         self.total += math::sum(scores);
     }
@@ -258,23 +260,25 @@ impl OnlineSoftmax {
 }
 
 #[inline(always)]
-fn scale_and_mask(scores: &mut [f32; SPAN], scale: f32, mask: SpanMask) {
-    for score in scores.iter_mut() {
-        *score *= scale;
-    }
-    if mask != SpanMask::MAX {
-        for (index, score) in scores.iter_mut().enumerate() {
-            *score = if has_bit(mask, index) { *score } else { f32::NEG_INFINITY };
+fn scale_and_mask(scores: &mut [f32], scale: f32, mask: SpanMask) {
+    for vector in scores.as_chunks_mut::<LANES>().0 {
+        for score in vector {
+            *score *= scale;
         }
+    }
+    let mut hidden = !mask & positions_below(scores.len(), 0);
+    while hidden != 0 {
+        scores[hidden.trailing_zeros() as usize] = f32::NEG_INFINITY;
+        hidden &= hidden - 1;
     }
 }
 
-#[inline(always)]
 fn has_bit(mask: SpanMask, index: usize) -> bool {
     (mask >> index) & 1 == 1
 }
 
 /// The positions of the span from `first` that are below `limit`.
+#[inline(always)]
 fn positions_below(limit: usize, first: usize) -> SpanMask {
     let count = limit.saturating_sub(first).min(SPAN);
     SpanMask::MAX.unbounded_shr((SPAN - count) as u32)

@@ -31,6 +31,8 @@ const LINE_BYTES: usize = LANES * F16_BYTES;
 /// The most rows that one pass over a span serves, with many registers and with few.
 const MAX_ROWS_IF_ROOMY: usize = 8;
 const MAX_ROWS: usize = 2;
+/// With few registers, many rows go faster so many at a time, if each takes one vector of sums and not two.
+const TALL_ROWS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(super) struct CacheLayout {
@@ -114,16 +116,30 @@ impl CacheLayout {
     /// Rounds `values` to the cache's type, and makes them an entry of a head of a page.
     pub fn store<S: Simd>(&self, simd: S, head: &mut [u8], entry: usize, values: &[f32]) {
         match self.cache.kind {
-            KvCache::F16 => {
-                let halves = &mut [0; F16_BYTES * Cache::MAX_HEAD_WIDTH][..F16_BYTES * values.len()];
-                simd.vectorized(
-                    #[inline(always)]
-                    || store_f16(simd, values, halves),
-                );
-                self.write_row(head, entry, halves);
-            }
+            KvCache::F16 => simd.vectorized(
+                #[inline(always)]
+                || self.store_halves(simd, head, entry, values),
+            ),
             KvCache::Q8_0 => self.write_row(head, entry, &Quantization::Q8_0.encode(values)),
             KvCache::Q4_0 => self.write_row(head, entry, &Quantization::Q4_0.encode(values)),
+        }
+    }
+
+    /// It does a line at a time what [`Self::write_row`] does a field at a time.
+    #[inline(always)]
+    fn store_halves<S: Simd>(&self, simd: S, head: &mut [u8], entry: usize, values: &[f32]) {
+        let tile = &mut head[entry / LANES * self.tile_bytes()..][..self.tile_bytes()];
+        let lane = entry % LANES;
+        if !self.cache.is_keys {
+            return store_f16(simd, values, &mut tile[lane * self.width * F16_BYTES..][..self.width * F16_BYTES]);
+        }
+        let lines = tile.as_chunks_mut::<F16_BYTES>().0.as_chunks_mut::<LANES>().0;
+        for (vector, lines) in values.as_chunks::<LANES>().0.iter().zip(lines.as_chunks_mut::<LANES>().0) {
+            let mut halves = [[0; F16_BYTES]; LANES];
+            store_f16(simd, vector, halves.as_flattened_mut());
+            for (line, half) in lines.iter_mut().zip(halves) {
+                line[lane] = half;
+            }
         }
     }
 
@@ -168,15 +184,15 @@ impl CacheLayout {
         }
     }
 
-    /// Sets `scores[row][e]` to the product of `queries[row]` with the key of the span's entry `e`.
-    pub fn scores<S: Simd>(&self, simd: S, span: &Span, queries: &[f32], scores: &mut [f32]) {
-        scores.fill(0.0);
-        self.multiply::<S, true>(simd, span, 0..self.width, queries, scores);
+    /// Sets `scores[row][e]` to the product of `queries[row]` with the key of the span's entry `e`, for at least the first
+    /// so many `entries`.
+    pub fn scores<S: Simd>(&self, simd: S, span: &Span, entries: usize, queries: &[f32], scores: &mut [f32]) {
+        self.multiply::<S, true>(simd, span, 0..self.cache.head_width, entries, queries, scores);
     }
 
     /// Adds to `sums[row]` the values of some of the span's entries, times `weights[row]`.
     pub fn mix<S: Simd>(&self, simd: S, span: &Span, entries: Range<usize>, weights: &[f32], sums: &mut [f32]) {
-        self.multiply::<S, false>(simd, span, entries, weights, sums);
+        self.multiply::<S, false>(simd, span, entries, self.cache.head_width, weights, sums);
     }
 
     fn multiply<S: Simd, const KEYS: bool>(
@@ -184,94 +200,108 @@ impl CacheLayout {
         simd: S,
         span: &Span,
         terms: Range<usize>,
+        wanted_sums: usize,
         mut x: &[f32],
         mut sums: &mut [f32],
     ) {
         let x_width = if KEYS { self.width } else { SPAN };
         let sums_width = if KEYS { SPAN } else { self.width };
         let most_rows = if S::ROOMY { MAX_ROWS_IF_ROOMY } else { MAX_ROWS };
-        while !x.is_empty() {
-            // There is a kernel for each power of two.
-            let rows = 1 << (x.len() / x_width).min(most_rows).ilog2();
+        let mut left = x.len() / x_width;
+        while left > 0 {
+            let is_tall = S::FLOAT_COLUMNS == TALL_ROWS && left >= TALL_ROWS;
+            // There is also a kernel for each power of two.
+            let rows = if is_tall { TALL_ROWS } else { 1 << left.min(most_rows).ilog2() };
             macro_rules! of_kind {
-                ($rows:literal) => {
+                ($rows:expr, $vectors:literal) => {
                     match self.cache.kind {
-                        KvCache::F16 => product::<S, KEYS, 16, $rows>,
-                        KvCache::Q8_0 => product::<S, KEYS, 8, $rows>,
-                        KvCache::Q4_0 => product::<S, KEYS, 4, $rows>,
+                        KvCache::F16 => product::<S, KEYS, 16, $rows, $vectors>,
+                        KvCache::Q8_0 => product::<S, KEYS, 8, $rows, $vectors>,
+                        KvCache::Q4_0 => product::<S, KEYS, 4, $rows, $vectors>,
                     }
                 };
             }
             let kernel = match rows {
-                8 if const { S::ROOMY } => of_kind!(8),
-                4 if const { S::ROOMY } => of_kind!(4),
-                2 => of_kind!(2),
-                _ => of_kind!(1),
+                8 if const { S::ROOMY } => of_kind!(8, 2),
+                TALL_ROWS if const { S::FLOAT_COLUMNS == TALL_ROWS } => of_kind!(TALL_ROWS, 1),
+                4 if const { S::ROOMY } => of_kind!(4, 2),
+                2 => of_kind!(2, 2),
+                _ => of_kind!(1, 2),
             };
-            kernel(simd, self, span, terms.clone(), x, sums);
+            kernel(simd, self, span, terms.clone(), wanted_sums, x, sums);
             x = &x[rows * x_width..];
             sums = &mut sums[rows * sums_width..];
+            left -= rows;
         }
     }
 }
 
-/// Multiplies `ROWS` rows of `x` by a span, two vectors of sums at a time. A term is a dimension of the keys, or an entry of
-/// the values. Each sum takes its terms in order, whatever `ROWS` is.
-fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize>(
+/// Multiplies `ROWS` rows of `x` by a span, `VECTORS` vectors of sums at a time, until each row has its `wanted_sums`. A term
+/// is a dimension of the keys, or an entry of the values. Each sum takes its terms in order, whatever `ROWS` is.
+fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     layout: &CacheLayout,
     span: &Span,
     terms: Range<usize>,
+    wanted_sums: usize,
     x: &[f32],
     sums: &mut [f32],
 ) {
-    let x_width = if KEYS { layout.width } else { SPAN };
-    let sums_width = if KEYS { SPAN } else { layout.width };
-    let scales_at = layout.scales_at();
-    let units = layout.width / UNIT;
-    let x: [&[f32]; ROWS] = std::array::from_fn(|row| &x[row * x_width..][..terms.end]);
+    const VECTORS_PER_UNIT: usize = UNIT / LANES;
     // The terms of the keys are all in the same tiles, and those of the values go from one tile to the next.
     let rounds = if KEYS { 0..1 } else { terms.start / LANES..terms.end.div_ceil(LANES) };
     simd.vectorized(
         #[inline(always)]
-        || {
-            for pair in 0..sums_width / UNIT {
-                let mut totals = [[simd.splat(0.0); 2]; ROWS];
-                for row in 0..ROWS {
-                    for half in 0..2 {
-                        totals[row][half] = simd.load(at(sums, row * sums_width + pair * UNIT + half * LANES));
+        move || {
+            let x_width = if KEYS { layout.width } else { SPAN };
+            let sums_width = if KEYS { SPAN } else { layout.width };
+            let scales_at = layout.scales_at();
+            let units = layout.width / UNIT;
+            let mut x_rows = [x; ROWS];
+            for row in 0..ROWS {
+                x_rows[row] = &x[row * x_width..][..terms.end];
+            }
+            for group in 0..wanted_sums.div_ceil(VECTORS * LANES) {
+                let first_vector = group * VECTORS;
+                let start_of = |row: usize, vector: usize| row * sums_width + (first_vector + vector) * LANES;
+                let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
+                for row in 0..if KEYS { 0 } else { ROWS } {
+                    for vector in 0..VECTORS {
+                        totals[row][vector] = simd.load(at(sums, start_of(row, vector)));
                     }
                 }
                 for round in rounds.clone() {
-                    let tiles = if KEYS { [2 * pair, 2 * pair + 1] } else { [round; 2] };
-                    let own = [span.tiles[tiles[0]], span.tiles[tiles[1]]];
-                    let next = [span.next[tiles[0]].as_ptr(), span.next[tiles[1]].as_ptr()];
+                    let tile_of = |vector: usize| if KEYS { first_vector + vector } else { round };
+                    let own: [_; VECTORS] = std::array::from_fn(|vector| span.tiles[tile_of(vector)]);
+                    let next: [_; VECTORS] = std::array::from_fn(|vector| span.next[tile_of(vector)].as_ptr());
                     let first = if KEYS { 0 } else { terms.start.max(round * LANES) };
                     let end = if KEYS { terms.end } else { terms.end.min((round + 1) * LANES) };
                     for term in first..end {
-                        let mut lines = [simd.splat(0.0); 2];
-                        for half in 0..2 {
-                            let unit = if KEYS { term / UNIT } else { term % LANES * units + pair };
-                            let index = if KEYS { term % UNIT } else { half };
+                        let mut lines = [simd.splat(0.0); VECTORS];
+                        for vector in 0..VECTORS {
+                            let in_head = first_vector + vector;
+                            let unit =
+                                if KEYS { term / UNIT } else { term % LANES * units + in_head / VECTORS_PER_UNIT };
+                            let index = if KEYS { term % UNIT } else { in_head % VECTORS_PER_UNIT };
                             // Attention with few rows waits for memory, so it asks for the same line of the next span.
-                            if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || half == 0) {
-                                let lines_per_unit = if KEYS { UNIT } else { UNIT / LANES };
+                            if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || vector == 0) {
+                                let lines_per_unit = if KEYS { UNIT } else { VECTORS_PER_UNIT };
                                 let line = (unit * lines_per_unit + index) * (LANES * BITS / 8);
-                                simd.prefetch(next[half].wrapping_add(line));
+                                simd.prefetch(next[vector].wrapping_add(line));
                             }
-                            lines[half] = line::<S, KEYS, BITS>(simd, own[half], scales_at, unit, index);
+                            lines[vector] = line::<S, KEYS, BITS>(simd, own[vector], scales_at, unit, index);
                         }
                         for row in 0..ROWS {
-                            for half in 0..2 {
-                                totals[row][half] = simd.fma(lines[half], simd.splat(x[row][term]), totals[row][half]);
+                            let factor = simd.splat(x_rows[row][term]);
+                            for vector in 0..VECTORS {
+                                totals[row][vector] = simd.fma(lines[vector], factor, totals[row][vector]);
                             }
                         }
                     }
                 }
                 for row in 0..ROWS {
-                    for half in 0..2 {
-                        let into = &mut sums[row * sums_width + pair * UNIT + half * LANES..][..LANES];
-                        into.copy_from_slice(&simd.store(totals[row][half]));
+                    for vector in 0..VECTORS {
+                        sums[start_of(row, vector)..][..LANES].copy_from_slice(&simd.store(totals[row][vector]));
                     }
                 }
             }

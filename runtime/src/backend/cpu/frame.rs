@@ -1,6 +1,6 @@
 //! What an op sees of a running step: its values, read and written as f32 whatever their type.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
 use super::{
     convert::{escaped, load_f16, load_q8, store_f16, store_q8},
@@ -69,60 +69,70 @@ impl<'a, S: Simd> Frame<'a, S> {
 
     /// Reads elements of a row of an input, from `start`. An int8 row is read whole.
     pub fn read(&self, value: Value, row: usize, start: usize, into: &mut [f32]) {
-        let simd = self.simd;
         let place = self.plan.place(value);
-        let bytes = self.bytes(place, row);
-        simd.vectorized(
+        self.simd.vectorized(
             #[inline(always)]
-            || match place.kind {
-                Type::F32 | Type::U32 => into.copy_from_slice(&cast_slice(bytes)[start..][..into.len()]),
-                Type::F16 | Type::EscapingF16 => {
-                    let halves = &bytes[F16_BYTES * start..][..F16_BYTES * into.len()];
-                    load_f16(simd, halves, into);
-                    if place.kind == Type::EscapingF16 {
-                        let floats = &cast_slice(&bytes[escapes_offset(value)..])[start..];
-                        for index in escaped(halves) {
-                            into[index] = floats[index];
-                        }
+            || self.load(place, row, start, into),
+        );
+    }
+
+    /// As [`Self::read`], for a caller that is inside [`Simd::vectorized`].
+    #[inline(always)]
+    pub fn load(&self, place: Place, row: usize, start: usize, into: &mut [f32]) {
+        let bytes = self.bytes(place, row);
+        match place.kind {
+            Type::F32 | Type::U32 => into.copy_from_slice(&cast_slice(bytes)[start..][..into.len()]),
+            Type::F16 | Type::EscapingF16 => {
+                let halves = &bytes[F16_BYTES * start..][..F16_BYTES * into.len()];
+                load_f16(self.simd, halves, into);
+                if place.kind == Type::EscapingF16 {
+                    let floats = &cast_slice(&bytes[escapes_offset(place.value)..])[start..];
+                    for index in escaped(halves) {
+                        into[index] = floats[index];
                     }
                 }
-                Type::Q8 => load_q8(simd, bytes, into),
-            },
-        );
+            }
+            Type::Q8 => load_q8(self.simd, bytes, into),
+        }
     }
 
     /// Stores elements of a row of an output, from `start`. An int8 row is written whole.
     ///
     /// # Safety
     /// `place` is an output of the running op, and no other task writes these elements.
-    #[inline(always)]
     pub unsafe fn write(&self, place: Place, row: usize, start: usize, values: &[f32]) {
-        let simd = self.simd;
-        let row_start = place.offset + row * place.row_bytes();
-        let (offset, length) = match place.kind {
-            Type::F16 | Type::EscapingF16 => (row_start + F16_BYTES * start, F16_BYTES * values.len()),
-            Type::F32 | Type::U32 => (row_start + F32_BYTES * start, F32_BYTES * values.len()),
-            Type::Q8 => (row_start, place.row_bytes()),
-        };
-        // SAFETY: the plan keeps outputs apart from every live value, and the caller keeps tasks apart.
-        let bytes = unsafe { self.arena.write(offset, length) };
-        simd.vectorized(
+        self.simd.vectorized(
             #[inline(always)]
-            || match place.kind {
-                Type::F32 | Type::U32 => bytes.copy_from_slice(cast_slice(values)),
-                Type::F16 => store_f16(simd, values, bytes),
-                Type::EscapingF16 => {
-                    store_f16(simd, values, bytes);
-                    let floats_start = row_start + escapes_offset(place.value) + F32_BYTES * start;
-                    // SAFETY: as above, for the same elements of the row of f32.
-                    let floats = unsafe { self.arena.write(floats_start, F32_BYTES * values.len()) };
-                    for index in escaped(bytes) {
-                        cast_slice_mut(floats)[index] = values[index];
+            // SAFETY: the caller's promise.
+            || unsafe { self.store(place, row, start, values) },
+        );
+    }
+
+    /// As [`Self::write`], for a caller that is inside [`Simd::vectorized`].
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn store(&self, place: Place, row: usize, start: usize, values: &[f32]) {
+        let row_start = place.offset + row * place.row_bytes();
+        // SAFETY: the plan keeps outputs apart from every live value, and the caller keeps tasks apart.
+        let bytes = |offset, length| unsafe { self.arena.write(row_start + offset, length) };
+        match place.kind {
+            Type::F32 | Type::U32 => {
+                bytes(F32_BYTES * start, F32_BYTES * values.len()).copy_from_slice(cast_slice(values));
+            }
+            Type::F16 | Type::EscapingF16 => {
+                let halves = bytes(F16_BYTES * start, F16_BYTES * values.len());
+                store_f16(self.simd, values, halves);
+                if place.kind == Type::EscapingF16 {
+                    for index in escaped(halves) {
+                        let offset = escapes_offset(place.value) + F32_BYTES * (start + index);
+                        bytes(offset, F32_BYTES).copy_from_slice(&values[index].to_ne_bytes());
                     }
                 }
-                Type::Q8 => store_q8(values, bytes),
-            },
-        );
+            }
+            Type::Q8 => store_q8(values, bytes(0, place.row_bytes())),
+        }
     }
 }
 

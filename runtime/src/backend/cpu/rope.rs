@@ -101,25 +101,26 @@ fn store_set<S: Simd>(
     let columns = &frame.step.columns;
     let cache = frame.plan.graph.caches[id.0];
     let layout = CacheLayout::new(cache);
-    let table_of_each_column = frame
-        .step
-        .runs_with_state()
-        .flat_map(|(run, state)| std::iter::repeat_n(state.table(Piece::of(&cache)), run.len()));
-    let tables: Vec<_> = table_of_each_column.collect();
+    // For each column that ends a block: its page, and its entry there.
+    let mut places = Vec::new();
+    for (run, state) in frame.step.runs_with_state() {
+        places.extend(run.iter().map(|column| {
+            (column.cache_index + 1).is_multiple_of(cache.block).then(|| {
+                let place = cache.place_of(column.cache_index / cache.block);
+                let page = state.table(Piece::of(&cache)).nth(place.nth_page);
+                (page.expect("a valid step has the pages that it writes") as usize, place.in_page)
+            })
+        }));
+    }
     let tasks = if columns.len() > MAX_COLUMNS_FOR_ONE_THREAD { cache.heads } else { 1 };
     pool.run(tasks, &|task| {
         for head in (task..cache.heads).step_by(tasks) {
-            for ((column, table), by_set) in columns.iter().zip(&tables).zip(by_column) {
-                let ends_block = (column.cache_index + 1).is_multiple_of(cache.block);
-                if !ends_block {
-                    continue;
-                }
-                let values = &by_set[set][head * layout.width..][..layout.width];
-                let place = cache.place_of(column.cache_index / cache.block);
-                let page = table.nth(place.nth_page).expect("a valid step has the pages that it writes");
+            let bytes = layout.head(head);
+            for (place, by_set) in places.iter().zip(by_column) {
+                let Some((page, entry)) = *place else { continue };
                 // SAFETY: one task has each head.
-                let into = unsafe { memory.write(page as usize, layout.head(head)) };
-                layout.store(frame.simd, into, place.in_page, values);
+                let into = unsafe { memory.write(page, bytes.clone()) };
+                layout.store(frame.simd, into, entry, &by_set[set][head * layout.width..][..layout.width]);
             }
         }
     });

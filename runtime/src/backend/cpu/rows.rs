@@ -53,7 +53,11 @@ fn evaluate<S: Simd>(frame: Frame<S>, formula: &Expr, output: Value, row: usize)
         Expr::Read(input) => return view(input),
         Expr::Join(first, second) => return [view(first), view(second)].concat(),
         Expr::Constant(constant) => return vec![*constant; output.width],
-        Expr::Vector(vector) => return vector.iter().copied().cycle().take(output.width).collect(),
+        Expr::Vector(vector) => {
+            let mut values = vector.repeat(output.width.div_ceil(vector.len()));
+            values.truncate(output.width);
+            return values;
+        }
         Expr::Norm(norm) => view(&norm.input),
         Expr::Apply(_, first) | Expr::Clamp { argument: first, .. } | Expr::Add(first, _) | Expr::Mul(first, _) => {
             operand(first)

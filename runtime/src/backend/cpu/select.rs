@@ -66,7 +66,7 @@ fn block_scores<S: Simd>(simd: S, keys: CachedHead, queries: &[f32], heads: usiz
     let mut by_head = vec![[0.0; SPAN]; heads];
     for first in (0..tiles).step_by(SPAN_TILES) {
         let span = Span { tiles: tiles_from(first), next: tiles_from(first + SPAN_TILES) };
-        keys.layout.scores(simd, &span, queries, by_head.as_flattened_mut());
+        keys.layout.scores(simd, &span, SPAN, queries, by_head.as_flattened_mut());
         let score = |index: usize| by_head.iter().fold(0.0, |sum, head| sum + head[index].max(0.0));
         for tile in 0..SPAN_TILES.min(tiles - first) {
             scores.extend((tile * LANES..).take(blocks_in(first + tile)).map(score));

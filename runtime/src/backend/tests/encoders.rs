@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     attention::angles,
-    bench::{Bench, bits, graph, greedy, run},
+    bench::{Bench, WIDE, bits, graph, greedy, run, scale_rows},
     devices::{self, Target, on_every_device},
 };
 use crate::{
@@ -59,11 +59,25 @@ fn alone(bench: &Bench, step: &Step, columns: Range<usize>) -> Step {
     Step { columns: whole(0, columns.len()), outputs, inputs: bench.inputs_of(step, columns), ..Step::default() }
 }
 
-/// A projector is such a graph.
+/// A projector is such a graph. The CPU fuses its activation, which some rows take past the range of f16.
 fn a_graph_needs_no_cache(target: &Target) {
-    let mut bench = Bench::new(target, &graph(300, |graph, x, _| graph.map(Function::GeluErf.of(x))));
-    let step = bench.step(whole(0, NARROW.columns + 2));
+    const WIDTH: usize = 64;
+    const ROWS: usize = 45;
+    let graph = graph(WIDTH, |graph, x, random| {
+        graph.is_encoder = true;
+        let inner = graph.matmul(random.matrix(Format::F32, ROWS, WIDTH), Some(random.values(ROWS)), x, None);
+        let activated = graph.map(Function::GeluErf.of(inner));
+        graph.unbounded(inner);
+        graph.unbounded(activated);
+        graph.map(activated * 0.5)
+    });
+    let mut bench = Bench::new(target, &graph);
+    let mut step = bench.step(whole(0, NARROW.columns + 2));
+    scale_rows(&mut step, WIDTH, &[1e6]);
     bench.check_whole(&step, NARROW);
+    if target.name == devices::cpu()[0].name {
+        assert_eq!(bench.ops(WIDE), ["matmul", "map"]);
+    }
 }
 
 fn packed_and_sliced_sequences(target: &Target) {

@@ -61,6 +61,18 @@ fn every_format(target: &Target) {
     }
 }
 
+/// The first columns take the wide kernel together, and a narrow one by themselves.
+#[test]
+fn the_wide_kernels_of_the_cpu_give_the_bits_of_the_narrow_ones() {
+    for target in cpu() {
+        for format in Format::ALL {
+            let mut bench = Bench::new(&target, &plain(format, 40, 2 * format.block_weights().max(UNIT), true));
+            let step = bench.step(run(0, 0..13));
+            bench.check_cut(&step, 0..2);
+        }
+    }
+}
+
 /// Checks a matrix of MXFP4 or NVFP4 with a row for each of `scales`, so that no large scale hides a small one.
 fn check_scales(target: &Target, format: Format, scales: RangeInclusive<u8>, input_factor: f32) {
     let width = 64;

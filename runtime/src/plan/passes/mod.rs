@@ -1,5 +1,7 @@
 //! Rewrites of a graph. None knows a model or a back end.
 
+#[cfg(feature = "encoders")]
+mod activation;
 mod int8;
 mod merge;
 mod norm;
@@ -57,6 +59,8 @@ pub(super) fn specialize(graph: &Graph, shape: Shape) -> Graph {
     int8::quantize_inputs(&mut graph, shape);
     norm::fuse(&mut graph, shape);
     prune(&mut graph);
+    #[cfg(feature = "encoders")]
+    activation::fuse(&mut graph, shape);
     residual::fuse(&mut graph);
     rope::fold(&mut graph, shape);
     graph

@@ -26,6 +26,7 @@ fn fused(graph: &Graph, uses: &Uses, index: usize) -> Option<(Matmul, [usize; 2]
         rows: PartRows::Paired(gate_rows.clone(), up_rows.clone()),
         affines: [&gate.parts[0].affines[..], &up.parts[0].affines].concat(),
         gate: Some(kind),
+        activation: None,
         output: *output,
     };
     Some((Matmul { parts: vec![part], ..gate.clone() }, factors))

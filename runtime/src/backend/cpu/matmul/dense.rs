@@ -17,7 +17,8 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize>() -> Kernels<S> {
         prepare,
         narrow: for_narrow_columns!(multiply, LAYOUT),
         unpack: None,
-        wide: for_wide_columns!(multiply, LAYOUT),
+        wide_columns: S::FLOAT_COLUMNS,
+        wide: for_wide_columns!(multiply, LAYOUT, S::FLOAT_COLUMNS),
         row: row::<S, LAYOUT>,
     }
 }
@@ -35,11 +36,7 @@ fn load_weights<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], index: usize
     match const { layout_of(LAYOUT).codes } {
         Codes::Dense(Float::F32) => simd.as_floats(simd.load_words(at(tile, WORDS_BYTES * index))),
         Codes::Dense(Float::F16) => simd.load_f16(at(tile, HALVES_BYTES * index)),
-        _ => {
-            // A bf16 is the upper half of an f32.
-            let halves = simd.widen_u16(at(tile, HALVES_BYTES * index));
-            simd.as_floats(simd.shift_left(halves, 16))
-        }
+        _ => simd.load_bf16(at(tile, HALVES_BYTES * index)),
     }
 }
 

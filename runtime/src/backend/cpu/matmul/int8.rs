@@ -20,6 +20,7 @@ use super::{
     codebook::UNITS_PER_BLOCK,
     decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, magnitude, zero_code},
     kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of},
+    skewed,
     unpacked::{self, UnpackedUnit},
 };
 use crate::{
@@ -36,12 +37,19 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> 
     } else {
         for_narrow_columns!(narrow, LAYOUT)
     };
+    let (unpack, wide): (Unpack<S>, Multiply<S>) = if const { skewed::suits::<S>(layout_of(LAYOUT)) } {
+        use skewed::wide;
+        (skewed::unpack::<S, LAYOUT>, for_wide_columns!(wide, UNPACKED, S::WIDE_COLUMNS))
+    } else {
+        (unpacked::unpack::<S, LAYOUT>, for_wide_columns!(wide, UNPACKED, S::WIDE_COLUMNS))
+    };
     Kernels {
         unit_words: size_of::<PreparedUnit<S::Quad>>() / size_of::<u32>(),
         prepare: prepare::<S, LAYOUT>,
         narrow,
-        unpack: Some(unpacked::unpack::<S, LAYOUT>),
-        wide: for_wide_columns!(wide, UNPACKED),
+        unpack: Some(unpack),
+        wide_columns: S::WIDE_COLUMNS,
+        wide,
         row: unpacked::row::<S, LAYOUT>,
     }
 }
@@ -49,9 +57,9 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> 
 /// One unit of one column of activations.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
-struct PreparedUnit<Q> {
-    quads: [Q; QUADS_PER_UNIT],
-    scale: f32,
+pub(super) struct PreparedUnit<Q> {
+    pub quads: [Q; QUADS_PER_UNIT],
+    pub scale: f32,
     /// The correction of each group. If the weights have offsets, it is the f32 `−s × Σ x`. Otherwise it is the integer
     /// `−zero × Σ x`, at which the dot product starts, so that the weights' codes can stay unsigned.
     corrections: [u32; MAX_GROUPS_PER_UNIT],
@@ -82,6 +90,8 @@ fn prepare_for<S: Simd>(
     columns: usize,
 ) {
     let magnitude = magnitude(layout);
+    let needs_corrections = layout.offset || zero_code::<S>(layout) != 0;
+    let corrected_groups = if needs_corrections { UNIT / layout.group() } else { 0 };
     let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
         #[inline(always)]
@@ -89,7 +99,7 @@ fn prepare_for<S: Simd>(
             for (unit, into) in activations.as_chunks::<UNIT>().0.iter().zip(strip.chunks_exact_mut(columns)) {
                 let (integers, scale) = math::quantize(unit);
                 let mut corrections = [0; MAX_GROUPS_PER_UNIT];
-                for group in 0..UNIT / layout.group() {
+                for group in 0..corrected_groups {
                     let minus_sum = -math::sum_codes(&integers[group * layout.group()..][..layout.group()]);
                     corrections[group] = if layout.offset {
                         (scale * minus_sum as f32).to_bits()

@@ -11,6 +11,8 @@ use crate::{
 
 /// The narrow kernels, which decode weights as they multiply, take from one column to this many.
 pub(super) const MAX_NARROW_COLUMNS: usize = 4;
+/// The most that a wide kernel takes, on any instruction set.
+pub(super) const MAX_STRIP_COLUMNS: usize = 12;
 
 /// A number for each row of a tile.
 pub(super) type PerRow = [f32; TILE_ROWS];
@@ -33,7 +35,8 @@ pub(super) struct Kernels<S: Simd> {
     pub narrow: &'static [Multiply<S>],
     /// Decodes a tile for `wide`. Without it, `wide` takes the tile as it is stored.
     pub unpack: Option<Unpack<S>>,
-    /// The kernel for [`Simd::WIDE_COLUMNS`] columns.
+    pub wide_columns: usize,
+    /// The kernel for so many columns.
     pub wide: Multiply<S>,
     /// `row(simd, tile, row, weights)` decodes one row of a tile.
     pub row: fn(S, &[u8], usize, &mut [f32]),
@@ -81,12 +84,14 @@ const fn first_unpacked_as(layout: Layout) -> usize {
     }
 }
 
-/// `$kernel` for `S::WIDE_COLUMNS` columns, which cannot be a const argument itself. Only the chosen one is compiled.
+/// `$kernel` for `$columns`, which cannot be a const argument itself. Only the chosen one is compiled.
 macro_rules! for_wide_columns {
-    ($kernel:ident, $layout:ident) => {
-        if const { S::WIDE_COLUMNS == 12 } {
+    ($kernel:ident, $layout:ident, $columns:expr) => {
+        if const { $columns == 12 } {
             $kernel::<S, $layout, 12>
-        } else if const { S::WIDE_COLUMNS == 4 } {
+        } else if const { $columns == 6 } {
+            $kernel::<S, $layout, 6>
+        } else if const { $columns == 4 } {
             $kernel::<S, $layout, 4>
         } else {
             $kernel::<S, $layout, 2>

@@ -15,6 +15,7 @@ mod int8;
 mod job;
 mod kernels;
 mod schedule;
+mod skewed;
 mod tiles;
 mod unpacked;
 
@@ -53,7 +54,7 @@ pub(super) fn matmul<S: Simd>(
     scratch: &mut Vec<u32>,
 ) {
     let kernels = Kernels::<S>::of(stack.format());
-    let columns = Columns::of(frame, op);
+    let columns = Columns::of(frame, op, kernels.wide_columns);
 
     if columns.sorted.is_empty() {
         return;
@@ -68,7 +69,7 @@ pub(super) fn matmul<S: Simd>(
     let prepared_strips = columns.strips.iter().filter_map(|strip| rest.split_off_mut(..strip.len() * column_words));
     pool.for_each(prepared_strips, |index, into| prepare(frame, op, &kernels, &columns, &columns.strips[index], into));
 
-    let panels = columns.panels::<S>(column_words * size_of::<u32>());
+    let panels = columns.panels(kernels.wide_columns * column_words * size_of::<u32>());
     let bands = stack.bands_per_expert();
     let tasks_per_panel = schedule::tasks_per_panel(stack, panels.len(), pool.threads());
     let job =

@@ -57,7 +57,7 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    pub fn of<S: Simd>(frame: Frame<S>, op: &Matmul) -> Self {
+    pub fn of<S: Simd>(frame: Frame<S>, op: &Matmul, wide_columns: usize) -> Self {
         let output = op.parts[0].output;
         let column_for = |output_row: usize| {
             let expert = match op.experts {
@@ -68,13 +68,12 @@ impl Columns {
         };
         let mut sorted: Vec<_> = (0..frame.step.rows(output)).map(column_for).collect();
         sorted.sort_unstable();
-        let strips = strips::<S>(&sorted);
+        let strips = strips(&sorted, wide_columns);
         Self { sorted, strips }
     }
 
     /// Divides each expert's strips into as few panels as fit the cache, of about equal size.
-    pub fn panels<S: Simd>(&self, column_bytes: usize) -> Vec<&[Strip]> {
-        let wide_strip_bytes = S::WIDE_COLUMNS * column_bytes;
+    pub fn panels(&self, wide_strip_bytes: usize) -> Vec<&[Strip]> {
         let most_strips = (PANEL_BYTES / wide_strip_bytes).max(STRIPS_ALWAYS_ALLOWED);
         let mut panels = Vec::new();
         for strips in self.strips.chunk_by(|a, b| a.expert == b.expert) {
@@ -87,7 +86,7 @@ impl Columns {
 }
 
 /// Each expert's columns make wide strips while there are enough of them, and then narrow ones.
-fn strips<S: Simd>(sorted: &[RoutedColumn]) -> Vec<Strip> {
+fn strips(sorted: &[RoutedColumn], wide_columns: usize) -> Vec<Strip> {
     let mut strips = Vec::new();
     let mut start = 0;
     for columns in sorted.chunk_by(|a, b| a.expert == b.expert) {
@@ -95,7 +94,7 @@ fn strips<S: Simd>(sorted: &[RoutedColumn]) -> Vec<Strip> {
         let end = start + columns.len();
         while start < end {
             let left = end - start;
-            let count = if left >= S::WIDE_COLUMNS { S::WIDE_COLUMNS } else { left.min(MAX_NARROW_COLUMNS) };
+            let count = if left >= wide_columns { wide_columns } else { left.min(MAX_NARROW_COLUMNS) };
             strips.push(Strip { expert, columns: start..start + count });
             start += count;
         }
@@ -106,8 +105,10 @@ fn strips<S: Simd>(sorted: &[RoutedColumn]) -> Vec<Strip> {
 /// The number of tasks among which each of `panels` divides its expert's bands.
 pub(super) fn tasks_per_panel(stack: &Stack, panels: usize, threads: usize) -> usize {
     let bands = stack.bands_per_expert();
-    let expert_bytes = bands * stack.band_bytes();
-    let tasks_per_thread = (expert_bytes / TASK_BYTES / threads).clamp(MIN_TASKS_PER_THREAD, MAX_TASKS_PER_THREAD);
+    // The panels of a dense matrix each read all of it.
+    let passes = if stack.experts() == 1 { panels } else { 1 };
+    let bytes = (bands * stack.band_bytes()).saturating_mul(passes);
+    let tasks_per_thread = (bytes / TASK_BYTES / threads).clamp(MIN_TASKS_PER_THREAD, MAX_TASKS_PER_THREAD);
     let tasks = threads * tasks_per_thread;
     tasks.div_ceil(panels).min(bands)
 }

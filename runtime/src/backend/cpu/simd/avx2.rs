@@ -33,8 +33,15 @@ type Words = [__m256i; 2];
 const DIGITS_OF_PAIR: [[u8; 16]; 2] =
     [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
 
+/// The shuffle that makes each of eight 16-bit elements the upper half of a word. An index of 0x80 gives a zero.
+const TO_UPPER_HALVES: [u32; 8] =
+    [0x0100_8080, 0x0302_8080, 0x0504_8080, 0x0706_8080, 0x0908_8080, 0x0b0a_8080, 0x0d0c_8080, 0x0f0e_8080];
+
 impl Simd for Avx2 {
     const NAME: &str = "AVX2";
+    /// Twelve registers of sums keep both multipliers busy, and leave four for the factors.
+    const FLOAT_COLUMNS: usize = 6;
+    const SKEWS_DOTS: bool = true;
 
     type Floats = Floats;
     type Words = Words;
@@ -52,6 +59,13 @@ impl Simd for Avx2 {
         fn store(self, floats: Floats) -> [f32; 16] { cast(floats) }
         fn load_f16(self, bytes: &[u8; 32]) -> Floats {
             each!(2, i => _mm256_cvtph_ps(_mm_loadu_si128(bytes[16 * i..].as_ptr().cast())))
+        }
+        fn load_bf16(self, bytes: &[u8; 32]) -> Floats {
+            // One shuffle both widens and shifts, which leaves more turns to the multipliers.
+            each!(2, i => {
+                let twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes[16 * i..].as_ptr().cast()));
+                _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, cast(TO_UPPER_HALVES)))
+            })
         }
         fn store_f16(self, floats: Floats) -> [u8; 32] {
             cast(each!(2, i => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats[i])))
@@ -116,6 +130,15 @@ impl Simd for Avx2 {
                     Magnitude::Small => _mm256_add_epi16(sums[i], pairs),
                     _ => _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))),
                 }
+            })
+        }
+        fn skewed_dot(self, sums: Words, codes: Words, x: &[i8; 4]) -> Words {
+            let x = _mm256_set1_epi32(cast(*x));
+            each!(2, i => {
+                // A negative code meets `−x − 1`. Unlike a negation, a complement takes no turn from the multipliers.
+                let flipped = _mm256_xor_si256(x, _mm256_cmpgt_epi8(_mm256_setzero_si256(), codes[i]));
+                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), flipped);
+                _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
             })
         }
         fn end_dot(self, sums: Words, start: i32, magnitude: Magnitude) -> Words {

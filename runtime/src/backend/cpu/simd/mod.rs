@@ -72,8 +72,12 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     const ROOMY: bool = false;
     /// The columns of a matmul's wide kernel, which are as many as have registers for their sums.
     const WIDE_COLUMNS: usize = if Self::ROOMY { 12 } else { 4 };
+    /// The same for products of floats, which need no registers for integer sums.
+    const FLOAT_COLUMNS: usize = Self::WIDE_COLUMNS;
     /// Whether [`Self::dot`] takes codes as unsigned bytes. Otherwise they are signed.
     const UNSIGNED_BYTES: bool = false;
+    /// Whether [`Self::skewed_dot`] is faster than [`Self::dot`].
+    const SKEWS_DOTS: bool = false;
 
     /// Sixteen f32.
     type Floats: Copy;
@@ -88,10 +92,19 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::Floats;
     fn store(self, floats: Self::Floats) -> [f32; LANES];
     fn load_f16(self, bytes: &[u8; 32]) -> Self::Floats;
+    #[inline(always)]
+    fn load_bf16(self, bytes: &[u8; 32]) -> Self::Floats {
+        // A bf16 is the upper half of an f32.
+        self.as_floats(self.shift_left(self.widen_u16(bytes), 16))
+    }
     fn store_f16(self, floats: Self::Floats) -> [u8; 32];
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// Computes `a × b + c`, with one rounding where the instruction set can.
     fn fma(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    #[inline(always)]
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        self.fma(a, self.splat(1.0), b)
+    }
     /// Converts signed integers.
     fn to_floats(self, words: Self::Words) -> Self::Floats;
     /// Reinterprets the bits.
@@ -134,6 +147,11 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     }
     /// Adds to each lane the dot product of its four `codes` with `x`.
     fn dot(self, sums: Self::Words, codes: Self::Words, x: &Self::Quad, magnitude: Magnitude) -> Self::Words;
+    /// As [`Self::dot`] of signed bytes, but off by an amount that depends on the codes alone: what it adds if `x` is zeros.
+    #[inline(always)]
+    fn skewed_dot(self, sums: Self::Words, codes: Self::Words, x: &Self::Quad) -> Self::Words {
+        self.dot(sums, codes, x, Magnitude::Byte)
+    }
     /// Gives the finished dot products as 32-bit integers.
     #[inline(always)]
     fn end_dot(self, sums: Self::Words, _start: i32, _: Magnitude) -> Self::Words {

@@ -163,3 +163,29 @@ pub(super) async fn copy_bandwidth(gpu: &dyn Gpu) -> Result<f64> {
     }
     Ok(best)
 }
+
+#[cfg(test)]
+mod tests {
+    use pollster::block_on;
+
+    use super::{super::roles, Effort, Role, time_role};
+    use crate::{
+        backend::tests::{bench::graph, devices},
+        plan::optimize,
+        weights::Format,
+    };
+
+    /// Its context is shorter than a timed step, and it has no layers, no tokens and no sampling.
+    #[test]
+    fn an_encoder_is_tuned_for_prompts_alone() {
+        let mut encoder = graph(32, |graph, x, random| graph.matmul(random.matrix(Format::F16, 8, 32), None, x, None));
+        encoder.is_encoder = true;
+        encoder.context = 1;
+        let mut stacks = Vec::new();
+        optimize(&mut encoder, &[], &mut stacks);
+        let role = Role::Gemm(Format::F16);
+        assert_eq!(roles(&[&encoder]), [role]);
+        let device = (devices::cpu()[0].open)(&stacks).unwrap();
+        assert_eq!(block_on(time_role(device, &[&encoder], role, Effort::Load)).unwrap().bytes, 8 * 32 * 2);
+    }
+}
