@@ -26,8 +26,8 @@ pub(crate) use template::{
     is_exhausted, render_template,
 };
 #[cfg(feature = "encoders")]
-#[cfg(feature = "encoders")]
 pub(crate) use template::{RoleTemplate, Roles};
 pub(crate) use tokenizer::Tokenizer;
+#[cfg(feature = "encoders")]
 pub(crate) use tokenizer::{Excerpt, Framed};
 pub use tools::{Tool, ToolCall, ToolChoice};
