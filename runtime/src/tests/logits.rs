@@ -28,10 +28,7 @@ const RECURRENT_INT8: Tolerance = Tolerance { median: 0.031, worst: 0.3 };
 
 /// The logits that `transformers` gave for a case, row after row.
 fn reference_logits(name: &str) -> Vec<f32> {
-    // An npy file has 8 bytes of magic and version, and then the length of the rest of its header in 2 bytes.
-    let file = fs::read(fixture(name).join("logits.npy")).unwrap();
-    let header_length = u16::from_le_bytes([file[8], file[9]]);
-    bytemuck::pod_collect_to_vec(&file[10 + usize::from(header_length)..])
+    read_npy(&fixture(name).join("logits.npy"))
 }
 
 pub(super) fn relative_error(row: &[f32], expected: &[f32]) -> f32 {

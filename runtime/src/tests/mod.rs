@@ -10,6 +10,8 @@ mod families;
 #[cfg(feature = "grammar")]
 mod formats;
 mod gguf_editor;
+#[cfg(feature = "image")]
+mod images;
 mod layers;
 mod logits;
 mod long_rope;
@@ -109,6 +111,13 @@ fn fixture(path: &str) -> PathBuf {
 
 pub(crate) fn case(name: &str) -> Case {
     serde_json::from_slice(&fs::read(fixture(name).join("case.json")).unwrap()).unwrap()
+}
+
+fn read_npy(path: &Path) -> Vec<f32> {
+    // An npy file has 8 bytes of magic and version, and then the length of the rest of its header in 2 bytes.
+    let file = fs::read(path).unwrap();
+    let header_length = u16::from_le_bytes([file[8], file[9]]);
+    bytemuck::pod_collect_to_vec(&file[10 + usize::from(header_length)..])
 }
 
 pub(crate) fn builder(path: impl AsRef<Path>, backend: Backend) -> ModelBuilder {

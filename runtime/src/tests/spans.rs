@@ -27,7 +27,7 @@ const TILE_TOKENS: usize = TILE[0] * TILE[1];
 /// The tower fails on an image of this shade.
 const FAULTY: u8 = 13;
 
-/// It has a tile for each pixel of an image's width.
+/// An image has a tile for each pixel of its width, and its height makes each so many times as tall.
 struct Tower {
     width: usize,
     deepstack_layers: usize,
@@ -39,8 +39,9 @@ impl Vision for Tower {
         "<|endoftext|>"
     }
 
-    fn layout(&self, width: u32, _: u32) -> Result<Vec<LayoutPiece>> {
-        let tile = [LayoutPiece::Span { rows: TILE[0], columns: TILE[1] }, LayoutPiece::Text("\n".into())];
+    fn layout(&self, width: u32, height: u32) -> Result<Vec<LayoutPiece>> {
+        let tile =
+            [LayoutPiece::Span { rows: TILE[0] * height as usize, columns: TILE[1] }, LayoutPiece::Text("\n".into())];
         Ok((0..width).flat_map(|_| tile.clone()).collect())
     }
 
@@ -49,10 +50,8 @@ impl Vision for Tower {
             let shade = image.to_rgb()?[0];
             ensure!(shade != FAULTY, Device, "the tower has failed");
             self.tiles_encoded.fetch_add(1, Relaxed);
-            Ok(made_up_rows(
-                100 * u64::from(shade) + span as u64,
-                TILE_TOKENS * self.width * (1 + self.deepstack_layers),
-            ))
+            let tokens = TILE_TOKENS * image.height() as usize;
+            Ok(made_up_rows(100 * u64::from(shade) + span as u64, tokens * self.width * (1 + self.deepstack_layers)))
         })
     }
 
@@ -117,6 +116,12 @@ fn image(shade: u8, tiles: u32) -> Image {
     Image::from_rgba(tiles, 1, [shade, 0, 0, 255].repeat(tiles as usize)).unwrap()
 }
 
+/// Its one tile has more tokens than any step takes.
+fn tall_image() -> Image {
+    const HEIGHT: usize = 13;
+    Image::from_rgba(1, HEIGHT as u32, [255; 4 * HEIGHT]).unwrap()
+}
+
 fn about(image: Image, question: &str) -> Message {
     Message::user(question).with_images([image])
 }
@@ -177,17 +182,17 @@ fn drafts_after_an_image_change_no_bit() {
     assert_eq!(answer(Draft::Ngram), plain);
 }
 
-/// Beside a stream, the CPU also cuts the tiles between steps.
+/// Beside the others, the tall image is also cut between steps at other places than when it is alone.
 fn a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply(backend: Backend) {
     const TILES: u32 = 4;
-    let seeing = Seeing::new(builder(DEEPSTACK, backend));
+    let seeing = Seeing::new(builder(DEEPSTACK, backend).context(512));
     let cancel = Cancel::new();
     let mut batch = seeing.model.batch(4).wait().unwrap();
     let mut add = |message, options: GenerateOptions| {
         batch.add(seeing.model.prepare(Prompt::Messages(&[message]), &options).unwrap()).unwrap()
     };
     let stream = add(Message::user("a"), brief().max_tokens(12));
-    let whole = add(about(image(1, TILES), "the lamp"), brief());
+    let whole = add(about(tall_image(), "the lamp"), brief());
     let cancelled = add(about(image(2, TILES), "the lamp"), brief().cancel_on(&cancel));
     let faulty = add(about(image(FAULTY, TILES), "the lamp"), brief());
 
@@ -216,10 +221,10 @@ fn a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply(backend:
     ends.sort_by_key(|&(id, _)| id);
     let lengths = [(stream, Finish::Length), (whole, Finish::Length)];
     assert_eq!(ends, [lengths, [(cancelled, Finish::Cancelled), (faulty, Finish::Failed)]].concat());
-    assert_eq!(seeing.tiles_encoded(), TILES as usize + 1);
+    assert_eq!(seeing.tiles_encoded(), 3);
 
     seeing.model.engine.state.forget();
-    assert_eq!(logprobs, seeing.answer(about(image(1, TILES), "the lamp")).logprobs);
+    assert_eq!(logprobs, seeing.answer(about(tall_image(), "the lamp")).logprobs);
 }
 
 on_each_backend!(a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply);

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{fixtures, gguf_editor::Gguf, load, on_each_backend};
+use super::{fixtures, gguf_editor::Gguf, load, on_each_backend, read_npy};
 use crate::{Backend, ErrorKind, Image, Model, ModelBuilder, ModelFiles, Quantization, Wait, image::LayoutPiece};
 
 /// These are relative to the size of the reference's rows.
@@ -41,9 +41,7 @@ fn error_of(model: &Model, case: &str) -> f32 {
             actual.extend(vision.encode(&image, span).wait().unwrap());
         }
     }
-    let file = fs::read(fixture(case).join("rows.npy")).unwrap();
-    let header_bytes = 10 + usize::from(u16::from_le_bytes([file[8], file[9]]));
-    let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&file[header_bytes..]);
+    let expected = read_npy(&fixture(case).join("rows.npy"));
     assert_eq!(actual.len(), expected.len(), "{case}");
 
     let error = |(actual, expected): (&[f32], &[f32])| {
