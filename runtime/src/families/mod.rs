@@ -15,7 +15,9 @@ pub(crate) use blueprint::{Blueprint, Description};
 #[cfg(feature = "encoders")]
 pub use text_encoders::Task;
 #[cfg(feature = "encoders")]
-pub(crate) use text_encoders::{EncoderBlueprint, EncoderShape, PLACES, POOLED, QWEN3, RESULT, read_modules};
+pub(crate) use text_encoders::{
+    EMBEDDING_GEMMA, EncoderBlueprint, EncoderShape, PLACES, POOLED, QWEN3, RESULT, read_modules,
+};
 
 /// Declares each family's module, and lists its `NAMES` in `FAMILIES`.
 macro_rules! families {

@@ -16,7 +16,7 @@ use crate::{
     checkpoint::{Files, Reading},
     engine::{Encoder, MAX_ENCODED},
     error::{ensure, error},
-    families::{EncoderBlueprint, EncoderShape},
+    families::{EMBEDDING_GEMMA, EncoderBlueprint, EncoderShape, QWEN3},
     plan::{Graph, HIDDEN},
 };
 
@@ -25,6 +25,26 @@ struct Built {
     graphs: Vec<Graph>,
     shape: EncoderShape,
     framing: Framing,
+}
+
+impl Built {
+    /// Why its results may not be those of the model that the user has in mind.
+    async fn doubt(&self, files: &Files, task: Task, architecture: &str) -> Result<Option<&'static str>> {
+        if Task::of(files).await? == Task::Generate {
+            return Ok(Some("does not say that it was trained to rerank"));
+        }
+        if task != Task::Embed || !matches!(files, Files::Gguf { .. }) {
+            return Ok(None);
+        }
+        let adds_no_token = self.framing.tokenizer.encode("", true)?.is_empty();
+        Ok(match architecture {
+            QWEN3 if adds_no_token => Some("ends texts with no token, unlike Qwen3-Embedding; use a newer conversion"),
+            EMBEDDING_GEMMA if !self.shape.has_head => {
+                Some("lacks EmbeddingGemma's dense layers, so its vectors differ")
+            }
+            _ => None,
+        })
+    }
 }
 
 impl ModelBuilder {
@@ -55,9 +75,6 @@ impl ModelBuilder {
             &|files| Box::pin(async move { builder.try_encoder(&files, task).await?.backend.map(drop) });
         let files = self.model_files(Need::Weights, check).await?;
         let Built { graphs, shape, framing } = self.build_encoder(&files, task, Reading::ToRun).await?;
-        if Task::of(&files).await? == Task::Generate {
-            log::warn!("nothing in {} says that it was trained to rerank", files.origin());
-        }
         // A GGUF header holds the whole vocabulary, which should not stay in memory beside the weights.
         drop(files);
         let encoder = Encoder::load(graphs, &self.options, &|progress| self.report(progress)).await?;
@@ -105,8 +122,15 @@ impl ModelBuilder {
             kv_cache: self.options.kv_cache,
             quantization: self.options.quantization,
         };
+        let architecture = blueprint.name;
         let (graphs, shape) = blueprint.build(files, task, &find_token, settings, reading).await?;
-        Ok(Built { graphs, shape, framing })
+        let built = Built { graphs, shape, framing };
+        if reading == Reading::ToRun
+            && let Some(doubt) = built.doubt(files, task, architecture).await?
+        {
+            log::warn!("{} {doubt}", files.origin());
+        }
+        Ok(built)
     }
 
     /// The most tokens of a text, for a model whose files say `stated`.

@@ -18,7 +18,7 @@ pub(crate) use head::{POOLED, RESULT};
 pub(crate) use modules::read_modules;
 pub(crate) use places::{PLACES, Places};
 pub(crate) use pooling::Pooling;
-pub(crate) use registry::QWEN3;
+pub(crate) use registry::{EMBEDDING_GEMMA, QWEN3};
 pub use task::Task;
 
 use super::shared::Outline;

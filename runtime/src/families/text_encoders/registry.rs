@@ -16,10 +16,12 @@ pub(super) const POOLING_KEY: &str = "pooling_type";
 
 /// Both formats have this name for the architecture of Qwen3-Embedding and Qwen3-Reranker.
 pub(crate) const QWEN3: &str = "qwen3";
+/// GGUF's name for that of EmbeddingGemma.
+pub(crate) const EMBEDDING_GEMMA: &str = "gemma-embedding";
 
 /// By `general.architecture`.
 const GGUF_READERS: &[(&str, GgufReader)] =
-    &[("bert", bert::from_gguf), ("gemma-embedding", decoders::gemma_from_gguf), (QWEN3, decoders::qwen3_from_gguf)];
+    &[("bert", bert::from_gguf), (EMBEDDING_GEMMA, decoders::gemma_from_gguf), (QWEN3, decoders::qwen3_from_gguf)];
 
 /// By `model_type`.
 const CONFIG_READERS: &[(&str, ConfigReader)] = &[

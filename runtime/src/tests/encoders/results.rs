@@ -58,7 +58,9 @@ fn models_match_their_references(backend: Backend) {
 
 fn a_vector_has_the_same_bits_among_any_neighbours(backend: Backend) {
     let texts = reference("bert").texts;
-    for model in ["bert/hf", "embeddinggemma/model.gguf"] {
+    // A software GPU is slow to compile each model's kernels.
+    let models = ["bert/hf", "embeddinggemma/model.gguf", "qwen3-embedding/hf"];
+    for model in if backend == Backend::Cpu { &models[..] } else { &models[..1] } {
         let embedder = embedder(stored(model).backend(backend).without_self_check().context(48));
         let alone: Vec<_> = texts.iter().flat_map(|text| embed(&embedder, &[text])).collect();
         // They take more than one step, and each text lies at several offsets.
