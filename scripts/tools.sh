@@ -72,6 +72,8 @@ need_wasm() {
   fi
   # Not in a config file, which a user's own RUSTFLAGS would silently replace.
   local flags="-C target-feature=+simd128 --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
+  # This makes the runtime 4% smaller. Its kernels, and what else gains by inlining, are marked `#[inline]`.
+  flags+=" -C llvm-args=-inline-threshold=25"
   wasm_cargo=("${cross[@]}" RUSTFLAGS="$flags" cargo)
   for_wasm=(--target wasm32-unknown-unknown --profile web)
 }

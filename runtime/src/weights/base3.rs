@@ -40,6 +40,7 @@ pub(super) fn unpack(runs: &[u8], digits: &mut [u8]) {
     unpack_run(last_run, last_digits);
 }
 
+#[inline]
 fn unpack_run(run: &[u8], digits: &mut [u8]) {
     for (place, digits) in digits.chunks_exact_mut(run.len()).enumerate() {
         for (digit, byte) in digits.iter_mut().zip(run) {

@@ -184,6 +184,7 @@ impl Layout {
     }
 
     /// The bits of a weight in the low plane, which are a power of two. The number means nothing for base 3.
+    #[inline]
     pub const fn low_bits(self) -> usize {
         match self.codes {
             Codes::Dense(float) => 8 * float.bytes(),
@@ -196,6 +197,7 @@ impl Layout {
     }
 
     /// The bits of a weight in the high plane, which only codes of 3, 5 or 6 bits need.
+    #[inline]
     pub const fn high_bits(self) -> usize {
         match self.codes {
             Codes::Integer { bits, .. } => bits - self.low_bits(),
@@ -224,6 +226,7 @@ impl Layout {
     }
 
     /// The bytes of one block of one row.
+    #[inline]
     pub const fn block_planes(self) -> Planes {
         match self.codes {
             Codes::Base3 => return base3::BLOCK_PLANES,

@@ -70,6 +70,7 @@ impl Book {
 
     /// The level of each code. A sign negates a level, except in IQ1. Its levels are −8, 0 or 8 with a shift of 1, and
     /// the sign is that of the shift.
+    #[inline]
     pub fn levels(self) -> [i8; 16] {
         let mut levels = [0; 16];
         for (digit, &level) in self.digit_levels().iter().enumerate() {

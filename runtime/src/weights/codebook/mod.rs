@@ -69,11 +69,13 @@ impl Coding {
     }
 
     /// The bit of the extras at which signs start, if weights share them.
+    #[inline]
     pub const fn signs_at(self) -> usize {
         self.scales_at() + UNIT / self.group * self.book.scale_bits()
     }
 
     /// The bytes of one unit.
+    #[inline]
     pub const fn unit_planes(self) -> Planes {
         let (high, bits_in_groups) = match self.signs {
             Signs::Each => (size_of::<u32>(), self.signs_at()),
