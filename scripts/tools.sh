@@ -6,7 +6,7 @@ export PATH=$PATH:$tools/python/bin
 # The sources of the kernels that have run on the emulator.
 recorded=$PWD/target/emulator/recorded
 # Every script builds the same crates, or their dependencies would be built again with other features.
-native=(--locked --workspace --exclude=tokmill-{bindgen,fuzz,grammar-wasm,wasm})
+native=(--locked --workspace --exclude=tokmill-{bindgen,fuzz,wasm,{encoders,glue,grammar}-wasm})
 
 step() {
   printf '\n==> %(%T)T %.160s\n' -1 "$*"

@@ -33,9 +33,12 @@ async function describe(folder: FileSystemDirectoryHandle): Promise<CachedModel 
   );
 }
 
-/** Deletes a model by the name that `listCached` gives it, from whichever hub, and says whether it was there. */
+/**
+ * Deletes a model and its projector by the name that `listCached` gives it, from whichever hub, and says whether it was
+ * there.
+ */
 export async function deleteCached(name: string): Promise<boolean> {
-  const models = (await listCached()).filter((model) => model.name === name);
+  const models = (await listCached()).filter((model) => [name, `${name}#projector`].includes(model.name));
   for (const key of await Promise.all(models.map(keyOf))) {
     const remove = async (): Promise<void> => (await openStore(false)).removeEntry(key, { recursive: true });
     await withLock(key, () => onceClosed(remove), AbortSignal.timeout(LOCK_WAIT_MS)).catch((thrown: Error) => {

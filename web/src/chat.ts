@@ -1,12 +1,14 @@
 import type { Connection } from './connection.js';
+import { TokmillError } from './errors.js';
+import { copyOf, detachImages } from './images.js';
 import { requireText, toJson } from './json.js';
 import type { Step } from './protocol.js';
 import { extended, generate, Reply } from './reply.js';
 import { checkName } from './saved.js';
 import type { Run } from './steps.js';
-import type { GenerateOptions, Message } from './types.js';
+import type { GenerateOptions, Message, TurnOptions } from './types.js';
 
-/** A conversation. It holds only text, so it needs no disposing. */
+/** A conversation. It holds only its messages, so it needs no disposing. */
 export class Chat {
   readonly #connection: Connection;
   #system: Message[];
@@ -26,7 +28,7 @@ export class Chat {
 
   /** The history that the next turn builds on. */
   get messages(): Message[] {
-    return structuredClone([...this.#system, ...this.#turns]);
+    return [...this.#system, ...this.#turns].map(copyOf);
   }
 
   /** Forgets all but the system message. */
@@ -35,15 +37,17 @@ export class Chat {
   }
 
   /**
-   * Answers a user's text, or a list of messages: the results of tool calls, or a history to start from.
+   * Answers a user's text with any `images`, or a list of messages: the results of tool calls, or a history to start from.
    *
    * The turn joins the history as far as its reply is read, so one that fails or is stopped before its first piece
    * changes nothing. If the history leaves no room for a reply, its oldest turns are dropped, and the reply's
    * `droppedMessages` counts their messages.
    */
-  stream(input: string | readonly Message[], options: GenerateOptions = {}): Reply {
+  stream(input: string | readonly Message[], { images, ...options }: TurnOptions = {}): Reply {
     if (!Array.isArray(input)) requireText('a message', input);
-    const added: Message[] = typeof input === 'string' ? [{ role: 'user', content: input }] : JSON.parse(toJson(input));
+    else if (images) throw new TokmillError('invalid-input', 'in a list of messages, each has its own images');
+    const added: Message[] =
+      typeof input === 'string' ? [copyOf({ role: 'user', content: input, images })] : input.map(copyOf);
     let answer: Message | undefined;
     // A turn that `clear` overtakes joins the forgotten history.
     let turns = this.#turns;
@@ -82,7 +86,13 @@ export class Chat {
     checkName(name);
     const json = toJson(options);
     await this.#inTurn(signal, async () => {
-      await this.#connection.call('save', { name, history: toJson(this.messages), options: json }, undefined, signal);
+      const { messages, images } = detachImages(this.messages);
+      await this.#connection.call(
+        'save',
+        { name, history: toJson(messages), options: json, images },
+        undefined,
+        signal,
+      );
     });
   }
 

@@ -1,5 +1,6 @@
 import { messageOf, TokmillError } from './errors.js';
-import type { FromWorker, Method, Methods, ToWorker } from './protocol.js';
+import type { ChatMethods, FromWorker, Signatures, ToWorker } from './protocol.js';
+import type { Progress } from './types.js';
 
 interface Call {
   onEvent(event: unknown): void;
@@ -8,16 +9,18 @@ interface Call {
 }
 
 /** A worker and the calls that wait on it. Whatever ends the worker rejects them all. */
-export class Connection {
+export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
   readonly #worker: Worker;
+  readonly #onProgress: ((progress: Progress) => void) | undefined;
   readonly #calls = new Map<number, Call>();
   #lastId = 0;
   #closed: TokmillError | undefined;
 
-  constructor() {
+  /** Bundlers find a worker by the exact form `new Worker(new URL(…))`, so each caller spells that out in `start`. */
+  constructor(start: () => Worker, onProgress?: (progress: Progress) => void) {
+    this.#onProgress = onProgress;
     try {
-      // Bundlers find the worker by this exact form.
-      this.#worker = new Worker(new URL('./worker/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
+      this.#worker = start();
     } catch (thrown) {
       throw new TokmillError('unavailable', `cannot start a worker: ${messageOf(thrown)}`);
     }
@@ -34,7 +37,7 @@ export class Connection {
     };
   }
 
-  call<M extends Method>(
+  call<M extends keyof Methods & string>(
     method: M,
     input: Methods[M]['input'],
     onEvent: (event: Methods[M]['event']) => void = () => {},
@@ -73,6 +76,10 @@ export class Connection {
   #receive(message: FromWorker): void {
     if ('crash' in message) {
       this.close(new TokmillError('internal', `tokmill crashed, so load the model again: ${message.crash}`));
+      return;
+    }
+    if ('progress' in message) {
+      this.#onProgress?.(message.progress);
       return;
     }
     const call = this.#calls.get(message.id);

@@ -1,7 +1,8 @@
 export { deleteCached, listCached } from './cache.js';
 export type { Chat } from './chat.js';
+export type { Embedder, Reranker } from './encoders.js';
 export { type ErrorCode, TokmillError } from './errors.js';
-export { check, load } from './load.js';
+export { check, load, loadEmbedder, loadReranker } from './load.js';
 export type { Model } from './model.js';
 export type { ChatCompletion, ChatCompletionChunk, ChatCompletionRequest } from './openai.js';
 export type { Reply } from './reply.js';

@@ -15,6 +15,8 @@ export class Model {
   readonly context: number;
   /** Whether the model can chat, and not only `complete`. */
   readonly hasChatTemplate: boolean;
+  /** Whether its messages may have images. */
+  readonly takesImages: boolean;
   /** Starts a conversation. `chat.completions.create` is OpenAI's call, for callers that keep the history. */
   readonly chat: { (options?: { system?: string }): Chat; readonly completions: Completions };
   readonly #connection: Connection;
@@ -26,6 +28,7 @@ export class Model {
     this.fallbackReason = description.fallbackReason ?? undefined;
     this.context = description.context;
     this.hasChatTemplate = description.hasChatTemplate;
+    this.takesImages = description.takesImages;
     const chat = ({ system }: { system?: string } = {}): Chat => new Chat(connection, system);
     this.chat = Object.assign(chat, { completions: new Completions(connection) });
   }
@@ -40,6 +43,11 @@ export class Model {
   async tokenize(text: string, { addSpecial = false }: { addSpecial?: boolean } = {}): Promise<number[]> {
     requireText('the text', text);
     return this.#connection.call('tokenize', { text, addSpecial });
+  }
+
+  /** Fetches and loads what images need, which the first one would wait for. It reports to the load's `onProgress`. */
+  loadVision({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
+    return this.#connection.call('loadVision', undefined, undefined, signal);
   }
 
   /** Frees the model's memory. Calls that are waiting, and later ones, reject with the code `disposed`. */

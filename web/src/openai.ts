@@ -1,6 +1,7 @@
 // Chat completions in the shapes of OpenAI's API. The wasm reads and writes them, with the server's code.
 
 import type { Connection } from './connection.js';
+import { detachImages } from './images.js';
 import { toJson } from './json.js';
 import { steps } from './steps.js';
 import type { FinishReason, ReasoningEffort, Tool } from './types.js';
@@ -11,9 +12,12 @@ interface CompletionToolCall {
   function: { name: string; arguments: string };
 }
 
+/** The `url` of an image must be a `data:` URL. Its `detail` has no effect. */
+type RequestPart = { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: string; detail?: string } };
+
 interface RequestMessage {
   role: 'system' | 'developer' | 'user' | 'assistant' | 'tool';
-  content?: string | readonly { type: 'text'; text: string }[] | null;
+  content?: string | readonly RequestPart[] | null;
   refusal?: string | null;
   reasoning_content?: string;
   tool_calls?: readonly CompletionToolCall[];
@@ -115,8 +119,9 @@ export class Completions {
   create(request: ChatCompletionRequest & { stream?: false | null }, options?: Options): Promise<ChatCompletion>;
   create(request: ChatCompletionRequest, options?: Options): Promise<ChatCompletion | Chunks>;
   async create(request: ChatCompletionRequest, { signal }: Options = {}): Promise<ChatCompletion | Chunks> {
-    const json = toJson(request);
-    const objects = steps((onStep, stopped) => this.#connection.call('complete', json, onStep, stopped), signal);
+    const { messages, images } = detachImages(request?.messages);
+    const input = { request: toJson(images.length > 0 ? { ...request, messages } : request), images };
+    const objects = steps((onStep, stopped) => this.#connection.call('complete', input, onStep, stopped), signal);
     // So that a request that is refused rejects `create`, as with OpenAI's client.
     const first = await objects.next();
     async function* chunks(): Chunks {

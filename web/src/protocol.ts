@@ -1,12 +1,29 @@
-// What the page and the worker say to each other.
+// What the page and the workers say to each other.
 
 import type { ErrorCode } from './errors.js';
-import type { Backend, FinishReason, Message, Needs, Progress, ReplyEvent, Usage } from './types.js';
+import type {
+  Backend,
+  Embedding,
+  FinishReason,
+  Message,
+  Needs,
+  Picture,
+  Progress,
+  Relevance,
+  ReplyEvent,
+  Usage,
+} from './types.js';
 
 export const HUB = 'https://huggingface.co';
 
 /** `text` is a hub name, or else stands for `url`. */
-export type Source = { text: string; url: string } | { blobs: Blob[] };
+export type Source = { text: string; url: string } | { blobs: NamedBlob[] };
+
+export interface NamedBlob {
+  /** Its path in the model's folder. */
+  name: string;
+  blob: Blob;
+}
 
 export interface Access {
   cache: boolean;
@@ -18,6 +35,7 @@ export interface Access {
 export interface Loading {
   model: Source;
   draftModel: Source | undefined;
+  projector: Source | undefined;
   access: Access;
   /** The runtime's own options, as JSON. */
   options: string;
@@ -36,6 +54,23 @@ export interface Placed {
 export interface Description extends Placed {
   context: number;
   hasChatTemplate: boolean;
+  takesImages: boolean;
+}
+
+export interface EncoderDescription extends Placed {
+  maxTokens: number;
+}
+
+export interface EmbedderDescription extends EncoderDescription {
+  dimensions: number;
+  promptNames: string[];
+}
+
+/** A picture or a data URL, of which the JSON of the messages has only the index. */
+export interface Attachment {
+  source: Picture | string;
+  /** The same in every call that has the same object. A data URL has none. */
+  id?: number;
 }
 
 export type Finding = { needs: Needs; placed: Placed } | { needs?: Needs; failure: Failure };
@@ -51,24 +86,38 @@ export interface Step {
   usage: Usage;
 }
 
-export interface Methods {
+export interface ChatMethods {
   check: { input: Loading; event: never; output: Finding };
-  load: { input: Loading; event: Progress; output: Description };
+  load: { input: Loading; event: never; output: Description };
+  loadVision: { input: undefined; event: never; output: undefined };
   tokenize: { input: { text: string; addSpecial: boolean }; event: never; output: number[] };
-  generate: { input: { prompt: string; options: string }; event: Step; output: undefined };
+  generate: { input: { prompt: string; options: string; images: Attachment[] }; event: Step; output: undefined };
   /** An OpenAI request as JSON, and the objects of its response. */
-  complete: { input: string; event: unknown; output: undefined };
+  complete: { input: { request: string; images: Attachment[] }; event: unknown; output: undefined };
   /** The history and the options are JSON. */
-  save: { input: { name: string; history: string; options: string }; event: never; output: undefined };
+  save: {
+    input: { name: string; history: string; options: string; images: Attachment[] };
+    event: never;
+    output: undefined;
+  };
   restore: { input: string; event: never; output: Message[] | null };
 }
 
-export type Method = keyof Methods;
+export interface EncoderMethods {
+  loadEmbedder: { input: Loading; event: never; output: EmbedderDescription };
+  loadReranker: { input: Loading; event: never; output: EncoderDescription };
+  embed: { input: { texts: readonly string[]; options: string }; event: never; output: Embedding[] };
+  score: { input: { query: string; texts: readonly string[]; options: string }; event: never; output: Relevance[] };
+}
 
-export type ToWorker = { id: number; method: Method; input: unknown } | { id: number; cancel: true };
+/** What each of a worker's methods takes, sends while it runs, and gives. */
+export type Signatures<Methods> = Record<keyof Methods, { input: unknown; event: unknown; output: unknown }>;
+
+export type ToWorker = { id: number; method: string; input: unknown } | { id: number; cancel: true };
 
 export type FromWorker =
   | { id: number; event: unknown }
   | { id: number; output: unknown }
   | { id: number; failure: Failure }
+  | { progress: Progress }
   | { crash: string };

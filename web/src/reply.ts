@@ -1,4 +1,5 @@
 import type { Connection } from './connection.js';
+import { detachImages } from './images.js';
 import { toJson } from './json.js';
 import type { Prompt, Step } from './protocol.js';
 import { type Run, steps } from './steps.js';
@@ -6,7 +7,12 @@ import type { FinishReason, GenerateOptions, Logprob, Message, ReplyEvent, Usage
 
 /** @internal */
 export function generate(connection: Connection, prompt: Prompt, { signal, ...options }: GenerateOptions): Run<Step> {
-  const input = { prompt: toJson(prompt), options: toJson(options) };
+  const { messages, images } = detachImages('history' in prompt ? prompt.history : []);
+  const input = {
+    prompt: toJson('history' in prompt ? { history: messages } : prompt),
+    options: toJson(options),
+    images,
+  };
   return (onStep, stopped) => connection.call('generate', input, onStep, stopped);
 }
 

@@ -17,9 +17,25 @@ export interface Progress {
   readonly total: number;
 }
 
-export interface LoadOptions {
+/** The options of `loadEmbedder` and `loadReranker`. `load` has them too. */
+export interface EncoderOptions {
   /** `auto`, the default, takes WebGPU if there is a hardware adapter on which the model fits, and else the CPU. */
   backend?: Backend | 'auto';
+  /** The most tokens that are read of a text. The default is the limit in the model's files. */
+  context?: number;
+  /** Quantises float matrices as they load. */
+  quantize?: 'q8_0' | 'q4_0';
+  /** With `false`, the cache is neither read nor written. */
+  cache?: boolean;
+  /** A mirror of `https://huggingface.co`. */
+  hubUrl?: string | URL;
+  /** For a private or gated model. It goes to the hub only. */
+  hubToken?: string;
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+}
+
+export interface LoadOptions extends EncoderOptions {
   /**
    * The most tokens that a prompt and its reply have together. The default is what the model was trained for, or as
    * much of that as `cacheMemory` holds.
@@ -29,8 +45,6 @@ export interface LoadOptions {
   cacheMemory?: number;
   /** How keys and values are stored. The default is `f16`. */
   kvCache?: 'f16' | 'q8_0' | 'q4_0';
-  /** Quantises float matrices as they load. */
-  quantize?: 'q8_0' | 'q4_0';
   /** Decodes speculatively. The text is the same as without. */
   draft?: 'none' | 'ngram' | 'mtp';
   /** How many drafts a step verifies, from 1 to 3. The default is 2. */
@@ -39,14 +53,10 @@ export interface LoadOptions {
   draftModel?: ModelSource;
   /** The text of a Jinja chat template, to use in place of the model's. */
   chatTemplate?: string;
-  /** With `false`, the cache is neither read nor written. */
-  cache?: boolean;
-  /** A mirror of `https://huggingface.co`. */
-  hubUrl?: string | URL;
-  /** For a private or gated model. It goes to the hub only. */
-  hubToken?: string;
-  onProgress?: (progress: Progress) => void;
-  signal?: AbortSignal;
+  /** The GGUF file with the model's vision tower. The default is the one beside it on the hub, or among its Files. */
+  projector?: ModelSource;
+  /** The most tokens that one image becomes. The default is what the model's own processor allows. */
+  maxImageTokens?: number;
 }
 
 /** What a model needs. */
@@ -125,10 +135,20 @@ export interface ToolCall {
   readonly arguments: string;
 }
 
+/** A PNG, JPEG or WebP file, or pixels from anywhere. A bitmap may be closed once it has been passed. */
+export type Picture = Blob | ImageBitmap;
+
+export interface TurnOptions extends GenerateOptions {
+  /** They go before the user's text. */
+  images?: readonly Picture[];
+}
+
 export interface Message {
   readonly role: 'system' | 'user' | 'assistant' | 'tool';
   /** Only ever text: spelling a control token does not end the turn. */
   readonly content: string;
+  /** They go before the text. */
+  readonly images?: readonly Picture[];
   /** What an assistant thought before it answered. */
   readonly reasoning?: string;
   readonly toolCalls?: readonly ToolCall[];
@@ -174,6 +194,39 @@ export interface Usage {
   readonly prefillMs: number;
   /** From the first token on. */
   readonly decodeMs: number;
+}
+
+export interface EmbedOptions {
+  /** One of the embedder's `promptNames`, such as `query`, whose text then goes before each text. */
+  promptName?: string;
+  /** Shortens each vector to this many numbers, and normalises it again. */
+  dimensions?: number;
+  signal?: AbortSignal;
+}
+
+export interface Embedding {
+  readonly vector: Float32Array;
+  /** What the model read, with any prompt and special tokens. */
+  readonly tokens: number;
+  /** What was cut off a text that is longer than `maxTokens`. */
+  readonly droppedTokens: number;
+}
+
+export interface RerankOptions {
+  /** Says what makes a document relevant, to a model that takes an instruction. */
+  instruction?: string;
+  signal?: AbortSignal;
+}
+
+export interface Relevance {
+  /** From 0 to 1. */
+  readonly score: number;
+  /** The model's raw score. */
+  readonly logit: number;
+  /** What the model read of the query and the document together. */
+  readonly tokens: number;
+  /** What was cut off a pair that is longer than `maxTokens`. */
+  readonly droppedTokens: number;
 }
 
 export interface CachedModel {

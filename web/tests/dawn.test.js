@@ -37,7 +37,9 @@ core.start(assert.fail);
 after(() => setTimeout(() => process.exit(), 100));
 
 const folder = (model) =>
-  folderOf(filesOf(model).map((path) => new File([readFileSync(join(MODELS, path))], basename(path))));
+  folderOf(
+    filesOf(model).map((path) => ({ name: basename(path), blob: new Blob([readFileSync(join(MODELS, path))]) })),
+  );
 
 for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
   test(`${name} on Dawn`, { skip }, async () => {

@@ -15,7 +15,7 @@ mod tests;
 
 pub(crate) use gguf_choice::likeliest_ggufs;
 #[cfg(all(feature = "encoders", target_family = "wasm"))]
-pub(crate) use modules::{ENCODER_COMPANIONS, VOCABULARY, module_files};
+pub(crate) use modules::{ADDED_TOKENS, ENCODER_COMPANIONS, VOCABULARY, module_files};
 #[cfg(feature = "encoders")]
 pub(crate) use modules::{INPUT_SETTINGS, MODEL_SETTINGS, MODULES, Module};
 pub(crate) use name::{MAIN, Name};

@@ -24,7 +24,7 @@ pub(crate) const ENCODER_COMPANIONS: [&str; 6] =
 /// A WordPiece vocabulary, which serves where there is no `tokenizer.json`.
 pub(crate) const VOCABULARY: &str = "vocab.txt";
 /// The tokens that were added to that vocabulary.
-pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
+pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 
 /// Released models have at most five.
 const MAX_MODULES: usize = 32;

@@ -52,7 +52,7 @@ pub(crate) enum FetchScope {
 /// Which of a repository's models a name means.
 pub(crate) struct Wanted {
     /// Only the files under this folder count. It is empty, or ends in a slash.
-    folder: String,
+    pub folder: String,
     tag: Option<String>,
 }
 
@@ -70,12 +70,6 @@ impl Wanted {
 
     pub fn by_tag(tag: Option<&str>) -> Self {
         Self { folder: String::new(), tag: tag.map(String::from) }
-    }
-
-    /// The path at which [`select`] may read a safetensors index.
-    #[cfg(target_family = "wasm")]
-    pub fn index(&self) -> Option<String> {
-        self.tag.is_none().then(|| format!("{}{INDEX}", self.folder))
     }
 }
 

@@ -1,8 +1,8 @@
 // Brings one file into a sink, and checks it.
 
 import { TokmillError } from '../errors.js';
-import { Sha256 } from './core/core.js';
 import { type RemoteFile, readRange, shown, stream } from './http.js';
+import { wasm } from './wasm.js';
 
 export interface Sink {
   /** What it holds of an earlier attempt, and since. */
@@ -25,7 +25,7 @@ export async function download(
   onSize: (size: number) => void,
 ): Promise<void> {
   if (sink.size === file.size) return;
-  const hash = file.sha256 ? new Sha256() : undefined;
+  const hash = file.sha256 ? new wasm.Sha256() : undefined;
   if ('clear' in sink) {
     if (!(await isStartOf(file, sink))) sink.clear();
     for (let offset = 0; hash && offset < sink.size; offset += PIECE_BYTES) {

@@ -1,16 +1,30 @@
 // From what the user named to files that the runtime can read.
 
 import { messageOf, TokmillError } from '../errors.js';
-import type { Access, Source } from '../protocol.js';
+import type { Access, NamedBlob, Source } from '../protocol.js';
 import type { Identity, WholeFile } from '../store.js';
-import { checkWhole, type ModelFile, type ModelFolder } from './core/core.js';
+import type { ModelFile } from './core/core.js';
 import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
 import { findOnHub, isHubName } from './hub.js';
+import type { Role } from './selection.js';
 import { findAtUrl } from './urls.js';
+import { wasm } from './wasm.js';
 
 type OnDownload = (done: number, total: number) => void;
+
+/** Where a file's bytes are, in a form that can be sent to another worker. */
+export type Place = NamedBlob | RemoteFile;
+
+interface OpenFile extends ModelFile {
+  readonly place: Place;
+}
+
+export interface ModelFolder {
+  readonly name: string;
+  readonly files: OpenFile[];
+}
 
 export interface Files {
   readonly downloadBytes: number;
@@ -30,17 +44,16 @@ const MOST_BLOB_BYTES = 2 ** 30;
 /** Reading the header of a lone file of this size takes about as long as downloading it. */
 const MOST_UNCHECKED_BYTES = 2 << 20;
 
-export async function find(source: Source, access: Access, isForDraftHead = false): Promise<Files> {
+export async function find(source: Source, access: Access, role: Role = 'model'): Promise<Files> {
   if ('blobs' in source) return local(folderOf(source.blobs));
   // A file's own URL is fetched and cached as any other server's.
   const isOnHub = isHubName(source.text) && !/^https?:.*\/resolve\//i.test(source.text);
   const name = isOnHub ? source.text : source.url;
   const list = (attempts: number): Promise<RemoteFile[]> =>
-    isOnHub ? findOnHub({ name, isForDraftHead }, access, attempts) : findAtUrl(new URL(name), attempts);
+    isOnHub ? findOnHub({ name, role }, access, attempts) : findAtUrl(new URL(name), attempts);
   const isCached = access.cache && (isOnHub || name.startsWith('http'));
   const identity = { name, hubUrl: isOnHub ? access.hubUrl : undefined };
-  const open = isOnHub && isForDraftHead ? () => openDraftEntry(identity, list) : () => Entry.open(identity);
-  const entry = isCached ? await open().catch(() => undefined) : undefined;
+  const entry = isCached ? await openEntry(identity, isOnHub ? role : 'model', list).catch(() => undefined) : undefined;
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
@@ -58,14 +71,19 @@ export async function find(source: Source, access: Access, isForDraftHead = fals
 }
 
 /**
- * One hub name can mean both a model and its head, which must not replace one another, so a head has `#draft` added.
- * A head that is already stored under the plain name stays there.
+ * What one hub name means in different roles must not replace one another, so `#draft` or `#projector` is added. A head
+ * that is already stored under the plain name stays there.
  */
-async function openDraftEntry(identity: Identity, list: (attempts: number) => Promise<RemoteFile[]>): Promise<Entry> {
+async function openEntry(
+  identity: Identity,
+  role: Role,
+  list: (attempts: number) => Promise<RemoteFile[]>,
+): Promise<Entry> {
   const plain = await Entry.open(identity);
-  const own = await Entry.open({ ...identity, name: `${identity.name}#draft` });
+  if (role === 'model') return plain;
+  const own = await Entry.open({ ...identity, name: `${identity.name}#${role}` });
   const stored = await plain.whole();
-  if (!stored || (await own.whole())) return own;
+  if (role !== 'draft' || !stored || (await own.whole())) return own;
   const listed = await Promise.race([list(1), tooSlow()]).catch(() => stored);
   return listed.every(({ name }) => stored.some((file) => file.name === name)) ? plain : own;
 }
@@ -93,7 +111,7 @@ class Remote implements Files {
   }
 
   async peek(): Promise<ModelFolder> {
-    const open = (file: RemoteFile): ModelFile | Promise<ModelFile> =>
+    const open = (file: RemoteFile): OpenFile | Promise<OpenFile> =>
       /\.(json|jinja)$/.test(file.name) ? textFile(file) : rangedFile(file);
     return { name: shown(this.name), files: await Promise.all(this.#files.map(open)) };
   }
@@ -131,15 +149,15 @@ class Remote implements Files {
 
   /** A server may send an error page, or cut a file whose length it has not told. */
   async #accept(files: WholeFile[]): Promise<void> {
-    await checkWhole(stored(this.name, files));
+    await wasm.checkWhole(stored(this.name, files));
     for (const { name, content } of files.filter(({ name }) => files.length > 1 && name.endsWith('.json'))) {
-      if (!/}\s*$/.test(await content.slice(-64).text()))
+      if (!/[}\]]\s*$/.test(await content.slice(-64).text()))
         throw new TokmillError('invalid-model', `${name} is truncated`);
     }
   }
 
   async #uncached(onSize: (file: RemoteFile, size: number) => void): Promise<ModelFolder> {
-    const [files, isLarge] = [[] as ModelFile[], sum(this.#files.map((file) => file.size ?? 0)) > MOST_BLOB_BYTES];
+    const [files, isLarge] = [[] as OpenFile[], sum(this.#files.map((file) => file.size ?? 0)) > MOST_BLOB_BYTES];
     for (const file of this.#files) {
       if (isLarge && (await hasRanges(file))) files.push(rangedFile(file));
       else files.push(blobFile(file.name, await downloadBlob(file, (size) => onSize(file, size))));
@@ -173,32 +191,32 @@ function local(folder: ModelFolder): Files {
   return { downloadBytes: 0, needsCheck: false, fallBack: () => undefined, peek: open, obtain: open };
 }
 
-export function folderOf(blobs: Blob[]): ModelFolder {
-  const digits = (number: number): string => String(number).padStart(5, '0');
-  const name = (blob: Blob, index: number): string =>
-    blob instanceof File ? blob.name : `model-${digits(index + 1)}-of-${digits(blobs.length)}.gguf`;
-  return { name: 'the list of files', files: blobs.map((blob, index) => blobFile(name(blob, index), blob)) };
+export function folderOf(places: Place[], name = 'the list of files'): ModelFolder {
+  return {
+    name,
+    files: places.map((place) => ('blob' in place ? blobFile(place.name, place.blob) : rangedFile(place))),
+  };
 }
 
-export function blobFile(name: string, blob: Blob): ModelFile {
+export function blobFile(name: string, blob: Blob): OpenFile {
   const read = async (offset: number, length: number): Promise<Uint8Array> =>
     new Uint8Array(await blob.slice(offset, offset + length).arrayBuffer());
-  return { name, size: blob.size, read };
+  return { name, size: blob.size, read, place: { name, blob } };
 }
 
 /** Text is read whole, so its size has to be true. It is kept for the download, since a tokenizer is large. */
-async function textFile(file: RemoteFile): Promise<ModelFile> {
+async function textFile(file: RemoteFile): Promise<OpenFile> {
   const content = async (): Promise<Blob> => {
     file.content ??= await downloadBlob(file, () => {});
     return file.content;
   };
   const read: ModelFile['read'] = async (offset, length) => blobFile(file.name, await content()).read(offset, length);
-  return { name: file.name, size: file.size ?? (await content()).size, read };
+  return { name: file.name, size: file.size ?? (await content()).size, read, place: file };
 }
 
-function rangedFile(file: RemoteFile): ModelFile {
+function rangedFile(file: RemoteFile): OpenFile {
   const size = file.size ?? Number.MAX_SAFE_INTEGER;
-  return { name: file.name, size, read: (offset, length) => readRange(file, offset, length) };
+  return { name: file.name, size, read: (offset, length) => readRange(file, offset, length), place: file };
 }
 
 function sum(numbers: number[]): number {

@@ -1,10 +1,11 @@
 // The files of a model on the Hugging Face hub.
 
 import { TokmillError } from '../errors.js';
+import { nameIn } from '../names.js';
 import { type Access, HUB } from '../protocol.js';
-import { hubName } from './core/core.js';
 import { type RemoteFile, refusal, request } from './http.js';
 import { select, type Wanted } from './selection.js';
+import { wasm } from './wasm.js';
 
 const MOST_PAGES = 200;
 const COMMIT = /^[0-9a-f]{40}$/;
@@ -18,11 +19,11 @@ interface TreeItem {
 }
 
 export function isHubName(text: string): boolean {
-  return hubName(text).length > 0;
+  return wasm.hubName(text).length > 0;
 }
 
 export async function findOnHub(wanted: Wanted, access: Access, attempts: number): Promise<RemoteFile[]> {
-  const [repo, revision, indexPath] = hubName(wanted.name) as [string, string, string?];
+  const [repo, revision, folder] = wasm.hubName(wanted.name) as [string, string, string];
   const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
   const hub = access.hubUrl ?? HUB;
   const api = new Api(repo, revision, `${hub}/api/models/${repo}`, headers, attempts);
@@ -40,7 +41,7 @@ export async function findOnHub(wanted: Wanted, access: Access, attempts: number
     const url = `${hub}/${repo}/resolve/${commit}/${path.split('/').map(encodeURIComponent).join('/')}`;
     const { oid, size } = item.lfs ?? item;
     return {
-      name: path.slice(path.lastIndexOf('/') + 1),
+      name: nameIn(folder, path),
       url,
       headers,
       size,
@@ -49,8 +50,7 @@ export async function findOnHub(wanted: Wanted, access: Access, attempts: number
       sha256: item.lfs?.oid,
     };
   };
-  const index = indexPath && items.has(indexPath) ? remote(indexPath) : undefined;
-  return (await select([...items.keys()], index, wanted)).map(remote);
+  return (await select([...items.keys()], remote, wanted)).map(remote);
 }
 
 class Api {

@@ -1,6 +1,6 @@
 // Keeps the GPU's checked and chosen kernels from one visit to the next. The format's version is in `CACHE`.
 
-import * as core from './core/core.js';
+import { wasm } from './wasm.js';
 
 const CACHE = 'tokmill/kernels-v1';
 /** A cache wants an HTTP address, and never fetches it. */
@@ -21,12 +21,12 @@ async function read(cache: Cache): Promise<string | undefined> {
 export async function withKernelCache<T>(load: () => Promise<T>): Promise<T> {
   const cache = await globalThis.caches?.open(CACHE).catch(() => undefined);
   if (!cache) return load();
-  core.openKernelCache((await read(cache).catch(() => undefined)) ?? '{}');
-  const before = core.kernelCache();
+  wasm.openKernelCache((await read(cache).catch(() => undefined)) ?? '{}');
+  const before = wasm.kernelCache();
   try {
     return await load();
   } finally {
-    const stored: Stored = { agent: navigator.userAgent, kernels: core.kernelCache() };
+    const stored: Stored = { agent: navigator.userAgent, kernels: wasm.kernelCache() };
     if (stored.kernels !== before) await cache.put(ENTRY, new Response(JSON.stringify(stored))).catch(() => {});
   }
 }

@@ -1,16 +1,15 @@
 // The files of a model on a plain web server, which cannot list them.
 
 import { TokmillError } from '../errors.js';
-import { folderFiles } from './core/core.js';
+import { downloadBlob } from './download.js';
 import { type RemoteFile, refusal, request, shown, type Transfer, type Transient, versionOf } from './http.js';
 import { select, shardsOf } from './selection.js';
-
-const INDEX = 'model.safetensors.index.json';
+import { wasm } from './wasm.js';
 
 export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
   const name = fileName(url);
   const beside = (other: string): Promise<RemoteFile> =>
-    probe(other, other === name ? url.href : new URL(encodeURIComponent(other) + url.search, url).href, attempts);
+    probe(other, other === name ? url.href : urlBeside(url, other), attempts);
   if (/\.gguf$/i.test(name)) {
     const files = [];
     for (const shard of shardsOf(name)) files.push(await beside(shard));
@@ -20,19 +19,36 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
 
   const present = new Map<string, RemoteFile>();
   const lookFor = async (other: string): Promise<void> => {
-    try {
-      present.set(other, await beside(other));
-    } catch (thrown) {
-      // A bucket that may not be listed says 403 of a missing file.
-      if (!/^not-found |HTTP 403/.test(`${(thrown as TokmillError).code} ${thrown}`)) throw thrown;
-    }
+    const file = await unlessMissing(beside(other));
+    if (file) present.set(other, file);
   };
-  await Promise.all(folderFiles().map(lookFor));
-  const chosen = await select([...present.keys()], present.get(INDEX));
+  await Promise.all(wasm.folderFiles().map(lookFor));
+  const modules = present.get('modules.json');
+  if (modules) await Promise.all((await moduleFiles(modules)).map(lookFor));
+  const chosen = await select([...present.keys()], (path) => present.get(path) as RemoteFile);
   return Promise.all(chosen.map((file) => present.get(file) ?? beside(file)));
 }
 
-function fileName(url: URL): string {
+/** The files that the subfolders of a sentence-transformers model may have. */
+async function moduleFiles(modules: RemoteFile): Promise<string[]> {
+  const content = await downloadBlob(modules, () => {});
+  return wasm.moduleFiles?.(new Uint8Array(await content.arrayBuffer())) ?? [];
+}
+
+/** It keeps the query, which may hold a signature. */
+export function urlBeside(url: URL, path: string): string {
+  return new URL(path.split('/').map(encodeURIComponent).join('/') + url.search, url).href;
+}
+
+export function unlessMissing<T>(search: Promise<T>): Promise<T | undefined> {
+  return search.catch((thrown: TokmillError) => {
+    // A bucket that may not be listed says 403 of a missing file.
+    if (!/^not-found |HTTP 403/.test(`${thrown.code} ${thrown}`)) throw thrown;
+    return undefined;
+  });
+}
+
+export function fileName(url: URL): string {
   if (!url.protocol.startsWith('http')) return 'model';
   const name = url.pathname.slice(url.pathname.lastIndexOf('/') + 1);
   try {

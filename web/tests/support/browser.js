@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { after, test } from 'node:test';
 import { chromium } from 'playwright-core';
-import { MODELS, WEB } from './fixtures.js';
+import { FIXTURES, MODELS, WEB } from './fixtures.js';
 import { Server } from './server.js';
 
 export function launchOptions() {
@@ -29,8 +29,12 @@ export function browserTest(name, body, { skip } = {}) {
     after(async () => (await browser).close());
   }
   test(name, { timeout: 600_000, skip }, async (t) => {
-    const app = await Server.start({ '/dist/': join(WEB, 'dist'), '/demo/': join(WEB, 'demo/dist') });
-    const host = await Server.start({ '/models/': MODELS });
+    const app = await Server.start({
+      '/dist/': join(WEB, 'dist'),
+      '/demo/': join(WEB, 'demo/dist'),
+      '/fixtures/': FIXTURES,
+    });
+    const host = await Server.start({ '/models/': MODELS, '/fixtures/': FIXTURES });
     const context = await (await browser).newContext();
     const [page, warnings, errors] = [await context.newPage(), [], []];
     t.after(() => Promise.all([context.close(), app.close(), host.close()]));
@@ -42,7 +46,7 @@ export function browserTest(name, body, { skip } = {}) {
       await target.evaluate(async () => Object.assign(globalThis, { tokmill: await import('/dist/index.js') }) && 0);
     };
     const inWorker = (code) => {
-      app.faults = ({ path }) => path.endsWith('worker/main.js') && { prelude: `(${code})();` };
+      app.faults = ({ path }) => /worker\/.*main\.js$/.test(path) && { prelude: `(${code})();` };
     };
     await visit();
     await body({ t, page, context, app, host, visit, inWorker, warnings, run: page.evaluate.bind(page) });
@@ -56,6 +60,9 @@ function helpers(host) {
   Object.assign(globalThis, {
     host,
     load: (source, more) => tokmill.load(source, { ...options, ...more }),
+    loadEmbedder: (source, more) => tokmill.loadEmbedder(source, { ...options, context: undefined, ...more }),
+    loadReranker: (source, more) => tokmill.loadReranker(source, { ...options, context: undefined, ...more }),
+    fixture: async (path) => (await fetch(`/fixtures/${path}`)).blob(),
     check: (source, more) => tokmill.check(source, { ...options, ...more }),
     /** Loads a model, and gives the start of what it makes of the story's first words. */
     async recite(source, more) {

@@ -7,7 +7,8 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 export const WEB = fileURLToPath(new URL('../..', import.meta.url));
-export const MODELS = join(WEB, '../tests/fixtures/models');
+export const FIXTURES = join(WEB, '../tests/fixtures');
+export const MODELS = join(FIXTURES, 'models');
 
 // The limits on the median row and the worst one are those of runtime/src/tests/logits.rs, which gives their reasons.
 const FLOAT = [0.0025, 0.005];
@@ -39,7 +40,7 @@ export function filesOf(model) {
     : readdirSync(join(MODELS, model)).map((file) => `${model}/${file}`);
 }
 
-function floatsOf(npy) {
+export function floatsOf(npy) {
   return new Float32Array(Uint8Array.from(npy.subarray(10 + npy.readUInt16LE(8))).buffer);
 }
 

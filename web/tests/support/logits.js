@@ -6,7 +6,10 @@ import { assertMatchesReference, CASES, filesOf } from './fixtures.js';
 async function logits({ paths, backend, tokens, chunks }) {
   const [core, { folderOf }] = [await import('/dist/worker/core/core.js'), await import('/dist/worker/files.js')];
   await core.default();
-  const file = async (path) => new File([await (await fetch(`${host}/models/${path}`)).blob()], path.split('/').pop());
+  const file = async (path) => ({
+    name: path.split('/').pop(),
+    blob: await (await fetch(`${host}/models/${path}`)).blob(),
+  });
   const folder = folderOf(await Promise.all(paths.map(file)));
   return new Promise((resolve, reject) => {
     core.start(reject);

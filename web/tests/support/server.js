@@ -78,7 +78,8 @@ export class Server {
     if (!name) return response.writeHead(404, { 'x-error-code': 'RevisionNotFound' }).end();
     if (route !== 'tree') return response.end(JSON.stringify({ sha: commitOf(name) }));
     const folder = this.repos[name];
-    const [names, first] = [readdirSync(folder), Number(url.searchParams.get('cursor'))];
+    const names = readdirSync(folder, { recursive: true }).filter((path) => statSync(join(folder, path)).isFile());
+    const first = Number(url.searchParams.get('cursor'));
     const items = names.slice(first, first + 3).map((path) => {
       const bytes = readFileSync(join(folder, path));
       const [oid, sha256] = ['sha1', 'sha256'].map((hash) => createHash(hash).update(bytes).digest('hex'));

@@ -5,18 +5,29 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { WEB } from './fixtures.js';
 
-/** The README's five lines, with the model, the message and the options taken from the address. */
+/** The README's examples, with the model, the message and the options taken from the address. */
 const MAIN = `
-import { load, TokmillError } from 'tokmill';
+import { load, loadEmbedder, TokmillError } from 'tokmill';
 
 const out = document.body;
-const { name, message, options, sampling } = JSON.parse(decodeURIComponent(location.hash.slice(1)));
-try {
+const { name, embedder, message, options, sampling, pictures = [] } = JSON.parse(decodeURIComponent(location.hash.slice(1)));
+
+async function answer(): Promise<void> {
   const model = await load(name, options);
   const chat = model.chat();
-  for await (const text of chat.stream(message, sampling)) out.append(text);
+  const images: Blob[] = await Promise.all(pictures.map(async (url: string) => (await fetch(url)).blob()));
+  for await (const text of chat.stream(message, { ...sampling, images })) out.append(text);
   out.dataset.backend = model.backend;
   model.dispose();
+}
+
+async function embed(): Promise<void> {
+  const model = await loadEmbedder(embedder, options);
+  out.append((await model.embed(message as string)).vector.join());
+}
+
+try {
+  await (embedder ? embed() : answer());
 } catch (error) {
   out.append(error instanceof TokmillError ? error.code + ': ' + error.message : String(error));
 }

@@ -6,10 +6,9 @@ use tokmill::{
     Error, ErrorKind, GenerateOptions, Model,
     browser::{self, Guide, GuideCompiler},
 };
+use tokmill_glue_wasm::errors::{Result, caught};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-
-use crate::errors::{Result, caught};
 
 type Throws<T> = std::result::Result<T, JsValue>;
 

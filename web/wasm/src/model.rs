@@ -3,22 +3,27 @@
 use std::num::NonZero;
 
 use js_sys::Function;
-use serde_json::{Value, json};
-use tokmill::{Backend, Error, ErrorKind, browser};
+use serde_json::json;
+use tokmill::{Error, ErrorKind, ModelBuilder, browser};
+use tokmill_glue_wasm::{
+    devices::describe_backend,
+    errors::{Result, code},
+    files::{ModelFolder, model_files},
+    settings::{self, report_to},
+};
 use wasm_bindgen::prelude::*;
 
 use crate::{
-    errors::{Result, code},
-    files::{ModelFolder, model_files},
     reply::Session,
-    settings::{BACKENDS, builder, report_to},
+    vision::{self, Tower},
 };
 
-/// Where a model runs, and why that is not WebGPU.
-fn describe_backend(backend: Backend, passed_over: &[(Backend, Error)]) -> Value {
-    let name = BACKENDS.iter().find(|(_, known)| *known == backend).map(|(name, _)| name);
-    let reason = passed_over.iter().find(|(backend, _)| *backend == Backend::Wgpu).map(|(_, why)| why.to_string());
-    json!({ "backend": name, "fallbackReason": reason })
+fn builder(model: &ModelFolder, mtp_head: Option<ModelFolder>, options: &str) -> Result<ModelBuilder> {
+    let mut builder = ModelBuilder::from_files(model_files(model));
+    if let Some(head) = mtp_head {
+        builder = builder.draft_model_files(model_files(&head));
+    }
+    settings::configure(builder, options)
 }
 
 /// Reads only the headers. It throws if the model would run nowhere.
@@ -32,23 +37,6 @@ pub async fn check(model: ModelFolder, mtp_head: Option<ModelFolder>, options: &
     verdict["needs"] =
         json!({ "weightBytes": found.weight_bytes, "stateBytes": found.state_bytes, "context": found.context });
     Ok(verdict.to_string())
-}
-
-/// Throws unless the files hold all the weights that their headers list.
-#[wasm_bindgen(js_name = checkWhole)]
-pub async fn check_whole(files: ModelFolder) -> Result<()> {
-    Ok(model_files(&files).check_complete().await?)
-}
-
-/// Lets loads keep what they find out about the GPU's kernels. `json` is what `kernelCache` gave on an earlier visit.
-#[wasm_bindgen(js_name = openKernelCache)]
-pub fn open_kernel_cache(json: &str) {
-    browser::open_kernel_cache(json);
-}
-
-#[wasm_bindgen(js_name = kernelCache)]
-pub fn kernel_cache() -> String {
-    browser::kernel_cache()
 }
 
 #[wasm_bindgen]
@@ -70,7 +58,13 @@ impl Model {
         let mut description = describe_backend(self.0.backend(), self.0.passed_over());
         description["context"] = self.0.context().into();
         description["hasChatTemplate"] = self.0.has_chat_template().into();
+        description["takesImages"] = browser::is_made_for_images(&self.0).into();
         description.to_string()
+    }
+
+    #[wasm_bindgen(js_name = installVision)]
+    pub fn install_vision(&self, tower: Tower) {
+        vision::install(&self.0, tower);
     }
 
     pub fn tokenize(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {

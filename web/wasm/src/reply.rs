@@ -4,6 +4,7 @@ use js_sys::{Function, Promise};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokmill::{Event, GenerateOptions, Model, Reply};
+use tokmill_glue_wasm::errors::{Result, parse};
 use tokmill_protocols::{
     json::{self, Case, Fields},
     openai::{Endpoint, Request, Response},
@@ -12,8 +13,8 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 use crate::{
-    errors::{Result, parse},
     guides,
+    vision::{self, SeenImage},
 };
 
 #[derive(Deserialize)]
@@ -43,6 +44,7 @@ impl Session {
     pub async fn generate(
         &mut self,
         prompt: &str,
+        images: Vec<SeenImage>,
         options: &str,
         #[wasm_bindgen(unchecked_param_type = "(step: string) => Promise<boolean>")] on_step: Function,
     ) -> Result<()> {
@@ -51,7 +53,8 @@ impl Session {
         let reply = match parse(prompt)? {
             Prompt::Text(text) => self.session.complete(&text, &options)?,
             Prompt::History(list) => {
-                self.session.respond_trimming(&mut json::messages(&list, Case::Camel)?, &options)?
+                let mut messages = json::messages_with_images(&list, Case::Camel, &vision::reader(&images))?;
+                self.session.respond_trimming(&mut messages, &options)?
             }
         };
         let step = |reply: &Reply, event: Option<Event>| {
@@ -69,9 +72,11 @@ impl Session {
     pub async fn complete(
         &mut self,
         request: &str,
+        images: Vec<SeenImage>,
         #[wasm_bindgen(unchecked_param_type = "(objects: string) => Promise<boolean>")] on_step: Function,
     ) -> Result<()> {
-        let request = Request::parse(Endpoint::Chat, request.as_bytes(), defaults())?;
+        let request =
+            Request::parse_with_images(Endpoint::Chat, request.as_bytes(), defaults(), &vision::reader(&images))?;
         guides::provide(&self.model, &request.options, &self.load_grammar).await?;
         let mut response = Response::new(&request, request.model.as_deref().unwrap_or("tokmill"), random());
         let step = |reply: &Reply, event: Option<Event>| {

@@ -1,16 +1,19 @@
 //! Saving and restoring a chat. JavaScript has the storage.
 
-use js_sys::{Function, Uint8Array};
+use js_sys::{Array, Function, Uint8Array};
 use send_wrapper::SendWrapper;
 use serde_json::Value;
-use tokmill::{Error, ErrorKind, GenerateOptions, Message, browser};
+use tokmill::{ContentPart, Error, ErrorKind, GenerateOptions, Message, browser};
+use tokmill_glue_wasm::{
+    errors::{Result, parse},
+    files::{ModelFile, Reader},
+};
 use tokmill_protocols::json::{self, Case, Fields};
 use wasm_bindgen::prelude::*;
 
 use crate::{
-    errors::{Result, parse},
-    files::{ModelFile, Reader},
     reply::{Session, wants_more},
+    vision::{self, SeenImage},
 };
 
 #[wasm_bindgen]
@@ -21,13 +24,17 @@ impl Session {
     pub async fn save(
         &mut self,
         history: &str,
+        images: Vec<SeenImage>,
         options: &str,
         #[wasm_bindgen(unchecked_param_type = "() => Promise<boolean>")] on_step: Function,
         #[wasm_bindgen(unchecked_param_type = "(bytes: Uint8Array) => Promise<boolean>")] write: Function,
     ) -> Result<()> {
         let options = Fields::parse(options.as_bytes(), "options", Case::Camel)?;
         let options = json::generate_options(GenerateOptions::new(), options)?;
-        let messages = if history == "[]" { Vec::new() } else { json::messages(&parse(history)?, Case::Camel)? };
+        let messages = match history {
+            "[]" => Vec::new(),
+            _ => json::messages_with_images(&parse(history)?, Case::Camel, &vision::reader(&images))?,
+        };
 
         let mut empty_session;
         let session = match prefill(&mut self.session, &messages, &options, &on_step).await {
@@ -43,11 +50,28 @@ impl Session {
     }
 
     /// Gives the saved messages as JSON, or `null` if the state was not a chat's.
-    pub async fn restore(&mut self, file: ModelFile) -> Result<String> {
+    ///
+    /// A message has the number of its `images`, whose files are added to `image_files`.
+    pub async fn restore(&mut self, file: ModelFile, image_files: Array) -> Result<String> {
         let messages = browser::restore(&mut self.session, &file.name(), Reader(SendWrapper::new(file))).await?;
-        let to_json = |message| json::message(message, Case::Camel);
+        let to_json = |message| describe(message, &image_files);
         Ok(messages.as_ref().map_or(Value::Null, |messages| messages.iter().map(to_json).collect()).to_string())
     }
+}
+
+fn describe(message: &Message, image_files: &Array) -> Value {
+    let mut json = json::message_with_images(message, Case::Camel, &|_| String::new());
+    json["content"] = message.content().into();
+    let earlier = image_files.length();
+    for part in message.parts() {
+        if let ContentPart::Image(image) = part {
+            image_files.push(&Uint8Array::from(image.file().unwrap_or_default()));
+        }
+    }
+    if image_files.length() > earlier {
+        json["images"] = (image_files.length() - earlier).into();
+    }
+    json
 }
 
 async fn prefill(

@@ -2,18 +2,17 @@
 
 use js_sys::Function;
 use send_wrapper::SendWrapper;
-use tokmill::{Backend, ModelBuilder, Progress, Stage};
+use tokmill::{ModelBuilder, Progress, Stage};
 use tokmill_protocols::json::{self, Case, Fields};
 use wasm_bindgen::prelude::*;
 
 use crate::{
+    devices::BACKENDS,
     errors::Result,
     files::{ModelFolder, model_files},
 };
 
-pub const BACKENDS: [(&str, Backend); 3] = [("auto", Backend::Auto), ("webgpu", Backend::Wgpu), ("cpu", Backend::Cpu)];
-
-fn configure(mut builder: ModelBuilder, options: &str) -> Result<ModelBuilder> {
+pub fn configure(mut builder: ModelBuilder, options: &str) -> Result<ModelBuilder> {
     let mut options = Fields::parse(options.as_bytes(), "options", Case::Camel)?;
     if let Some(backend) = options.choice("backend", &BACKENDS)? {
         builder = builder.backend(backend);
@@ -27,12 +26,8 @@ pub fn validate(options: &str) -> Result<()> {
     configure(tokmill::Model::builder(""), options).map(drop)
 }
 
-pub fn builder(model: &ModelFolder, mtp_head: Option<ModelFolder>, options: &str) -> Result<ModelBuilder> {
-    let mut builder = ModelBuilder::from_files(model_files(model));
-    if let Some(head) = mtp_head {
-        builder = builder.draft_model_files(model_files(&head));
-    }
-    configure(builder, options)
+pub fn builder(model: &ModelFolder, options: &str) -> Result<ModelBuilder> {
+    configure(ModelBuilder::from_files(model_files(model)), options)
 }
 
 pub fn report_to(report: Function) -> impl Fn(Progress) + Send + Sync {

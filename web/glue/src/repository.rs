@@ -1,30 +1,42 @@
 //! What downloads need of the runtime: the command line's rules for names and files, and a hash that streams.
 
+use js_sys::{Function, Uint8Array};
 use sha2::Digest;
-use tokmill::browser::{self, HubName};
+use tokmill::{
+    Error, ErrorKind,
+    browser::{self, HubName, Role},
+};
 use wasm_bindgen::prelude::*;
 
 use crate::errors::Result;
 
-/// The repository, the revision and then the path of any safetensors index, or nothing if `text` is no hub name.
+/// The repository, the revision and the model's folder, or nothing if `text` is no hub name.
 #[wasm_bindgen(js_name = hubName)]
 pub fn hub_name(text: &str) -> Vec<String> {
-    let Some(name) = HubName::parse(text) else { return Vec::new() };
-    let mut parts = vec![name.repo.into(), name.revision()];
-    parts.extend(name.index());
-    parts
+    HubName::parse(text).map_or(Vec::new(), |name| vec![name.repo.into(), name.revision(), name.folder()])
 }
 
-/// The files that make up the model, of those that are `listed`. `index` is the safetensors index, if there is one.
+/// The files that make up the model, of those that are `listed`. It throws if `read` lacks one that it needs.
 ///
 /// A hub name says which model is meant. Without one, the files are those of a plain folder.
 #[wasm_bindgen(js_name = chooseFiles)]
-pub fn choose_files(listed: Vec<String>, index: Vec<u8>, name: &str, is_for_draft_head: bool) -> Result<Vec<String>> {
+pub fn choose_files(
+    listed: Vec<String>,
+    name: &str,
+    #[wasm_bindgen(unchecked_param_type = "'model' | 'draft' | 'projector'")] role: &str,
+    #[wasm_bindgen(unchecked_param_type = "(path: string) => Uint8Array | undefined")] read: Function,
+) -> Result<Vec<String>> {
     let listed: Vec<_> = listed.iter().map(String::as_str).collect();
-    Ok(match HubName::parse(name) {
-        Some(name) => name.choose_files(&listed, is_for_draft_head, index)?,
-        None => browser::choose_files(&listed, None, index)?,
-    })
+    let role = match role {
+        "draft" => Role::DraftHead,
+        "projector" => Role::Projector,
+        _ => Role::Model,
+    };
+    let read = |path: &str| match read.call1(&JsValue::NULL, &path.into()) {
+        Ok(content) if content.is_truthy() => Ok(content.unchecked_into::<Uint8Array>().to_vec()),
+        _ => Err(Error::new(ErrorKind::Io, path)),
+    };
+    Ok(browser::choose_files(&listed, HubName::parse(name), role, read)?)
 }
 
 /// What to look for in a safetensors folder that cannot be listed.

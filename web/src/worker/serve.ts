@@ -1,0 +1,97 @@
+// What every worker does: it starts its wasm, and answers every call unless it reports a crash.
+
+import { type ErrorCode, messageOf, TokmillError } from '../errors.js';
+import type { FromWorker, Signatures, ToWorker } from '../protocol.js';
+import type { Progress } from '../types.js';
+import { useWasm, type Wasm } from './wasm.js';
+
+export interface Caller<Event = never> {
+  /** It is aborted when the worker hears that the call is no longer wanted. */
+  readonly signal: AbortSignal;
+  emit(event: Event): void;
+  /** Lets the worker read its messages, and says whether the call is still wanted. */
+  pause(): Promise<boolean>;
+}
+
+export type Handlers<Methods extends Signatures<Methods>> = {
+  [M in keyof Methods]: (
+    input: Methods[M]['input'],
+    caller: Caller<Methods[M]['event']>,
+  ) => Promise<Methods[M]['output']>;
+};
+
+type Handler = (input: unknown, caller: Caller<unknown>) => Promise<unknown>;
+
+const PROGRESS_MS = 50;
+
+let lastProgress = { stage: '', time: 0 };
+
+function send(message: FromWorker): void {
+  self.postMessage(message);
+}
+
+export function report(stage: Progress['stage'], done: number, total: number): void {
+  if (stage === lastProgress.stage && done !== total && performance.now() < lastProgress.time + PROGRESS_MS) return;
+  lastProgress = { stage, time: performance.now() };
+  send({ progress: { stage, done, total } });
+}
+
+/** A timer would wait 4 ms, which is a good part of a token. */
+function nextTask(): Promise<void> {
+  const { port1, port2 } = new MessageChannel();
+  return new Promise((resolve) => {
+    port1.onmessage = () => resolve(port1.close());
+    port2.postMessage(null);
+  });
+}
+
+/** Work that runs one at a time, in the order of its calls. */
+export class Turns {
+  #last: Promise<unknown> = Promise.resolve();
+
+  /** Runs `work` after all that came before, unless its call is no longer wanted by then. */
+  take<T>(caller: Caller, work: () => Promise<T>): Promise<T> {
+    const done = this.#last.then(async () => {
+      if (!(await caller.pause())) throw caller.signal.reason;
+      return work();
+    });
+    this.#last = done.catch(() => {});
+    return done;
+  }
+}
+
+export function serve(module: Wasm, starting: Promise<unknown>, handlers: object): void {
+  useWasm(module);
+  const ready = starting.then(
+    () => module.start((crash) => send({ crash })),
+    (thrown) => {
+      throw new TokmillError('unavailable', `cannot start the wasm, which needs SIMD: ${messageOf(thrown)}`);
+    },
+  );
+  // The first call reports it.
+  ready.catch(() => {});
+
+  const running = new Map<number, AbortController>();
+  const answer = async (id: number, handler: Handler, input: unknown): Promise<void> => {
+    const stop = new AbortController();
+    const { signal } = stop;
+    const pause = (): Promise<boolean> => nextTask().then(() => !signal.aborted);
+    running.set(id, stop);
+    try {
+      await ready;
+      send({ id, output: await handler(input, { signal, emit: (event) => send({ id, event }), pause }) });
+    } catch (thrown) {
+      const code = (thrown as { code?: unknown } | undefined)?.code;
+      if (typeof code === 'string') send({ id, failure: { code: code as ErrorCode, message: messageOf(thrown) } });
+      else if (!signal.aborted || thrown !== signal.reason) send({ crash: messageOf(thrown) });
+    } finally {
+      running.delete(id);
+    }
+  };
+  self.onmessage = ({ data }: MessageEvent<ToWorker>) => {
+    if ('cancel' in data) running.get(data.id)?.abort();
+    else void answer(data.id, (handlers as Record<string, Handler>)[data.method] as Handler, data.input);
+  };
+  // A trap in a callback of the wasm settles no promise. One that is thrown reaches the page as the worker's error.
+  self.onunhandledrejection = ({ reason }) => send({ crash: messageOf(reason) });
+}
