@@ -5,6 +5,7 @@ import { cpSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { browserTest } from './support/browser.js';
 import { MODELS, scratch } from './support/fixtures.js';
+import { VISION, visionCase } from './support/vision.js';
 
 const MARKUP = '<img src=x onerror="document.title=1">';
 
@@ -77,4 +78,48 @@ browserTest('the demo takes dropped files, and shows all text as text', async ({
     [await page.textContent('.user'), await page.locator('img').count(), await page.title()],
     [MARKUP, 0, 'tokmill'],
   );
+});
+
+browserTest('the demo takes pictures in three ways, and keeps them with the text on an error', async (test) => {
+  const { run, page, app, host } = test;
+  const { prompt, text } = visionCase('smolvlm');
+  const folder = `${host.url}/fixtures/vision/smolvlm`;
+  const give = (way, name) =>
+    run(
+      async ([way, name]) => {
+        const transfer = new DataTransfer();
+        transfer.items.add(new File([await fixture(`vision/smolvlm/${name}`)], name, { type: 'image/png' }));
+        const Kind = way === 'drop' ? DragEvent : ClipboardEvent;
+        document.body.dispatchEvent(new Kind(way, { dataTransfer: transfer, clipboardData: transfer, bubbles: true }));
+      },
+      [way, name],
+    );
+  const shown = (where) => page.locator(`${where} img`).evaluateAll((images) => images.map(({ alt }) => alt));
+  const choose = async (name) => {
+    await page.fill('#name', name);
+    await page.keyboard.press('Enter');
+    await page.getByRole('status').getByText('on the CPU').waitFor();
+  };
+  await page.setViewportSize({ width: 900, height: 640 });
+  await page.goto(`${app.url}/demo/index.html`);
+  await page.selectOption('#backend', 'cpu');
+  await page.selectOption('#quantize', '');
+  await choose(`${host.url}/models/qwen3/hf/`);
+  assert.ok(await page.isHidden('#attach'));
+  await give('drop', '0.png');
+  await give('paste', 'case.json');
+  await page.getByRole('button', { name: 'Remove case.json' }).click();
+  await page.keyboard.insertText(prompt);
+  await page.keyboard.press('Enter');
+  await page.getByText('takes no images').waitFor();
+  assert.deepEqual([await page.inputValue('#message'), await shown('#pictures')], [prompt, ['0.png']]);
+
+  await choose(`${folder}/hf/`);
+  const [chooser] = await Promise.all([page.waitForEvent('filechooser'), page.click('#attach')]);
+  await chooser.setFiles(join(VISION, 'smolvlm/1.png'));
+  await page.getByRole('button', { name: 'Remove 1.png' }).waitFor();
+  await page.keyboard.press('Enter');
+  await page.locator('.assistant').getByText(text).waitFor();
+  assert.deepEqual([await shown('.user'), await shown('#pictures')], [['0.png', '1.png'], []]);
+  assert.ok(await run(() => [...document.images].every(({ naturalWidth }) => naturalWidth > 0)));
 });

@@ -16,7 +16,9 @@ export async function showCache(choose: (name: string) => void): Promise<void> {
       Object.assign(element('button', '', verb), { ariaLabel: `${verb} ${name}`, onclick: () => action(name) });
     const [row, text] = [element('li'), element('div', '', name)];
     text.append(element('p', 'note', complete ? size(bytes) : `${size(bytes)} so far`));
-    row.append(text, button(complete ? 'Use' : 'Resume', choose), button('Delete', remove));
+    // A projector is no model. Its model fetches it for the first picture.
+    const use = name.endsWith('#projector') ? [] : [button(complete ? 'Use' : 'Resume', choose)];
+    row.append(text, ...use, button('Delete', remove));
     return row;
   });
   byId('cache').replaceChildren(...(rows.length > 0 ? rows : [element('li', 'note', 'Nothing yet')]));

@@ -1,7 +1,8 @@
 import { type LoadOptions, load, type Model, type Progress } from 'tokmill';
 import { showCache } from './cache.js';
-import { converseWith } from './conversation.js';
+import { converseWith, showReading } from './conversation.js';
 import { byId, messageOf, size } from './page.js';
+import { addPictures, isPicture } from './pictures.js';
 
 const name = byId<HTMLInputElement>('name');
 const files = byId<HTMLInputElement>('files');
@@ -21,10 +22,17 @@ function showModels(isShown: boolean): void {
 
 function showProgress({ stage, done, total }: Progress): void {
   const amount = total > 0 ? `${size(done)} of ${size(total)}` : size(done);
-  say(
-    'stage',
-    { download: `Downloading: ${amount}`, compile: 'Compiling shaders', upload: `Loading: ${amount}` }[stage],
-  );
+  const text = { download: `Downloading: ${amount}`, compile: 'Compiling shaders', upload: `Loading: ${amount}` }[
+    stage
+  ];
+  // What a model needs for pictures comes with the first one.
+  if (!loading) {
+    const isOver = stage !== 'download' && done === total;
+    showReading(isOver ? undefined : `Preparing for pictures · ${text}`);
+    if (isOver) void showCache(chooseNamed);
+    return;
+  }
+  say('stage', text);
   if (total > 0) bar.value = done / total;
 }
 
@@ -95,7 +103,10 @@ document.ondrop = (event) => {
   document.body.classList.remove('dropping');
   if (!event.dataTransfer?.files.length) return;
   event.preventDefault();
-  void choose([...event.dataTransfer.files]);
+  const dropped = [...event.dataTransfer.files];
+  // A model's folder may have pictures too.
+  if (dropped.every(isPicture)) addPictures(dropped);
+  else void choose(dropped);
 };
 
 void showCache(chooseNamed);
