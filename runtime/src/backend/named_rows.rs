@@ -30,7 +30,7 @@ impl NamedRows {
         self.0.entry(name).or_default()
     }
 
-    #[cfg(any(not(target_family = "wasm"), feature = "encoders"))]
+    #[cfg(not(target_family = "wasm"))]
     pub fn take(&mut self, name: &str) -> Vec<f32> {
         self.0.remove(name).unwrap_or_default()
     }

@@ -37,10 +37,6 @@ impl Graph {
         self.overlays.iter().find(|overlay| overlay.input.name == name)
     }
 
-    pub fn has_overlay(&self, name: &str) -> bool {
-        self.overlay_named(name).is_some()
-    }
-
     /// Makes ordinary inputs of the overlays if they `are_given`, and otherwise takes them out of the graph.
     pub(super) fn resolve_overlays(&mut self, are_given: bool) {
         // One overlay's result may be the base of a later one.

@@ -86,7 +86,10 @@ struct Answer {
 
 impl Seeing {
     fn new(builder: ModelBuilder) -> Self {
-        let model = load(builder.chat_template(TEMPLATE));
+        Self::with(load(builder.chat_template(TEMPLATE)))
+    }
+
+    fn with(model: Model) -> Self {
         let overlays = &model.engine.trunk.overlays;
         let tower =
             Tower { width: overlays[0].base.width, deepstack_layers: overlays.len() - 1, tiles_encoded: 0.into() };
@@ -165,6 +168,18 @@ fn tokens_that_only_spell_an_image_do_not_get_its_state() {
     let mut reply = session.complete_tokens(&tokens, &brief()).unwrap();
     reply.text().wait().unwrap();
     assert!(reply.usage().cached < TILE_TOKENS / 2);
+}
+
+/// The cuts fall before, between and after the layers to which rows are added.
+#[cfg(not(target_family = "wasm"))]
+#[test]
+fn splitting_a_model_changes_no_bit_after_an_image() {
+    let builder = builder(DEEPSTACK, Backend::Cpu).chat_template(TEMPLATE);
+    let answer = |model| Seeing::with(model).answer(about(image(1, 2), "the lamp")).logprobs;
+    let expected = answer(load(builder.clone()));
+    for on_gpu in 1..=builder.inspect().wait().unwrap().layers {
+        assert_eq!(answer(super::split::on_two_cpus(builder.clone().gpu_layers(on_gpu))), expected, "{on_gpu}");
+    }
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn prompt(length: u32) -> Vec<u32> {
 }
 
 /// Two CPU devices share the model as the builder's options say.
-fn on_two_cpus(builder: ModelBuilder) -> Model {
+pub(super) fn on_two_cpus(builder: ModelBuilder) -> Model {
     block_on(async {
         let mut network = builder.network(&builder.files(Need::Weights).await?, Reading::ToRun).await?;
         let options = &builder.options;
