@@ -39,14 +39,25 @@ pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// `Φ(x)` to within 1e-7, by formula 7.1.26 of Abramowitz and Stegun's handbook.
+/// `x Φ(x)`, with `Φ` to within 1e-7, by formula 7.1.26 of Abramowitz and Stegun's handbook.
+///
+/// In one loop, the chain of dependent operations would be too long for a processor to overlap it with the next.
 #[inline(always)]
-fn normal_distribution(x: f32) -> f32 {
+fn exact_gelu(values: &mut [f32]) {
     const P: f32 = 0.327_591_1 * std::f32::consts::FRAC_1_SQRT_2;
     const A: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
-    let t = 1.0 / (1.0 + P * x.abs());
-    let tail = 0.5 * t * (A[0] + t * (A[1] + t * (A[2] + t * (A[3] + t * A[4])))) * exp(-0.5 * x * x);
-    if x < 0.0 { tail } else { 1.0 - tail }
+    const CHUNK: usize = 6 * LANES;
+    let mut bells = [0.0; CHUNK];
+    for values in values.chunks_mut(CHUNK) {
+        for (bell, &x) in bells.iter_mut().zip(&*values) {
+            *bell = exp(-0.5 * x * x);
+        }
+        for (x, bell) in values.iter_mut().zip(&bells) {
+            let t = 1.0 / (1.0 + P * x.abs());
+            let tail = 0.5 * t * (A[0] + t * (A[1] + t * (A[2] + t * (A[3] + t * A[4])))) * bell;
+            *x *= if *x < 0.0 { tail } else { 1.0 - tail };
+        }
+    }
 }
 
 /// GELU by its tanh approximation.
@@ -78,7 +89,7 @@ pub(super) fn apply(function: Function, values: &mut [f32]) {
     match function {
         Function::Silu => each!(x => x * sigmoid(x)),
         Function::GeluTanh => each!(x => gelu(x)),
-        Function::GeluErf => each!(x => x * normal_distribution(x)),
+        Function::GeluErf => exact_gelu(values),
         Function::Sigmoid => each!(x => sigmoid(x)),
         Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),
         Function::SignedRoot => each!(x => signed_root(x)),

@@ -23,11 +23,16 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize>() -> Kernels<S> {
     }
 }
 
-fn prepare<S>(_: S, activations: &[f32], strip: &mut [u32], column: usize, columns: usize) {
+fn prepare<S: Simd>(simd: S, activations: &[f32], strip: &mut [u32], column: usize, columns: usize) {
     let units_by_column = cast_slice_mut::<_, [f32; UNIT]>(strip).chunks_exact_mut(columns);
-    for (unit, into) in activations.as_chunks().0.iter().zip(units_by_column) {
-        into[column] = *unit;
-    }
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            for (unit, into) in activations.as_chunks().0.iter().zip(units_by_column) {
+                into[column] = *unit;
+            }
+        },
+    );
 }
 
 /// Weight `index` of each row, as f32.

@@ -93,10 +93,11 @@ fn prepare<S: Simd>(
     into: &mut [u32],
 ) {
     let output = op.parts[0].output;
+    let mut values = vec![0.0; op.input.stride()];
     for (index, column) in columns.sorted[strip.columns.clone()].iter().enumerate() {
         // The experts of a token may all read one row of the input.
         let input_row = column.output_row * op.input.repeat / output.repeat;
-        let mut values = frame.row(op.input, input_row);
+        frame.read(op.input, input_row, 0, &mut values[..op.input.width]);
         if let Some(norm) = &op.norm {
             frame.simd.vectorized(
                 #[inline(always)]
