@@ -82,7 +82,8 @@ browserTest('a bad image is refused before it is decoded, and before the tower i
     const refusals = [
       await ask(await patched('colour.png', () => 16, [0, 0, 0x20, 1, 0, 0, 0x20, 0])),
       await ask(await patched('colour.jpg', (file) => frameOf(file) + 5, [0x40, 0, 0x50, 0])),
-      await ask(await patched('lossy.webp', () => 26, [0xff, 0x3f, 0xfe, 0x3f])),
+      await ask(new Blob(['RIFF....WEBPVP8 ....', new Uint8Array([0, 0, 0, 0x9d, 1, 0x2a, 0xff, 0x3f, 0xfe, 0x3f])])),
+      await ask(new Blob(['RIFF....WEBPVP8L....', new Uint8Array([0x2f, 0xff, 0x3f, 0xff, 0x0f])])),
       await ask(await patched('animated.webp', () => 24, [0, 0, 1, 0, 0, 0])),
       await ask(new Blob([await bytesOf('colour.png'), new Uint8Array(32 << 20)])),
       await ask(new Blob(['GIF89a'])),
@@ -104,6 +105,7 @@ browserTest('a bad image is refused before it is decoded, and before the tower i
     /8193 × 8192 pixels is too large/,
     /20480 × 16384 pixels is too large/,
     /16383 × 16382 pixels is too large/,
+    /16384 × 16381 pixels is too large/,
     /65537 × 1 pixels is too large/,
     /32 MiB/,
     /must be PNG, JPEG or WebP/,

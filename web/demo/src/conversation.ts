@@ -54,6 +54,8 @@ function start({ model, chat }: Conversation, text: string, images: File[], sign
 async function show(text: string, pictures: File[], reply: Reply, signal: AbortSignal): Promise<void> {
   const question = element('p', 'user', text);
   question.prepend(...pictures.map(thumbnail));
+  // A picture takes its room only once it has loaded.
+  question.addEventListener('load', () => (log.scrollTop = log.scrollHeight), { capture: true });
   const answer = element('p', 'assistant');
   note = element('p', 'note');
   showReading();

@@ -4,6 +4,9 @@ import { converseWith, showReading } from './conversation.js';
 import { byId, messageOf, size } from './page.js';
 import { addPictures, isPicture } from './pictures.js';
 
+/** At a model's own limit, one picture can take a CPU minutes. */
+const MAX_IMAGE_TOKENS = 320;
+
 const name = byId<HTMLInputElement>('name');
 const files = byId<HTMLInputElement>('files');
 const bar = byId<HTMLProgressElement>('progress');
@@ -73,6 +76,7 @@ function settings(): LoadOptions {
   return {
     backend: byId<HTMLSelectElement>('backend').value as LoadOptions['backend'],
     quantize: (byId<HTMLSelectElement>('quantize').value || undefined) as LoadOptions['quantize'],
+    maxImageTokens: MAX_IMAGE_TOKENS,
     hubUrl: new URLSearchParams(location.search).get('hub') ?? undefined,
   };
 }

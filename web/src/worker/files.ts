@@ -112,7 +112,7 @@ class Remote implements Files {
 
   async peek(): Promise<ModelFolder> {
     const open = (file: RemoteFile): OpenFile | Promise<OpenFile> =>
-      /\.(json|jinja)$/.test(file.name) ? textFile(file) : rangedFile(file);
+      /\.(json|jinja|txt)$/.test(file.name) ? textFile(file) : rangedFile(file);
     return { name: shown(this.name), files: await Promise.all(this.#files.map(open)) };
   }
 
