@@ -1,4 +1,4 @@
-//! What C cannot test: the header, and a panic. `tests/misuse.c` has the rest.
+//! What C cannot test: the header, and a panic. The programs in `tests` have the rest.
 
 use std::{
     env,

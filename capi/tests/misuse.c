@@ -1,19 +1,9 @@
 // Every call of the C library, used rightly and wrongly, on the miniature in argv[1].
 
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <tokmill.h>
 
-#define CHECK(condition)                                                                            \
-    do {                                                                                            \
-        if (!(condition)) {                                                                         \
-            fprintf(stderr, "line %d: %s (last error: %s)\n", __LINE__, #condition, tokmill_last_error()); \
-            exit(1);                                                                                \
-        }                                                                                           \
-    } while (0)
-#define FAILS(call, status, cause) CHECK((call) == (status) && strstr(tokmill_last_error(), cause))
+#include "check.h"
+
 #define CPU "{\"backend\": \"cpu\", \"threads\": 1, \"context\": 900}"
 
 static tokmill_chat *chat;

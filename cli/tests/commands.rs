@@ -455,3 +455,63 @@ fn a_prompt_cache_that_cannot_be_used_is_named_and_never_overwritten() {
         assert_fails(command, "./absent.gguf", "absent/new.state", "cannot save");
     }
 }
+
+/// What the reference gave for the miniature in this folder.
+fn case(folder: &str) -> Value {
+    serde_json::from_slice(&fs::read(format!("{MODELS}/{folder}/case.json")).unwrap()).unwrap()
+}
+
+fn assert_near(actual: &Value, expected: &Value) {
+    let [actual, expected] = [actual, expected].map(|list| serde_json::from_value::<Vec<f64>>(list.clone()).unwrap());
+    assert_eq!(actual.len(), expected.len());
+    assert!(actual.iter().zip(&expected).all(|(one, other)| (one - other).abs() < 0.003), "{actual:?}");
+}
+
+#[test]
+fn embed_takes_json_lines_or_arguments_and_warns_of_a_cut() {
+    let case = case("../encoders/bert");
+    let embed = |more: &[&'static str]| [&["embed", "../encoders/bert/hf", "--backend", "cpu"], more].concat();
+    let output = call(&embed(&["--json"]), case["texts"].to_string().as_bytes());
+    let vectors: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_near(&vectors[4], &case["vectors"][4]);
+    assert!(String::from_utf8_lossy(&output.stderr).starts_with("warning: text 3 was cut to the limit of 48 tokens"));
+
+    let lines = text(&embed(&["--dimensions", "3"]), b"fog\r\nreef\n");
+    assert_eq!(lines.lines().map(|line| line.split(' ').count()).collect::<Vec<_>>(), [3, 3]);
+    assert_eq!(text(&embed(&["--dimensions", "3", "fog", "reef"]), b""), lines);
+    assert_ne!(text(&embed(&["--dimensions", "3", "--prompt-name", "query", "fog", "reef"]), b""), lines);
+}
+
+#[test]
+fn rerank_gives_raw_scores_in_order_or_a_ranked_list() {
+    let case = case("../encoders/bert-reranker");
+    let query = case["query"].as_str().unwrap();
+    let rerank = ["rerank", "../encoders/bert-reranker/hf", "--backend", "cpu", "--query", query];
+    let scores = json(&[&rerank[..], &["--json"]].concat(), case["texts"].to_string().as_bytes());
+    assert_near(&scores, &case["scores"]);
+
+    let [worse, better] = [3, 0].map(|index| case["texts"][index].as_str().unwrap());
+    let listed = text(&[&rerank[..], &[worse, better]].concat(), b"");
+    assert_eq!(listed.lines().map(|line| line.split_once('\t').unwrap().1).collect::<Vec<_>>(), [better, worse]);
+}
+
+#[test]
+fn run_and_chat_show_images_to_a_model_that_takes_them() {
+    let case = case("../vision/qwen35");
+    let prompt = case["prompt"].as_str().unwrap();
+    let [first, second] = ["../vision/qwen35/0.png", "../vision/qwen35/1.png"];
+    let model = ["../vision/qwen35/model.gguf", "--backend", "cpu", "--temperature", "0", "--max-tokens", "4"];
+    let question = ["--image", first, "--image", second, "--prompt", prompt, "--json"];
+    let run = |more: &[&str]| json(&[&["run"], &model[..], &question, more].concat(), b"");
+    let reply = run(&["--mmproj", "../vision/qwen35/mmproj-f16.gguf"]);
+    assert_eq!(reply["text"], case["text"]);
+    assert_eq!(reply["prompt_tokens"], case["prompt_tokens"].as_array().unwrap().len());
+    assert!(run(&["--max-image-tokens", "4"])["prompt_tokens"].as_u64() < reply["prompt_tokens"].as_u64());
+
+    let lines = format!("/image {first}\n/image '{second}'\n{prompt}\n");
+    assert_eq!(text(&[&["chat"], &model[..]].concat(), lines.as_bytes()).trim_end(), case["text"]);
+
+    let refused = call(&[&["run", "qwen3/hf"], &question[..]].concat(), b"");
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("takes no images"));
+}

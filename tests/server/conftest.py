@@ -14,7 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("TOKMILL", ROOT / "target/debug/tokmill")
-MODELS = ROOT / "tests/fixtures/models"
+FIXTURES = ROOT / "tests/fixtures"
+MODELS = FIXTURES / "models"
 # It babbles, so only a grammar keeps it in line.
 CHATTER = MODELS / "qwen3/model.gguf"
 RECITER = MODELS / "bonsai2/ptq1_0.gguf"
@@ -36,7 +37,7 @@ def client_of(url, key="any"):
 
 class Server:
     def __init__(self, model, *options):
-        command = [BINARY, "serve", model, "--backend", "cpu", "--port", "0", *options]
+        command = [BINARY, "serve", model, *options, "--backend", "cpu", "--port", "0"]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         said = ""
         while not (found := re.search(r"Serving .* at (http://127\.0\.0\.1:(\d+))/v1", said)):

@@ -224,3 +224,16 @@ fn a_dropped_model_is_told_from_a_picture() {
     }
     assert!(!is_model(&fixture("../vision/qwen35/0.png")));
 }
+
+#[test]
+fn the_model_sees_the_pictures_of_a_message() {
+    let mut conversation = chat_with("../vision/qwen35/model.gguf", no_wake());
+    let files = ["../vision/qwen35/0.png", "../vision/qwen35/1.png"].map(fixture).map(Source::File);
+    let mut draft = draft_with("The keeper climbs the tower", files.into());
+    assert!(conversation.send(&mut draft, GenerateOptions::new().temperature(0.0).max_tokens(4)));
+    let turn = wait_for_reply(&mut conversation);
+    // This is transformers' reply, from the case.json beside the model.
+    assert_eq!(turn.reply, "I] andI");
+    assert_eq!(turn.pictures.len(), 2);
+    assert!(draft.attachments.pictures.is_empty());
+}
