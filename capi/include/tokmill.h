@@ -1,4 +1,4 @@
-// tokmill: chat with GGUF and safetensors models.
+// tokmill: chat, embed and rerank with GGUF and safetensors models.
 //
 // Strings are UTF-8 and end in a NUL. Options are a JSON object, or NULL for none. A call that fails gives a status
 // other than TOKMILL_OK, and leaves its message in tokmill_last_error. A callback must return: it must not throw or
@@ -16,7 +16,7 @@
 // How a call went. Later releases may add codes.
 typedef enum tokmill_status {
   TOKMILL_OK = 0,
-  // A null pointer, bad UTF-8, a faulty option or schema, or a prompt that does not fit.
+  // A null pointer, bad UTF-8, a faulty option, schema or image, or a prompt that does not fit.
   TOKMILL_INVALID_INPUT = 1,
   // A file, folder or hub model does not exist.
   TOKMILL_NOT_FOUND = 2,
@@ -69,8 +69,17 @@ typedef enum tokmill_stage {
 // A conversation with its own history. It takes one call at a time, from any thread.
 typedef struct tokmill_chat tokmill_chat;
 
+// A model that turns texts into vectors. Any number of threads may use it at once.
+typedef struct tokmill_embedder tokmill_embedder;
+
+// A picture for a model to look at. Any thread may use it, in any number of chats.
+typedef struct tokmill_image tokmill_image;
+
 // A loaded model. Any thread may use it, and its chats share its weights.
 typedef struct tokmill_model tokmill_model;
+
+// A model that scores documents against a query. Any number of threads may use it at once.
+typedef struct tokmill_reranker tokmill_reranker;
 
 // Returns false to stop the reply. It runs on the calling thread.
 //
@@ -101,7 +110,18 @@ enum tokmill_status tokmill_chat_send(const struct tokmill_chat *chat,
                                       tokmill_on_event on_event,
                                       void *user);
 
+// As tokmill_chat_send, for a message that has `count` images before its text.
+enum tokmill_status tokmill_chat_send_images(const struct tokmill_chat *chat,
+                                             struct tokmill_image *const *images,
+                                             size_t count,
+                                             const char *text,
+                                             const char *options,
+                                             tokmill_on_event on_event,
+                                             void *user);
+
 // As tokmill_chat_send, with a JSON list of messages in OpenAI's shape: results of tool calls, or a saved history.
+//
+// An image is an image_url part with a data: URL.
 enum tokmill_status tokmill_chat_send_messages(const struct tokmill_chat *chat,
                                                const char *messages,
                                                const char *options,
@@ -141,10 +161,88 @@ enum tokmill_status tokmill_chat_clear(const struct tokmill_chat *chat);
 // Frees a chat that is in no call, or does nothing for null.
 void tokmill_chat_free(struct tokmill_chat *chat);
 
+// As tokmill_model_load, for an embedding model. The option context is the most tokens that a text keeps.
+enum tokmill_status tokmill_embedder_load(const char *name,
+                                          const char *options,
+                                          tokmill_on_progress on_progress,
+                                          void *user,
+                                          struct tokmill_embedder **embedder);
+
+// Embeds `count` texts, and writes `dimensions` floats for each to `vectors`, one vector after another.
+//
+// With fewer `dimensions` than tokmill_embedder_dimensions, each vector is shortened and normalised again.
+// `dropped_tokens` may be null, or else gets for each text the tokens that it lost to the model's limit.
+// Options: prompt_name.
+enum tokmill_status tokmill_embedder_embed(const struct tokmill_embedder *embedder,
+                                           const char *const *texts,
+                                           size_t count,
+                                           const char *options,
+                                           size_t dimensions,
+                                           float *vectors,
+                                           size_t *dropped_tokens);
+
+// The floats in a whole vector, or 0 for null.
+size_t tokmill_embedder_dimensions(const struct tokmill_embedder *embedder);
+
+// The most tokens that a text keeps, or 0 for null.
+size_t tokmill_embedder_max_tokens(const struct tokmill_embedder *embedder);
+
+// As tokmill_model_backend.
+const char *tokmill_embedder_backend(const struct tokmill_embedder *embedder);
+
+// Frees an embedder that is in no call, or does nothing for null.
+void tokmill_embedder_free(struct tokmill_embedder *embedder);
+
+// As tokmill_model_load, for a reranker. The option context is the most tokens that a query and a document keep.
+enum tokmill_status tokmill_reranker_load(const char *name,
+                                          const char *options,
+                                          tokmill_on_progress on_progress,
+                                          void *user,
+                                          struct tokmill_reranker **reranker);
+
+// Scores `count` documents against a query, and writes a score from 0 to 1 for each to `scores`, in their order.
+//
+// `logits` may be null, or else gets the model's raw scores. `dropped_tokens` is as for tokmill_embedder_embed.
+// Options: instruction.
+enum tokmill_status tokmill_reranker_score(const struct tokmill_reranker *reranker,
+                                           const char *query,
+                                           const char *const *documents,
+                                           size_t count,
+                                           const char *options,
+                                           float *scores,
+                                           float *logits,
+                                           size_t *dropped_tokens);
+
+// The most tokens that a query and a document keep together, or 0 for null.
+size_t tokmill_reranker_max_tokens(const struct tokmill_reranker *reranker);
+
+// As tokmill_model_backend.
+const char *tokmill_reranker_backend(const struct tokmill_reranker *reranker);
+
+// Frees a reranker that is in no call, or does nothing for null.
+void tokmill_reranker_free(struct tokmill_reranker *reranker);
+
+// Reads a PNG, JPEG or WebP file into `*image`, which is null on a failure.
+enum tokmill_status tokmill_image_open(const char *path, struct tokmill_image **image);
+
+// As tokmill_image_open, for a file that is in memory. The bytes are copied.
+enum tokmill_status tokmill_image_from_bytes(const uint8_t *bytes, size_t length, struct tokmill_image **image);
+
+// As tokmill_image_open, for `width` * `height` * 4 bytes of red, green, blue and alpha, row by row from the top.
+//
+// The colours are not multiplied by alpha. The bytes are copied.
+enum tokmill_status tokmill_image_from_rgba(const uint8_t *pixels,
+                                            uint32_t width,
+                                            uint32_t height,
+                                            struct tokmill_image **image);
+
+// Frees an image, or does nothing for null. The chats that it was sent to keep it.
+void tokmill_image_free(struct tokmill_image *image);
+
 // Loads a GGUF file, a safetensors folder or a hub name into `*model`, which is null on a failure.
 //
 // Options: backend, threads, context, cache_memory (in bytes), quantize, kv_cache, draft, draft_tokens, draft_model,
-// chat_template, gpu_layers, cpu_experts. `on_progress` may be null.
+// chat_template, gpu_layers, cpu_experts, projector, max_image_tokens. `on_progress` may be null.
 enum tokmill_status tokmill_model_load(const char *name,
                                        const char *options,
                                        tokmill_on_progress on_progress,
@@ -164,6 +262,16 @@ const char *tokmill_model_backend(const struct tokmill_model *model);
 
 // The most tokens that a prompt and its reply have together, or 0 for null.
 size_t tokmill_model_context(const struct tokmill_model *model);
+
+// Whether the model's chats take images, or false for null.
+bool tokmill_model_takes_images(const struct tokmill_model *model);
+
+// Downloads and loads the model's vision tower now. Otherwise the first image does so, and reports no progress.
+//
+// `on_progress` may be null.
+enum tokmill_status tokmill_model_load_vision(const struct tokmill_model *model,
+                                              tokmill_on_progress on_progress,
+                                              void *user);
 
 // Frees a model, or does nothing for null. Its chats keep the weights until they are freed too.
 void tokmill_model_free(struct tokmill_model *model);

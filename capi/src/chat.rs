@@ -181,7 +181,7 @@ pub unsafe extern "C" fn tokmill_chat_send(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tokmill_chat_send_images(
     chat: Option<&Chat>,
-    images: *const Option<&Image>,
+    images: *const *mut Image,
     count: usize,
     text: *const c_char,
     options: *const c_char,
@@ -191,8 +191,9 @@ pub unsafe extern "C" fn tokmill_chat_send_images(
     guard(|| {
         // SAFETY: the array is the caller's.
         let handles = unsafe { arguments::list(images, count, "images") }?;
-        let images = handles.iter().map(|&image| Ok(present(image, "an image")?.0.clone()));
-        // SAFETY: so is the string.
+        // SAFETY: so is each image in it.
+        let images = handles.iter().map(|image| Ok(present(unsafe { image.as_ref() }, "an image")?.0.clone()));
+        // SAFETY: and the string.
         let message = Message::user(unsafe { arguments::text(text, "text") }?);
         let message = message.with_images(images.collect::<Result<Vec<_>>>()?);
         // SAFETY: and so are the other pointers.

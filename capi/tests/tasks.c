@@ -86,13 +86,12 @@ static tokmill_image *image_from_memory(const char *path) {
 
 static void seeing(void) {
     const uint8_t red[] = {255, 0, 0, 255};
-    tokmill_image *images[3];
+    tokmill_image *images[4] = {NULL};
     FAILS(tokmill_image_open("absent.png", &images[0]), TOKMILL_NOT_FOUND, "absent.png");
     FAILS(tokmill_image_from_rgba(red, UINT32_MAX, UINT32_MAX, &images[0]), TOKMILL_INVALID_INPUT, "limit");
     CHECK(tokmill_image_open(fixture("vision/qwen35/0.png"), &images[0]) == TOKMILL_OK);
     images[1] = image_from_memory(fixture("vision/qwen35/1.png"));
     CHECK(tokmill_image_from_rgba(red, 1, 1, &images[2]) == TOKMILL_OK);
-    const tokmill_image *shown[] = {images[0], images[1], images[2], NULL};
 
     tokmill_model *model;
     tokmill_chat *chat;
@@ -101,12 +100,12 @@ static void seeing(void) {
     int calls = 0;
     CHECK(tokmill_model_load(name, CPU, count_call, &calls, &model) == TOKMILL_OK && tokmill_model_takes_images(model));
     CHECK(tokmill_chat_new(model, NULL, &chat) == TOKMILL_OK);
-    FAILS(tokmill_chat_send_images(chat, shown, 4, prompt, greedy, NULL, NULL), TOKMILL_INVALID_INPUT, "image is null");
+    FAILS(tokmill_chat_send_images(chat, images, 4, prompt, greedy, NULL, NULL), TOKMILL_INVALID_INPUT, "image is null");
     // The tower loads now, and must not reach the callback of a call that has returned.
     calls = 0;
-    CHECK(tokmill_chat_send_images(chat, shown, 2, prompt, greedy, NULL, NULL) == TOKMILL_OK && calls == 0);
+    CHECK(tokmill_chat_send_images(chat, images, 2, prompt, greedy, NULL, NULL) == TOKMILL_OK && calls == 0);
     CHECK(tokmill_chat_last_reply(chat, &json) == TOKMILL_OK && strstr(json, "\"content\":\"I] andI\""));
-    CHECK(tokmill_chat_send_images(chat, shown + 2, 1, "", greedy, NULL, NULL) == TOKMILL_OK);
+    CHECK(tokmill_chat_send_images(chat, images + 2, 1, "", greedy, NULL, NULL) == TOKMILL_OK);
     CHECK(tokmill_chat_messages(chat, &json) == TOKMILL_OK && strstr(json, "data:image/png;base64,"));
     CHECK(tokmill_chat_clear(chat) == TOKMILL_OK);
     CHECK(tokmill_chat_send_messages(chat, json, greedy, NULL, NULL) == TOKMILL_OK);
@@ -120,10 +119,10 @@ static void seeing(void) {
 
     CHECK(tokmill_model_load(fixture("models/qwen3/model.gguf"), CPU, NULL, NULL, &model) == TOKMILL_OK);
     CHECK(!tokmill_model_takes_images(model) && tokmill_chat_new(model, NULL, &chat) == TOKMILL_OK);
-    FAILS(tokmill_chat_send_images(chat, shown, 1, prompt, NULL, NULL, NULL), TOKMILL_INVALID_INPUT, "no images");
+    FAILS(tokmill_chat_send_images(chat, images, 1, prompt, NULL, NULL, NULL), TOKMILL_INVALID_INPUT, "no images");
     tokmill_chat_free(chat);
     tokmill_model_free(model);
-    for (int index = 0; index < 3; index++) tokmill_image_free(images[index]);
+    for (int index = 0; index < 4; index++) tokmill_image_free(images[index]);
 }
 
 int main(int argc, char **argv) {
