@@ -65,7 +65,7 @@ def test_dimensions_and_a_named_prompt(server):
     starts = [vector[:5] for vector in vectors(server, TEXTS)]
     assert_near(vectors(server, TEXTS, dimensions=5), [[x / math.hypot(*start) for x in start] for start in starts])
     [prompted] = [variant for variant in EMBEDDED["variants"] if variant["name"] == "a named prompt"]
-    assert_near(vectors(server, TEXTS, extra_body={"prompt_name": "passage"}), prompted["vectors"])
+    assert_near(vectors(server, prompted["texts"], extra_body={"prompt_name": "passage"}), prompted["vectors"])
 
 
 @pytest.mark.parametrize(
@@ -149,24 +149,33 @@ def test_two_models_of_one_task_are_refused():
 
 def hold(server):
     """Sends a request that takes far longer than any test. Closing the connection leaves it."""
-    body = json.dumps({"input": ["keeper " * 30_000] * 30}).encode()
+    body = json.dumps({"input": ["x" * 4000] * 2000}).encode()
     connection = socket.create_connection(("127.0.0.1", server.port))
     connection.sendall(b"POST /v1/embeddings HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
     return connection
 
 
 def test_a_full_queue_a_client_that_leaves_and_the_drain(start):
-    slow = FIXTURES / "encoders/qwen3-embedding/hf"
-    server = start(slow, RERANKER, "--context", "2048", "--parallel", "1", "--queue", "1")
-    with ThreadPoolExecutor() as pool, hold(server) as running:
+    server = start(FIXTURES / "encoders/qwen3-embedding/hf", "--context", "4000", "--parallel", "1", "--queue", "1")
+
+    def queue_behind_another(pool):
         until(lambda: server.metric("encodings_pending") == 1)
         queued = pool.submit(embed, server, "a", encoding_format="float")
         until(lambda: server.metric("encodings_pending") == 2)
-        with pytest.raises(openai.RateLimitError):
-            embed(server, "a")
-        assert rerank(server)["results"]
-        server.process.terminate()
-        running.close()
+        return queued
+
+    with ThreadPoolExecutor() as pool:
+        with hold(server):
+            queued = queue_behind_another(pool)
+            with pytest.raises(openai.RateLimitError):
+                embed(server, "a")
+        assert queued.result().data
+        assert server.metric("texts_total") == 1
+
+        with hold(server):
+            queued = queue_behind_another(pool)
+            server.process.terminate()
+            assert "Finishing" in server.process.stderr.readline()
         assert queued.result().data
     assert server.process.wait() == 0
 
