@@ -142,10 +142,14 @@ pub unsafe extern "C" fn tokmill_model_load_vision(
         let model = present(model, "model")?;
         // The builder's signal would cancel every later attempt too, so the future is dropped instead.
         let (loading, handle) = abortable(model.loaded.load_vision());
+        let for_listener = handle.clone();
         // SAFETY: the callback and its pointer are the caller's, and last until this returns.
-        let _listening = unsafe { model.progress.listen(on_progress, user, move || handle.abort()) };
-        let outcome = loading.wait().map_err(|_| Failure::new(Status::TOKMILL_CANCELLED, "the load was cancelled"))?;
-        Ok(outcome?)
+        let _listening = unsafe { model.progress.listen(on_progress, user, move || for_listener.abort()) };
+        match loading.wait() {
+            // A short load may have ended before the abort was noticed.
+            Ok(outcome) if !handle.is_aborted() => Ok(outcome?),
+            _ => Err(Failure::new(Status::TOKMILL_CANCELLED, "the load was cancelled")),
+        }
     })
 }
 

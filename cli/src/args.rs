@@ -92,6 +92,12 @@ choices!(Draft { None = "none", Mtp = "mtp", Ngram = "ngram" });
 pub struct Load {
     /// A GGUF file, a safetensors folder, or a hub name such as owner/repo or owner/repo:Q4_K_M
     pub model: PathBuf,
+    #[command(flatten)]
+    pub options: LoadOptions,
+}
+
+#[derive(Args)]
+pub struct LoadOptions {
     /// Where to run; only auto falls back
     #[arg(long, default_value = "auto")]
     backend: Backend,
@@ -129,9 +135,16 @@ fn byte_size(text: &str) -> Result<u64> {
 
 impl Load {
     pub fn builder(&self) -> ModelBuilder {
-        self.builder_of(&self.model)
+        self.options.builder_of(&self.model)
     }
 
+    /// For commands that know how many tokens they will run.
+    pub fn builder_for(&self, tokens: usize) -> ModelBuilder {
+        self.builder().context(self.options.context.unwrap_or(tokens.max(1)))
+    }
+}
+
+impl LoadOptions {
     /// A builder with only the back end and the threads, for a model that is loaded beside the main one.
     pub fn plain_builder_of(&self, model: &Path) -> ModelBuilder {
         let builder = report::builder(model).backend(self.backend.into());
@@ -159,11 +172,6 @@ impl Load {
             builder = builder.disable(optimization.into());
         }
         builder
-    }
-
-    /// For commands that know how many tokens they will run.
-    pub fn builder_for(&self, tokens: usize) -> ModelBuilder {
-        self.builder().context(self.context.unwrap_or(tokens.max(1)))
     }
 }
 

@@ -100,7 +100,7 @@ pub async fn bench(args: Bench) -> Result<()> {
     let mut subject = Subject::warmed_up(&args, &builder).await?;
     let mut comparison = None;
     if let Some(name) = args.ab {
-        let can_compare = args.runs > 1 && !args.load.disable.contains(&name);
+        let can_compare = args.runs > 1 && !args.load.options.disable.contains(&name);
         ensure!(can_compare, "--ab needs two runs or more, and an optimisation that is on");
         let off = Subject::warmed_up(&args, &builder.disable(name.into())).await?;
         comparison = Some(compare(&args, &mut subject, off).await?);

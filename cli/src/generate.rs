@@ -32,7 +32,7 @@ pub struct Run {
     /// Read the prompt from a file
     #[arg(long, value_name = "FILE", alias = "file", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,
-    /// Show the model this PNG, JPEG or WebP file before the prompt; may be repeated
+    /// Show the model these PNG, JPEG or WebP files before the prompt; MODEL must come before this option
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["messages", "raw"])]
     image: Vec<PathBuf>,
     /// Answer a JSON list of messages in OpenAI's shape: a file, or the JSON itself

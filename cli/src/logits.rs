@@ -80,7 +80,7 @@ pub async fn perplexity(args: Perplexity) -> Result<()> {
     let tokenizer = builder.load_tokenizer().await?;
     let tokens = tokenizer.encode(&text, true)?;
     let bos = tokenizer.encode("", true)?.first().copied().filter(|bos| tokens.first() == Some(bos));
-    let length = args.load.context.unwrap_or(DEFAULT_WINDOW).min(tokens.len());
+    let length = args.load.options.context.unwrap_or(DEFAULT_WINDOW).min(tokens.len());
     ensure!(length >= MIN_WINDOW, "perplexity needs a text and a context of at least {MIN_WINDOW} tokens");
     let windows = tokens.chunks_exact(length).take(args.windows.unwrap_or(usize::MAX).max(1));
 

@@ -22,7 +22,8 @@ impl Cancel {
         self.0.store(true, Relaxed);
     }
 
-    pub(crate) fn is_cancelled(&self) -> bool {
+    /// Whether the signal has been given, for work of the caller's own that should stop with the library's.
+    pub fn is_cancelled(&self) -> bool {
         self.0.load(Relaxed)
     }
 }

@@ -12,6 +12,7 @@ import pytest
 from conftest import BINARY, CHATTER, FIXTURES, ROOT, client_of, until
 
 EMBEDDER = FIXTURES / "encoders/bert/hf"
+SLOW_EMBEDDER = FIXTURES / "encoders/qwen3-embedding/hf"
 RERANKER = FIXTURES / "encoders/bert-reranker/hf"
 EMBEDDED, RANKED = (json.loads(model.with_name("case.json").read_text()) for model in (EMBEDDER, RERANKER))
 TEXTS = EMBEDDED["texts"]
@@ -142,9 +143,30 @@ def test_the_key_the_body_limit_and_a_missing_model(start):
         rerank(server)
 
 
-def test_two_models_of_one_task_are_refused():
-    done = subprocess.run([BINARY, "serve", EMBEDDER, EMBEDDER, "--port", "0"], capture_output=True, text=True)
-    assert (done.returncode, "each an embedding model" in done.stderr) == (1, True)
+def test_a_model_can_be_given_its_task_and_its_limit(start):
+    # Nothing in this model's files says that it reranks.
+    server = start(CHATTER, "--reranker", CHATTER, "--embedder", EMBEDDER, "--embedder-context", "8")
+    limits = [(model.task, model.max_model_len) for model in server.client.models.list()]
+    assert (limits[1], limits[2][0]) == (("embed", 8), "rerank")
+    assert len(rerank(server)["results"]) == 5
+
+
+def test_a_lone_reranker_that_can_generate_serves_completions_too(start):
+    model = FIXTURES / "encoders/qwen3-reranker/hf"
+    server = start(model)
+    assert [(model.id, model.task) for model in server.client.models.list()] == [("hf", "rerank")]
+    assert rerank(server)["model"] == server.complete("a", max_tokens=1).model == "hf"
+    with pytest.raises(openai.NotFoundError):
+        start("--reranker", model).complete("a")
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [([EMBEDDER], "each an embedding model"), (["--embedder-context", "99"], "cannot load hf as an embedding model")],
+)
+def test_a_faulty_command_line_names_its_model(more, cause):
+    done = subprocess.run([BINARY, "serve", EMBEDDER, *more, "--port", "0"], capture_output=True, text=True)
+    assert (done.returncode, cause in done.stderr) == (1, True)
 
 
 def hold(server):
@@ -156,7 +178,7 @@ def hold(server):
 
 
 def test_a_full_queue_a_client_that_leaves_and_the_drain(start):
-    server = start(FIXTURES / "encoders/qwen3-embedding/hf", "--context", "4000", "--parallel", "1", "--queue", "1")
+    server = start("--embedder", SLOW_EMBEDDER, "--context", "4000", "--parallel", "1", "--queue", "1")
 
     def queue_behind_another(pool):
         until(lambda: server.metric("encodings_pending") == 1)

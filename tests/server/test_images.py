@@ -70,5 +70,8 @@ def test_a_faulty_image_is_a_400(server, urls, cause):
 
 
 def test_a_text_model_says_that_it_takes_no_images(start):
+    server = start(CHATTER)
     with pytest.raises(openai.BadRequestError, match="model.gguf takes no images"):
-        ask(start(CHATTER), [url_of(FILES[0])])
+        ask(server, [url_of(FILES[0])])
+    with pytest.raises(openai.APIStatusError, match="the body is over"):
+        ask(server, [url_of(bytes(4 << 20))])

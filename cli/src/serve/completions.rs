@@ -17,7 +17,7 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokmill::{Error, ErrorKind, Image, Task, Update, Usage};
+use tokmill::{Cancel, Error, ErrorKind, Image, Task, Update, Usage};
 use tokmill_protocols::{
     json::images,
     openai::{Endpoint, Request, Response},
@@ -28,7 +28,6 @@ use super::{
     body::{self, BodyLimit},
     errors::{Refusal, json_response},
     models::{Generator, Served, refuse_for_lack_of},
-    queue::Departure,
     scheduler::{Client, Job},
 };
 
@@ -48,9 +47,9 @@ pub(super) async fn complete(
     let client = Client { updates: sender, place, arrived: Instant::now(), counted: Usage::default() };
 
     let for_thread = served.clone();
-    let enqueuing = served.queue.run(move |departure| {
+    let enqueuing = served.queue.run(move |cancel| {
         limit.check_text(&body)?;
-        let read_image = |url: &str| read_image(url, &for_thread, departure);
+        let read_image = |url: &str| read_image(url, &for_thread, cancel);
         let request = Request::parse_with_images(endpoint, &body, for_thread.model.defaults.clone(), &read_image)?;
         enqueue(&for_thread, &request, client, updates)
     });
@@ -67,11 +66,11 @@ pub(super) async fn complete(
 }
 
 /// Decoding takes long, so it is not begun for an image that nobody will see.
-fn read_image(url: &str, served: &Served<Generator>, departure: &Departure) -> tokmill::Result<Image> {
+fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill::Result<Image> {
     if !served.model.model.takes_images() {
         return Err(Error::new(ErrorKind::InvalidInput, format!("the model {} takes no images", served.listing.name)));
     }
-    if departure.has_happened() {
+    if cancel.is_cancelled() {
         return Err(Error::new(ErrorKind::Cancelled, "the client has left"));
     }
     images::from_data_url(url)

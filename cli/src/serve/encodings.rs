@@ -49,9 +49,9 @@ async fn answer<M: Send + Sync + 'static>(
     let pending = server.metrics.count_pending(task);
 
     let for_thread = served.clone();
-    let working = served.queue.run(move |departure| {
+    let working = served.queue.run(move |cancel| {
         let _held = (place, pending);
-        let outcome = work(&for_thread, &body, &departure.cancel);
+        let outcome = work(&for_thread, &body, cancel);
         match &outcome {
             Ok(answer) => server.metrics.count_encoding(task, &answer.texts, arrived),
             Err(error) if error.kind() == ErrorKind::Device => server.metrics.set_health(task, false),

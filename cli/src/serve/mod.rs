@@ -5,6 +5,7 @@ mod body;
 mod completions;
 mod encodings;
 mod errors;
+mod loading;
 mod metrics;
 mod models;
 mod queue;
@@ -28,18 +29,30 @@ use models::Models;
 use tokio::sync::oneshot;
 
 use crate::{
-    args::{Load, Speculation, Template, Vision},
+    args::{LoadOptions, Speculation, Template, Vision},
     prompt_cache,
     report::say,
 };
 
 #[derive(Args)]
 pub struct Serve {
+    /// GGUF files, safetensors folders or hub names: at most one each to generate, to embed and to rerank
+    #[arg(value_name = "MODEL", required_unless_present_any = ["embedder", "reranker"])]
+    models: Vec<PathBuf>,
+    /// A model to embed with, whatever its files say that it is for
+    #[arg(long, value_name = "MODEL")]
+    embedder: Option<PathBuf>,
+    /// A model to rerank with, whatever its files say that it is for
+    #[arg(long, value_name = "MODEL")]
+    reranker: Option<PathBuf>,
+    /// The most tokens of a text to embed [default: the model's own limit]
+    #[arg(long, value_name = "N")]
+    embedder_context: Option<usize>,
+    /// The most tokens of a query and a document together [default: the model's own limit]
+    #[arg(long, value_name = "N")]
+    reranker_context: Option<usize>,
     #[command(flatten)]
-    load: Load,
-    /// Further models, so that there is at most one each to generate, to embed and to rerank
-    #[arg(value_name = "MORE")]
-    more_models: Vec<PathBuf>,
+    load: LoadOptions,
     #[command(flatten)]
     speculation: Speculation,
     #[command(flatten)]
@@ -104,7 +117,7 @@ pub async fn serve(args: Serve) -> Result<()> {
     if let Some(path) = &args.prompt_cache {
         prompt_cache::check_readable(path)?;
     }
-    let (models, scheduler) = Models::load(&args).await?;
+    let (models, scheduler) = loading::load(&args).await?;
 
     let listener = args.bind()?;
     if args.api_key.is_none() && !listener.local_addr()?.ip().is_loopback() {

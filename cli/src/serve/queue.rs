@@ -1,9 +1,6 @@
 //! The requests for one model: how many may be there, and the threads that do their slow work.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -31,41 +28,26 @@ impl Queue {
 
     /// Runs `work` on another thread when its turn comes.
     ///
-    /// A client that leaves drops this future. Work that has not begun is then dropped, and work that has is told.
+    /// A client that leaves drops this future. Work that has not begun is then dropped, and work that has is cancelled.
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Departure) -> Result<T, Refusal> + Send + 'static,
+        work: impl FnOnce(&Cancel) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let thread = self.threads.clone().acquire_owned().await.map_err(Refusal::internal)?;
-        let departure = Arc::new(Departure::default());
-        let _waiting = DepartOnDrop(departure.clone());
+        let cancel = Cancel::new();
+        let _waiting = CancelOnDrop(cancel.clone());
         let working = tokio::task::spawn_blocking(move || {
             let _thread = thread;
-            work(&departure)
+            work(&cancel)
         });
         working.await.map_err(Refusal::internal)?
     }
 }
 
-/// Tells work that nobody waits for it any longer.
-#[derive(Default)]
-pub struct Departure {
-    /// For the library's work.
-    pub cancel: Cancel,
-    has_happened: AtomicBool,
-}
+struct CancelOnDrop(Cancel);
 
-impl Departure {
-    pub fn has_happened(&self) -> bool {
-        self.has_happened.load(Relaxed)
-    }
-}
-
-struct DepartOnDrop(Arc<Departure>);
-
-impl Drop for DepartOnDrop {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        self.0.cancel.cancel();
-        self.0.has_happened.store(true, Relaxed);
+        self.0.cancel();
     }
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokmill::{EmbedOptions, Embedder, Embedding};
+use tokmill::{EmbedOptions, Embedder, Embedding, ErrorKind};
 
 use super::refuse_unsupported;
 use crate::{
@@ -62,10 +62,7 @@ impl EmbeddingRequest {
     pub async fn embed(&self, embedder: &Embedder) -> Result<Vec<Embedding>> {
         match &self.input {
             Input::Texts(texts) => Ok(embedder.embed(texts, &self.options).await?),
-            Input::Tokens(texts) => {
-                refuse_foreign_tokens(texts, embedder.vocabulary())?;
-                Ok(embedder.embed_tokens(texts, &self.options).await?)
-            }
+            Input::Tokens(texts) => embedder.embed_tokens(texts, &self.options).await.map_err(with_tiktoken_hint),
         }
     }
 
@@ -93,14 +90,15 @@ fn input(value: &Value) -> Option<Input> {
     }
 }
 
-/// Such tokens nearly always come from a client that assumes one of OpenAI's models.
-fn refuse_foreign_tokens(texts: &[Vec<u32>], vocabulary: usize) -> Result<()> {
-    let Some(token) = texts.iter().flatten().find(|&&token| token as usize >= vocabulary) else { return Ok(()) };
-    let message = format!(
-        "the token {token} is outside the model's vocabulary of {vocabulary}; LangChain's OpenAIEmbeddings sends \
-         tiktoken's tokens by default, so give it check_embedding_ctx_length=False"
-    );
-    Err(Error::invalid(message).about("input"))
+/// Tokens that are refused nearly always come from a client that assumes one of OpenAI's models.
+fn with_tiktoken_hint(error: tokmill::Error) -> Error {
+    if error.kind() != ErrorKind::InvalidInput {
+        return error.into();
+    }
+    Error::invalid(format!(
+        "{error}; token ids must be the model's own, and LangChain's OpenAIEmbeddings sends tiktoken's unless it is \
+         given check_embedding_ctx_length=False"
+    ))
 }
 
 /// The response is written from these types, because a [`Value`] takes many bytes for a number, and prints an `f32`
