@@ -211,10 +211,10 @@ async fn converse(
     while let Some(messages) = read_turn(console, chat, model)? {
         let options = options.clone().cancel_on(&console.next_work());
         match chat.send_messages(messages, &options) {
-            // The conversation is intact, and a shorter message may do.
-            Err(error) if error.kind() == ErrorKind::InvalidInput && io::stdin().is_terminal() => {
-                say(format_args!("error: {error}"));
-            }
+            // Ctrl-C came while the vision tower loaded.
+            Err(error) if error.kind() == ErrorKind::Cancelled => say("[stopped]"),
+            // The conversation is intact. A shorter message may do, or a second try at fetching the vision tower.
+            Err(error) if io::stdin().is_terminal() => say(format_args!("error: {error}")),
             reply => show::stream(&mut reply?, model, max_tokens).await?,
         }
     }

@@ -28,6 +28,7 @@ use super::{
     body::{self, BodyLimit},
     errors::{Refusal, json_response},
     models::{Generator, Served, refuse_for_lack_of},
+    queue::CancelOnDrop,
     scheduler::{Client, Job},
 };
 
@@ -46,15 +47,19 @@ pub(super) async fn complete(
     let (sender, updates) = unbounded_channel();
     let client = Client { updates: sender, place, arrived: Instant::now(), counted: Usage::default() };
 
+    let cancel = Cancel::new();
+    let waiting = CancelOnDrop(cancel.clone());
     let for_thread = served.clone();
-    let enqueuing = served.queue.run(move |cancel| {
+    let enqueuing = served.queue.run(move || {
         limit.check_text(&body)?;
-        let read_image = |url: &str| read_image(url, &for_thread, cancel);
-        let request = Request::parse_with_images(endpoint, &body, for_thread.model.defaults.clone(), &read_image)?;
-        enqueue(&for_thread, &request, client, updates)
+        let read_image = |url: &str| read_image(url, &for_thread, &cancel);
+        let defaults = for_thread.model.defaults.clone().cancel_on(&cancel);
+        let request = Request::parse_with_images(endpoint, &body, defaults, &read_image)?;
+        Ok((enqueue(&for_thread, &request, client)?, request.stream))
     });
-    let mut pending = enqueuing.await?;
-    if pending.is_streamed {
+    let (response, is_streamed) = enqueuing.await?;
+    let mut pending = PendingResponse { updates, response, _waiting: waiting };
+    if is_streamed {
         return Ok(pending.into_stream());
     }
     loop {
@@ -77,24 +82,19 @@ fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill
 }
 
 /// Prepares a request, which may take long, and hands it to the thread that runs the model.
-fn enqueue(
-    served: &Served<Generator>,
-    request: &Request,
-    client: Client,
-    updates: UnboundedReceiver<Update>,
-) -> Result<PendingResponse, Refusal> {
+fn enqueue(served: &Served<Generator>, request: &Request, client: Client) -> Result<Response, Refusal> {
     let Generator { model, jobs, .. } = &served.model;
     let reply = request.prepare(model)?;
     let response = Response::new(request, &served.listing.name, RandomState::new().hash_one(client.arrived));
     jobs.send(Job { reply, client }).map_err(Refusal::internal)?;
-    Ok(PendingResponse { updates, response, is_streamed: request.stream })
+    Ok(response)
 }
 
 /// A response whose reply is still being generated.
 struct PendingResponse {
     updates: UnboundedReceiver<Update>,
     response: Response,
-    is_streamed: bool,
+    _waiting: CancelOnDrop,
 }
 
 /// The objects that one update of a reply has made ready to send.

@@ -11,6 +11,7 @@ use super::{
     errors::{Refusal, json_response},
     metrics::TextUsage,
     models::{Served, refuse_for_lack_of},
+    queue::CancelOnDrop,
 };
 
 /// A response's JSON, and what each of its texts took.
@@ -48,10 +49,12 @@ async fn answer<M: Send + Sync + 'static>(
     let task = served.listing.task;
     let pending = server.metrics.count_pending(task);
 
+    let cancel = Cancel::new();
+    let _waiting = CancelOnDrop(cancel.clone());
     let for_thread = served.clone();
-    let working = served.queue.run(move |cancel| {
+    let working = served.queue.run(move || {
         let _held = (place, pending);
-        let outcome = work(&for_thread, &body, cancel);
+        let outcome = work(&for_thread, &body, &cancel);
         match &outcome {
             Ok(answer) => server.metrics.count_encoding(task, &answer.texts, arrived),
             Err(error) if error.kind() == ErrorKind::Device => server.metrics.set_health(task, false),

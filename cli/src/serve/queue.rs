@@ -26,25 +26,22 @@ impl Queue {
         self.places.clone().try_acquire_owned().map_err(full)
     }
 
-    /// Runs `work` on another thread when its turn comes.
-    ///
-    /// A client that leaves drops this future. Work that has not begun is then dropped, and work that has is cancelled.
+    /// Runs `work` on another thread when its turn comes. Dropping the future drops work that has not begun.
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Cancel) -> Result<T, Refusal> + Send + 'static,
+        work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let thread = self.threads.clone().acquire_owned().await.map_err(Refusal::internal)?;
-        let cancel = Cancel::new();
-        let _waiting = CancelOnDrop(cancel.clone());
         let working = tokio::task::spawn_blocking(move || {
             let _thread = thread;
-            work(&cancel)
+            work()
         });
         working.await.map_err(Refusal::internal)?
     }
 }
 
-struct CancelOnDrop(Cancel);
+/// A client that leaves drops its request's future or stream. That holds one of these, so its work is cancelled.
+pub struct CancelOnDrop(pub Cancel);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {

@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use tokmill::{Chat, Event, Finish, GenerateOptions, Message, Progress, Usage};
+use tokmill::{Chat, ErrorKind, Event, Finish, GenerateOptions, Message, Progress, Usage};
 
 use super::{
     Picture, Wake,
@@ -55,7 +55,11 @@ pub struct Question {
 impl Question {
     pub async fn answer(self, chat: &mut Chat, wake: Wake) {
         let outbox = Outbox::new(self.updates, wake);
-        let end = stream(chat, self.message, &self.options, &outbox).await;
+        let end = match stream(chat, self.message, &self.options, &outbox).await {
+            // The turn was stopped while the vision tower loaded.
+            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(Finish::Cancelled),
+            end => end,
+        };
         outbox.send(Update::End(end.map_err(|error| error.to_string())));
     }
 }
