@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from conftest import BINARY, CHATTER, FIXTURES, ROOT, client_of, until
 EMBEDDER = FIXTURES / "encoders/bert/hf"
 SLOW_EMBEDDER = FIXTURES / "encoders/qwen3-embedding/hf"
 RERANKER = FIXTURES / "encoders/bert-reranker/hf"
+# Nothing in its files says that it reranks.
+UNMARKED_RERANKER = FIXTURES / "encoders/qwen3-reranker/hf"
 EMBEDDED, RANKED = (json.loads(model.with_name("case.json").read_text()) for model in (EMBEDDER, RERANKER))
 TEXTS = EMBEDDED["texts"]
 # Each of the two cases has a text here that is over the model's limit.
@@ -144,18 +147,17 @@ def test_the_key_the_body_limit_and_a_missing_model(start):
 
 
 def test_a_model_can_be_given_its_task_and_its_limit(start):
-    # Nothing in this model's files says that it reranks.
-    server = start(CHATTER, "--reranker", CHATTER, "--embedder", EMBEDDER, "--embedder-context", "8")
+    server = start(CHATTER, "--reranker", UNMARKED_RERANKER, "--embedder", EMBEDDER, "--embedder-context", "8")
     limits = [(model.task, model.max_model_len) for model in server.client.models.list()]
     assert (limits[1], limits[2][0]) == (("embed", 8), "rerank")
     assert len(rerank(server)["results"]) == 5
 
 
-def test_a_lone_reranker_that_can_generate_serves_completions_too(start):
-    model = FIXTURES / "encoders/qwen3-reranker/hf"
+def test_a_lone_reranker_that_can_generate_serves_completions_too(start, tmp_path):
+    model = shutil.copytree(UNMARKED_RERANKER, tmp_path / "Qwen3-Reranker")
     server = start(model)
-    assert [(model.id, model.task) for model in server.client.models.list()] == [("hf", "rerank")]
-    assert rerank(server)["model"] == server.complete("a", max_tokens=1).model == "hf"
+    assert [(listed.id, listed.task) for listed in server.client.models.list()] == [(model.name, "rerank")]
+    assert rerank(server)["model"] == server.complete("a", max_tokens=1).model == model.name
     with pytest.raises(openai.NotFoundError):
         start("--reranker", model).complete("a")
 
