@@ -69,7 +69,8 @@ impl SpanSource for Picture {
 
 impl Recipe {
     /// Prompts with the same tokens mostly have the same pictures. Now and then one differs, or is missing.
-    fn with_pictures(mut self, random: &mut Random, model: &Model) -> Self {
+    fn with_pictures(mut self, model: &Model) -> Self {
+        let mut random = Random(self.seed);
         let values_per_token = model.engine.trunk.overlays.iter().map(|overlay| overlay.base.width).sum();
         for start in Picture::STARTS {
             let Some(&seed) = [0, 0, 0, 1].get(random.below(5)) else { continue };
@@ -132,6 +133,7 @@ fn save_and_restore(batch: &mut Scheduler, pool: &Arc<StatePool>, slot: usize) -
 #[derive(Debug, Default)]
 struct Met {
     reuses: usize,
+    reused_pictures: usize,
     setbacks: usize,
     cancels: usize,
     restores: usize,
@@ -150,7 +152,7 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
     while ended.len() < REQUESTS {
         let slot = random.below(SLOTS);
         if running[slot].is_none() && random.below(3) == 0 {
-            let recipe = Recipe::random(&mut random, &ended).with_pictures(&mut random, &model);
+            let recipe = Recipe::random(&mut random, &ended).with_pictures(&model);
             batch.begin(slot, recipe.request());
             running[slot] = Some(recipe);
         } else if running[slot].is_some() && random.below(80) == 0 {
@@ -175,6 +177,8 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
             assert_eq!(drawn(&batch, slot), drawn(&fresh, 0), "{path}, seed {seed}");
 
             met.reuses += usize::from(sequence.counts.reused > 0);
+            met.reused_pictures +=
+                recipe.pictures.iter().filter(|picture| picture.start < sequence.counts.reused).count();
             ended.push(sequence.tokens().to_vec());
             if random.below(3) == 0 {
                 met.restores += usize::from(save_and_restore(&mut batch, pool, slot));
@@ -202,13 +206,16 @@ fn random_arrivals_cancels_evictions_and_restores_change_no_reply() {
         ("qwen38-flash-next/hf", Draft::None),
         ("bonsai2/ptq1_0.gguf", Draft::Mtp),
     ];
+    let mut reused_pictures = 0;
     for (index, (path, draft)) in (0..).zip(models) {
         let mut met = Met::default();
         for seed in 0..seeds {
             run_at_random(path, draft, 10 * seed + index, &mut met);
         }
         assert!(met.reuses > 0 && met.setbacks > 0 && met.cancels > 0 && met.restores > 0, "{path}: {met:?}");
+        reused_pictures += met.reused_pictures;
     }
+    assert!(reused_pictures > 0);
 }
 
 /// On a GPU too, since the reply so far is computed again with the kernels that first computed it.
