@@ -81,8 +81,8 @@ impl ModelFiles {
 
     /// Adds a file that is in memory, such as a `Vec<u8>` or the result of `include_bytes!`.
     ///
-    /// A loaded model does not keep it, unless it reads rows from it while it generates, or has a vision tower in it
-    /// that no image has needed yet.
+    /// A loaded model does not keep it, unless it reads rows from it while it generates, or may yet have to load a
+    /// vision tower from it.
     pub fn with_bytes(mut self, name: impl Into<String>, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         let name = name.into();
         let reader = InMemory(bytes);

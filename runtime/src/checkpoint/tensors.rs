@@ -160,6 +160,12 @@ impl Tensors {
         keys.map(|key| (key.as_str(), self.naming.layer_of(key)))
     }
 
+    /// Drops the tensors that nothing has asked for, and with them any file that has no others.
+    #[cfg(feature = "encoders")]
+    pub fn forget_unused(&mut self) {
+        self.stored.retain(|key, _| self.used.contains(key));
+    }
+
     /// A tensor of any shape.
     pub fn table(&mut self, name: &str) -> Result<Arc<Tensor>> {
         let key = self.naming.stored_name(name);

@@ -1,12 +1,12 @@
 //! A tower on its device, which takes an image from its pixels to its rows.
 
 use std::{
-    iter,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    iter, mem,
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 use crate::{
-    Image, Result,
+    Backend, Error, ErrorKind, Image, Result, Wait,
     backend::NamedRows,
     engine::{Encoder, Encoding, Options, Report},
     error::error,
@@ -24,9 +24,13 @@ const MAX_CUT_IMAGES: usize = 4;
 
 pub(super) struct LoadedTower {
     encoder: Encoder,
+    spare: Option<Arc<Spare>>,
     front: Arc<Front>,
     identity: u128,
 }
+
+/// The same tower on the CPU, which is loaded when an image first does not fit the GPU. Until then it holds its files.
+type Spare = LazyLock<Result<Encoder>, Box<dyn FnOnce() -> Result<Encoder> + Send>>;
 
 /// The identity of an image, and its views.
 type CutImage = ([u8; 32], Arc<[Pixels]>);
@@ -43,28 +47,63 @@ impl LoadedTower {
     pub async fn load(blueprint: &mut TowerBlueprint, options: &Options, report: &Report<'_>) -> Result<Self> {
         let TowerGraphs { transformer, projector, positions } = blueprint.build(options.quantization).await?;
         let encoder = Encoder::load(vec![transformer, projector], options, report).await?;
+        let mut spare = None;
+        // A browser cannot wait for the load, and its CPU has less memory than its GPU.
+        let may_move = cfg!(not(target_family = "wasm")) && options.backend == Backend::Auto;
+        if may_move && encoder.capabilities().backend != Backend::Cpu {
+            spare = Some(Arc::new(spare_on_cpu(blueprint.build(options.quantization).await?, options)));
+        }
         let front = Front { tower: blueprint.tower.clone(), positions, cut: Mutex::default() };
-        Ok(Self { encoder, front: Arc::new(front), identity: blueprint.identity().await? })
+        Ok(Self { encoder, spare, front: Arc::new(front), identity: blueprint.identity().await? })
     }
 
     async fn rows_of(&self, image: &Image, span: usize) -> Result<Vec<f32>> {
+        let lacks_memory = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let mut rows = self.rows_on(&self.encoder, image, span).await;
+        if let (Err(cause), Some(spare)) = (&rows, &self.spare)
+            && lacks_memory(cause)
+        {
+            log::warn!("the CPU encodes an image for which the GPU has no room: {cause}");
+            let loading = spare.clone();
+            unblock(async move { LazyLock::force(&*loading).as_ref().map(drop).map_err(Clone::clone) }).await?;
+            rows = self.rows_on(LazyLock::force(&**spare).as_ref().map_err(Clone::clone)?, image, span).await;
+        }
+        let advice = "the image needs too much memory, so set max_image_tokens (--max-image-tokens)";
+        rows.map_err(|cause| if lacks_memory(&cause) { cause.within(advice) } else { cause })
+    }
+
+    async fn rows_on(&self, encoder: &Encoder, image: &Image, span: usize) -> Result<Vec<f32>> {
         let front = self.front.clone();
         let image = image.clone();
         let patches = unblock(async move { front.patches(&image, span) }).await?;
         let length = patches.length / self.front.tower.processor.merge.pow(2);
 
-        let names = [&[FEATURES], &DEEPSTACK[..self.deepstack_layers()]].concat();
+        let deepstack = &DEEPSTACK[..self.deepstack_layers()];
+        let names = [&[FEATURES], deepstack].concat();
         // The patches of a token are neighbours, so the same floats are also a longer row for each token.
-        let inputs = self.run(TRANSFORMER, patches, &names).await?;
-        let rows = self.run(PROJECTOR, Encoding { length, inputs, ..Encoding::default() }, &names).await?;
-        Ok(names.iter().flat_map(|name| rows.floats(name)).copied().collect())
-    }
+        let inputs = run(encoder, TRANSFORMER, patches, &names).await?;
+        let mut outputs = run(encoder, PROJECTOR, Encoding { length, inputs, ..Encoding::default() }, &names).await?;
 
-    async fn run(&self, graph: usize, sequence: Encoding, wanted: &[&str]) -> Result<NamedRows> {
-        let mut outputs = NamedRows::default();
-        self.encoder.run(graph, iter::once(sequence), wanted, &[], |_, rows| outputs = rows).await?;
-        Ok(outputs)
+        // Each part is freed as soon as it has been appended.
+        let mut rows = mem::take(outputs.floats_mut(FEATURES));
+        rows.reserve_exact(rows.len() * deepstack.len());
+        for &name in deepstack {
+            rows.extend(mem::take(outputs.floats_mut(name)));
+        }
+        Ok(rows)
     }
+}
+
+fn spare_on_cpu(graphs: TowerGraphs, options: &Options) -> Spare {
+    let graphs = vec![graphs.transformer, graphs.projector];
+    let options = Options { backend: Backend::Cpu, ..options.clone() };
+    LazyLock::new(Box::new(move || Encoder::load(graphs, &options, &|_| Ok(())).wait()))
+}
+
+async fn run(encoder: &Encoder, graph: usize, sequence: Encoding, wanted: &[&str]) -> Result<NamedRows> {
+    let mut outputs = NamedRows::default();
+    encoder.run(graph, iter::once(sequence), wanted, &[], |_, rows| outputs = rows).await?;
+    Ok(outputs)
 }
 
 impl Vision for LoadedTower {
@@ -101,6 +140,8 @@ impl Front {
         let processor = &self.tower.processor;
         let places = processor.places(view.size);
         let mut inputs = NamedRows::default();
+        inputs.floats_mut(PATCHES).reserve_exact(places.len() * self.tower.patch_width());
+        inputs.floats_mut(POSITIONS).reserve_exact(places.len() * self.tower.width);
         for &place in &places {
             processor.append_patch(view, place, self.tower.frames, inputs.floats_mut(PATCHES));
             self.positions.append(processor.patch_grid(view.size), place, inputs.floats_mut(POSITIONS));

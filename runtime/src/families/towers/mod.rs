@@ -50,9 +50,9 @@ pub(crate) struct Tower {
     pub row_width: usize,
     /// The layers whose outputs are projected too, in order.
     pub deepstack: Vec<usize>,
+    pub width: usize,
     kind: Kind,
     layers: usize,
-    width: usize,
     norm: LayerNorm,
     attention: Attention,
     mlp: UngatedMlp,
@@ -82,7 +82,7 @@ impl Tower {
         self.kind.placeholder()
     }
 
-    fn patch_width(&self) -> usize {
+    pub fn patch_width(&self) -> usize {
         CHANNELS * self.frames * self.processor.patch.pow(2)
     }
 }
@@ -131,6 +131,8 @@ impl TowerBlueprint {
         if let Some((name, _)) = self.tensors.unused().find(|(_, layer)| layer.is_some()) {
             bail!(Unsupported, "{origin}: tensor {name} belongs to a feature that is not supported");
         }
+        // The language model's tensors would keep all its files open.
+        self.tensors.forget_unused();
         Ok(())
     }
 
