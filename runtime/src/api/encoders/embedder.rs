@@ -99,8 +99,7 @@ impl Embedder {
     pub async fn embed_tokens(&self, texts: &[impl AsRef<[u32]>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         self.check(options)?;
         ensure!(options.prompt_name.is_none(), InvalidInput, "a named prompt cannot be put before token ids");
-        let frame = |framing: &Framing, tokens: &[u32]| framing.tokenizer.inner.frame_tokens(tokens, framing.limit);
-        let job = Job { frame, skipped: 0, cancels: options.cancels.clone() };
+        let job = Job { frame: Framing::tokens, skipped: 0, cancels: options.cancels.clone() };
         self.pipeline.encode::<[u32], _, _>(texts, job, |encoded| self.finish(encoded, options)).await
     }
 

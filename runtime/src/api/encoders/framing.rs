@@ -13,6 +13,7 @@ use crate::{
 
 /// A template is filled and tokenized anew for each document, so this bounds the work that each one repeats.
 const MAX_REPEATED_BYTES: usize = 256 << 10;
+const QWEN3_END: &str = "<|endoftext|>";
 
 pub(super) struct Framing {
     pub tokenizer: Tokenizer,
@@ -20,6 +21,8 @@ pub(super) struct Framing {
     /// The most tokens of one text or pair, with its special tokens.
     pub limit: usize,
     template: Option<RoleTemplate>,
+    /// A token that the model needs after each text, though its tokenizer does not say so.
+    pub missing_end: Option<u32>,
 }
 
 /// What all the documents of one call are paired with.
@@ -57,7 +60,11 @@ impl Framing {
                 Some(own_template(files, wrapping).await?.ok_or_else(missing)?)
             }
         };
-        Ok(Self { tokenizer, settings, limit, template })
+        // The first conversions of Qwen3-Embedding do not record the token whose row is the vector.
+        let is_qwens_gguf = matches!(files, Files::Gguf { .. }) && Task::in_name_of(files)? == Some(Task::Embed);
+        let lacks_end = is_qwens_gguf && task == Task::Embed && tokenizer.encode("", true)?.is_empty();
+        let missing_end = tokenizer.inner.token_id(QWEN3_END).filter(|_| lacks_end);
+        Ok(Self { tokenizer, settings, limit, template, missing_end })
     }
 
     /// The prompt with this name, or else the default one. An empty prompt is none.
@@ -83,9 +90,23 @@ impl Framing {
             (Some(template), instruction) => {
                 template.frame(tokenizer, Roles { instruction, query: None, document: text }, self.limit)
             }
-            (None, Some(prompt)) => tokenizer.frame(&[prompt, text].concat(), self.limit),
-            (None, None) => tokenizer.frame(text, self.limit),
+            (None, Some(prompt)) => tokenizer.frame(&[prompt, text].concat(), self.limit).map(|text| self.ended(text)),
+            (None, None) => tokenizer.frame(text, self.limit).map(|text| self.ended(text)),
         }
+    }
+
+    pub fn tokens(&self, tokens: &[u32]) -> Result<Framed> {
+        self.tokenizer.inner.frame_tokens(tokens, self.limit).map(|text| self.ended(text))
+    }
+
+    fn ended(&self, mut text: Framed) -> Framed {
+        let Some(end) = self.missing_end.filter(|end| text.tokens.last() != Some(end)) else { return text };
+        if text.tokens.len() == self.limit {
+            text.tokens.pop();
+            text.dropped += 1;
+        }
+        text.tokens.push(end);
+        text
     }
 
     /// How many of a text's first tokens sentence-transformers takes to be those of `prompt`.

@@ -33,15 +33,15 @@ impl Built {
         if Task::of(files).await? == Task::Generate {
             return Ok(Some("does not say that it was trained to rerank"));
         }
-        if task != Task::Embed || !matches!(files, Files::Gguf { .. }) {
-            return Ok(None);
-        }
-        let adds_no_token = self.framing.tokenizer.encode("", true)?.is_empty();
+        let (Task::Embed, Files::Gguf { metadata, .. }) = (task, files) else { return Ok(None) };
+        let has_pooling = metadata.has(&format!("{architecture}.pooling_type"));
+        let adds_no_token = self.framing.missing_end.is_none() && self.framing.tokenizer.encode("", true)?.is_empty();
         Ok(match architecture {
             QWEN3 if adds_no_token => Some("ends texts with no token, unlike Qwen3-Embedding; use a newer conversion"),
             EMBEDDING_GEMMA if !self.shape.has_head => {
                 Some("lacks EmbeddingGemma's dense layers, so its vectors differ")
             }
+            _ if !has_pooling => Some("does not record its pooling, so the usual one of its architecture is taken"),
             _ => None,
         })
     }

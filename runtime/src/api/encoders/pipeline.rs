@@ -4,7 +4,7 @@ use std::{borrow::Borrow, sync::Arc};
 
 use super::framing::Framing;
 use crate::{
-    Cancel, Result,
+    Cancel, Error, ErrorKind, Result,
     backend::NamedRows,
     cancel::CancelOnDrop,
     engine::{Encoder, Encoding},
@@ -68,7 +68,7 @@ impl Pipeline {
             let job = job.clone();
             let work = async move {
                 let framed = pipeline.frame_chunk(chunk, first, &job)?;
-                pipeline.run(&framed, job.skipped, &job.cancels).await
+                pipeline.run(&framed, first, job.skipped, &job.cancels).await
             };
             let encoded = unblock(work).await?;
             finished.extend(encoded.into_iter().map(&finish));
@@ -85,9 +85,8 @@ impl Pipeline {
     ) -> Result<Vec<Framed>> {
         let mut all = Vec::new();
         for (text, index) in chunk.into_iter().zip(first..) {
-            ensure!(!job.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the encoding was cancelled");
             let framed = (job.frame)(&self.framing, text.borrow()).and_then(|framed| self.checked(framed));
-            all.push(framed.map_err(|error| error.within(format_args!("text {index}")))?);
+            all.push(framed.map_err(|error| about_text(index, error))?);
         }
         Ok(all)
     }
@@ -102,7 +101,7 @@ impl Pipeline {
         Ok(framed)
     }
 
-    async fn run(&self, texts: &[Framed], skipped: usize, cancels: &[Cancel]) -> Result<Vec<Encoded>> {
+    async fn run(&self, texts: &[Framed], first: usize, skipped: usize, cancels: &[Cancel]) -> Result<Vec<Encoded>> {
         let EncoderShape { pooling, width, has_head, .. } = &self.shape;
         // The last token counts even if the text is nothing but its prompt.
         let skipped_of = |text: &Framed| skipped.min(text.tokens.len() - 1);
@@ -111,13 +110,15 @@ impl Pipeline {
         let pool = |index, rows: NamedRows| {
             results.push(pooling.apply(rows.floats(HIDDEN), *width, skipped_of(&texts[index])));
         };
-        self.encoder.run(TRUNK, sequences, &[HIDDEN], cancels, pool).await?;
+        let outcome = self.encoder.run(TRUNK, sequences, &[HIDDEN], cancels, pool).await;
+        outcome.map_err(|error| about_result(first + results.len(), error))?;
 
         if *has_head {
             let column = |pooled| Encoding { length: 1, inputs: NamedRows::of(POOLED, pooled), ..Encoding::default() };
             let columns = std::mem::take(&mut results).into_iter().map(column);
             let keep = |_, rows: NamedRows| results.push(rows.floats(RESULT).to_vec());
-            self.encoder.run(HEAD, columns, &[RESULT], cancels, keep).await?;
+            let outcome = self.encoder.run(HEAD, columns, &[RESULT], cancels, keep).await;
+            outcome.map_err(|error| about_result(first + results.len(), error))?;
         }
         let describe =
             |(values, text): (_, &Framed)| Encoded { values, tokens: text.tokens.len(), dropped_tokens: text.dropped };
@@ -133,6 +134,15 @@ impl Pipeline {
         }
         sequence
     }
+}
+
+fn about_text(index: usize, error: Error) -> Error {
+    error.within(format_args!("the text at index {index}"))
+}
+
+/// `next` is the first text without a result. The encoder stops there if that result is not finite.
+fn about_result(next: usize, error: Error) -> Error {
+    if error.kind() == ErrorKind::InvalidModel { about_text(next, error) } else { error }
 }
 
 /// Copies of the first texts, which other threads can then take.

@@ -16,6 +16,7 @@ use crate::{
 
 /// sentence-transformers knows these prompts of every embedder. They are empty unless the files say otherwise.
 const USUAL_PROMPTS: [&str; 2] = ["document", "query"];
+const TRANSFORMER_TASKS: [&str; 3] = ["feature-extraction", "sequence-classification", "text-generation"];
 
 /// GGUF records none of these.
 #[derive(Default)]
@@ -59,7 +60,15 @@ impl TextSettings {
     }
 
     fn read_input(&mut self, file: &Metadata) -> Result<()> {
-        file.refuse_unless(&[("query_expansion", Value::Null)])?;
+        let no_changes = json!({});
+        file.refuse_unless(&[
+            ("query_expansion", Value::Null),
+            ("config_args", no_changes.clone()),
+            ("config_kwargs", no_changes),
+        ])?;
+        if !file.get("transformer_task")?.is_none_or(|task| TRANSFORMER_TASKS.contains(&task)) {
+            file.refuse_unless(&[("transformer_task", Value::Null)])?;
+        }
         self.lowers_case = file.get("do_lower_case")?.unwrap_or(false);
 
         let processing = object(file, "processing_kwargs")?;

@@ -169,7 +169,7 @@ fn an_encoder_says_why_it_fails_and_goes_on_working() {
         (encode(&encoder, &[Encoding::default()], &[]), ErrorKind::InvalidInput, "not 0"),
         (encode(&encoder, &[Encoding::of_tokens(vec![50])], &[]), ErrorKind::InvalidInput, "vocabulary of 50"),
         (encode(&encoder, &[text(3)], &[cancel]), ErrorKind::Cancelled, "cancelled"),
-        (encode(&text_encoder(1e9), &[text(3)], &[]), ErrorKind::Device, "not finite"),
+        (encode(&text_encoder(1e9), &[text(3)], &[]), ErrorKind::InvalidModel, "not finite"),
     ];
     for (outcome, kind, reason) in failures {
         let error = outcome.unwrap_err();

@@ -7,7 +7,7 @@ mod turns;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use packing::Encoding;
-use packing::{Pack, share_out};
+use packing::{Pack, check_finite, share_out};
 use turns::Turns;
 
 use super::fallback::PassedOver;
@@ -71,7 +71,8 @@ impl Encoder {
                 pack.add(sequence);
             }
             let outputs = self.run_in_turn(loaded, pack.step, loaded.graph.wanted(wanted), cancels).await?;
-            for rows in share_out(&loaded.graph, wanted, &pack.members, &outputs)? {
+            for rows in share_out(&loaded.graph, wanted, &pack.members, &outputs) {
+                check_finite(&loaded.graph, &rows)?;
                 take(index, rows);
                 index += 1;
             }

@@ -92,28 +92,30 @@ impl Pack {
 }
 
 /// The rows of the `wanted` outputs that each member of a step has.
-pub(super) fn share_out(
-    graph: &Graph,
-    wanted: &[&str],
-    members: &[Member],
-    outputs: &NamedRows,
-) -> Result<Vec<NamedRows>> {
+pub(super) fn share_out(graph: &Graph, wanted: &[&str], members: &[Member], outputs: &NamedRows) -> Vec<NamedRows> {
     let mut shares = vec![NamedRows::default(); members.len()];
     for output in graph.outputs.iter().filter(|output| wanted.contains(&output.name)) {
         let mut rest = outputs.floats(output.name);
-        // A fold has no early exit, and so is vectorised.
-        let is_finite = rest.iter().fold(true, |is_finite, element| is_finite & element.is_finite());
-        ensure!(
-            is_finite || graph.type_of(output.value) == Type::U32,
-            Device,
-            "the encoder gave values that are not finite; its weights may be damaged, \
-             or an activation has passed the range of f16"
-        );
         for (member, share) in members.iter().zip(&mut shares) {
             let rows = if output.value.extent == Extent::Columns { member.columns } else { member.outputs };
             let own = rest.split_off(..rows * output.value.repeat * output.value.width);
             share.floats_mut(output.name).extend_from_slice(own.unwrap_or_default());
         }
     }
-    Ok(shares)
+    shares
+}
+
+/// The fault lies in what the model makes of one sequence, so the device is still sound.
+pub(super) fn check_finite(graph: &Graph, rows: &NamedRows) -> Result<()> {
+    for output in graph.outputs.iter().filter(|output| graph.type_of(output.value) != Type::U32) {
+        // A fold has no early exit, and so is vectorised.
+        let is_finite = rows.floats(output.name).iter().fold(true, |all, element| all & element.is_finite());
+        ensure!(
+            is_finite,
+            InvalidModel,
+            "the encoder gave values that are not finite; its weights may be damaged, \
+             or an activation has passed the range of f16"
+        );
+    }
+    Ok(())
 }

@@ -119,10 +119,7 @@ fn maxima(rows: &[f32], width: usize) -> Vec<f32> {
     let mut maxima = rows[..width].to_vec();
     for row in rows.chunks_exact(width) {
         for (maximum, &value) in maxima.iter_mut().zip(row) {
-            // `f32::max` would hide a NaN, which must end as an error.
-            if value > *maximum || value.is_nan() {
-                *maximum = value;
-            }
+            *maximum = maximum.max(value);
         }
     }
     maxima

@@ -1,7 +1,6 @@
 //! What a model's files say that it is for.
 
 use super::{
-    CLASSIFIER_OUTPUT,
     decoders::BARE_EMBEDDING,
     modules::read_modules,
     registry::{self, POOLING_KEY},
@@ -23,6 +22,9 @@ pub enum Task {
     /// [`ModelBuilder::load_reranker`](crate::ModelBuilder::load_reranker).
     Rerank,
 }
+
+/// The stored names of a classifier's last matrix: in GGUF, BERT, RoBERTa and a decoder.
+const CLASSIFIERS: [&str; 4] = ["cls.output.weight", "classifier.weight", "classifier.out_proj.weight", "score.weight"];
 
 /// The values of GGUF's key for pooling.
 pub(super) mod gguf_pooling {
@@ -48,13 +50,9 @@ impl Task {
     }
 
     pub(super) async fn declared_by(files: &Files) -> Result<Self> {
-        let (declared, names) = match files {
-            Files::Gguf { metadata, file, .. } => {
-                (Self::of_gguf(files, metadata).await?, [file.as_str(), metadata.get("general.name")?.unwrap_or("")])
-            }
-            Files::Safetensors { folder, config, .. } => {
-                (Self::of_folder(files, config).await?, [folder.name(), config.get("_name_or_path")?.unwrap_or("")])
-            }
+        let declared = match files {
+            Files::Gguf { metadata, .. } => Self::of_gguf(files, metadata).await?,
+            Files::Safetensors { config, .. } => Self::of_folder(files, config).await?,
         };
         if let Some(task) = declared {
             return Ok(task);
@@ -65,12 +63,20 @@ impl Task {
         if !can_generate(files) {
             return Ok(Self::Embed);
         }
-        Ok(names.into_iter().find_map(Self::suggested_by).unwrap_or(Self::Generate))
+        Ok(Self::in_name_of(files)?.unwrap_or(Self::Generate))
+    }
+
+    pub(crate) fn in_name_of(files: &Files) -> Result<Option<Self>> {
+        let names = match files {
+            Files::Gguf { metadata, file, .. } => [file.as_str(), metadata.get("general.name")?.unwrap_or("")],
+            Files::Safetensors { folder, config, .. } => [folder.name(), config.get("_name_or_path")?.unwrap_or("")],
+        };
+        Ok(names.into_iter().find_map(Self::suggested_by))
     }
 
     async fn of_gguf(files: &Files, metadata: &Metadata) -> Result<Option<Self>> {
         let pooling = metadata.get(&format!("{}.{POOLING_KEY}", registry::architecture(files)?))?;
-        if pooling == Some(gguf_pooling::RANK) || has_tensor(files, &format!("{CLASSIFIER_OUTPUT}.weight")).await? {
+        if pooling == Some(gguf_pooling::RANK) || has_tensor(files, &CLASSIFIERS).await? {
             return Ok(Some(Self::Rerank));
         }
         Ok(pooling.filter(|&pooling| pooling != gguf_pooling::NONE).map(|_| Self::Embed))
@@ -84,11 +90,12 @@ impl Task {
             let is_cross_encoder = settings.get("model_type")? == Some("CrossEncoder");
             return Ok(Some(if is_cross_encoder { Self::Rerank } else { Self::Embed }));
         }
-        if has_class(config, "ForSequenceClassification")? {
+        let is_unnamed = !config.has("architectures") && registry::is_known(files);
+        if has_class(config, "ForSequenceClassification")? || is_unnamed && has_tensor(files, &CLASSIFIERS).await? {
             return Ok(Some(Self::Rerank));
         }
         let is_bidirectional = config.get("use_bidirectional_attention")? == Some(true);
-        let is_trunk = is_bidirectional || registry::is_known(files) && has_tensor(files, BARE_EMBEDDING).await?;
+        let is_trunk = is_bidirectional || registry::is_known(files) && has_tensor(files, &[BARE_EMBEDDING]).await?;
         Ok(is_trunk.then_some(Self::Embed))
     }
 
@@ -118,6 +125,6 @@ pub(super) fn has_class(config: &Metadata, ending: &str) -> Result<bool> {
     Ok(classes.iter().any(|class| class.ends_with(ending)))
 }
 
-async fn has_tensor(files: &Files, stored_name: &str) -> Result<bool> {
-    Ok(files.tensors().await?.iter().any(|tensor| tensor.name == stored_name))
+async fn has_tensor(files: &Files, any_of: &[&str]) -> Result<bool> {
+    Ok(files.tensors().await?.iter().any(|tensor| any_of.contains(&tensor.name.as_str())))
 }

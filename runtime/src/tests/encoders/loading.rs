@@ -20,6 +20,7 @@ fn the_files_say_what_a_model_is_for() {
             }
         }
     }
+    assert_eq!(task(with_key("bert-reranker", "config.json", "architectures", Value::Null)), Task::Rerank);
     let named = with_key("qwen3-reranker", "config.json", "_name_or_path", json!("Qwen/Qwen3-Reranker-4B"));
     assert_eq!(task(named.clone()), Task::Rerank);
     named.load().wait().unwrap();
@@ -66,6 +67,11 @@ fn models_that_cannot_be_run_right_are_refused() {
         (changed("xlm-roberta", [("2_Dense/model.safetensors", Value::Null)]), NotFound, "2_Dense/model.safetensors"),
         (changed("bert", [("1_Pooling/config.json", Value::Null)]), NotFound, "1_Pooling/config.json"),
         (changed("bert", [("modules.json", modules("own_code.Pooling"))]), Unsupported, "own_code.Pooling"),
+        (
+            with_key("bert", "sentence_bert_config.json", "transformer_task", json!("fill-mask")),
+            Unsupported,
+            "fill-mask",
+        ),
         (stored("bert/hf").context(65), InvalidInput, "from 1 to 64"),
     ];
     for (builder, kind, cause) in cases {
@@ -97,8 +103,35 @@ fn bad_input_is_refused() {
         assert_refused(embedder.embed(&["a"], &options).wait(), kind, cause);
     }
     let outside = embedder.embed_tokens(&[[5], [embedder.vocabulary() as u32]], &EmbedOptions::new()).wait();
-    assert_refused(outside, ErrorKind::InvalidInput, "text 1: token");
+    assert_refused(outside, ErrorKind::InvalidInput, "at index 1: token");
 
-    let cramped = stored("qwen3-reranker/hf").context(10).load_reranker().wait().unwrap();
-    assert_refused(cramped.score("q", &["d"], &RerankOptions::new()).wait(), ErrorKind::InvalidInput, "no room");
+    let reranker = stored("qwen3-reranker/hf").load_reranker().wait().unwrap();
+    let crowded_out = reranker.score(&"x ".repeat(200), &["d"], &RerankOptions::new()).wait();
+    assert_refused(crowded_out, ErrorKind::InvalidInput, "no room");
+}
+
+#[test]
+fn an_early_conversion_of_qwen3_embedding_gets_its_end_token() {
+    const KEY: &[u8] = b"add_eos_token";
+    let mut file = fs::read(path("qwen3-embedding/model.gguf")).unwrap();
+    let at = file.windows(KEY.len()).position(|window| window == KEY).unwrap();
+    file[at] = b'x';
+    let early = embedder(on(Backend::Cpu, ModelBuilder::from_bytes(file)).context(100));
+    assert!(early.tokenizer().encode("", true).unwrap().is_empty());
+    let texts = reference("qwen3-embedding").texts;
+    assert_eq!(embed(&early, &texts), embed(&embedder(stored("qwen3-embedding/model.gguf").context(100)), &texts));
+}
+
+#[test]
+fn a_result_that_is_not_finite_names_its_text() {
+    let builder = stored("bert/model.gguf");
+    let tensors = builder.files(crate::api::Need::Weights).wait().unwrap().tensors().wait().unwrap();
+    let embedding = tensors.iter().find(|tensor| tensor.name == "token_embd.weight").unwrap();
+    let mut file = fs::read(path("bert/model.gguf")).unwrap();
+    // A float whose bits are all set is a NaN. This one is in the row of token 0.
+    file[embedding.offset as usize..][..4].fill(0xff);
+    let embedder = embedder(on(Backend::Cpu, ModelBuilder::from_bytes(file)));
+    let failure = embedder.embed_tokens(&[[7], [0], [8]], &EmbedOptions::new()).wait();
+    assert_refused(failure, ErrorKind::InvalidModel, "at index 1: the encoder gave values that are not finite");
+    embedder.embed_tokens(&[[7]], &EmbedOptions::new()).wait().unwrap();
 }

@@ -65,12 +65,7 @@ impl RoleTemplate {
         let dropped = opening.length().saturating_sub(limit);
         let mut tokens = opening.tokens;
         if dropped > 0 {
-            let ending = self.ending(tokenizer, roles)?;
-            ensure!(
-                ending.len() < limit,
-                InvalidInput,
-                "a limit of {limit} tokens leaves no room in the model's prompt"
-            );
+            let ending = self.ending(tokenizer, roles, limit)?;
             tokens.truncate(limit - ending.len());
             tokens.extend(ending);
             tokens.shrink_to_fit();
@@ -78,12 +73,19 @@ impl RoleTemplate {
         Ok(Framed { second_segment: tokens.len(), tokens, dropped })
     }
 
-    /// The tokens after the document.
-    fn ending(&self, tokenizer: &Tokenizer, roles: Roles) -> Result<Vec<u32>> {
+    /// The tokens after the document. It fails if none of the document would be left, since all would then score alike.
+    fn ending(&self, tokenizer: &Tokenizer, roles: Roles, limit: usize) -> Result<Vec<u32>> {
         let (text, mark) = self.render(tokenizer, Roles { document: ANY_DOCUMENT, ..roles })?;
         let parts = text.rsplit_once(ANY_DOCUMENT);
-        let (_, ending) = parts.ok_or_else(|| error!(Template, "the model's template leaves out the text"))?;
-        tokenizer.encode_escaped(ending, Some(mark))
+        let (before, after) = parts.ok_or_else(|| error!(Template, "the model's template leaves out the text"))?;
+        let ending = tokenizer.encode_escaped(after, Some(mark))?;
+        let taken = tokenizer.opening(before, Some(mark), limit)?.length() + ending.len();
+        ensure!(
+            taken < limit,
+            InvalidInput,
+            "the model's prompt, with any query, takes {taken} of {limit} tokens and leaves no room for the text"
+        );
+        Ok(ending)
     }
 
     /// Gives the prompt, and the mark with which the control tokens in `roles` are escaped there.
