@@ -10,8 +10,8 @@
 //! slice 2    3                      6                                9
 //! ```
 //!
-//! So no launch, binding or offset is larger than a prompt's, and one shape of plan serves all steps, which therefore round
-//! alike.
+//! So no launch, binding or offset is larger than a prompt's. The shape of a plan follows from nothing but the length of a
+//! long sequence, so no sequence rounds differently among other neighbours.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
@@ -39,18 +39,21 @@ pub(crate) struct SliceSize {
 
 pub(crate) struct Lockstep {
     graph: Arc<Graph>,
-    capabilities: Capabilities,
+    pub(super) capabilities: Capabilities,
     size: SliceSize,
     store: Arc<dyn StateStore>,
     executor: Box<dyn Executor>,
     prepared: HashMap<PlanKey, Prepared>,
     programs: usize,
+    /// The columns that its arenas have room for, together.
+    pub reserved_columns: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct PlanKey {
     wanted: Wanted,
-    is_sliced: bool,
+    /// The columns of each slice, if there are several.
+    slice_width: Option<usize>,
 }
 
 /// A plan, and a program of it for each slice.
@@ -81,17 +84,22 @@ impl Lockstep {
         let store = device.clone().allocate_state(&graph).await?;
         let executor = store.clone().executor(size.sequences).await?;
         let capabilities = device.capabilities().clone();
-        Ok(Self { graph, capabilities, size, store, executor, prepared: HashMap::new(), programs: 0 })
+        Ok(Self {
+            graph,
+            capabilities,
+            size,
+            store,
+            executor,
+            prepared: HashMap::new(),
+            programs: 0,
+            reserved_columns: 0,
+        })
     }
 
-    /// The columns that its arenas have room for, together.
-    pub fn reserved_columns(&self) -> usize {
-        self.programs * self.size.columns
-    }
-
-    /// Makes what a step of so many slices takes, and gives what each of them runs.
-    pub async fn prepare(&mut self, wanted: Wanted, slices: usize) -> Result<&[Dispatch]> {
-        let key = PlanKey { wanted, is_sliced: slices > 1 };
+    /// Makes what a step of so many columns takes, and gives what each of its slices runs.
+    pub async fn prepare(&mut self, wanted: Wanted, length: usize) -> Result<&[Dispatch]> {
+        let key = PlanKey { wanted, slice_width: self.slice_width(length) };
+        let slices = key.slice_width.map_or(1, |width| length.div_ceil(width));
         let mut prepared = match self.prepared.remove(&key) {
             Some(prepared) => prepared,
             None => Prepared { plan: self.plan(key)?.into(), programs: Vec::new(), dispatches: Vec::new() },
@@ -100,13 +108,17 @@ impl Lockstep {
             prepared.dispatches = self.executor.prepare(prepared.plan.clone()).await?;
             prepared.programs.push(self.programs);
             self.programs += 1;
+            self.reserved_columns += prepared.plan.shape.columns;
         }
         Ok(&self.prepared.entry(key).or_insert(prepared).dispatches)
     }
 
     fn plan(&self, key: PlanKey) -> Result<Plan> {
         let shape = self.size.shape(self.capabilities.preferences, key.wanted);
-        if key.is_sliced { Plan::new(&self.graph.with_pauses(), shape) } else { Plan::new(&self.graph, shape) }
+        match key.slice_width {
+            Some(columns) => Plan::new(&self.graph.with_pauses(), Shape { columns, ..shape }),
+            None => Plan::new(&self.graph, shape),
+        }
     }
 
     /// Runs a step with no tables, whose runs are whole sequences. If it is wider than a slice, it has just one.
@@ -121,8 +133,9 @@ impl Lockstep {
         step.slots = OwnPages::default().tables(&*self.store, &step).await?;
         let length = step.columns.len();
         let slices = self.slices(step)?;
-        self.prepare(wanted, slices.len()).await?;
-        let Prepared { plan, programs, .. } = &self.prepared[&PlanKey { wanted, is_sliced: slices.len() > 1 }];
+        self.prepare(wanted, length).await?;
+        let Prepared { plan, programs, .. } =
+            &self.prepared[&PlanKey { wanted, slice_width: self.slice_width(length) }];
 
         let bounds = Bounds::of(&*self.store, self.size.sequences);
         let mut later = length;
@@ -153,19 +166,22 @@ impl Lockstep {
 
     fn slices(&self, step: Step) -> Result<Vec<Step>> {
         let length = step.columns.len();
-        if length <= self.size.columns {
-            return Ok(vec![step]);
-        }
+        let Some(width) = self.slice_width(length) else { return Ok(vec![step]) };
         ensure!(step.slots.len() == 1, Device, "a step of {length} columns has several runs; this is a bug in tokmill");
-        let width = self.slice_width(length);
         Ok((0..length).step_by(width).map(|start| self.slice(&step, start..length.min(start + width))).collect())
     }
 
-    /// It is less than a slice holds if attention over so long a sequence would keep a GPU busy for too long at a time.
-    fn slice_width(&self, length: usize) -> usize {
+    /// The columns of each slice, unless one holds them all. They are fewer than it could hold if attention over so long a
+    /// sequence would keep a GPU busy for too long at a time.
+    fn slice_width(&self, length: usize) -> Option<usize> {
+        if length <= self.size.columns {
+            return None;
+        }
         let works = self.graph.nodes.iter().map(|node| Work::of(&node.op, &self.graph).of_column_at(length));
         let affordable = self.capabilities.max_op_work / works.max().unwrap_or(0).max(1);
-        affordable.max(MIN_SLICE_COLUMNS as u64).min(self.size.columns as u64) as usize
+        // Powers of two keep the plans few.
+        let width = 1 << affordable.clamp(MIN_SLICE_COLUMNS as u64, MAX_COLUMNS as u64).ilog2();
+        Some(self.size.columns.min(width))
     }
 
     fn slice(&self, whole: &Step, columns: Range<usize>) -> Step {

@@ -233,11 +233,16 @@ impl Bench {
         assert!(alone == expected, "{}: columns {range:?} differ", self.name);
     }
 
+    #[cfg(feature = "encoders")]
+    pub fn lockstep(&self, size: SliceSize) -> Lockstep {
+        block_on(Lockstep::new(&self.device, self.optimized.clone(), size)).unwrap()
+    }
+
     /// Runs whole sequences as an encoder does, in slices of `size` and in poisoned arenas.
     #[cfg(feature = "encoders")]
     pub fn execute_whole(&self, step: &Step, size: SliceSize) -> NamedRows {
-        let mut runner = block_on(Lockstep::new(&self.device, self.optimized.clone(), size)).unwrap();
-        block_on(runner.prepare(Wanted::EVERYTHING, step.columns.len().div_ceil(size.columns))).unwrap();
+        let mut runner = self.lockstep(size);
+        block_on(runner.prepare(Wanted::EVERYTHING, step.columns.len())).unwrap();
         runner.poison();
         block_on(runner.run(step.clone(), Wanted::EVERYTHING, &|| Ok(()))).unwrap()
     }

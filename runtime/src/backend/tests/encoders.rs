@@ -101,7 +101,13 @@ fn a_sequence_may_be_wider_than_a_step() {
     let mut bench = Bench::new(&devices::cpu()[0], &graph(HEADS * 4, encoder));
     let mut step = bench.step(whole(0, MAX_COLUMNS + 9));
     step.outputs = greedy([MAX_COLUMNS + 2]);
-    bench.check_whole(&step, SliceSize::WIDEST);
+    let expected = bench.check_whole(&step, SliceSize::WIDEST);
+
+    // This device can afford the attention of 200 columns, so it takes five slices of 128.
+    let mut runner = bench.lockstep(SliceSize::WIDEST);
+    runner.capabilities.max_op_work = (200 * 4 * HEADS * 4 * step.columns.len()) as u64;
+    assert!(runner.run(step, plan::Wanted::EVERYTHING, &|| Ok(())).wait().unwrap() == expected);
+    assert_eq!(runner.reserved_columns, 5 * 128);
 }
 
 const VOCABULARY: usize = 50;

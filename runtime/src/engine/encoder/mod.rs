@@ -78,7 +78,7 @@ impl Encoder {
             }
         }
         // Freeing takes a while, so the lock is let go first.
-        let large = loaded.runner().take_if(|runner| runner.reserved_columns() > MAX_KEPT_COLUMNS);
+        let large = loaded.runner().take_if(|runner| runner.reserved_columns > MAX_KEPT_COLUMNS);
         drop(large);
         Ok(())
     }
@@ -93,10 +93,14 @@ impl Encoder {
         let abandoned = CancelOnDrop(Cancel::new());
         let cancels = [cancels, std::slice::from_ref(&abandoned.0)].concat();
         let loaded = loaded.clone();
-        let turn = self.turns.wait().await;
+        let turn = self.turns.wait(|| check(&cancels)).await?;
         unblock(async move {
-            let _turn = turn;
-            loaded.run(step, wanted, &cancels).await
+            let at_each_pause = || {
+                // A signal wakes nobody, so those who wait look at their own now.
+                turn.wake_others();
+                check(&cancels)
+            };
+            loaded.run(step, wanted, &at_each_pause).await
         })
         .await
     }
@@ -107,21 +111,21 @@ impl LoadedGraph {
         self.runner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn run(&self, step: Step, wanted: Wanted, cancels: &[Cancel]) -> Result<NamedRows> {
-        let check = || {
-            ensure!(!cancels.iter().any(Cancel::is_cancelled), Cancelled, "the encoding was cancelled");
-            Ok(())
-        };
-        check()?;
+    async fn run(&self, step: Step, wanted: Wanted, check: &(dyn Fn() -> Result<()> + Sync)) -> Result<NamedRows> {
         let kept = self.runner().take();
         let mut runner = match kept {
             Some(runner) => runner,
             None => new_runner(&self.device, &self.graph).await?,
         };
-        let outputs = runner.run(step, wanted, &check).await?;
+        let outputs = runner.run(step, wanted, check).await?;
         *self.runner() = Some(runner);
         Ok(outputs)
     }
+}
+
+fn check(cancels: &[Cancel]) -> Result<()> {
+    ensure!(!cancels.iter().any(Cancel::is_cancelled), Cancelled, "the encoding was cancelled");
+    Ok(())
 }
 
 async fn new_runner(device: &Arc<dyn Device>, graph: &Arc<Graph>) -> Result<Lockstep> {

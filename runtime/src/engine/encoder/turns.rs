@@ -7,6 +7,8 @@ use std::{
     task::{Poll, Waker},
 };
 
+use crate::Result;
+
 #[derive(Default)]
 pub(super) struct Turns(Mutex<Queue>);
 
@@ -33,9 +35,11 @@ impl Turns {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn wait(self: &Arc<Self>) -> Turn {
+    /// It gives up if `check` fails, which it calls whenever it is woken.
+    pub async fn wait(self: &Arc<Self>, check: impl Fn() -> Result<()>) -> Result<Turn> {
         let turn = self.join();
-        poll_fn(|context| {
+        poll_fn(|context| -> Poll<Result<()>> {
+            check()?;
             let mut queue = self.queue();
             for (index, place) in queue.places.iter_mut().enumerate() {
                 if place.ticket == turn.ticket && index > 0 {
@@ -43,10 +47,10 @@ impl Turns {
                     return Poll::Pending;
                 }
             }
-            Poll::Ready(())
+            Poll::Ready(Ok(()))
         })
-        .await;
-        turn
+        .await?;
+        Ok(turn)
     }
 
     fn join(self: &Arc<Self>) -> Turn {
@@ -55,6 +59,13 @@ impl Turns {
         queue.next_ticket += 1;
         queue.places.push_back(Place { ticket, waker: Waker::noop().clone() });
         Turn { turns: self.clone(), ticket }
+    }
+}
+
+impl Turn {
+    pub fn wake_others(&self) {
+        let wakers: Vec<_> = self.turns.queue().places.iter().skip(1).map(|place| place.waker.clone()).collect();
+        wakers.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -72,16 +83,36 @@ impl Drop for Turn {
 
 #[cfg(test)]
 mod tests {
-    use std::task::Context;
+    use std::{task::Context, thread};
 
-    use super::*;
+    use super::{super::check, *};
+    use crate::Cancel;
+
+    #[test]
+    fn a_cancelled_wait_ends_during_the_turn_of_another() {
+        let turns = Arc::new(Turns::default());
+        let first = pollster::block_on(turns.wait(|| Ok(()))).unwrap();
+        let cancels = [Cancel::new()];
+        thread::scope(|scope| {
+            let second = scope.spawn(|| pollster::block_on(turns.wait(|| check(&cancels))));
+            while turns.queue().places.get(1).is_none_or(|place| place.waker.will_wake(Waker::noop())) {
+                thread::yield_now();
+            }
+            cancels[0].cancel();
+            while !second.is_finished() {
+                first.wake_others();
+                thread::yield_now();
+            }
+            assert!(second.join().unwrap().is_err());
+        });
+    }
 
     #[test]
     fn turns_come_in_order_and_skip_those_who_have_left() {
         let turns = Arc::new(Turns::default());
         let context = &mut Context::from_waker(Waker::noop());
-        let first = pollster::block_on(turns.wait());
-        let [mut leaving, mut second, mut third] = [(); 3].map(|()| Box::pin(turns.wait()));
+        let first = pollster::block_on(turns.wait(|| Ok(())));
+        let [mut leaving, mut second, mut third] = [(); 3].map(|()| Box::pin(turns.wait(|| Ok(()))));
         for waiting in [&mut leaving, &mut second, &mut third] {
             assert!(waiting.as_mut().poll(context).is_pending());
         }
