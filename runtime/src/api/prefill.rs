@@ -1,9 +1,10 @@
 //! Computing a conversation ahead of the turn that will need it.
 
-use super::{Chat, GenerateOptions, Model, Reply, Session, Usage, prepare::Marks};
+use super::{Chat, GenerateOptions, Model, Reply, Session, Usage, prepare::Marks, spans::has_images};
 use crate::{
-    Message, Result,
+    ErrorKind, Message, Result,
     text::{EncodedPrompt, ReplyForm, Thought},
+    wait::unblock,
 };
 
 /// Two users' messages that differ from their first token on.
@@ -16,6 +17,14 @@ impl Session {
     /// Give the `options` that the reply will have, since tools and reasoning change the prompt. The result's `prompt`
     /// counts the tokens, and `cached` those that needed no work. Cancelling ends it early, without an error.
     pub async fn prefill(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Usage> {
+        if has_images(messages) {
+            let model = self.model.clone();
+            let cancel = options.cancel.clone();
+            match unblock(async move { model.vision_unless(&cancel) }).await {
+                Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(Usage::default()),
+                loaded => _ = loaded?,
+            }
+        }
         let mut reply = self.start_prefill(messages, options)?;
         reply.text().await?;
         Ok(Usage { generated: 0, ..reply.usage() })

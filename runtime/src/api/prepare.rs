@@ -59,7 +59,7 @@ impl Model {
     ///
     /// It works on the calling thread and does not use the device, so a server can prepare requests on other threads
     /// than the one that steps its [`Batch`](crate::Batch). The first prompt with an image waits for
-    /// [`Self::load_vision`], unless that has been called.
+    /// [`Self::load_vision`], unless that has been called. The options' cancel then ends that load, with its error.
     pub fn prepare(&self, prompt: Prompt<'_>, options: &GenerateOptions) -> Result<PreparedReply> {
         let generation = match prompt {
             Prompt::Text(text) => self.prepare_raw(self.tokenizer()?.encode(text, true)?, options)?,
@@ -95,7 +95,7 @@ impl Model {
         options: &'a GenerateOptions,
     ) -> Result<FittedConversation<'a>> {
         let language = self.language()?;
-        let vision = self.vision_for(messages)?;
+        let vision = self.vision_for(messages, &options.cancel)?;
         let Some(template) = &language.template else {
             bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
         };

@@ -7,16 +7,16 @@ use std::{
 
 use super::Model;
 use crate::{
-    Image, Message, Result,
+    Cancel, Image, Message, Result,
     error::ensure,
     image::Vision,
-    scheduler::{Span, SpanSource},
+    scheduler::{Span, SpanRows, SpanSource},
     state::SpanKey,
     text::ImageSpan,
     wait::BoxFuture,
 };
 
-/// The most that a model keeps of the rows of recent spans.
+/// The most that a model keeps of the rows of recent spans, unless the newest alone has more.
 const MAX_KEPT_BYTES: usize = 128 << 20;
 
 /// The rows of recent spans by their identities, the latest use last.
@@ -28,7 +28,7 @@ pub(super) struct RecentSpans(Mutex<VecDeque<Encoded>>);
 
 struct Encoded {
     identity: Arc<[u8]>,
-    rows: Arc<[f32]>,
+    rows: SpanRows,
 }
 
 struct TowerSpan {
@@ -41,11 +41,11 @@ struct TowerSpan {
 
 impl Model {
     /// The vision tower, if the messages need it.
-    pub(super) fn vision_for(&self, messages: &[Message]) -> Result<Option<Arc<dyn Vision>>> {
-        if messages.iter().flat_map(Message::images).next().is_none() {
+    pub(super) fn vision_for(&self, messages: &[Message], cancel: &Cancel) -> Result<Option<Arc<dyn Vision>>> {
+        if !has_images(messages) {
             return Ok(None);
         }
-        let vision = self.vision()?;
+        let vision = self.vision_unless(cancel)?;
         let width = vision.row_width();
         let rows = 1 + vision.deepstack_layers();
         let overlays = &self.engine.trunk.overlays;
@@ -67,18 +67,22 @@ impl Model {
                 [&image.identity()[..], place.as_flattened(), &vision.identity().to_le_bytes()].concat().into();
             let key = SpanKey { start, identity: identity.clone() };
             let source = TowerSpan { vision, recent: self.recent_spans.clone(), image, index, identity };
-            spans.push(Span { key, rows, columns, source: Box::new(source) });
+            spans.push(Span { key, rows, columns, source: Arc::new(source) });
         }
         Ok(spans)
     }
 }
 
+pub(super) fn has_images(messages: &[Message]) -> bool {
+    messages.iter().flat_map(Message::images).next().is_some()
+}
+
 impl SpanSource for TowerSpan {
-    fn rows(&self) -> BoxFuture<'_, Result<Arc<[f32]>>> {
-        Box::pin(async {
+    fn rows(self: Arc<Self>) -> BoxFuture<'static, Result<SpanRows>> {
+        Box::pin(async move {
             let rows = match self.recent.take(&self.identity) {
                 Some(rows) => rows,
-                None => self.vision.encode(&self.image, self.index).await?.into(),
+                None => Arc::new(self.vision.encode(&self.image, self.index).await?),
             };
             self.recent.keep(Encoded { identity: self.identity.clone(), rows: Arc::clone(&rows) });
             Ok(rows)
@@ -87,16 +91,16 @@ impl SpanSource for TowerSpan {
 }
 
 impl RecentSpans {
-    fn take(&self, identity: &[u8]) -> Option<Arc<[f32]>> {
+    fn take(&self, identity: &[u8]) -> Option<SpanRows> {
         let mut spans = self.lock();
         let index = spans.iter().position(|span| *span.identity == *identity)?;
         spans.remove(index).map(|span| span.rows)
     }
 
-    /// A span that is too large to keep evicts no other.
+    /// The new span stays whatever its size, since the largest cost most to encode again.
     fn keep(&self, new: Encoded) {
-        let bytes_of = |span: &Encoded| size_of_val(&*span.rows);
-        let Some(room) = MAX_KEPT_BYTES.checked_sub(bytes_of(&new)) else { return };
+        let bytes_of = |span: &Encoded| size_of_val(span.rows.as_slice());
+        let room = MAX_KEPT_BYTES.saturating_sub(bytes_of(&new));
         let mut spans = self.lock();
         let mut bytes: usize = spans.iter().map(bytes_of).sum();
         while bytes > room
@@ -109,5 +113,19 @@ impl RecentSpans {
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<Encoded>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_span_stays_however_large_it_is() {
+        let recent = RecentSpans::default();
+        recent.keep(Encoded { identity: [0].into(), rows: Arc::new(vec![0.0]) });
+        recent.keep(Encoded { identity: [1].into(), rows: Arc::new(vec![0.0; MAX_KEPT_BYTES / size_of::<f32>() + 1]) });
+        assert!(recent.take(&[0]).is_none());
+        assert!(recent.take(&[1]).is_some());
     }
 }

@@ -21,7 +21,7 @@ use std::{
 
 use run::Run;
 pub(crate) use sequence::{Request, Sequence};
-pub(crate) use spans::{Span, SpanSource};
+pub(crate) use spans::{Span, SpanRows, SpanSource};
 pub use steering::Guide;
 pub(crate) use steering::{Logprobs, Steering};
 
@@ -118,8 +118,8 @@ impl Scheduler {
             // The device may still be running steps that have been abandoned.
             self.runner.drain().await?;
             self.admit().await?;
+            self.tend_spans().await;
             let turns = self.turns_with_room().await?;
-            let turns = self.turns_with_rows(turns).await;
             for step in self.group_into_steps(turns) {
                 self.receive_oldest_step().await?;
                 self.submit_step(&step).await?;

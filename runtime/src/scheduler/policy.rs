@@ -3,7 +3,7 @@
 //! A round has every sequence that decodes, and then prompt tokens up to a budget. On the CPU that is one step. A GPU's
 //! kernels for prompts round differently from those that decode, so there the prompts get a step of their own.
 //!
-//! At most one span is encoded in a round, so a stream waits for one tile of an image, and not for all of them.
+//! A prompt stops before a span whose rows have not come yet, and the others go on.
 
 use super::Scheduler;
 use crate::{
@@ -41,20 +41,17 @@ impl Scheduler {
         // Over this many outputs, a GPU would take other kernels for the logits.
         prompts.truncate(if self.is_batch_invariant() { usize::MAX } else { MAX_EXACT_COUNT });
         let mut taken = 0;
-        let mut may_encode = true;
         for slot in prompts {
             let start = self[slot].computed;
             budget = budget.min(self.prompt_chunk_at(start));
             if budget <= taken {
                 break;
             }
-            let spans = &self[slot].spans;
-            let reach = spans.reach(start, may_encode).min(self[slot].prompt_length);
+            let reach = self[slot].spans.reach(start).min(self[slot].prompt_length);
             let columns = (budget - taken).min(reach - start);
             if columns == 0 {
                 continue;
             }
-            may_encode &= !spans.lacks_rows(start..start + columns);
             turns.push(Turn { slot, end: start + columns, columns, is_prompt: !self.is_batch_invariant() });
             taken += columns;
         }

@@ -1,9 +1,9 @@
 //! The spans of a prompt: tokens whose embeddings come from elsewhere, such as from an image.
 //!
-//! Their rows cost far more than a step. So a sequence asks for them only when it is about to compute the span, and
-//! holds those of one span at a time.
+//! Their rows cost far more than a step. So a sequence asks for them only when the span is the next that it has to
+//! compute, and steps go on while it waits. It holds the rows of one span at a time.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use crate::{
     Result,
@@ -11,13 +11,16 @@ use crate::{
     error::{ensure, error},
     plan::{Graph, Op, Position},
     state::SpanKey,
-    wait::BoxFuture,
+    wait::{Background, BoxFuture},
 };
+
+pub(crate) type SpanRows = Arc<Vec<f32>>;
 
 /// Computes the rows of one span.
 pub(crate) trait SpanSource: Send + Sync {
     /// For each of the graph's overlays in turn, a row for each token.
-    fn rows(&self) -> BoxFuture<'_, Result<Arc<[f32]>>>;
+    /// Dropping the future stops the work.
+    fn rows(self: Arc<Self>) -> BoxFuture<'static, Result<SpanRows>>;
 }
 
 /// A grid of tokens, row after row.
@@ -25,7 +28,7 @@ pub(crate) struct Span {
     pub key: SpanKey,
     pub rows: usize,
     pub columns: usize,
-    pub source: Box<dyn SpanSource>,
+    pub source: Arc<dyn SpanSource>,
 }
 
 #[derive(Default)]
@@ -36,7 +39,9 @@ pub(super) struct Spans {
     /// Whether RoPE has axes, so that a grid's tokens have positions in two dimensions.
     has_axes: bool,
     /// The index of a grid, and its rows.
-    encoded: Option<(usize, Arc<[f32]>)>,
+    encoded: Option<(usize, SpanRows)>,
+    /// The index of a grid whose rows are being computed.
+    encoding: Option<(usize, Background<SpanRows>)>,
 }
 
 struct Grid {
@@ -44,7 +49,7 @@ struct Grid {
     columns: usize,
     /// On RoPE's axes, the position of its first token, and that of the token after it.
     positions: Range<usize>,
-    source: Box<dyn SpanSource>,
+    source: Arc<dyn SpanSource>,
 }
 
 impl Spans {
@@ -88,30 +93,44 @@ impl Spans {
     }
 
     fn rows_of(&self, index: usize) -> Option<&[f32]> {
-        self.encoded.as_ref().filter(|(own, _)| *own == index).map(|(_, rows)| &**rows)
+        self.encoded.as_ref().filter(|(own, _)| *own == index).map(|(_, rows)| rows.as_slice())
     }
 
-    /// Whether the tokens of a run need rows that have not been computed.
-    pub fn lacks_rows(&self, run: Range<usize>) -> bool {
-        run.end > self.reach(run.start, false)
-    }
-
-    /// How far a run after `computed` tokens can go, with the rows that are there or with those that it may ask for.
-    pub fn reach(&self, computed: usize, may_encode: bool) -> usize {
+    /// Whether a span is still to come after so many tokens, and has no rows yet.
+    pub fn lacks_rows(&self, computed: usize) -> bool {
         let next = self.next(computed);
-        let barrier = if may_encode || self.rows_of(next).is_some() { next + 1 } else { next };
+        next < self.grids.len() && self.rows_of(next).is_none()
+    }
+
+    /// How far a run after `computed` tokens can go with the rows that are there.
+    pub fn reach(&self, computed: usize) -> usize {
+        let next = self.next(computed);
+        let barrier = if self.rows_of(next).is_some() { next + 1 } else { next };
         self.grids.get(barrier).map_or(usize::MAX, |grid| grid.tokens.start.max(computed))
     }
 
-    /// Gets the rows of the next span after so many tokens.
-    pub async fn encode_next(&mut self, computed: usize, graph: &Graph) -> Result<()> {
+    pub fn is_encoding(&self) -> bool {
+        self.encoding.is_some()
+    }
+
+    /// Asks for the rows of the next span after so many tokens.
+    pub async fn start_encoding(&mut self, computed: usize) {
         let next = self.next(computed);
-        let Some(grid) = self.grids.get(next) else { return Ok(()) };
-        let rows = grid.source.rows().await?;
+        let Some(work) = self.grids.get(next).map(|grid| grid.source.clone().rows()) else { return };
+        self.encoding = Some((next, Background::start(work).await));
+    }
+
+    /// Takes the rows that were asked for, if they come within `patience`.
+    pub fn receive_rows(&mut self, patience: Duration, graph: &Graph) -> Result<()> {
+        let Some((index, work)) = &mut self.encoding else { return Ok(()) };
+        let index = *index;
+        let Some(rows) = work.outcome(patience).transpose()? else { return Ok(()) };
+        self.encoding = None;
         let given = rows.len();
-        let wanted = grid.tokens.len() * graph.overlays.iter().map(|overlay| overlay.base.width).sum::<usize>();
+        let values_per_token: usize = graph.overlays.iter().map(|overlay| overlay.base.width).sum();
+        let wanted = self.grids[index].tokens.len() * values_per_token;
         ensure!(given == wanted, InvalidModel, "the vision tower gives {given} values where the model takes {wanted}");
-        self.encoded = Some((next, rows));
+        self.encoded = Some((index, rows));
         Ok(())
     }
 
@@ -139,6 +158,7 @@ impl Spans {
     /// Lets go of the rows and of their sources, once the sequence is over.
     pub fn release(&mut self) {
         self.grids.clear();
+        self.encoding = None;
         self.encoded = None;
     }
 }

@@ -1,6 +1,6 @@
 //! Builds and submits steps, and hands their outputs to the sequences.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use super::{
     Scheduler, drafts,
@@ -13,19 +13,30 @@ use crate::{
     plan::{LOGITS, TOKENS},
 };
 
+/// How long a round with nothing else to do waits for a span. Its caller can then cancel replies, or add some.
+const IDLE_ROUND: Duration = Duration::from_millis(20);
+
 impl Scheduler {
-    /// Computes the rows of the span that a turn has reached. If that fails, so does that sequence alone.
-    pub(super) async fn turns_with_rows(&mut self, mut turns: Vec<Turn>) -> Vec<Turn> {
-        for turn in &turns {
-            let sequence = &mut self.sequences[turn.slot];
-            if sequence.spans.lacks_rows(sequence.computed..turn.end)
-                && let Err(error) = sequence.spans.encode_next(sequence.computed, &self.engine.trunk).await
-            {
-                sequence.fail(error);
-            }
+    /// Keeps one span being encoded while any is needed, and takes its rows when they come. If the encoding fails, so
+    /// does that sequence alone.
+    pub(super) async fn tend_spans(&mut self) {
+        let mut encoder = self.sequences.iter().position(|sequence| sequence.spans.is_encoding());
+        if encoder.is_none() {
+            let lacks_rows =
+                |&slot: &usize| self[slot].is_running() && self[slot].spans.lacks_rows(self[slot].computed);
+            let waiting = (0..self.sequences.len()).filter(lacks_rows);
+            encoder = waiting.min_by_key(|&slot| (self[slot].last_step, self[slot].arrival));
         }
-        turns.retain(|turn| self[turn.slot].is_running());
-        turns
+        let Some(slot) = encoder else { return };
+        let sequence = &mut self[slot];
+        if !sequence.spans.is_encoding() {
+            sequence.spans.start_encoding(sequence.computed).await;
+        }
+        let patience = if self.next_turns().is_empty() { IDLE_ROUND } else { Duration::ZERO };
+        let sequence = &mut self.sequences[slot];
+        if let Err(error) = sequence.spans.receive_rows(patience, &self.engine.trunk) {
+            sequence.fail(error);
+        }
     }
 
     /// The turns have their room in the pool.

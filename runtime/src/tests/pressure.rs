@@ -12,7 +12,7 @@ use crate::{
     Draft, ErrorKind, GenerateOptions, Result,
     backend::{ByPiece, Piece},
     plan::PAGE,
-    scheduler::{Span, SpanSource, Steering},
+    scheduler::{Span, SpanRows, SpanSource, Steering},
     state::{SpanKey, StatePool},
     wait::BoxFuture,
     weights::Random,
@@ -57,13 +57,13 @@ impl Picture {
 
     fn span(self) -> Span {
         let key = SpanKey { start: self.start, identity: [self.seed].into() };
-        Span { key, rows: Self::ROWS, columns: Self::COLUMNS, source: Box::new(self) }
+        Span { key, rows: Self::ROWS, columns: Self::COLUMNS, source: Arc::new(self) }
     }
 }
 
 impl SpanSource for Picture {
-    fn rows(&self) -> BoxFuture<'_, Result<Arc<[f32]>>> {
-        Box::pin(async { Ok(made_up_rows(self.seed.into(), Self::TOKENS * self.values_per_token).into()) })
+    fn rows(self: Arc<Self>) -> BoxFuture<'static, Result<SpanRows>> {
+        Box::pin(async move { Ok(made_up_rows(self.seed.into(), Self::TOKENS * self.values_per_token).into()) })
     }
 }
 
@@ -198,6 +198,8 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
 /// `TOKMILL_TEST_SEEDS` runs more seeds than one.
 #[test]
 fn random_arrivals_cancels_evictions_and_restores_change_no_reply() {
+    /// These run only until every kind of event has happened.
+    const SPARE_SEEDS: u64 = 4;
     let seeds = std::env::var("TOKMILL_TEST_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     let models = [
         ("qwen3/model.gguf", Draft::None),
@@ -209,10 +211,14 @@ fn random_arrivals_cancels_evictions_and_restores_change_no_reply() {
     let mut reused_pictures = 0;
     for (index, (path, draft)) in (0..).zip(models) {
         let mut met = Met::default();
-        for seed in 0..seeds {
+        let has_met_all = |met: &Met| met.reuses > 0 && met.setbacks > 0 && met.cancels > 0 && met.restores > 0;
+        for seed in 0..seeds + SPARE_SEEDS {
+            if seed >= seeds && has_met_all(&met) {
+                break;
+            }
             run_at_random(path, draft, 10 * seed + index, &mut met);
         }
-        assert!(met.reuses > 0 && met.setbacks > 0 && met.cancels > 0 && met.restores > 0, "{path}: {met:?}");
+        assert!(has_met_all(&met), "{path}: {met:?}");
         reused_pictures += met.reused_pictures;
     }
     assert!(reused_pictures > 0);

@@ -8,9 +8,10 @@ use std::sync::{
 use super::*;
 use crate::{
     Cancel, Chat, Draft, ErrorKind, Event, Finish, GenerateOptions, Image, Message, Prompt, Result, Usage,
+    cancel::CancelOnDrop,
     error::ensure,
     image::{LayoutPiece, Vision},
-    wait::BoxFuture,
+    wait::{BoxFuture, unblock},
     weights::Random,
 };
 
@@ -26,12 +27,15 @@ const TILE: [usize; 2] = [3, 7];
 const TILE_TOKENS: usize = TILE[0] * TILE[1];
 /// The tower fails on an image of this shade.
 const FAULTY: u8 = 13;
+/// It works on an image of this shade until it is stopped.
+const ENDLESS: u8 = 14;
 
 /// An image has a tile for each pixel of its width, and its height makes each so many times as tall.
 struct Tower {
     width: usize,
     deepstack_layers: usize,
     tiles_encoded: AtomicUsize,
+    stopped: Cancel,
 }
 
 impl Vision for Tower {
@@ -49,6 +53,14 @@ impl Vision for Tower {
         Box::pin(async move {
             let shade = image.to_rgb()?[0];
             ensure!(shade != FAULTY, Device, "the tower has failed");
+            if shade == ENDLESS {
+                // As the real tower does, it blocks another thread until its future is dropped.
+                let _abandoned = CancelOnDrop(self.stopped.clone());
+                let stopped = self.stopped.clone();
+                unblock(async move { assert!(soon(|| stopped.is_cancelled())) }).await;
+            }
+            // Rows that come later take another path than those that are there at once.
+            unblock(async {}).await;
             self.tiles_encoded.fetch_add(1, Relaxed);
             let tokens = TILE_TOKENS * image.height() as usize;
             Ok(made_up_rows(100 * u64::from(shade) + span as u64, tokens * self.width * (1 + self.deepstack_layers)))
@@ -66,6 +78,14 @@ impl Vision for Tower {
     fn identity(&self) -> u128 {
         1
     }
+}
+
+/// Whether `has_happened` comes true within some minutes.
+fn soon(has_happened: impl Fn() -> bool) -> bool {
+    (0..60_000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        has_happened()
+    })
 }
 
 pub(super) fn made_up_rows(seed: u64, values: usize) -> Vec<f32> {
@@ -91,8 +111,12 @@ impl Seeing {
 
     fn with(model: Model) -> Self {
         let overlays = &model.engine.trunk.overlays;
-        let tower =
-            Tower { width: overlays[0].base.width, deepstack_layers: overlays.len() - 1, tiles_encoded: 0.into() };
+        let tower = Tower {
+            width: overlays[0].base.width,
+            deepstack_layers: overlays.len() - 1,
+            tiles_encoded: 0.into(),
+            stopped: Cancel::new(),
+        };
         let tower = Arc::new(tower);
         model.install_vision(tower.clone());
         Self { model, tower }
@@ -197,34 +221,28 @@ fn drafts_after_an_image_change_no_bit() {
     assert_eq!(answer(Draft::Ngram), plain);
 }
 
-/// Beside the others, the tall image is also cut between steps at other places than when it is alone.
-fn a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply(backend: Backend) {
-    const TILES: u32 = 4;
+fn a_batch_goes_on_beside_the_tower_and_a_fault_or_a_cancel_ends_one_reply(backend: Backend) {
     let seeing = Seeing::new(builder(DEEPSTACK, backend).context(512));
     let cancel = Cancel::new();
     let mut batch = seeing.model.batch(4).wait().unwrap();
     let mut add = |message, options: GenerateOptions| {
         batch.add(seeing.model.prepare(Prompt::Messages(&[message]), &options).unwrap()).unwrap()
     };
-    let stream = add(Message::user("a"), brief().max_tokens(12));
+    let cancelled = add(about(image(ENDLESS, 4), "the lamp"), brief().cancel_on(&cancel));
+    let stream = add(Message::user("a"), brief());
     let whole = add(about(tall_image(), "the lamp"), brief());
-    let cancelled = add(about(image(2, TILES), "the lamp"), brief().cancel_on(&cancel));
-    let faulty = add(about(image(FAULTY, TILES), "the lamp"), brief());
+    let faulty = add(about(image(FAULTY, 4), "the lamp"), brief());
 
     let mut ends = Vec::new();
     let mut logprobs = Vec::new();
-    let mut is_streaming = true;
     while !batch.is_empty() {
-        let before = seeing.tiles_encoded();
+        let has_stream_ended = !ends.is_empty();
+        // Once the stream has ended, a step has nothing to do but wait for the tower, and still returns.
         batch.step().wait().unwrap();
-        assert!(seeing.tiles_encoded() <= before + 1);
-        if seeing.tiles_encoded() == 3 {
+        if has_stream_ended {
             cancel.cancel();
         }
-        let updates = batch.take_updates();
-        assert_eq!(updates.iter().any(|update| update.id == stream), is_streaming);
-        for update in updates {
-            is_streaming &= update.id != stream || update.finish.is_none();
+        for update in batch.take_updates() {
             ends.extend(update.finish.map(|finish| (update.id, finish)));
             for event in update.events.into_iter().filter(|_| update.id == whole) {
                 if let Event::Logprob(entry) = event {
@@ -233,16 +251,16 @@ fn a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply(backend:
             }
         }
     }
-    ends.sort_by_key(|&(id, _)| id);
-    let lengths = [(stream, Finish::Length), (whole, Finish::Length)];
-    assert_eq!(ends, [lengths, [(cancelled, Finish::Cancelled), (faulty, Finish::Failed)]].concat());
-    assert_eq!(seeing.tiles_encoded(), 3);
+    assert_eq!(ends[..2], [(stream, Finish::Length), (cancelled, Finish::Cancelled)]);
+    assert!(ends.contains(&(whole, Finish::Length)) && ends.contains(&(faulty, Finish::Failed)), "{ends:?}");
+    assert!(soon(|| seeing.tower.stopped.is_cancelled()));
 
+    // This time its rows are there at once, so the text before them joins their step, and it is cut elsewhere.
     seeing.model.engine.state.forget();
     assert_eq!(logprobs, seeing.answer(about(tall_image(), "the lamp")).logprobs);
 }
 
-on_each_backend!(a_batch_goes_on_between_tiles_and_a_fault_or_a_cancel_ends_one_reply);
+on_each_backend!(a_batch_goes_on_beside_the_tower_and_a_fault_or_a_cancel_ends_one_reply);
 
 #[test]
 fn old_turns_go_by_the_tokens_of_their_images_and_the_rest_are_not_encoded_again() {

@@ -96,7 +96,12 @@ impl Model {
     }
 
     pub(crate) fn vision(&self) -> Result<Arc<dyn Vision>> {
-        self.vision.get(self.backend(), &Cancel::new())
+        self.vision_unless(&Cancel::new())
+    }
+
+    /// It blocks until the tower is loaded, or until that is cancelled.
+    pub(super) fn vision_unless(&self, cancel: &Cancel) -> Result<Arc<dyn Vision>> {
+        self.vision.get(self.backend(), cancel)
     }
 
     /// Gives the model a tower, unless it has one.

@@ -3,6 +3,9 @@
 //! Natively, the work behind a future blocks. It runs in place for a caller that waits anyway, and on another thread
 //! for any other caller, whose executor it must not hold up. In a browser nothing blocks.
 
+#[cfg(not(target_family = "wasm"))]
+mod background;
+
 use std::{cell::Cell, pin::Pin};
 
 use crate::{Result, error::error};
@@ -42,6 +45,24 @@ pub(crate) fn unblock<T: Send + 'static>(work: impl Future<Output = T> + Send + 
         return Box::pin(blocking::unblock(move || work.wait()));
     }
     Box::pin(work)
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use background::Background;
+
+/// A browser has no other thread, so there the work is done by the time that it has started.
+#[cfg(target_family = "wasm")]
+pub(crate) struct Background<T>(Option<Result<T>>);
+
+#[cfg(target_family = "wasm")]
+impl<T> Background<T> {
+    pub async fn start(work: BoxFuture<'static, Result<T>>) -> Self {
+        Self(Some(work.await))
+    }
+
+    pub fn outcome(&mut self, _: std::time::Duration) -> Option<Result<T>> {
+        self.0.take()
+    }
 }
 
 /// A value that work may take to another thread. It comes back even if the future that lent it is dropped.
