@@ -27,6 +27,7 @@ pub trait Vision: Send + Sync {
 
 /// A part of what stands for an image in a prompt.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "encoders"), allow(dead_code, reason = "only a browser can then supply a tower"))]
 pub enum LayoutPiece {
     /// It may spell control tokens.
     Text(String),
