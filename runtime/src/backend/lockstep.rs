@@ -39,6 +39,7 @@ pub(crate) struct SliceSize {
 
 pub(crate) struct Lockstep {
     graph: Arc<Graph>,
+    device: Arc<dyn Device>,
     pub(super) capabilities: Capabilities,
     size: SliceSize,
     store: Arc<dyn StateStore>,
@@ -86,6 +87,7 @@ impl Lockstep {
         let capabilities = device.capabilities().clone();
         Ok(Self {
             graph,
+            device: device.clone(),
             capabilities,
             size,
             store,
@@ -104,6 +106,11 @@ impl Lockstep {
             Some(prepared) => prepared,
             None => Prepared { plan: self.plan(key)?.into(), programs: Vec::new(), dispatches: Vec::new() },
         };
+        // Drivers and systems overcommit, so making the arenas would not show that they do not fit.
+        let lacking = slices.saturating_sub(prepared.programs.len());
+        if lacking > 1 {
+            self.device.check_room(lacking as u64 * prepared.plan.arena_bytes as u64).await?;
+        }
         while prepared.programs.len() < slices {
             prepared.dispatches = self.executor.prepare(prepared.plan.clone()).await?;
             prepared.programs.push(self.programs);

@@ -78,9 +78,13 @@ fn with_processor(case: &str, changes: Value) -> TempDir {
     for entry in fs::read_dir(fixture(case).join("hf")).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
     }
-    let path = copy.path().join("preprocessor_config.json");
+    let mut paths =
+        ["processor_config.json", "preprocessor_config.json"].map(|name| copy.path().join(name)).into_iter();
+    let holds_settings = |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| text.contains("image_mean"));
+    let path = paths.find(holds_settings).unwrap();
     let mut json: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    json.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let place = if json["image_processor"].is_object() { "/image_processor" } else { "" };
+    json.pointer_mut(place).unwrap().as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     fs::write(path, json.to_string()).unwrap();
     copy
 }
@@ -199,4 +203,34 @@ fn a_given_projector_that_does_not_fit_fails_the_load() {
         let error = builder(model).projector(projector).load().wait().unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn an_image_that_does_not_fit_the_gpu_goes_to_the_cpu_or_is_refused() {
+    // It holds the model and one slice of an image, but not the four slices of the large one.
+    const GPU_BYTES: u64 = 12 << 20;
+    if !super::is_available(Backend::Wgpu) {
+        return;
+    }
+    let folder = with_processor("qwen35", json!({ "size": { "shortest_edge": 1024, "longest_edge": 1 << 20 } }));
+    let tower_on = |backend| {
+        let mut builder = builder(folder.path()).backend(backend).without_self_check();
+        builder.options.wgpu_memory = Some(GPU_BYTES);
+        load(builder).vision().unwrap()
+    };
+    let pixels = |width, height| Vec::from_iter((0..4 * width * height).map(|index| (index % 251) as u8));
+    let small = Image::from_rgba(64, 64, pixels(64, 64)).unwrap();
+    let large = Image::from_rgba(1024, 512, pixels(1024, 512)).unwrap();
+
+    let on_cpu = tower_on(Backend::Cpu);
+    let automatic = tower_on(Backend::Auto);
+    // A GPU rounds differently, so equal bits show where an image was encoded.
+    let has_cpu_bits = |image| automatic.encode(image, 0).wait().unwrap() == on_cpu.encode(image, 0).wait().unwrap();
+    assert!(has_cpu_bits(&large));
+    assert!(!has_cpu_bits(&small));
+
+    let error = tower_on(Backend::Wgpu).encode(&large, 0).wait().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    assert!(error.to_string().contains("max_image_tokens"), "{error}");
 }

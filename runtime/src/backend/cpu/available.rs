@@ -1,12 +1,14 @@
 //! How much memory the system can still give.
 //!
 //! Linux grants an allocation that it cannot back, and kills the process when the pages are filled. So the back end
-//! asks before it allocates weights or state.
+//! asks before it allocates weights, state or the activations of a long sequence.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
+
+use crate::{Result, error::ensure};
 
 /// Sequence state leaves so many bytes for activations, requests and the rest of the process.
 const MARGIN_BYTES: u64 = 64 << 20;
@@ -20,9 +22,20 @@ pub(in crate::backend) fn available_for_state() -> Option<u64> {
     available.map(|bytes| bytes.saturating_sub(MARGIN_BYTES))
 }
 
+/// Fails if the system tells that it has less than the `needed` bytes for these `things`.
+pub(super) fn ensure_available(needed: u64, things: &str) -> Result<()> {
+    let available = available_memory().unwrap_or(u64::MAX);
+    ensure!(
+        needed <= available,
+        OutOfMemory,
+        "the {things} need {needed} bytes of memory, and {available} are available"
+    );
+    Ok(())
+}
+
 /// The bytes that are available, with swap, within the limits of this process's control groups. It is `None` where the
 /// system does not tell.
-pub(super) fn available_memory() -> Option<u64> {
+fn available_memory() -> Option<u64> {
     available_under(Path::new("/"))
 }
 

@@ -33,7 +33,7 @@ use simd::Simd;
 use super::{Backend, Capabilities, Device, Room, StateShape, StateStore};
 use crate::{
     Result,
-    error::{ensure, error},
+    error::error,
     plan::{Graph, Preferences},
     wait::BoxFuture,
     weights::{BAND, FormatSet, Stack},
@@ -103,12 +103,7 @@ impl<S: Simd> Cpu<S> {
     fn open(simd: S, threads: usize, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
         let sizes: Vec<_> = stacks.iter().map(Stack::bytes).collect();
         let needed: u64 = sizes.iter().sum();
-        let available = available::available_memory().unwrap_or(u64::MAX);
-        ensure!(
-            needed <= available,
-            OutOfMemory,
-            "the weights need {needed} bytes of memory, and {available} are available"
-        );
+        available::ensure_available(needed, "weights")?;
         let purpose = &format!("weights, of {needed} in all");
         let weights = memory::allocate_regions(&sizes, memory::Backing::Huge, purpose)?;
         let quantised = FormatSet::of(|format| !format.is_float());
@@ -173,6 +168,9 @@ impl<S: Simd> Device for Cpu<S> {
     }
 
     fn check_room(&self, bytes: u64) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move { memory::allocate(bytes, "activations").map(drop) })
+        Box::pin(async move {
+            available::ensure_available(bytes, "activations")?;
+            memory::allocate(bytes, "activations").map(drop)
+        })
     }
 }
