@@ -39,6 +39,7 @@ const MAX_RELATIVE_TOLERANCE: f64 = 0.02;
 const FILL_COLUMNS: usize = 500;
 
 pub(crate) struct Bench {
+    #[cfg_attr(not(feature = "encoders"), expect(dead_code))]
     device: Arc<dyn Device>,
     state: Arc<dyn StateStore>,
     pub(super) pages: ScatteredPages,
