@@ -2,7 +2,7 @@
 
 pip install langchain-openai numpy
 tokmill serve HuggingFaceTB/SmolLM2-360M-Instruct sentence-transformers/all-MiniLM-L6-v2 &
-python3 examples/ask_docs.py "Which key stops a reply in the desktop app?"
+python3 examples/ask_docs.py "Which image formats can tokmill read?"
 """
 
 import argparse
@@ -43,7 +43,8 @@ def main() -> None:
     store = InMemoryVectorStore.from_documents(list(passages(args.docs)), embeddings)
     found = store.similarity_search(args.question, k=PASSAGES_SHOWN)
     context = "\n\n".join(passage.page_content for passage in found)
-    print(chat.invoke(f"{context}\n\nAnswer briefly, from the text above: {args.question}").text)
+    instruction = f"Answer the user's question in a sentence, from these notes.\n\n{context}"
+    print(chat.invoke([("system", instruction), ("user", args.question)]).text)
     print("Sources:", ", ".join(dict.fromkeys(passage.metadata["page"] for passage in found)))
 
 
