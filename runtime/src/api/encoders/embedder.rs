@@ -124,11 +124,6 @@ impl Embedder {
         &self.pipeline.framing.tokenizer
     }
 
-    /// The number of token ids that the model takes.
-    pub fn vocabulary(&self) -> usize {
-        self.pipeline.shape.vocabulary
-    }
-
     /// The back end that runs the model. It is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         self.pipeline.encoder.capabilities().backend

@@ -102,7 +102,8 @@ fn bad_input_is_refused() {
     for (options, kind, cause) in cases {
         assert_refused(embedder.embed(&["a"], &options).wait(), kind, cause);
     }
-    let outside = embedder.embed_tokens(&[[5], [embedder.vocabulary() as u32]], &EmbedOptions::new()).wait();
+    let vocabulary = 125;
+    let outside = embedder.embed_tokens(&[[5], [vocabulary]], &EmbedOptions::new()).wait();
     assert_refused(outside, ErrorKind::InvalidInput, "at index 1: token");
 
     let reranker = stored("qwen3-reranker/hf").load_reranker().wait().unwrap();
