@@ -84,7 +84,7 @@ test('the ternary model samples with a quantised cache', { skip }, async () => {
   const session = await (await core.Model.load(folder('bonsai2/ptq1_0.gguf'), undefined, options, () => {})).session();
   const sampling = { maxTokens: 20, temperature: 0.2, topK: 5, topP: 0.9, repetitionPenalty: 1.01, seed: 1 };
   let text = '';
-  await session.generate('{"text":"The keeper climbs"}', JSON.stringify(sampling), async (step) => {
+  await session.generate('{"text":"The keeper climbs"}', [], JSON.stringify(sampling), async (step) => {
     text += JSON.parse(step).event?.text ?? '';
     return true;
   });
