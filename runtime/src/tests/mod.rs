@@ -18,10 +18,12 @@ mod long_rope;
 mod plans;
 mod pressure;
 mod refusals;
+#[cfg(not(target_family = "wasm"))]
 mod saving;
 mod sharing;
 mod spans;
 mod speculation;
+#[cfg(not(target_family = "wasm"))]
 mod split;
 #[cfg(feature = "grammar")]
 mod tools;

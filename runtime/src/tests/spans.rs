@@ -280,6 +280,7 @@ fn old_turns_go_by_the_tokens_of_their_images_and_the_rest_are_not_encoded_again
     assert_eq!(seeing.tiles_encoded(), 8);
 }
 
+#[cfg(not(target_family = "wasm"))]
 #[test]
 fn a_restored_chat_has_its_images_and_encodes_none_again() {
     let folder = TempDir::new().unwrap();
