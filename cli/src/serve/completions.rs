@@ -16,8 +16,8 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokmill::{Cancel, Error, ErrorKind, Image, Task, Update, Usage};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokmill::{Cancel, Error, ErrorKind, Image, Task};
 use tokmill_protocols::{
     json::images,
     openai::{Endpoint, Request, Response},
@@ -27,9 +27,9 @@ use super::{
     Server,
     body::{self, BodyLimit},
     errors::{Refusal, json_response},
-    models::{Generator, Served, refuse_for_lack_of},
+    models::{Generator, Served},
     queue::CancelOnDrop,
-    scheduler::{Client, Job},
+    scheduler::ChoiceUpdate,
 };
 
 pub(super) async fn complete(
@@ -37,27 +37,28 @@ pub(super) async fn complete(
     endpoint: Endpoint,
     request: HttpRequest,
 ) -> Result<HttpResponse, Refusal> {
-    let Some(served) = &server.models.generator else { return Err(refuse_for_lack_of(Task::Generate, request).await) };
-    let limit = match endpoint {
-        Endpoint::Chat => served.body_limit,
-        _ => BodyLimit::without_images(served.body_limit.bytes),
+    let limit_here = move |limit: BodyLimit| match endpoint {
+        Endpoint::Chat => limit,
+        _ => BodyLimit::without_images(limit.bytes),
     };
-    let body = body::read(request, limit).await?;
+    let body = body::read(request, limit_here(server.models.body_limit(Task::Generate))).await?;
+    let arrived = Instant::now();
+    let served = server.models.generator(None).await?;
     let place = served.queue.admit()?;
-    let (sender, updates) = unbounded_channel();
-    let client = Client { updates: sender, place, arrived: Instant::now(), counted: Usage::default() };
 
     let cancel = Cancel::new();
     let waiting = CancelOnDrop(cancel.clone());
     let for_thread = served.clone();
     let enqueuing = served.queue.run(move || {
-        limit.check_text(&body)?;
+        limit_here(for_thread.body_limit).check_text(&body)?;
         let read_image = |url: &str| read_image(url, &for_thread, &cancel);
         let defaults = for_thread.model.defaults.clone().cancel_on(&cancel);
         let request = Request::parse_with_images(endpoint, &body, defaults, &read_image)?;
-        Ok((enqueue(&for_thread, &request, client)?, request.stream))
+        let updates = for_thread.submit(vec![request.prepare(&for_thread.model.model)?], place, arrived)?;
+        let response = Response::new(&request, &for_thread.listing.name, RandomState::new().hash_one(arrived));
+        Ok((updates, response, request.stream))
     });
-    let (response, is_streamed) = enqueuing.await?;
+    let (updates, response, is_streamed) = enqueuing.await?;
     let mut pending = PendingResponse { updates, response, _waiting: waiting };
     if is_streamed {
         return Ok(pending.into_stream());
@@ -81,18 +82,9 @@ fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill
     images::from_data_url(url)
 }
 
-/// Prepares a request, which may take long, and hands it to the thread that runs the model.
-fn enqueue(served: &Served<Generator>, request: &Request, client: Client) -> Result<Response, Refusal> {
-    let Generator { model, jobs, .. } = &served.model;
-    let reply = request.prepare(model)?;
-    let response = Response::new(request, &served.listing.name, RandomState::new().hash_one(client.arrived));
-    jobs.send(Job { reply, client }).map_err(Refusal::internal)?;
-    Ok(response)
-}
-
 /// A response whose reply is still being generated.
 struct PendingResponse {
-    updates: UnboundedReceiver<Update>,
+    updates: UnboundedReceiver<ChoiceUpdate>,
     response: Response,
     _waiting: CancelOnDrop,
 }
@@ -105,7 +97,7 @@ struct Due {
 
 impl PendingResponse {
     async fn next(&mut self) -> Result<Due, Refusal> {
-        let update = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?;
+        let update = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?.update;
         if let Some(error) = update.error {
             return Err(error.into());
         }

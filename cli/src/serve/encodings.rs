@@ -10,7 +10,7 @@ use super::{
     Server, body,
     errors::{Refusal, json_response},
     metrics::TextUsage,
-    models::{Served, refuse_for_lack_of},
+    models::Served,
     queue::CancelOnDrop,
 };
 
@@ -24,26 +24,23 @@ struct Answer {
 type Work<M> = fn(&Served<M>, &[u8], &Cancel) -> Result<Answer>;
 
 pub(super) async fn embeddings(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
-    let Some(served) = server.models.embedder.clone() else {
-        return Err(refuse_for_lack_of(Task::Embed, request).await);
-    };
-    answer(server, served, request, embed).await
+    let body = body::read(request, server.models.body_limit(Task::Embed)).await?;
+    let served = server.models.embedder(None).await?;
+    answer(server, served, body, embed).await
 }
 
 pub(super) async fn ranking(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
-    let Some(served) = server.models.reranker.clone() else {
-        return Err(refuse_for_lack_of(Task::Rerank, request).await);
-    };
-    answer(server, served, request, rank).await
+    let body = body::read(request, server.models.body_limit(Task::Rerank)).await?;
+    let served = server.models.reranker(None).await?;
+    answer(server, served, body, rank).await
 }
 
 async fn answer<M: Send + Sync + 'static>(
     server: Arc<Server>,
     served: Arc<Served<M>>,
-    request: HttpRequest,
+    body: Vec<u8>,
     work: Work<M>,
 ) -> Result<HttpResponse, Refusal> {
-    let body = body::read(request, served.body_limit).await?;
     let place = served.queue.admit()?;
     let arrived = Instant::now();
     let task = served.listing.task;

@@ -18,6 +18,7 @@ use super::models::task_name;
 pub struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
+    slots: IntGauge,
     running: IntGauge,
     waiting: IntGauge,
     healthy: IntGauge,
@@ -63,13 +64,12 @@ fn latency_buckets() -> Result<Vec<f64>> {
 }
 
 impl Metrics {
-    pub fn new(slots: usize) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let registry = Registry::new_custom(Some("tokmill".into()), None)?;
         let gauge = |name, help| add(&registry, IntGauge::new(name, help));
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
         let seconds =
             |name, help| add(&registry, Histogram::with_opts(histogram_opts!(name, help, latency_buckets()?)));
-        gauge("slots", "Replies that can be generated at once")?.set(slots as i64);
         let healthy = gauge("healthy", "0 if the device failed in the last step")?;
         healthy.set(1);
         let requests = opts!("requests_total", "Requests for a model, by the status of their response");
@@ -78,6 +78,7 @@ impl Metrics {
         let latency = histogram_opts!("encoding_seconds", "From such a request to its result", latency_buckets()?);
         Ok(Self {
             requests: add(&registry, IntCounterVec::new(requests, &["status"]))?,
+            slots: gauge("slots", "Replies that can be generated at once")?,
             running: gauge("requests_running", "Replies that are being generated")?,
             waiting: gauge("requests_waiting", "Requests that wait for a slot")?,
             healthy,
@@ -103,6 +104,10 @@ impl Metrics {
 
     pub fn is_healthy(&self) -> bool {
         self.healthy.get() == 1
+    }
+
+    pub fn set_slots(&self, slots: usize) {
+        self.slots.set(slots as i64);
     }
 
     pub fn set_load(&self, running: usize, waiting: usize) {
@@ -165,7 +170,7 @@ mod tests {
 
     #[test]
     fn the_server_is_unhealthy_until_the_model_that_failed_succeeds() {
-        let metrics = Metrics::new(1).unwrap();
+        let metrics = Metrics::new().unwrap();
         metrics.set_health(Task::Embed, false);
         metrics.count_step(true);
         assert!(!metrics.is_healthy());

@@ -1,16 +1,16 @@
 //! The routes, and who may use them.
 
-use std::{sync::Arc, time::UNIX_EPOCH};
+use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{Path, Request, State},
+    extract::{Request, State},
     http::{Method, StatusCode, Uri, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokmill_protocols::openai::Endpoint;
 
@@ -19,7 +19,7 @@ use super::{
     completions::complete,
     encodings::{embeddings, ranking},
     errors::{Refusal, json_response},
-    models::{Listing, task_name},
+    listings,
 };
 
 type Shared = State<Arc<Server>>;
@@ -40,8 +40,8 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         // Cohere's newer client asks here.
         .route("/v2/rerank", rerank)
         .route_layer(middleware::from_fn_with_state(server.clone(), count))
-        .route("/v1/models", get(models))
-        .route("/v1/models/{*name}", get(model))
+        .route("/v1/models", get(listings::all))
+        .route("/v1/models/{*name}", get(listings::one))
         .route("/metrics", get(metrics))
         .route_layer(middleware::from_fn_with_state(server.clone(), authorize))
         .route("/health", get(health))
@@ -73,41 +73,12 @@ fn bearer_token(request: &Request) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(SCHEME).then_some(token)
 }
 
-fn describe(server: &Server, model: &Listing) -> Value {
-    json!({
-        "id": model.name,
-        "object": "model",
-        "created": server.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
-        "owned_by": "tokmill",
-        "max_model_len": model.max_tokens,
-        "task": task_name(model.task),
-    })
-}
-
-async fn models(State(server): Shared) -> Response {
-    let models: Value = server.models.listings().map(|model| describe(&server, model)).collect();
-    json_response(json!({ "object": "list", "data": models }))
-}
-
-async fn model(
-    State(server): Shared,
-    name: Result<Path<String>, axum::extract::rejection::PathRejection>,
-) -> Result<Response, Refusal> {
-    let named = name.ok().and_then(|Path(name)| server.models.listings().find(|model| model.name == name));
-    let Some(model) = named else {
-        let names: Vec<_> = server.models.listings().map(|model| model.name.as_str()).collect();
-        let message = format!("the server has only {}", names.join(" and "));
-        return Err(Refusal::new(StatusCode::NOT_FOUND, Some("model_not_found"), message));
-    };
-    Ok(json_response(describe(&server, model)))
-}
-
 async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], server.metrics.render().map_err(Refusal::internal)?))
 }
 
 async fn health(State(server): Shared) -> Result<Response, Refusal> {
-    if !server.metrics.is_healthy() {
+    if !server.models.is_healthy() {
         return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, None, "the device failed in its last step"));
     }
     Ok(json_response(json!({ "status": "ok" })))

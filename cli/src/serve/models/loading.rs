@@ -9,14 +9,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tokmill::{Backend, ErrorKind, GenerateOptions, ModelBuilder, Task};
 
-use super::{
-    Serve,
-    body::BodyLimit,
-    models::{Generator, Listing, Models, Served, noun, task_name},
-    queue::Queue,
-    scheduler::Scheduler,
+use super::{Generator, Listing, ModelOptions, Models, Served, noun, task_name};
+use crate::{
+    report::say,
+    serve::{body::BodyLimit, queue::Queue, scheduler::Scheduler},
 };
-use crate::report::say;
 
 const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
 const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
@@ -30,7 +27,7 @@ const LEAST_DEFAULT_MAX_BODY: usize = 4 << 20;
 /// A camera's JPEG takes 5 to 15 MiB as base64, and a chat sends all its images again at each turn.
 const IMAGE_BODY_BYTES: usize = 48 << 20;
 /// Room for 2048 texts of 4 kB.
-const DEFAULT_MAX_ENCODING_BODY: usize = 8 << 20;
+pub const DEFAULT_MAX_ENCODING_BODY: usize = 8 << 20;
 
 /// A model on the command line.
 struct Given<'a> {
@@ -50,7 +47,7 @@ impl Given<'_> {
 }
 
 /// With a language model comes the scheduler that has to be started for it.
-pub async fn load(args: &Serve) -> Result<(Models, Option<Scheduler>)> {
+pub async fn load(args: &ModelOptions, mut models: Models) -> Result<(Models, Option<Scheduler>)> {
     let defaults = args.template.apply(GenerateOptions::new())?;
     let given = identify(args).await?;
     let of_task = |task| given.iter().find(|model| model.task == task);
@@ -67,7 +64,6 @@ pub async fn load(args: &Serve) -> Result<(Models, Option<Scheduler>)> {
         }
     };
 
-    let mut models = Models::default();
     if let Some(model) = of_task(Task::Embed) {
         let loaded = encoder_builder(model, args.embedder_context).load_embedder().await;
         let embedder = loaded.with_context(|| model.failure())?;
@@ -92,7 +88,7 @@ pub async fn load(args: &Serve) -> Result<(Models, Option<Scheduler>)> {
 }
 
 /// Finds each model's task and name, before any weights are fetched.
-async fn identify(args: &Serve) -> Result<Vec<Given<'_>>> {
+async fn identify(args: &ModelOptions) -> Result<Vec<Given<'_>>> {
     let mut tasks = Vec::new();
     for path in &args.models {
         tasks.push((path, args.load.plain_builder_of(path).task().await?));
@@ -122,7 +118,7 @@ fn name_of(model: &Path) -> String {
     local.as_deref().and_then(Path::file_name).unwrap_or(model.as_os_str()).to_string_lossy().into_owned()
 }
 
-fn served_encoder<M>(model: M, listing: Listing, args: &Serve) -> Arc<Served<M>> {
+fn served_encoder<M>(model: M, listing: Listing, args: &ModelOptions) -> Arc<Served<M>> {
     let parallel = args.parallel_or(DEFAULT_PARALLEL_ENCODINGS);
     let queue = Queue::new(parallel + usize::from(args.queue), parallel);
     let body_limit = BodyLimit::without_images(args.max_body.map_or(DEFAULT_MAX_ENCODING_BODY, NonZero::get));
@@ -132,7 +128,7 @@ fn served_encoder<M>(model: M, listing: Listing, args: &Serve) -> Arc<Served<M>>
 async fn load_generator(
     given: &Given<'_>,
     defaults: GenerateOptions,
-    args: &Serve,
+    args: &ModelOptions,
 ) -> Result<(Served<Generator>, Scheduler)> {
     let builder = args.speculation.configure(args.vision.configure(args.load.builder_of(given.path)));
     let builder = args.template.configure(builder)?;
@@ -175,7 +171,7 @@ async fn load_generator(
 async fn try_as_generator(
     encoder: &Given<'_>,
     defaults: GenerateOptions,
-    args: &Serve,
+    args: &ModelOptions,
 ) -> Option<(Served<Generator>, Scheduler)> {
     let given = Given { path: encoder.path, name: encoder.name.clone(), task: Task::Generate };
     let loaded = load_generator(&given, defaults, args).await;
