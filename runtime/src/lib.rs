@@ -144,6 +144,8 @@ pub use engine::{Draft, MemoryEstimate};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "encoders")]
 pub use families::Task;
+#[cfg(feature = "hub")]
+pub use hub::{CachedModel, cached_models, remove_cached};
 pub use image::Image;
 pub use plan::{KvCache, Optimization};
 pub use progress::{Progress, Stage};

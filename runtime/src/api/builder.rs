@@ -2,7 +2,7 @@
 
 use std::{fmt, num::NonZero, path::Path, sync::Arc};
 
-use super::{ModelFiles, Origin, vision::VisionOptions};
+use super::{ModelFiles, Origin, origin::Access, vision::VisionOptions};
 use crate::{Backend, Cancel, Draft, KvCache, Optimization, Progress, Quantization, engine::Options};
 
 /// The settings with which a [`Model`](crate::Model) is loaded.
@@ -17,7 +17,7 @@ pub struct ModelBuilder {
     pub(super) loads_tokenizer: bool,
     pub(super) chat_template: Option<String>,
     pub(super) progress: Arc<dyn Fn(Progress) + Send + Sync>,
-    pub(super) cancels: Vec<Cancel>,
+    pub(super) access: Access,
 }
 
 impl ModelBuilder {
@@ -30,7 +30,7 @@ impl ModelBuilder {
             loads_tokenizer: true,
             chat_template: None,
             progress: Arc::new(|_| {}),
-            cancels: Vec::new(),
+            access: Access::default(),
         }
     }
 
@@ -173,7 +173,7 @@ impl ModelBuilder {
     /// Ends the load with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) when `cancel` is signalled, as soon
     /// as it next makes progress. Dropping its future does the same. A later load resumes the download.
     pub fn cancel_on(mut self, cancel: &Cancel) -> Self {
-        self.cancels.push(cancel.clone());
+        self.access.cancels.push(cancel.clone());
         self
     }
 

@@ -12,6 +12,12 @@ pub enum Event {
     Reasoning(String),
     /// A whole call.
     ToolCall(ToolCall),
+    /// The id and name of a call that is being made, with the next piece of its arguments, if
+    /// [`GenerateOptions::stream_tool_calls`](crate::GenerateOptions::stream_tool_calls) asks.
+    ///
+    /// The pieces join to the arguments of the [`Event::ToolCall`] that follows them. None follows if the call is cut
+    /// short or proves faulty. A call may also come with no pieces before it.
+    ToolCallPiece(ToolCall),
     /// A generated token, ahead of its text, if [`GenerateOptions::logprobs`](crate::GenerateOptions::logprobs) asks.
     Logprob(Logprob),
 }

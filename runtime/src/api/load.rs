@@ -163,11 +163,11 @@ impl ModelBuilder {
     }
 
     pub(super) async fn model_files(&self, need: Need, check: &Check<'_>) -> Result<Files> {
-        self.open(&self.origin, Search { need, scope: FetchScope::Model, check, cancels: &self.cancels }).await
+        self.open(&self.origin, Search { need, scope: FetchScope::Model, check, access: &self.access }).await
     }
 
     /// The files of an MTP head that is stored apart from the `model`.
-    async fn draft_head_files(&self, model: &Files, reading: Reading) -> Result<Option<Files>> {
+    pub(super) async fn draft_head_files(&self, model: &Files, reading: Reading) -> Result<Option<Files>> {
         let Some(origin) = &self.draft_model else { return Ok(None) };
         let need = match reading {
             Reading::ToRun => Need::Weights,
@@ -175,7 +175,7 @@ impl ModelBuilder {
         };
         let check: &Check =
             &|head| Box::pin(async move { self.build(model, Some(&head), Reading::ToMeasure).await.map(drop) });
-        self.open(origin, Search { need, scope: FetchScope::DraftHead, check, cancels: &self.cancels }).await.map(Some)
+        self.open(origin, Search { need, scope: FetchScope::DraftHead, check, access: &self.access }).await.map(Some)
     }
 
     async fn open(&self, origin: &Origin, search: Search<'_, '_>) -> Result<Files> {
@@ -187,7 +187,7 @@ impl ModelBuilder {
     /// Tells the caller how far the load has come, and fails if the load has been cancelled.
     pub(super) fn report(&self, progress: Progress) -> Result<()> {
         (self.progress)(progress);
-        ensure!(!self.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
+        ensure!(!self.access.cancels.iter().any(Cancel::is_cancelled), Cancelled, "the load was cancelled");
         Ok(())
     }
 }

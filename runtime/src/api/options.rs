@@ -32,6 +32,7 @@ pub struct GenerateOptions {
     tools: Vec<Tool>,
     pub(super) tool_choice: ToolChoice,
     pub(super) parallel_tool_calls: Option<bool>,
+    pub(super) streams_tool_calls: bool,
     thinking: Option<bool>,
     reasoning_effort: Option<ReasoningEffort>,
     /// JSON objects, of which a later one overrides an earlier.
@@ -131,6 +132,12 @@ impl GenerateOptions {
     /// With `false`, the reply ends at its first call.
     pub fn parallel_tool_calls(mut self, allowed: bool) -> Self {
         self.parallel_tool_calls = Some(allowed);
+        self
+    }
+
+    /// With `true`, a call's arguments also come as they are made, in [`Event::ToolCallPiece`](crate::Event::ToolCallPiece).
+    pub fn stream_tool_calls(mut self, streams: bool) -> Self {
+        self.streams_tool_calls = streams;
         self
     }
 

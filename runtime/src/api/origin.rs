@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Result,
+    Cancel, Result,
     checkpoint::Files,
     repository::FetchScope,
     source::{Location, locate},
@@ -48,7 +48,14 @@ pub(super) struct Search<'a, 'c> {
     /// Which of a repository's files are meant, unless only a tokenizer is needed.
     pub scope: FetchScope,
     pub check: &'a Check<'c>,
-    pub cancels: &'a [crate::Cancel],
+    pub access: &'a Access,
+}
+
+/// What may keep a load from the hub.
+#[derive(Clone, Default)]
+pub(super) struct Access {
+    pub cancels: Vec<Cancel>,
+    pub is_cached_only: bool,
 }
 
 /// Takes the bytes downloaded and their total, and may end the download by failing.
@@ -101,9 +108,12 @@ impl NamedOrigin {
         }
         let name = self.name.to_str().unwrap_or_default();
         let scope = if search.need == Need::Tokenizer { FetchScope::Tokenizer } else { search.scope };
+        if search.access.is_cached_only {
+            return locate(&hub::cached(name, scope)?);
+        }
         if search.need != Need::Headers {
             let check = |location| (search.check)(Files::open(location).wait()?).wait();
-            return locate(&hub::fetch(name, scope, &check, progress, search.cancels)?);
+            return locate(&hub::fetch(name, scope, &check, progress, &search.access.cancels)?);
         }
         if let Some(location) = self.headers.get() {
             return Ok(location.clone());

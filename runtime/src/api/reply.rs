@@ -127,6 +127,7 @@ impl<'a> Reply<'a> {
             Event::Text(piece) => self.message.push_text(piece),
             Event::Reasoning(piece) => self.message.reasoning += piece,
             Event::ToolCall(call) => self.message.tool_calls.push(call.clone()),
+            Event::ToolCallPiece(_) => {}
             Event::Logprob(logprob) => self.logprobs.push(logprob.clone()),
         }
     }

@@ -13,7 +13,7 @@ use ring::digest;
 use super::{
     HubSettings,
     api::{Api, FileBody},
-    cache::{RepoCache, file_size, open_for_update, write_error},
+    cache::{INCOMPLETE, RepoCache, file_size, open_for_update, write_error},
     listing::{FileEntry, Listing},
     retry::{Attempt, Failure, retry},
 };
@@ -38,7 +38,7 @@ pub(super) fn download(
     let entry = listing.entry(file)?;
     let hash = entry.hash()?;
     let blob = cache.blob_path(hash);
-    let incomplete = blob.with_extension("incomplete");
+    let incomplete = blob.with_extension(INCOMPLETE);
 
     // While another process downloads the file, its progress is reported as this one's.
     let report_shared_progress = || progress(file_size(&incomplete).unwrap_or(0).min(entry.size));

@@ -3,7 +3,12 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use super::{
-    Check, Progress, api::Api, cache::RepoCache, download::download, listing::Commit, remote::Revision,
+    Check, Progress,
+    api::Api,
+    cache::RepoCache,
+    download::download,
+    listing::{Commit, Listing},
+    remote::Revision,
     settings::HubSettings,
 };
 use crate::{
@@ -35,6 +40,13 @@ impl Latest {
     }
 }
 
+/// The model as the cache has it.
+pub(super) struct CachedCopy {
+    /// The path to open.
+    pub path: PathBuf,
+    pub files: Vec<PathBuf>,
+}
+
 impl<'a> Fetcher<'a> {
     pub fn new(settings: &'a HubSettings, name: Name<'a>, scope: FetchScope) -> Self {
         Self { settings, name, scope, cache: RepoCache::new(settings, name.repo) }
@@ -42,6 +54,10 @@ impl<'a> Fetcher<'a> {
 
     /// The model's path in the most recent snapshot that holds all of it.
     pub fn cached(&self) -> Result<PathBuf> {
+        Ok(self.cached_copy()?.path)
+    }
+
+    pub fn cached_copy(&self) -> Result<CachedCopy> {
         let mut first_failure = None;
         for commit in self.cache.commits(&self.name.revision()) {
             match self.whole_model(&commit, self.scope) {
@@ -64,18 +80,29 @@ impl<'a> Fetcher<'a> {
         };
         let revision = Revision::new(api, listing, self.cache.clone());
 
-        let mut files = Vec::new();
-        let selection = select(&revision.listing.paths(), &Wanted::by_name(&self.name), self.scope, |index| {
-            files.push(index.to_owned());
-            revision.read_index(index)
-        })?;
-        let paths = selection.paths();
-        files.retain(|index| !paths.contains(index));
-        files.extend(paths);
+        let (selection, files) = self.choose(&revision.listing, self.scope, &|index| revision.read_index(index))?;
         for file in &files {
             revision.listing.entry(file)?.hash()?;
         }
         Ok(Latest { revision, selection, files })
+    }
+
+    /// The model, and the paths of its files with the index that named its shards. `read` gives such an index.
+    fn choose(
+        &self,
+        listing: &Listing,
+        scope: FetchScope,
+        read: &dyn Fn(&str) -> Result<Vec<u8>>,
+    ) -> Result<(Selection, Vec<String>)> {
+        let mut files = Vec::new();
+        let selection = select(&listing.paths(), &Wanted::by_name(&self.name), scope, |index| {
+            files.push(index.to_owned());
+            read(index)
+        })?;
+        let paths = selection.paths();
+        files.retain(|index| !paths.contains(index));
+        files.extend(paths);
+        Ok((selection, files))
     }
 
     /// Fetches whatever the cache lacks of `latest`, if it passes `check`, and returns the model's path.
@@ -129,17 +156,26 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 
-    /// The model's path in the snapshot of `commit`, if that holds every file of `scope`.
-    fn whole_model(&self, commit: &Commit, scope: FetchScope) -> Result<PathBuf> {
-        let listing = self.cache.saved_listing(commit).unwrap_or_else(|| self.cache.guessed_listing(commit));
-        let selection = select(&listing.paths(), &Wanted::by_name(&self.name), scope, |index| {
-            let path = self.cache.require(&listing, index)?;
-            fs::read(&path).map_err(|cause| Error::io(path.display(), cause))
-        })?;
-        for file in selection.paths().into_iter().filter(|file| !serves_only_images(file)) {
-            self.cache.require(&listing, &file)?;
-        }
-        Ok(self.model_path(commit, &selection))
+    /// The model in the snapshot of `commit`, if that holds every file of `scope`.
+    fn whole_model(&self, commit: &Commit, scope: FetchScope) -> Result<CachedCopy> {
+        let listing = self.cache.listing(commit);
+        let (selection, files) = self.choose(&listing, scope, &|index| self.read_cached(&listing, index))?;
+        let needed = files.iter().filter(|file| !serves_only_images(file));
+        let files = needed.map(|file| self.cache.require(&listing, file)).collect::<Result<_>>()?;
+        Ok(CachedCopy { path: self.model_path(commit, &selection), files })
+    }
+
+    /// The model's files in `commit`, whether the cache has them or not. Each is safe to join to a folder.
+    pub fn files_in(&self, commit: &Commit) -> Result<Vec<String>> {
+        let listing = self.cache.listing(commit);
+        let (_, mut files) = self.choose(&listing, self.scope, &|index| self.read_cached(&listing, index))?;
+        files.retain(|file| listing.entry(file).is_ok());
+        Ok(files)
+    }
+
+    fn read_cached(&self, listing: &Listing, file: &str) -> Result<Vec<u8>> {
+        let path = self.cache.require(listing, file)?;
+        fs::read(&path).map_err(|cause| Error::io(path.display(), cause))
     }
 
     /// The path to open, which is the first shard of a GGUF model, or else the model's folder.

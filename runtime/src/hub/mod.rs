@@ -5,6 +5,7 @@ mod cache;
 mod download;
 mod fetcher;
 mod http;
+mod inventory;
 mod listing;
 #[cfg(feature = "encoders")]
 mod projector;
@@ -17,6 +18,7 @@ mod url;
 
 use std::path::PathBuf;
 
+pub use self::inventory::{CachedModel, cached_models, remove_cached};
 #[cfg(feature = "encoders")]
 pub(crate) use self::projector::projectors_beside;
 use self::{fetcher::Fetcher, settings::HubSettings};
@@ -74,6 +76,12 @@ fn fetch_with(
     }
     // What the check says of a folder begins with the repository's name already.
     Err(if failure.to_string().starts_with(name) { failure } else { failure.within(name) })
+}
+
+/// The path that [`fetch`] gave when it last succeeded.
+pub(crate) fn cached(name: &str, scope: FetchScope) -> Result<PathBuf> {
+    let settings = HubSettings::from_environment()?;
+    Fetcher::new(&settings, parse(&settings, name)?, scope).cached().map_err(|cause| cause.within(name))
 }
 
 /// Finds the model in the cache, or else on the hub, and downloads nothing.

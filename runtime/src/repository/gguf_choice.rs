@@ -26,6 +26,17 @@ pub(crate) fn likeliest_ggufs(listed: &[&str]) -> Vec<String> {
     without_split_copies(&likeliest(&files)).iter().map(|file| file.shard(1)).collect()
 }
 
+/// A tag for each GGUF model among `listed` whose first shard `is_held`.
+pub(crate) fn model_tags(listed: &[&str], is_held: &dyn Fn(&str) -> bool) -> Vec<String> {
+    let files = gguf_files(listed);
+    let held = those(&files, &|file| Kind::of(file.stem).may_be_model() && is_held(&file.shard(1)));
+    let tag_of = |file: GgufFile| {
+        let word = last_word(file);
+        if choose_model(&files, Some(word)).is_ok_and(|chosen| chosen == file) { word.into() } else { file.shard(1) }
+    };
+    held.into_iter().map(tag_of).collect()
+}
+
 /// The model that `tag` picks. With no tag, that is the only model, or else the one that [`DEFAULT_TAG`] picks.
 pub(super) fn choose_model<'a>(files: &[GgufFile<'a>], tag: Option<&str>) -> Result<GgufFile<'a>> {
     ensure!(!files.is_empty(), NotFound, "a tag picks a GGUF model, and there is none: leave the tag out");
@@ -104,6 +115,10 @@ fn paths(files: &[GgufFile]) -> String {
 
 /// A tag that picks only `file` out of `choices`: its last word if that is enough, and otherwise its path.
 fn unique_tag(file: GgufFile, choices: &[GgufFile]) -> String {
-    let last_word = file.stem.rsplit(['-', '.', '/']).next().unwrap_or_default();
-    if best_matches(choices, last_word) == [file] { last_word.into() } else { file.shard(1) }
+    let word = last_word(file);
+    if best_matches(choices, word) == [file] { word.into() } else { file.shard(1) }
+}
+
+fn last_word(file: GgufFile<'_>) -> &str {
+    file.stem.rsplit(['-', '.', '/']).next().unwrap_or_default()
 }

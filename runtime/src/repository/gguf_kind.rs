@@ -1,5 +1,7 @@
 //! Tells a model from the other GGUF files that lie beside it, by their names.
 
+use super::gguf_file::GgufFile;
+
 /// llama.cpp's converter begins a draft head's name with one of these, and publishers name folders after them.
 const HEAD_WORDS: [&str; 4] = ["mtp", "eagle3", "dflash", "dspark"];
 /// Draft heads, adapters and encoders have these words in their names, but so have some models.
@@ -56,6 +58,10 @@ impl Kind {
     pub fn may_be_model(self) -> bool {
         self < Self::DraftHead
     }
+}
+
+pub(crate) fn is_projector_file(path: &str) -> bool {
+    GgufFile::parse(path).is_some_and(|file| is_projector(file.stem))
 }
 
 pub(super) fn is_projector(stem: &str) -> bool {

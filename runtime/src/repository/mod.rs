@@ -13,7 +13,8 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use gguf_choice::likeliest_ggufs;
+pub(crate) use gguf_choice::{likeliest_ggufs, model_tags};
+pub(crate) use gguf_kind::is_projector_file;
 #[cfg(all(feature = "encoders", target_family = "wasm"))]
 pub(crate) use modules::{ADDED_TOKENS, ENCODER_COMPANIONS, VOCABULARY, module_files};
 #[cfg(feature = "encoders")]

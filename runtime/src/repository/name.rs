@@ -87,6 +87,11 @@ impl<'a> Name<'a> {
         percent_decode_str(self.revision).decode_utf8_lossy()
     }
 
+    /// Whether it names the repository, and no revision or model in it.
+    pub fn is_plain(&self) -> bool {
+        self.tag.is_none() && self.path.is_empty() && self.revision == MAIN
+    }
+
     pub(super) fn path(&self) -> Cow<'a, str> {
         percent_decode_str(self.path).decode_utf8_lossy()
     }

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use super::{ModelBuilder, Origin, VisionOptions, tower::LoadedTower};
 use crate::{
     Cancel, Error, ErrorKind, Progress, Result, Stage,
-    api::origin::{Check, Need, Search},
+    api::origin::{Access, Check, Need, Search},
     checkpoint::Files,
     engine::{Options, Report},
     error::{ensure, error},
@@ -41,7 +41,7 @@ impl VisionOptions {
 impl ModelBuilder {
     /// Loads the model's tower, and nothing else of it.
     pub(crate) async fn load_tower(self) -> Result<Arc<dyn Vision>> {
-        self.find_tower().await?.load(&self.cancels).await
+        self.find_tower().await?.load(&self.access.cancels).await
     }
 
     /// Fails if the headers show that [`Self::load_tower`] would.
@@ -51,7 +51,11 @@ impl ModelBuilder {
 
     async fn find_tower(&self) -> Result<FoundTower> {
         self.vision.check()?;
-        FoundTower::new(self, &open(&self.origin, &|_| Box::pin(async { Ok(()) }), &[], &|_| Ok(())).await?).await
+        FoundTower::new(
+            self,
+            &open(&self.origin, &|_| Box::pin(async { Ok(()) }), &Access::default(), &|_| Ok(())).await?,
+        )
+        .await
     }
 }
 
@@ -60,9 +64,11 @@ impl FoundTower {
     pub async fn new(builder: &ModelBuilder, model: &Files) -> Result<Self> {
         let host = Host::of(model).map_err(takes_no_images)?;
         let place = match &builder.vision.projector {
-            Some(origin) if origin.is_remote() => Place::Among(vec![origin.clone()], host),
-            Some(origin) => Place::at_hand(read(origin, &host, &[], &|_| Ok(())).await?),
-            None => Place::of_own_tower(&builder.origin, model, host).await.map_err(takes_no_images)?,
+            Some(origin) if origin.is_remote() && !builder.access.is_cached_only => {
+                Place::Among(vec![origin.clone()], host)
+            }
+            Some(origin) => Place::at_hand(read(origin, &host, &builder.access, &|_| Ok(())).await?),
+            None => Place::of_own_tower(builder, model, host).await.map_err(takes_no_images)?,
         };
         Ok(Self {
             place,
@@ -82,7 +88,8 @@ impl FoundTower {
         let blueprint = match &mut self.place {
             Place::AtHand(blueprint) => blueprint,
             Place::Among(origins, host) => {
-                downloaded = first_that_suits(origins, host, cancels, &report).await?;
+                let access = Access { cancels: cancels.to_vec(), is_cached_only: false };
+                downloaded = first_that_suits(origins, host, &access, &report).await?;
                 &mut downloaded
             }
         };
@@ -92,23 +99,44 @@ impl FoundTower {
     }
 }
 
+/// Fetches what the first image would. A model whose own tower is of no use still takes text.
+#[cfg(not(target_family = "wasm"))]
+pub(in crate::api) async fn download_projector(builder: &ModelBuilder, model: &Files) -> Result<()> {
+    let is_asked_for = builder.vision.projector.is_some();
+    let fetched = match FoundTower::new(builder, model).await.map(|tower| tower.place) {
+        Ok(Place::Among(origins, host)) => {
+            first_that_suits(&origins, &host, &builder.access, &|progress| builder.report(progress)).await.map(drop)
+        }
+        found => found.map(drop),
+    };
+    match fetched {
+        Err(cause) if is_about_content(&cause) && !is_asked_for => Ok(()),
+        outcome => outcome,
+    }
+}
+
 impl Place {
     fn at_hand(blueprint: TowerBlueprint) -> Self {
         Self::AtHand(Box::new(blueprint))
     }
 
-    async fn of_own_tower(origin: &Origin, model: &Files, host: Host) -> Result<Self> {
+    async fn of_own_tower(builder: &ModelBuilder, model: &Files, host: Host) -> Result<Self> {
         let Files::Gguf { folder, file, .. } = model else {
             return TowerBlueprint::read(model, &host).await.map(Self::at_hand);
         };
-        if let Some(origins) = on_hub(origin, &Path::new(folder.name()).join(file)) {
-            return if origins.is_empty() { Err(no_projector()) } else { Ok(Self::Among(origins, host)) };
+        if let Some(mut origins) = on_hub(&builder.origin, &Path::new(folder.name()).join(file)) {
+            if origins.is_empty() {
+                return Err(no_projector());
+            }
+            origins.retain(|origin| !(builder.access.is_cached_only && origin.is_remote()));
+            ensure!(!origins.is_empty(), NotFound, "its vision projector (mmproj) is not in the cache");
+            return Ok(Self::Among(origins, host));
         }
         let listed = folder.list()?;
         let names = projectors_for(&listed.iter().map(String::as_str).collect::<Vec<_>>(), file);
         let beside = |name| Origin::Given(Location { folder: folder.clone(), file: Some(name) });
         let origins: Vec<_> = names.into_iter().map(beside).collect();
-        first_that_suits(&origins, &host, &[], &|_| Ok(())).await.map(Self::at_hand)
+        first_that_suits(&origins, &host, &Access::default(), &|_| Ok(())).await.map(Self::at_hand)
     }
 }
 
@@ -128,12 +156,12 @@ fn on_hub(_: &Origin, _: &Path) -> Option<Vec<Origin>> {
 async fn first_that_suits(
     origins: &[Origin],
     host: &Host,
-    cancels: &[Cancel],
+    access: &Access,
     report: &Report<'_>,
 ) -> Result<TowerBlueprint> {
     let mut first_failure = None;
     for origin in origins {
-        match read(origin, host, cancels, report).await {
+        match read(origin, host, access, report).await {
             Err(cause) if is_about_content(&cause) => first_failure = first_failure.or(Some(cause)),
             outcome => return outcome,
         }
@@ -146,13 +174,13 @@ fn is_about_content(error: &Error) -> bool {
 }
 
 /// A projector is downloaded only if its header suits the host.
-async fn read(origin: &Origin, host: &Host, cancels: &[Cancel], report: &Report<'_>) -> Result<TowerBlueprint> {
+async fn read(origin: &Origin, host: &Host, access: &Access, report: &Report<'_>) -> Result<TowerBlueprint> {
     let check: &Check = &|files| Box::pin(async move { TowerBlueprint::read(&files, host).await.map(drop) });
-    TowerBlueprint::read(&open(origin, check, cancels, report).await?, host).await
+    TowerBlueprint::read(&open(origin, check, access, report).await?, host).await
 }
 
-async fn open(origin: &Origin, check: &Check<'_>, cancels: &[Cancel], report: &Report<'_>) -> Result<Files> {
-    let search = Search { need: Need::Weights, scope: FetchScope::Projector, check, cancels };
+async fn open(origin: &Origin, check: &Check<'_>, access: &Access, report: &Report<'_>) -> Result<Files> {
+    let search = Search { need: Need::Weights, scope: FetchScope::Projector, check, access };
     let location = origin.find(&search, &|done, total| report(Progress { stage: Stage::Download, done, total }))?;
     Files::open(location).await
 }

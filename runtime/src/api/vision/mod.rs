@@ -12,6 +12,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub(super) use self::find::download_projector;
 use super::{Model, ModelBuilder, ModelFiles, Origin};
 use crate::{Backend, Cancel, Result, cancel::CancelOnDrop, image::Vision, wait::unblock};
 

@@ -1,5 +1,7 @@
 //! One repository's folder in the cache, laid out as `huggingface_hub` does it.
 
+mod upkeep;
+
 #[cfg(unix)]
 use std::os::unix::fs::symlink;
 #[cfg(windows)]
@@ -16,6 +18,7 @@ use std::{
 
 use serde::Deserialize;
 
+pub(super) use self::upkeep::INCOMPLETE;
 use super::{
     listing::{Commit, FileEntry, Listing},
     settings::HubSettings,
@@ -28,6 +31,7 @@ use crate::{
 
 /// The version of `huggingface_hub`'s format for a saved listing.
 const LISTING_FORMAT: u32 = 1;
+const FOLDER_PREFIX: &str = "models--";
 
 #[derive(Clone)]
 pub(super) struct RepoCache {
@@ -38,13 +42,17 @@ pub(super) struct RepoCache {
 
 impl RepoCache {
     pub fn new(settings: &HubSettings, repo: &str) -> Self {
-        let name = format!("models--{}", repo.replace('/', "--"));
+        let name = format!("{FOLDER_PREFIX}{}", repo.replace('/', "--"));
         let root = &settings.cache;
         Self { folder: root.join(&name), locks: root.join(".locks").join(&name), symlinks: settings.symlinks }
     }
 
+    fn blobs(&self) -> PathBuf {
+        self.folder.join("blobs")
+    }
+
     pub fn blob_path(&self, hash: &str) -> PathBuf {
-        self.folder.join("blobs").join(hash)
+        self.blobs().join(hash)
     }
 
     pub fn has_blob(&self, entry: &FileEntry) -> bool {
@@ -103,15 +111,20 @@ impl RepoCache {
         if revision != MAIN {
             return self.commit_of(revision).into_iter().collect();
         }
-        let ref_names = files_under(&self.folder.join("refs")).into_keys();
-        let named: Vec<_> = ref_names.filter_map(|name| self.read_ref(&name)).collect();
-
-        let snapshots = readable_entries(&self.folder.join("snapshots"));
-        let mut unnamed: Vec<_> = snapshots.filter_map(|folder| Commit::parse(folder.file_name().to_str()?)).collect();
-        unnamed.retain(|commit| !named.contains(commit));
+        let named: Vec<_> = self.ref_names().filter_map(|name| self.read_ref(&name)).collect();
+        let mut unnamed: Vec<_> = self.snapshot_commits().filter(|commit| !named.contains(commit)).collect();
         unnamed.sort_by_cached_key(|commit| Reverse(modified_time(&self.snapshot(commit))));
 
         self.read_ref(MAIN).into_iter().chain(unnamed).collect()
+    }
+
+    pub fn ref_names(&self) -> impl Iterator<Item = String> {
+        files_under(&self.folder.join("refs")).into_keys()
+    }
+
+    fn snapshot_commits(&self) -> impl Iterator<Item = Commit> {
+        let snapshots = readable_entries(&self.folder.join("snapshots"));
+        snapshots.filter_map(|folder| Commit::parse(folder.file_name().to_str()?))
     }
 
     /// The commit at which `revision` was last fetched.
@@ -163,8 +176,12 @@ impl RepoCache {
         self.write_atomically(&self.listing_path(&listing.commit), &json.to_string())
     }
 
+    pub fn listing(&self, commit: &Commit) -> Listing {
+        self.saved_listing(commit).unwrap_or_else(|| self.guessed_listing(commit))
+    }
+
     /// A listing for a snapshot whose maker saved none. It has the files that are there, and those of a tokenizer.
-    pub fn guessed_listing(&self, commit: &Commit) -> Listing {
+    fn guessed_listing(&self, commit: &Commit) -> Listing {
         let mut sizes = files_under(&self.snapshot(commit));
         for file in ["tokenizer.json", "tokenizer_config.json"] {
             sizes.entry(file.into()).or_default();
@@ -205,7 +222,7 @@ pub(super) fn file_size(path: &Path) -> Option<u64> {
     metadata.is_file().then_some(metadata.len())
 }
 
-fn modified_time(path: &Path) -> Option<SystemTime> {
+pub(super) fn modified_time(path: &Path) -> Option<SystemTime> {
     path.metadata().ok()?.modified().ok()
 }
 
