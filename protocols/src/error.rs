@@ -26,8 +26,14 @@ impl Error {
         self.parameter.as_deref()
     }
 
-    pub(crate) fn is_context_full(&self) -> bool {
-        self.inner.is_context_full()
+    /// OpenAI's `code` for the error, if it has one.
+    pub fn code(&self) -> Option<&'static str> {
+        match self.kind() {
+            _ if self.inner.is_context_full() => Some("context_length_exceeded"),
+            ErrorKind::Unsupported => Some("unsupported_parameter"),
+            ErrorKind::OutOfMemory => Some("out_of_memory"),
+            _ => None,
+        }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

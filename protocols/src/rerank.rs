@@ -6,8 +6,17 @@ use tokmill::{Relevance, RerankOptions, Reranker};
 use crate::{
     Error, Result,
     json::{Case, Fields},
-    openai::{MAX_INPUTS, refuse_unsupported},
+    openai::MAX_INPUTS,
+    parameters::{self, Harmless},
 };
+
+/// The parameters of Cohere and vLLM that we do not act on.
+const UNUSED: [(&str, Harmless); 4] = [
+    ("max_tokens_per_doc", Harmless::Never),
+    ("max_chunks_per_doc", Harmless::Never),
+    ("rank_fields", Harmless::Among(&["text"])),
+    ("truncate_prompt_tokens", Harmless::NotPositive),
+];
 
 /// A request to rank documents, whose parameters have been read.
 #[derive(Debug)]
@@ -20,6 +29,8 @@ pub struct Request {
     pub options: RerankOptions,
     /// The name of the model, as the client gave it.
     pub model: Option<String>,
+    /// The names of its first unknown parameters, cut short and escaped for a log.
+    pub passed_over: Vec<String>,
 }
 
 impl Request {
@@ -42,8 +53,16 @@ impl Request {
             options = options.instruction(instruction);
         }
         let model = fields.text("model")?;
-        refuse_unsupported(fields)?;
-        Ok(Self { query, documents, top_n, returns_documents, options, model })
+        parameters::check(&mut fields, &UNUSED)?;
+        Ok(Self {
+            query,
+            documents,
+            top_n,
+            returns_documents,
+            options,
+            model,
+            passed_over: parameters::pass_over(fields),
+        })
     }
 
     /// Scores each document against the query.

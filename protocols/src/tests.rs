@@ -4,9 +4,8 @@ use serde_json::{Value, json};
 use tokmill::{ContentPart, ErrorKind, Event, Finish, GenerateOptions, Image, Message, ToolCall, Usage};
 
 use crate::{
-    Result,
+    Endpoint, Request, Result,
     json::{self, Case, Fields},
-    openai::{Endpoint, Request, Response, error_code},
 };
 
 /// A chat request of one message, with `more` parameters.
@@ -80,13 +79,12 @@ fn a_refusal_names_its_parameter_and_has_openais_code() {
     assert!(error.to_string().starts_with("messages[0]: content[0]: it must be"), "{error}");
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     assert_eq!(error.parameter(), Some("messages"));
-    assert_eq!(error_code(&error), None);
+    assert_eq!(error.code(), None);
 
-    // A parameter that is called `context` has nothing to do with a full context.
-    for name in ["n", "context"] {
+    for name in ["mirostat", "best_of"] {
         let error = chat_request(json!({ name: 2 })).unwrap_err();
         assert_eq!(error.parameter(), Some(name));
-        assert_eq!(error_code(&error), Some("unsupported_parameter"));
+        assert_eq!(error.code(), Some("unsupported_parameter"));
     }
     assert!(chat_request(json!({ "n": 1 })).is_ok());
 }
@@ -94,13 +92,13 @@ fn a_refusal_names_its_parameter_and_has_openais_code() {
 #[test]
 fn a_stream_gives_each_piece_then_the_finish_then_the_usage() {
     let request = chat_request(json!({ "stream": true, "stream_options": { "include_usage": true } })).unwrap();
-    let mut response = Response::new(&request, "model", 1);
+    let mut response = request.response("model", 1);
     let mut usage = Usage::default();
     usage.prompt = 3;
     usage.generated = 2;
-    assert!(response.write(Vec::new(), usage, None).is_empty());
-    let mut chunks = response.write(vec![Event::Text("a".into())], usage, None);
-    chunks.extend(response.write(vec![Event::Text("b".into())], usage, Some(Finish::Length)));
+    assert!(response.write(0, Vec::new(), usage, None).is_empty());
+    let mut chunks = response.write(0, vec![Event::Text("a".into())], usage, None);
+    chunks.extend(response.write(0, vec![Event::Text("b".into())], usage, Some(Finish::Length)));
 
     let [first, second, finish, last] = &chunks[..] else { panic!("{chunks:?}") };
     assert_eq!(first["choices"][0]["delta"], json!({ "role": "assistant", "content": "a" }));

@@ -1,4 +1,4 @@
-//! Answers one completion request. Dropping its future or its stream, as a client that leaves does, ends its reply.
+//! Answers one completion request. Dropping its future or its stream, as a client that leaves does, ends its replies.
 
 use std::{
     convert::Infallible,
@@ -16,21 +16,22 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking};
 use tokmill::{Cancel, Error, ErrorKind, Image, Task};
-use tokmill_protocols::{
-    json::images,
-    openai::{Endpoint, Request, Response},
-};
+use tokmill_protocols::{Endpoint, Request, Response, json::images, model_name};
 
 use super::{
     Server,
     body::{self, BodyLimit},
     errors::{Refusal, json_response},
     models::{Generator, Served},
+    passed_over,
     queue::CancelOnDrop,
     scheduler::ChoiceUpdate,
 };
+
+/// An update with more events than this, as the scores of a prompt have, is not written on an I/O thread.
+const MAX_EVENTS_IN_PLACE: usize = 64;
 
 pub(super) async fn complete(
     server: Arc<Server>,
@@ -38,12 +39,12 @@ pub(super) async fn complete(
     request: HttpRequest,
 ) -> Result<HttpResponse, Refusal> {
     let limit_here = move |limit: BodyLimit| match endpoint {
-        Endpoint::Chat => limit,
-        _ => BodyLimit::without_images(limit.bytes),
+        Endpoint::Text => BodyLimit::without_images(limit.bytes),
+        _ => limit,
     };
     let body = body::read(request, limit_here(server.models.body_limit(Task::Generate))).await?;
     let arrived = Instant::now();
-    let served = server.models.generator(None).await?;
+    let served = server.models.generator(model_name(&body).as_deref()).await?;
     let place = served.queue.admit()?;
 
     let cancel = Cancel::new();
@@ -52,23 +53,17 @@ pub(super) async fn complete(
     let enqueuing = served.queue.run(move || {
         limit_here(for_thread.body_limit).check_text(&body)?;
         let read_image = |url: &str| read_image(url, &for_thread, &cancel);
-        let defaults = for_thread.model.defaults.clone().cancel_on(&cancel);
+        let defaults = for_thread.model.defaults.clone();
         let request = Request::parse_with_images(endpoint, &body, defaults, &read_image)?;
-        let updates = for_thread.submit(vec![request.prepare(&for_thread.model.model)?], place, arrived)?;
-        let response = Response::new(&request, &for_thread.listing.name, RandomState::new().hash_one(arrived));
-        Ok((updates, response, request.stream))
+        drop(body);
+        passed_over::log(&request.passed_over);
+        let nonce = RandomState::new().hash_one(arrived);
+        let (replies, response) = request.begin(&for_thread.model.model, &for_thread.listing.name, nonce, &cancel)?;
+        Ok((for_thread.submit(replies, place, arrived)?, response, request.stream))
     });
     let (updates, response, is_streamed) = enqueuing.await?;
-    let mut pending = PendingResponse { updates, response, _waiting: waiting };
-    if is_streamed {
-        return Ok(pending.into_stream());
-    }
-    loop {
-        let due = pending.next().await?;
-        if due.is_last {
-            return Ok(json_response(&due.objects[0]));
-        }
-    }
+    let pending = PendingResponse { endpoint, updates, response, _waiting: waiting };
+    if is_streamed { Ok(pending.into_stream()) } else { pending.into_whole().await }
 }
 
 /// Decoding takes long, so it is not begun for an image that nobody will see.
@@ -82,43 +77,80 @@ fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill
     images::from_data_url(url)
 }
 
-/// A response whose reply is still being generated.
+/// A response whose replies are still being generated.
 struct PendingResponse {
+    endpoint: Endpoint,
     updates: UnboundedReceiver<ChoiceUpdate>,
     response: Response,
     _waiting: CancelOnDrop,
 }
 
-/// The objects that one update of a reply has made ready to send.
-struct Due {
-    objects: Vec<Value>,
-    is_last: bool,
-}
-
 impl PendingResponse {
-    async fn next(&mut self) -> Result<Due, Refusal> {
-        let update = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?.update;
-        if let Some(error) = update.error {
-            return Err(error.into());
+    async fn next_update(&mut self) -> Result<ChoiceUpdate, Refusal> {
+        let mut next = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?;
+        match next.update.error.take() {
+            Some(error) => Err(error.into()),
+            None => Ok(next),
         }
-        let objects = self.response.write(update.events, update.usage, update.finish);
-        Ok(Due { objects, is_last: update.finish.is_some() })
+    }
+
+    /// Gives what `serialize` makes of each object that an update makes due.
+    ///
+    /// That may take long at the end of a reply, where a dialect may write all of it.
+    async fn write<T: Send + 'static>(
+        mut self,
+        ChoiceUpdate { choice, update }: ChoiceUpdate,
+        serialize: fn(Endpoint, &Value) -> T,
+    ) -> Result<(Self, Vec<T>), Refusal> {
+        let may_be_large = update.finish.is_some() || update.events.len() > MAX_EVENTS_IN_PLACE;
+        let write = move || {
+            let objects = self.response.write(choice, update.events, update.usage, update.finish);
+            let serialized = objects.iter().map(|object| serialize(self.endpoint, object)).collect();
+            (self, serialized)
+        };
+        if may_be_large { spawn_blocking(write).await.map_err(Refusal::internal) } else { Ok(write()) }
+    }
+
+    async fn into_whole(mut self) -> Result<HttpResponse, Refusal> {
+        loop {
+            let update = self.next_update().await?;
+            let (pending, mut whole) = self.write(update, |_, object| json_response(object)).await?;
+            if let Some(response) = whole.pop() {
+                return Ok(response);
+            }
+            self = pending;
+        }
+    }
+
+    /// The next events of a stream, or `None` once it has ended.
+    async fn next_events(mut self) -> Option<(Vec<Event>, Self)> {
+        if self.response.is_over() {
+            return None;
+        }
+        let (pending, mut events) = match self.next_update().await {
+            Ok(update) => self.write(update, event).await.ok()?,
+            // The status has already been sent, so an error becomes the last event, as it does at OpenAI.
+            Err(refusal) => {
+                self.updates.close();
+                let objects = self.response.fail(refusal.body);
+                let events = objects.iter().map(|object| event(self.endpoint, object)).collect();
+                (self, events)
+            }
+        };
+        if pending.response.is_over() {
+            events.extend(pending.endpoint.last_line().map(|line| Event::default().data(line)));
+        }
+        Some((events, pending))
     }
 
     fn into_stream(self) -> HttpResponse {
-        let lines = stream::unfold(Some(self), |unfinished| async {
-            let mut pending = unfinished?;
-            // The status has already been sent, so an error becomes the last event, as it does at OpenAI.
-            let due = pending.next().await.unwrap_or_else(|refusal| Due { objects: vec![refusal.body], is_last: true });
-            let mut lines: Vec<_> = due.objects.iter().map(Value::to_string).collect();
-            if due.is_last {
-                lines.push("[DONE]".into());
-                return Some((stream::iter(lines), None));
-            }
-            Some((stream::iter(lines), Some(pending)))
-        });
-        let events = lines.flatten().map(|line| Ok::<_, Infallible>(Event::default().data(line)));
+        let events = stream::unfold(self, Self::next_events).flat_map(stream::iter).map(Ok::<_, Infallible>);
         // nginx would otherwise hold the events back.
         ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
     }
+}
+
+fn event(endpoint: Endpoint, object: &Value) -> Event {
+    let named = endpoint.event_name(object).map_or_else(Event::default, |name| Event::default().event(name));
+    named.data(object.to_string())
 }

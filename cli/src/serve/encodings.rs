@@ -11,6 +11,7 @@ use super::{
     errors::{Refusal, json_response},
     metrics::TextUsage,
     models::Served,
+    passed_over,
     queue::CancelOnDrop,
 };
 
@@ -64,6 +65,7 @@ async fn answer<M: Send + Sync + 'static>(
 
 fn embed(served: &Served<Embedder>, body: &[u8], cancel: &Cancel) -> Result<Answer> {
     let mut request = EmbeddingRequest::parse(body)?;
+    passed_over::log(&request.passed_over);
     request.options = request.options.cancel_on(cancel);
     let embeddings = request.embed(&served.model).wait()?;
     let texts = embeddings.iter().map(|text| TextUsage { tokens: text.tokens, is_cut: text.dropped_tokens > 0 });
@@ -72,6 +74,7 @@ fn embed(served: &Served<Embedder>, body: &[u8], cancel: &Cancel) -> Result<Answ
 
 fn rank(served: &Served<Reranker>, body: &[u8], cancel: &Cancel) -> Result<Answer> {
     let mut request = rerank::Request::parse(body)?;
+    passed_over::log(&request.passed_over);
     request.options = request.options.cancel_on(cancel);
     let scores = request.score(&served.model).wait()?;
     let texts = scores.iter().map(|pair| TextUsage { tokens: pair.tokens, is_cut: pair.dropped_tokens > 0 });

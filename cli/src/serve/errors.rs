@@ -8,7 +8,6 @@ use axum::{
 };
 use serde_json::{Value, json};
 use tokmill::ErrorKind;
-use tokmill_protocols::openai;
 
 /// These are sent with the request's body unread. The connection then ends, so the client must be told not to reuse it.
 const BEFORE_THE_BODY: [StatusCode; 4] =
@@ -47,7 +46,7 @@ impl From<tokmill_protocols::Error> for Refusal {
             ErrorKind::OutOfMemory => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let mut refusal = Self::new(status, openai::error_code(&error), &error);
+        let mut refusal = Self::new(status, error.code(), &error);
         refusal.body["error"]["param"] = error.parameter().into();
         refusal
     }

@@ -8,6 +8,7 @@ mod errors;
 mod listings;
 mod metrics;
 mod models;
+mod passed_over;
 mod queue;
 mod routes;
 mod scheduler;

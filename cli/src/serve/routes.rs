@@ -12,7 +12,7 @@ use axum::{
 };
 use serde_json::json;
 use subtle::ConstantTimeEq;
-use tokmill_protocols::openai::Endpoint;
+use tokmill_protocols::Endpoint;
 
 use super::{
     Server,

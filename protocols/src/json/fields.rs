@@ -39,6 +39,8 @@ impl Case {
 pub struct Fields {
     members: Map<String, Value>,
     case: Case,
+    /// The members that were [renamed](Self::rename), each as its present name and the one that it was given by.
+    renamed: Vec<(&'static str, &'static str)>,
 }
 
 impl Fields {
@@ -54,7 +56,7 @@ impl Fields {
     pub fn new(value: Value, what: &str, case: Case) -> Result<Self> {
         let Value::Object(mut members) = value else { return Err(Error::mistyped(what, "an object", &value)) };
         members.retain(|_, member| !member.is_null());
-        Ok(Self { members, case })
+        Ok(Self { members, case, renamed: Vec::new() })
     }
 
     /// Takes a member that deserializes as a `T`. For an error message, `expected` says what that means.
@@ -79,7 +81,42 @@ impl Fields {
 
     /// Whether a member is `true`. It is not taken.
     pub(crate) fn is_true(&self, name: &str) -> bool {
-        self.members.get(&self.case.spell(name)) == Some(&Value::Bool(true))
+        self.peek(name) == Some(&Value::Bool(true))
+    }
+
+    /// Looks at a member, which is not taken.
+    pub(crate) fn peek(&self, name: &str) -> Option<&Value> {
+        self.members.get(&self.case.spell(name))
+    }
+
+    /// Adds or replaces a member, unless `value` is null.
+    pub(crate) fn set(&mut self, name: &str, value: Value) {
+        if !value.is_null() {
+            self.members.insert(self.case.spell(name), value);
+        }
+    }
+
+    /// Takes the member `alias`, and makes it the member `name` unless there is one. Errors still call it `alias`.
+    pub(crate) fn rename(&mut self, alias: &'static str, name: &'static str) {
+        if let Some(value) = self.value(alias)
+            && self.peek(name).is_none()
+        {
+            self.set(name, value);
+            self.renamed.push((name, self.given_name(alias)));
+        }
+    }
+
+    fn given_name<'a>(&self, name: &'a str) -> &'a str {
+        self.renamed.iter().find(|&&(present, _)| present == name).map_or(name, |&(_, given)| given)
+    }
+
+    /// Takes the object `name`, and adds those of its members that there are not yet.
+    pub(crate) fn flatten(&mut self, name: &str) -> Result<()> {
+        let Some(object) = self.value(name) else { return Ok(()) };
+        for (name, value) in Self::new(object, name, self.case)?.members {
+            self.members.entry(name).or_insert(value);
+        }
+        Ok(())
     }
 
     /// Takes a member of any type.
@@ -97,13 +134,17 @@ impl Fields {
         let Some(value) = self.value(name) else { return Ok(None) };
         match read(&value) {
             Some(converted) => Ok(Some(converted)),
-            None => Err(Error::mistyped(&self.case.spell(name), expected, &value)),
+            None => Err(Error::mistyped(&self.case.spell(self.given_name(name)), expected, &value)),
         }
     }
 
     /// Takes a whole number that is not negative. Its range is the same on every platform.
     pub(crate) fn count(&mut self, name: &str) -> Result<Option<usize>> {
-        Ok(self.take::<u32>(name, "a whole number from 0 to 4294967295")?.map(|count| count as usize))
+        // A client whose settings are all floats sends 40 as 40.0.
+        let is_count = |number: &f64| f64::from(*number as u32) == *number;
+        self.convert(name, "a whole number from 0 to 4294967295", |value| {
+            Some(value.as_f64().filter(is_count)? as usize)
+        })
     }
 
     pub(crate) fn number(&mut self, name: &str) -> Result<Option<f32>> {

@@ -4,6 +4,7 @@ mod fields;
 pub mod images;
 mod messages;
 mod options;
+mod schema;
 mod write;
 
 pub use fields::{Case, Fields};
@@ -14,4 +15,5 @@ pub(crate) use options::take_embed_options;
 pub use options::{embed_options, rerank_options};
 pub use options::{generate_options, load_options};
 pub(crate) use options::{sampling_options, template_options, tool_options};
+pub use schema::schema;
 pub use write::{finish_reason, logprob, message, message_with_images, tool_call, usage};

@@ -104,7 +104,7 @@ pub fn generate_options(mut options: GenerateOptions, mut fields: Fields) -> Res
     let regex = fields.text("regex")?;
     match (schema, regex) {
         (Some(_), Some(_)) => return Err(Error::invalid("give a schema or a regex, not both")),
-        (Some(schema), None) => options = options.json_schema(schema),
+        (Some(schema), None) => options = options.json_schema(super::schema(schema)),
         (None, Some(regex)) => options = options.regex(regex),
         (None, None) => {}
     }

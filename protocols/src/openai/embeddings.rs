@@ -5,15 +5,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokmill::{EmbedOptions, Embedder, Embedding, ErrorKind};
 
-use super::refuse_unsupported;
 use crate::{
     Error, Result,
     json::{self, Case, Fields},
+    parameters::{self, Harmless},
 };
 
 /// The most texts in a request, which is OpenAI's limit too.
 pub(crate) const MAX_INPUTS: usize = 2048;
 const ENCODINGS: [(&str, Encoding); 2] = [("float", Encoding::Float), ("base64", Encoding::Base64)];
+/// The parameters of Ollama and vLLM that we do not act on. A long text is always cut.
+const UNUSED: [(&str, Harmless); 5] = [
+    ("options", Harmless::Always),
+    ("truncate", Harmless::True),
+    ("truncate_prompt_tokens", Harmless::NotPositive),
+    ("add_special_tokens", Harmless::True),
+    ("normalize", Harmless::True),
+];
 
 #[derive(Clone, Copy, Debug)]
 enum Encoding {
@@ -36,6 +44,8 @@ pub struct EmbeddingRequest {
     pub options: EmbedOptions,
     /// The name of the model, as the client gave it.
     pub model: Option<String>,
+    /// The names of its first unknown parameters, cut short and escaped for a log.
+    pub passed_over: Vec<String>,
 }
 
 impl EmbeddingRequest {
@@ -54,8 +64,8 @@ impl EmbeddingRequest {
         let encoding = fields.choice("encoding_format", &ENCODINGS)?.unwrap_or(Encoding::Float);
         let options = json::take_embed_options(EmbedOptions::new(), &mut fields)?;
         let model = fields.text("model")?;
-        refuse_unsupported(fields)?;
-        Ok(Self { input, encoding, options, model })
+        parameters::check(&mut fields, &UNUSED)?;
+        Ok(Self { input, encoding, options, model, passed_over: parameters::pass_over(fields) })
     }
 
     /// Computes an embedding for each input.

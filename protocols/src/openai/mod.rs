@@ -1,29 +1,26 @@
-//! Requests and responses in the shapes of OpenAI's API, for the server and for the browser.
+//! OpenAI's dialects: chat and text completions, and embeddings.
 
+pub(crate) mod chat;
+mod completion;
 #[cfg(feature = "encoders")]
 mod embeddings;
-mod request;
-mod response;
+mod options;
+mod spellings;
+#[cfg(feature = "server")]
+pub(crate) mod text;
+mod unused;
 
 #[cfg(feature = "encoders")]
 pub use embeddings::EmbeddingRequest;
-pub use request::{Endpoint, Request};
-pub use response::Response;
-use tokmill::ErrorKind;
 #[cfg(feature = "encoders")]
-pub(crate) use {embeddings::MAX_INPUTS, request::refuse_unsupported};
+pub(crate) use embeddings::MAX_INPUTS;
+use serde_json::{Value, json};
 
-use crate::Error;
-
-/// OpenAI's `code` for an error, if it has one.
-pub fn error_code(error: &Error) -> Option<&'static str> {
-    if error.is_context_full() {
-        Some("context_length_exceeded")
-    } else if error.kind() == ErrorKind::Unsupported {
-        Some("unsupported_parameter")
-    } else if error.kind() == ErrorKind::OutOfMemory {
-        Some("out_of_memory")
-    } else {
-        None
-    }
+pub(crate) fn error_body(status: u16, code: Option<&str>, message: &str, parameter: Option<&str>) -> Value {
+    let kind = match status {
+        429 => "rate_limit_error",
+        500.. => "server_error",
+        _ => "invalid_request_error",
+    };
+    json!({ "error": { "message": message, "type": kind, "param": parameter, "code": code } })
 }

@@ -3,11 +3,11 @@
 use js_sys::{Function, Promise};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokmill::{Event, GenerateOptions, Model, Reply};
+use tokmill::{Cancel, Event, GenerateOptions, Model, Reply};
 use tokmill_glue_wasm::errors::{Result, parse};
 use tokmill_protocols::{
+    Endpoint, Request,
     json::{self, Case, Fields},
-    openai::{Endpoint, Request, Response},
 };
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -65,7 +65,8 @@ impl Session {
                 "usage": json::usage(reply.usage()),
             })
         };
-        run(reply, step, &on_step).await
+        run(reply, step, &on_step).await?;
+        Ok(())
     }
 
     /// Answers an OpenAI request. `on_step` gets a list of the objects that are due, and says whether to go on.
@@ -78,29 +79,38 @@ impl Session {
         let request =
             Request::parse_with_images(Endpoint::Chat, request.as_bytes(), defaults(), &vision::reader(&images))?;
         guides::provide(&self.model, &request.options, &self.load_grammar).await?;
-        let mut response = Response::new(&request, request.model.as_deref().unwrap_or("tokmill"), random());
-        let step = |reply: &Reply, event: Option<Event>| {
-            response.write(event.into_iter().collect(), reply.usage(), reply.finish()).into()
-        };
-        let reply = self.session.start(request.prepare(&self.model)?)?;
-        run(reply, step, &on_step).await
+        for name in &request.passed_over {
+            log::warn!("the parameter {name} is unknown, and was passed over");
+        }
+        let name = request.model.as_deref().unwrap_or("tokmill");
+        let (replies, mut response) = request.begin(&self.model, name, random(), &Cancel::new())?;
+        for (choice, prepared) in replies.into_iter().enumerate() {
+            let step = |reply: &Reply, event: Option<Event>| {
+                response.write(choice, event.into_iter().collect(), reply.usage(), reply.finish()).into()
+            };
+            let wants_more = run(self.session.start(prepared)?, step, &on_step).await?;
+            if !wants_more {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 
-/// After each step of the reply, `on_step` gets what `describe_step` makes of it.
+/// After each step of the reply, `on_step` gets what `describe_step` makes of it. Says whether it wants more.
 async fn run(
     mut reply: Reply<'_>,
     mut describe_step: impl FnMut(&Reply, Option<Event>) -> Value,
     on_step: &Function,
-) -> Result<()> {
+) -> Result<bool> {
     while reply.finish().is_none() {
         let event = reply.step().await?;
         let step = describe_step(&reply, event);
         if !wants_more(on_step, &step.to_string().into()).await {
-            break;
+            return Ok(false);
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// A callback that throws or rejects wants no more.

@@ -1,0 +1,152 @@
+//! `/v1/chat/completions`.
+
+use std::mem;
+
+use serde_json::{Value, json};
+use tokmill::{Event, GenerateOptions, Logprob, ToolCall};
+
+use super::{
+    completion::{Choice, Completion, Names},
+    options, spellings,
+};
+use crate::{
+    Error, Request, Result,
+    json::{self, Case, Fields, images},
+    parameters::{self, Harmless},
+    request::OwnedPrompt,
+    response::{Dialect, Heading, Writer},
+};
+
+pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: images::Reader) -> Result<Request> {
+    spellings::translate(fields)?;
+    let mut options = options::read(fields, defaults)?;
+    parameters::check(fields, &[("echo", Harmless::False)])?;
+    options = json::tool_options(options, fields)?;
+    options = template_options(options, fields)?;
+    let top_logprobs = top_logprobs(fields)?;
+    if let Some(top) = top_logprobs {
+        options = options.logprobs(top);
+    }
+    let settings = Settings { includes_usage: options::includes_usage(fields)?, has_logprobs: top_logprobs.is_some() };
+
+    let list = fields.value("messages").unwrap_or_default();
+    #[cfg(feature = "image")]
+    images::refuse_too_many(&list)?;
+    let messages = json::messages_with_images(&list, Case::Snake, read_image)?;
+    Request::new(vec![OwnedPrompt::Messages(messages)], options, settings).with_choices(fields)
+}
+
+fn template_options(mut options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptions> {
+    // vLLM's clients send this beside `continue_final_message`, which decides alone.
+    if fields.flag("add_generation_prompt")? == Some(fields.is_true("continue_final_message")) {
+        let message = "add_generation_prompt must be false with continue_final_message, and true without it";
+        return Err(Error::invalid(message).about("add_generation_prompt"));
+    }
+    // Ollama's `think` is a switch or a level, and its `reasoning`, like OpenRouter's, holds a level.
+    if fields.peek("think").is_some_and(Value::is_string) {
+        fields.rename("think", "reasoning_effort");
+    }
+    let reasoning = fields.convert("reasoning", "an object", |value| value.is_object().then(|| value.clone()))?;
+    let reasoning = reasoning.unwrap_or_default();
+    if fields.peek("reasoning_effort").is_none() {
+        fields.set("reasoning_effort", reasoning["effort"].clone());
+    }
+    if let Some(thinks) = fields.convert("think", "true or false", switch)?.or(reasoning["enabled"].as_bool()) {
+        options = options.thinking(thinks);
+    }
+    json::template_options(options, fields, "chat_template_kwargs")
+}
+
+/// DeepSeek's clients write a switch as Anthropic's do, in an object with a `type`.
+fn switch(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| Some(value["type"].as_str()? != "disabled"))
+}
+
+/// How many alternatives the request wants for each token, if it wants log-probabilities at all.
+fn top_logprobs(fields: &mut Fields) -> Result<Option<usize>> {
+    let is_wanted = fields.flag("logprobs")?.unwrap_or(false);
+    let top = fields.count("top_logprobs")?.unwrap_or(0);
+    if top > 0 && !is_wanted {
+        return Err(Error::invalid("top_logprobs needs logprobs to be true"));
+    }
+    Ok(is_wanted.then_some(top).or(options::n_probs(fields)?))
+}
+
+#[derive(Debug)]
+struct Settings {
+    includes_usage: bool,
+    has_logprobs: bool,
+}
+
+impl Dialect for Settings {
+    fn writer(&self, heading: Heading) -> Box<dyn Writer> {
+        let object = if heading.stream { "chat.completion.chunk" } else { "chat.completion" };
+        let choice = |_| ChatChoice { stream: heading.stream, has_logprobs: self.has_logprobs, ..Default::default() };
+        Box::new(Completion::new(&heading, Names { id_prefix: "chatcmpl", object }, self.includes_usage, choice))
+    }
+}
+
+#[derive(Debug, Default)]
+struct ChatChoice {
+    stream: bool,
+    has_logprobs: bool,
+    has_role: bool,
+    text: String,
+    reasoning: String,
+    /// The items of the next `tool_calls`.
+    calls: Vec<Value>,
+    calls_begun: usize,
+    logprobs: Vec<Logprob>,
+}
+
+impl ChatChoice {
+    fn begin_call(&mut self, ToolCall { id, name, arguments, .. }: &ToolCall) {
+        let mut call = json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } });
+        if self.stream {
+            call["index"] = self.calls_begun.into();
+        }
+        self.calls_begun += 1;
+        self.calls.push(call);
+    }
+
+    fn take_message(&mut self) -> Value {
+        let mut message = if self.has_role { json!({}) } else { json!({ "role": "assistant", "content": "" }) };
+        self.has_role = true;
+        if !self.calls.is_empty() {
+            message["content"] = Value::Null;
+            message["tool_calls"] = mem::take(&mut self.calls).into();
+        }
+        if !self.text.is_empty() {
+            message["content"] = mem::take(&mut self.text).into();
+        }
+        if !self.reasoning.is_empty() {
+            message["reasoning_content"] = mem::take(&mut self.reasoning).into();
+        }
+        message
+    }
+}
+
+impl Choice for ChatChoice {
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Text(piece) => self.text += &piece,
+            Event::Reasoning(piece) => self.reasoning += &piece,
+            Event::ToolCall(call) => self.begin_call(&call),
+            Event::Logprob(logprob) => self.logprobs.push(logprob),
+            _ => {}
+        }
+    }
+
+    fn is_worth_a_chunk(&self) -> bool {
+        !self.text.is_empty() || !self.reasoning.is_empty() || !self.calls.is_empty()
+    }
+
+    fn write_into(&mut self, choice: &mut Value) {
+        choice[if self.stream { "delta" } else { "message" }] = self.take_message();
+        choice["logprobs"] = Value::Null;
+        if self.has_logprobs {
+            let entries = self.logprobs.drain(..).map(|entry| json::logprob(&entry, Case::Snake));
+            choice["logprobs"]["content"] = entries.collect();
+        }
+    }
+}
