@@ -106,7 +106,7 @@ pub async fn run(args: Run) -> Result<()> {
     let shown = if args.json {
         show::whole(&mut reply, &model).await
     } else {
-        show::stream(&mut reply, &model, args.generation.max_tokens).await
+        show::stream(&mut reply, &model, args.generation.sampling.max_tokens).await
     };
     let has_failed = reply.finish() == Some(Finish::Failed);
     drop(reply);
@@ -168,7 +168,7 @@ pub async fn chat(args: Chat) -> Result<()> {
         model.device()
     ));
 
-    let outcome = converse(&mut chat, &model, &options, args.generation.max_tokens, &console).await;
+    let outcome = converse(&mut chat, &model, &options, args.generation.sampling.max_tokens, &console).await;
     // Whoever leaves at the warning loses nothing.
     let keeps_saved_turns = sets_saved_turns_aside && turns(&chat) == 0;
     let saved = match args.cache.to_save() {

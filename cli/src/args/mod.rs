@@ -1,0 +1,59 @@
+//! The commands, and the options that several of them share.
+
+mod choices;
+mod generation;
+mod load;
+mod sampling;
+
+use std::path::PathBuf;
+
+pub use choices::Optimization;
+use clap::Parser;
+pub use generation::{Generation, Speculation, Template, Vision};
+pub use load::{Load, LoadOptions};
+pub use sampling::Sampling;
+
+use crate::{bench, encode, generate, inspect, logits, plan, serve, tune};
+
+#[derive(Parser)]
+#[command(name = "tokmill", version, about)]
+pub enum Command {
+    /// Answer one prompt
+    Run(generate::Run),
+    /// Chat in the terminal; Ctrl-C stops a reply and Ctrl-D leaves
+    Chat(generate::Chat),
+    /// Turn texts into vectors
+    Embed(encode::Embed),
+    /// Rank documents by their relevance to a query
+    Rerank(encode::Rerank),
+    /// Serve OpenAI's API over HTTP
+    Serve(serve::Serve),
+    /// List the back ends, and why any is unavailable
+    Devices,
+    /// Describe a model from its headers
+    Inspect(inspect::Inspect),
+    /// Measure prefill and decode speed
+    Bench(bench::Bench),
+    /// Measure how well a model predicts a text
+    Perplexity(logits::Perplexity),
+    /// Write the logits of a list of tokens to a .npy file
+    Logits(logits::Logits),
+    /// Print the token ids of standard input
+    Tokenize {
+        /// A GGUF file, a safetensors folder or a hub name
+        model: PathBuf,
+        /// Add no BOS or EOS token
+        #[arg(long)]
+        no_special: bool,
+    },
+    /// Render a chat template with a JSON object of variables from standard input
+    Template {
+        /// The Jinja template
+        #[arg(long)]
+        file: PathBuf,
+    },
+    /// List the dispatches of one step
+    Plan(plan::Plan),
+    /// Check and time every variant of a model's GPU kernels, and keep the fastest
+    Tune(tune::Tune),
+}
