@@ -10,7 +10,7 @@
 
 struct Column {
     uint token, slot, cache_index, earlier, load, save, visible_start, visible_end, rope_position, long_rope;
-    uint rope_row, rope_column, output[8];
+    uint rope_row, rope_column, output[12];
 };
 
 struct Step {

@@ -1,30 +1,70 @@
-// Applies the repetition penalty to a page of logits, and sums the page up. `parts/sampling` has the whole plan.
+// Applies the biases and the penalties to a page of logits, and sums the page up.
+// `parts/sampling` has the whole plan.
 
 #include "parts/kernel"
 #include "parts/sampling"
 @bind var<storage, read_write> logits: array<vec4<f32>>;
 @bind var<storage, read> history: array<u32>;
+// For each slot, tokens with the bits of their biases.
+@bind var<storage, read> biases: array<vec2<u32>>;
 
 const LOGIT_QUADS = {{ logits.stride // 4 }}u;
+const MAX_BIASES = {{ max_biases }}u;
+// In a token's mark, the bits below this one count how often it is in the reply.
+const IN_PROMPT = 0x80000000u;
 
-// A bit for each token of the page.
-var<workgroup> seen: array<atomic<u32>, 32>;
+// A word for each token of the page. Any thread writes to it, and the thread that has the token's logit reads it.
+var<workgroup> marks: array<atomic<u32>, PAGE>;
+
+fn clear_marks(thread: u32) {
+    for (var lane = 0u; lane < 4u; lane++) {
+        atomicStore(&marks[4u * thread + lane], 0u);
+    }
+    workgroupBarrier();
+}
+
+fn own_marks(thread: u32) -> vec4<u32> {
+    workgroupBarrier();
+    var own = vec4(0u);
+    for (var lane = 0u; lane < 4u; lane++) {
+        own[lane] = atomicLoad(&marks[4u * thread + lane]);
+    }
+    return own;
+}
+
+fn biased(quad: vec4<f32>, settings: Output, page: u32, thread: u32) -> vec4<f32> {
+    let slot = current.items[settings.column].column.slot;
+    clear_marks(thread);
+    for (var index = thread; index < settings.biases; index += THREADS) {
+        let bias = biases[slot * MAX_BIASES + index];
+        if bias.x / PAGE == page {
+            atomicStore(&marks[bias.x % PAGE], bias.y);
+        }
+    }
+    return quad + bitcast<vec4<f32>>(own_marks(thread));
+}
 
 fn penalized(quad: vec4<f32>, settings: Output, page: u32, thread: u32) -> vec4<f32> {
     let column = current.items[settings.column].column;
-    if thread < 32u {
-        atomicStore(&seen[thread], 0u);
-    }
-    workgroupBarrier();
-    for (var position = thread; position <= column.cache_index; position += THREADS) {
+    let repetition = settings.repetition_penalty;
+    let start = select(0u, settings.reply_start, repetition == 1.0);
+    clear_marks(thread);
+    for (var position = start + thread; position <= column.cache_index; position += THREADS) {
         let token = history[column.slot * HISTORY_LENGTH + position];
-        if token / PAGE == page {
-            atomicOr(&seen[token / 32u % 32u], 1u << (token % 32u));
+        if token / PAGE != page {
+            continue;
+        }
+        if position < settings.reply_start {
+            atomicOr(&marks[token % PAGE], IN_PROMPT);
+        } else {
+            atomicAdd(&marks[token % PAGE], 1u);
         }
     }
-    workgroupBarrier();
-    let bits = vec4(atomicLoad(&seen[thread / 8u]) >> (thread % 8u * 4u)) & vec4(1u, 2u, 4u, 8u);
-    return select(quad, select(quad * settings.penalty, quad / settings.penalty, quad > vec4(0.0)), bits != vec4(0u));
+    let own = own_marks(thread);
+    let scaled = select(quad, select(quad * repetition, quad / repetition, quad > vec4(0.0)), own != vec4(0u));
+    let counts = own & vec4(IN_PROMPT - 1u);
+    let penalty = vec4<f32>(counts) * settings.frequency_penalty + settings.presence_penalty;
+    return select(scaled, scaled - penalty, counts != vec4(0u));
 }
 
 fn run(group: u32, thread: u32) {
@@ -37,7 +77,10 @@ fn run(group: u32, thread: u32) {
     let first = page * PAGE + 4u * thread;
     var quad = logits[row * LOGIT_QUADS + min(first / 4u, LOGIT_QUADS - 1u)];
     let is_finite = (bitcast<vec4<u32>>(quad) & vec4(0x7f800000u)) != vec4(0x7f800000u);
-    if settings.penalty != 1.0 {
+    if settings.biases > 0u {
+        quad = biased(quad, settings, page, thread);
+    }
+    if settings.repetition_penalty != 1.0 || settings.presence_penalty != 0.0 || settings.frequency_penalty != 0.0 {
         quad = penalized(quad, settings, page, thread);
     }
     // A logit that is not finite wins, with no token.

@@ -135,6 +135,16 @@ pub(crate) fn sampling_options(mut options: GenerateOptions, fields: &mut Fields
     if let Some(penalty) = fields.number("repetition_penalty")? {
         options = options.repetition_penalty(penalty);
     }
+    if let Some(penalty) = fields.number("presence_penalty")? {
+        options = options.presence_penalty(penalty);
+    }
+    if let Some(penalty) = fields.number("frequency_penalty")? {
+        options = options.frequency_penalty(penalty);
+    }
+    let expected = "token ids, each with a number or with false for a ban, as an object or a list of pairs";
+    for (token, bias) in fields.convert("logit_bias", expected, biases)?.unwrap_or_default() {
+        options = options.logit_bias(token, bias);
+    }
     if let Some(tokens) = fields.count("max_tokens")? {
         options = options.max_tokens(tokens);
     }
@@ -146,6 +156,26 @@ pub(crate) fn sampling_options(mut options: GenerateOptions, fields: &mut Fields
         options = options.stop(stop);
     }
     Ok(options)
+}
+
+/// OpenAI's `{"15043": 1.5}`, or llama.cpp's `[[15043, 1.5]]`.
+fn biases(value: &Value) -> Option<Vec<(u32, f32)>> {
+    let mut biases = Vec::new();
+    if let Some(members) = value.as_object() {
+        for (token, amount) in members {
+            biases.push((token.parse().ok()?, bias(amount)?));
+        }
+    } else {
+        for pair in value.as_array()? {
+            let [token, amount] = &pair.as_array()?[..] else { return None };
+            biases.push((token.as_u64()?.try_into().ok()?, bias(amount)?));
+        }
+    }
+    Some(biases)
+}
+
+fn bias(value: &Value) -> Option<f32> {
+    if *value == false { Some(f32::NEG_INFINITY) } else { Some(value.as_f64()? as f32) }
 }
 
 /// A negative seed stands for the unsigned one with the same bits.

@@ -20,9 +20,12 @@ pub enum Event {
     ToolCallPiece(ToolCall),
     /// A generated token, ahead of its text, if [`GenerateOptions::logprobs`](crate::GenerateOptions::logprobs) asks.
     Logprob(Logprob),
+    /// A token of the prompt, if [`GenerateOptions::prompt_logprobs`](crate::GenerateOptions::prompt_logprobs) asks.
+    /// Each but the first has one, in order, and they come before any other event.
+    PromptLogprob(Logprob),
 }
 
-/// A token, and how likely the model found it before any penalty, temperature or format.
+/// A token, and how likely the model found it before any bias, penalty, temperature or format.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Logprob {

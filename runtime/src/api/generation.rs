@@ -24,6 +24,7 @@ pub(crate) struct Generation {
     cancel: Cancel,
     seed: u64,
     ends_at_first_call: bool,
+    reports_end_token: bool,
     has_called: bool,
     /// The events that the caller has not taken yet.
     pub events: VecDeque<Event>,
@@ -47,6 +48,7 @@ impl Generation {
             cancel: options.cancel.clone(),
             seed: request.sampler.seed,
             ends_at_first_call: options.parallel_tool_calls == Some(false),
+            reports_end_token: options.prompt_logprobs.is_some(),
             has_called: false,
             events: VecDeque::new(),
             usage: Usage { prompt: request.prompt.len(), ..Usage::default() },
@@ -60,7 +62,7 @@ impl Generation {
         self.request.as_ref().map_or(&[], |request| &request.prompt)
     }
 
-    /// Takes one token from the reply's slot, or finishes the reply. It gives `false` if it must wait for a step.
+    /// Takes from the reply's slot the prompt's new scores or one token, or finishes the reply. It gives `false` if it must wait for a step.
     pub fn read(&mut self, scheduler: &mut Scheduler, slot: usize) -> Result<bool> {
         if let Some(request) = self.request.take() {
             scheduler.begin(slot, request);
@@ -93,6 +95,13 @@ impl Generation {
         if self.finish_if_cancelled() {
             return Ok(true);
         }
+        let scores = sequence.take_scores();
+        for scored in &scores {
+            self.events.push_back(Event::PromptLogprob(self.logprob_with_top(scored)));
+        }
+        if !scores.is_empty() {
+            return Ok(true);
+        }
         let position = self.usage.prompt + self.usage.generated;
         if let Some(&token) = sequence.tokens().get(position) {
             self.take_token(token, sequence.logprobs.get(self.usage.generated));
@@ -110,17 +119,21 @@ impl Generation {
 
     fn take_token(&mut self, token: u32, logprobs: Option<&Logprobs>) {
         self.usage.generated += 1;
-        if self.language.end_tokens.contains(&token) {
+        let is_end = self.language.end_tokens.contains(&token);
+        if let Some(logprobs) = logprobs.filter(|_| !is_end || self.reports_end_token) {
+            self.events.push_back(Event::Logprob(self.logprob_with_top(logprobs)));
+        }
+        if is_end {
             self.finish_with(Finish::Stop);
             return;
         }
-        if let Some(logprobs) = logprobs {
-            let mut drawn = self.logprob(token, logprobs.drawn);
-            drawn.top = logprobs.best.iter().map(|&(other, logprob)| self.logprob(other, logprob)).collect();
-            self.events.push_back(Event::Logprob(drawn));
-        }
         let text = self.stream.push(&self.language.tokenizer.inner, token);
         self.take_text(&text, None);
+    }
+
+    fn logprob_with_top(&self, logprobs: &Logprobs) -> Logprob {
+        let top = logprobs.best.iter().map(|&(other, logprob)| self.logprob(other, logprob)).collect();
+        Logprob { top, ..self.logprob(logprobs.token, logprobs.logprob) }
     }
 
     fn logprob(&self, token: u32, logprob: f32) -> Logprob {

@@ -11,12 +11,14 @@ pub(super) struct Language {
     /// The tokens that end a reply.
     pub end_tokens: Vec<u32>,
     pub defaults: Sampling,
+    /// The tokens that a reply should never have.
+    pub suppressed_tokens: Vec<u32>,
     pub advice_against_greedy: Option<&'static str>,
     /// It indexes the whole vocabulary, so it is made for the first reply that needs a grammar.
     pub guide_compiler: OnceLock<Result<Box<dyn GuideCompiler>>>,
 }
 
-/// What a file format calls each setting of [`Sampling`].
+/// What a file format calls each setting of [`Sampling`] that both have.
 struct SamplingKeys {
     temperature: &'static str,
     top_k: &'static str,
@@ -42,8 +44,8 @@ const GENERATION_CONFIG_KEYS: SamplingKeys = SamplingKeys {
 };
 
 /// The settings of `generation_config.json` that are not implemented, each with the value at which it does nothing.
-const UNIMPLEMENTED_SETTINGS: [(&str, f64); 4] =
-    [("typical_p", 1.0), ("no_repeat_ngram_size", 0.0), ("num_beams", 1.0), ("presence_penalty", 0.0)];
+const UNIMPLEMENTED_SETTINGS: [(&str, f64); 3] =
+    [("typical_p", 1.0), ("no_repeat_ngram_size", 0.0), ("num_beams", 1.0)];
 
 impl Language {
     /// `given_template` takes the place of the files' chat template.
@@ -52,10 +54,12 @@ impl Language {
         let mut end_tokens = tokenizer.inner.end_tokens().to_vec();
         let template;
         let defaults;
+        let suppressed_tokens;
         match files {
             Files::Gguf { metadata, .. } => {
                 template = ChatTemplate::from_gguf(metadata, given_template)?;
                 defaults = read_sampling(metadata, &GGUF_KEYS)?;
+                suppressed_tokens = metadata.token_ids("tokenizer.ggml.suppress_tokens")?;
             }
             Files::Safetensors { folder, config, .. } => {
                 let generation = Metadata::read_json(&**folder, "generation_config.json").await?.unwrap_or_default();
@@ -65,10 +69,19 @@ impl Language {
                 }
                 template = ChatTemplate::from_folder(&**folder, given_template).await?;
                 defaults = read_generation_config(&generation)?;
+                suppressed_tokens = generation.token_ids("suppress_tokens")?;
             }
         }
         let advice_against_greedy = advice::against_greedy(files, template.as_ref())?;
-        Ok(Self { tokenizer, template, end_tokens, defaults, advice_against_greedy, guide_compiler: OnceLock::new() })
+        Ok(Self {
+            tokenizer,
+            template,
+            end_tokens,
+            defaults,
+            suppressed_tokens,
+            advice_against_greedy,
+            guide_compiler: OnceLock::new(),
+        })
     }
 }
 
@@ -84,6 +97,8 @@ fn read_generation_config(file: &Metadata) -> Result<Sampling> {
         Some(false) => Some(0.0),
         None => defaults.temperature,
     };
+    defaults.presence_penalty = file.get("presence_penalty")?;
+    defaults.frequency_penalty = file.get("frequency_penalty")?;
     Ok(defaults)
 }
 
@@ -95,5 +110,6 @@ fn read_sampling(file: &Metadata, keys: &SamplingKeys) -> Result<Sampling> {
         top_p: file.get(keys.top_p)?,
         min_p: file.get(keys.min_p)?,
         repetition_penalty: file.get(keys.repetition_penalty)?,
+        ..Sampling::default()
     })
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::sampling::Sampling;
 use crate::{
     Cancel, Message, ReasoningEffort, Result, Tool, ToolChoice,
+    backend::Bias,
     error::{ensure, error},
     text::{AnswerFormat, Conversation},
 };
@@ -24,6 +25,8 @@ const MAX_TOP_LOGPROBS: usize = 20;
 #[must_use]
 pub struct GenerateOptions {
     pub(super) sampling: Sampling,
+    /// A later one for a token overrides an earlier.
+    pub(super) biases: Vec<Bias>,
     pub(super) seed: Option<u64>,
     pub(super) max_tokens: Option<usize>,
     pub(super) stops: Vec<String>,
@@ -38,7 +41,8 @@ pub struct GenerateOptions {
     /// JSON objects, of which a later one overrides an earlier.
     template_variables: Vec<String>,
     pub(super) continues_final_message: bool,
-    logprobs: Option<usize>,
+    pub(super) logprobs: Option<usize>,
+    pub(super) prompt_logprobs: Option<usize>,
 }
 
 impl GenerateOptions {
@@ -74,6 +78,29 @@ impl GenerateOptions {
     /// Above 1, makes each token of the prompt and the reply so far less likely.
     pub fn repetition_penalty(mut self, penalty: f32) -> Self {
         self.sampling.repetition_penalty = Some(penalty);
+        self
+    }
+
+    /// Takes this from the logit of each token that is in the reply so far. The prompt does not count.
+    ///
+    /// It can be from −100 to 100, and is usually from 0 to 2.
+    pub fn presence_penalty(mut self, penalty: f32) -> Self {
+        self.sampling.presence_penalty = Some(penalty);
+        self
+    }
+
+    /// As [`Self::presence_penalty`], but it is taken once for each time that the token is in the reply.
+    pub fn frequency_penalty(mut self, penalty: f32) -> Self {
+        self.sampling.frequency_penalty = Some(penalty);
+        self
+    }
+
+    /// Adds `bias` to a token's logit, before any penalty. It replaces an earlier bias of that token.
+    ///
+    /// [`f32::NEG_INFINITY`] bans the token, unless a format allows only banned ones. The tokens that a model's files
+    /// suppress are banned by default.
+    pub fn logit_bias(mut self, token: u32, bias: f32) -> Self {
+        self.biases.push(Bias { token, amount: bias });
         self
     }
 
@@ -177,11 +204,31 @@ impl GenerateOptions {
         self
     }
 
-    /// How many alternatives to report for each token, if log-probabilities are wanted at all.
-    pub(super) fn top_logprobs(&self) -> Result<Option<usize>> {
-        let top = self.logprobs.unwrap_or(0);
+    /// As [`Self::logprobs`], for each token of the prompt but the first. They come as
+    /// [`Event::PromptLogprob`](crate::Event::PromptLogprob).
+    ///
+    /// The whole prompt is then computed, even what is cached. To score a text and generate nothing, set
+    /// [`Self::max_tokens`] to 0. Together with [`Self::logprobs`] it reports the end token too, so that no token of the
+    /// sequence is left out.
+    pub fn prompt_logprobs(mut self, top: usize) -> Self {
+        self.prompt_logprobs = Some(top);
+        self
+    }
+
+    /// The [seed](Self::seed), if one has been set.
+    pub fn get_seed(&self) -> Option<u64> {
+        self.seed
+    }
+
+    /// The [most tokens](Self::max_tokens) in the reply, if that has been set.
+    pub fn get_max_tokens(&self) -> Option<usize> {
+        self.max_tokens
+    }
+
+    pub(super) fn check_logprobs(&self) -> Result<()> {
+        let top = self.logprobs.max(self.prompt_logprobs).unwrap_or(0);
         ensure!(top <= MAX_TOP_LOGPROBS, InvalidInput, "logprobs can list 0 to {MAX_TOP_LOGPROBS} tokens, not {top}");
-        Ok(self.logprobs)
+        Ok(())
     }
 
     pub(super) fn requires_call(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::{fmt, slice, sync::Arc};
 
-use super::{GenerateOptions, Generation, Model};
+use super::{GenerateOptions, Generation, Model, sampling};
 use crate::{
     Message, Result, ToolChoice,
     engine::Engine,
@@ -115,6 +115,8 @@ impl Model {
         let opens_turn = marks.is_some() && !options.continues_final_message;
         let language = self.language()?;
         let sampler = options.sampling.sampler(language.defaults, options.seed)?;
+        let biases = sampling::biases(&options.biases, &language.suppressed_tokens, self.vocabulary())?;
+        options.check_logprobs()?;
         self.engine.check(&tokens)?;
         let calls = allowed_calls(form, options)?;
 
@@ -141,7 +143,8 @@ impl Model {
             most_reused: usize::MAX,
             max_tokens: options.max_tokens.unwrap_or(self.default_max_tokens),
             sampler,
-            steering: Steering { guide, alternatives: options.top_logprobs()? },
+            steering: Steering { guide, alternatives: options.logprobs, biases },
+            prompt_alternatives: options.prompt_logprobs,
         };
         let stream = TextStream::new(keeps_leading_space).with_markers_of(spelled_form);
         let splitter = Splitter::new(thought, form, calls.tools, options.format.is_some());

@@ -78,7 +78,9 @@ impl<'a> Reply<'a> {
         &self.message
     }
 
-    /// The tokens that have been read, without the end token, if their log-probabilities were asked for.
+    /// The reply's tokens that have been read, if their log-probabilities were asked for.
+    ///
+    /// The end token is among them only if the [prompt is scored](crate::GenerateOptions::prompt_logprobs) too.
     pub fn logprobs(&self) -> &[Logprob] {
         &self.logprobs
     }
@@ -129,6 +131,7 @@ impl<'a> Reply<'a> {
             Event::ToolCall(call) => self.message.tool_calls.push(call.clone()),
             Event::ToolCallPiece(_) => {}
             Event::Logprob(logprob) => self.logprobs.push(logprob.clone()),
+            Event::PromptLogprob(_) => {}
         }
     }
 }

@@ -40,7 +40,7 @@ pub use split::Split;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use split::SplitDevice;
 pub(crate) use state::{ByPiece, Piece, Room, Section, StateShape, StateStore};
-pub(crate) use step::{Column, NO_TOKEN, OutputColumn, Sampler, SlotState, Step};
+pub(crate) use step::{Bias, Column, MAX_BIASES, NO_TOKEN, OutputColumn, Sampler, SlotState, Step};
 pub(crate) use tune::{Effort, Tune, tune};
 pub use tune::{Timing, Tuned};
 pub(crate) use validate::{Bounds, ValidStep};

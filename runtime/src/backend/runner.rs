@@ -78,7 +78,8 @@ impl Runner {
     /// Runs that would each take the decode kernels alone take them together too, so batching changes no bit.
     fn shape_of_columns(&self, step: &Step, wanted: &[&str]) -> Shape {
         if step.is_prompt && !self.preferences.batch_invariant {
-            return self.shape(step.columns.len().max(MAX_EXACT_COUNT + 1), step.outputs.len(), wanted);
+            let outputs = step.outputs.len().max(step.planned_outputs);
+            return self.shape(step.columns.len().max(MAX_EXACT_COUNT + 1), outputs, wanted);
         }
         let shape = self.shape(step.columns.len(), step.outputs.len(), wanted);
         let is_batch = (MAX_DECODE_RUN + 1..=MAX_DECODE_COLUMNS).contains(&step.columns.len())

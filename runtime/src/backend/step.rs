@@ -1,6 +1,8 @@
 //! What changes from one step to the next. A prepared plan depends on none of it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
+
+use bytemuck::{Pod, Zeroable};
 
 use super::{NamedRows, Piece};
 use crate::{
@@ -22,9 +24,11 @@ pub(crate) struct Step {
     pub slots: Vec<SlotState>,
     /// Takes the prompt kernels however few its columns are, so that a prompt's bits do not depend on where it was cut.
     pub is_prompt: bool,
+    /// A prompt's plan has room for at least so many outputs. Their kernels then do not depend on their number either.
+    pub planned_outputs: usize,
 }
 
-/// Where a run's sequence has its caches. A table for a kind of page that the graph lacks is ignored.
+/// Where a run's sequence has its caches, and what its sampler needs. A table for a kind of page that the graph lacks is ignored.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SlotState {
     /// The page of each [`PAGE`] tokens, from token 0 to the end of the run at least.
@@ -35,6 +39,19 @@ pub(crate) struct SlotState {
     /// Unless it is empty, the slot's tokens from 0, which are written before the step. A sequence that starts from a
     /// shared prefix needs them.
     pub history: Vec<u32>,
+    /// At most [`MAX_BIASES`], each for another token.
+    pub biases: Arc<[Bias]>,
+}
+
+/// The most biases that a device keeps for a slot.
+pub(crate) const MAX_BIASES: usize = 1024;
+
+/// What is added to a token's logit. `penalize.wgsl` has the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+pub(crate) struct Bias {
+    pub token: u32,
+    pub amount: f32,
 }
 
 /// A slot's pages of one kind.
@@ -130,7 +147,8 @@ pub(crate) struct OutputColumn {
     pub sampler: Sampler,
 }
 
-/// How a token is drawn: penalty, temperature, top-k, top-p and min-p, in that order.
+/// How a token is drawn, once its slot's biases are added: the penalty for repetition, those for presence and
+/// frequency, temperature, top-k, top-p and min-p, in that order.
 ///
 /// The draw is the argmax of score plus Gumbel noise, and the noise is a hash of seed, position and token. So a
 /// token depends on neither the back end's order of work nor the drafts that were verified beside it.
@@ -142,7 +160,14 @@ pub(crate) struct Sampler {
     pub top_k: u32,
     pub top_p: f32,
     pub min_p: f32,
+    /// It scales the logit of each token in the history, the prompt's too.
     pub repetition_penalty: f32,
+    /// It is taken from the logit of each token in the reply.
+    pub presence_penalty: f32,
+    /// It is taken once for each time that the token is in the reply.
+    pub frequency_penalty: f32,
+    /// Where the reply begins in the history.
+    pub reply_start: usize,
     pub seed: u64,
 }
 
@@ -188,6 +213,12 @@ impl Step {
         self.columns.chunk_by(|a, b| a.slot == b.slot).zip(&self.slots)
     }
 
+    /// The biases of the slot that has this column.
+    pub fn biases(&self, column: usize) -> &[Bias] {
+        let slot = self.columns[column].slot;
+        self.runs_with_state().find(|(run, _)| run[0].slot == slot).map_or(&[], |(_, state)| &state.biases)
+    }
+
     /// One past the furthest cache index that a column may attend to.
     pub fn depth(&self) -> usize {
         self.columns.iter().map(|column| column.visible.end).max().unwrap_or(0)
@@ -216,8 +247,17 @@ impl Default for Sampler {
 }
 
 impl Sampler {
-    pub const GREEDY: Self =
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, repetition_penalty: 1.0, seed: 0 };
+    pub const GREEDY: Self = Self {
+        temperature: 0.0,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        repetition_penalty: 1.0,
+        presence_penalty: 0.0,
+        frequency_penalty: 0.0,
+        reply_start: 0,
+        seed: 0,
+    };
 
     /// A score this far below the best, after the temperature, is never drawn: the noise spans less.
     pub const HORIZON: f32 = 21.0;

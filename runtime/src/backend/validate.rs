@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use super::{ByPiece, Column, Piece, StateShape, StateStore, Step, step::attended_by};
+use super::{ByPiece, Column, MAX_BIASES, Piece, StateShape, StateStore, Step, step::attended_by};
 use crate::{
     Result,
     error::{ensure, error},
@@ -130,6 +130,7 @@ impl Step {
         ensure!(self.slots.len() == runs, Device, "it has {runs} runs, and the state of {} slots", self.slots.len());
         let longest = self.slots.iter().map(|state| state.history.len()).max().unwrap_or(0);
         ensure!(longest <= bounds.shape.context + 1, Device, "a history of {longest} tokens is too long");
+        ensure!(self.slots.iter().all(|state| state.biases.len() <= MAX_BIASES), Device, "a slot has too many biases");
         for (piece, window) in [(Piece::Page, None), (Piece::WindowPage, plan.graph.window())] {
             if bounds.shape.has(piece) {
                 self.check_pages(piece, window, bounds.counts[piece])?;

@@ -3,6 +3,8 @@
 //! A round has every sequence that decodes, and then prompt tokens up to a budget. On the CPU that is one step. A GPU's
 //! kernels for prompts round differently from those that decode, so there the prompts get a step of their own.
 //!
+//! The tokens of a prompt that is scored have steps of their own too, since the host reads all their logits.
+//!
 //! A prompt stops before a span whose rows have not come yet, and the others go on.
 
 use super::Scheduler;
@@ -27,6 +29,8 @@ pub(super) struct Turn {
     pub columns: usize,
     /// Whether it needs a GPU's kernels for prompts.
     pub is_prompt: bool,
+    /// Whether each of its columns scores the prompt's next token.
+    pub scores: bool,
 }
 
 impl Scheduler {
@@ -47,12 +51,15 @@ impl Scheduler {
             if budget <= taken {
                 break;
             }
-            let reach = self[slot].spans.reach(start).min(self[slot].prompt_length);
+            let scoring = &self[slot].scoring;
+            let scores = scoring.left.contains(&start);
+            let reach = self[slot].spans.reach(start).min(self[slot].prompt_length).min(scoring.reach(start));
+            let reach = if scores { reach.min(start + self.scored_per_step()) } else { reach };
             let columns = (budget - taken).min(reach - start);
             if columns == 0 {
                 continue;
             }
-            turns.push(Turn { slot, end: start + columns, columns, is_prompt: !self.is_batch_invariant() });
+            turns.push(Turn { slot, end: start + columns, columns, is_prompt: !self.is_batch_invariant(), scores });
             taken += columns;
         }
         turns
@@ -62,7 +69,8 @@ impl Scheduler {
     pub(super) fn decode_turn(&self, slot: usize) -> Turn {
         let sequence = &self[slot];
         let tokens = sequence.tokens().len().saturating_sub(sequence.computed).clamp(1, MAX_DECODE_RUN);
-        Turn { slot, end: sequence.computed + tokens, columns: tokens + sequence.drafts.len(), is_prompt: false }
+        let columns = tokens + sequence.drafts.len();
+        Turn { slot, end: sequence.computed + tokens, columns, is_prompt: false, scores: false }
     }
 
     pub(super) fn is_batch_invariant(&self) -> bool {
@@ -90,13 +98,12 @@ impl Scheduler {
 
     /// As few steps as the device's kernels allow.
     pub(super) fn group_into_steps(&self, turns: Vec<Turn>) -> Vec<Vec<Turn>> {
-        let prefill_columns = self.engine.device.capabilities().prefill_columns;
         let mut steps: Vec<Vec<Turn>> = Vec::new();
         for turn in turns {
-            let widest = if turn.is_prompt || self.is_batch_invariant() { prefill_columns } else { MAX_DECODE_COLUMNS };
+            let widest = self.widest_step_for(&turn);
             let has_room = |step: &&mut Vec<Turn>| {
                 let columns: usize = step.iter().map(|other| other.columns).sum();
-                step[0].is_prompt == turn.is_prompt && columns + turn.columns <= widest
+                step[0].is_prompt == turn.is_prompt && step[0].scores == turn.scores && columns + turn.columns <= widest
             };
             match steps.iter_mut().find(has_room) {
                 Some(step) => step.push(turn),
@@ -104,6 +111,16 @@ impl Scheduler {
             }
         }
         steps
+    }
+
+    fn widest_step_for(&self, turn: &Turn) -> usize {
+        if turn.scores {
+            self.scored_per_step()
+        } else if turn.is_prompt || self.is_batch_invariant() {
+            self.engine.device.capabilities().prefill_columns
+        } else {
+            MAX_DECODE_COLUMNS
+        }
     }
 
     /// The turn of a step that starts from a token that has not left the device. With several sequences there is none,

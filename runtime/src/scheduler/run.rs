@@ -18,6 +18,8 @@ pub(super) struct Run {
     pub columns: usize,
     /// How many of the last columns give logits.
     pub outputs: usize,
+    /// Whether they all do, to score the tokens that follow them. Nothing is then drawn.
+    pub scores: bool,
     drafts: Vec<u32>,
 }
 
@@ -25,7 +27,7 @@ pub(super) struct Run {
 pub(super) enum StepOutput<'a> {
     /// The device has drawn this token.
     Token(u32),
-    /// The host draws from these logits.
+    /// The host draws from these logits, or scores a token by them.
     Logits(&'a [f32]),
 }
 
@@ -34,7 +36,13 @@ impl Sequence {
     pub(super) fn next_run(&mut self, slot: usize, end: usize) -> Run {
         let drafts = std::mem::take(&mut self.drafts);
         let outputs = if end >= self.tokens.len() { 1 + drafts.len() } else { 0 };
-        Run { slot, start: self.computed, columns: end - self.computed + drafts.len(), outputs, drafts }
+        Run { slot, start: self.computed, columns: end - self.computed + drafts.len(), outputs, scores: false, drafts }
+    }
+
+    /// The run of its tokens up to `end`, with the logits of each.
+    pub(super) fn next_scoring_run(&self, slot: usize, end: usize) -> Run {
+        let columns = end - self.computed;
+        Run { slot, start: self.computed, columns, outputs: columns, scores: true, drafts: Vec::new() }
     }
 
     /// Its column at this cache index, with no recurrent state.
@@ -63,6 +71,9 @@ impl Sequence {
         if std::mem::take(&mut self.lacks_history) {
             tables.history = self.tokens[..run.start].to_vec();
         }
+        if !self.steering.needs_logits() {
+            tables.biases = self.steering.biases.clone();
+        }
         step.slots.push(tables);
         if graph.looks_up_tokens() {
             add_looked_up_rows(step, graph, &[&self.tokens[..own_end], &run.drafts].concat(), run.start).await?;
@@ -72,11 +83,15 @@ impl Sequence {
     }
 
     /// Takes the tokens of a run's outputs, up to the first that differs from its draft. Each is what plain decoding
-    /// would draw there, given that the drafts before it were right.
+    /// would draw there, given that the drafts before it were right. A run that scores takes log-probabilities instead.
     pub(super) fn receive(&mut self, run: &Run, outputs: Vec<StepOutput>) -> Result<()> {
         for (index, output) in outputs.into_iter().enumerate() {
             let (token, logprobs) = match output {
                 StepOutput::Token(token) => (token, None),
+                StepOutput::Logits(logits) if run.scores => {
+                    self.score(logits)?;
+                    continue;
+                }
                 StepOutput::Logits(logits) => self.steering.draw(logits, &self.sampler, &self.tokens)?,
             };
             ensure!(token != NO_TOKEN, Device, "{NOT_FINITE}");

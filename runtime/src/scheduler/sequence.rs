@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Logprobs, Span, Steering,
     admission::{Leader, WORTHWHILE_TOKENS, lack_of_room},
+    scoring::Scoring,
     spans::Spans,
 };
 use crate::{
@@ -31,6 +32,8 @@ pub(crate) struct Request {
     pub max_tokens: usize,
     pub sampler: Sampler,
     pub steering: Steering,
+    /// If the prompt's own log-probabilities are wanted, how many alternatives each lists.
+    pub prompt_alternatives: Option<usize>,
 }
 
 impl Request {
@@ -45,6 +48,7 @@ impl Request {
             max_tokens,
             sampler: Sampler::GREEDY,
             steering: Steering::default(),
+            prompt_alternatives: None,
         }
     }
 }
@@ -91,6 +95,7 @@ pub(crate) struct Sequence {
     pub(super) steering: Steering,
     /// The log-probabilities of each generated token, if they were asked for.
     pub logprobs: Vec<Logprobs>,
+    pub(super) scoring: Scoring,
     pub counts: Counts,
     /// What ended generation early.
     pub failure: Option<Error>,
@@ -112,12 +117,13 @@ impl Sequence {
             limit: prompt.len().saturating_add(max_tokens).min(engine.context()),
             long_rope_after,
             long_rope: long_rope_after.is_some_and(|short| prompt.len() > short),
+            sampler: Sampler { reply_start: prompt.len(), ..sampler },
+            scoring: Scoring::new(prompt.len(), request.prompt_alternatives),
             tokens: prompt,
             spans,
             marks: fork.into_iter().chain(after_spans).chain(turn).collect(),
             most_reused,
             arrival,
-            sampler,
             steering,
             ..Self::default()
         }
@@ -136,9 +142,9 @@ impl Sequence {
         &self.tokens
     }
 
-    /// Whether generation has reached its length, or has been stopped.
+    /// Whether generation has reached its length with nothing left to score, or has been stopped.
     pub fn is_over(&self) -> bool {
-        self.tokens.len() >= self.limit
+        self.tokens.len() >= self.limit && self.scoring.left.is_empty()
     }
 
     pub fn is_running(&self) -> bool {
@@ -167,17 +173,22 @@ impl Sequence {
 
     /// The length past which no token is drawn from the state that it has.
     fn horizon(&self) -> usize {
-        let short = self.long_rope_after.filter(|_| !self.long_rope);
-        short.map_or(self.limit, |short| self.limit.min(short + 1))
+        self.limit.min(self.length_for_long_rope())
+    }
+
+    /// The length at which a short sequence becomes a long one.
+    fn length_for_long_rope(&self) -> usize {
+        self.long_rope_after.filter(|_| !self.long_rope).map_or(usize::MAX, |short| short + 1)
     }
 
     pub(super) fn path(&self, tokens: usize) -> Path<'_> {
         Path { tokens: &self.tokens[..tokens], spans: &self.spans.keys, long_rope: self.long_rope }
     }
 
-    /// The last token runs in any case, for its logits.
+    /// The last token runs in any case, for its logits, and so does each whose logits have yet to score the next.
     pub(super) fn reusable_path(&self) -> Path<'_> {
-        self.path(self.most_reused.min(self.tokens.len() - 1))
+        let first_needed = self.scoring.left.clone().next().unwrap_or(self.tokens.len() - 1);
+        self.path(self.most_reused.min(first_needed))
     }
 
     /// Takes the longest prefix that the pool has, and pages for the rest of its tokens.
@@ -227,7 +238,7 @@ impl Sequence {
         }
         if self.is_over() {
             self.stop();
-        } else if self.tokens.len() >= self.horizon() {
+        } else if self.tokens.len() >= self.length_for_long_rope() {
             // Its keys are rotated for a short sequence, so all of it becomes the prompt of a long one.
             self.set_back();
             self.long_rope = true;
@@ -245,6 +256,7 @@ impl Sequence {
         self.confirmed = self.confirmed.min(tokens.saturating_sub(1));
         self.set_back();
         self.limit = 0;
+        self.scoring.left = 0..0;
         self.spans.release();
         self.steering = Steering::default();
     }

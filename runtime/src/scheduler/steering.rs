@@ -1,8 +1,11 @@
-//! Drawing a token on the host, for a reply that follows a grammar or reports its probabilities.
+//! Drawing a token on the host, for a reply that follows a grammar, reports its probabilities or has more biases than a
+//! device keeps.
+
+use std::sync::Arc;
 
 use crate::{
     Result,
-    backend::{NO_TOKEN, Sampler, sample_on_host},
+    backend::{Bias, MAX_BIASES, NO_TOKEN, Sampler, sample_on_host},
 };
 
 /// Says which tokens may come next.
@@ -13,11 +16,12 @@ pub trait Guide: Send + Sync {
     fn take(&mut self, token: u32) -> Result<()>;
 }
 
-/// Natural logarithms of the model's own probabilities, before any penalty, temperature or guide.
+/// Natural logarithms of the model's own probabilities, before any bias, penalty, temperature or guide.
 #[derive(Clone, Debug)]
 pub(crate) struct Logprobs {
-    pub drawn: f32,
-    /// The likeliest tokens, from the top.
+    pub token: u32,
+    pub logprob: f32,
+    /// The likeliest tokens in its place, from the top.
     pub best: Vec<(u32, f32)>,
 }
 
@@ -26,14 +30,16 @@ pub(crate) struct Steering {
     pub guide: Option<Box<dyn Guide>>,
     /// How many tokens [`Logprobs::best`] lists, if logprobs are wanted.
     pub alternatives: Option<usize>,
+    /// Each is for another token.
+    pub biases: Arc<[Bias]>,
 }
 
-/// A score that is out of reach at any temperature, and still finite after any penalty.
+/// A score that is out of reach at any temperature, even from a banned token, and still finite after any penalty.
 const FORBIDDEN: f32 = -1e30;
 
 impl Steering {
     pub fn needs_logits(&self) -> bool {
-        self.guide.is_some() || self.alternatives.is_some()
+        self.guide.is_some() || self.alternatives.is_some() || self.biases.len() > MAX_BIASES
     }
 
     /// The token after `history`, or [`NO_TOKEN`] if the logits are not finite.
@@ -47,7 +53,7 @@ impl Steering {
         if let Some(guide) = &mut self.guide {
             forbid(&mut scores, &guide.allowed()?);
         }
-        let token = sample_on_host(scores, sampler, history);
+        let token = sample_on_host(scores, sampler, &self.biases, history);
         if token == NO_TOKEN {
             return Ok((token, None));
         }
@@ -69,7 +75,8 @@ fn forbid(scores: &mut [f32], allowed: &[u32]) {
     }
 }
 
-fn logprobs(logits: &[f32], drawn: u32, count: usize) -> Logprobs {
+/// Those of `token`, and of the `count` likeliest.
+pub(super) fn logprobs(logits: &[f32], token: u32, count: usize) -> Logprobs {
     let peak = logits.iter().copied().fold(f32::MIN, f32::max);
     let log_total = logits.iter().map(|logit| f64::from((logit - peak).exp())).sum::<f64>().ln() as f32;
     let logprob = |logit: f32| logit - peak - log_total;
@@ -80,5 +87,5 @@ fn logprobs(logits: &[f32], drawn: u32, count: usize) -> Logprobs {
             best.truncate(count);
         }
     }
-    Logprobs { drawn: logprob(logits[drawn as usize]), best }
+    Logprobs { token, logprob: logprob(logits[token as usize]), best }
 }

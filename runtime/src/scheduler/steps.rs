@@ -42,11 +42,18 @@ impl Scheduler {
     /// The turns have their room in the pool.
     pub(super) async fn submit_step(&mut self, turns: &[Turn]) -> Result<()> {
         let mut step = Step { is_prompt: turns.iter().any(|turn| turn.is_prompt), ..Step::default() };
+        if turns.iter().any(|turn| turn.scores) {
+            step.planned_outputs = self.scored_per_step();
+        }
         let mut runs = Vec::new();
         self.clock += 1;
         for turn in turns {
             let sequence = &mut self.sequences[turn.slot];
-            let run = sequence.next_run(turn.slot, turn.end);
+            let run = if turn.scores {
+                sequence.next_scoring_run(turn.slot, turn.end)
+            } else {
+                sequence.next_run(turn.slot, turn.end)
+            };
             sequence.add_to(&mut step, &self.engine.trunk, &run).await?;
             sequence.last_step = self.clock;
             runs.push(run);
@@ -72,8 +79,8 @@ impl Scheduler {
 
     fn wanted_outputs(&self, runs: &[Run]) -> Vec<&'static str> {
         // The device would leave its own draw in a steered sequence's history, so the host then draws for all.
-        let host_draws = runs.iter().any(|run| run.outputs > 0 && self[run.slot].steering.needs_logits());
-        let mut wanted = vec![if host_draws { LOGITS } else { TOKENS }];
+        let needs_logits = |run: &Run| run.scores || (run.outputs > 0 && self[run.slot].steering.needs_logits());
+        let mut wanted = vec![if runs.iter().any(needs_logits) { LOGITS } else { TOKENS }];
         if let Some(head) = &self.draft_head {
             wanted.extend(head.graph.inputs.iter().map(|input| input.name));
         }
@@ -115,7 +122,8 @@ impl Scheduler {
     /// A draft head runs even when none are wanted, since its cache must keep up with the pages that are shared.
     async fn draft(&mut self, run: &Run, outputs: &NamedRows, columns: Range<usize>) -> Result<Vec<u32>> {
         let sequence = &self.sequences[run.slot];
-        let count = if run.outputs > 0 { self.speculation.tokens.min(sequence.room_for_drafts()) } else { 0 };
+        let has_drawn = run.outputs > 0 && !run.scores;
+        let count = if has_drawn { self.speculation.tokens.min(sequence.room_for_drafts()) } else { 0 };
         if let Some(head) = &mut self.draft_head {
             let inputs = drafts::inputs_from(&head.graph, outputs, columns);
             return drafts::from_head(head, sequence, run, inputs, count).await;

@@ -124,7 +124,7 @@ impl Lease {
             pages: self.pages.to_vec(),
             first_window_page: self.first_window_page,
             window_pages: self.window_pages.to_vec(),
-            history: Vec::new(),
+            ..SlotState::default()
         }
     }
 

@@ -9,7 +9,7 @@ fn requests() -> Vec<Request> {
         let prompt = (0..[1, 3, 170, 9, 2, 30][index]).map(|at| (at * (index as u32 + 2) + 5) % 11 + 40).collect();
         let sampler =
             Sampler { temperature: (index % 2) as f32, repetition_penalty: 0.7, seed: index as u64, ..Sampler::GREEDY };
-        let steering = Steering { guide: None, alternatives: (index == 4).then_some(0) };
+        let steering = Steering { alternatives: (index == 4).then_some(0), ..Steering::default() };
         Request { sampler, steering, ..Request::greedy(prompt, 10 + index) }
     };
     (0..6).map(request).collect()

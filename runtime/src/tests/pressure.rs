@@ -101,7 +101,7 @@ impl Recipe {
             preamble: self.preamble,
             stable: self.prompt.len() - 1,
             sampler,
-            steering: Steering { guide: None, alternatives: self.seed.is_multiple_of(2).then_some(0) },
+            steering: Steering { alternatives: self.seed.is_multiple_of(2).then_some(0), ..Steering::default() },
             ..Request::greedy(self.prompt.clone(), self.max_tokens)
         }
     }
@@ -173,7 +173,7 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
             finish(&mut fresh, 1);
             assert_eq!(sequence.tokens(), fresh[0].tokens(), "{path}, seed {seed}");
             let drawn =
-                |batch: &Scheduler, slot: usize| Vec::from_iter(batch[slot].logprobs.iter().map(|token| token.drawn));
+                |batch: &Scheduler, slot: usize| Vec::from_iter(batch[slot].logprobs.iter().map(|token| token.logprob));
             assert_eq!(drawn(&batch, slot), drawn(&fresh, 0), "{path}, seed {seed}");
 
             met.reuses += usize::from(sequence.counts.reused > 0);
@@ -240,7 +240,7 @@ fn a_reply_that_is_set_back_goes_on_unchanged(backend: Backend) {
     model.engine.state.forget();
     finish(&mut batch, 2);
 
-    let drawn = |batch: &Scheduler, slot: usize| Vec::from_iter(batch[slot].logprobs.iter().map(|token| token.drawn));
+    let drawn = |batch: &Scheduler, slot: usize| Vec::from_iter(batch[slot].logprobs.iter().map(|token| token.logprob));
     let interrupted = drawn(&batch, 1);
     batch.begin(0, Request { most_reused: 0, ..recipes[1].request() });
     finish(&mut batch, 2);

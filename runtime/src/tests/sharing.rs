@@ -17,13 +17,13 @@ pub(super) fn text(seed: u32, length: usize) -> Vec<u32> {
 
 /// Its log-probabilities show the least change in any cached value.
 fn exact(prompt: Vec<u32>) -> Request {
-    let steering = Steering { guide: None, alternatives: Some(0) };
+    let steering = Steering { alternatives: Some(0), ..Steering::default() };
     Request { stable: prompt.len() - 1, steering, ..Request::greedy(prompt, 3) }
 }
 
 fn logprobs(batch: &Scheduler, slot: usize) -> Vec<f32> {
     assert!(batch[slot].failure.is_none(), "{:?}", batch[slot].failure);
-    batch[slot].logprobs.iter().map(|logprobs| logprobs.drawn).collect()
+    batch[slot].logprobs.iter().map(|logprobs| logprobs.logprob).collect()
 }
 
 /// Runs a request in a session of its own, and gives the tokens that it reused.

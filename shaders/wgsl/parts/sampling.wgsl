@@ -1,6 +1,6 @@
 // What the kernels of sampling share. They draw a token as `Sampler` describes, with no sort:
 //
-// 1. `penalize` applies the penalty, and sums up each page of 1024 scores.
+// 1. `penalize` applies the biases and the penalties, and sums up each page of 1024 scores.
 // 2. `sample_histogram` counts the tokens, or their probability, by their distance below the best score.
 // 3. `sample_collect` draws among the tokens of each page that the filters surely keep, and lists the doubtful ones.
 // 4. `sample` filters the doubtful ones exactly, and takes the winner.

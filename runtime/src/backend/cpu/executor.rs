@@ -230,7 +230,8 @@ impl<S: Simd> RunningStep<'_, S> {
         self.pool.for_each(frame.step.outputs.iter().zip(&mut tokens), |row, (output, token)| {
             let mut logits = frame.row(op.logits, row);
             logits.truncate(op.logits.width);
-            *token = sample(frame.simd, logits, &output.sampler, &history[up_to(frame.step.columns[output.column])]);
+            let history = &history[up_to(frame.step.columns[output.column])];
+            *token = sample(frame.simd, logits, &output.sampler, frame.step.biases(output.column), history);
         });
         for (row, (output, token)) in frame.step.outputs.iter().zip(tokens).enumerate() {
             // A step in flight may look this token up, so it must be in the vocabulary even if the draw has failed.

@@ -3,13 +3,13 @@
 //! Every filter becomes a limit on a token's distance below the best logit, so tokens that tie are kept or dropped
 //! together, and the vocabulary is never sorted.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, mem};
 
 use super::{
     math,
     simd::{BASELINE, LANES, Simd},
 };
-use crate::backend::{NO_TOKEN, Sampler, step::mix};
+use crate::backend::{Bias, NO_TOKEN, Sampler, step::mix};
 
 #[derive(Clone, Copy)]
 struct Candidate {
@@ -25,14 +25,28 @@ impl Candidate {
 }
 
 /// Samples from logits that have come back from any device.
-pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {
-    sample(BASELINE, logits, sampler, history)
+pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, biases: &[Bias], history: &[u32]) -> u32 {
+    sample(BASELINE, logits, sampler, biases, history)
 }
 
 /// `history` is the sequence up to the token that gave the logits.
-pub(super) fn sample<S: Simd>(simd: S, mut logits: Vec<f32>, sampler: &Sampler, history: &[u32]) -> u32 {
+pub(super) fn sample<S: Simd>(
+    simd: S,
+    mut logits: Vec<f32>,
+    sampler: &Sampler,
+    biases: &[Bias],
+    history: &[u32],
+) -> u32 {
+    for bias in biases {
+        if let Some(logit) = logits.get_mut(bias.token as usize) {
+            *logit += bias.amount;
+        }
+    }
     if sampler.repetition_penalty != 1.0 {
-        penalize(&mut logits, history, sampler.repetition_penalty);
+        penalize_history(&mut logits, history, sampler.repetition_penalty);
+    }
+    if sampler.presence_penalty != 0.0 || sampler.frequency_penalty != 0.0 {
+        penalize_reply(&mut logits, history.get(sampler.reply_start..).unwrap_or_default(), sampler);
     }
     let Some(best) = max_if_all_finite(simd, &logits) else { return NO_TOKEN };
     if sampler.temperature == 0.0 {
@@ -54,7 +68,7 @@ pub(super) fn sample<S: Simd>(simd: S, mut logits: Vec<f32>, sampler: &Sampler, 
     draw(&candidates, limit, sampler.stream(history.len() - 1))
 }
 
-fn penalize(logits: &mut [f32], history: &[u32], penalty: f32) {
+fn penalize_history(logits: &mut [f32], history: &[u32], penalty: f32) {
     // All the logits are read before any is written, so that a token that came twice is penalised once.
     let mut seen = Vec::new();
     for &token in history {
@@ -64,6 +78,21 @@ fn penalize(logits: &mut [f32], history: &[u32], penalty: f32) {
     }
     for (token, logit) in seen {
         logits[token] = if logit > 0.0 { logit / penalty } else { logit * penalty };
+    }
+}
+
+fn penalize_reply(logits: &mut [f32], reply: &[u32], sampler: &Sampler) {
+    let mut counts = vec![0_u32; logits.len()];
+    for &token in reply {
+        if let Some(count) = counts.get_mut(token as usize) {
+            *count += 1;
+        }
+    }
+    for &token in reply {
+        // A token's first occurrence takes its whole count.
+        if let Some(count @ 1..) = counts.get_mut(token as usize).map(mem::take) {
+            logits[token as usize] -= count as f32 * sampler.frequency_penalty + sampler.presence_penalty;
+        }
     }
 }
 

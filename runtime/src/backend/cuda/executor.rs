@@ -156,7 +156,7 @@ impl Executor for CudaExecutor {
             let started = unsafe { self.start(step, &slots, &mut flight) };
             drop(state);
             if started.is_err() {
-                self.buffers.slots.forget_tables();
+                self.buffers.slots.forget_uploads();
             }
             self.settle_if_failed(started)?;
             self.in_flight.push_back(flight);

@@ -261,6 +261,7 @@ impl<'a, A: Allocator> Binder<'a, A> {
             Memory::Pages(piece) => self.executor.slots.tables[*piece].as_ref().ok_or_else(lacking)?,
             Memory::State(id) => self.state.banks(*id),
             Memory::History => self.executor.slots.history.as_ref().ok_or_else(lacking)?,
+            Memory::Biases => self.executor.slots.biases.as_ref().ok_or_else(lacking)?,
             &Memory::Scratch { name, bytes } => scratch(self.allocator, &mut self.executor.scratch, name, bytes)?,
             &Memory::ScratchByDepth { name, bytes, tokens } => {
                 self.program.by_depth.buffer(self.allocator, name, bytes, tokens)?

@@ -1,19 +1,28 @@
-//! What an executor keeps on a GPU for each of its slots: a history of tokens, and page tables.
+//! What an executor keeps on a GPU for each of its slots: a history of tokens, biases and page tables.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
 
 use super::memory::Allocator;
 use crate::{
     Result,
-    backend::{ByPiece, Piece, StateShape, ValidStep, step::PageTable},
+    backend::{Bias, ByPiece, MAX_BIASES, Piece, StateShape, ValidStep, step::PageTable},
     plan::PAGE,
 };
 
 /// No page has this number.
 const UNKNOWN: u32 = u32::MAX;
+/// The room for one slot's biases.
+const BIAS_WORDS: usize = MAX_BIASES * size_of::<Bias>() / size_of::<u32>();
 
 /// It has only the buffers that its graph needs.
 pub(in crate::backend) struct SlotBuffers<B> {
     pub history: Option<B>,
     history_length: usize,
+    pub biases: Option<B>,
+    /// The list that each slot has on the device.
+    uploaded_biases: Vec<Arc<[Bias]>>,
     /// For each slot, the page of each [`PAGE`] tokens of the context.
     pub tables: ByPiece<Option<B>>,
     table_length: usize,
@@ -32,6 +41,9 @@ impl<B: Clone> SlotBuffers<B> {
     pub fn new(allocator: &impl Allocator<Buffer = B>, shape: &StateShape, slots: usize) -> Result<Self> {
         let history_bytes = shape.history_bytes(slots);
         let history = shape.has_history.then(|| allocator.storage("the history", history_bytes)).transpose()?;
+        let bias_bytes = (BIAS_WORDS * size_of::<u32>()) as u64 * slots as u64;
+        let biases = shape.has_history.then(|| allocator.storage("the biases", bias_bytes)).transpose()?;
+        let uploaded_biases = vec![Arc::default(); slots];
         let table_length = shape.context.div_ceil(PAGE);
         let table_bytes = (table_length * size_of::<u32>()) as u64 * slots as u64;
         let mut tables = ByPiece::<Option<B>>::from_fn(|_| None);
@@ -39,7 +51,15 @@ impl<B: Clone> SlotBuffers<B> {
             tables[piece] = shape.has(piece).then(|| allocator.storage("a page table", table_bytes)).transpose()?;
         }
         let uploaded = vec![ByPiece::default(); slots];
-        Ok(Self { history, history_length: shape.history_length(), tables, table_length, uploaded })
+        Ok(Self {
+            history,
+            history_length: shape.history_length(),
+            biases,
+            uploaded_biases,
+            tables,
+            table_length,
+            uploaded,
+        })
     }
 
     /// What the device lacks for a valid step. From now on it counts as uploaded.
@@ -56,6 +76,12 @@ impl<B: Clone> SlotBuffers<B> {
             if let Some(history) = &self.history {
                 add(history, slot * self.history_length, &state.history);
             }
+            if let Some(biases) = &self.biases
+                && !Arc::ptr_eq(&self.uploaded_biases[slot], &state.biases)
+            {
+                add(biases, slot * BIAS_WORDS, cast_slice(&state.biases));
+                self.uploaded_biases[slot] = state.biases.clone();
+            }
             let pages_in_use = (run[0].cache_index + run.len()).div_ceil(PAGE);
             for piece in Piece::PAGES {
                 if let Some(buffer) = &self.tables[piece] {
@@ -67,10 +93,11 @@ impl<B: Clone> SlotBuffers<B> {
         writes
     }
 
-    /// Makes the next steps upload their whole tables, after an upload that failed.
+    /// Makes the next steps upload their whole tables and their biases, after an upload that failed.
     #[cfg(feature = "cuda")]
-    pub fn forget_tables(&mut self) {
+    pub fn forget_uploads(&mut self) {
         self.uploaded.fill(ByPiece::default());
+        self.uploaded_biases.fill(Arc::default());
     }
 }
 

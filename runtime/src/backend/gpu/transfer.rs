@@ -58,8 +58,13 @@ struct DeviceOutput {
     top_k: u32,
     top_p: f32,
     reach: f32,
-    penalty: f32,
     stream: u32,
+    repetition_penalty: f32,
+    presence_penalty: f32,
+    frequency_penalty: f32,
+    reply_start: u32,
+    /// How many its slot has.
+    biases: u32,
     padding: u32,
 }
 
@@ -91,8 +96,12 @@ impl DeviceOutput {
             top_k: sampler.top_k,
             top_p: sampler.top_p,
             reach: sampler.reach(),
-            penalty: sampler.repetition_penalty,
             stream: sampler.stream(step.columns[column].cache_index),
+            repetition_penalty: sampler.repetition_penalty,
+            presence_penalty: sampler.presence_penalty,
+            frequency_penalty: sampler.frequency_penalty,
+            reply_start: sampler.reply_start as u32,
+            biases: step.biases(column).len() as u32,
             padding: 0,
         }
     }

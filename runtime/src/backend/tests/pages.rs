@@ -46,7 +46,7 @@ impl ScatteredPages {
                 pages: self.pages(Piece::Page, slot, 0..tokens.end),
                 first_window_page: tokens.start / PAGE,
                 window_pages: self.pages(Piece::WindowPage, slot, tokens),
-                history: Vec::new(),
+                ..SlotState::default()
             }
         };
         step.runs().into_iter().map(state_of).collect()

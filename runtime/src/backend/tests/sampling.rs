@@ -7,7 +7,7 @@ use super::{
     devices::{Target, on_every_device},
 };
 use crate::{
-    backend::{Column, NO_TOKEN, NamedRows, OutputColumn, Sampler, SlotState, Step, step::mix},
+    backend::{Bias, Column, MAX_BIASES, NO_TOKEN, NamedRows, OutputColumn, Sampler, SlotState, Step, step::mix},
     plan::{HIDDEN, LOGITS, TOKENS},
     weights::{Format, Random},
 };
@@ -15,6 +15,7 @@ use crate::{
 on_every_device!(
     greedy_takes_the_first_of_the_best,
     penalty_applies_once_to_the_tokens_of_the_slot,
+    biases_and_penalties_follow_their_formula,
     filters_keep_exactly_their_tokens,
     draws_follow_the_softmax,
     large_vocabulary,
@@ -115,6 +116,69 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
         ..Step::default()
     };
     assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), [10], "{}", target.name);
+}
+
+/// A token's score as the options of a reply describe it.
+fn score(token: u32, logit: f32, sampler: &Sampler, state: &SlotState, history: &[u32]) -> f32 {
+    let bias = state.biases.iter().find(|bias| bias.token == token).map_or(0.0, |bias| bias.amount);
+    let mut score = f64::from(logit) + f64::from(bias);
+    if history.contains(&token) {
+        score *= f64::from(sampler.repetition_penalty).powf(-score.signum());
+    }
+    let count = history[sampler.reply_start..].iter().filter(|&&other| other == token).count() as f64;
+    (score - count * f64::from(sampler.frequency_penalty) - count.min(1.0) * f64::from(sampler.presence_penalty)) as f32
+}
+
+/// Two slots with settings of their own verify a draft each. Their tokens lie at the edges of a GPU's pages of logits.
+fn biases_and_penalties_follow_their_formula(target: &Target) {
+    const VOCABULARY: usize = 2051;
+    const LIKELY: [u32; 8] = [0, 3, 4, 1023, 1024, 1500, 2048, 2050];
+    const LENGTH: usize = 300;
+    let mut bench = bench(target, VOCABULARY);
+    let mut random = Random(11);
+    for case in 0..24 {
+        let mut step = Step::default();
+        let mut expected = Vec::new();
+        for slot in [1, 0] {
+            let used = 2 + random.below(LIKELY.len() - 1);
+            let history: Vec<_> = (0..LENGTH).map(|_| LIKELY[LIKELY.len() - 1 - random.below(used)]).collect();
+            let reply_length = [1, 3, 8, 290][random.below(4)];
+            let sampler = Sampler {
+                temperature: [0.0, 0.2][random.below(2)],
+                repetition_penalty: [1.0, 1.7][random.below(2)],
+                presence_penalty: [0.0, 1.5, -2.0][random.below(3)],
+                frequency_penalty: [0.0, 0.9, -0.4][random.below(3)],
+                reply_start: LENGTH - reply_length,
+                seed: case,
+                ..Sampler::GREEDY
+            };
+            // The biases that matter come last, so that a full list must be read to its end.
+            let bans = (5..).take([0, MAX_BIASES - LIKELY.len()][random.below(2)]);
+            let mut biases: Vec<_> = bans.map(|token| Bias { token, amount: -1e15 }).collect();
+            let biased = &LIKELY[..[0, 5, LIKELY.len()][random.below(3)]];
+            biases.extend(biased.iter().map(|&token| Bias { token, amount: random.between(-3.0, 3.0) }));
+            let state =
+                SlotState { history: history[..LENGTH - 2].to_vec(), biases: biases.into(), ..SlotState::default() };
+
+            for column in run(slot, LENGTH - 2..LENGTH) {
+                let seen = &history[..=column.cache_index];
+                let mut logits = vec![-500.0; VOCABULARY];
+                for token in LIKELY {
+                    logits[token as usize] = random.between(-2.0, 2.0);
+                }
+                let mut ranked =
+                    LIKELY.map(|token| (token, score(token, logits[token as usize], &sampler, &state, seen)));
+                ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+                let is_greedy = sampler.temperature == 0.0;
+                expected.push(if is_greedy { ranked[0].0 } else { reference(&ranked, &sampler, column.cache_index) });
+                step.inputs.floats_mut(INPUT).extend(logits);
+                step.outputs.push(OutputColumn { column: step.columns.len(), sampler });
+                step.columns.push(Column { token: seen.last().copied(), ..column });
+            }
+            step.slots.push(state);
+        }
+        assert_eq!(bench.execute(&step, &[TOKENS]).words(TOKENS), expected, "{}: case {case}", target.name);
+    }
 }
 
 fn filters_keep_exactly_their_tokens(target: &Target) {

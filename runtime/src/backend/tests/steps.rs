@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     ErrorKind,
-    backend::{Column, Step},
+    backend::{Bias, Column, MAX_BIASES, Step},
     plan::{HIDDEN, MAX_COLUMNS},
     weights::Format,
 };
@@ -36,6 +36,7 @@ const FAULTS: &[Fault] = &[
     ("outside the vocabulary", |step| step.columns[1].token = Some(VOCABULARY as u32)),
     ("outside the vocabulary", |step| step.slots[0].history = vec![VOCABULARY as u32]),
     ("too long", |step| step.slots[0].history = vec![0; CONTEXT + 2]),
+    ("too many biases", |step| step.slots[0].biases = [Bias { token: 0, amount: 1.0 }; MAX_BIASES + 1].into()),
     ("the state of 1 slots", |step| step.slots.truncate(1)),
     ("outputs", |step| step.outputs = greedy([4])),
     ("outputs", |step| step.outputs = greedy([2, 2])),

@@ -43,6 +43,7 @@ pub(in crate::backend) enum Memory {
     Pages(Piece),
     State(StateId),
     History,
+    Biases,
     /// It passes results between the launches of one op. An executor has one buffer for each name and size.
     Scratch {
         name: &'static str,

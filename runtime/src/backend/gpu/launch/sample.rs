@@ -7,7 +7,7 @@ use super::{
     parameters::{Literal, ValueLayout},
 };
 use crate::{
-    backend::{Sampler, Step},
+    backend::{MAX_BIASES, Sampler, Step},
     plan::Sample,
 };
 
@@ -25,6 +25,7 @@ struct SampleParameters {
     logits: ValueLayout,
     context: usize,
     horizon: Literal,
+    max_biases: usize,
 }
 
 fn draws(sampler: &Sampler) -> bool {
@@ -43,6 +44,7 @@ impl Lowering<'_> {
             logits: self.layout(op.logits),
             context: self.plan.graph.context,
             horizon: Literal(Sampler::HORIZON),
+            max_biases: MAX_BIASES,
         };
         // A step in which no sampler needs a kernel leaves it out.
         let over_pages = |name, is_needed: fn(&Sampler) -> bool| {
@@ -53,7 +55,7 @@ impl Lowering<'_> {
             Launch::new(self.wgsl(name, &parameters), groups).labelled(name).preparatory()
         };
         let launches = [
-            over_pages("penalize", |_| true).bind("logits", self.memory(op.logits)),
+            over_pages("penalize", |_| true).bind("logits", self.memory(op.logits)).bind("biases", Memory::Biases),
             over_pages("sample_histogram", filters),
             over_pages("sample_collect", draws),
             Launch::new(self.wgsl("sample", &parameters), |step| step.outputs.len())
