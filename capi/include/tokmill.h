@@ -2,7 +2,14 @@
 //
 // Strings are UTF-8 and end in a NUL. Options are a JSON object, or NULL for none. A call that fails gives a status
 // other than TOKMILL_OK, and leaves its message in tokmill_last_error. A callback must return: it must not throw or
-// longjmp.
+// longjmp, nor return in the child of a fork. File names are UTF-8 on Windows too.
+//
+// A model, chat, embedder or reranker belongs to the process that made it. In the child of a fork, using one gives
+// TOKMILL_FORKED, and freeing one only leaves that error's message. The child may load models of its own, but only on
+// the CPU if the parent has used a GPU. Do not fork while another thread is inside tokmill, unless the child will load
+// nothing.
+//
+// The library starts threads that outlive its handles, so a program must not unload it.
 //
 // cbindgen writes this file from capi/src.
 
@@ -42,6 +49,8 @@ typedef enum tokmill_status {
   TOKMILL_BUSY = 12,
   // A bug in tokmill. A chat that it happens to can only be freed.
   TOKMILL_INTERNAL = 13,
+  // The handle, or the GPU, belongs to the process that this one was forked from.
+  TOKMILL_FORKED = 14,
 } tokmill_status;
 
 // What a part of a reply is. Later releases may add kinds.

@@ -14,7 +14,8 @@ use crate::{
     arguments::{self, cleared, present},
     image::Image,
     model::Model,
-    status::{Failure, Result, Status, c_string, free, guard, invalid},
+    process::{Handle, Process, free, usable},
+    status::{Failure, Result, Status, c_string, guard, invalid},
 };
 
 /// A conversation with its own history. It takes one call at a time, from any thread.
@@ -22,6 +23,15 @@ pub struct Chat {
     state: Mutex<State>,
     /// The signal that stops the reply that is being generated.
     cancel: Mutex<Cancel>,
+    maker: Process,
+}
+
+impl Handle for Chat {
+    const NAME: &str = "chat";
+
+    fn maker(&self) -> Process {
+        self.maker
+    }
 }
 
 struct State {
@@ -132,7 +142,7 @@ unsafe fn send(
 ) -> Result<()> {
     // SAFETY: the string is the caller's.
     let options = json::generate_options(GenerateOptions::new(), unsafe { arguments::options(options) }?)?;
-    present(chat, "chat")?.answer(messages, options, |kind, text| {
+    usable(chat)?.answer(messages, options, |kind, text| {
         let text = text + "\0";
         // SAFETY: the callback gets its own pointer, and text that outlives the call.
         on_event.is_none_or(|tell| unsafe { tell(kind, text.as_ptr().cast(), text.len() - 1, user) })
@@ -150,12 +160,12 @@ pub unsafe extern "C" fn tokmill_chat_new(
         let place = cleared(chat, "chat")?;
         // SAFETY: the string is the caller's.
         let system = unsafe { arguments::optional_text(system, "system") }?;
-        let mut chat = present(model, "model")?.loaded.chat().wait()?;
+        let mut chat = usable(model)?.loaded.chat().wait()?;
         if let Some(system) = system {
             chat = chat.with_system(system);
         }
         let state = Mutex::new(State { chat, last_reply: c"null".into(), messages: CString::default() });
-        *place = Box::into_raw(Box::new(Chat { state, cancel: Mutex::default() }));
+        *place = Box::into_raw(Box::new(Chat { state, cancel: Mutex::default(), maker: Process::current() }));
         Ok(())
     })
 }
@@ -232,7 +242,7 @@ pub extern "C" fn tokmill_chat_last_reply(
 ) -> Status {
     guard(|| {
         let json = present(json, "json")?.write(std::ptr::null());
-        *json = present(chat, "chat")?.enter()?.last_reply.as_ptr();
+        *json = usable(chat)?.enter()?.last_reply.as_ptr();
         Ok(())
     })
 }
@@ -245,7 +255,7 @@ pub unsafe extern "C" fn tokmill_chat_prefill(chat: Option<&Chat>, options: *con
     guard(|| {
         // SAFETY: the string is the caller's.
         let options = json::generate_options(GenerateOptions::new(), unsafe { arguments::options(options) }?)?;
-        let chat = present(chat, "chat")?;
+        let chat = usable(chat)?;
         let mut state = chat.enter()?;
         state.chat.prefill(&options.cancel_on(&chat.next_signal())).wait()?;
         Ok(())
@@ -258,7 +268,7 @@ pub unsafe extern "C" fn tokmill_chat_save(chat: Option<&Chat>, path: *const c_c
     guard(|| {
         // SAFETY: the string is the caller's.
         let path = unsafe { arguments::text(path, "path") }?;
-        Ok(present(chat, "chat")?.enter()?.chat.save(path).wait()?)
+        Ok(usable(chat)?.enter()?.chat.save(path).wait()?)
     })
 }
 
@@ -270,7 +280,7 @@ pub unsafe extern "C" fn tokmill_chat_restore(chat: Option<&Chat>, path: *const 
     guard(|| {
         // SAFETY: the string is the caller's.
         let path = unsafe { arguments::text(path, "path") }?;
-        Ok(present(chat, "chat")?.enter()?.chat.restore(path).wait()?)
+        Ok(usable(chat)?.enter()?.chat.restore(path).wait()?)
     })
 }
 
@@ -281,7 +291,7 @@ pub unsafe extern "C" fn tokmill_chat_restore(chat: Option<&Chat>, path: *const 
 pub extern "C" fn tokmill_chat_messages(chat: Option<&Chat>, json: Option<&mut MaybeUninit<*const c_char>>) -> Status {
     guard(|| {
         let json = present(json, "json")?.write(std::ptr::null());
-        let mut state = present(chat, "chat")?.enter()?;
+        let mut state = usable(chat)?.enter()?;
         let list: Value = state.chat.messages().iter().map(|message| json::message(message, Case::Snake)).collect();
         state.messages = c_string(&list.to_string());
         *json = state.messages.as_ptr();
@@ -293,7 +303,7 @@ pub extern "C" fn tokmill_chat_messages(chat: Option<&Chat>, json: Option<&mut M
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_cancel(chat: Option<&Chat>) -> Status {
     guard(|| {
-        present(chat, "chat")?.signal().cancel();
+        usable(chat)?.signal().cancel();
         Ok(())
     })
 }
@@ -302,7 +312,7 @@ pub extern "C" fn tokmill_chat_cancel(chat: Option<&Chat>) -> Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_chat_clear(chat: Option<&Chat>) -> Status {
     guard(|| {
-        present(chat, "chat")?.enter()?.chat.clear();
+        usable(chat)?.enter()?.chat.clear();
         Ok(())
     })
 }

@@ -9,22 +9,41 @@ use tokmill::{EmbedOptions, ModelBuilder, RerankOptions, Wait};
 use tokmill_protocols::json;
 
 use crate::{
-    arguments::{self, cleared, present},
+    arguments::{self, cleared},
     model::load,
+    process::{Handle, Process, free, usable},
     progress::{OnProgress, Relay},
-    status::{Status, c_string, free, guard, invalid},
+    status::{Status, c_string, guard, invalid},
 };
 
 /// A model that turns texts into vectors. Any number of threads may use it at once.
 pub struct Embedder {
     loaded: tokmill::Embedder,
     backend: CString,
+    maker: Process,
+}
+
+impl Handle for Embedder {
+    const NAME: &str = "embedder";
+
+    fn maker(&self) -> Process {
+        self.maker
+    }
 }
 
 /// A model that scores documents against a query. Any number of threads may use it at once.
 pub struct Reranker {
     loaded: tokmill::Reranker,
     backend: CString,
+    maker: Process,
+}
+
+impl Handle for Reranker {
+    const NAME: &str = "reranker";
+
+    fn maker(&self) -> Process {
+        self.maker
+    }
 }
 
 /// Writes `values` one after another at `place`, which must have room for them, unless it is null.
@@ -51,7 +70,9 @@ pub unsafe extern "C" fn tokmill_embedder_load(
         let place = cleared(embedder, "embedder")?;
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &Relay::default(), on_progress, user, ModelBuilder::load_embedder) }?;
-        *place = Box::into_raw(Box::new(Embedder { backend: c_string(&loaded.backend().to_string()), loaded }));
+        let backend = c_string(&loaded.backend().to_string());
+        let maker = Process::having_loaded(loaded.backend());
+        *place = Box::into_raw(Box::new(Embedder { loaded, backend, maker }));
         Ok(())
     })
 }
@@ -72,7 +93,7 @@ pub unsafe extern "C" fn tokmill_embedder_embed(
     dropped_tokens: *mut usize,
 ) -> Status {
     guard(|| {
-        let embedder = &present(embedder, "embedder")?.loaded;
+        let embedder = &usable(embedder)?.loaded;
         // SAFETY: the strings are the caller's.
         let texts = unsafe { arguments::texts(texts, count, "texts") }?;
         arguments::refuse_null(vectors, count, "vectors")?;
@@ -131,7 +152,9 @@ pub unsafe extern "C" fn tokmill_reranker_load(
         let place = cleared(reranker, "reranker")?;
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &Relay::default(), on_progress, user, ModelBuilder::load_reranker) }?;
-        *place = Box::into_raw(Box::new(Reranker { backend: c_string(&loaded.backend().to_string()), loaded }));
+        let backend = c_string(&loaded.backend().to_string());
+        let maker = Process::having_loaded(loaded.backend());
+        *place = Box::into_raw(Box::new(Reranker { loaded, backend, maker }));
         Ok(())
     })
 }
@@ -152,7 +175,7 @@ pub unsafe extern "C" fn tokmill_reranker_score(
     dropped_tokens: *mut usize,
 ) -> Status {
     guard(|| {
-        let reranker = &present(reranker, "reranker")?.loaded;
+        let reranker = &usable(reranker)?.loaded;
         // SAFETY: the string is the caller's.
         let query = unsafe { arguments::text(query, "query") }?;
         // SAFETY: so are these.

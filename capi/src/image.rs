@@ -4,7 +4,7 @@ use std::{ffi::c_char, mem::MaybeUninit};
 
 use crate::{
     arguments::{self, cleared},
-    status::{Result, Status, free, guard, invalid},
+    status::{Result, Status, guard, invalid},
 };
 
 const RGBA_BYTES: usize = 4;
@@ -66,5 +66,5 @@ pub unsafe extern "C" fn tokmill_image_from_rgba(
 /// Frees an image, or does nothing for null. The chats that it was sent to keep it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tokmill_image_free(image: Option<Box<Image>>) {
-    free(image);
+    drop(image);
 }

@@ -7,6 +7,7 @@ mod chat;
 mod encoders;
 mod image;
 mod model;
+mod process;
 mod progress;
 mod status;
 #[cfg(test)]

@@ -11,8 +11,9 @@ use tokmill_protocols::json;
 
 use crate::{
     arguments::{self, cleared, present},
+    process::{Handle, Process, free, usable, usable_backend},
     progress::{OnProgress, Relay},
-    status::{Failure, Result, Status, c_string, free, guard},
+    status::{Failure, Result, Status, c_string, guard},
 };
 
 /// A loaded model. Any thread may use it, and its chats share its weights.
@@ -20,6 +21,15 @@ pub struct Model {
     pub(crate) loaded: tokmill::Model,
     backend: CString,
     progress: Relay,
+    maker: Process,
+}
+
+impl Handle for Model {
+    const NAME: &str = "model";
+
+    fn maker(&self) -> Process {
+        self.maker
+    }
 }
 
 const BACKENDS: [(&str, Backend); 5] = [
@@ -35,10 +45,8 @@ unsafe fn builder(name: *const c_char, options: *const c_char) -> Result<ModelBu
     let name = unsafe { arguments::text(name, "name") }?;
     // SAFETY: as the caller promises.
     let mut options = unsafe { arguments::options(options) }?;
-    let mut builder = tokmill::Model::builder(name);
-    if let Some(backend) = options.choice("backend", &BACKENDS)? {
-        builder = builder.backend(backend);
-    }
+    let backend = options.choice("backend", &BACKENDS)?.unwrap_or(Backend::Auto);
+    let mut builder = tokmill::Model::builder(name).backend(usable_backend(backend)?);
     if let Some(threads) = options.take("threads", "a whole number from 1")? {
         builder = builder.threads(threads);
     }
@@ -85,7 +93,9 @@ pub unsafe extern "C" fn tokmill_model_load(
         let progress = Relay::default();
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &progress, on_progress, user, ModelBuilder::load) }?;
-        *model = Box::into_raw(Box::new(Model { backend: c_string(&loaded.backend().to_string()), loaded, progress }));
+        let backend = c_string(&loaded.backend().to_string());
+        let maker = Process::having_loaded(loaded.backend());
+        *model = Box::into_raw(Box::new(Model { loaded, backend, progress, maker }));
         Ok(())
     })
 }
@@ -139,7 +149,7 @@ pub unsafe extern "C" fn tokmill_model_load_vision(
     user: *mut c_void,
 ) -> Status {
     guard(|| {
-        let model = present(model, "model")?;
+        let model = usable(model)?;
         // The builder's signal would cancel every later attempt too, so the future is dropped instead.
         let (loading, handle) = abortable(model.loaded.load_vision());
         let for_listener = handle.clone();

@@ -39,6 +39,8 @@ pub enum Status {
     TOKMILL_BUSY = 12,
     /// A bug in tokmill. A chat that it happens to can only be freed.
     TOKMILL_INTERNAL = 13,
+    /// The handle, or the GPU, belongs to the process that this one was forked from.
+    TOKMILL_FORKED = 14,
 }
 
 /// What a call that fails returns, and what `tokmill_last_error` then says.
@@ -104,14 +106,6 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> Status {
     // A thread that is ending has already lost its thread-local storage.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
-}
-
-/// The body of every call that frees a handle.
-pub fn free<T>(handle: Option<Box<T>>) {
-    guard(|| {
-        drop(handle);
-        Ok(())
-    });
 }
 
 /// The message of this thread's last failure, or "". It lasts until the thread's next one.

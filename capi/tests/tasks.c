@@ -2,20 +2,13 @@
 // The expected values are from the case.json beside each.
 
 #include "check.h"
+#include "fixtures.h"
 
 #define CPU "{\"backend\": \"cpu\", \"threads\": 1}"
 #define NEAR(actual, expected) ((actual) - (expected) < 0.003 && (expected) - (actual) < 0.003)
 
-static const char *fixtures;
 static char long_text[200];
 static const char *texts[] = {"The keeper climbs the tower at dusk.", long_text};
-
-/// The path lasts until the next call.
-static const char *fixture(const char *name) {
-    static char path[4096];
-    snprintf(path, sizeof path, "%s/%s", fixtures, name);
-    return path;
-}
 
 static bool count_call(tokmill_stage stage, uint64_t done, uint64_t total, void *calls) {
     (void)stage, (void)done, (void)total;

@@ -51,7 +51,8 @@ impl<T: Send + 'static> Background<T> {
                     thread::park_timeout(CHECK_INTERVAL);
                 }
             };
-            blocking::unblock(drive).detach();
+            // If the thread cannot start, `outcome` says that the work was lost.
+            _ = thread::Builder::new().spawn(drive);
         }
         background
     }

@@ -41,10 +41,18 @@ impl Drop for RestoreMayBlock {
 /// Turns `work`, which may block, into a future that does not.
 pub(crate) fn unblock<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> BoxFuture<'static, T> {
     #[cfg(not(target_family = "wasm"))]
-    if !MAY_BLOCK.get() {
+    if !MAY_BLOCK.get() && has_pool() {
         return Box::pin(blocking::unblock(move || work.wait()));
     }
     Box::pin(work)
+}
+
+/// The child of a `fork` has none of the pool's threads, and work that it gave them would wait for ever.
+#[cfg(not(target_family = "wasm"))]
+fn has_pool() -> bool {
+    static OWNER: std::sync::OnceLock<u32> = std::sync::OnceLock::new();
+    let process = std::process::id();
+    *OWNER.get_or_init(|| process) == process
 }
 
 #[cfg(not(target_family = "wasm"))]
