@@ -36,7 +36,23 @@ pub(super) fn ensure_available(needed: u64, things: &str) -> Result<()> {
 /// The bytes that are available, with swap, within the limits of this process's control groups. It is `None` where the
 /// system does not tell.
 fn available_memory() -> Option<u64> {
+    #[cfg(windows)]
+    if let Some(bytes) = available_on_windows() {
+        return Some(bytes);
+    }
     available_under(Path::new("/"))
+}
+
+#[cfg(windows)]
+fn available_on_windows() -> Option<u64> {
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+
+    let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the structure is ours, and has its own size in it.
+    let has_answered = unsafe { GlobalMemoryStatusEx(&mut status) } != 0;
+    // The second is what can still be committed, in memory and the page file together. It is the smaller where programs
+    // have committed what they do not touch, and then the page file grows.
+    has_answered.then_some(status.ullAvailPhys.max(status.ullAvailPageFile))
 }
 
 /// Reads the files of `/proc` and `/sys` from under `root`.
@@ -80,11 +96,11 @@ fn number_after(text: &str, label: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", windows))]
     use crate::{ErrorKind, Wait, api::Need, checkpoint::Reading, weights::PartRows};
 
     #[test]
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", windows))]
     fn weights_beyond_the_available_memory_are_refused_with_both_sizes() {
         let builder = crate::tests::builder("qwen3/model.gguf", crate::Backend::Cpu);
         let files = builder.files(Need::Headers).wait().unwrap();

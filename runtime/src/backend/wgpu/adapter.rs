@@ -3,7 +3,10 @@
 use tokmill_shaders::Features;
 use wgpu::{DeviceType, DownlevelFlags, Limits};
 
-use super::matrices;
+use super::{
+    dx12::{self, Compiler},
+    matrices,
+};
 use crate::{
     Result,
     backend::gpu::profile::{Class, Dialect, Profile, Vendor},
@@ -39,13 +42,15 @@ pub(super) struct Opened {
     pub profile: Profile,
     /// It is the app's, and so are its handlers of errors and of loss.
     pub borrowed: bool,
+    /// Only DX12 has one, and an app does not tell which it chose.
+    pub compiler: Option<Compiler>,
 }
 
 #[cfg(not(target_family = "wasm"))]
 impl Opened {
     pub fn borrowed(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let info = device.adapter_info();
-        let name = usable_name(&info)?;
+        let name = usable_name(&info, None)?;
         let limits = device.limits();
         let least = Limits::default();
         let is_able = limits.max_compute_invocations_per_workgroup >= least.max_compute_invocations_per_workgroup
@@ -55,7 +60,7 @@ impl Opened {
         // Natively, naga writes the packed dot product out where a device lacks it. Only an adapter lists matrices.
         let features =
             Features { subgroup_lanes: subgroup_lanes(device.features(), &info), packed_dot: true, matrices: None };
-        Ok(Self { device, queue, profile: profile(name, &info, features, false), borrowed: true })
+        Ok(Self { device, queue, profile: profile(name, &info, features, false), borrowed: true, compiler: None })
     }
 }
 
@@ -74,9 +79,9 @@ impl Request {
 
     pub(super) async fn open(self) -> Result<Opened> {
         ensure!(!self.metal || cfg!(target_vendor = "apple"), Unavailable, "only Apple's systems have Metal");
-        let (instance, adapter) = instance_and_adapter().await?;
+        let (instance, adapter, compiler) = instance_and_adapter().await?;
         let info = adapter.get_info();
-        let name = usable_name(&info)?;
+        let name = usable_name(&info, compiler)?;
         let is_software = info.device_type == DeviceType::Cpu;
         ensure!(!(is_software && self.hardware_only), Unavailable, "{name} is a software adapter");
 
@@ -107,26 +112,29 @@ impl Request {
         }
         let (device, queue) =
             adapter.request_device(&descriptor).await.map_err(|cause| error!(Device, "cannot open {name}: {cause}"))?;
-        Ok(Opened { device, queue, profile: profile(name, &info, features, self.metal), borrowed: false })
+        Ok(Opened { device, queue, profile: profile(name, &info, features, self.metal), borrowed: false, compiler })
     }
 }
 
-async fn instance_and_adapter() -> Result<(wgpu::Instance, wgpu::Adapter)> {
+async fn instance_and_adapter() -> Result<(wgpu::Instance, wgpu::Adapter, Option<Compiler>)> {
     // wgpu turns on Vulkan's validation in debug builds, which an embedding app has not asked for.
     let settings = || {
         let plain = wgpu::InstanceDescriptor::new_without_display_handle();
         wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..plain }.with_env()
     };
-    let mut instance = wgpu::Instance::new(settings());
-    let mut adapter = best_adapter(&instance).await?;
-    // On Vulkan this setting would also judge staging buffers by a card's small mappable heap, so `budget.rs` asks there.
-    if cfg!(windows) && adapter.get_info().backend == wgpu::Backend::Dx12 {
-        let mut budgeted = wgpu::InstanceDescriptor { backends: wgpu::Backends::DX12, ..settings() };
-        budgeted.memory_budget_thresholds.for_resource_creation = Some(100);
-        instance = wgpu::Instance::new(budgeted);
-        adapter = best_adapter(&instance).await?;
+    let instance = wgpu::Instance::new(settings());
+    let adapter = best_adapter(&instance).await?;
+    if !(cfg!(windows) && adapter.get_info().backend == wgpu::Backend::Dx12) {
+        return Ok((instance, adapter, None));
     }
-    Ok((instance, adapter))
+    // An instance has no adapter if its compiler cannot be loaded.
+    for (compiler, settings) in dx12::attempts(settings) {
+        let instance = wgpu::Instance::new(settings);
+        if let Ok(adapter) = best_adapter(&instance).await {
+            return Ok((instance, adapter, Some(compiler)));
+        }
+    }
+    Err(error!(Unavailable, "DX12 has no shader compiler: neither dxcompiler.dll nor d3dcompiler_47.dll can be loaded"))
 }
 
 /// A virtual machine's GPU may claim what Apple's have, and lack it.
@@ -162,10 +170,14 @@ fn profile(name: String, info: &wgpu::AdapterInfo, features: Features, metal: bo
 }
 
 /// Fails for an adapter that is known to give wrong results.
-fn usable_name(info: &wgpu::AdapterInfo) -> Result<String> {
+fn usable_name(info: &wgpu::AdapterInfo, compiler: Option<Compiler>) -> Result<String> {
     let name = match info.backend {
         // Browsers keep the name to themselves.
         wgpu::Backend::BrowserWebGpu if info.name.is_empty() => "the WebGPU adapter".into(),
+        wgpu::Backend::Dx12 if cfg!(windows) => {
+            let compiler = compiler.map(|compiler| format!(", {}", compiler.name())).unwrap_or_default();
+            format!("{} (DX12 {}{compiler})", info.name, info.driver)
+        }
         backend => format!("{} ({})", info.name, format!("{backend:?} {}", info.driver_info).trim()),
     };
     ensure!(
@@ -199,7 +211,8 @@ async fn best_adapter(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
     let rank = |adapter: &wgpu::Adapter| {
         let info = adapter.get_info();
         let by_type = ORDER.iter().position(|&kind| kind == info.device_type).unwrap_or(ORDER.len());
-        (by_type, cuts_loops_short(&info))
+        // Most GPUs on Windows are listed twice. Vulkan needs no HLSL compiler, and has cooperative matrices.
+        (by_type, cuts_loops_short(&info), info.backend == wgpu::Backend::Dx12)
     };
     adapters
         .into_iter()

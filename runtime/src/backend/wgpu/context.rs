@@ -12,7 +12,7 @@ use std::{
 use futures_channel::oneshot;
 use wgpu::{BufferUsages, ErrorFilter};
 
-use super::{adapter::Opened, budget, pipeline::Pipeline};
+use super::{adapter::Opened, budget, dx12::Compiler, pipeline::Pipeline};
 use crate::{
     Error, Result,
     backend::gpu::{
@@ -32,6 +32,7 @@ pub(super) struct Context {
     pub profile: Profile,
     /// Whether the app has opened the device, and goes on using it.
     pub borrowed: bool,
+    pub compiler: Option<Compiler>,
     /// The most workgroups along one dimension.
     pub longest_grid: usize,
     /// The first failure outside [`Self::guarded`]. After one, no result of the device is trusted.
@@ -53,7 +54,7 @@ fn convert(cause: &wgpu::Error) -> Error {
 }
 
 impl Context {
-    pub fn new(Opened { device, queue, profile, borrowed }: Opened) -> Self {
+    pub fn new(Opened { device, queue, profile, borrowed, compiler }: Opened) -> Self {
         let fault = Arc::new(OnceLock::new());
         if !borrowed {
             let on_error = fault.clone();
@@ -69,6 +70,7 @@ impl Context {
             queue,
             profile,
             borrowed,
+            compiler,
             fault,
             pipelines: Mutex::default(),
             flushing: Mutex::default(),

@@ -4,6 +4,7 @@
 mod adapter;
 mod budget;
 mod context;
+mod dx12;
 mod executor;
 mod matrices;
 mod pipeline;

@@ -4,7 +4,10 @@ use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
 
 use tokmill_shaders::{Access, NativeKernel, Rendered};
 
-use super::context::Context;
+use super::{
+    context::Context,
+    dx12::{self, Compiler},
+};
 use crate::{
     Result,
     backend::gpu::launch::{self, Code},
@@ -40,6 +43,9 @@ impl Context {
     }
 
     fn compile_wgsl(&self, name: &str, kernel: Rendered) -> Pipeline {
+        if cfg!(windows) && self.compiler == Some(Compiler::Fxc) {
+            dx12::warn_of_fxc();
+        }
         #[cfg(test)]
         let kernel = Rendered { source: self.plants.edited(kernel.source), ..kernel };
         let source =
