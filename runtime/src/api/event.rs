@@ -23,6 +23,9 @@ pub enum Event {
     /// A token of the prompt, if [`GenerateOptions::prompt_logprobs`](crate::GenerateOptions::prompt_logprobs) asks.
     /// Each but the first has one, in order, and they come before any other event.
     PromptLogprob(Logprob),
+    /// The stop string that ended the reply, as its last event, if
+    /// [`GenerateOptions::report_stop_string`](crate::GenerateOptions::report_stop_string) asks.
+    StopString(String),
 }
 
 /// A token, and how likely the model found it before any bias, penalty, temperature or format.
@@ -65,6 +68,8 @@ pub struct Usage {
     pub cached: usize,
     /// The reply, with its reasoning and its end token.
     pub generated: usize,
+    /// The part of the reply up to the end of its reasoning.
+    pub reasoning: usize,
     /// Drafts that were verified.
     pub drafted: usize,
     /// Drafts that proved right.

@@ -21,6 +21,7 @@ pub(crate) struct Generation {
     stream: TextStream,
     splitter: Splitter,
     stops: Stops,
+    reports_stop_string: bool,
     cancel: Cancel,
     seed: u64,
     ends_at_first_call: bool,
@@ -45,6 +46,7 @@ impl Generation {
             stream,
             splitter,
             stops: Stops::new(&options.stops),
+            reports_stop_string: options.reports_stop_string,
             cancel: options.cancel.clone(),
             seed: request.sampler.seed,
             ends_at_first_call: options.parallel_tool_calls == Some(false),
@@ -148,13 +150,16 @@ impl Generation {
     fn take_text(&mut self, text: &str, mut finish: Option<Finish>) {
         for segment in self.splitter.push(text, finish.is_some()) {
             self.take_segment(segment);
-            if self.stops.met() || (self.has_called && self.ends_at_first_call) {
+            if self.stops.met().is_some() || (self.has_called && self.ends_at_first_call) {
                 finish = Some(Finish::Stop);
                 break;
             }
         }
         if finish.is_some() {
             self.flush_answer();
+        }
+        if let Some(stop) = self.stops.met().filter(|_| self.reports_stop_string) {
+            self.events.push_back(Event::StopString(stop.into()));
         }
         if finish == Some(Finish::Stop) && self.has_called {
             finish = Some(Finish::ToolCalls);
@@ -164,7 +169,10 @@ impl Generation {
 
     fn take_segment(&mut self, segment: ReplySegment) {
         match segment {
-            ReplySegment::Reasoning(text) => self.events.push_back(Event::Reasoning(text)),
+            ReplySegment::Reasoning(text) => {
+                self.usage.reasoning = self.usage.generated;
+                self.events.push_back(Event::Reasoning(text));
+            }
             ReplySegment::Text(text) => {
                 let settled = self.stops.push(&text);
                 self.emit_answer(settled);

@@ -30,6 +30,7 @@ pub struct GenerateOptions {
     pub(super) seed: Option<u64>,
     pub(super) max_tokens: Option<usize>,
     pub(super) stops: Vec<String>,
+    pub(super) reports_stop_string: bool,
     pub(super) cancel: Cancel,
     pub(super) format: Option<AnswerFormat>,
     tools: Vec<Tool>,
@@ -121,6 +122,12 @@ impl GenerateOptions {
     /// Adds a text before which the answer ends. Reasoning and tool calls may contain it.
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.stops.push(text.into());
+        self
+    }
+
+    /// With `true`, a reply that a [stop string](Self::stop) ends says which in an [`Event::StopString`](crate::Event::StopString).
+    pub fn report_stop_string(mut self, reports: bool) -> Self {
+        self.reports_stop_string = reports;
         self
     }
 

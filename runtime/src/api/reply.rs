@@ -131,7 +131,7 @@ impl<'a> Reply<'a> {
             Event::ToolCall(call) => self.message.tool_calls.push(call.clone()),
             Event::ToolCallPiece(_) => {}
             Event::Logprob(logprob) => self.logprobs.push(logprob.clone()),
-            Event::PromptLogprob(_) => {}
+            Event::StopString(_) | Event::PromptLogprob(_) => {}
         }
     }
 }

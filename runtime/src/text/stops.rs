@@ -7,20 +7,21 @@ pub(crate) struct Stops {
     stops: Vec<String>,
     /// The end of the text so far, held back because it may begin a stop string.
     held: String,
-    met: bool,
+    /// The index of the stop string that was met.
+    met: Option<usize>,
 }
 
 impl Stops {
     pub fn new(stops: &[String]) -> Self {
         let stops = stops.iter().filter(|stop| !stop.is_empty()).cloned().collect();
-        Self { stops, held: String::new(), met: false }
+        Self { stops, held: String::new(), met: None }
     }
 
     /// Takes `more` text, and returns what is now known to lie before any stop string. That may be nothing.
     pub fn push(&mut self, more: &str) -> String {
         let mut text = mem::take(&mut self.held) + more;
-        if let Some(start) = self.first_stop(&text) {
-            self.met = true;
+        if let Some((start, index)) = self.first_stop(&text) {
+            self.met = Some(index);
             text.truncate(start);
         } else if let Some(start) = self.unfinished_stop(&text) {
             self.held = text.split_off(start);
@@ -28,9 +29,9 @@ impl Stops {
         text
     }
 
-    /// Where the first stop string in `text` starts.
-    fn first_stop(&self, text: &str) -> Option<usize> {
-        self.stops.iter().filter_map(|stop| text.find(stop)).min()
+    /// Where the first stop string in `text` starts, and its index.
+    fn first_stop(&self, text: &str) -> Option<(usize, usize)> {
+        self.stops.iter().enumerate().filter_map(|(index, stop)| Some((text.find(stop)?, index))).min()
     }
 
     /// Where the longest end of `text` starts that more text could make a stop string.
@@ -39,9 +40,9 @@ impl Stops {
         starts.find(|&start| self.stops.iter().any(|stop| stop.starts_with(&text[start..])))
     }
 
-    /// Whether a stop string was met. It is not part of the output, and nothing more may be pushed after it.
-    pub fn met(&self) -> bool {
-        self.met
+    /// The stop string that was met, if any. It is not part of the output, and nothing more may be pushed after it.
+    pub fn met(&self) -> Option<&str> {
+        self.met.map(|index| self.stops[index].as_str())
     }
 
     /// Releases the text that was held back.
@@ -63,12 +64,12 @@ mod tests {
         let mut pieces = Vec::new();
         for character in text.chars() {
             pieces.push(stops.push(&character.to_string()));
-            if stops.met() {
+            if stops.met().is_some() {
                 break;
             }
         }
         pieces.push(stops.flush());
-        (pieces, stops.met())
+        (pieces, stops.met().is_some())
     }
 
     #[test]
