@@ -27,6 +27,10 @@
 //! # Ok::<_, tokmill::Error>(())
 //! ```
 
+#[cfg(feature = "server")]
+mod anthropic;
+#[cfg(feature = "server")]
+mod blocks;
 mod endpoint;
 mod error;
 pub mod json;

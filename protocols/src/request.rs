@@ -71,6 +71,10 @@ impl Request {
             Endpoint::Chat => openai::chat::read(&mut fields, defaults, read_image)?,
             #[cfg(feature = "server")]
             Endpoint::Text => openai::text::read(&mut fields, defaults)?,
+            #[cfg(feature = "server")]
+            Endpoint::Responses => openai::responses::read(&mut fields, defaults, read_image)?,
+            #[cfg(feature = "server")]
+            Endpoint::Messages => crate::anthropic::read(&mut fields, defaults, read_image)?,
         };
         request.model = fields.text("model")?;
         request.stream = fields.flag("stream")?.unwrap_or(false);

@@ -8,9 +8,9 @@ use tokmill::{Error, ErrorKind, Image, Result};
 /// Gives the image of an `image_url` part, from the part's URL.
 pub type Reader<'a> = &'a dyn Fn(&str) -> Result<Image>;
 
-/// The most images in one of OpenAI's requests. A small file can take long to decode.
+/// The most images in one request. A small file can take long to decode.
 #[cfg(feature = "image")]
-const MAX_IMAGES: usize = 32;
+pub(crate) const MAX_IMAGES: usize = 32;
 
 /// Reads `data:image/png;base64,…`. The file's own bytes say what format it has, since clients often mislabel it.
 #[cfg(feature = "image")]

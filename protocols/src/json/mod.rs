@@ -11,6 +11,8 @@ pub use fields::{Case, Fields};
 pub use messages::{messages, messages_with_images, tools};
 #[cfg(feature = "encoders")]
 pub(crate) use options::take_embed_options;
+#[cfg(feature = "server")]
+pub(crate) use options::{EFFORTS, stops};
 #[cfg(feature = "encoders")]
 pub use options::{embed_options, rerank_options};
 pub use options::{generate_options, load_options};

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const KV_CACHES: [(&str, KvCache); 3] = [("f16", KvCache::F16), ("q8_0", KvCache::Q8_0), ("q4_0", KvCache::Q4_0)];
 const QUANTIZATIONS: [(&str, Quantization); 2] = [("q8_0", Quantization::Q8_0), ("q4_0", Quantization::Q4_0)];
 const DRAFTS: [(&str, Draft); 3] = [("none", Draft::None), ("mtp", Draft::Mtp), ("ngram", Draft::Ngram)];
-const EFFORTS: [(&str, ReasoningEffort); 7] = [
+pub(crate) const EFFORTS: [(&str, ReasoningEffort); 7] = [
     ("none", ReasoningEffort::None),
     ("minimal", ReasoningEffort::Minimal),
     ("low", ReasoningEffort::Low),
@@ -183,7 +183,7 @@ fn seed(value: &Value) -> Option<u64> {
     value.as_u64().or(value.as_i64().map(i64::cast_unsigned))
 }
 
-fn stops(value: &Value) -> Option<Vec<String>> {
+pub(crate) fn stops(value: &Value) -> Option<Vec<String>> {
     let listed = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
     let stops: Vec<_> = listed.iter().map(|stop| stop.as_str().map(str::to_owned)).collect::<Option<_>>()?;
     let bytes: usize = stops.iter().map(String::len).sum();

@@ -1,10 +1,12 @@
-//! OpenAI's dialects: chat and text completions, and embeddings.
+//! OpenAI's dialects: chat and text completions, responses, and embeddings.
 
 pub(crate) mod chat;
 mod completion;
 #[cfg(feature = "encoders")]
 mod embeddings;
 mod options;
+#[cfg(feature = "server")]
+pub(crate) mod responses;
 mod spellings;
 #[cfg(feature = "server")]
 pub(crate) mod text;
