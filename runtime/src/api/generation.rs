@@ -27,6 +27,8 @@ pub(crate) struct Generation {
     ends_at_first_call: bool,
     reports_end_token: bool,
     has_called: bool,
+    /// The id of the latest call.
+    call_id: String,
     /// The events that the caller has not taken yet.
     pub events: VecDeque<Event>,
     pub usage: Usage,
@@ -52,6 +54,7 @@ impl Generation {
             ends_at_first_call: options.parallel_tool_calls == Some(false),
             reports_end_token: options.prompt_logprobs.is_some(),
             has_called: false,
+            call_id: String::new(),
             events: VecDeque::new(),
             usage: Usage { prompt: request.prompt.len(), ..Usage::default() },
             finish: None,
@@ -178,11 +181,30 @@ impl Generation {
                 self.emit_answer(settled);
             }
             ReplySegment::Call(call) => {
-                self.flush_answer();
-                self.events.push_back(Event::ToolCall(ToolCall { id: self.new_call_id(), ..call }));
-                self.has_called = true;
+                self.begin_call();
+                self.end_call(call);
             }
+            ReplySegment::CallStart(start) => {
+                self.begin_call();
+                self.events.push_back(Event::ToolCallPiece(self.with_id(start)));
+            }
+            ReplySegment::CallPiece(piece) => self.events.push_back(Event::ToolCallPiece(self.with_id(piece))),
+            ReplySegment::CallEnd(call) => self.end_call(call),
         }
+    }
+
+    fn begin_call(&mut self) {
+        self.flush_answer();
+        self.call_id = self.new_call_id();
+    }
+
+    fn end_call(&mut self, call: ToolCall) {
+        self.events.push_back(Event::ToolCall(self.with_id(call)));
+        self.has_called = true;
+    }
+
+    fn with_id(&self, call: ToolCall) -> ToolCall {
+        ToolCall { id: self.call_id.clone(), ..call }
     }
 
     /// Gives up the text that was held back because it could have been the start of a stop string.

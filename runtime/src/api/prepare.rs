@@ -148,6 +148,7 @@ impl Model {
         };
         let stream = TextStream::new(keeps_leading_space).with_markers_of(spelled_form);
         let splitter = Splitter::new(thought, form, calls.tools, options.format.is_some());
+        let splitter = splitter.streaming_calls(options.streams_tool_calls);
         Ok(Generation::new(language.clone(), request, stream, splitter, options))
     }
 }

@@ -219,6 +219,10 @@ pub(super) fn allows_only_strings(schema: &Value) -> bool {
     allows_strings(schema) && types(schema).count() <= 1 && listed_values(schema).all(Value::is_string)
 }
 
+pub(super) fn allows_every_string(schema: &Value) -> bool {
+    allows_strings(schema) && !has_any(schema, &["enum", "const", "minLength", "maxLength", "pattern"])
+}
+
 /// Whether the string `text` follows a schema that [`allows_strings`]. A pattern that cannot be run counts as met.
 pub(super) fn fits_string(text: &str, schema: &Value) -> bool {
     if lists_values(schema) && !listed_values(schema).any(|value| value == text) {

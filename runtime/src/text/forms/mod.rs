@@ -3,6 +3,7 @@
 //! A form is data, and `table` has them all. The parser, the grammar and the turns of a prompt follow that data, and
 //! know no family.
 
+mod draft;
 mod literals;
 pub(super) mod prompted;
 mod read;
@@ -11,9 +12,10 @@ pub(super) mod table;
 mod tests;
 mod turns;
 mod write;
+mod xml;
 
 pub(super) use literals::Literals;
-pub(super) use read::{NoMatch, after, until};
+pub(super) use read::{Drafts, NoMatch, after, until};
 
 use super::Tokenizer;
 

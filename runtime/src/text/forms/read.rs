@@ -1,11 +1,11 @@
 //! Reads calls as their form describes them.
 
-use std::iter;
+use std::{cell::RefCell, iter};
 
 use serde_json::{Map, Value};
 
-use super::{CallForm, Notation, Part, Spelling};
-use crate::text::{Tool, ToolCall, schema, tools::is_name_character};
+use super::{CallForm, Literals, Notation, Part, Spelling, draft::Draft, xml};
+use crate::text::{Tool, ToolCall, tools::is_name_character};
 
 /// Why a text could not be read as what was looked for.
 #[derive(Debug, PartialEq)]
@@ -19,20 +19,32 @@ pub enum NoMatch {
 /// What was read, and the text after it.
 pub(super) type Parsed<'a, T> = Result<(T, &'a str), NoMatch>;
 
+pub type Drafts = RefCell<Vec<ToolCall>>;
+
 impl CallForm {
     /// Reads the calls of `tools` that one opening marker introduces, from the start of `text`.
     ///
     /// `at_start` allows a call that has no such marker. With `at_end` no more text will come, and the calls need not be
-    /// closed.
-    pub fn read<'a>(&self, text: &'a str, tools: &[Tool], at_start: bool, at_end: bool) -> Parsed<'a, Vec<ToolCall>> {
+    /// closed. `drafts` gets each call whose arguments have begun, with as much of them as is certain.
+    pub fn read<'a>(
+        &self,
+        text: &'a str,
+        tools: &[Tool],
+        at_start: bool,
+        at_end: bool,
+        drafts: Option<&Drafts>,
+    ) -> Parsed<'a, Vec<ToolCall>> {
         for form in iter::once(self).chain(self.also_reads.iter().copied()) {
             for spelling in form.spellings.iter().filter(|spelling| at_start || !spelling.open.is_empty()) {
-                match (Reader { spelling, notation: form.notation, tools, at_end }).calls(text) {
+                match (Reader { spelling, notation: form.notation, tools, at_end, drafts }).calls(text) {
                     Err(NoMatch::Invalid) => {}
                     Err(NoMatch::Incomplete) if at_end => {}
                     // The added prompt's list is often left empty to say that no call is needed. Any other is a fault.
                     Ok((calls, _)) if calls.is_empty() && !self.is_prompted() => {}
                     outcome => return outcome,
+                }
+                if let Some(drafts) = drafts {
+                    drafts.take();
                 }
             }
         }
@@ -45,6 +57,7 @@ struct Reader<'a> {
     notation: Notation,
     tools: &'a [Tool],
     at_end: bool,
+    drafts: Option<&'a Drafts>,
 }
 
 impl<'a> Reader<'a> {
@@ -96,6 +109,7 @@ impl<'a> Reader<'a> {
     fn call<'t>(&self, mut text: &'t str) -> Parsed<'t, ToolCall> {
         let mut tool = None;
         let mut arguments = Map::new();
+        let mut draft = None;
         for &part in self.spelling.call {
             match part {
                 Part::Text(literal) => text = after(text, literal)?,
@@ -106,8 +120,15 @@ impl<'a> Reader<'a> {
                 }
                 Part::Id(_) => (_, text) = word(text, is_name_character)?,
                 Part::Filler { end, .. } => (_, text) = until(text, end)?,
-                Part::Arguments => (arguments, text) = self.arguments(text, tool.ok_or(NoMatch::Invalid)?)?,
+                Part::Arguments => {
+                    let tool = tool.ok_or(NoMatch::Invalid)?;
+                    draft = self.add_draft(text, tool, self.notation);
+                    (arguments, text) = self.arguments(text, tool)?;
+                }
                 Part::Object(_) => {
+                    if let Ok((tool, arguments)) = self.start_of_object(text) {
+                        draft = self.add_draft(arguments, tool, Notation::Json);
+                    }
                     let (object, rest) = json_object(text)?;
                     tool = Some(self.tool(object.get("name").and_then(Value::as_str).ok_or(NoMatch::Invalid)?)?);
                     arguments = self.arguments_in(object)?;
@@ -115,7 +136,41 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Ok((ToolCall::new("", &tool.ok_or(NoMatch::Invalid)?.name, Value::from(arguments)), text))
+        let call = ToolCall::new("", &tool.ok_or(NoMatch::Invalid)?.name, Value::from(arguments));
+        if let Some(drafts) = self.drafts
+            && draft.is_none()
+        {
+            drafts.borrow_mut().push(call.clone());
+        }
+        // The two differ if the model has repeated a key. The draft keeps both, as its pieces have.
+        Ok((draft.filter(|draft| draft.name == call.name).unwrap_or(call), text))
+    }
+
+    /// Records the call whose arguments start at `text`, if drafts are wanted.
+    fn add_draft(&self, text: &str, tool: &Tool, notation: Notation) -> Option<ToolCall> {
+        let drafts = self.drafts?;
+        let mut draft = Draft::default();
+        // Whether the arguments are whole and sound is for their own reader to say.
+        _ = match notation {
+            Notation::Json => Literals::JSON.draft_arguments(text, &mut draft).map(drop),
+            Notation::Xml => xml::draft_arguments(text, tool, &mut draft),
+            Notation::Literals(literals) => literals.draft_arguments(text, &mut draft).map(drop),
+        };
+        let call = ToolCall::new("", &tool.name, draft.json);
+        drafts.borrow_mut().push(call.clone());
+        Some(call)
+    }
+
+    /// The tool of a call that is one JSON object, and the text from its arguments on, if they follow its name.
+    fn start_of_object<'t>(&self, text: &'t str) -> Parsed<'t, &'a Tool> {
+        let after_all = |text, literals: &[&str]| literals.iter().try_fold(text, |text, literal| after(text, literal));
+        let members = after(text, "{")?;
+        let members = after_all(members, &["\"type\"", ":", "\"function\"", ","]).unwrap_or(members);
+        let (name, rest) = word(after_all(members, &["\"name\"", ":", "\""])?, is_name_character)?;
+        let key = after_all(rest, &["\"", ","])?;
+        let arguments = after(after(key, "\"arguments\"").or_else(|_| after(key, "\"parameters\""))?, ":")?;
+        after(arguments, "{")?;
+        Ok((self.tool(name)?, arguments))
     }
 
     fn tool(&self, name: &str) -> Result<&'a Tool, NoMatch> {
@@ -125,7 +180,7 @@ impl<'a> Reader<'a> {
     fn arguments<'t>(&self, text: &'t str, tool: &Tool) -> Parsed<'t, Map<String, Value>> {
         match self.notation {
             Notation::Json => json_object(text),
-            Notation::Xml => xml_arguments(text, tool),
+            Notation::Xml => xml::read_arguments(text, tool),
             Notation::Literals(literals) => literals.read_arguments(text),
         }
     }
@@ -186,45 +241,4 @@ fn json_object(text: &str) -> Parsed<'_, Map<String, Value>> {
         Some(Err(cause)) if !cause.is_eof() => Err(NoMatch::Invalid),
         Some(Err(_)) | None => Err(NoMatch::Incomplete),
     }
-}
-
-fn xml_arguments<'a>(mut text: &'a str, tool: &Tool) -> Parsed<'a, Map<String, Value>> {
-    let mut arguments = Vec::new();
-    while let Some(parameter) = optional(text, "<parameter=")? {
-        let (key, after_key) = until(parameter, ">")?;
-        let (value, after_value) = until(after_key, "</parameter>")?;
-        arguments.push((key, without_line_breaks(value)));
-        text = after_value;
-    }
-    // An unfinished call is read again after each token, so its values get their types only once they are all there.
-    let typed = arguments.into_iter().map(|(key, value)| (key.to_owned(), xml_value(tool, key, value)));
-    Ok((typed.collect(), text))
-}
-
-/// One line break on each side of a value belongs to its tags.
-fn without_line_breaks(value: &str) -> &str {
-    let value = value.strip_prefix('\n').unwrap_or(value);
-    value.strip_suffix('\n').unwrap_or(value)
-}
-
-/// Strings have no quotes, so only the schema tells `5` from `"5"`. Templates write constants as Python does.
-fn xml_value(tool: &Tool, key: &str, text: &str) -> Value {
-    let alternatives = schema::alternatives(&tool.resolved_parameters()["properties"][key], &tool.parameters);
-    let is_string = is_meant_as_string(text, &alternatives);
-    let allows_null = alternatives.iter().any(|one| schema::allows_null(one));
-    match text.trim() {
-        "null" | "None" if allows_null || !is_string => Value::Null,
-        _ if is_string => text.into(),
-        "True" => true.into(),
-        "False" => false.into(),
-        json => serde_json::from_str(json).unwrap_or_else(|_| text.into()),
-    }
-}
-
-/// A value is a string if it fits one of its schema's `alternatives` as a string, or if they allow nothing else.
-fn is_meant_as_string(text: &str, alternatives: &[&Value]) -> bool {
-    if alternatives.iter().any(|one| schema::allows_strings(one) && schema::fits_string(text, one)) {
-        return true;
-    }
-    !alternatives.is_empty() && alternatives.iter().all(|one| schema::allows_only_strings(one))
 }

@@ -1,13 +1,15 @@
 //! Sorts a reply's text into reasoning, answer and tool calls as it arrives.
 
+mod pieces;
 #[cfg(test)]
 mod tests;
 
 use std::mem;
 
+use self::pieces::CallPieces;
 use super::{
     ReplyForm, Thought, Tool, ToolCall,
-    forms::{NoMatch, after, until},
+    forms::{Drafts, NoMatch, after, until},
 };
 
 /// A stretch of a reply, without its markup.
@@ -17,6 +19,12 @@ pub(crate) enum ReplySegment {
     Text(String),
     /// The call's id is empty. The caller gives it one.
     Call(ToolCall),
+    /// A call that is being made, with the start of its arguments.
+    CallStart(ToolCall),
+    /// The same call, with only the next piece of them.
+    CallPiece(ToolCall),
+    /// The same call, now that it is whole.
+    CallEnd(ToolCall),
 }
 
 /// Where in a reply the held text begins.
@@ -50,6 +58,8 @@ pub(crate) struct Splitter {
     /// Whether a grammar holds the answer to a format. Once such an answer has begun, none of it is markup.
     has_format: bool,
     has_answered: bool,
+    streams_calls: bool,
+    pieces: CallPieces,
     /// Whether the reply is over, so that nothing may be held back.
     at_end: bool,
     /// The segments that the current [`Self::push`] will return.
@@ -85,9 +95,16 @@ impl Splitter {
             markers,
             has_format,
             has_answered: false,
+            streams_calls: false,
+            pieces: CallPieces::default(),
             at_end: false,
             segments: Vec::new(),
         }
+    }
+
+    /// With `true`, the calls in an answer also come in pieces. One in reasoning may prove to be none, so it does not.
+    pub fn streaming_calls(self, streams_calls: bool) -> Self {
+        Self { streams_calls, ..self }
     }
 
     /// Takes more `text`, and returns the segments that are now certain.
@@ -172,9 +189,9 @@ impl Splitter {
 
     /// The calls that make up all the rest of the reply.
     fn final_calls(&self) -> Result<Vec<ToolCall>, NoMatch> {
-        let (mut calls, mut rest) = self.calls(&self.held)?;
+        let (mut calls, mut rest) = self.calls(&self.held, None)?;
         while !rest.trim().is_empty() {
-            let (more, after_more) = self.calls(rest)?;
+            let (more, after_more) = self.calls(rest, None)?;
             calls.extend(more);
             rest = after_more;
         }
@@ -201,9 +218,12 @@ impl Splitter {
 
     /// Takes the markup that the held text starts with, if it proves to be some.
     fn take_markup(&mut self) -> Option<Phase> {
-        match self.markup().map(|(markup, rest)| (markup, rest.len())) {
+        let drafts = self.streams_calls.then(Drafts::default);
+        let found = self.markup(drafts.as_ref()).map(|(markup, rest)| (markup, rest.len()));
+        let mut pieces = mem::take(&mut self.pieces);
+        match found {
             Ok((Markup::Calls(calls), rest)) => {
-                self.segments.extend(calls.into_iter().map(ReplySegment::Call));
+                pieces.finish(calls, &mut self.segments);
                 self.keep_last(rest);
                 Some(Phase::AfterCall)
             }
@@ -215,7 +235,11 @@ impl Splitter {
                 }
                 Some(next)
             }
-            Err(NoMatch::Incomplete) => None,
+            Err(NoMatch::Incomplete) => {
+                pieces.advance(drafts.unwrap_or_default().into_inner(), &mut self.segments);
+                self.pieces = pieces;
+                None
+            }
             Err(NoMatch::Invalid) => {
                 if self.place == Phase::InAnswer {
                     self.release_first_character(ReplySegment::Text);
@@ -226,9 +250,9 @@ impl Splitter {
     }
 
     /// Tries each kind of markup in turn. It is `Incomplete` only if more text can still come.
-    fn markup(&self) -> Result<(Markup, &str), NoMatch> {
+    fn markup(&self, drafts: Option<&Drafts>) -> Result<(Markup, &str), NoMatch> {
         let thought = self.form.thought;
-        if let Some((calls, rest)) = self.settled(self.calls(&self.held))? {
+        if let Some((calls, rest)) = self.settled(self.calls(&self.held, drafts))? {
             return Ok((Markup::Calls(calls), rest));
         }
         if self.has_format && thought.headers.is_none() {
@@ -247,11 +271,11 @@ impl Splitter {
         Ok((Markup::Hidden(next), rest))
     }
 
-    fn calls<'a>(&self, text: &'a str) -> Result<(Vec<ToolCall>, &'a str), NoMatch> {
+    fn calls<'a>(&self, text: &'a str, drafts: Option<&Drafts>) -> Result<(Vec<ToolCall>, &'a str), NoMatch> {
         if self.tools.is_empty() {
             return Err(NoMatch::Invalid);
         }
-        self.form.calls.read(text, &self.tools, self.place == Phase::AnswerStart, self.at_end)
+        self.form.calls.read(text, &self.tools, self.place == Phase::AnswerStart, self.at_end, drafts)
     }
 
     /// The header of a message that is not a call.

@@ -1,7 +1,7 @@
 //! Replies in each form, cut into pieces of every small size.
 
 use proptest::{collection::vec, prelude::*, sample::select};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ReplySegment::*, *};
 
@@ -36,19 +36,58 @@ fn split(thought: Thought, form: &str, text: &str) -> Vec<ReplySegment> {
     for size in 1..14 {
         assert_eq!(split_in_pieces(thought, form, text, size), whole, "{size} at a time");
     }
+    check_streamed_calls(thought, form, text, &whole);
     whole
+}
+
+/// Streaming adds pieces that join to the calls, and changes nothing else unless a call is faulty.
+#[track_caller]
+fn check_streamed_calls(thought: Thought, form: &str, text: &str, unstreamed: &[ReplySegment]) {
+    for size in [1, 2, 5] {
+        let mut open_call: Option<ToolCall> = None;
+        let mut has_faulty_call = false;
+        let mut segments = Vec::new();
+        for segment in push_in_pieces(splitter(thought, form).streaming_calls(true), text, size) {
+            match segment {
+                CallStart(start) => has_faulty_call |= open_call.replace(start).is_some(),
+                CallPiece(piece) => open_call.as_mut().unwrap().arguments += &piece.arguments,
+                CallEnd(call) => {
+                    assert_eq!(open_call.take().unwrap(), call);
+                    segments.push(Call(call));
+                }
+                other => {
+                    has_faulty_call |= open_call.take().is_some();
+                    segments.push(other);
+                }
+            }
+            if let Some(Err(cause)) = open_call.as_ref().map(|call| serde_json::from_str::<Value>(&call.arguments)) {
+                assert!(cause.is_eof(), "{open_call:?} is not the start of JSON");
+            }
+        }
+        if has_faulty_call {
+            assert!(unstreamed.iter().any(|segment| matches!(segment, Text(_))), "a sound call was started twice");
+        } else {
+            assert_eq!(joined(segments), unstreamed, "{size} at a time");
+        }
+    }
 }
 
 /// Pushes `size` characters at a time, and joins neighbouring segments of one kind.
 fn split_in_pieces(thought: Thought, form: &str, text: &str, size: usize) -> Vec<ReplySegment> {
+    joined(push_in_pieces(splitter(thought, form), text, size))
+}
+
+fn push_in_pieces(mut splitter: Splitter, text: &str, size: usize) -> Vec<ReplySegment> {
     let characters: Vec<char> = text.chars().collect();
-    let mut splitter = splitter(thought, form);
     let mut segments = Vec::new();
     for piece in characters.chunks(size) {
         segments.extend(splitter.push(&String::from_iter(piece), false));
     }
     segments.extend(splitter.push("", true));
+    segments
+}
 
+fn joined(segments: Vec<ReplySegment>) -> Vec<ReplySegment> {
     let mut joined = Vec::new();
     for segment in segments {
         match (joined.last_mut(), segment) {
@@ -157,6 +196,44 @@ fn two_calls_in_each_form() {
         let expected = [text("A [moment]."), call("weather", json!({ "days": 2 })), call("time", json!({}))];
         assert_eq!(split(Thought::Possible, form, &format!("A [moment].\n{calls}")), expected, "{calls}");
     }
+}
+
+/// The arguments that have been given out when the reply has got as far as `text`.
+fn streamed_arguments(form: &str, text: &str) -> String {
+    let mut splitter = splitter(Thought::Never, form).streaming_calls(true);
+    let segments = text.chars().flat_map(|character| splitter.push(&character.to_string(), false));
+    let pieces = segments.filter_map(|segment| match segment {
+        CallStart(call) | CallPiece(call) => Some(call.arguments),
+        _ => None,
+    });
+    pieces.collect()
+}
+
+#[test]
+fn arguments_come_out_in_the_middle_of_a_string_in_each_form() {
+    let json = r#"{"days": 2, "note": "a \"b\u00e9\ud83d"#;
+    for (form, start) in [
+        (HERMES, format!("<tool_call>\n{{\"name\": \"weather\", \"arguments\": {json}")),
+        (PROMPTED, format!("<tool_call>[{{\"name\": \"weather\", \"arguments\": {json}\\ud")),
+        (LLAMA, format!("{{\"type\": \"function\", \"name\": \"weather\", \"parameters\": {json}")),
+        (MISTRAL, format!("[TOOL_CALLS]weather[ARGS]{json}")),
+        (HARMONY, format!("<|channel|>commentary to=functions.weather json<|message|>{json}")),
+        (XML, "<tool_call><function=weather><parameter=days>2</parameter><parameter=note>\na \"bé\n</par".into()),
+        (GEMMA, "<|tool_call>call:weather{days:2,note:<|\"|>a \"bé<|\"".into()),
+        (LFM, "<|tool_call_start|>[weather(days=2, note='a \"bé' ".into()),
+    ] {
+        assert_eq!(streamed_arguments(form, &start), r#"{"days":2,"note":"a \"bé"#, "{start}");
+    }
+    let second = "<|tool_call_start|>[time(), weather(loop=[1, [], {'a': None}, 2";
+    assert_eq!(streamed_arguments(LFM, second), r#"{}{"loop":[1,[],{"a":null}"#);
+}
+
+#[test]
+fn a_repeated_key_stays_in_streamed_arguments() {
+    let reply = r#"<tool_call>{"name": "time", "arguments": {"a": "x", "a": "y"}}</tool_call>"#;
+    let segments = push_in_pieces(splitter(Thought::Never, HERMES).streaming_calls(true), reply, 1);
+    assert_eq!(streamed_arguments(HERMES, reply), r#"{"a":"x","a":"y"}"#);
+    assert_eq!(segments.last(), Some(&CallEnd(ToolCall::new("", "time", r#"{"a":"x","a":"y"}"#))));
 }
 
 #[test]
