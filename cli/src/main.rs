@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod cache;
 mod console;
 mod encode;
 mod generate;
@@ -52,6 +53,9 @@ async fn run(command: Command) -> Result<()> {
         Command::Embed(args) => encode::embed(args).await?,
         Command::Rerank(args) => encode::rerank(args).await?,
         Command::Serve(args) => serve::serve(args).await?,
+        Command::Pull(args) => cache::pull(args).await?,
+        Command::List(args) => cache::list(&args)?,
+        Command::Rm(args) => cache::remove(&args)?,
         Command::Devices => inspect::devices().await?,
         Command::Inspect(args) => inspect::inspect(args).await?,
         Command::Plan(args) => plan::plan(args).await?,

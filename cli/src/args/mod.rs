@@ -13,7 +13,7 @@ pub use generation::{Generation, Speculation, Template, Vision};
 pub use load::{Load, LoadOptions};
 pub use sampling::Sampling;
 
-use crate::{bench, encode, generate, inspect, logits, plan, serve, tune};
+use crate::{bench, cache, encode, generate, inspect, logits, plan, serve, tune};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
@@ -28,6 +28,13 @@ pub enum Command {
     Rerank(encode::Rerank),
     /// Serve OpenAI's API over HTTP
     Serve(serve::Serve),
+    /// Download models from the hub
+    Pull(cache::Pull),
+    /// List the models in the hub cache
+    #[command(alias = "ls")]
+    List(cache::List),
+    /// Remove models from the hub cache
+    Rm(cache::Remove),
     /// List the back ends, and why any is unavailable
     Devices,
     /// Describe a model from its headers

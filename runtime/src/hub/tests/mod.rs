@@ -3,6 +3,7 @@
 mod caching;
 mod choosing;
 mod environment;
+mod inventory;
 mod loading;
 mod mock;
 mod network;

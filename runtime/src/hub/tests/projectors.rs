@@ -94,3 +94,33 @@ fn a_snapshot_from_before_images_still_serves_offline() {
     fixture.fetch_offline(REPO).unwrap();
     assert!(fixture.fetch().unwrap().join("preprocessor_config.json").exists());
 }
+
+#[test]
+fn a_download_fetches_all_that_a_load_from_the_cache_needs() {
+    let fixture = Fixture::with_projector("smolvlm/mmproj-f16.gguf");
+    let load = || fixture.vision_builder(REPO, false).cached_only().load().wait();
+    assert_eq!(load().unwrap_err().kind(), ErrorKind::NotFound);
+    assert!(fixture.hub.requests().is_empty());
+
+    fixture.fetch().unwrap();
+    let requests = fixture.hub.requests().len();
+    let refusal = load().unwrap().load_vision().wait().unwrap_err();
+    assert!(refusal.to_string().contains("not in the cache"), "{refusal}");
+    assert_eq!(fixture.hub.requests().len(), requests);
+
+    // No device has room for this context, which does not matter to a download.
+    fixture.vision_builder(REPO, false).cache_memory(1).download().wait().unwrap();
+    let requests = fixture.hub.requests().len();
+    load().unwrap().load_vision().wait().unwrap();
+    assert_eq!(fixture.hub.requests().len(), requests);
+}
+
+#[test]
+fn a_download_takes_an_embedder_and_refuses_what_is_no_model() {
+    let fixture = Fixture::new(&[GGUF]);
+    assert_eq!(fixture.vision_builder(REPO, false).download().wait().unwrap_err().kind(), ErrorKind::InvalidModel);
+    assert!(!fixture.folder().exists());
+    fixture.hub.push(GGUF, fs::read(fixtures().join("encoders/qwen3-embedding/model.gguf")).unwrap());
+    fixture.vision_builder(REPO, false).download().wait().unwrap();
+    fixture.vision_builder(REPO, false).cached_only().load_embedder().wait().unwrap();
+}
