@@ -109,6 +109,7 @@ impl<'a> Reader<'a> {
     fn call<'t>(&self, mut text: &'t str) -> Parsed<'t, ToolCall> {
         let mut tool = None;
         let mut arguments = Map::new();
+        let earlier_calls = self.drafts.map_or(0, |drafts| drafts.borrow().len());
         let mut draft = None;
         for &part in self.spelling.call {
             match part {
@@ -137,28 +138,27 @@ impl<'a> Reader<'a> {
             }
         }
         let call = ToolCall::new("", &tool.ok_or(NoMatch::Invalid)?.name, Value::from(arguments));
-        if let Some(drafts) = self.drafts
-            && draft.is_none()
-        {
-            drafts.borrow_mut().push(call.clone());
-        }
         // The two differ if the model has repeated a key. The draft keeps both, as its pieces have.
-        Ok((draft.filter(|draft| draft.name == call.name).unwrap_or(call), text))
+        let call = draft.filter(|draft| draft.name == call.name).unwrap_or(call);
+        if let Some(mut drafts) = self.drafts.map(RefCell::borrow_mut) {
+            drafts.truncate(earlier_calls);
+            drafts.push(call.clone());
+        }
+        Ok((call, text))
     }
 
-    /// Records the call whose arguments start at `text`, if drafts are wanted.
+    /// Records the call whose arguments start at `text`, if drafts are wanted. It gives the call if that is whole.
     fn add_draft(&self, text: &str, tool: &Tool, notation: Notation) -> Option<ToolCall> {
         let drafts = self.drafts?;
         let mut draft = Draft::default();
-        // Whether the arguments are whole and sound is for their own reader to say.
-        _ = match notation {
+        let outcome = match notation {
             Notation::Json => Literals::JSON.draft_arguments(text, &mut draft).map(drop),
             Notation::Xml => xml::draft_arguments(text, tool, &mut draft),
             Notation::Literals(literals) => literals.draft_arguments(text, &mut draft).map(drop),
         };
         let call = ToolCall::new("", &tool.name, draft.json);
         drafts.borrow_mut().push(call.clone());
-        Some(call)
+        outcome.is_ok().then_some(call)
     }
 
     /// The tool of a call that is one JSON object, and the text from its arguments on, if they follow its name.

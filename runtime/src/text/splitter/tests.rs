@@ -229,6 +229,13 @@ fn arguments_come_out_in_the_middle_of_a_string_in_each_form() {
 }
 
 #[test]
+fn json_that_is_too_deep_for_pieces_still_comes_whole() {
+    let deep = format!(r#"{{"a":{}{}}}"#, "[".repeat(110), "]".repeat(110));
+    let reply = format!("[TOOL_CALLS][{{\"name\":\"time\",\"arguments\":{deep}}}, {{\"name\":\"time\"}}]");
+    assert_eq!(split(Thought::Never, MISTRAL, &reply)[0], Call(ToolCall::new("", "time", deep)));
+}
+
+#[test]
 fn a_repeated_key_stays_in_streamed_arguments() {
     let reply = r#"<tool_call>{"name": "time", "arguments": {"a": "x", "a": "y"}}</tool_call>"#;
     let segments = push_in_pieces(splitter(Thought::Never, HERMES).streaming_calls(true), reply, 1);
