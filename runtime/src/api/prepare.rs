@@ -62,11 +62,17 @@ impl Model {
     /// [`Self::load_vision`], unless that has been called. The options' cancel then ends that load, with its error.
     pub fn prepare(&self, prompt: Prompt<'_>, options: &GenerateOptions) -> Result<PreparedReply> {
         let generation = match prompt {
-            Prompt::Text(text) => self.prepare_raw(self.tokenizer()?.encode(text, true)?, options)?,
+            Prompt::Text(text) => self.prepare_raw(self.encode_prompt(text)?, options)?,
             Prompt::Tokens(tokens) => self.prepare_raw(tokens.to_vec(), options)?,
             Prompt::Messages(messages) => self.prepare_chat(messages, options)?,
         };
         Ok(PreparedReply { engine: self.engine.clone(), generation })
+    }
+
+    fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let tokenizer = &self.language()?.tokenizer.inner;
+        tokenizer.refuse_overflow(text, None, self.context())?;
+        tokenizer.encode(text, true)
     }
 
     fn prepare_raw(&self, tokens: Vec<u32>, options: &GenerateOptions) -> Result<Generation> {
@@ -100,7 +106,10 @@ impl Model {
             bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
         };
         let sight = vision.map(|vision| Sight { vision, context: self.context() });
-        template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })
+        let fitted =
+            template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })?;
+        fitted.refuse_overflow(self.context())?;
+        Ok(fitted)
     }
 
     /// A raw prompt has no `marks`.

@@ -24,7 +24,7 @@ pub(super) fn messages_to_drop(model: &Model, messages: &[Message], options: &Ge
     let prompt_length = |messages: &[Message]| match model.fit_chat(messages, options).and_then(|fit| fit.prompt()) {
         Ok(prompt) => Ok(Some(prompt.tokens.len())),
         Err(error) if is_exhausted(&error) => Ok(None),
-        // Its images alone are too many.
+        // Its text is far too long, or its images alone are too many.
         Err(error) if error.is_context_full() => Ok(Some(usize::MAX)),
         Err(error) => Err(error),
     };

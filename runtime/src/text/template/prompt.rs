@@ -132,6 +132,12 @@ impl Conversation<'_> {
 }
 
 impl FittedConversation<'_> {
+    /// Fails quickly if the prompt is far past `context`. One that passes may still not fit.
+    pub fn refuse_overflow(&self, context: usize) -> Result<()> {
+        let Rendered { text, mark, .. } = &self.shape.rendered;
+        self.renderer.tokenizer.refuse_overflow(text, Some(*mark), context)
+    }
+
     /// The prompt up to where the model's reply begins. Only the template's own text can give control tokens.
     pub fn prompt(&self) -> Result<EncodedPrompt> {
         let Renderer { source, conversation, .. } = &self.renderer;
