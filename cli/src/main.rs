@@ -8,6 +8,7 @@ mod encode;
 mod generate;
 mod input;
 mod inspect;
+mod logger;
 mod logits;
 mod plan;
 mod prompt_cache;
@@ -30,7 +31,7 @@ use tokmill::Wait;
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    report::show_warnings();
+    logger::start();
     match run(command).wait() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as with `| head`.

@@ -1,4 +1,4 @@
-//! What the user sees besides a command's result: progress and warnings.
+//! What the user sees besides a command's result: progress and failures.
 
 use std::{
     fmt::Display,
@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use log::{Level, LevelFilter, Log, Metadata, Record};
 use tokmill::{Model, ModelBuilder, Progress, Stage};
 
 /// Like `eprintln!`, but a closed standard error is no reason to panic.
@@ -31,31 +30,6 @@ pub fn failure(error: &anyhow::Error) {
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
-}
-
-struct Warnings;
-
-impl Log for Warnings {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        // What Metal's compiler says of a kernel is only in wgpu's log.
-        let is_wgpu_error = metadata.target().starts_with("wgpu_core") && metadata.level() <= Level::Error;
-        let is_own_warning = metadata.target().starts_with("tokmill") && metadata.level() <= Level::Warn;
-        is_wgpu_error || is_own_warning
-    }
-
-    fn log(&self, record: &Record) {
-        if self.enabled(record.metadata()) {
-            say(format_args!("warning: {}", record.args()));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-pub fn show_warnings() {
-    if log::set_logger(&Warnings).is_ok() {
-        log::set_max_level(LevelFilter::Warn);
-    }
 }
 
 /// A builder for `model` that shows a progress bar.

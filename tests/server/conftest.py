@@ -36,8 +36,10 @@ def client_of(url, key="any"):
 
 
 class Server:
-    def __init__(self, model, *options):
+    def __init__(self, model, *options, most_files=None):
         command = [BINARY, "serve", model, *options, "--backend", "cpu", "--port", "0"]
+        if most_files:
+            command = ["sh", "-c", f'ulimit -n {most_files} && exec "$@"', "sh", *command]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         said = ""
         while not (found := re.search(r"Serving .* at (http://127\.0\.0\.1:(\d+))/v1", said)):
@@ -45,6 +47,14 @@ class Server:
             assert line, said
         self.url, self.port = found[1], int(found[2])
         self.client = client_of(self.url)
+
+    def log_until(self, pattern):
+        """The lines of the log that have not been read yet, up to the first that matches."""
+        lines = []
+        while not (lines and re.search(pattern, lines[-1])):
+            lines.append(self.process.stderr.readline())
+            assert lines[-1], lines
+        return lines
 
     def chat(self, messages=HI, **parameters):
         return self.client.chat.completions.create(model="any", messages=messages, **parameters)
@@ -73,7 +83,7 @@ class Server:
 
 def starter():
     servers = []
-    yield lambda *arguments: servers.append(Server(*arguments)) or servers[-1]
+    yield lambda *arguments, **settings: servers.append(Server(*arguments, **settings)) or servers[-1]
     for server in servers:
         server.process.kill()
         server.process.communicate()

@@ -199,7 +199,7 @@ def test_a_full_queue_a_client_that_leaves_and_the_drain(start):
         with hold(server):
             queued = queue_behind_another(pool)
             server.process.terminate()
-            assert "Finishing" in server.process.stderr.readline()
+            server.log_until("Finishing")
         assert queued.result().data
     assert server.process.wait() == 0
 

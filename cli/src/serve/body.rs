@@ -1,18 +1,27 @@
 //! Reads a request's body, within its limits.
 
-use std::time::Duration;
+use std::{future, ops::Deref, sync::Arc, time::Duration};
 
 use axum::{
-    body::Body,
+    body::{Body, BodyDataStream, Bytes, HttpBody},
     extract::Request,
     http::{HeaderMap, StatusCode, header},
 };
 use futures_util::StreamExt;
-use tokio::time::timeout;
+use prometheus::IntGauge;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::errors::Refusal;
+use super::{
+    body_memory::{BodyMemory, Reservation},
+    errors::Refusal,
+};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// This much of each body takes none of the shared memory, so a small request never waits for it.
+const UNCOUNTED_BYTES: usize = 32 << 10;
+/// An upload is too slow if the next stretch of this many bytes does not come in time.
+const STRETCH_BYTES: usize = 256 << 10;
+/// The time for a stretch while other uploads wait for the memory that this one holds.
+const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The most bytes in a body.
 ///
@@ -21,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub struct BodyLimit {
     pub bytes: usize,
-    /// Further bytes, which only `data:` URLs may take.
+    /// Further bytes, which only images may take.
     pub image_bytes: usize,
 }
 
@@ -43,19 +52,127 @@ impl BodyLimit {
     }
 }
 
-pub async fn read(request: Request, limit: BodyLimit) -> Result<Vec<u8>, Refusal> {
-    refuse_forms(request.headers())?;
-    let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, None, "the request's body did not arrive in time");
-    timeout(TIMEOUT, collect(request.into_body(), limit.bytes + limit.image_bytes)).await.map_err(late)?
+/// What all uploads share. Each request has it as an extension.
+pub struct Uploads {
+    memory: BodyMemory,
+    /// The time for a stretch, and for the wait for memory.
+    timeout: Duration,
 }
 
-/// The bytes of the `data:` URLs in a body, found without parsing it.
+/// A whole body. It counts against the shared memory until it is dropped.
+pub struct Received {
+    bytes: Vec<u8>,
+    reservation: Option<Reservation>,
+}
+
+impl Deref for Received {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub async fn read(request: Request, limit: BodyLimit) -> Result<Received, Refusal> {
+    refuse_forms(request.headers())?;
+    let (parts, body) = request.into_parts();
+    let uploads = parts.extensions.get::<Arc<Uploads>>();
+    let uploads = uploads.ok_or_else(|| Refusal::internal("the request came through no connection"))?;
+    uploads.collect(body, limit.bytes + limit.image_bytes).await
+}
+
+impl Uploads {
+    pub fn new(bytes: usize, timeout: Duration, gauge: IntGauge) -> Arc<Self> {
+        Arc::new(Self { memory: BodyMemory::new(bytes, gauge), timeout })
+    }
+
+    async fn collect(&self, body: Body, max_bytes: usize) -> Result<Received, Refusal> {
+        let over_limit = || too_large(format!("the body is over {max_bytes} bytes"));
+        let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        let expected_bytes = declared.unwrap_or(max_bytes);
+        if expected_bytes > max_bytes {
+            return Err(over_limit());
+        }
+
+        let mut chunks = body.into_data_stream();
+        let mut received = Received { bytes: Vec::new(), reservation: None };
+        let mut stretch = Stretch::after(0);
+        while let Some(chunk) = self.next_chunk(&mut chunks, &stretch, received.reservation.is_some()).await? {
+            let length = received.bytes.len() + chunk.len();
+            if length > max_bytes {
+                return Err(over_limit());
+            }
+            if length > UNCOUNTED_BYTES && received.reservation.is_none() {
+                received.reservation = Some(self.reserve(expected_bytes).await?);
+                // This spares the copies of a growing vector. If it fails, the vector grows.
+                _ = received.bytes.try_reserve_exact(expected_bytes - received.bytes.len());
+                stretch = Stretch::after(length);
+            } else if length >= stretch.end {
+                stretch = Stretch::after(length);
+            }
+            received.bytes.extend_from_slice(&chunk);
+        }
+        if let Some(reservation) = &mut received.reservation {
+            received.bytes.shrink_to_fit();
+            reservation.shrink_to(received.bytes.len());
+        }
+        Ok(received)
+    }
+
+    async fn reserve(&self, bytes: usize) -> Result<Reservation, Refusal> {
+        let message = "the server has no memory for another large request; try again soon";
+        let busy = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, Some("server_busy"), message);
+        timeout(self.timeout, self.memory.reserve(bytes)).await.map_err(busy)
+    }
+
+    async fn next_chunk(
+        &self,
+        chunks: &mut BodyDataStream,
+        stretch: &Stretch,
+        holds_memory: bool,
+    ) -> Result<Option<Bytes>, Refusal> {
+        let crowded_out = async {
+            if !holds_memory {
+                return future::pending().await;
+            }
+            sleep_until(stretch.began + CROWDED_TIMEOUT).await;
+            self.memory.is_wanted().await;
+        };
+        let late = |message| Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, Some("request_timeout"), message));
+        tokio::select! {
+            biased;
+            chunk = chunks.next() => chunk.transpose().map_err(|cause| {
+                Refusal::new(StatusCode::BAD_REQUEST, Some("broken_body"), cause)
+            }),
+            () = sleep_until(stretch.began + self.timeout) => late("the request's body did not arrive in time"),
+            () = crowded_out => late("the request's body came too slowly while others were waiting"),
+        }
+    }
+}
+
+/// The part of a body that has to come next.
+struct Stretch {
+    began: Instant,
+    /// The length that the body has after it.
+    end: usize,
+}
+
+impl Stretch {
+    fn after(length: usize) -> Self {
+        Self { began: Instant::now(), end: length + STRETCH_BYTES }
+    }
+}
+
+/// The bytes of the images in a body, found without parsing it.
 fn image_bytes(body: &[u8]) -> usize {
     let mut bytes = 0;
     // In `"url": "data:…"`, the quotes set apart a key, a colon and the URL.
     let mut key_and_colon: [&[u8]; 2] = [b""; 2];
     for piece in body.split(|&byte| byte == b'"') {
-        if key_and_colon[0].ends_with(b"url") && piece.starts_with(b"data:") {
+        let [key, colon] = key_and_colon;
+        // Anthropic's images are bare base64, under the key `data`.
+        let is_image = (key.ends_with(b"url") && piece.starts_with(b"data:")) || key == b"data";
+        if is_image && colon.trim_ascii() == b":" {
             bytes += piece.len();
         }
         key_and_colon = [key_and_colon[1], piece];
@@ -67,8 +184,8 @@ fn too_large(message: String) -> Refusal {
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, Some("request_too_large"), message)
 }
 
-/// Any web page can make a browser post a form to loopback. JSON from another origin needs a consent that is never
-/// given.
+/// Any web page can make a browser post a form to loopback. JSON from another origin needs the consent of
+/// `--allow-origin`.
 fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
     let is_json =
         headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
@@ -80,24 +197,4 @@ fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
         ));
     }
     Ok(())
-}
-
-/// A body that is too large is read to its end but not kept, since a client that is cut off never sees the refusal.
-async fn collect(body: Body, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
-    let mut chunks = body.into_data_stream();
-    let mut kept = Vec::new();
-    let mut is_too_large = false;
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, None, cause))?;
-        is_too_large |= kept.len() + chunk.len() > max_bytes;
-        if is_too_large {
-            kept = Vec::new();
-        } else {
-            kept.extend_from_slice(&chunk);
-        }
-    }
-    if is_too_large {
-        return Err(too_large(format!("the body is over {max_bytes} bytes")));
-    }
-    Ok(kept)
 }

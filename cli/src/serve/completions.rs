@@ -24,6 +24,7 @@ use super::{
     Server,
     body::{self, BodyLimit},
     errors::{Refusal, json_response},
+    http::RequestLog,
     models::{Generator, Served},
     passed_over,
     queue::CancelOnDrop,
@@ -42,9 +43,11 @@ pub(super) async fn complete(
         Endpoint::Text => BodyLimit::without_images(limit.bytes),
         _ => limit,
     };
+    let log = RequestLog::of(&request);
     let body = body::read(request, limit_here(server.models.body_limit(Task::Generate))).await?;
     let arrived = Instant::now();
     let served = server.models.generator(model_name(&body).as_deref()).await?;
+    log.note_model(&served.listing.name);
     let place = served.queue.admit()?;
 
     let cancel = Cancel::new();
@@ -62,7 +65,7 @@ pub(super) async fn complete(
         Ok((for_thread.submit(replies, place, arrived)?, response, request.stream))
     });
     let (updates, response, is_streamed) = enqueuing.await?;
-    let pending = PendingResponse { endpoint, updates, response, _waiting: waiting };
+    let pending = PendingResponse { endpoint, updates, response, log, _waiting: waiting };
     if is_streamed { Ok(pending.into_stream()) } else { pending.into_whole().await }
 }
 
@@ -82,12 +85,14 @@ struct PendingResponse {
     endpoint: Endpoint,
     updates: UnboundedReceiver<ChoiceUpdate>,
     response: Response,
+    log: RequestLog,
     _waiting: CancelOnDrop,
 }
 
 impl PendingResponse {
     async fn next_update(&mut self) -> Result<ChoiceUpdate, Refusal> {
         let mut next = self.updates.recv().await.ok_or_else(|| Refusal::internal("the reply was lost"))?;
+        self.log.note_usage(next.choice, next.update.usage);
         match next.update.error.take() {
             Some(error) => Err(error.into()),
             None => Ok(next),
@@ -132,7 +137,8 @@ impl PendingResponse {
             // The status has already been sent, so an error becomes the last event, as it does at OpenAI.
             Err(refusal) => {
                 self.updates.close();
-                let objects = self.response.fail(refusal.body);
+                self.log.note_refusal(&refusal);
+                let objects = self.response.fail(refusal.body(self.endpoint));
                 let events = objects.iter().map(|object| event(self.endpoint, object)).collect();
                 (self, events)
             }

@@ -9,6 +9,7 @@ use tokmill_protocols::{Result, openai::EmbeddingRequest, rerank};
 use super::{
     Server, body,
     errors::{Refusal, json_response},
+    http::RequestLog,
     metrics::TextUsage,
     models::Served,
     passed_over,
@@ -25,21 +26,25 @@ struct Answer {
 type Work<M> = fn(&Served<M>, &[u8], &Cancel) -> Result<Answer>;
 
 pub(super) async fn embeddings(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
+    let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Embed)).await?;
     let served = server.models.embedder(None).await?;
+    log.note_model(&served.listing.name);
     answer(server, served, body, embed).await
 }
 
 pub(super) async fn ranking(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
+    let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Rerank)).await?;
     let served = server.models.reranker(None).await?;
+    log.note_model(&served.listing.name);
     answer(server, served, body, rank).await
 }
 
 async fn answer<M: Send + Sync + 'static>(
     server: Arc<Server>,
     served: Arc<Served<M>>,
-    body: Vec<u8>,
+    body: body::Received,
     work: Work<M>,
 ) -> Result<HttpResponse, Refusal> {
     let place = served.queue.admit()?;

@@ -1,41 +1,53 @@
-//! Failures, in OpenAI's shape.
+//! Failures, as a client is told of them.
 
 use std::fmt::Display;
 
 use axum::{
+    extract::Request,
     http::{HeaderValue, StatusCode, header},
+    middleware::Next,
     response::{IntoResponse, Response},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokmill::ErrorKind;
+use tokmill_protocols::Endpoint;
 
-/// These are sent with the request's body unread. The connection then ends, so the client must be told not to reuse it.
-const BEFORE_THE_BODY: [StatusCode; 4] =
-    [StatusCode::UNAUTHORIZED, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED, StatusCode::REQUEST_TIMEOUT];
+use super::paths::without_folders;
 
 /// The same request may succeed once others have ended.
 const WORTH_RETRYING: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE];
 
+#[derive(Clone, Debug)]
 pub struct Refusal {
     status: StatusCode,
-    pub body: Value,
+    code: Option<String>,
+    /// It may name the server's folders, which only the log keeps.
+    message: String,
+    parameter: Option<String>,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, code: Option<&str>, message: impl Display) -> Self {
-        let kind = match status {
-            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
-            _ if status.is_server_error() => "server_error",
-            _ => "invalid_request_error",
-        };
-        Self {
-            status,
-            body: json!({ "error": { "message": message.to_string(), "type": kind, "param": null, "code": code } }),
-        }
+        Self { status, code: code.map(String::from), message: message.to_string(), parameter: None }
     }
 
     pub fn internal(cause: impl Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, None, cause)
+    }
+
+    /// The error in the dialect of `endpoint`, for a response or for the last event of a stream.
+    pub fn body(&self, endpoint: Endpoint) -> Value {
+        let message = without_folders(&self.message);
+        endpoint.error_body(self.status.as_u16(), self.code(), &message, self.parameter.as_deref())
+    }
+
+    pub fn code(&self) -> Option<&str> {
+        self.code.as_deref()
+    }
+
+    /// The whole message, if the fault is the server's. Any other may quote the request, so it stays out of the log.
+    pub fn cause_for_log(&self) -> Option<&str> {
+        self.status.is_server_error().then_some(&self.message)
     }
 }
 
@@ -46,9 +58,7 @@ impl From<tokmill_protocols::Error> for Refusal {
             ErrorKind::OutOfMemory => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let mut refusal = Self::new(status, error.code(), &error);
-        refusal.body["error"]["param"] = error.parameter().into();
-        refusal
+        Self { parameter: error.parameter().map(String::from), ..Self::new(status, error.code(), &error) }
     }
 }
 
@@ -58,21 +68,31 @@ impl From<tokmill::Error> for Refusal {
     }
 }
 
+/// The response has no body until [`write_refusals`] gives it one.
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let mut response = (self.status, json_response(&self.body)).into_response();
+        let mut response = self.status.into_response();
         let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if WORTH_RETRYING.contains(&self.status) {
             headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if self.status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        if BEFORE_THE_BODY.contains(&self.status) {
-            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
+        response.extensions_mut().insert(self);
         response
     }
+}
+
+/// A layer that writes each refusal in the dialect of its request, so that whatever refuses need not know that.
+pub async fn write_refusals(request: Request, next: Next) -> Response {
+    let dialect = Endpoint::Chat;
+    let mut response = next.run(request).await;
+    if let Some(refusal) = response.extensions().get::<Refusal>() {
+        *response.body_mut() = refusal.body(dialect).to_string().into();
+    }
+    response
 }
 
 pub fn json_response(body: impl ToString) -> Response {
@@ -86,7 +106,7 @@ mod tests {
     #[test]
     fn a_lack_of_memory_is_typed_and_may_be_retried() {
         let refusal = Refusal::from(tokmill::Error::new(ErrorKind::OutOfMemory, "the KV cache is full"));
-        assert_eq!(refusal.body["error"]["code"], "out_of_memory");
+        assert_eq!(refusal.body(Endpoint::Chat)["error"]["code"], "out_of_memory");
         let response = refusal.into_response();
         assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
         assert_eq!(response.headers()[header::RETRY_AFTER], "1");

@@ -18,6 +18,8 @@ use super::models::task_name;
 pub struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
+    pub connections: IntGauge,
+    pub body_bytes: IntGauge,
     slots: IntGauge,
     running: IntGauge,
     waiting: IntGauge,
@@ -78,6 +80,8 @@ impl Metrics {
         let latency = histogram_opts!("encoding_seconds", "From such a request to its result", latency_buckets()?);
         Ok(Self {
             requests: add(&registry, IntCounterVec::new(requests, &["status"]))?,
+            connections: gauge("connections", "Open connections")?,
+            body_bytes: gauge("body_bytes", "The part of --body-memory that is in use")?,
             slots: gauge("slots", "Replies that can be generated at once")?,
             running: gauge("requests_running", "Replies that are being generated")?,
             waiting: gauge("requests_waiting", "Requests that wait for a slot")?,

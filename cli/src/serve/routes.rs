@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{Request, State},
-    http::{Method, StatusCode, Uri, header},
+    http::{HeaderValue, Method, StatusCode, Uri, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -18,7 +18,7 @@ use super::{
     Server,
     completions::complete,
     encodings::{embeddings, ranking},
-    errors::{Refusal, json_response},
+    errors::{Refusal, json_response, write_refusals},
     listings,
 };
 
@@ -47,6 +47,7 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .route("/health", get(health))
         .method_not_allowed_fallback(unknown(StatusCode::METHOD_NOT_ALLOWED))
         .fallback(unknown(StatusCode::NOT_FOUND))
+        .layer(middleware::from_fn(write_refusals))
         .with_state(server)
 }
 
@@ -57,11 +58,12 @@ async fn count(State(server): Shared, request: Request, next: Next) -> Response 
 }
 
 async fn authorize(State(server): Shared, request: Request, next: Next) -> Result<Response, Refusal> {
-    let given = bearer_token(&request).unwrap_or_default();
+    // Anthropic's clients send the second, and some send both with only one of them set to the key.
+    let given = [bearer_token(&request), request.headers().get("x-api-key").map(HeaderValue::as_bytes)];
     // The comparison takes constant time, so that its duration does not give the key away.
-    let is_wrong = |key: &String| !bool::from(key.as_bytes().ct_eq(given));
+    let is_wrong = |key: &String| !given.iter().flatten().any(|given| key.as_bytes().ct_eq(given).into());
     if server.api_key.as_ref().is_some_and(is_wrong) {
-        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`";
         return Err(Refusal::new(StatusCode::UNAUTHORIZED, Some("invalid_api_key"), message));
     }
     Ok(next.run(request).await)
