@@ -25,7 +25,22 @@ struct Column {
     rope_column: u32,
 }
 
-struct Output { column: u32, temperature: f32, top_k: u32, top_p: f32, reach: f32, penalty: f32, stream: u32, unused: u32 }
+struct Output {
+    column: u32,
+    temperature: f32,
+    top_k: u32,
+    top_p: f32,
+    reach: f32,
+    stream: u32,
+    repetition_penalty: f32,
+    presence_penalty: f32,
+    frequency_penalty: f32,
+    reply_start: u32,
+    // How many its slot has.
+    biases: u32,
+    unused: u32,
+}
+
 struct Item { column: Column, @align(16) output: Output }
 struct Step { columns: u32, outputs: u32, serial: u32, @align(16) items: array<Item, 512> }
 

@@ -1,15 +1,21 @@
 //! Batching does not change a reply.
 
 use super::*;
-use crate::{Draft, engine::Speculation, scheduler::Steering};
+use crate::{Draft, backend::Bias, engine::Speculation, scheduler::Steering};
 
 /// Prompts of several steps and of one token, greedy and sampled, of which one draws on the host.
 fn requests() -> Vec<Request> {
     let request = |index: usize| {
         let prompt = (0..[1, 3, 170, 9, 2, 30][index]).map(|at| (at * (index as u32 + 2) + 5) % 11 + 40).collect();
-        let sampler =
-            Sampler { temperature: (index % 2) as f32, repetition_penalty: 0.7, seed: index as u64, ..Sampler::GREEDY };
-        let steering = Steering { alternatives: (index == 4).then_some(0), ..Steering::default() };
+        let sampler = Sampler {
+            temperature: (index % 2) as f32,
+            repetition_penalty: 0.7,
+            frequency_penalty: (index % 3) as f32 / 4.0,
+            seed: index as u64,
+            ..Sampler::GREEDY
+        };
+        let biases = (0..index as u32 % 4).map(|nth| Bias { token: 40 + index as u32 + nth, amount: 2.0 }).collect();
+        let steering = Steering { guide: None, alternatives: (index == 4).then_some(0), biases };
         Request { sampler, steering, ..Request::greedy(prompt, 10 + index) }
     };
     (0..6).map(request).collect()

@@ -15,11 +15,13 @@ mod images;
 mod layers;
 mod logits;
 mod long_rope;
+mod penalties;
 mod plans;
 mod pressure;
 mod refusals;
 #[cfg(not(target_family = "wasm"))]
 mod saving;
+mod scoring;
 mod sharing;
 mod spans;
 mod speculation;

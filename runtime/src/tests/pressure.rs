@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Draft, ErrorKind, GenerateOptions, Result,
-    backend::{ByPiece, Piece},
+    backend::{Bias, ByPiece, Piece},
     plan::PAGE,
     scheduler::{Span, SpanRows, SpanSource, Steering},
     state::{SpanKey, StatePool},
@@ -22,7 +22,7 @@ const CONTEXT: usize = 256;
 const SLOTS: usize = 4;
 
 /// A model whose pool holds so many pages, and seven banks, for which three sequences compete.
-fn cramped(builder: ModelBuilder, pages: usize) -> Model {
+pub(super) fn cramped(builder: ModelBuilder, pages: usize) -> Model {
     let mut model = load(builder);
     let engine = Arc::get_mut(&mut model.engine).unwrap();
     let pieces = ByPiece::from_fn(|piece| if piece == Piece::Bank { 7 } else { pages });
@@ -94,14 +94,22 @@ impl Recipe {
 
     /// Half are drawn on the device, and half report log-probabilities, which show the least change in any value.
     fn request(&self) -> Request {
-        let sampler =
-            Sampler { temperature: 0.7, top_k: 5, repetition_penalty: 0.6, seed: self.seed, ..Sampler::GREEDY };
+        let sampler = Sampler {
+            temperature: 0.7,
+            top_k: 5,
+            repetition_penalty: 0.6,
+            presence_penalty: 1.0,
+            frequency_penalty: 0.3,
+            seed: self.seed,
+            ..Sampler::GREEDY
+        };
+        let biases = [Bias { token: (self.seed % 200) as u32, amount: 3.0 }].into();
         Request {
             spans: self.pictures.iter().copied().map(Picture::span).collect(),
             preamble: self.preamble,
             stable: self.prompt.len() - 1,
             sampler,
-            steering: Steering { alternatives: self.seed.is_multiple_of(2).then_some(0), ..Steering::default() },
+            steering: Steering { alternatives: self.seed.is_multiple_of(2).then_some(0), biases, guide: None },
             ..Request::greedy(self.prompt.clone(), self.max_tokens)
         }
     }

@@ -162,6 +162,11 @@ fn prompts_and_options_out_of_range() {
         ("a", options().top_p(1.5), "top-p"),
         ("a", options().min_p(-0.1), "min-p"),
         ("a", options().repetition_penalty(0.0), "penalty"),
+        ("a", options().presence_penalty(101.0), "presence penalty"),
+        ("a", options().frequency_penalty(f32::NAN), "frequency penalty"),
+        ("a", options().logit_bias(5, f32::NAN), "logit bias of token 5"),
+        ("a", options().logit_bias(u32::MAX, 1.0), "outside the vocabulary"),
+        ("a", options().logprobs(1).prompt_logprobs(21), "0 to 20"),
     ];
     for (prompt, options, cause) in cases {
         assert_refused(session.complete(prompt, &options), ErrorKind::InvalidInput, cause);
