@@ -90,6 +90,12 @@ export interface GenerateOptions {
   minP?: number;
   /** Above 1, makes each token of the prompt and the reply so far less likely. */
   repetitionPenalty?: number;
+  /** Is taken from the logit of each token that is in the reply so far. It is usually from 0 to 2. */
+  presencePenalty?: number;
+  /** As `presencePenalty`, but it is taken once for each time that the token is in the reply. */
+  frequencyPenalty?: number;
+  /** For token ids, what is added to their logits before any penalty. `false` bans a token. */
+  logitBias?: Readonly<Record<number, number | false>>;
   /** Makes sampling repeatable, for one release on one device. */
   seed?: number;
   /** The default is 32,768, or if the model was loaded with a `context`, all that it has room for. */
@@ -160,7 +166,7 @@ export interface TokenLogprob {
   readonly token: string;
   /** They need not be whole characters. */
   readonly bytes: readonly number[];
-  /** As the model gave it, before any penalty, temperature or format. */
+  /** As the model gave it, before any bias, penalty, temperature or format. */
   readonly logprob: number;
 }
 

@@ -147,6 +147,18 @@ browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host })
   );
 });
 
+browserTest('biases, and the penalties for presence and frequency', async ({ run, host }) => {
+  const texts = await run(async (url) => {
+    const model = await load(url);
+    const [[one], [two]] = await Promise.all([model.tokenize('1'), model.tokenize('2')]);
+    const logitBias = { [one]: 1050, [two]: 1000 };
+    const say = (options) => model.complete('The keeper', { maxTokens: 4, logitBias, ...options }).text();
+    const banned = { logitBias: { ...logitBias, [one]: false } };
+    return Promise.all([{}, banned, { presencePenalty: 100 }, { frequencyPenalty: 100 }].map(say));
+  }, chatter(host));
+  assert.deepEqual(texts, ['1111', '2222', '1211', '1212']);
+});
+
 browserTest('sampling options, stops and tokenize', async ({ run, host }) => {
   const { texts, stopped, tokens, prompt } = await run(async (url) => {
     const model = await load(url);

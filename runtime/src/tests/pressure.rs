@@ -93,6 +93,7 @@ impl Recipe {
     }
 
     /// Half are drawn on the device, and half report log-probabilities, which show the least change in any value.
+    /// Some score their prompts too.
     fn request(&self) -> Request {
         let sampler = Sampler {
             temperature: 0.7,
@@ -110,6 +111,7 @@ impl Recipe {
             stable: self.prompt.len() - 1,
             sampler,
             steering: Steering { alternatives: self.seed.is_multiple_of(2).then_some(0), biases, guide: None },
+            prompt_alternatives: self.seed.is_multiple_of(5).then_some(0),
             ..Request::greedy(self.prompt.clone(), self.max_tokens)
         }
     }
@@ -174,6 +176,7 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
 
         for slot in 0..SLOTS {
             let Some(recipe) = running[slot].take_if(|_| batch[slot].is_over()) else { continue };
+            let scores = scoring::take_scores(&mut batch, slot);
             let sequence = &batch[slot];
             assert!(sequence.failure.is_none(), "{path}, seed {seed}: {:?}", sequence.failure);
             let max_tokens = sequence.tokens().len() - recipe.prompt.len();
@@ -183,6 +186,12 @@ fn run_at_random(path: &str, draft: Draft, seed: u64, met: &mut Met) {
             let drawn =
                 |batch: &Scheduler, slot: usize| Vec::from_iter(batch[slot].logprobs.iter().map(|token| token.logprob));
             assert_eq!(drawn(&batch, slot), drawn(&fresh, 0), "{path}, seed {seed}");
+            // A prompt that was cancelled has only its first scores.
+            let all_scores = scoring::take_scores(&mut fresh, 0);
+            assert!(
+                all_scores.starts_with(&scores) && (max_tokens == 0 || scores == all_scores),
+                "{path}, seed {seed}"
+            );
 
             met.reuses += usize::from(sequence.counts.reused > 0);
             met.reused_pictures +=

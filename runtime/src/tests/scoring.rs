@@ -63,16 +63,15 @@ fn scores_match_transformers_and_change_no_reply(backend: Backend) {
     }
 }
 
-/// One prompt of each kind takes several steps, and the scored ones start alike.
+/// The prompts do not fit in one round, and two of the scored ones start alike.
 fn scoring_in_a_batch_changes_nothing(backend: Backend) {
-    let model = load(builder("qwen3/model.gguf", backend).context(1024));
-    let long = if backend == Backend::Cpu { 600 } else { 270 };
+    let model = load(builder("qwen3/model.gguf", backend));
     let plain = GenerateOptions::new().max_tokens(6).logprobs(0);
     let requests = [
         (text(1, 3), plain.clone()),
         (text(2, 30), scored(0)),
         (text(3, 9), plain),
-        (text(2, long), scored(2)),
+        (text(2, 240), scored(2)),
         (text(4, 3), scored(3).temperature(1.0).seed(1)),
     ];
     let mut batch = model.batch(requests.len()).wait().unwrap();
@@ -120,13 +119,14 @@ fn every_kind_of_state_scores_a_prompt_that_fills_the_context() {
     }
 }
 
+pub(super) fn take_scores(batch: &mut Scheduler, slot: usize) -> Vec<(u32, f32)> {
+    batch[slot].take_scores().iter().map(|score| (score.token, score.logprob)).collect()
+}
+
 #[test]
 fn a_prompt_that_is_set_back_scores_each_token_once() {
     const LENGTH: usize = 180;
     let request = || Request { prompt_alternatives: Some(0), ..Request::greedy(text(2, LENGTH), 2) };
-    let taken = |batch: &mut Scheduler, slot: usize| {
-        Vec::from_iter(batch[slot].take_scores().iter().map(|score| (score.token, score.logprob)))
-    };
     for is_lost in [false, true] {
         // The first reply soon needs a second page, and the pool has none.
         let model = pressure::cramped(builder("qwen3/model.gguf", Backend::Cpu), 4);
@@ -138,17 +138,17 @@ fn a_prompt_that_is_set_back_scores_each_token_once() {
         while batch[1].is_running() {
             batch.advance().wait().unwrap();
         }
-        let mut interrupted = taken(&mut batch, 1);
+        let mut interrupted = take_scores(&mut batch, 1);
         assert!((1..LENGTH - 1).contains(&interrupted.len()), "{}", interrupted.len());
         if is_lost {
             model.engine.state.forget();
         }
         finish(&mut batch, 2);
-        interrupted.extend(taken(&mut batch, 1));
+        interrupted.extend(take_scores(&mut batch, 1));
 
         batch.begin(0, request());
         finish(&mut batch, 1);
-        assert_eq!(interrupted, taken(&mut batch, 0));
+        assert_eq!(interrupted, take_scores(&mut batch, 0));
         assert_eq!(batch[1].tokens(), batch[0].tokens());
     }
 }
