@@ -6,6 +6,7 @@ mod forms;
 mod grammar;
 mod message;
 mod schema;
+mod schema_rewrite;
 mod special_tokens;
 mod splitter;
 mod stops;

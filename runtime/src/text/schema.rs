@@ -82,12 +82,14 @@ fn retain_keyword(value: &mut Value, keyword: &str, edit: &mut impl FnMut(&mut S
     }
 }
 
-/// Removes the patterns that are known not to be enforceable: those that are too long, or have look-around or `\b`.
+/// Some patterns are known not to be enforceable: those that are too long, or have look-around or `\b`.
+pub(super) fn is_supported_pattern(pattern: &str) -> bool {
+    check_pattern(pattern).is_ok()
+        && syntax::parse(pattern).is_ok_and(|hir| !hir.properties().look_set().contains_word())
+}
+
 pub(super) fn drop_unsupported_patterns(schema: &mut Value) {
-    retain_keyword(schema, "pattern", &mut |pattern| {
-        check_pattern(pattern).is_ok()
-            && syntax::parse(pattern).is_ok_and(|hir| !hir.properties().look_set().contains_word())
-    });
+    retain_keyword(schema, "pattern", &mut |pattern| is_supported_pattern(pattern));
 }
 
 pub(super) fn drop_patterns(schema: &mut Value) {

@@ -8,7 +8,7 @@ mod xml;
 use serde_json::{Map, Value, json};
 
 use self::calls::CallRule;
-use super::{ReplyForm, Thought, Tool, forms::ThoughtForm, schema};
+use super::{ReplyForm, Thought, Tool, forms::ThoughtForm, schema, schema_rewrite::rewrite};
 use crate::{
     Result,
     error::{bail, ensure, error},
@@ -145,7 +145,7 @@ impl Grammar {
 
     /// JSON that follows `schema`. Unless `strict` is set, keywords that cannot be enforced are passed over.
     fn json(&mut self, schema: Value, strict: bool) -> Result<String> {
-        let mut schema = match schema {
+        let mut schema = match rewrite(&schema) {
             Value::Object(schema) => schema,
             Value::Bool(true) => Map::new(),
             other => bail!(InvalidInput, "a schema must be a JSON object, not {other}"),
