@@ -6,6 +6,7 @@ mod batch;
 pub mod browser;
 mod builder;
 mod chat;
+mod count;
 mod download;
 mod dry_run;
 #[cfg(feature = "encoders")]

@@ -43,6 +43,11 @@ impl Tokenizer {
         self.inner.encode(text, add_special)
     }
 
+    /// As [`Self::encode`], but control tokens that `text` spells stay text, as they do in a message.
+    pub fn encode_literally(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
+        self.inner.encode_literally(text, add_special)
+    }
+
     /// The text of `tokens`, as a reply would give it.
     ///
     /// Control tokens, and ids that the tokenizer does not know, have no text. Bytes that are not UTF-8 become U+FFFD,
@@ -55,6 +60,16 @@ impl Tokenizer {
     /// The text of one token, which need not be whole characters.
     pub fn token_bytes(&self, token: u32) -> Vec<u8> {
         self.inner.bytes(token)
+    }
+
+    /// As [`Self::token_bytes`], but a control token is spelled out.
+    pub fn token_spelling(&self, token: u32) -> Vec<u8> {
+        self.inner.spelling(token)
+    }
+
+    /// The text of the token that the model's files give a role, under transformers' name for it, such as `eos_token`.
+    pub fn special_token(&self, role: &str) -> Option<&str> {
+        self.inner.special_token(role)
     }
 }
 

@@ -24,6 +24,7 @@ mod tojson;
 use std::sync::OnceLock;
 
 pub use effort::ReasoningEffort;
+pub(super) use escape::unused_mark;
 pub(crate) use images::{ImageSpan, Sight};
 pub(crate) use jinja::{is_exhausted, render_template};
 pub(crate) use prompt::{Conversation, EncodedPrompt, FittedConversation};
@@ -79,6 +80,10 @@ impl ChatTemplate {
     fn given(source: &str, special_tokens: SpecialTokens) -> Result<Self> {
         jinja::check_syntax(source).map_err(|cause| cause.within("the given template must be Jinja"))?;
         Ok(Self::new(source.into(), None, special_tokens))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
     }
 
     pub fn mentions(&self, text: &str) -> bool {

@@ -15,7 +15,7 @@ use crate::{
     Result,
     error::{bail, ensure},
     metadata::Metadata,
-    text::special_tokens::gguf_id,
+    text::special_tokens::{self, gguf_id},
 };
 
 // The values of `tokenizer.ggml.token_type`. Those not listed, such as a byte's, count as normal.
@@ -59,6 +59,7 @@ impl Tokenizer {
         if model == "gpt2" {
             encoders::gguf::complete_roberta(metadata, &mut description)?;
         }
+        description.special = special_tokens::from_gguf(metadata);
         description.end_tokens = ["eos", "eot", "eom"].iter().filter_map(|role| gguf_id(metadata, role)).collect();
         // Ollama lists them instead.
         let listed: Vec<i64> = metadata.get("tokenizer.ggml.eos_token_ids")?.unwrap_or_default();

@@ -195,6 +195,7 @@ pub(super) fn describe<M: ModelSection>(file: &TokenizerFile<M>, settings: &Sett
         prefix: stages.prefix,
         suffix: stages.suffix,
         end_tokens,
+        special: settings.special.clone(),
         #[cfg(feature = "encoders")]
         framing: stages.framing,
         ..Description::new(vocabulary, stages.rules, model)

@@ -14,6 +14,7 @@ mod named_split;
 mod overflow;
 mod patterns;
 mod rule;
+mod spelling;
 mod split;
 mod stages;
 #[cfg(test)]
@@ -27,7 +28,7 @@ use model::Model;
 use rule::TextRule;
 use vocabulary::{TokenKind, Vocabulary};
 
-use super::forms::table::COMMON_TAGS;
+use super::{forms::table::COMMON_TAGS, special_tokens::SpecialTokens};
 use crate::{Result, error::ensure};
 
 /// Keeps offsets inside a `u32`, even after normalising has lengthened the text.
@@ -50,6 +51,7 @@ struct Description {
     /// The tokens that the model wants after a text, usually none.
     suffix: Vec<u32>,
     end_tokens: Vec<u32>,
+    special: SpecialTokens,
     #[cfg(feature = "encoders")]
     framing: encoders::Framing,
 }
@@ -65,6 +67,7 @@ impl Description {
             prefix: Vec::new(),
             suffix: Vec::new(),
             end_tokens: Vec::new(),
+            special: SpecialTokens::new(),
             #[cfg(feature = "encoders")]
             framing: encoders::Framing::default(),
         }
@@ -92,12 +95,14 @@ impl Tokenizer {
     /// Control tokens spelled in `text` are parsed. `add_special` adds the BOS and EOS that the model asks for,
     /// never doubling a BOS that the text starts with.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
-        let mut ids = self.encode_escaped(text, None)?;
-        if add_special {
-            self.add_bos(&mut ids);
-            ids.extend(&self.description.suffix);
-        }
-        Ok(ids)
+        let ids = self.encode_escaped(text, None)?;
+        Ok(if add_special { self.with_special(ids) } else { ids })
+    }
+
+    fn with_special(&self, mut ids: Vec<u32>) -> Vec<u32> {
+        self.add_bos(&mut ids);
+        ids.extend(&self.description.suffix);
+        ids
     }
 
     /// Tokens that the tokenizer's own files mark as ending a turn or a text, in ascending order.
