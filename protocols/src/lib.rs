@@ -42,6 +42,8 @@ pub mod rerank;
 mod response;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "server")]
+pub mod tokens;
 
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};

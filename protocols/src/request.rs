@@ -12,6 +12,8 @@ use crate::{
 
 /// The most choices in a request, over all its prompts. This is OpenAI's limit on `n` too.
 const MAX_CHOICES: usize = 128;
+/// Sets apart the seeds of a prompt's choices. It is large, so that requests with nearby seeds share no choice.
+const SEED_STRIDE: u64 = 0xd134_2543_de82_ef95;
 
 /// A request's own copy of a [`Prompt`].
 #[derive(Debug)]
@@ -66,7 +68,15 @@ impl Request {
         defaults: GenerateOptions,
         read_image: images::Reader,
     ) -> Result<Self> {
-        let mut fields = Fields::parse(body, "the request", Case::Snake)?;
+        Self::read(endpoint, Fields::parse(body, "the request", Case::Snake)?, defaults, read_image)
+    }
+
+    pub(crate) fn read(
+        endpoint: Endpoint,
+        mut fields: Fields,
+        defaults: GenerateOptions,
+        read_image: images::Reader,
+    ) -> Result<Self> {
         let mut request = match endpoint {
             Endpoint::Chat => openai::chat::read(&mut fields, defaults, read_image)?,
             #[cfg(feature = "server")]
@@ -116,15 +126,24 @@ impl Request {
     pub fn prepare(&self, model: &Model, cancel: &Cancel) -> Result<Vec<PreparedReply>> {
         let mut replies = Vec::new();
         for prompt in &self.prompts {
-            for _ in 0..self.choices_per_prompt {
+            for index in 0..self.choices_per_prompt {
                 if cancel.is_cancelled() {
                     return Err(tokmill::Error::new(ErrorKind::Cancelled, "the request was cancelled").into());
                 }
-                let options = self.options.clone().cancel_on(cancel);
+                let mut options = self.options.clone().cancel_on(cancel);
+                if let Some(seed) = options.get_seed() {
+                    options = options.seed(seed.wrapping_add(SEED_STRIDE.wrapping_mul(index as u64)));
+                }
                 replies.push(model.prepare(prompt.borrowed(), &options)?);
             }
         }
         Ok(replies)
+    }
+
+    /// The tokens of its first prompt, even if they do not fit in the context.
+    pub fn prompt_tokens(&self, model: &Model, cancel: &Cancel) -> Result<Vec<u32>> {
+        let Some(prompt) = self.prompts.first() else { return Ok(Vec::new()) };
+        Ok(model.prompt_tokens(prompt.borrowed(), &self.options.clone().cancel_on(cancel))?)
     }
 
     /// [Prepares](Self::prepare) the replies, and starts the response that their events go to.

@@ -150,3 +150,46 @@ fn pixels_are_written_as_a_data_url_which_is_read_however_it_is_spelled() {
         assert_eq!(json::images::from_data_url(url).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
+
+#[test]
+fn a_call_streams_in_pieces_and_the_rest_of_it_follows() {
+    let mut response = chat_request(json!({ "stream": true })).unwrap().response("model", 1);
+    let mut calls_after = |events| {
+        let chunks = response.write(0, events, Usage::default(), None);
+        chunks.first().map(|chunk| chunk["choices"][0]["delta"]["tool_calls"].clone())
+    };
+    let piece = |id, arguments| Event::ToolCallPiece(ToolCall::new(id, "f", arguments));
+    let whole = |id, arguments| Event::ToolCall(ToolCall::new(id, "f", arguments));
+    let opening = |index, id, arguments| json!({ "index": index, "id": id, "type": "function", "function": { "name": "f", "arguments": arguments } });
+    let more = |index, arguments| json!({ "index": index, "function": { "arguments": arguments } });
+
+    assert_eq!(calls_after(vec![piece("a", ""), piece("a", "{")]), Some(json!([opening(0, "a", "{")])));
+    assert_eq!(calls_after(vec![piece("a", "}")]), Some(json!([more(0, "}")])));
+    assert_eq!(calls_after(vec![whole("a", "{}")]), None);
+    // The call `b` is never finished, and `d` has no pieces.
+    let broken_off = calls_after(vec![piece("b", "{"), piece("c", "{")]);
+    assert_eq!(broken_off, Some(json!([opening(1, "b", "{"), opening(2, "c", "{")])));
+    assert_eq!(
+        calls_after(vec![whole("c", "{}"), whole("d", "{}")]),
+        Some(json!([more(2, "}"), opening(3, "d", "{}")]))
+    );
+}
+
+#[test]
+fn a_schema_comes_out_of_any_wrapper() {
+    let schema = json!({ "type": "object", "properties": { "schema": { "type": "string" } }, "schema": {} });
+    let named = json!({ "name": "a", "strict": true, "schema": schema });
+    let format = json!({ "type": "json_schema", "json_schema": named });
+    let flat = json!({ "type": "json_schema", "name": "a", "schema": schema });
+    for wrapped in [&schema, &named, &format, &flat, &json!({ "response_format": format })] {
+        assert_eq!(json::schema(wrapped.clone()), schema);
+    }
+    assert_eq!(json::schema(json!({ "type": "json_object" })), json!({ "type": "object" }));
+}
+
+#[test]
+fn a_models_name_is_found_without_parsing_the_rest() {
+    let name = |body: &str| crate::model_name(body.as_bytes());
+    assert_eq!(name(r#"{"tools": [{"model": "inner"}], "model": "a\/b"}"#).as_deref(), Some("a/b"));
+    assert_eq!([name("{}"), name(r#"{"model": 5}"#), name("{")], [None, None, None]);
+}

@@ -71,7 +71,9 @@ def test_a_call_comes_back_and_its_result_goes_in(server):
     assert (choice.finish_reason, choice.message.content, call.function.name) == ("tool_calls", None, "weather")
     jsonschema.validate(json.loads(call.function.arguments), CITY)
     with server.client.chat.completions.stream(**request) as stream:
+        pieces = [event.arguments_delta for event in stream if event.type == "tool_calls.function.arguments.delta"]
         streamed = stream.get_final_completion().choices[0].message
+    assert len(pieces) > 2 and "".join(pieces) == call.function.arguments
     assert streamed.tool_calls[0].function.parsed_arguments == json.loads(call.function.arguments)
 
     result = {"role": "tool", "tool_call_id": call.id, "content": "Sleet"}
@@ -101,11 +103,14 @@ def test_company_changes_no_reply(start, model):
 @pytest.mark.parametrize(
     ("change", "parameter", "cause"),
     [
-        ({"n": 2}, "n", "not supported"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty", "not supported"),
-        ({"logit_bias": {"1": 5}}, "logit_bias", "not supported"),
-        ({"extra_body": {"colour": "red"}}, "colour", "not supported"),
-        ({"max_tokens": -1}, "max_tokens", "whole number"),
+        ({"n": 0}, "n", "1 to 128"),
+        ({"modalities": ["text", "audio"]}, "modalities", "not supported"),
+        ({"extra_body": {"grammar": 'root ::= "a"'}}, "grammar", "not supported"),
+        ({"extra_body": {"options": {"mirostat": 2}}}, "mirostat", "not supported"),
+        ({"extra_body": {"repeat_penalty": 1.1, "repeat_last_n": 64}}, "repeat_last_n", "not supported"),
+        ({"extra_body": {"n_predict": "all"}}, "n_predict", "whole number"),
+        ({"extra_body": {"format": "json", "regex": "a"}}, None, "only one"),
+        ({"max_tokens": -3}, "max_tokens", "whole number"),
         ({"temperature": -1}, None, "temperature"),
         ({"messages": []}, "messages", "at least one"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages", "with a url"),

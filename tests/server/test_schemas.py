@@ -13,7 +13,7 @@ import pytest
 from conftest import CHATTER, Server
 
 
-class Tide(str, enum.Enum):
+class Tide(enum.StrEnum):
     HIGH = "high"
     LOW = "lo.w"
 

@@ -28,7 +28,7 @@ type ResponseFormat =
   | { type: 'text' | 'json_object' }
   | { type: 'json_schema'; json_schema: { name?: string; schema: object; strict?: boolean | null } };
 
-/** Any other parameter is refused, unless its value asks for nothing. */
+/** An unknown parameter is passed over with a warning. One that is known but cannot be honoured is refused. */
 export interface ChatCompletionRequest {
   messages: readonly RequestMessage[];
   /** It is only echoed. */
@@ -41,6 +41,12 @@ export interface ChatCompletionRequest {
   max_completion_tokens?: number | null;
   stop?: string | readonly string[] | null;
   seed?: number | null;
+  /** How many choices to give. They are generated one after another. */
+  n?: number | null;
+  presence_penalty?: number | null;
+  frequency_penalty?: number | null;
+  /** What to add to the logits of tokens, by their ids. */
+  logit_bias?: Readonly<Record<string, number>> | null;
   response_format?: ResponseFormat;
   tools?: readonly { type: 'function'; function: Tool }[];
   tool_choice?: 'auto' | 'none' | 'required' | { type: 'function'; function: { name: string } };
@@ -62,6 +68,7 @@ interface CompletionUsage {
   completion_tokens: number;
   total_tokens: number;
   prompt_tokens_details: { cached_tokens: number };
+  completion_tokens_details: { reasoning_tokens: number };
 }
 
 interface Heading {
@@ -77,7 +84,7 @@ interface Token {
 }
 
 interface Choice {
-  index: 0;
+  index: number;
   logprobs: { content: (Token & { top_logprobs: Token[] })[] } | null;
 }
 
@@ -89,9 +96,11 @@ interface ResponseMessage<Call> {
   tool_calls?: Call[];
 }
 
+type WholeChoice = Choice & { message: ResponseMessage<CompletionToolCall>; finish_reason: FinishReason };
+
 export interface ChatCompletion extends Heading {
   object: 'chat.completion';
-  choices: [Choice & { message: ResponseMessage<CompletionToolCall>; finish_reason: FinishReason }];
+  choices: [WholeChoice, ...WholeChoice[]];
   usage: CompletionUsage;
 }
 

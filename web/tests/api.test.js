@@ -108,7 +108,7 @@ browserTest('a turn builds on all of a reply that is still being read', async ({
 });
 
 browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host }) => {
-  const { whole, chunks, refusals } = await run(async (url) => {
+  const { whole, chunks, several, refusals } = await run(async (url) => {
     const { completions } = (await load(url)).chat;
     const messages = [
       { role: 'developer', content: 'S' },
@@ -123,10 +123,11 @@ browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host })
     })) {
       chunks.push(chunk);
     }
-    const bad = [{ n: 2 }, { tools: [{}] }, { messages: [] }, { messages: [{ role: 'tool', content: '' }] }];
+    const bad = [{ mirostat: 2 }, { tools: [{}] }, { messages: [] }, { messages: [{ role: 'tool', content: '' }] }];
     return {
       whole,
       chunks,
+      several: await completions.create({ ...request, n: 2 }),
       refusals: await Promise.all(bad.map((change) => failure(completions.create({ ...request, ...change })))),
     };
   }, chatter(host));
@@ -140,6 +141,10 @@ browserTest("chat.completions.create has OpenAI's shapes", async ({ run, host })
   assert.deepEqual(
     [chunks[0].choices[0].delta.role, chunks.at(-2).choices[0].finish_reason, chunks.at(-1).usage.completion_tokens],
     ['assistant', 'length', 9],
+  );
+  assert.deepEqual(
+    several.choices.map((choice) => choice.message.content === message.content),
+    [true, false],
   );
   assert.deepEqual(
     refusals.map((why) => why.split(':')[0]),

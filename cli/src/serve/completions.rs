@@ -70,7 +70,7 @@ pub(super) async fn complete(
 }
 
 /// Decoding takes long, so it is not begun for an image that nobody will see.
-fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill::Result<Image> {
+pub(super) fn read_image(url: &str, served: &Served<Generator>, cancel: &Cancel) -> tokmill::Result<Image> {
     if !served.model.model.takes_images() {
         return Err(Error::new(ErrorKind::InvalidInput, format!("the model {} takes no images", served.listing.name)));
     }

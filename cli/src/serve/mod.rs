@@ -15,6 +15,7 @@ mod paths;
 mod queue;
 mod routes;
 mod scheduler;
+mod tokens;
 
 use std::{sync::Arc, time::SystemTime};
 

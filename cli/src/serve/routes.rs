@@ -19,7 +19,7 @@ use super::{
     completions::complete,
     encodings::{embeddings, ranking},
     errors::{Refusal, json_response, write_refusals},
-    listings,
+    listings, tokens,
 };
 
 type Shared = State<Arc<Server>>;
@@ -39,6 +39,7 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .route("/v1/rerank", rerank.clone())
         // Cohere's newer client asks here.
         .route("/v2/rerank", rerank)
+        .merge(tokens::routes())
         .route_layer(middleware::from_fn_with_state(server.clone(), count))
         .route("/v1/models", get(listings::all))
         .route("/v1/models/{*name}", get(listings::one))

@@ -22,6 +22,7 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     let mut options = options::read(fields, defaults)?;
     parameters::check(fields, &[("echo", Harmless::False)])?;
     options = json::tool_options(options, fields)?;
+    options = options.stream_tool_calls(fields.is_true("stream"));
     options = template_options(options, fields)?;
     let top_logprobs = top_logprobs(fields)?;
     if let Some(top) = top_logprobs {
@@ -96,10 +97,42 @@ struct ChatChoice {
     /// The items of the next `tool_calls`.
     calls: Vec<Value>,
     calls_begun: usize,
+    /// The id of the call that is coming in pieces, and how many bytes of its arguments have come.
+    open_call: Option<(String, usize)>,
     logprobs: Vec<Logprob>,
 }
 
 impl ChatChoice {
+    fn add_piece(&mut self, piece: ToolCall) {
+        match &mut self.open_call {
+            Some((id, bytes)) if *id == piece.id => {
+                *bytes += piece.arguments.len();
+                self.continue_call(&piece.arguments);
+            }
+            _ => {
+                self.begin_call(&piece);
+                self.open_call = Some((piece.id, piece.arguments.len()));
+            }
+        }
+    }
+
+    /// Adds whatever of a whole call has not come in pieces.
+    fn end_call(&mut self, call: &ToolCall) {
+        match self.open_call.take() {
+            Some((id, bytes)) if id == call.id => self.continue_call(call.arguments.get(bytes..).unwrap_or_default()),
+            _ => self.begin_call(call),
+        }
+    }
+
+    /// A chunk has one item for each call, since OpenAI's client does not join the items within its first chunk.
+    fn continue_call(&mut self, arguments: &str) {
+        if let Some(Value::String(unwritten)) = self.calls.last_mut().map(|call| &mut call["function"]["arguments"]) {
+            *unwritten += arguments;
+        } else if !arguments.is_empty() {
+            self.calls.push(json!({ "index": self.calls_begun - 1, "function": { "arguments": arguments } }));
+        }
+    }
+
     fn begin_call(&mut self, ToolCall { id, name, arguments, .. }: &ToolCall) {
         let mut call = json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } });
         if self.stream {
@@ -131,7 +164,8 @@ impl Choice for ChatChoice {
         match event {
             Event::Text(piece) => self.text += &piece,
             Event::Reasoning(piece) => self.reasoning += &piece,
-            Event::ToolCall(call) => self.begin_call(&call),
+            Event::ToolCallPiece(piece) => self.add_piece(piece),
+            Event::ToolCall(call) => self.end_call(&call),
             Event::Logprob(logprob) => self.logprobs.push(logprob),
             _ => {}
         }

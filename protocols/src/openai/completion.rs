@@ -102,11 +102,13 @@ impl<C: Choice> Completion<C> {
         let prompt: usize = firsts.clone().map(|choice| choice.usage.prompt).sum();
         let cached: usize = firsts.map(|choice| choice.usage.cached).sum();
         let generated: usize = self.choices.iter().map(|choice| choice.usage.generated).sum();
+        let reasoning: usize = self.choices.iter().map(|choice| choice.usage.reasoning).sum();
         object["usage"] = json!({
             "prompt_tokens": prompt,
             "completion_tokens": generated,
             "total_tokens": prompt + generated,
             "prompt_tokens_details": { "cached_tokens": cached },
+            "completion_tokens_details": { "reasoning_tokens": reasoning },
         });
         object
     }

@@ -10,6 +10,8 @@ pub(crate) mod responses;
 mod spellings;
 #[cfg(feature = "server")]
 pub(crate) mod text;
+#[cfg(feature = "server")]
+mod text_choice;
 mod unused;
 
 #[cfg(feature = "encoders")]

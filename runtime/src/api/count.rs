@@ -9,7 +9,7 @@ impl Model {
         match prompt {
             Prompt::Text(text) => self.tokenizer()?.encode(text, true),
             Prompt::Tokens(tokens) => Ok(tokens.to_vec()),
-            Prompt::Messages(messages) => Ok(self.fit_chat(messages, options)?.prompt()?.tokens),
+            Prompt::Messages(messages) => Ok(self.fit_chat_of_any_length(messages, options)?.prompt()?.tokens),
         }
     }
 

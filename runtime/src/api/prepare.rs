@@ -100,16 +100,23 @@ impl Model {
         messages: &'a [Message],
         options: &'a GenerateOptions,
     ) -> Result<FittedConversation<'a>> {
+        let fitted = self.fit_chat_of_any_length(messages, options)?;
+        fitted.refuse_overflow(self.context())?;
+        Ok(fitted)
+    }
+
+    pub(super) fn fit_chat_of_any_length<'a>(
+        &'a self,
+        messages: &'a [Message],
+        options: &'a GenerateOptions,
+    ) -> Result<FittedConversation<'a>> {
         let language = self.language()?;
         let vision = self.vision_for(messages, &options.cancel)?;
         let Some(template) = &language.template else {
             bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
         };
         let sight = vision.map(|vision| Sight { vision, context: self.context() });
-        let fitted =
-            template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })?;
-        fitted.refuse_overflow(self.context())?;
-        Ok(fitted)
+        template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })
     }
 
     /// A raw prompt has no `marks`.

@@ -76,8 +76,10 @@ impl Session {
         images: Vec<SeenImage>,
         #[wasm_bindgen(unchecked_param_type = "(objects: string) => Promise<boolean>")] on_step: Function,
     ) -> Result<()> {
-        let request =
+        let mut request =
             Request::parse_with_images(Endpoint::Chat, request.as_bytes(), defaults(), &vision::reader(&images))?;
+        // The npm package's types promise whole calls.
+        request.options = request.options.stream_tool_calls(false);
         guides::provide(&self.model, &request.options, &self.load_grammar).await?;
         for name in &request.passed_over {
             log::warn!("the parameter {name} is unknown, and was passed over");

@@ -1,0 +1,79 @@
+//! Answers the requests that need only a language model's tokenizer and template.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{Request as HttpRequest, State},
+    response::Response as HttpResponse,
+    routing::{get, post},
+};
+use tokmill::{Cancel, Task};
+use tokmill_protocols::{
+    Endpoint, Result, model_name,
+    tokens::{self, Answer},
+};
+
+use super::{
+    Server, body,
+    completions::read_image,
+    errors::{Refusal, json_response},
+    http::RequestLog,
+    models::{Generator, Served},
+    passed_over,
+    queue::CancelOnDrop,
+};
+
+/// Answers a request's body with a model, unless it is cancelled.
+type Work = fn(&Served<Generator>, &[u8], &Cancel) -> Result<Answer>;
+
+pub(super) fn routes() -> Router<Arc<Server>> {
+    let route = |work: Work| post(move |State(server), request| answer(server, request, work));
+    Router::new()
+        .route("/tokenize", route(tokenize))
+        .route("/detokenize", route(|served, body, _| tokens::detokenize(body, &served.model.model)))
+        .route("/tokenizer_info", get(tokenizer_info))
+        .route(
+            "/v1/messages/count_tokens",
+            route(|served, body, cancel| count(Endpoint::Messages, served, body, cancel)),
+        )
+        .route(
+            "/v1/responses/input_tokens",
+            route(|served, body, cancel| count(Endpoint::Responses, served, body, cancel)),
+        )
+}
+
+async fn answer(server: Arc<Server>, request: HttpRequest, work: Work) -> Result<HttpResponse, Refusal> {
+    let log = RequestLog::of(&request);
+    let body = body::read(request, server.models.body_limit(Task::Generate)).await?;
+    let served = server.models.generator(model_name(&body).as_deref()).await?;
+    log.note_model(&served.listing.name);
+    let place = served.queue.admit()?;
+
+    let cancel = Cancel::new();
+    let _waiting = CancelOnDrop(cancel.clone());
+    let for_thread = served.clone();
+    let working = served.queue.run(move || {
+        let _place = place;
+        for_thread.body_limit.check_text(&body)?;
+        let answer = work(&for_thread, &body, &cancel)?;
+        passed_over::log(&answer.passed_over);
+        Ok(json_response(answer.json))
+    });
+    working.await
+}
+
+fn tokenize(served: &Served<Generator>, body: &[u8], cancel: &Cancel) -> Result<Answer> {
+    let Generator { model, defaults, .. } = &served.model;
+    tokens::tokenize(body, model, defaults.clone(), &|url| read_image(url, served, cancel), cancel)
+}
+
+fn count(endpoint: Endpoint, served: &Served<Generator>, body: &[u8], cancel: &Cancel) -> Result<Answer> {
+    let Generator { model, defaults, .. } = &served.model;
+    tokens::count(endpoint, body, model, defaults.clone(), &|url| read_image(url, served, cancel), cancel)
+}
+
+async fn tokenizer_info(State(server): State<Arc<Server>>) -> Result<HttpResponse, Refusal> {
+    let served = server.models.generator(None).await?;
+    Ok(json_response(tokens::tokenizer_info(&served.model.model)?))
+}
