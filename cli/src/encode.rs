@@ -58,6 +58,7 @@ struct Texts {
 impl Texts {
     fn read(&self) -> Result<Vec<String>> {
         if !self.texts.is_empty() {
+            input::stdin::warn_if_unread("the texts are given as arguments");
             return Ok(self.texts.clone());
         }
         ensure!(!io::stdin().is_terminal(), "give the texts as arguments, or through a pipe");

@@ -76,6 +76,9 @@ fn npy_header(rows: usize, width: usize) -> Vec<u8> {
 /// Measures perplexity as llama.cpp does: in separate windows, of which the second half is scored.
 pub async fn perplexity(args: Perplexity) -> Result<()> {
     let text = input::text(args.file.as_deref())?;
+    if args.file.is_some() {
+        input::stdin::warn_if_unread("--file takes its place");
+    }
     let builder = args.load.builder();
     let tokenizer = builder.load_tokenizer().await?;
     let tokens = tokenizer.encode(&text, true)?;

@@ -3,9 +3,10 @@
 mod args;
 mod bench;
 mod cache;
-mod console;
+mod chat;
+mod drivers;
 mod encode;
-mod generate;
+mod help;
 mod input;
 mod inspect;
 mod logger;
@@ -13,9 +14,11 @@ mod logits;
 mod plan;
 mod prompt_cache;
 mod report;
+mod run;
 mod serve;
 mod show;
 mod statistics;
+mod stopwatch;
 mod text;
 mod tune;
 
@@ -26,11 +29,12 @@ use std::{
 
 use anyhow::Result;
 use args::Command;
-use clap::Parser;
 use tokmill::Wait;
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    // SAFETY: no other thread has been started.
+    unsafe { drivers::quieten() };
+    let command = help::parse_arguments();
     logger::start();
     match run(command).wait() {
         Ok(()) => ExitCode::SUCCESS,
@@ -49,8 +53,8 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Run(args) => generate::run(args).await?,
-        Command::Chat(args) => generate::chat(args).await?,
+        Command::Run(args) => run::run(args).await?,
+        Command::Chat(args) => chat::chat(args).await?,
         Command::Embed(args) => encode::embed(args).await?,
         Command::Rerank(args) => encode::rerank(args).await?,
         Command::Serve(args) => serve::serve(args).await?,
@@ -58,6 +62,7 @@ async fn run(command: Command) -> Result<()> {
         Command::List(args) => cache::list(&args)?,
         Command::Rm(args) => cache::remove(&args)?,
         Command::Devices => inspect::devices().await?,
+        Command::Completions { shell } => help::print_completions(shell)?,
         Command::Inspect(args) => inspect::inspect(args).await?,
         Command::Plan(args) => plan::plan(args).await?,
         Command::Tune(args) => tune::tune(args).await?,

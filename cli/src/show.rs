@@ -1,46 +1,23 @@
 //! Prints a reply. Its answer and its tool calls are the result, and its reasoning goes to standard error.
 
-use std::{
-    io::{self, IsTerminal, Write},
-    time::Instant,
-};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
-use serde_json::{Value, json};
 use tokmill::{Event, Finish, Model, Reply, Usage};
-use tokmill_protocols::json::{self, Case};
+use tokmill_protocols::json;
 
-use crate::report::{self, say};
-
-/// Generates the whole reply, and then prints it as one JSON object.
-pub async fn whole(reply: &mut Reply<'_>, model: &Model) -> Result<()> {
-    let text = reply.text().await?;
-    let usage = reply.usage();
-    report::json(&json!({
-        "text": text,
-        "reasoning": reply.message().reasoning(),
-        "tool_calls": reply.message().tool_calls().iter().map(json::tool_call).collect::<Value>(),
-        "logprobs": reply.logprobs().iter().map(|entry| json::logprob(entry, Case::Snake)).collect::<Value>(),
-        "finish_reason": reply.finish().map(json::finish_reason),
-        "prompt_tokens": usage.prompt,
-        "cached_tokens": usage.cached,
-        "generated_tokens": usage.generated,
-        "drafted": usage.drafted,
-        "accepted": usage.accepted,
-        "backend": model.backend().to_string(),
-    }))
-}
+use crate::{report::say, stopwatch::Stopwatch};
 
 /// Prints the reply as it is generated. A cut is reported unless it is at the user's own `max_tokens`.
 pub async fn stream(reply: &mut Reply<'_>, model: &Model, max_tokens: Option<usize>) -> Result<()> {
     let mut printer = Printer::default();
-    let mut event = reply.next_event().await?;
-    // The speed is that of decoding, so it is measured from the first event on.
-    let start = Instant::now();
-    let generated_before = reply.usage().generated;
-    while let Some(current) = event {
-        printer.print(current)?;
-        event = reply.next_event().await?;
+    let mut stopwatch = Stopwatch::start();
+    while reply.finish().is_none() {
+        let event = reply.step().await?;
+        stopwatch.note(reply.usage());
+        if let Some(event) = event {
+            printer.print(event)?;
+        }
     }
     printer.set_thinking(false);
     if printer.is_in_line || reply.message().tool_calls().is_empty() {
@@ -58,8 +35,9 @@ pub async fn stream(reply: &mut Reply<'_>, model: &Model, max_tokens: Option<usi
     } else if reply.finish() == Some(Finish::Length) && max_tokens.is_none() {
         say(format_args!("warning: the reply was cut off after {generated} tokens; allow more with --max-tokens"));
     }
-    if generated > generated_before && io::stderr().is_terminal() {
-        let rate = (generated - generated_before) as f64 / start.elapsed().as_secs_f64();
+    if let Some(rate) = stopwatch.decode().tokens_per_second()
+        && io::stderr().is_terminal()
+    {
         say(format_args!("[{} new prompt tokens, {generated} generated, {rate:.1} tok/s]", prompt - cached));
     }
     Ok(())

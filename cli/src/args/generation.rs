@@ -21,7 +21,7 @@ pub struct Generation {
     pub system: Option<String>,
     #[command(flatten)]
     pub sampling: Sampling,
-    /// Make the answer JSON that follows this JSON Schema: a file, or the JSON itself
+    /// Make the answer JSON that follows this JSON Schema, bare or in OpenAI's wrapper: a file, or the JSON itself
     #[arg(long, value_name = "FILE", alias = "json-schema")]
     schema: Option<PathBuf>,
     /// Make the whole answer match this regular expression
@@ -55,7 +55,7 @@ impl Generation {
     pub fn options(&self) -> Result<GenerateOptions> {
         let mut options = self.sampling.apply(GenerateOptions::new());
         if let Some(schema) = &self.schema {
-            options = options.json_schema(input::json(schema)?);
+            options = options.json_schema(json::schema(input::json(schema)?));
         }
         if let Some(pattern) = &self.regex {
             options = options.regex(pattern);

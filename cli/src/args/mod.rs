@@ -13,20 +13,20 @@ pub use generation::{Generation, Speculation, Template, Vision};
 pub use load::{Load, LoadOptions};
 pub use sampling::Sampling;
 
-use crate::{bench, cache, encode, generate, inspect, logits, plan, serve, tune};
+use crate::{bench, cache, chat, encode, inspect, logits, plan, run, serve, tune};
 
 #[derive(Parser)]
 #[command(name = "tokmill", version, about)]
 pub enum Command {
-    /// Answer one prompt
-    Run(generate::Run),
-    /// Chat in the terminal; Ctrl-C stops a reply and Ctrl-D leaves
-    Chat(generate::Chat),
+    /// Answer a question, or a file of prompts
+    Run(run::Run),
+    /// Chat in the terminal
+    Chat(chat::Chat),
     /// Turn texts into vectors
     Embed(encode::Embed),
     /// Rank documents by their relevance to a query
     Rerank(encode::Rerank),
-    /// Serve OpenAI's API over HTTP
+    /// Serve OpenAI's and Anthropic's APIs over HTTP
     Serve(serve::Serve),
     /// Download models from the hub
     Pull(cache::Pull),
@@ -35,6 +35,12 @@ pub enum Command {
     List(cache::List),
     /// Remove models from the hub cache
     Rm(cache::Remove),
+    /// Print a script with which a shell completes commands and options
+    Completions {
+        /// The shell that will read the script
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// List the back ends, and why any is unavailable
     Devices,
     /// Describe a model from its headers

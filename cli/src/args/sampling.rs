@@ -1,5 +1,6 @@
 //! The options that say how tokens are drawn, and where a reply ends.
 
+use anyhow::{Context, Result};
 use clap::Args;
 use tokmill::GenerateOptions;
 
@@ -26,6 +27,15 @@ pub struct Sampling {
     /// Above 1, makes tokens that have occurred less likely
     #[arg(long, value_name = "X", alias = "repeat-penalty", allow_negative_numbers = true)]
     repetition_penalty: Option<f32>,
+    /// Take this from the logit of each token that is in the reply so far
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    presence_penalty: Option<f32>,
+    /// Take this from a token's logit for each time that it is in the reply so far
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    frequency_penalty: Option<f32>,
+    /// Add to the logit of a token id, as in 15043=2.5; -inf bans the token; may be repeated
+    #[arg(long, value_name = "TOKEN=BIAS", value_delimiter = ',', value_parser = token_and_bias)]
+    logit_bias: Vec<(u32, f32)>,
     /// Make sampling repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -48,6 +58,15 @@ impl Sampling {
         if let Some(penalty) = self.repetition_penalty {
             options = options.repetition_penalty(penalty);
         }
+        if let Some(penalty) = self.presence_penalty {
+            options = options.presence_penalty(penalty);
+        }
+        if let Some(penalty) = self.frequency_penalty {
+            options = options.frequency_penalty(penalty);
+        }
+        for &(token, bias) in &self.logit_bias {
+            options = options.logit_bias(token, bias);
+        }
         if let Some(seed) = self.seed {
             options = options.seed(seed);
         }
@@ -59,4 +78,13 @@ impl Sampling {
         }
         options
     }
+}
+
+/// Also reads llama.cpp's form, in which the sign of the bias is all that parts the two.
+fn token_and_bias(text: &str) -> Result<(u32, f32)> {
+    let read = || {
+        let (token, bias) = text.split_once('=').or_else(|| Some(text.split_at(text.find(['+', '-'])?)))?;
+        Some((token.trim().parse().ok()?, bias.trim().parse().ok()?))
+    };
+    read().context("give a token's id and a bias, such as 15043=2.5 or 15043=-inf")
 }

@@ -1,5 +1,10 @@
 //! The binary, as a user runs it.
 
+mod batch;
+mod chat;
+mod help;
+mod question;
+
 use std::{
     fs,
     io::{Read, Write},
@@ -15,6 +20,7 @@ const OPENING: &str = "The keeper climbs";
 fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokmill"));
     command.args(args).current_dir(MODELS).env("HF_HUB_OFFLINE", "1").env("TOKMILL_STRICT", "1");
+    command.env("TOKMILL_HISTORY", "");
     command
 }
 
@@ -23,6 +29,9 @@ fn start(args: &[&str]) -> Child {
 }
 
 fn call(args: &[&str], input: &[u8]) -> Output {
+    if input.is_empty() {
+        return command(args).stdin(Stdio::null()).output().unwrap();
+    }
     let mut child = start(args);
     child.stdin.take().unwrap().write_all(input).unwrap();
     child.wait_with_output().unwrap()
@@ -36,6 +45,16 @@ fn text(args: &[&str], input: &[u8]) -> String {
 
 fn json(args: &[&str], input: &[u8]) -> Value {
     serde_json::from_str(&text(args, input)).unwrap()
+}
+
+fn said(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// A reply of `run` without what differs from one call to the next.
+fn untimed(mut reply: Value) -> Value {
+    reply.as_object_mut().unwrap().remove("timings").unwrap();
+    reply
 }
 
 #[test]
@@ -70,6 +89,20 @@ fn a_seed_and_a_system_message_each_decide_the_reply() {
     assert_eq!(run(&["--seed", "1"]), run(&["--seed", "1"]));
     assert_ne!(run(&["--seed", "1"]), run(&["--seed", "2"]));
     assert_ne!(run(&["--seed", "1"]), run(&["--seed", "1", "--system", "Ring the bell."]));
+}
+
+#[test]
+fn a_bias_and_each_penalty_reach_the_sampler() {
+    let [first, second]: [u32; 2] =
+        serde_json::from_value(json(&["tokenize", "qwen3/hf", "--no-special"], b"qz")).unwrap();
+    let biases = [format!("--logit-bias={first}=100"), format!("--logit-bias={second}+60")];
+    let run = ["run", "qwen3/hf", "hi", "--backend=cpu", "--max-tokens=3", &biases[0], &biases[1]];
+    let run = |more: &[&str]| text(&[&run[..], more].concat(), b"");
+    assert_eq!(run(&[]), "qqq\n");
+    assert_eq!(run(&["--logit-bias", &format!("{first}-inf")]), "zzz\n");
+    assert_eq!(run(&["--presence-penalty", "25"]), "qqq\n");
+    assert_eq!(run(&["--frequency-penalty", "25"]), "qqz\n");
+    assert_eq!(run(&["--presence-penalty", "55"]), "qzq\n");
 }
 
 #[test]
@@ -133,6 +166,8 @@ fn failures_exit_with_1_and_misuse_with_2() {
         (&["run", "qwen3/hf", "--prompt", "a", "--top-p", "2"], 1, "top-p"),
         (&["logits", "qwen3/hf", "--tokens", "1,301", "--out", "unused"], 1, "vocabulary"),
         (&["run", "qwen3/hf", "--disable", "merge,magic"], 2, "magic"),
+        (&["run", "qwen3/hf", "a", "--logit-bias", "fog=1"], 2, "a token's id"),
+        (&["run", "qwen3/hf", "a", "--parallel", "2"], 2, "--parallel"),
         (&["run"], 2, "MODEL"),
     ];
     for (args, code, cause) in cases {
@@ -342,7 +377,7 @@ fn a_prompt_cache_is_created_reused_and_updated_and_changes_no_reply() {
     let cache = ["--prompt-cache", path.to_str().unwrap()];
     let run = |prompt: &str, more: &[&str]| {
         let command = ["run", "qwen35/model.gguf", "--backend", "cpu", "--max-tokens", "4", "--json", "--system"];
-        json(&[&command[..], &[LONG_SYSTEM, "--prompt", prompt], more].concat(), b"")
+        untimed(json(&[&command[..], &[LONG_SYSTEM, "--prompt", prompt], more].concat(), b""))
     };
     let computed = |reply: &Value| reply["prompt_tokens"].as_u64().unwrap() - reply["cached_tokens"].as_u64().unwrap();
     assert_eq!(run("fog", &cache)["cached_tokens"], 0);

@@ -1,4 +1,4 @@
-//! What reaches a chat from outside: typed lines, Ctrl-C, and the signals that end it.
+//! What reaches a chat from outside: what is typed, Ctrl-C, and the signals that end it.
 
 use std::{
     sync::{
@@ -9,16 +9,17 @@ use std::{
 };
 
 use anyhow::Result;
-use rustyline::{DefaultEditor, error::ReadlineError};
 use tokmill::Cancel;
 
-/// A line, or `None` at the end of the input.
-type Line = Result<Option<String>>;
+use super::editor::Editor;
+
+/// What the user has entered, or `None` at the end of the input.
+type Entered = Result<Option<String>>;
 
 /// While it exists, Ctrl-C cancels the current work, and does not end the program.
 pub struct Console {
     prompts: Sender<String>,
-    lines: Receiver<Line>,
+    entries: Receiver<Entered>,
     signals: Signals,
 }
 
@@ -29,36 +30,36 @@ impl Console {
         let for_handler = signals.clone();
         ctrlc::set_handler(move || for_handler.lock().work.cancel())?;
 
-        let (line_sender, lines) = mpsc::channel();
+        let (entry_sender, entries) = mpsc::channel();
         if catches_termination {
             let signals = signals.clone();
-            let line_sender = line_sender.clone();
+            let entry_sender = entry_sender.clone();
             on_termination(move || {
                 let mut state = signals.lock();
                 state.is_terminated = true;
                 state.work.cancel();
-                _ = line_sender.send(Ok(None));
+                _ = entry_sender.send(Ok(None));
             })?;
         }
 
         // The editor has its own thread, since nothing can wake it while it waits for a key.
         let (prompts, prompt_receiver) = mpsc::channel::<String>();
-        let mut editor = DefaultEditor::new()?;
+        let mut editor = Editor::open()?;
         thread::Builder::new().spawn(move || {
             for prompt in prompt_receiver {
-                _ = line_sender.send(edit_line(&mut editor, &prompt));
+                _ = entry_sender.send(editor.read_entry(&prompt));
             }
         })?;
-        Ok(Self { prompts, lines, signals })
+        Ok(Self { prompts, entries, signals })
     }
 
-    /// Ctrl-C gives an empty line.
-    pub fn read_line(&self, prompt: String) -> Line {
+    /// Ctrl-C gives an empty entry.
+    pub fn read_entry(&self, prompt: String) -> Entered {
         if self.is_terminated() {
             return Ok(None);
         }
         self.prompts.send(prompt)?;
-        self.lines.recv()?
+        self.entries.recv()?
     }
 
     /// What the next Ctrl-C or termination cancels.
@@ -72,18 +73,6 @@ impl Console {
 
     pub fn is_terminated(&self) -> bool {
         self.signals.lock().is_terminated
-    }
-}
-
-fn edit_line(editor: &mut DefaultEditor, prompt: &str) -> Line {
-    match editor.readline(prompt) {
-        Ok(line) => {
-            editor.add_history_entry(&line)?;
-            Ok(Some(line))
-        }
-        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
-        Err(ReadlineError::Eof) => Ok(None),
-        Err(error) => Err(error.into()),
     }
 }
 
