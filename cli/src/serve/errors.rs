@@ -87,7 +87,7 @@ impl IntoResponse for Refusal {
 
 /// A layer that writes each refusal in the dialect of its request, so that whatever refuses need not know that.
 pub async fn write_refusals(request: Request, next: Next) -> Response {
-    let dialect = Endpoint::Chat;
+    let dialect = if request.uri().path().starts_with("/v1/messages") { Endpoint::Messages } else { Endpoint::Chat };
     let mut response = next.run(request).await;
     if let Some(refusal) = response.extensions().get::<Refusal>() {
         *response.body_mut() = refusal.body(dialect).to_string().into();

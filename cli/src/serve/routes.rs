@@ -35,6 +35,8 @@ pub(super) fn router(server: Arc<Server>) -> Router {
     Router::new()
         .route("/v1/chat/completions", completion(Endpoint::Chat))
         .route("/v1/completions", completion(Endpoint::Text))
+        .route("/v1/responses", completion(Endpoint::Responses))
+        .route("/v1/messages", completion(Endpoint::Messages))
         .route("/v1/embeddings", post(|State(server): Shared, request| embeddings(server, request)))
         .route("/v1/rerank", rerank.clone())
         // Cohere's newer client asks here.
