@@ -2,6 +2,8 @@
 
 mod reply;
 pub(crate) mod seal;
+#[cfg(test)]
+mod tests;
 mod toolbox;
 mod turns;
 
