@@ -193,3 +193,30 @@ fn a_models_name_is_found_without_parsing_the_rest() {
     assert_eq!(name(r#"{"tools": [{"model": "inner"}], "model": "a\/b"}"#).as_deref(), Some("a/b"));
     assert_eq!([name("{}"), name(r#"{"model": 5}"#), name("{")], [None, None, None]);
 }
+
+#[test]
+fn a_cancelled_request_prepares_no_choice() {
+    use tokmill::{Backend, Cancel, Model, Wait};
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/models/qwen3/model.gguf");
+    let model = Model::builder(path).backend(Backend::Cpu).load().wait().unwrap();
+    let request = chat_request(json!({ "n": 3 })).unwrap();
+    let cancel = Cancel::new();
+    assert_eq!(request.prepare(&model, &cancel).unwrap().len(), 3);
+    cancel.cancel();
+    assert_eq!(request.prepare(&model, &cancel).unwrap_err().kind(), ErrorKind::Cancelled);
+}
+
+#[cfg(feature = "encoders")]
+#[test]
+fn embeddings_and_rankings_pass_over_what_is_unknown_and_refuse_what_is_known() {
+    let embed = |more: &str| crate::openai::EmbeddingRequest::parse(format!(r#"{{"input": "a", {more}}}"#).as_bytes());
+    let rank = |more: &str| {
+        crate::rerank::Request::parse(format!(r#"{{"query": "a", "documents": ["b"], {more}}}"#).as_bytes())
+    };
+    let harmless = r#""colour": 1, "keep_alive": "5m""#;
+    assert_eq!(embed(harmless).unwrap().passed_over, ["colour"]);
+    assert_eq!(rank(harmless).unwrap().passed_over, ["colour"]);
+    assert_eq!(embed(r#""truncate": false"#).unwrap_err().code(), Some("unsupported_parameter"));
+    assert_eq!(rank(r#""max_tokens_per_doc": 9"#).unwrap_err().code(), Some("unsupported_parameter"));
+}
