@@ -41,11 +41,11 @@ fn without_option(argument: OsString) -> PathBuf {
 struct Folders(Vec<String>);
 
 impl Folders {
-    /// Each of `paths`, and the folder that it is in.
+    /// Each of `paths`, and the folders above it.
     fn of(paths: impl Iterator<Item = PathBuf>) -> Self {
         let mut folders = Vec::new();
         for path in paths {
-            let spelled = path.ancestors().take(2).map(Path::to_string_lossy);
+            let spelled = path.ancestors().map(Path::to_string_lossy);
             folders.extend(spelled.map(|folder| folder.trim_end_matches(path::is_separator).to_owned()));
         }
         folders.retain(|folder| !folder.is_empty());
@@ -70,7 +70,8 @@ impl Folders {
     /// If `text` starts with a path in one of the folders, this skips to the last part of that path.
     fn past_folders<'a>(&self, text: &'a str) -> &'a str {
         let inside = |folder: &String| text.strip_prefix(folder.as_str())?.strip_prefix(path::is_separator);
-        let Some(inner) = self.0.iter().find_map(inside) else { return text };
+        let has_name = |inner: &&str| inner.starts_with(|first| first != ':' && !is_delimiter(first));
+        let Some(inner) = self.0.iter().filter_map(inside).find(has_name) else { return text };
         let path_end = inner.find(is_delimiter).unwrap_or(inner.len());
         let last_part = inner[..path_end].trim_end_matches(path::is_separator).rfind(path::is_separator);
         &inner[last_part.map_or(0, |separator| separator + 1)..]
@@ -94,6 +95,7 @@ mod tests {
             ("/srv/my models (new)/a.gguf: it has changed", "a.gguf: it has changed"),
             ("no projector (/srv/my models (new)/mmproj.gguf) and/or x", "no projector (mmproj.gguf) and/or x"),
             ("cannot read \"/home/ana/.cache/hub/models--a--b/blobs/12\".", "cannot read \"12\"."),
+            ("/srv/my models (new): it is gone", "my models (new): it is gone"),
             ("models/b/ lacks models/b/config.json", "b/ lacks config.json"),
         ] {
             assert_eq!(folders.remove_from(message), expected);
