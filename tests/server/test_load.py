@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -80,8 +81,11 @@ def test_a_drain_has_an_end(start):
         assert server.process.wait() == 1
 
 
-@pytest.mark.skipif(not shutil.which("nginx"), reason="it needs nginx")
-def test_no_request_fails_when_one_of_two_replicas_is_stopped(start, tmp_path, request):
+@pytest.fixture
+def balanced(start, tmp_path, request):
+    """Two replicas, and the URL of an nginx in front of them that is set up as the docs say."""
+    if not shutil.which("nginx"):
+        pytest.skip("it needs nginx")
     replicas = [start(CHATTER, "--threads", "1") for _ in range(2)]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -94,14 +98,39 @@ def test_no_request_fails_when_one_of_two_replicas_is_stopped(start, tmp_path, r
     nginx = subprocess.Popen(["nginx", "-p", tmp_path, "-c", "conf", "-e", "log"])
     request.addfinalizer(lambda: nginx.kill() or nginx.wait())
     until(lambda: listens(port))
+    return replicas, f"http://127.0.0.1:{port}"
 
+
+def test_a_conversation_stays_on_the_replica_that_has_it_cached(balanced):
+    replicas, url = balanced
+    completions = client_of(url).chat.completions
+    for number in range(24):
+        header = ["Session-Id", "X-Claude-Code-Session-Id", "Unrelated"][number % 3]
+        messages = []
+        earlier_tokens = 0
+        for turn in range(2):
+            messages.append({"role": "user", "content": f"{number} {turn} The keeper climbs the tower."})
+            asked = {"messages": messages, "max_tokens": 1, "extra_headers": {header: f"chat-{number}"}}
+            usage = completions.create(model="any", **asked).usage
+            assert usage.prompt_tokens_details.cached_tokens >= 0.7 * earlier_tokens
+            earlier_tokens = usage.prompt_tokens
+            messages.append({"role": "assistant", "content": "Yes."})
+    # The hash depends on the ports, and leaves a replica out in about one run of 30,000.
+    assert all(replica.metric("requests_total") for replica in replicas)
+
+
+def test_no_request_fails_when_one_of_two_replicas_is_stopped(balanced):
+    replicas, url = balanced
     expected = replicas[1].chat(max_tokens=60).choices[0].message.content
     enough = threading.Event()
 
     def keep_asking():
-        completions = client_of(f"http://127.0.0.1:{port}").chat.completions
+        completions = client_of(url).chat.completions
         while not enough.is_set():
-            chunks = list(completions.create(model="any", messages=HI, max_tokens=60, stream=True))
+            session = {"Session-Id": str(uuid.uuid4())}
+            chunks = list(
+                completions.create(model="any", messages=HI, max_tokens=60, stream=True, extra_headers=session)
+            )
             assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected
             assert chunks[-1].choices[0].finish_reason
 
