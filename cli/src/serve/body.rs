@@ -198,3 +198,27 @@ fn refuse_forms(headers: &HeaderMap) -> Result<(), Refusal> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_strings_of_images_count_as_images_in_either_dialect() {
+        assert_eq!(image_bytes(br#"{"image_url": {"url": "data:123"}, "image_url":"data:4"}"#), 8 + 6);
+        assert_eq!(image_bytes(br#"{"source": {"type": "base64", "data" : "1234"}}"#), 4);
+        assert_eq!(image_bytes(br#"{"text": "data:1", "stop": ["data", "1234"], "data": [1, 2, "3"]}"#), 0);
+    }
+
+    #[tokio::test]
+    async fn a_whole_body_keeps_its_memory_and_only_a_large_one_waits_for_it() {
+        const LARGE: usize = 2 * UNCOUNTED_BYTES;
+        let uploads = Uploads::new(LARGE, Duration::from_millis(10), IntGauge::new("bytes", "bytes").unwrap());
+        let upload = |bytes| uploads.collect(vec![7; bytes].into(), LARGE);
+        let held = upload(LARGE).await.unwrap();
+        assert_eq!(upload(LARGE).await.err().unwrap().code(), Some("server_busy"));
+        assert_eq!(*upload(UNCOUNTED_BYTES).await.unwrap(), [7; UNCOUNTED_BYTES]);
+        drop(held);
+        assert_eq!(upload(LARGE).await.unwrap().len(), LARGE);
+    }
+}

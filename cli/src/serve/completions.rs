@@ -53,7 +53,7 @@ pub(super) async fn complete(
     let cancel = Cancel::new();
     let waiting = CancelOnDrop(cancel.clone());
     let for_thread = served.clone();
-    let enqueuing = served.queue.run(move || {
+    let enqueuing = served.queue.prepare(body.len(), move || {
         limit_here(for_thread.body_limit).check_text(&body)?;
         let read_image = |url: &str| read_image(url, &for_thread, &cancel);
         let defaults = for_thread.model.defaults.clone();

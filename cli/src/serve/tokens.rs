@@ -53,7 +53,7 @@ async fn answer(server: Arc<Server>, request: HttpRequest, work: Work) -> Result
     let cancel = Cancel::new();
     let _waiting = CancelOnDrop(cancel.clone());
     let for_thread = served.clone();
-    let working = served.queue.run(move || {
+    let working = served.queue.prepare(body.len(), move || {
         let _place = place;
         for_thread.body_limit.check_text(&body)?;
         let answer = work(&for_thread, &body, &cancel)?;

@@ -48,7 +48,7 @@ pub struct HttpOptions {
     #[arg(long, value_name = "N", default_value = "2048")]
     max_connections: NonZero<usize>,
     /// The memory for all request bodies together; past it, uploads wait
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = parse_bytes)]
+    #[arg(long, value_name = "SIZE", default_value = "48MiB", value_parser = parse_bytes)]
     body_memory: NonZero<usize>,
     /// How long to go on with accepted requests after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -105,7 +105,8 @@ impl HttpOptions {
 
         tracing::info!("Finishing the accepted requests. A second signal stops at once.");
         let drain_timeout = Duration::from_secs(self.drain_timeout.into());
-        let patience = DRAIN_PATIENCE.min(drain_timeout / 2);
+        // One client may be waited for twice: for its upload, and then to read the refusal.
+        let patience = DRAIN_PATIENCE.min(drain_timeout / 4);
         tokio::select! {
             biased;
             () = connections.drain(patience) => Ok(()),
