@@ -181,6 +181,8 @@ impl ModelBuilder {
     async fn open(&self, origin: &Origin, search: Search<'_, '_>) -> Result<Files> {
         let progress = |done, total| self.report(Progress { stage: Stage::Download, done, total });
         let location = origin.find(&search, &progress)?;
+        #[cfg(not(target_family = "wasm"))]
+        let location = location.watched_by(self.options.watcher.as_ref());
         Files::open(location).await
     }
 

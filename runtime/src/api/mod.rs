@@ -15,6 +15,8 @@ mod event;
 mod files;
 mod generation;
 mod guides;
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub(crate) mod hosting;
 mod inspect;
 mod language;
 mod load;

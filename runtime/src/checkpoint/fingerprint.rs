@@ -9,7 +9,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Files, Stored, StoredType};
-use crate::{Result, error::ensure};
+use crate::Result;
 
 /// The starts of keys that name or describe a model, and change none of its results for given tokens.
 const IGNORED_KEYS: [&str; 6] =
@@ -108,9 +108,6 @@ async fn hash_tensor(tensor: &Stored) -> Result<u128> {
         bytes.resize(start + (sample.end - sample.start) as usize, 0);
         tensor.source.read(tensor.offset + sample.start, &mut bytes[start..]).await?;
     }
-    // Otherwise state from the weights that were loaded would pass for that of the weights that replaced them.
-    let file = tensor.source.name();
-    ensure!(!tensor.source.has_changed(), Io, "{file} has changed since the model was loaded; load it again");
     Ok(hash(&[tensor.name.as_bytes(), &bytes]))
 }
 

@@ -15,7 +15,7 @@ use crate::{
 /// If no context is asked for, a device is taken only if it has room for this many tokens in each slot.
 const ASSURED_CONTEXT: usize = 4096;
 
-pub(super) fn assured_context(network: &Network, options: &Options) -> usize {
+pub(crate) fn assured_context(network: &Network, options: &Options) -> usize {
     options.context.unwrap_or(ASSURED_CONTEXT).min(network.trunk.context)
 }
 
@@ -44,7 +44,20 @@ pub(super) async fn open_pool(
     let asked = options.context.unwrap_or(0);
     let most = limits.context;
     ensure!(asked <= most, OutOfMemory, "cannot hold a context of {asked} tokens: the KV cache has room for {most}");
-    StatePool::new(device.clone(), graphs.into_iter().cloned().map(Arc::new).collect(), limits).await
+    let pool = StatePool::new(device.clone(), graphs.into_iter().cloned().map(Arc::new).collect(), limits).await?;
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(allowance) = &options.allowance {
+        pool.submit_to(allowance.clone());
+    }
+    Ok(pool)
+}
+
+/// The bytes that are free on the first device that opens, if it tells.
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub(crate) async fn free_bytes(options: &Options) -> Result<Option<u64>> {
+    let open = |backend| super::open(backend, options, &[]);
+    let (device, _) = super::fallback::first_that_works(options.asked_backend(), open).await?;
+    Ok(device.rooms(&[]).iter().find_map(|room| room.free_bytes))
 }
 
 /// Fails unless the device has room for the assured contexts, for the activations, and for `spare` more bytes.

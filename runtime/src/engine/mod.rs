@@ -14,6 +14,8 @@ mod upload;
 use std::sync::Arc;
 
 pub(crate) use budget::context_before_upload;
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub(crate) use budget::{assured_context, free_bytes};
 #[cfg(feature = "encoders")]
 pub(crate) use encoder::{Encoder, Encoding, MAX_ENCODED};
 pub use estimate::MemoryEstimate;

@@ -29,6 +29,10 @@ pub(crate) struct Options {
     pub skips_tuning: bool,
     pub draft: Draft,
     pub draft_tokens: Option<usize>,
+    #[cfg(not(target_family = "wasm"))]
+    pub allowance: Option<std::sync::Arc<dyn crate::state::Allowance>>,
+    #[cfg(not(target_family = "wasm"))]
+    pub watcher: Option<std::sync::Arc<dyn crate::source::Watcher>>,
     /// The app's own device.
     #[cfg(all(feature = "wgpu", not(target_family = "wasm")))]
     pub wgpu: Option<(wgpu::Device, wgpu::Queue)>,

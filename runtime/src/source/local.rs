@@ -8,8 +8,12 @@ use std::{
     time::SystemTime,
 };
 
-use super::{BoxFuture, Folder, Location, Source};
-use crate::{Error, Result, error::error, sort::sort};
+use super::{BoxFuture, Folder, Location, Source, Watcher};
+use crate::{
+    Error, Result,
+    error::{ensure, error},
+    sort::sort,
+};
 
 /// Links are not resolved: in the hub cache a file's siblings lie beside the link, not beside its target.
 pub(crate) fn locate(path: &Path) -> Result<Location> {
@@ -25,11 +29,12 @@ pub(crate) fn locate(path: &Path) -> Result<Location> {
 pub(crate) struct LocalFolder {
     path: PathBuf,
     name: String,
+    watcher: Option<Arc<dyn Watcher>>,
 }
 
 impl LocalFolder {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), name: path.display().to_string() }
+        Self { path: path.to_owned(), name: path.display().to_string(), watcher: None }
     }
 }
 
@@ -48,12 +53,20 @@ impl Folder for LocalFolder {
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>> {
         Box::pin(async move {
             let path = self.path.join(file);
+            if let Some(watcher) = &self.watcher {
+                watcher.opening(&path);
+            }
             match LocalFile::open(&path) {
-                Ok(file) => Ok(Some(Arc::new(file) as Arc<dyn Source>)),
+                Ok(file) => Ok(Some(Arc::new(LocalFile { watcher: self.watcher.clone(), ..file }) as Arc<dyn Source>)),
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
                 Err(cause) => Err(Error::io(path.display(), cause)),
             }
         })
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn watched_by(&self, watcher: Arc<dyn Watcher>) -> Option<Arc<dyn Folder>> {
+        Some(Arc::new(Self { watcher: Some(watcher), ..Self::new(&self.path) }))
     }
 }
 
@@ -64,13 +77,25 @@ pub(crate) struct LocalFile {
     name: String,
     size: u64,
     modified: Option<SystemTime>,
+    watcher: Option<Arc<dyn Watcher>>,
 }
 
 impl LocalFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        Ok(Self { file, name: path.display().to_string(), size: metadata.len(), modified: metadata.modified().ok() })
+        let name = path.display().to_string();
+        Ok(Self { file, name, size: metadata.len(), modified: metadata.modified().ok(), watcher: None })
+    }
+
+    /// Bytes from before and after a write must not be mixed. A file that is replaced by a rename stays open as it was.
+    fn read_unchanged(&self, offset: u64, into: &mut [u8]) -> Result<()> {
+        let outcome = read_at(&self.file, offset, into);
+        // A write sets the time before it changes a byte, so the check comes after the read.
+        let has_changed =
+            self.file.metadata().is_ok_and(|now| now.len() != self.size || now.modified().ok() != self.modified);
+        ensure!(!has_changed, Io, "{} has changed since it was opened; load it again", self.name);
+        outcome.map_err(|cause| Error::io(&self.name, cause))
     }
 }
 
@@ -87,12 +112,14 @@ impl Source for LocalFile {
         true
     }
 
-    fn has_changed(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| now.len() != self.size || now.modified().ok() != self.modified)
-    }
-
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { read_at(&self.file, offset, into).map_err(|cause| Error::io(&self.name, cause)) })
+        Box::pin(async move {
+            let outcome = self.read_unchanged(offset, into);
+            if let (Err(_), Some(watcher)) = (&outcome, &self.watcher) {
+                watcher.read_failed();
+            }
+            outcome
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod local;
 
-use std::sync::Arc;
+use std::{fmt::Debug, path::Path, sync::Arc};
 
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use local::LocalFile;
@@ -31,10 +31,6 @@ pub(crate) trait Source: Send + Sync {
     fn is_local(&self) -> bool {
         false
     }
-    /// Whether it is known to have been written to since it was opened.
-    fn has_changed(&self) -> bool {
-        false
-    }
     /// Fills `into` with the bytes that start at `offset`.
     fn read<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
 }
@@ -47,6 +43,19 @@ pub(crate) trait Folder: Send + Sync {
     fn list(&self) -> Result<Vec<String>>;
     /// Opens a file, or gives `None` if there is no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn Source>>>>;
+    /// The same folder, whose files are reported to `watcher`, if it is on this machine.
+    #[cfg(not(target_family = "wasm"))]
+    fn watched_by(&self, _watcher: Arc<dyn Watcher>) -> Option<Arc<dyn Folder>> {
+        None
+    }
+}
+
+/// Hears of the files on this machine that a model reads.
+pub trait Watcher: Debug + Send + Sync {
+    /// A file is about to be opened. It may not exist.
+    fn opening(&self, path: &Path);
+    /// A file could not be read, or has been written to since it was opened.
+    fn read_failed(&self);
 }
 
 /// A model as the user named it: a folder, or one file in it.
@@ -56,6 +65,14 @@ pub(crate) struct Location {
     pub folder: Arc<dyn Folder>,
     /// The GGUF file, if the folder may hold several.
     pub file: Option<String>,
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl Location {
+    pub fn watched_by(self, watcher: Option<&Arc<dyn Watcher>>) -> Self {
+        let watched = watcher.and_then(|watcher| self.folder.watched_by(watcher.clone()));
+        Self { folder: watched.unwrap_or(self.folder), ..self }
+    }
 }
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";

@@ -57,6 +57,9 @@ pub(crate) struct Limits {
     pub context: usize,
     /// The pieces that the budget pays for.
     paid: ByPiece<usize>,
+    /// The bytes of one piece, on all devices together.
+    #[cfg(not(target_family = "wasm"))]
+    pub(super) piece_bytes: ByPiece<u64>,
     /// Those that each slot may have, even beyond the default budget.
     assured: ByPiece<usize>,
     pub(super) needs: Needs,
@@ -119,7 +122,7 @@ impl Demand {
 
     /// What the budget that was asked for pays for, as far as the memory is there.
     fn within_budget(&self, budget: u64, rooms: &[Room]) -> ByPiece<usize> {
-        let bytes = ByPiece::from_fn(|piece| rooms.iter().map(|room| room.piece_bytes[piece]).sum());
+        let bytes = piece_bytes(rooms);
         let free = self.in_every(rooms, |room| self.part_of_free(room, MOST_PERCENT).unwrap_or(budget));
         let asked = self.share_out(budget, bytes);
         ByPiece::from_fn(|piece| asked[piece].min(free[piece]))
@@ -129,6 +132,10 @@ impl Demand {
         let shares: Vec<_> = rooms.iter().map(|room| self.share_out(budget(room), room.piece_bytes)).collect();
         ByPiece::from_fn(|piece| shares.iter().map(|share| share[piece]).min().unwrap_or(0))
     }
+}
+
+fn piece_bytes(rooms: &[Room]) -> ByPiece<u64> {
+    ByPiece::from_fn(|piece| rooms.iter().map(|room| room.piece_bytes[piece]).sum())
 }
 
 impl Limits {
@@ -144,6 +151,8 @@ impl Limits {
         let is_default = demand.budget.is_none();
         let mut limits = Self {
             context: 0,
+            #[cfg(not(target_family = "wasm"))]
+            piece_bytes: piece_bytes(rooms),
             paid: ByPiece::from_fn(|piece| paid[piece].min(useful(piece)).min(bindable[piece])),
             assured: if is_default { demand.needs.at(demand.assured_context) } else { ByPiece::default() },
             needs: demand.needs,

@@ -37,6 +37,8 @@ pub(crate) struct StatePool {
     /// The sequences that are running.
     pub(super) leases: AtomicUsize,
     tree: Mutex<Tree>,
+    #[cfg(not(target_family = "wasm"))]
+    allowance: std::sync::OnceLock<Arc<dyn super::Allowance>>,
 }
 
 /// The slots of one session or batch.
@@ -91,7 +93,15 @@ impl StatePool {
             slots: AtomicUsize::new(0),
             leases: AtomicUsize::new(0),
             tree,
+            #[cfg(not(target_family = "wasm"))]
+            allowance: Default::default(),
         }))
+    }
+
+    /// From now on it grows only as far as `allowance` grants.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn submit_to(&self, allowance: Arc<dyn super::Allowance>) {
+        _ = self.allowance.set(allowance);
     }
 
     /// For each of the pool's graphs, a runner whose steps take up to so many sequences.
@@ -160,12 +170,32 @@ impl StatePool {
                 Attempt::Taken(numbers) => return Ok(Held { pool: self.clone(), piece, numbers }),
                 Attempt::Grow(growth) => growth,
             };
-            match self.grow(piece, growth.end).await {
+            let needed = self.tree().pieces[piece].held() + count;
+            match self.grow_if_allowed(piece, growth.clone(), growth.end <= needed).await {
+                Ok(true) => {}
+                // Evicting has to make up for what was only wanted.
+                Ok(false) if needed < growth.end => most = needed,
+                Ok(false) => return Err(self.full()),
                 // Others have taken the memory since the load. Less may still be had.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => most = growth.start + growth.len() / 2,
-                outcome => outcome?,
+                Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Says whether it was allowed.
+    #[cfg_attr(target_family = "wasm", allow(unused_variables, reason = "a browser's models share no allowance"))]
+    async fn grow_if_allowed(&self, piece: Piece, growth: Range<usize>, is_needed: bool) -> Result<bool> {
+        #[cfg(not(target_family = "wasm"))]
+        if let Some(allowance) = self.allowance.get() {
+            let bytes = self.limits.piece_bytes[piece] * growth.len() as u64;
+            if !allowance.claim(bytes, is_needed) {
+                return Ok(false);
+            }
+            self.grow(piece, growth.end).await.inspect_err(|_| allowance.release(bytes))?;
+            return Ok(true);
+        }
+        self.grow(piece, growth.end).await.map(|()| true)
     }
 
     fn take_without_growing(&self, piece: Piece, count: usize, most: usize) -> Result<Attempt> {

@@ -10,6 +10,8 @@ mod families;
 #[cfg(feature = "grammar")]
 mod formats;
 mod gguf_editor;
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+mod hosting;
 #[cfg(feature = "image")]
 mod images;
 mod layers;

@@ -280,16 +280,15 @@ fn a_model_that_was_overwritten_after_its_load_saves_as_the_model_that_was_loade
 }
 
 #[test]
-fn a_model_that_was_written_to_during_its_load_saves_nothing() {
+fn a_model_that_was_written_to_during_its_load_is_refused() {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("model.gguf");
     Gguf::read(&fixture(DENSE)).write(&path);
     let file = fs::File::options().write(true).open(&path).unwrap();
     let touching = on_cpu(&path).on_progress(move |_| file.set_modified(std::time::UNIX_EPOCH).unwrap());
 
-    let error = new_chat(&touching).save(folder.path().join("keeper.state")).wait().unwrap_err();
-    assert!(error.to_string().contains("model.gguf has changed since the model was loaded"), "{error}");
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    let error = touching.load().wait().unwrap_err();
+    assert!(error.to_string().contains("model.gguf has changed since it was opened"), "{error}");
 }
 
 #[test]

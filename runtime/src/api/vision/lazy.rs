@@ -19,7 +19,7 @@ impl VisionSlot {
         Ok(Self { loaded: OnceLock::new(), lazy })
     }
 
-    pub(super) fn can_load(&self) -> bool {
+    pub fn can_load(&self) -> bool {
         self.lazy.is_ok()
     }
 

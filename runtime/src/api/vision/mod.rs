@@ -38,7 +38,7 @@ impl VisionSlot {
         Ok(Self { loaded: OnceLock::new() })
     }
 
-    fn can_load(&self) -> bool {
+    pub fn can_load(&self) -> bool {
         false
     }
 

@@ -12,7 +12,7 @@ use crate::{
     error::error,
     families::towers::{DEEPSTACK, FEATURES, PATCHES, POSITIONS, PositionTable, Tower, TowerBlueprint, TowerGraphs},
     image::{LayoutPiece, Pixels, Size, Vision, processor::Place},
-    plan::Position,
+    plan::{Graph, Position},
     wait::{BoxFuture, unblock},
 };
 
@@ -43,10 +43,23 @@ struct Front {
     cut: Mutex<Vec<CutImage>>,
 }
 
+/// A tower comes after its model's load, so it has to ask for its memory.
+async fn load_if_allowed(graphs: Vec<Graph>, options: &Options, report: &Report<'_>) -> Result<Encoder> {
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(allowance) = &options.allowance {
+        let bytes = Encoder::estimate(graphs.clone(), options)?.weights;
+        if !allowance.claim(bytes, true) {
+            return Err(error!(OutOfMemory, "the memory budget has no room for the vision tower's {bytes} bytes"));
+        }
+        return Encoder::load(graphs, options, report).await.inspect_err(|_| allowance.release(bytes));
+    }
+    Encoder::load(graphs, options, report).await
+}
+
 impl LoadedTower {
     pub async fn load(blueprint: &mut TowerBlueprint, options: &Options, report: &Report<'_>) -> Result<Self> {
         let TowerGraphs { transformer, projector, positions } = blueprint.build(options.quantization).await?;
-        let encoder = Encoder::load(vec![transformer, projector], options, report).await?;
+        let encoder = load_if_allowed(vec![transformer, projector], options, report).await?;
         let mut spare = None;
         // A browser cannot wait for the load, and its CPU has less memory than its GPU.
         let may_move = cfg!(not(target_family = "wasm")) && options.backend == Backend::Auto;
