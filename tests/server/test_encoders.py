@@ -164,7 +164,7 @@ def test_a_lone_reranker_that_can_generate_serves_completions_too(start, tmp_pat
 
 @pytest.mark.parametrize(
     ("more", "cause"),
-    [([EMBEDDER], "each an embedding model"), (["--embedder-context", "99"], "cannot load hf as an embedding model")],
+    [([EMBEDDER], "two models are called hf"), (["--embedder-context", "99"], "cannot load hf as an embedding model")],
 )
 def test_a_faulty_command_line_names_its_model(more, cause):
     done = subprocess.run([BINARY, "serve", EMBEDDER, *more, "--port", "0"], capture_output=True, text=True)

@@ -124,7 +124,7 @@ pub struct Speculation {
     draft_tokens: Option<usize>,
     /// A second GGUF file with the MTP head; implies --draft mtp
     #[arg(long, value_name = "MODEL")]
-    draft_model: Option<PathBuf>,
+    pub draft_model: Option<PathBuf>,
 }
 
 impl Speculation {

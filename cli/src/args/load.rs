@@ -40,7 +40,7 @@ pub struct LoadOptions {
     /// The most memory for the KV caches and recurrent state of all sequences, such as 512M or 8G [default: by what is
     /// free]
     #[arg(long, value_name = "SIZE", value_parser = byte_size)]
-    cache_memory: Option<u64>,
+    pub cache_memory: Option<u64>,
     /// Quantise float weights as they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantization>,
@@ -53,7 +53,7 @@ pub struct LoadOptions {
 }
 
 /// K, M, G and T are powers of 1024.
-fn byte_size(text: &str) -> Result<u64> {
+pub fn byte_size(text: &str) -> Result<u64> {
     parse_size::Config::new().with_binary().parse_size(text).context("give a size such as 512M or 8G")
 }
 

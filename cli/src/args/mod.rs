@@ -10,7 +10,7 @@ use std::path::PathBuf;
 pub use choices::Optimization;
 use clap::Parser;
 pub use generation::{Generation, Speculation, Template, Vision};
-pub use load::{Load, LoadOptions};
+pub use load::{Load, LoadOptions, byte_size};
 pub use sampling::Sampling;
 
 use crate::{bench, cache, chat, encode, inspect, logits, plan, run, serve, tune};

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::UNIX_EPOCH};
 
 use axum::{
     extract::{Path, State},
-    http::StatusCode,
     response::Response,
 };
 use serde_json::{Value, json};
@@ -25,11 +24,12 @@ fn describe(server: &Server, model: &Listing) -> Value {
         "owned_by": "tokmill",
         "max_model_len": model.max_tokens,
         "task": task_name(model.task),
+        "loaded": model.backend.is_some(),
     })
 }
 
 pub(super) async fn all(State(server): Shared) -> Response {
-    let models: Value = server.models.listings().map(|model| describe(&server, model)).collect();
+    let models: Value = server.models.listings().await.iter().map(|model| describe(&server, model)).collect();
     json_response(json!({ "object": "list", "data": models }))
 }
 
@@ -37,11 +37,6 @@ pub(super) async fn one(
     State(server): Shared,
     name: Result<Path<String>, axum::extract::rejection::PathRejection>,
 ) -> Result<Response, Refusal> {
-    let named = name.ok().and_then(|Path(name)| server.models.listings().find(|model| model.name == name));
-    let Some(model) = named else {
-        let names: Vec<_> = server.models.listings().map(|model| model.name.as_str()).collect();
-        let message = format!("the server has only {}", names.join(" and "));
-        return Err(Refusal::new(StatusCode::NOT_FOUND, Some("model_not_found"), message));
-    };
-    Ok(json_response(describe(&server, model)))
+    let name = name.map(|Path(name)| name).unwrap_or_default();
+    Ok(json_response(describe(&server, &server.models.listing(&name).await?)))
 }

@@ -1,8 +1,7 @@
 //! What `/metrics` reports.
 
 use std::{
-    collections::HashSet,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Instant,
 };
 
@@ -17,6 +16,8 @@ use super::models::task_name;
 
 pub struct Metrics {
     registry: Registry,
+    /// Each rendering fills the models' gauges anew.
+    rendering: Mutex<()>,
     requests: IntCounterVec,
     pub connections: IntGauge,
     pub body_bytes: IntGauge,
@@ -24,8 +25,9 @@ pub struct Metrics {
     running: IntGauge,
     waiting: IntGauge,
     healthy: IntGauge,
-    /// The names of the tasks whose model failed in its last step.
-    failing: Mutex<HashSet<&'static str>>,
+    model_bytes: IntGaugeVec,
+    model_loads: IntCounterVec,
+    waiting_for_load: IntGauge,
     steps: IntCounter,
     prompt_tokens: IntCounter,
     cached_tokens: IntCounter,
@@ -54,6 +56,38 @@ impl Drop for Pending {
     }
 }
 
+/// The state of the models at one moment.
+pub struct ModelGauges {
+    pub is_healthy: bool,
+    /// The name and the size of each that is in memory.
+    pub bytes: Vec<(String, u64)>,
+    pub waiting_for_load: usize,
+}
+
+/// One language model's part in the gauges that all of them share, until it is dropped.
+pub struct Load {
+    metrics: Arc<Metrics>,
+    slots: i64,
+    running: i64,
+    waiting: i64,
+}
+
+impl Load {
+    pub fn set(&mut self, running: usize, waiting: usize) {
+        self.metrics.running.add(running as i64 - self.running);
+        self.metrics.waiting.add(waiting as i64 - self.waiting);
+        self.running = running as i64;
+        self.waiting = waiting as i64;
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.set(0, 0);
+        self.metrics.slots.sub(self.slots);
+    }
+}
+
 fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
     let metric = metric?;
     registry.register(Box::new(metric.clone()))?;
@@ -72,10 +106,10 @@ impl Metrics {
         let counter = |name, help| add(&registry, IntCounter::new(name, help));
         let seconds =
             |name, help| add(&registry, Histogram::with_opts(histogram_opts!(name, help, latency_buckets()?)));
-        let healthy = gauge("healthy", "0 if the device failed in the last step")?;
-        healthy.set(1);
         let requests = opts!("requests_total", "Requests for a model, by the status of their response");
         let counter_by_task = |name, help| add(&registry, IntCounterVec::new(opts!(name, help), &["task"]));
+        let model_bytes = opts!("model_bytes", "What each loaded model counts against the memory budget");
+        let model_loads = opts!("model_loads_total", "Loads of each model");
         let pending = opts!("encodings_pending", "Requests to embed or rerank that run or wait");
         let latency = histogram_opts!("encoding_seconds", "From such a request to its result", latency_buckets()?);
         Ok(Self {
@@ -85,8 +119,10 @@ impl Metrics {
             slots: gauge("slots", "Replies that can be generated at once")?,
             running: gauge("requests_running", "Replies that are being generated")?,
             waiting: gauge("requests_waiting", "Requests that wait for a slot")?,
-            healthy,
-            failing: Mutex::default(),
+            healthy: gauge("healthy", "0 while a model has a fault")?,
+            model_bytes: add(&registry, IntGaugeVec::new(model_bytes, &["model"]))?,
+            model_loads: add(&registry, IntCounterVec::new(model_loads, &["model"]))?,
+            waiting_for_load: gauge("requests_waiting_for_load", "Requests that wait for their model to be loaded")?,
             steps: counter("steps_total", "Steps of the model, each of which reads the weights once")?,
             prompt_tokens: counter("prompt_tokens_total", "Tokens of the prompts that were begun")?,
             cached_tokens: counter("cached_tokens_total", "Those of them that were not computed again")?,
@@ -99,44 +135,36 @@ impl Metrics {
             text_tokens: counter_by_task("text_tokens_total", "Tokens of those texts")?,
             encoding_seconds: add(&registry, HistogramVec::new(latency, &["task"]))?,
             registry,
+            rendering: Mutex::default(),
         })
     }
 
-    pub fn render(&self) -> Result<String> {
+    pub fn render(&self, models: &ModelGauges) -> Result<String> {
+        let _turn = self.rendering.lock();
+        self.healthy.set(models.is_healthy.into());
+        self.waiting_for_load.set(models.waiting_for_load as i64);
+        self.model_bytes.reset();
+        for (name, bytes) in &models.bytes {
+            self.model_bytes.with_label_values(&[name]).add(*bytes as i64);
+        }
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
-    pub fn is_healthy(&self) -> bool {
-        self.healthy.get() == 1
+    pub fn add_load(self: &Arc<Self>, slots: usize) -> Load {
+        self.slots.add(slots as i64);
+        Load { metrics: self.clone(), slots: slots as i64, running: 0, waiting: 0 }
     }
 
-    pub fn set_slots(&self, slots: usize) {
-        self.slots.set(slots as i64);
-    }
-
-    pub fn set_load(&self, running: usize, waiting: usize) {
-        self.running.set(running as i64);
-        self.waiting.set(waiting as i64);
+    pub fn count_load(&self, model: &str) {
+        self.model_loads.with_label_values(&[model]).inc();
     }
 
     pub fn count_request(&self, status: StatusCode) {
         self.requests.with_label_values(&[status.as_str()]).inc();
     }
 
-    pub fn count_step(&self, succeeded: bool) {
+    pub fn count_step(&self) {
         self.steps.inc();
-        self.set_health(Task::Generate, succeeded);
-    }
-
-    /// One model's success does not make up for another's failure.
-    pub fn set_health(&self, task: Task, is_healthy: bool) {
-        let mut failing = self.failing.lock().unwrap_or_else(PoisonError::into_inner);
-        if is_healthy {
-            failing.remove(task_name(task));
-        } else {
-            failing.insert(task_name(task));
-        }
-        self.healthy.set(failing.is_empty().into());
     }
 
     pub fn count_pending(&self, task: Task) -> Pending {
@@ -151,7 +179,6 @@ impl Metrics {
         self.cut_texts.with_label_values(&label).inc_by(texts.iter().filter(|text| text.is_cut).count() as u64);
         self.text_tokens.with_label_values(&label).inc_by(texts.iter().map(|text| text.tokens as u64).sum());
         self.encoding_seconds.with_label_values(&label).observe(arrived.elapsed().as_secs_f64());
-        self.set_health(task, true);
     }
 
     pub fn count_tokens(&self, before: Usage, now: Usage, arrived: Instant) {
@@ -165,20 +192,5 @@ impl Metrics {
 
     pub fn count_reply(&self, arrived: Instant) {
         self.reply_seconds.observe(arrived.elapsed().as_secs_f64());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_server_is_unhealthy_until_the_model_that_failed_succeeds() {
-        let metrics = Metrics::new().unwrap();
-        metrics.set_health(Task::Embed, false);
-        metrics.count_step(true);
-        assert!(!metrics.is_healthy());
-        metrics.count_encoding(Task::Embed, &[], Instant::now());
-        assert!(metrics.is_healthy());
     }
 }

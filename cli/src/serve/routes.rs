@@ -79,12 +79,19 @@ fn bearer_token(request: &Request) -> Option<&[u8]> {
 }
 
 async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], server.metrics.render().map_err(Refusal::internal)?))
+    Ok((
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        server.metrics.render(&server.models.gauges()).map_err(Refusal::internal)?,
+    ))
 }
 
 async fn health(State(server): Shared) -> Result<Response, Refusal> {
     if !server.models.is_healthy() {
-        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, None, "the device failed in its last step"));
+        return Err(Refusal::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            None,
+            "a model has a fault, and is being tried again",
+        ));
     }
     Ok(json_response(json!({ "status": "ok" })))
 }

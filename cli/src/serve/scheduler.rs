@@ -1,10 +1,10 @@
-//! The thread that runs the language model. Requests join its batch in the order in which they came.
+//! The thread that runs a language model. Requests join its batch in the order in which they came.
 
 use std::{
     collections::HashMap,
     io,
     sync::{Arc, mpsc::Receiver},
-    thread,
+    thread::{self, JoinHandle},
     time::Instant,
 };
 
@@ -16,10 +16,9 @@ use tokmill::{Batch, ErrorKind, PreparedReply, ReplyId, Update, Usage, Wait};
 
 use super::{
     errors::Refusal,
-    metrics::Metrics,
-    models::{Generator, Served},
+    metrics::{Load, Metrics},
+    models::{Generator, Served, Status},
 };
-use crate::report::say;
 
 /// One reply of a request that has been accepted and prepared.
 pub struct Job {
@@ -49,7 +48,13 @@ struct Accepted {
     arrived: Instant,
     /// Its place among those that may be running or waiting.
     _place: OwnedSemaphorePermit,
-    _model: Arc<Served<Generator>>,
+    served: Arc<Served<Generator>>,
+}
+
+impl Drop for Accepted {
+    fn drop(&mut self) {
+        self.served.status.mark_used();
+    }
 }
 
 impl Served<Generator> {
@@ -60,7 +65,7 @@ impl Served<Generator> {
         place: OwnedSemaphorePermit,
         arrived: Instant,
     ) -> Result<UnboundedReceiver<ChoiceUpdate>, Refusal> {
-        let request = Arc::new(Accepted { arrived, _place: place, _model: self.clone() });
+        let request = Arc::new(Accepted { arrived, _place: place, served: self.clone() });
         let (sender, updates) = unbounded_channel();
         let job = |(choice, reply)| {
             let client =
@@ -84,44 +89,53 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn spawn(self, metrics: Arc<Metrics>) -> io::Result<()> {
-        thread::Builder::new().name("scheduler".into()).spawn(move || run(self.batch, &self.jobs, &metrics))?;
-        Ok(())
+    /// The thread ends, and lets go of the model, when nothing can send it another job.
+    pub fn spawn(self, metrics: Arc<Metrics>, status: Arc<Status>) -> io::Result<JoinHandle<()>> {
+        let Self { batch, slots, jobs } = self;
+        let worker = Worker { batch, clients: HashMap::new(), load: metrics.add_load(slots), metrics, status };
+        thread::Builder::new().name("scheduler".into()).spawn(move || worker.run(&jobs))
     }
 }
 
-struct Worker<'a> {
+struct Worker {
     batch: Batch,
     clients: HashMap<ReplyId, Client>,
-    metrics: &'a Metrics,
+    metrics: Arc<Metrics>,
+    load: Load,
+    status: Arc<Status>,
 }
 
-/// Returns when nothing can send another job.
-fn run(batch: Batch, jobs: &Receiver<Vec<Job>>, metrics: &Metrics) {
-    let mut worker = Worker { batch, clients: HashMap::new(), metrics };
-    loop {
-        if worker.batch.is_empty() {
-            metrics.set_load(0, 0);
-            let Ok(first) = jobs.recv() else { return };
-            first.into_iter().for_each(|job| worker.add(job));
-        }
-        for job in jobs.try_iter().flatten() {
-            worker.add(job);
-        }
-        worker.remove_departed();
-        metrics.set_load(worker.batch.running(), worker.batch.waiting());
-        worker.step();
+/// If the thread ends by a panic, this gets the model loaded again.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.status.mark_broken();
     }
 }
 
-impl Worker<'_> {
+impl Worker {
+    fn run(mut self, jobs: &Receiver<Vec<Job>>) {
+        loop {
+            if self.batch.is_empty() {
+                self.load.set(0, 0);
+                let Ok(first) = jobs.recv() else { return };
+                first.into_iter().for_each(|job| self.add(job));
+            }
+            for job in jobs.try_iter().flatten() {
+                self.add(job);
+            }
+            self.remove_departed();
+            self.load.set(self.batch.running(), self.batch.waiting());
+            self.step();
+        }
+    }
+
     fn add(&mut self, Job { reply, client }: Job) {
         match self.batch.add(reply) {
             Ok(id) => {
                 self.clients.insert(id, client);
             }
             // Dropping the client closes its channel, which it reports as a lost reply.
-            Err(error) => say(format_args!("error: {error}")),
+            Err(error) => tracing::error!("{error}"),
         }
     }
 
@@ -135,18 +149,23 @@ impl Worker<'_> {
     fn step(&mut self) {
         match self.batch.step().wait() {
             Ok(false) => {}
-            Ok(true) => self.metrics.count_step(true),
+            Ok(true) => self.count_step(true),
             Err(error) => {
-                say(format_args!("error: {error}"));
+                tracing::error!("{error}");
                 // A lack of memory ends only the replies that met it, and says nothing against the device.
                 if error.kind() != ErrorKind::OutOfMemory {
-                    self.metrics.count_step(false);
+                    self.count_step(false);
                 }
             }
         }
         for update in self.batch.take_updates() {
             self.deliver(update);
         }
+    }
+
+    fn count_step(&self, succeeded: bool) {
+        self.metrics.count_step();
+        self.status.set_failing(!succeeded);
     }
 
     /// A client that has left gets nothing, and its reply is removed before the next step.

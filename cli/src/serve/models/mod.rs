@@ -1,109 +1,174 @@
-//! The models that are served, of which there is at most one for each task.
+//! The models that are served. A request names one, and waits until it is loaded if need be.
+//!
+//! The [`catalog`] says what is on offer, and the [`roster`] what is in memory. One thread, the [`keeper`], does all
+//! loading and repairing, so that two loads never count on the same free memory.
 
+mod budget;
+mod catalog;
+mod entry;
+mod keeper;
 mod loading;
+mod names;
 mod options;
+mod pin;
+mod roster;
+mod served;
+mod share;
 
-use std::sync::{Arc, mpsc};
+use std::{sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
+use budget::Budget;
+use catalog::CacheScan;
+use entry::Answer;
+use keeper::Keeper;
 pub use options::ModelOptions;
-use tokmill::{Backend, Embedder, GenerateOptions, Model, Reranker, Task};
+use roster::{Roster, SharedRoster};
+use served::Loaded;
+pub use served::{Generator, Listing, Served, Status};
+use tokio::sync::Mutex;
+use tokmill::{Embedder, Reranker, Task, Wait};
 
-use super::{body::BodyLimit, errors::Refusal, metrics::Metrics, queue::Queue, scheduler::Job};
-use crate::prompt_cache;
+use super::{
+    body::BodyLimit,
+    errors::Refusal,
+    metrics::{Metrics, ModelGauges},
+};
 
 pub struct Models {
-    generator: Option<Arc<Served<Generator>>>,
-    embedder: Option<Arc<Served<Embedder>>>,
-    reranker: Option<Arc<Served<Reranker>>>,
-    metrics: Arc<Metrics>,
-}
-
-/// A model with its requests.
-pub struct Served<M> {
-    pub model: M,
-    pub listing: Listing,
-    pub queue: Queue,
-    pub body_limit: BodyLimit,
-}
-
-/// What clients and the operator are told of a model.
-pub struct Listing {
-    pub name: String,
-    pub task: Task,
-    pub backend: Backend,
-    pub max_tokens: usize,
-}
-
-pub struct Generator {
-    pub model: Model,
-    /// The options that a request starts from.
-    pub defaults: GenerateOptions,
-    pub jobs: mpsc::Sender<Vec<Job>>,
+    options: Arc<ModelOptions>,
+    roster: Arc<SharedRoster>,
+    /// It is there if the server offers the hub cache's models, which may come and go while it runs.
+    cache: Option<Arc<Mutex<CacheScan>>>,
 }
 
 impl Models {
+    /// Fetches the models that are named, and loads the first for each task.
     pub async fn start(options: ModelOptions, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        if let Some(path) = &options.prompt_cache {
-            prompt_cache::check_readable(path)?;
-        }
-        let empty = Self { generator: None, embedder: None, reranker: None, metrics: metrics.clone() };
-        let (models, scheduler) = loading::load(&options, empty).await?;
-        if let Some(scheduler) = scheduler {
-            metrics.set_slots(scheduler.slots);
-            scheduler.spawn(metrics)?;
-        }
-        Ok(models)
+        let options = Arc::new(options);
+        let mut cache = options.offers_cache().then(|| CacheScan::new(options.clone()));
+        let offers = match &mut cache {
+            Some(cache) => cache.first_offers().await?,
+            None => catalog::named_offers(&options).await?,
+        };
+        let budget = Budget::choose(&options, &offers).await?;
+        let patience = Duration::from_secs(options.swap_after.into());
+        let roster = Arc::new(SharedRoster::new(Roster::new(offers, budget, patience)));
+
+        let mut keeper = Keeper::new(options.clone(), roster.clone(), metrics)?;
+        keeper.load_at_start()?;
+        keeper.spawn()?;
+        Ok(Self { options, roster, cache: cache.map(|cache| Arc::new(Mutex::new(cache))) })
     }
 
     /// The language model that a request names. It stays loaded for as long as it is held.
-    pub async fn generator(&self, _name: Option<&str>) -> Result<Arc<Served<Generator>>, Refusal> {
-        self.generator.clone().ok_or_else(|| lack_of(Task::Generate))
+    pub async fn generator(&self, name: Option<&str>) -> Result<Arc<Served<Generator>>, Refusal> {
+        let Loaded::Generator(served) = self.get(Task::Generate, name).await? else { return Err(of_another_task()) };
+        Ok(served)
     }
 
-    pub async fn embedder(&self, _name: Option<&str>) -> Result<Arc<Served<Embedder>>, Refusal> {
-        self.embedder.clone().ok_or_else(|| lack_of(Task::Embed))
+    pub async fn embedder(&self, name: Option<&str>) -> Result<Arc<Served<Embedder>>, Refusal> {
+        let Loaded::Embedder(served) = self.get(Task::Embed, name).await? else { return Err(of_another_task()) };
+        Ok(served)
     }
 
-    pub async fn reranker(&self, _name: Option<&str>) -> Result<Arc<Served<Reranker>>, Refusal> {
-        self.reranker.clone().ok_or_else(|| lack_of(Task::Rerank))
+    pub async fn reranker(&self, name: Option<&str>) -> Result<Arc<Served<Reranker>>, Refusal> {
+        let Loaded::Reranker(served) = self.get(Task::Rerank, name).await? else { return Err(of_another_task()) };
+        Ok(served)
+    }
+
+    async fn get(&self, task: Task, name: Option<&str>) -> Result<Loaded, Refusal> {
+        let index = self.choose(task, name).await?;
+        let answer = self.roster.lock().entries[index].ask(self.options.most_waiting_for_load());
+        match answer {
+            Answer::Ready(loaded) => Ok(loaded),
+            Answer::Full => {
+                let message = "too many requests are waiting for this model to load; try again soon";
+                Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, Some("queue_full"), message))
+            }
+            Answer::Later(outcome) => {
+                self.roster.wake_keeper();
+                outcome.await.map_err(Refusal::internal)?.map_err(|failure| failure.refusal())
+            }
+        }
+    }
+
+    /// The place in the roster of the model that a request means.
+    async fn choose(&self, task: Task, name: Option<&str>) -> Result<usize, Refusal> {
+        let is_known = name.is_some_and(|name| self.roster.lock().offers(task).any(|(_, known)| known == name));
+        if !is_known {
+            self.rescan().await;
+        }
+        let roster = self.roster.lock();
+        let (indices, known): (Vec<_>, Vec<_>) = roster.offers(task).unzip();
+        let chosen = names::choose(&known, name, task, self.cache.is_some())?;
+        Ok(indices[chosen])
+    }
+
+    /// Takes in what has been pulled or removed since the last look at the cache.
+    async fn rescan(&self) {
+        let Some(cache) = &self.cache else { return };
+        let mut cache = cache.clone().lock_owned().await;
+        let roster = self.roster.clone();
+        let scanning = tokio::task::spawn_blocking(move || match cache.changes().wait() {
+            Ok(changes) => roster.lock().update(changes),
+            Err(error) => tracing::warn!("cannot list the hub cache: {error}"),
+        });
+        _ = scanning.await;
+    }
+
+    /// The language models come first, since some clients chat with the first model that is listed.
+    pub async fn listings(&self) -> Vec<Listing> {
+        self.rescan().await;
+        self.roster.lock().listings()
+    }
+
+    /// The model that has this name, in any of the spellings that a request may use.
+    pub async fn listing(&self, name: &str) -> Result<Listing, Refusal> {
+        let mut listings = self.listings().await;
+        let known: Vec<_> = listings.iter().map(|listing| listing.name.as_str()).collect();
+        let found = names::find(&known, name, self.cache.is_some())?;
+        Ok(listings.swap_remove(found))
     }
 
     /// The largest body that any model for `task` takes, since the body has to be read to learn which is meant.
     pub fn body_limit(&self, task: Task) -> BodyLimit {
-        let limit = match task {
-            Task::Generate => self.generator.as_ref().map(|served| served.body_limit),
-            Task::Embed => self.embedder.as_ref().map(|served| served.body_limit),
-            _ => self.reranker.as_ref().map(|served| served.body_limit),
-        };
-        limit.unwrap_or(BodyLimit::without_images(loading::DEFAULT_MAX_ENCODING_BODY))
+        let roster = self.roster.lock();
+        let entries = || roster.offers(task).map(|(index, _)| &roster.entries[index]);
+        let context = entries().map(|entry| entry.listing().max_tokens).max().unwrap_or(0);
+        // A model that takes images may have been pulled since the last look at the cache.
+        let takes_images = self.cache.is_some() || entries().any(|entry| entry.footprint.takes_images);
+        self.options.body_limit(task, context, takes_images)
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.metrics.is_healthy()
+        self.roster.lock().entries.iter().all(|entry| entry.is_healthy())
+    }
+
+    pub fn gauges(&self) -> ModelGauges {
+        let is_healthy = self.is_healthy();
+        let roster = self.roster.lock();
+        let charges = roster.entries.iter().filter_map(|entry| Some((entry.offer.name.clone(), entry.charge?.bytes())));
+        let waiting = roster.entries.iter().flat_map(|entry| &entry.waiters).filter(|waiter| !waiter.has_left());
+        ModelGauges { is_healthy, bytes: charges.collect(), waiting_for_load: waiting.count() }
     }
 
     /// What the server has, for the line that it prints when it is ready.
     pub fn summary(&self) -> String {
-        let served: Vec<_> = self.listings().map(|model| format!("{} on {}", model.name, model.backend)).collect();
-        served.join(", ")
-    }
-
-    /// The language model comes first, since some clients chat with the first model that is listed.
-    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
-        let embedder = self.embedder.iter().map(|served| &served.listing);
-        let encoders = embedder.chain(self.reranker.iter().map(|served| &served.listing));
-        let generator = self.generator.as_ref().map(|served| &served.listing);
-        // An encoder that also generates is listed once.
-        let generator = generator.filter(|generator| encoders.clone().all(|encoder| encoder.name != generator.name));
-        generator.into_iter().chain(encoders)
+        let listings = self.roster.lock().listings();
+        if self.cache.is_some() && listings.len() != 1 {
+            return format!("{} cached models", listings.len());
+        }
+        let describe = |model: Listing| match model.backend {
+            Some(backend) => format!("{} on {backend}", model.name),
+            None => model.name,
+        };
+        listings.into_iter().map(describe).collect::<Vec<_>>().join(", ")
     }
 }
 
-/// Refuses a request whose route needs a model for `task`, where the server has none.
-fn lack_of(task: Task) -> Refusal {
-    let message = format!("this route needs {}, and the server has none; name one after `tokmill serve`", noun(task));
-    Refusal::new(StatusCode::NOT_FOUND, Some("model_not_found"), message)
+fn of_another_task() -> Refusal {
+    Refusal::internal("the model was loaded for another task")
 }
 
 /// As metrics and `/v1/models` spell it.
@@ -116,7 +181,7 @@ pub fn task_name(task: Task) -> &'static str {
     }
 }
 
-pub fn noun(task: Task) -> &'static str {
+fn noun(task: Task) -> &'static str {
     match task {
         Task::Generate => "a language model",
         Task::Embed => "an embedding model",

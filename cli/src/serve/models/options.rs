@@ -1,15 +1,35 @@
 //! The options of `serve` that say which models it has, and how they are loaded.
 
-use std::{num::NonZero, path::PathBuf};
+use std::{
+    num::NonZero,
+    path::{Path, PathBuf},
+};
 
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
+use tokmill::{Backend, ModelBuilder, Task};
 
-use crate::args::{LoadOptions, Speculation, Template, Vision};
+use crate::{
+    args::{LoadOptions, Sampling, Speculation, Template, Vision, byte_size},
+    serve::body::BodyLimit,
+};
+
+const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
+const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
+/// An encoder's requests take turns a step at a time, so that one text need not wait for the end of a thousand.
+const DEFAULT_PARALLEL_ENCODINGS: u16 = 4;
+/// Several times what a token takes as JSON, since escapes lengthen text, and templates leave out past reasoning.
+const BODY_BYTES_PER_TOKEN: usize = 32;
+const LEAST_DEFAULT_MAX_BODY: usize = 4 << 20;
+/// A camera's JPEG takes 5 to 15 MiB as base64, and a chat sends all its images again at each turn.
+const IMAGE_BODY_BYTES: usize = 48 << 20;
+/// Room for 2048 texts of 4 kB.
+const DEFAULT_MAX_ENCODING_BODY: usize = 8 << 20;
 
 #[derive(Args)]
 pub struct ModelOptions {
-    /// GGUF files, safetensors folders or hub names: at most one each to generate, to embed and to rerank
-    #[arg(value_name = "MODEL", required_unless_present_any = ["embedder", "reranker"])]
+    /// GGUF files, safetensors folders or hub names [default: every model in the hub cache]
+    #[arg(value_name = "MODEL")]
     pub models: Vec<PathBuf>,
     /// A model to embed with, whatever its files say that it is for
     #[arg(long, value_name = "MODEL")]
@@ -47,10 +67,74 @@ pub struct ModelOptions {
     /// and 48 MiB more for images; 8 MiB to embed or rerank]
     #[arg(long, value_name = "BYTES", help_heading = "Models")]
     pub max_body: Option<NonZero<usize>>,
+    /// The most memory for all models with their KV caches, such as 20G; the one used longest ago makes room [default:
+    /// 80% of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = byte_size, help_heading = "Models")]
+    pub memory: Option<u64>,
+    /// How long a request waits for room for its model, before the busy models in its way take no new requests
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, help_heading = "Models")]
+    pub swap_after: u32,
+    #[command(flatten, next_help_heading = "Defaults for requests")]
+    pub sampling: Sampling,
 }
 
 impl ModelOptions {
-    pub fn parallel_or(&self, default: u16) -> usize {
+    /// Whether no model is named, so that those in the hub cache are served.
+    pub fn offers_cache(&self) -> bool {
+        self.models.is_empty() && self.embedder.is_none() && self.reranker.is_none()
+    }
+
+    /// For a server that may have several language models.
+    pub fn refuse_files_of_one_model(&self) -> Result<()> {
+        for (flag, file) in [
+            ("--mmproj", &self.vision.mmproj),
+            ("--draft-model", &self.speculation.draft_model),
+            ("--prompt-cache", &self.prompt_cache),
+        ] {
+            ensure!(file.is_none(), "{flag} suits only one model, so name exactly one language model with it");
+        }
+        Ok(())
+    }
+
+    /// The options for loading are the language models', if the server has any.
+    pub fn builder(&self, model: &Path, task: Task, has_generator: bool) -> Result<ModelBuilder> {
+        if task == Task::Generate {
+            let builder = self.speculation.configure(self.vision.configure(self.load.builder_of(model)));
+            return self.template.configure(builder.room_for_replies(self.parallel_or(DEFAULT_PARALLEL_ON_GPU)));
+        }
+        let builder = if has_generator { self.load.plain_builder_of(model) } else { self.load.builder_of(model) };
+        let context = if task == Task::Embed { self.embedder_context } else { self.reranker_context };
+        Ok(match context {
+            Some(tokens) => builder.context(tokens),
+            None => builder,
+        })
+    }
+
+    pub fn parallel_replies(&self, backend: Backend) -> usize {
+        self.parallel_or(if backend == Backend::Cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU })
+    }
+
+    pub fn parallel_encodings(&self) -> usize {
+        self.parallel_or(DEFAULT_PARALLEL_ENCODINGS)
+    }
+
+    /// No more than any model's queue has places for, once it is loaded.
+    pub fn most_waiting_for_load(&self) -> usize {
+        self.parallel_or(DEFAULT_PARALLEL_ON_GPU.min(DEFAULT_PARALLEL_ENCODINGS)) + usize::from(self.queue)
+    }
+
+    pub fn body_limit(&self, task: Task, context: usize, takes_images: bool) -> BodyLimit {
+        match (self.max_body, task) {
+            (Some(bytes), _) => BodyLimit::without_images(bytes.get()),
+            (None, Task::Generate) => BodyLimit {
+                bytes: (context * BODY_BYTES_PER_TOKEN).max(LEAST_DEFAULT_MAX_BODY),
+                image_bytes: if takes_images { IMAGE_BODY_BYTES } else { 0 },
+            },
+            (None, _) => BodyLimit::without_images(DEFAULT_MAX_ENCODING_BODY),
+        }
+    }
+
+    fn parallel_or(&self, default: u16) -> usize {
         self.parallel.unwrap_or(default).into()
     }
 }
