@@ -273,5 +273,5 @@ def test_a_request_starts_from_the_servers_sampling(start: Start) -> None:
 )
 def test_a_faulty_command_line_fails_at_the_start(arguments: list[Any], cause: str) -> None:
     command = [BINARY, "serve", *arguments, "--backend", "cpu", "--port", "0"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=120)
     assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
