@@ -226,6 +226,7 @@ def test_a_prompt_that_is_too_long_is_counted_and_refused(server):
         ({"messages": []}, "at least one"),
         ({"messages": [{"role": "tool", "content": "a"}]}, "role tool"),
         ({"messages": [{"role": "user"}]}, "no content"),
+        ({"messages": [user([])]}, "every message is empty"),
         ({"messages": [*HI, user([{"type": "text"}])]}, r"messages\[1\]: content\[0\]: it has no text"),
         ({"messages": [user([{"type": "document", "source": {"type": "base64", "data": ""}}])]}, "no PDFs"),
         ({"messages": [user([{"type": "tool_result", "content": [{"type": "image"}] * 33}])]}, "33 images"),

@@ -246,6 +246,14 @@ def test_what_cannot_be_honoured_is_a_400(server, change, parameter, cause):
     assert refusal.value.param == parameter
 
 
+def test_what_the_context_does_not_bound_has_limits_of_its_own(server):
+    response = create(server, metadata={"a": "b" * (256 << 10)}, temperature=0.5)
+    assert (response.metadata, response.temperature) == ({}, 0.5)
+    tools = [{"type": "function", "name": f"f{index}", "defer_loading": True} for index in range(4097)]
+    status, body = server.fetch("/v1/responses", json.dumps({"input": "Hi", "tools": tools}).encode())
+    assert (status, json.loads(body)["error"]["message"]) == (400, "tools[4096]: a request can have 4096 tools")
+
+
 def test_events_are_named_and_nothing_follows_the_last(server):
     events = server.fetch("/v1/responses", b'{"input": "Hi", "stream": true}')[1].strip().split("\n\n")
     for event in events:

@@ -49,7 +49,10 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     let mut messages = turns.into_messages();
     // An empty message at the end has nothing to go on from.
     messages.pop_if(|last| is_prefill(last) && last.content().is_empty());
-    if messages.last().is_some_and(is_prefill) {
+    let Some(last) = messages.last() else {
+        return Err(Error::invalid("every message is empty").about("messages"));
+    };
+    if is_prefill(last) {
         options = options.continue_final_message(true);
     }
 

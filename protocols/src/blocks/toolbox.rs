@@ -8,6 +8,9 @@ use tokmill::{GenerateOptions, Tool};
 use super::unsupported;
 use crate::{Error, Result};
 
+/// Deferred tools take no room in the context, so that does not bound them.
+const MAX_TOOLS: usize = 4096;
+
 struct Entry {
     tool: Tool,
     /// Whether it waits for a search to find it.
@@ -33,6 +36,9 @@ impl Toolbox {
         let entry = Entry { tool, is_deferred: definition["defer_loading"] == true, is_withdrawn: false };
         match self.places.get(name) {
             Some(&place) => self.entries[place] = entry,
+            None if self.entries.len() == MAX_TOOLS => {
+                return Err(Error::invalid(format!("a request can have {MAX_TOOLS} tools")));
+            }
             None => {
                 self.places.insert(name.into(), self.entries.len());
                 self.entries.push(entry);

@@ -12,6 +12,8 @@ use crate::{
     request::OwnedPrompt,
 };
 
+/// A response holds the parameters that it repeats for as long as it lasts, and a stream writes them three times.
+const MAX_REPEATED_BYTES: usize = 256 << 10;
 /// These refer to what a server has stored.
 const STORED: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
 const NOT_ACTED_ON: [(&str, Harmless); 9] = [
@@ -72,8 +74,8 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     Ok(request)
 }
 
-/// The parameters that a response repeats, with the defaults for those that the request lacks.
-fn repeated_parameters(fields: &Fields) -> Value {
+/// The parameters that a response repeats, as JSON. One that is absent or has no room shows its default.
+fn repeated_parameters(fields: &Fields) -> String {
     let mut repeated = json!({
         "instructions": null,
         "max_output_tokens": null,
@@ -91,12 +93,15 @@ fn repeated_parameters(fields: &Fields) -> Value {
         "top_p": null,
         "user": null,
     });
+    let mut room = MAX_REPEATED_BYTES;
     for (name, value) in repeated.as_object_mut().into_iter().flatten() {
-        if let Some(given) = fields.peek(name) {
+        let Some(given) = fields.peek(name) else { continue };
+        if let Some(left) = room.checked_sub(given.to_string().len()) {
+            room = left;
             *value = given.clone();
         }
     }
-    repeated
+    repeated.to_string()
 }
 
 fn refuse_stored(fields: &mut Fields) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokmill::{Event, Finish, Usage};
 use web_time::{SystemTime, UNIX_EPOCH};
 
@@ -14,8 +14,8 @@ use crate::{
 
 #[derive(Debug)]
 pub(super) struct Settings {
-    /// The request's parameters that a response repeats.
-    pub repeated: Value,
+    /// The request's parameters that a response repeats. As text they take far less memory than as a tree.
+    pub repeated: String,
     pub callees: Callees,
     /// Whether later requests may refer to the items.
     pub is_stored: bool,
@@ -25,36 +25,16 @@ pub(super) struct Settings {
 
 impl Dialect for Settings {
     fn writer(&self, heading: Heading) -> Box<dyn Writer> {
-        let mut response = json!({
-            "id": format!("resp_{:016x}", heading.nonce),
-            "object": "response",
-            "created_at": heading.created,
-            "completed_at": null,
-            "status": "in_progress",
-            "error": null,
-            "incomplete_details": null,
-            "model": heading.model,
-            "output": [],
-            "usage": null,
-            "background": false,
-            "previous_response_id": null,
-            "service_tier": "default",
-            "store": false,
-            "truncation": "disabled",
-        });
-        for (name, value) in self.repeated.as_object().into_iter().flatten() {
-            response[name] = value.clone();
-        }
         let output = Output::new(heading.nonce, self);
-        Box::new(ResponseWriter { stream: heading.stream, response, blocks: Blocks::default(), output, events_sent: 0 })
+        let repeated = self.repeated.clone();
+        Box::new(ResponseWriter { heading, repeated, blocks: Blocks::default(), output, events_sent: 0 })
     }
 }
 
 #[derive(Debug)]
 struct ResponseWriter {
-    stream: bool,
-    /// The response as it is before any output.
-    response: Value,
+    heading: Heading,
+    repeated: String,
     blocks: Blocks,
     output: Output,
     events_sent: usize,
@@ -65,7 +45,7 @@ impl Writer for ResponseWriter {
         self.blocks.write(events, finish, &mut self.output);
         let mut events = mem::take(&mut self.output.events);
         let ended = finish.map(|finish| self.ended_response(usage, finish));
-        if !self.stream {
+        if !self.heading.stream {
             return ended.into_iter().collect();
         }
         events.extend(ended.map(last_event));
@@ -83,8 +63,34 @@ impl Writer for ResponseWriter {
 }
 
 impl ResponseWriter {
+    /// The response as it is before any output.
+    fn empty_response(&self) -> Value {
+        let mut response = json!({
+            "id": format!("resp_{:016x}", self.heading.nonce),
+            "object": "response",
+            "created_at": self.heading.created,
+            "completed_at": null,
+            "status": "in_progress",
+            "error": null,
+            "incomplete_details": null,
+            "model": self.heading.model,
+            "output": [],
+            "usage": null,
+            "background": false,
+            "previous_response_id": null,
+            "service_tier": "default",
+            "store": false,
+            "truncation": "disabled",
+        });
+        let repeated: Map<String, Value> = serde_json::from_str(&self.repeated).unwrap_or_default();
+        for (name, value) in repeated {
+            response[name] = value;
+        }
+        response
+    }
+
     fn response_with_output(&mut self, status: &str) -> Value {
-        let mut response = self.response.clone();
+        let mut response = self.empty_response();
         response["status"] = status.into();
         response["output"] = mem::take(&mut self.output.items).into();
         response
@@ -113,7 +119,7 @@ impl ResponseWriter {
     fn numbered(&mut self, mut events: Vec<Value>) -> Vec<Value> {
         if self.events_sent == 0 {
             let kinds = ["response.created", "response.in_progress"];
-            events.splice(..0, kinds.map(|kind| json!({ "type": kind, "response": self.response })));
+            events.splice(..0, kinds.map(|kind| json!({ "type": kind, "response": self.empty_response() })));
         }
         for event in &mut events {
             event["sequence_number"] = self.events_sent.into();
