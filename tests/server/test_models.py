@@ -143,7 +143,9 @@ def test_an_overdue_request_goes_before_newer_ones_until_it_leaves(start: Start,
     body = b'{"model": "b", "prompt": "a"}'
     with ThreadPoolExecutor() as pool, hold(server, "a"):
         with socket.create_connection(("127.0.0.1", server.port)) as overdue:
-            overdue.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
+            overdue.sendall(
+                b"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+            )
             newer = [pool.submit(odds, server, "a")]
 
             def is_held_back() -> bool:
