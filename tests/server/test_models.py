@@ -6,13 +6,16 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
 import openai
 import pytest
+import test_hub_commands
 from conftest import BINARY, CHATTER, ENDLESS, FIXTURES, MODELS, Server, until
 
 Start = Callable[..., Server]
@@ -254,6 +257,35 @@ def test_with_no_model_the_cache_is_served_and_nothing_is_fetched(
             hub.accept()
 
 
+def test_a_projector_is_fetched_at_the_start_or_not_at_all(
+    start: Start, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    files = {"seeing-F16.gguf": SEEING / "model.gguf", "mmproj-f16.gguf": SEEING / "mmproj-f16.gguf"}
+    monkeypatch.setattr(test_hub_commands, "FILES", {name: path.read_bytes() for name, path in files.items()})
+    asked = []
+
+    class CountingHub(test_hub_commands.Hub):
+        def log_request(self, *_: Any) -> None:
+            asked.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), CountingHub) as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        named = start("acme/seeing")
+        asked.clear()
+        assert ask_about_image(named) == ask_about_image(start(SEEING / "model.gguf"))
+
+        [projector] = tmp_path.glob("*/snapshots/*/mmproj*")
+        projector.resolve().unlink()
+        with pytest.raises(openai.BadRequestError, match="takes no images"):
+            ask_about_image(start("--parallel", "2"))
+        hub.shutdown()
+    assert asked == []
+
+
 def test_a_request_starts_from_the_servers_sampling(start: Start) -> None:
     def text(server: Server, **parameters: Any) -> Any:
         return server.chat(**parameters).choices[0].message.content
@@ -261,6 +293,7 @@ def test_a_request_starts_from_the_servers_sampling(start: Start) -> None:
     plain = start(CHATTER)
     server = start(CHATTER, "--temperature", "2", "--top-k", "50", "--seed", "7", "--max-tokens", "9")
     assert text(server) == text(plain, temperature=2, seed=7, max_tokens=9, extra_body={"top_k": 50})
+    assert server.complete("a", temperature=0).usage.completion_tokens == 9
     assert text(server, temperature=0, max_tokens=12) == text(plain, temperature=0, max_tokens=12) != text(server)
 
 
