@@ -104,9 +104,14 @@ impl<'a> Dialogue<'a> {
                 say(format_args!("[saved {}]", count_turns(chat.messages())));
             }
             Entry::Load(name) => return self.load(name).map(Next::GoOnWith),
-            Entry::Unknown(command) => say(format_args!(
+            Entry::Unknown { command, .. } if io::stdin().is_terminal() => say(format_args!(
                 r#"warning: {command} is no command, so nothing was sent; see /help, or put the message between """"#
             )),
+            // A script cannot try again, and its reader expects a reply to each message.
+            Entry::Unknown { command, message } => {
+                say(format_args!("warning: {command} is no command, so it goes to the model; see /help"));
+                self.add_message(message, chat);
+            }
         }
         Ok(Next::GoOn)
     }

@@ -44,7 +44,7 @@ impl Editor {
 
     /// Reads lines until they make a whole entry. It is empty after Ctrl-C, and `None` at the end of the input.
     pub fn read_entry(&mut self, first_prompt: &str) -> Result<Option<String>> {
-        let mut draft = Draft::default();
+        let mut draft = Draft::new(self.is_typed);
         loop {
             let prompt = if draft.is_empty() { first_prompt } else { CONTINUATION_PROMPT };
             let line = match self.lines.readline(if self.is_typed { prompt } else { "" }) {

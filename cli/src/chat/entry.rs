@@ -29,7 +29,7 @@ pub enum Entry<'a> {
     Image(&'a str),
     Save(&'a str),
     Load(&'a str),
-    Unknown(&'a str),
+    Unknown { command: &'a str, message: &'a str },
 }
 
 impl<'a> Entry<'a> {
@@ -52,7 +52,7 @@ impl<'a> Entry<'a> {
             "/image" => Ok(Self::Image(argument)),
             "/save" => Ok(Self::Save(argument)),
             "/load" => Ok(Self::Load(argument)),
-            _ => Ok(Self::Unknown(command)),
+            _ => Ok(Self::Unknown { command, message: entered.trim() }),
         }
     }
 }
@@ -86,14 +86,19 @@ fn opens_quotes(text: &str) -> bool {
 }
 
 /// Gathers lines until they make a whole entry.
-#[derive(Default)]
 pub struct Draft {
     text: String,
     /// How often the quotes occur. Counting lets a quoted text hold pairs of its own, as Python's source does.
     quotes: usize,
+    /// A script's lines are sent as they are, so a backslash continues only a typed one.
+    is_typed: bool,
 }
 
 impl Draft {
+    pub fn new(is_typed: bool) -> Self {
+        Self { text: String::new(), quotes: 0, is_typed }
+    }
+
     /// Adds a line, and says whether the entry is whole.
     pub fn push(&mut self, line: &str) -> bool {
         self.text += line;
@@ -103,7 +108,7 @@ impl Draft {
             if self.quotes.is_multiple_of(2) && line.trim_end().ends_with(QUOTES) {
                 return true;
             }
-        } else if line.ends_with('\\') {
+        } else if self.is_typed && line.ends_with('\\') {
             self.text.pop();
         } else {
             return true;

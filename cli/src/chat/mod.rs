@@ -4,7 +4,7 @@ mod console;
 mod dialogue;
 mod editor;
 mod entry;
-mod transcript;
+pub mod transcript;
 
 use std::path::Path;
 

@@ -7,15 +7,17 @@ use std::{
 
 use anyhow::{Result, ensure};
 use tokmill::{Image, Message};
-use tokmill_protocols::json::{self, Case};
 
 use super::Run;
-use crate::input::{self, stdin::warn_if_unread};
+use crate::{
+    chat::transcript,
+    input::{self, stdin::warn_if_unread},
+};
 
 pub fn messages(args: &Run) -> Result<Vec<Message>> {
     let mut messages = Vec::from_iter(args.generation.system.as_ref().map(Message::system));
     if let Some(file) = &args.messages {
-        messages.extend(json::messages(&input::json(file)?, Case::Snake)?);
+        messages.extend(transcript::messages(&input::json(file)?)?);
         warn_if_unread("--messages gives the whole conversation");
         return Ok(messages);
     }

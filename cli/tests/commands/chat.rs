@@ -12,8 +12,8 @@ fn chat(entries: &str) -> String {
 
 /// The contents of the saved messages that have this role.
 fn saved(path: &Path, role: &str) -> Vec<String> {
-    let messages: Vec<Value> = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    let of_role = messages.iter().filter(|message| message["role"] == role);
+    let file: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let of_role = file["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role);
     of_role.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -25,8 +25,9 @@ fn an_entry_may_have_several_lines_and_only_commands_are_kept_from_the_model() {
         ("\"\"\"def f():\n    \"\"\"Doc.\"\"\"\n    a \\\nb\"\"\"", "def f():\n    \"\"\"Doc.\"\"\"\n    a \\\nb"),
         ("\"\"\"/clear\"\"\"", "/clear"),
         ("\"\"\"Doc\"\"\" is what?", "\"\"\"Doc\"\"\" is what?"),
-        ("fog\\\nreef", "fog\nreef"),
-        ("/hlep\n/etc/hosts is what?", "/etc/hosts is what?"),
+        ("C:\\", "C:\\"),
+        ("/hlep me", "/hlep me"),
+        ("/etc/hosts is what?", "/etc/hosts is what?"),
         ("/help\n/no_think fog", "/no_think fog"),
         ("/think fog", "/think fog"),
     ];
@@ -36,7 +37,7 @@ fn an_entry_may_have_several_lines_and_only_commands_are_kept_from_the_model() {
     assert_eq!(saved(&file, "user"), cases.map(|(_, message)| message));
     assert!(said(&output).contains("/hlep is no command") && said(&output).contains("/load FILE"), "{output:?}");
     // The input ends before the quotes do.
-    assert_eq!(chat("\"\"\"fog\nreef\n"), chat("fog\\\nreef\n"));
+    assert_eq!(chat("\"\"\"fog\nreef\n"), chat("\"\"\"fog\nreef\"\"\"\n"));
 }
 
 #[test]
@@ -61,6 +62,11 @@ fn a_saved_conversation_goes_on_as_if_it_had_not_stopped() {
     let second = chat(&format!("/system Keep watch.\n/load {file}\nreef\n"));
     assert_eq!(first + &second, chat("/system Ring.\nfog\nreef\n"));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+
+    let answer = ["run", "qwen3/hf", "--backend=cpu", "--max-tokens=1", "--messages", path.to_str().unwrap()];
+    assert!(call(&answer, b"").status.success());
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace(r#""version": 1"#, r#""version": 2"#)).unwrap();
+    assert!(said(&call(&answer, b"")).contains("version 2"));
 }
 
 #[test]
@@ -143,6 +149,9 @@ fn typed_entries_come_back_in_a_later_chat_and_piped_ones_do_not() {
     let file = folder.path().join("talk.json");
     let save = format!("/save {}\r", file.display());
     let pasted = "\x1b[200~lamp\r/exit\x1b[201~\r";
-    type_on_terminal(&history, &["\"\"\"dropped\r", CTRL_C, &format!("{UP}\r"), pasted, &save, "/bye\r"]);
-    assert_eq!(saved(&file, "user"), ["fog\nreef", "lamp\n/exit"]);
+    type_on_terminal(
+        &history,
+        &["\"\"\"dropped\r", CTRL_C, &format!("{UP}\r"), pasted, "/hlep\r", "a\\\r", "b\r", &save, "/bye\r"],
+    );
+    assert_eq!(saved(&file, "user"), ["fog\nreef", "lamp\n/exit", "a\nb"]);
 }
