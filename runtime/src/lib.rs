@@ -128,6 +128,8 @@ pub mod unstable;
 mod wait;
 mod weights;
 
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub use api::Footprint;
 #[cfg(target_family = "wasm")]
 pub use api::browser;
 pub use api::{
@@ -155,3 +157,5 @@ pub use weights::Quantization;
 /// The version of wgpu that tokmill is built on, from which an app that shares its device should take the types.
 #[cfg(feature = "wgpu")]
 pub use wgpu;
+#[cfg(not(target_family = "wasm"))]
+pub use {source::Watcher, state::Allowance};

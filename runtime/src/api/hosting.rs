@@ -1,4 +1,4 @@
-//! What a server needs in order to share its memory among several models. It is exported as unstable.
+//! What a program needs in order to share its memory among several models, and to load them again later.
 
 use std::sync::Arc;
 
@@ -11,8 +11,9 @@ use crate::{
     state::Allowance,
 };
 
-/// What a model takes once it is loaded.
+/// What a model takes when it has just been loaded, from [`ModelBuilder::footprint`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Footprint {
     /// The bytes of its weights and its activations.
     pub fixed: u64,
@@ -24,40 +25,48 @@ pub struct Footprint {
     pub takes_images: bool,
 }
 
-/// Measures the model as it would be loaded for `task`. It reads only headers.
-pub async fn footprint(builder: &ModelBuilder, task: Task) -> Result<Footprint> {
-    check_options(&builder.options)?;
-    let files = builder.files(Need::Headers).await?;
-    if task != Task::Generate {
-        let estimate = builder.estimate_encoder(&files, task).await?;
-        let context = estimate.context;
-        return Ok(Footprint { fixed: estimate.total(), assured_state: 0, context, takes_images: false });
+impl ModelBuilder {
+    /// Measures the model as it would be loaded for `task`. It reads only headers.
+    ///
+    /// Unlike [`Self::estimate`], it counts the least that the model needs, and not a full context.
+    pub async fn footprint(&self, task: Task) -> Result<Footprint> {
+        self.clone().run_unblocked(|builder| async move { builder.measure_footprint(task).await }).await
     }
-    let mut network = builder.network(&files, Reading::ToMeasure).await?;
-    let stacks = network.optimize(&builder.options.disabled);
-    let tokens = assured_context(&network, &builder.options);
-    let assured_state = state_bytes(&network, tokens);
-    Ok(Footprint {
-        fixed: MemoryEstimate::of(&network, &stacks, tokens)?.total().saturating_sub(assured_state),
-        assured_state,
-        context: network.trunk.context,
-        takes_images: VisionSlot::find(builder, &files).await?.can_load(),
-    })
-}
 
-/// The bytes that are free on the first device that the builder would try, if that is told.
-pub async fn free_memory(builder: &ModelBuilder) -> Result<Option<u64>> {
-    free_bytes(&builder.options).await
-}
+    async fn measure_footprint(&self, task: Task) -> Result<Footprint> {
+        check_options(&self.options)?;
+        let files = self.files(Need::Headers).await?;
+        if task != Task::Generate {
+            let estimate = self.estimate_encoder(&files, task).await?;
+            let context = estimate.context;
+            return Ok(Footprint { fixed: estimate.total(), assured_state: 0, context, takes_images: false });
+        }
+        let mut network = self.network(&files, Reading::ToMeasure).await?;
+        let stacks = network.optimize(&self.options.disabled);
+        let tokens = assured_context(&network, &self.options);
+        let assured_state = state_bytes(&network, tokens);
+        Ok(Footprint {
+            fixed: MemoryEstimate::of(&network, &stacks, tokens)?.total().saturating_sub(assured_state),
+            assured_state,
+            context: network.trunk.context,
+            takes_images: VisionSlot::find(self, &files).await?.can_load(),
+        })
+    }
 
-/// Makes the model ask before it takes more memory than its load did.
-pub fn with_allowance(mut builder: ModelBuilder, allowance: Arc<dyn Allowance>) -> ModelBuilder {
-    builder.options.allowance = Some(allowance);
-    builder
-}
+    /// The bytes that are free on the first device that a load would try, if that device tells. It opens no files.
+    pub async fn free_memory(&self) -> Result<Option<u64>> {
+        self.clone().run_unblocked(|builder| async move { free_bytes(&builder.options).await }).await
+    }
 
-/// Reports the local files of the model and of its draft head, and any projector that lies in the model's folder.
-pub fn with_watcher(mut builder: ModelBuilder, watcher: Arc<dyn Watcher>) -> ModelBuilder {
-    builder.options.watcher = Some(watcher);
-    builder
+    /// Makes the model ask `allowance` before it takes more memory than its load did.
+    pub fn allowance(mut self, allowance: Arc<dyn Allowance>) -> Self {
+        self.options.allowance = Some(allowance);
+        self
+    }
+
+    /// Tells `watcher` of the local files of the model and of its draft head, and of any projector in its folder.
+    pub fn watcher(mut self, watcher: Arc<dyn Watcher>) -> Self {
+        self.options.watcher = Some(watcher);
+        self
+    }
 }

@@ -16,7 +16,7 @@ mod files;
 mod generation;
 mod guides;
 #[cfg(all(feature = "encoders", not(target_family = "wasm")))]
-pub(crate) mod hosting;
+mod hosting;
 mod inspect;
 mod language;
 mod load;
@@ -45,6 +45,8 @@ pub use encoders::{EmbedOptions, Embedder, Embedding, Relevance, RerankOptions, 
 pub use event::{Event, Finish, Logprob, Usage};
 pub use files::{ModelFiles, RangeReader};
 use generation::Generation;
+#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
+pub use hosting::Footprint;
 pub use inspect::{ModelInfo, TensorInfo};
 use language::Language;
 pub use logits::Logits;

@@ -9,12 +9,7 @@ use std::{
 };
 
 use super::{sharing::text, *};
-use crate::{
-    Error, ErrorKind, GenerateOptions, Result, Task,
-    backend::Piece,
-    plan::PAGE,
-    unstable::{Allowance, footprint, with_allowance},
-};
+use crate::{Allowance, Error, ErrorKind, GenerateOptions, Result, Task, backend::Piece, plan::PAGE};
 
 const DENSE: &str = "llama/model.gguf";
 /// These read rows of a table from their file at each step.
@@ -42,7 +37,7 @@ impl Allowance for Miser {
 
 fn under_a_miser(path: &str, limit: u64) -> (Model, Arc<Miser>) {
     let miser = Arc::new(Miser { limit: limit.into(), granted: 0.into() });
-    (load(with_allowance(builder(path, Backend::Cpu), miser.clone())), miser)
+    (load(builder(path, Backend::Cpu).allowance(miser.clone())), miser)
 }
 
 /// The log-probabilities of a short reply.
@@ -61,7 +56,7 @@ fn assert_says_changed(error: &Error) {
 #[test]
 fn a_pool_evicts_old_prefixes_where_it_may_not_grow() {
     let free = load(builder(DENSE, Backend::Cpu));
-    let whole_context = footprint(&builder(DENSE, Backend::Cpu), Task::Generate).wait().unwrap().assured_state;
+    let whole_context = builder(DENSE, Backend::Cpu).footprint(Task::Generate).wait().unwrap().assured_state;
     let page_bytes = whole_context / (free.context() / PAGE) as u64;
     let (model, miser) = under_a_miser(DENSE, 3 * page_bytes);
     for seed in 0..5 {

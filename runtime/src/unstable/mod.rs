@@ -1,16 +1,12 @@
-//! The internals that the command line needs, mostly for `plan`, `bench`, `tune` and `serve`. They are no part of the
-//! public API, and may change at any time.
+//! The internals that the command line needs, mostly for `plan`, `bench` and `tune`. They are no part of the public API,
+//! and may change at any time.
 
 mod probe;
 
 pub use probe::Probe;
 
-#[cfg(all(feature = "encoders", not(target_family = "wasm")))]
-pub use crate::api::hosting::{Footprint, footprint, free_memory, with_allowance, with_watcher};
 pub use crate::backend::{Dispatch, KernelSource, Timing, Tuned};
 use crate::{ModelBuilder, Result, api::Need, checkpoint::Reading, engine::Engine};
-#[cfg(not(target_family = "wasm"))]
-pub use crate::{source::Watcher, state::Allowance};
 
 /// Checks and times every variant of the kernels that a model needs on its GPU, and keeps the winners for later loads.
 pub async fn tune(builder: &ModelBuilder) -> Result<Tuned> {

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
-use tokmill::unstable::{self, Footprint};
+use tokmill::Footprint;
 
 use super::{ModelOptions, catalog::Offer};
 
@@ -48,7 +48,7 @@ impl Budget {
         if !has_choice {
             return Ok(Self { bytes: u64::MAX, is_strict: false });
         }
-        let free = unstable::free_memory(&options.load.builder_of("".as_ref())).await?;
+        let free = options.load.builder_of("".as_ref()).free_memory().await?;
         let bytes = free.map_or(BLIND_BYTES, |free| free / 100 * DEFAULT_PERCENT);
         tracing::info!("the models share {} of memory; --memory sets another budget", HumanBytes(bytes));
         Ok(Self { bytes, is_strict: false })

@@ -7,10 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use tokmill::{
-    CachedModel, ModelBuilder, Task,
-    unstable::{self, Footprint},
-};
+use tokmill::{CachedModel, Footprint, ModelBuilder, Task};
 
 use super::{ModelOptions, names::name_of, noun, task_name};
 use crate::prompt_cache;
@@ -31,7 +28,7 @@ pub struct Offer {
 impl Offer {
     async fn measure(name: &str, task: Task, builder: ModelBuilder) -> Result<Self> {
         let builder = builder.cached_only();
-        let footprint = unstable::footprint(&builder, task).await.with_context(|| cannot_load(name, task))?;
+        let footprint = builder.footprint(task).await.with_context(|| cannot_load(name, task))?;
         Ok(Self { name: name.into(), task, builder, footprint, loads_at_start: false, is_listed: true })
     }
 }

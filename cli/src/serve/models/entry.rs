@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc, time::Instant};
 
 use tokio::sync::oneshot;
-use tokmill::unstable::Footprint;
+use tokmill::Footprint;
 
 use super::{
     Listing, Loaded,

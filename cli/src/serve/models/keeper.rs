@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::HumanBytes;
-use tokmill::{Task, Wait, unstable};
+use tokmill::{Task, Wait};
 
 use super::{
     Loaded, ModelOptions,
@@ -91,7 +91,7 @@ impl Keeper {
         if let Some(pin) = self.pins.get_mut(&index) {
             pin.check_again().with_context(failure)?;
         }
-        let footprint = unstable::footprint(&offer.builder, offer.task).wait().with_context(failure)?;
+        let footprint = offer.builder.footprint(offer.task).wait().with_context(failure)?;
         let mut roster = self.roster.lock();
         roster.budget.check(footprint).with_context(failure)?;
         roster.entries[index].footprint = footprint;
@@ -111,7 +111,7 @@ impl Keeper {
         tracing::info!("loading {}", offer.name);
         let files = Arc::new(OpenedFiles::new(self.loader.options.vision.mmproj.as_deref()));
         let share = Arc::new(Share { roster: Arc::downgrade(&self.roster), index });
-        let builder = unstable::with_watcher(unstable::with_allowance(offer.builder.clone(), share), files.clone());
+        let builder = offer.builder.clone().allowance(share).watcher(files.clone());
         let failure = || cannot_load(&offer.name, offer.task);
         let resident = self.loader.load(&offer, builder, most_for_cache).wait().with_context(failure)?;
         if let Err(error) = self.hold_to_first_files(index, &files) {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tokmill::unstable::Watcher;
+use tokmill::Watcher;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Status;

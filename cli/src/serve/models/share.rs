@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Weak};
 
-use tokmill::unstable::Allowance;
+use tokmill::Allowance;
 
 use super::roster::SharedRoster;
 
