@@ -43,6 +43,10 @@ REPLIES = {
         'e9\\"\\\\\\n"}}\n</tool_call>',
     ],
     "S": ['<tool_call>\n{"name": "tool_search", "arguments": {"query": "files"}}\n</tool_call>'],
+    "F": [
+        '<tool_call>\n{"name": "faulty", "arguments": {"city": "Rome"}}',
+        '}\n</tool_call>\n<tool_call>\n{"name": "faulty", "arguments": {}}\n</tool_call>',
+    ],
     "H": ["Hello", " there", "."],
 }
 # After its reasoning, the model goes on as it does without any.
@@ -63,6 +67,7 @@ TEMPLATE = """
 {%- if add_generation_prompt %}<|im_start|>assistant\n
     {%- if 'files__patch' in names %}P
     {%- elif 'tool_search' in names %}S
+    {%- elif 'faulty' in names %}F
     {%- elif 'weather' not in names %}H
     {%- elif messages[-1].role != 'tool' %}{{ 'C' if enable_thinking is false else 'T' }}
     {%- elif NEEDED | reject('in', seen.text) | list %}H

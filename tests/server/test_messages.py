@@ -82,6 +82,15 @@ def test_a_tool_loop_ends_in_an_answer(server, stream):
     assert second.usage.cache_read_input_tokens > 0
 
 
+def test_a_client_is_not_told_to_run_a_call_that_proved_faulty(server):
+    tools = [{"name": "faulty", "input_schema": PLACE}]
+    whole = create(server, tools=tools)
+    assert [block.type for block in whole.content] == ["text", "tool_use"] and whole.stop_reason == "tool_use"
+    streamed = create(server, stream=True, tools=tools)
+    assert [block.type for block in streamed.content] == ["tool_use", "text", "tool_use"]
+    assert streamed.stop_reason == "end_turn"
+
+
 def test_a_calls_input_comes_as_it_is_made(server):
     events = client_of(server).messages.create(model="any", max_tokens=100, messages=HI, tools=[TOOL], stream=True)
     pieces = [event.delta.partial_json for event in events if event.type == "content_block_delta" and event.index == 1]

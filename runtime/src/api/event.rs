@@ -16,7 +16,7 @@ pub enum Event {
     /// [`GenerateOptions::stream_tool_calls`](crate::GenerateOptions::stream_tool_calls) asks.
     ///
     /// The pieces join to the arguments of the [`Event::ToolCall`] that follows them. None follows if the call is cut
-    /// short or proves faulty. A call may also come with no pieces before it.
+    /// short or proves faulty, and the reply then does not end with [`Finish::ToolCalls`]. A call may also come with no pieces before it.
     ToolCallPiece(ToolCall),
     /// A generated token, ahead of its text, if [`GenerateOptions::logprobs`](crate::GenerateOptions::logprobs) asks.
     Logprob(Logprob),

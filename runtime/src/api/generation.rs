@@ -26,7 +26,8 @@ pub(crate) struct Generation {
     seed: u64,
     ends_at_first_call: bool,
     reports_end_token: bool,
-    has_called: bool,
+    calls_begun: usize,
+    whole_calls: usize,
     /// The id of the latest call.
     call_id: String,
     /// The events that the caller has not taken yet.
@@ -53,7 +54,8 @@ impl Generation {
             seed: request.sampler.seed,
             ends_at_first_call: options.parallel_tool_calls == Some(false),
             reports_end_token: options.prompt_logprobs.is_some(),
-            has_called: false,
+            calls_begun: 0,
+            whole_calls: 0,
             call_id: String::new(),
             events: VecDeque::new(),
             usage: Usage { prompt: request.prompt.len(), ..Usage::default() },
@@ -153,7 +155,7 @@ impl Generation {
     fn take_text(&mut self, text: &str, mut finish: Option<Finish>) {
         for segment in self.splitter.push(text, finish.is_some()) {
             self.take_segment(segment);
-            if self.stops.met().is_some() || (self.has_called && self.ends_at_first_call) {
+            if self.stops.met().is_some() || (self.whole_calls > 0 && self.ends_at_first_call) {
                 finish = Some(Finish::Stop);
                 break;
             }
@@ -164,7 +166,8 @@ impl Generation {
         if let Some(stop) = self.stops.met().filter(|_| self.reports_stop_string) {
             self.events.push_back(Event::StopString(stop.into()));
         }
-        if finish == Some(Finish::Stop) && self.has_called {
+        // A client that is told of calls runs all that it has seen begin, a faulty one too.
+        if finish == Some(Finish::Stop) && self.whole_calls > 0 && self.whole_calls == self.calls_begun {
             finish = Some(Finish::ToolCalls);
         }
         self.finish = finish;
@@ -195,12 +198,13 @@ impl Generation {
 
     fn begin_call(&mut self) {
         self.flush_answer();
+        self.calls_begun += 1;
         self.call_id = self.new_call_id();
     }
 
     fn end_call(&mut self, call: ToolCall) {
         self.events.push_back(Event::ToolCall(self.with_id(call)));
-        self.has_called = true;
+        self.whole_calls += 1;
     }
 
     fn with_id(&self, call: ToolCall) -> ToolCall {

@@ -15,10 +15,14 @@ impl CallPieces {
     /// Gives out what is new in `drafts`, of which all but the last are whole.
     pub fn advance(&mut self, drafts: Vec<ToolCall>, segments: &mut Vec<ReplySegment>) {
         let mut drafts = drafts.into_iter().skip(self.whole_calls).peekable();
-        while let Some(draft) = drafts.next() {
+        while let Some(mut draft) = drafts.next() {
             if drafts.peek().is_some() {
                 self.end_call(draft, segments);
             } else {
+                // Some clients run a call as soon as its arguments parse, and this one may yet prove faulty.
+                if draft.arguments.ends_with('}') {
+                    draft.arguments.pop();
+                }
                 self.extend_call(draft, segments);
             }
         }

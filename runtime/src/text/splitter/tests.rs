@@ -236,6 +236,12 @@ fn json_that_is_too_deep_for_pieces_still_comes_whole() {
 }
 
 #[test]
+fn the_arguments_of_a_faulty_call_never_end() {
+    let one_brace_too_many = r#"<tool_call>{"name": "time", "arguments": {"a": {}}}}</tool_call>"#;
+    assert_eq!(streamed_arguments(HERMES, one_brace_too_many), r#"{"a":{}"#);
+}
+
+#[test]
 fn a_repeated_key_stays_in_streamed_arguments() {
     let reply = r#"<tool_call>{"name": "time", "arguments": {"a": "x", "a": "y"}}</tool_call>"#;
     let segments = push_in_pieces(splitter(Thought::Never, HERMES).streaming_calls(true), reply, 1);
