@@ -54,6 +54,7 @@ def test_models_are_fetched_listed_and_removed(tokmill):
 
     for refused in [("rm", "acme/tiny"), ("rm", "acme/other"), ("pull", "acme/tiny:Q2_K"), ("pull", CHATTER)]:
         assert tokmill(*refused).returncode == 1
+    assert "owner/repo" in tokmill("pull", "qwen3:4b").stderr
     assert tokmill("rm", "acme/tiny:Q4_K_M").returncode == 0
     assert [line.split()[0] for line in tokmill("list").stdout.splitlines()] == ["NAME", "acme/tiny:Q8_0"]
     assert tokmill("rm", "acme/tiny").returncode == 0

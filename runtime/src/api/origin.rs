@@ -104,7 +104,10 @@ impl NamedOrigin {
         use crate::{Wait, hub};
 
         if !self.is_remote() {
-            return locate(&self.name);
+            // Ollama's names, such as `qwen3:4b`, have no owner.
+            let may_lack_owner = self.name.components().count() == 1 && !self.name.exists();
+            let context = "no file has this name, and a model on the hub is named owner/repo";
+            return locate(&self.name).map_err(|cause| if may_lack_owner { cause.within(context) } else { cause });
         }
         let name = self.name.to_str().unwrap_or_default();
         let scope = if search.need == Need::Tokenizer { FetchScope::Tokenizer } else { search.scope };

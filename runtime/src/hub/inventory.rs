@@ -67,6 +67,10 @@ pub fn remove_cached(name: &str) -> Result<u64> {
         cache.remove_all()?;
         return Ok(stored_before);
     }
+    // The same files are listed under the other name, so they stay.
+    if parsed.revision() != MAIN && cache.remove_ref_if_shared(&parsed.revision())? {
+        return Ok(0);
+    }
     let choices = if names.is_empty() { parsed.repo.into() } else { names.join(", ") };
     // The plain name would load one of them, but whoever gives it may well mean another, or all.
     let is_ambiguous = parsed.is_plain() && !names.iter().any(|listed| listed == parsed.repo);

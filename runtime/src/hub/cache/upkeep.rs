@@ -75,6 +75,14 @@ impl RepoCache {
         fs::remove_dir_all(&self.folder).map_err(|cause| removal_error(&self.folder, cause))
     }
 
+    /// Removes the ref `name` if another has the same commit, and says whether it did.
+    pub fn remove_ref_if_shared(&self, name: &str) -> Result<bool> {
+        let commit = self.read_ref(name);
+        let is_shared =
+            commit.is_some() && self.ref_names().any(|other| other != name && self.read_ref(&other) == commit);
+        Ok(is_shared && remove_if_present(&self.folder.join("refs").join(name))?)
+    }
+
     /// Takes `files` out of a snapshot, with the blobs that nothing else uses. It gives `false` if none was there.
     pub fn remove_files(&self, commit: &Commit, files: &[String]) -> Result<bool> {
         let mut blobs: HashSet<_> = files.iter().filter_map(|file| self.blob_of(commit, file)).collect();

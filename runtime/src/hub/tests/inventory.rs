@@ -89,6 +89,16 @@ fn a_blob_that_another_revision_uses_stays() {
 }
 
 #[test]
+fn a_second_name_for_a_commit_goes_without_its_files() {
+    let fixture = Fixture::with_cached(&[GGUF], &[]);
+    fixture.hub.branch("v1");
+    fixture.fetch_each(&["", "@v1"]);
+    assert_eq!(remove("@v1").unwrap(), 0);
+    assert_eq!(listed(), [":Q8_0"]);
+    assert_eq!(remove("@v1").unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
 fn a_download_that_was_cut_is_listed_and_removed_but_not_while_it_runs() {
     let fixture = Fixture::with_cached(&[GGUF, SMALL], &[]);
     let give_up = |done, _| {
