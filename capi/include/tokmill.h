@@ -6,8 +6,8 @@
 //
 // A model, chat, embedder or reranker belongs to the process that made it. In the child of a fork, using one gives
 // TOKMILL_FORKED, and freeing one only leaves that error's message. The child may load models of its own, but only on
-// the CPU if the parent has used a GPU. Do not fork while another thread is inside tokmill, unless the child will load
-// nothing.
+// the CPU if the parent has begun a load with any backend but "cpu". Do not fork while another thread is inside
+// tokmill, unless the child will load nothing.
 //
 // The library starts threads that outlive its handles, so a program must not unload it.
 //

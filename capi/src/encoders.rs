@@ -71,8 +71,7 @@ pub unsafe extern "C" fn tokmill_embedder_load(
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &Relay::default(), on_progress, user, ModelBuilder::load_embedder) }?;
         let backend = c_string(&loaded.backend().to_string());
-        let maker = Process::having_loaded(loaded.backend());
-        *place = Box::into_raw(Box::new(Embedder { loaded, backend, maker }));
+        *place = Box::into_raw(Box::new(Embedder { loaded, backend, maker: Process::current() }));
         Ok(())
     })
 }
@@ -153,8 +152,7 @@ pub unsafe extern "C" fn tokmill_reranker_load(
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &Relay::default(), on_progress, user, ModelBuilder::load_reranker) }?;
         let backend = c_string(&loaded.backend().to_string());
-        let maker = Process::having_loaded(loaded.backend());
-        *place = Box::into_raw(Box::new(Reranker { loaded, backend, maker }));
+        *place = Box::into_raw(Box::new(Reranker { loaded, backend, maker: Process::current() }));
         Ok(())
     })
 }

@@ -11,7 +11,7 @@ use tokmill_protocols::json;
 
 use crate::{
     arguments::{self, cleared, present},
-    process::{Handle, Process, free, usable, usable_backend},
+    process::{Handle, Process, backend_for_load, free, usable},
     progress::{OnProgress, Relay},
     status::{Failure, Result, Status, c_string, guard},
 };
@@ -40,13 +40,18 @@ const BACKENDS: [(&str, Backend); 5] = [
     ("cpu", Backend::Cpu),
 ];
 
-unsafe fn builder(name: *const c_char, options: *const c_char) -> Result<ModelBuilder> {
+/// `choose` gets the back end that the options ask for, and gives the one to take.
+unsafe fn builder(
+    name: *const c_char,
+    options: *const c_char,
+    choose: fn(Backend) -> Result<Backend>,
+) -> Result<ModelBuilder> {
     // SAFETY: as the caller promises.
     let name = unsafe { arguments::text(name, "name") }?;
     // SAFETY: as the caller promises.
     let mut options = unsafe { arguments::options(options) }?;
     let backend = options.choice("backend", &BACKENDS)?.unwrap_or(Backend::Auto);
-    let mut builder = tokmill::Model::builder(name).backend(usable_backend(backend)?);
+    let mut builder = tokmill::Model::builder(name).backend(choose(backend)?);
     if let Some(threads) = options.take("threads", "a whole number from 1")? {
         builder = builder.threads(threads);
     }
@@ -70,7 +75,7 @@ pub(crate) unsafe fn load<T>(
 ) -> Result<T> {
     let cancel = Cancel::new();
     // SAFETY: the strings are the caller's.
-    let builder = relay.attach(unsafe { builder(name, options) }?).cancel_on(&cancel);
+    let builder = relay.attach(unsafe { builder(name, options, backend_for_load) }?).cancel_on(&cancel);
     // SAFETY: the callback and its pointer are the caller's, and last until this returns.
     let _listening = unsafe { relay.listen(on_progress, user, move || cancel.cancel()) };
     Ok(load_as(builder).wait()?)
@@ -94,8 +99,7 @@ pub unsafe extern "C" fn tokmill_model_load(
         // SAFETY: the pointers are the caller's.
         let loaded = unsafe { load(name, options, &progress, on_progress, user, ModelBuilder::load) }?;
         let backend = c_string(&loaded.backend().to_string());
-        let maker = Process::having_loaded(loaded.backend());
-        *model = Box::into_raw(Box::new(Model { loaded, backend, progress, maker }));
+        *model = Box::into_raw(Box::new(Model { loaded, backend, progress, maker: Process::current() }));
         Ok(())
     })
 }
@@ -114,7 +118,7 @@ pub unsafe extern "C" fn tokmill_model_estimate(
         let weight_bytes = present(weight_bytes, "weight_bytes")?;
         let chat_bytes = present(chat_bytes, "chat_bytes")?;
         // SAFETY: the strings are the caller's.
-        let estimate = unsafe { builder(name, options) }?.estimate().wait()?;
+        let estimate = unsafe { builder(name, options, Ok) }?.estimate().wait()?;
         weight_bytes.write(estimate.weights);
         chat_bytes.write(estimate.session);
         Ok(())

@@ -3,7 +3,7 @@
 //! The child of a `fork` has a copy of a model's memory, but not its threads or its GPU, and a lock that was held stays
 //! held. So there even dropping a handle could hang or crash.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 use tokmill::Backend;
 
@@ -12,8 +12,8 @@ use crate::{
     status::{Failure, Result, Status, guard},
 };
 
-/// The id of the process that has loaded a model onto a GPU, or 0.
-static GPU_USER: AtomicU32 = AtomicU32::new(0);
+/// The process that first looked for a GPU.
+static GPU_USER: OnceLock<Process> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Process(u32);
@@ -22,29 +22,23 @@ impl Process {
     pub fn current() -> Self {
         Self(std::process::id())
     }
-
-    /// The current process, which has just loaded a model on `backend`.
-    pub fn having_loaded(backend: Backend) -> Self {
-        let process = Self::current();
-        if backend != Backend::Cpu {
-            GPU_USER.store(process.0, Relaxed);
-        }
-        process
-    }
 }
 
-/// The back end for a load that asks for `asked`. A GPU's driver that a parent has used does not work in its child.
-pub fn usable_backend(asked: Backend) -> Result<Backend> {
-    let user = GPU_USER.load(Relaxed);
-    if user == 0 || Process(user) == Process::current() {
+/// The back end for a load that asks for `asked`. A GPU's driver that a parent has started does not work in its child.
+///
+/// A load counts from its start, since one that fails or ends on the CPU may have started a driver too.
+pub fn backend_for_load(asked: Backend) -> Result<Backend> {
+    if asked == Backend::Cpu {
         return Ok(asked);
     }
-    match asked {
-        Backend::Auto | Backend::Cpu => Ok(Backend::Cpu),
-        _ => {
-            Err(Failure::new(Status::TOKMILL_FORKED, format!("{asked} cannot run after a fork: the parent used a GPU")))
-        }
+    let process = Process::current();
+    if *GPU_USER.get_or_init(|| process) == process {
+        return Ok(asked);
     }
+    if asked == Backend::Auto {
+        return Ok(Backend::Cpu);
+    }
+    Err(Failure::new(Status::TOKMILL_FORKED, format!("{asked} cannot run after a fork: the parent tried a GPU")))
 }
 
 /// What C holds of a model, or of something that runs on one.

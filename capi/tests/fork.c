@@ -86,10 +86,10 @@ static void look_with_a_new_model(void) {
     tokmill_model_free(own);
 }
 
-static void ask_for_the_parents_gpu(void) {
+static void ask_for_a_gpu(void) {
     tokmill_model *own;
     const char *name = fixture("models/qwen3/model.gguf");
-    FAILS(tokmill_model_load(name, on(backend), NULL, NULL, &own), TOKMILL_FORKED, "the parent used a GPU");
+    FAILS(tokmill_model_load(name, on("wgpu"), NULL, NULL, &own), TOKMILL_FORKED, "the parent tried a GPU");
     CHECK(tokmill_model_load(name, NULL, NULL, NULL, &own) == TOKMILL_OK && !strcmp(tokmill_model_backend(own), "cpu"));
     tokmill_model_free(own);
 }
@@ -109,10 +109,13 @@ int main(int argc, char **argv) {
     in_child(use_the_parents_handles);
     in_child(free_the_parents_handles);
     in_child(look_with_a_new_model);
-    if (strcmp(backend, "cpu")) in_child(ask_for_the_parents_gpu);
+    // A load that fails counts as well as one that succeeds.
+    tokmill_model *absent;
+    if (!strcmp(backend, "cpu")) CHECK(tokmill_model_load("./absent.gguf", NULL, NULL, NULL, &absent) != TOKMILL_OK);
+    in_child(ask_for_a_gpu);
 
     CHECK(tokmill_chat_send(chat, "hi", SHORT, NULL, NULL) == TOKMILL_OK);
     free_all();
-    CHECK(!*tokmill_last_error());
+    CHECK(!strstr(tokmill_last_error(), "fork"));
     return 0;
 }
