@@ -24,7 +24,7 @@ pub struct Console {
 }
 
 impl Console {
-    /// With `catches_termination`, SIGHUP and SIGTERM cancel the current work and end the input.
+    /// With `catches_termination`, a closing terminal and SIGTERM cancel the current work and end the input.
     pub fn open(catches_termination: bool) -> Result<Self> {
         let signals = Signals::default();
         let for_handler = signals.clone();
@@ -91,28 +91,28 @@ impl Signals {
     }
 }
 
-/// Calls `handler` at the first SIGHUP or SIGTERM. Later ones do nothing, since a closing terminal may send two.
-#[cfg(unix)]
+/// Calls `handler` at the first request to end. Later ones do nothing, since a closing terminal may send two.
 fn on_termination(handler: impl FnOnce() + Send + 'static) -> Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let _context = runtime.enter();
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    #[cfg(unix)]
+    let [mut closed, mut terminated] = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?]
+    };
+    // Windows ends the process about five seconds after either of these.
+    #[cfg(windows)]
+    let mut closed = tokio::signal::windows::ctrl_close()?;
+    #[cfg(windows)]
+    let mut terminated = tokio::signal::windows::ctrl_shutdown()?;
     thread::Builder::new().spawn(move || {
         runtime.block_on(async {
             tokio::select! {
-                _ = hang_up.recv() => {}
-                _ = terminate.recv() => {}
+                _ = closed.recv() => {}
+                _ = terminated.recv() => {}
             }
         });
         handler();
     })?;
-    Ok(())
-}
-
-#[cfg(not(unix))]
-fn on_termination(_handler: impl FnOnce() + Send + 'static) -> Result<()> {
     Ok(())
 }

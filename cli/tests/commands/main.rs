@@ -5,9 +5,11 @@ mod chat;
 mod help;
 mod question;
 
+#[cfg(unix)]
+use std::io::Read;
 use std::{
     fs,
-    io::{Read, Write},
+    io::Write,
     process::{Child, Command, Output, Stdio},
 };
 

@@ -17,7 +17,21 @@ pub fn signals() -> Result<impl AsyncFnMut()> {
     })
 }
 
-#[cfg(not(unix))]
+/// A supervisor sends Ctrl-Break, since Ctrl-C cannot be aimed at one process group. A container's stop is a shutdown.
+#[cfg(windows)]
 pub fn signals() -> Result<impl AsyncFnMut()> {
-    Ok(async || _ = tokio::signal::ctrl_c().await)
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+
+    let mut interrupt = ctrl_c()?;
+    let mut terminate = ctrl_break()?;
+    let mut close = ctrl_close()?;
+    let mut shutdown = ctrl_shutdown()?;
+    Ok(async move || {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = close.recv() => {}
+            _ = shutdown.recv() => {}
+        }
+    })
 }

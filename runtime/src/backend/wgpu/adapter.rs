@@ -122,19 +122,22 @@ async fn instance_and_adapter() -> Result<(wgpu::Instance, wgpu::Adapter, Option
         let plain = wgpu::InstanceDescriptor::new_without_display_handle();
         wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..plain }.with_env()
     };
-    let instance = wgpu::Instance::new(settings());
+    let instance = wgpu::Instance::new(if cfg!(windows) { dx12::for_listing(settings()) } else { settings() });
     let adapter = best_adapter(&instance).await?;
     if !(cfg!(windows) && adapter.get_info().backend == wgpu::Backend::Dx12) {
         return Ok((instance, adapter, None));
     }
-    // An instance has no adapter if its compiler cannot be loaded.
+    // An instance lacks the GPU if its compiler cannot be loaded, or is too new for the driver.
+    let name = adapter.get_info().name;
     for (compiler, settings) in dx12::attempts(settings) {
         let instance = wgpu::Instance::new(settings);
-        if let Ok(adapter) = best_adapter(&instance).await {
+        if let Ok(adapter) = best_adapter(&instance).await
+            && adapter.get_info().name == name
+        {
             return Ok((instance, adapter, Some(compiler)));
         }
     }
-    Err(error!(Unavailable, "DX12 has no shader compiler: neither dxcompiler.dll nor d3dcompiler_47.dll can be loaded"))
+    Err(error!(Unavailable, "DX12 has no shader compiler for {name}"))
 }
 
 /// A virtual machine's GPU may claim what Apple's have, and lack it.

@@ -24,6 +24,15 @@ impl Compiler {
     }
 }
 
+/// With DXC, wgpu would hide each GPU whose driver lacks shader model 6.
+pub(super) fn for_listing(mut settings: InstanceDescriptor) -> InstanceDescriptor {
+    let compiler = &mut settings.backend_options.dx12.shader_compiler;
+    if matches!(compiler, Dx12Compiler::Auto) {
+        *compiler = Dx12Compiler::Fxc;
+    }
+    settings
+}
+
 /// The settings to try in turn. Left to itself wgpu tries the same compilers, but does not tell which it took.
 pub(super) fn attempts(settings: impl Fn() -> InstanceDescriptor) -> Vec<(Compiler, InstanceDescriptor)> {
     let choices = match settings().backend_options.dx12.shader_compiler {
@@ -46,7 +55,7 @@ pub(super) fn warn_of_fxc() {
     WARNED.call_once(|| {
         log::warn!(
             "DX12 compiles its kernels with FXC here, so the first load can take minutes, and later ones are slow too. \
-             For DXC, put dxcompiler.dll from https://github.com/microsoft/DirectXShaderCompiler/releases beside the \
+             DXC is faster if the driver has shader model 6: put dxcompiler.dll from https://github.com/microsoft/DirectXShaderCompiler/releases beside the \
              program or on PATH"
         );
     });

@@ -94,7 +94,8 @@ impl RepoCache {
         create_parent(&path)?;
         // A dangling link or a cut copy may be in the way. If it stays, the steps below replace it or say why not.
         let _ = fs::remove_file(&path);
-        if self.symlinks && symlink(relative_blob_path(file, hash), &path).is_ok() {
+        // Windows allows these links only in developer mode. Wine reports success, and makes none.
+        if self.symlinks && symlink(relative_blob_path(file, hash), &path).is_ok() && path.is_symlink() {
             return Ok(());
         }
         if fs::hard_link(&blob, &path).is_ok() {
