@@ -60,7 +60,7 @@ need_target() {
   cross=(env CARGO_TARGET_DIR="$cross_dir")
   [[ -d $(rustc --print sysroot)/lib/rustlib/$1 ]] && return
   [[ -d $tools/cross/lib/rustlib/$1 ]] || conda_install cross --no-deps \
-    {rust,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-unknown-linux-gnu}}=1.96 || return
+    {rust,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-{pc-windows-msvc,unknown-linux-gnu}}}=1.96 || return
   cross+=(PATH="$tools/cross/bin:$PATH")
 }
 
