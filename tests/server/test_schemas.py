@@ -8,6 +8,7 @@ import uuid
 from typing import Annotated, Any, Literal
 
 import jsonschema
+import openai
 import pydantic
 import pytest
 from conftest import CHATTER, Server
@@ -29,6 +30,10 @@ class Bell(pydantic.BaseModel, extra="forbid"):
 
 def record(keys: dict[str, Any], **more: Any) -> dict[str, Any]:
     return {"type": "object", "propertyNames": keys, "additionalProperties": {"type": "boolean"}, **more}
+
+
+def fixed(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 FEW = pydantic.Field(min_length=1, max_length=2)
@@ -53,6 +58,20 @@ ZOD = [
     {"type": "string", "format": "e164", "pattern": r"^\+[1-9]\d{6,14}$"},
     {"type": "integer", "minimum": -3.4028234663852886e38, "maximum": 3.4028234663852886e38},
     {"anyOf": [{"not": {}}, {"type": "boolean"}]},
+    record({"enum": ["a", "b", "c"]}, minProperties=3),
+    record({"enum": ["a", "b", "c"]}, minProperties=2, required=["c"]),
+    record({"const": "a"}, additionalProperties={"anyOf": [{"type": "null"}, {"$ref": "#"}]}),
+    # A reference may lead into a part that is rewritten.
+    fixed(
+        union={
+            "oneOf": [fixed(kind={"const": 1}), fixed(kind={"const": 2})],
+            "discriminator": {"propertyName": "kind"},
+        },
+        record=record({"enum": ["a"]}),
+        tag={"$ref": "#/properties/union/oneOf/1/properties/kind"},
+        key={"$ref": "#/properties/record/propertyNames"},
+        value={"$ref": "#/properties/record/additionalProperties"},
+    ),
     # A property may have the name of a keyword.
     {
         "type": "object",
@@ -85,3 +104,8 @@ def test_pydantic_reads_a_reply_to_its_schema(server: Server, kind: Any) -> None
 def test_a_reply_follows_zods_schema(server: Server, schema: dict[str, Any]) -> None:
     for reply in replies(server, schema):
         jsonschema.validate(json.loads(reply), schema)
+
+
+def test_zods_pattern_is_not_loosened_beside_another_format(server: Server) -> None:
+    with pytest.raises(openai.BadRequestError):
+        replies(server, {"type": "string", "format": "other", "pattern": DURATION})

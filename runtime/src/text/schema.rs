@@ -64,7 +64,7 @@ fn depth(value: &Value) -> usize {
 }
 
 /// Calls `edit` with the text of each `keyword`, at any depth, and removes those for which it returns `false`.
-fn retain_keyword(value: &mut Value, keyword: &str, edit: &mut impl FnMut(&mut String) -> bool) {
+pub(super) fn retain_keyword(value: &mut Value, keyword: &str, edit: &mut impl FnMut(&mut String) -> bool) {
     match value {
         Value::Array(items) => {
             for item in items {

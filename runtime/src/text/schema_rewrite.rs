@@ -7,8 +7,12 @@ use serde_json::{Map, Value, json};
 use super::schema;
 
 /// The keywords whose value is a schema or a list of schemas.
-const HOLD_SCHEMAS: [&str; 7] =
-    ["items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf"];
+const HOLD_SCHEMAS: [&str; 8] =
+    ["items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf", FORMER_KEYS];
+/// Where a `propertyNames` that has been rewritten is kept, since a `$ref` may name it. llguidance passes over it.
+const FORMER_KEYS: &str = "x-propertyNames";
+/// The keywords whose schemas may move, each with where to. All other schemas keep their places.
+const MOVES: [(&str, &str); 2] = [("oneOf", "anyOf"), ("propertyNames", FORMER_KEYS)];
 /// The keywords whose value is an object of schemas.
 const NAME_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 /// These only describe a value.
@@ -17,22 +21,26 @@ const ANNOTATIONS: [&str; 7] =
 /// The formats that llguidance knows. As JSON Schema says, any other only describes a value.
 const FORMATS: [&str; 10] =
     ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
-/// Zod's patterns that have look-around, each with one that has none and matches nothing more.
-const PLAINER_PATTERNS: [(&str, &str); 4] = [
+/// Zod's formats whose patterns have look-around, each with one that has none and, in that format, matches nothing more.
+const PLAINER_PATTERNS: [(&str, &str, &str); 4] = [
     (
+        "email",
         r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$",
         r"^([\w'+-]+\.)*[\w'+-]*[\w+-]@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$",
     ),
     (
+        "duration",
         r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$",
         // Zod writes it beside the format, which allows no more than it does.
         "^P",
     ),
     (
+        "hostname",
         r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$",
         "^.{1,253}$",
     ),
     (
+        "emoji",
         r"^(?=[\s\S]*[\p{Extended_Pictographic}\p{Regional_Indicator}\u20E3])[\p{Extended_Pictographic}\p{Emoji_Component}]+$",
         r"^\p{Extended_Pictographic}[\p{Extended_Pictographic}\p{Emoji_Component}]*$",
     ),
@@ -40,11 +48,37 @@ const PLAINER_PATTERNS: [(&str, &str); 4] = [
 const WIDEST_BOUND: f64 = 1e18;
 /// The schema of an object's keys may refer to a large part of the root, so only this many are looked into.
 const MAX_KEY_SCHEMAS: usize = 500;
+/// A record's `minProperties` may become as many required keys, so one with more is not rewritten.
+const MAX_LEAST_KEYS: u64 = 100;
 
 pub(super) fn rewrite(root: &Value) -> Value {
     let mut rewritten = root.clone();
     Rewriter { root, key_schemas: 0 }.visit(&mut rewritten);
+    let moved = rewritten.clone();
+    schema::retain_keyword(&mut rewritten, "$ref", &mut |path| {
+        if let Some(followed) = follow_moves(path, &moved) {
+            *path = followed;
+        }
+        true
+    });
     rewritten
+}
+
+/// The path that leads to the same part in the `rewritten` root, if there is one.
+fn follow_moves(path: &str, rewritten: &Value) -> Option<String> {
+    let mut followed = String::from("#");
+    let mut part = rewritten;
+    for mut step in path.strip_prefix("#/")?.split('/') {
+        if part.get(step).is_none()
+            && let Some(&(_, new)) = MOVES.iter().find(|(old, _)| step == *old)
+        {
+            step = new;
+        }
+        let pointer = format!("/{step}");
+        part = part.pointer(&pointer)?;
+        followed += &pointer;
+    }
+    Some(followed)
 }
 
 struct Rewriter<'a> {
@@ -83,34 +117,51 @@ impl Rewriter<'_> {
 
     /// Turns the `propertyNames` of a record into `patternProperties`.
     fn rewrite_keys(&mut self, keywords: &mut Map<String, Value>) {
-        let Some(keys) = keywords.get("propertyNames") else { return };
-        if *keys == true || has_only(keys, &[]) {
-            keywords.shift_remove("propertyNames");
-            return;
+        let Some(keys) = keywords.get("propertyNames").cloned() else { return };
+        if keys == true || has_only(&keys, &[]) {
+            return set_keys_aside(keywords);
         }
         self.key_schemas += 1;
         let is_record = !keywords.contains_key("properties") && !keywords.contains_key("patternProperties");
-        if !is_record || self.key_schemas > MAX_KEY_SCHEMAS {
+        let least = keywords.get("minProperties").and_then(Value::as_u64).unwrap_or(0);
+        if !is_record || least > MAX_LEAST_KEYS || self.key_schemas > MAX_KEY_SCHEMAS {
             return;
         }
-        let Some(pattern) = key_pattern(keys, self.root) else { return };
-        let most = count_keys(keys, self.root);
-        keywords.shift_remove("propertyNames");
-        // Once every listed key has been written, llguidance would still allow a comma, and then nothing.
-        if let Some(most) = most {
-            let given = keywords.get("maxProperties").and_then(Value::as_u64).unwrap_or(most);
-            keywords.insert("maxProperties".into(), given.min(most).into());
+        let Some(pattern) = key_pattern(&keys, self.root) else { return };
+        if let Some(listed) = listed_keys(&keys, self.root) {
+            bound_listed_keys(keywords, &listed, least);
         }
-        let values = keywords.shift_remove("additionalProperties").unwrap_or(true.into());
-        keywords.insert("patternProperties".into(), json!({ pattern: values }));
-        keywords.insert("additionalProperties".into(), false.into());
+        set_keys_aside(keywords);
+        if let Value::Array(all) = keywords.entry("allOf").or_insert(json!([])) {
+            all.push(json!({ "patternProperties": { pattern: true }, "additionalProperties": false }));
+        }
+    }
+}
+
+fn set_keys_aside(keywords: &mut Map<String, Value>) {
+    if let Some(keys) = keywords.shift_remove("propertyNames") {
+        keywords.insert(FORMER_KEYS.into(), keys);
+    }
+}
+
+fn bound_listed_keys(keywords: &mut Map<String, Value>, listed: &[&Value], least: u64) {
+    // Once every listed key has been written, llguidance would still allow a comma, and then nothing.
+    let most = keywords.get("maxProperties").and_then(Value::as_u64).unwrap_or(u64::MAX).min(listed.len() as u64);
+    keywords.insert("maxProperties".into(), most.into());
+    // llguidance lets a key that is not required come again, and counts it again. So only one of the least is free.
+    if let Value::Array(required) = keywords.entry("required").or_insert(json!([])) {
+        for &key in listed {
+            if required.len() as u64 + 1 < least && !required.contains(key) {
+                required.push(key.clone());
+            }
+        }
     }
 }
 
 fn rewrite_string(keywords: &mut Map<String, Value>) {
     let Some(format) = keywords.get("format").and_then(Value::as_str).map(str::to_owned) else { return };
     if let Some(pattern) = keywords.get_mut("pattern")
-        && let Some(&(_, plainer)) = PLAINER_PATTERNS.iter().find(|(zods, _)| pattern == zods)
+        && let Some(&(.., plainer)) = PLAINER_PATTERNS.iter().find(|(name, zods, _)| format == *name && pattern == zods)
     {
         *pattern = plainer.into();
     }
@@ -176,10 +227,16 @@ fn key_pattern(keys: &Value, root: &Value) -> Option<String> {
     (!patterns.is_empty() && schema::is_supported_pattern(&pattern)).then_some(pattern)
 }
 
-/// How many strings follow `keys`, if it lists them all.
-fn count_keys(keys: &Value, root: &Value) -> Option<u64> {
-    let count = |string| schema::lists_values(string).then(|| schema::listed_values(string).count() as u64);
-    schema::alternatives(keys, root).into_iter().map(count).sum()
+/// The strings that follow `keys`, if it lists them all.
+fn listed_keys<'a>(keys: &'a Value, root: &'a Value) -> Option<Vec<&'a Value>> {
+    let mut listed = Vec::new();
+    for string in schema::alternatives(keys, root) {
+        if !schema::lists_values(string) {
+            return None;
+        }
+        listed.extend(schema::listed_values(string));
+    }
+    Some(listed)
 }
 
 fn string_pattern(string: &Value) -> Option<String> {

@@ -45,6 +45,12 @@ impl AddedTokens {
     /// Cuts `text` at its added tokens, except those that [`Self::escape`] has marked with `mark`.
     pub fn split<'a>(&self, text: &'a str, mark: Option<char>) -> Vec<Fragment<'a>> {
         let mut fragments = Vec::new();
+        self.for_each_fragment(text, mark, &mut |fragment| fragments.push(fragment));
+        fragments
+    }
+
+    /// As [`Self::split`], but it keeps no list.
+    pub fn for_each_fragment<'a>(&self, text: &'a str, mark: Option<char>, take: &mut dyn FnMut(Fragment<'a>)) {
         let mut start = 0;
         for found in self.finder.find_iter(text) {
             let (id, token) = &self.tokens[found.pattern()];
@@ -63,12 +69,11 @@ impl AddedTokens {
             if token.strips_right {
                 after = after.trim_start();
             }
-            fragments.push(Fragment::Text { text: before, is_first: start == 0 });
-            fragments.push(Fragment::Token(*id));
+            take(Fragment::Text { text: before, is_first: start == 0 });
+            take(Fragment::Token(*id));
             start = text.len() - after.len();
         }
-        fragments.push(Fragment::Text { text: &text[start..], is_first: start == 0 });
-        fragments
+        take(Fragment::Text { text: &text[start..], is_first: start == 0 });
     }
 
     /// Puts `mark` after the first character of every control token in `text`, even where tokens overlap.

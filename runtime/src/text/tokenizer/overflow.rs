@@ -1,13 +1,13 @@
 //! Refuses a text that is far past the context, without tokenizing all of it.
 
-use super::Tokenizer;
+use super::{Fragment, Tokenizer};
 use crate::{Error, Result};
 
 /// A text of up to this many bytes is left to be tokenized whole, so that its refusal can give an exact count.
 const EXACT_BYTES: usize = 256 << 10;
 /// A longer text is counted in windows of this size. That bounds the memory even if all of it is one word.
 const WINDOW_BYTES: usize = 64 << 10;
-/// The ends of a window may break a word or a control token into more tokens, so this many are not counted.
+/// The ends of a window may break a word into more tokens, so this many are not counted.
 const EDGE_TOKENS: usize = 64;
 
 impl Tokenizer {
@@ -19,15 +19,23 @@ impl Tokenizer {
             return Ok(());
         }
         let mut counted = 0;
-        let mut rest = text;
-        while !rest.is_empty() {
-            let (window, after) = rest.split_at(rest.floor_char_boundary(WINDOW_BYTES));
-            counted += self.encode_escaped(window, mark)?.len().saturating_sub(EDGE_TOKENS);
-            if counted > context {
-                let message = format!("the prompt has at least {counted} tokens, but the context holds {context}");
-                return Err(Error::past_context(message));
+        // Added tokens are found in the whole text, since one may swallow any amount of white space.
+        self.added.for_each_fragment(text, mark, &mut |fragment| match fragment {
+            Fragment::Token(_) => counted += usize::from(counted <= context),
+            Fragment::Text { text: mut rest, is_first } => {
+                let uncounted = if rest.len() > WINDOW_BYTES { EDGE_TOKENS } else { 0 };
+                while !rest.is_empty() && counted <= context {
+                    let (window, after) = rest.split_at(rest.floor_char_boundary(WINDOW_BYTES));
+                    let mut ids = Vec::new();
+                    self.encode_plain(&window.replace(mark.as_slice(), ""), is_first, &mut ids);
+                    counted += ids.len().saturating_sub(uncounted);
+                    rest = after;
+                }
             }
-            rest = after;
+        });
+        if counted > context {
+            let message = format!("the prompt has at least {counted} tokens, but the context holds {context}");
+            return Err(Error::past_context(message));
         }
         Ok(())
     }

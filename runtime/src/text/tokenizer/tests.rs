@@ -199,8 +199,14 @@ fn json_byte_level_normalises_splits_and_adds_bos() {
     let think = json!({"content": "<think>", "lstrip": true, "rstrip": true});
     let config = json!({"added_tokens_decoder": {id(&metadata, "<think>").to_string(): think}});
     let file = json_file(&metadata, json!(["Ġ a", ["a", "a"], "Ã ©"]), stages);
-    let ids = load(file, config).unwrap().encode("aa a <think> e\u{301}", true).unwrap();
+    let tokenizer = load(file, config).unwrap();
+    let ids = tokenizer.encode("aa a <think> e\u{301}", true).unwrap();
     assert_eq!(spell(&metadata, &ids), "<s> aa Ġa <think> Ã©");
+
+    // Space that a token strips does not count against the context, however long it is.
+    let spaces = " ".repeat(300_000);
+    assert!(tokenizer.refuse_overflow(&format!("a{spaces}<think>{spaces}a"), None, 3).is_ok());
+    assert!(tokenizer.refuse_overflow(&format!("<think>a{spaces}a"), None, 3).is_err());
 }
 
 #[test]
