@@ -10,8 +10,8 @@
 
 const LOGIT_QUADS = {{ logits.stride // 4 }}u;
 const MAX_BIASES = {{ max_biases }}u;
-// In a token's mark, the bits below this one count how often it is in the reply.
-const IN_PROMPT = 0x80000000u;
+// This bit of a token's mark says that the repetition penalty sees it. Those below count how often it is in the reply.
+const IN_WINDOW = 0x80000000u;
 
 // A word for each token of the page. Any thread writes to it, and the thread that has the token's logit reads it.
 var<workgroup> marks: array<atomic<u32>, PAGE>;
@@ -47,22 +47,23 @@ fn biased(quad: vec4<f32>, settings: Output, page: u32, thread: u32) -> vec4<f32
 fn penalized(quad: vec4<f32>, settings: Output, page: u32, thread: u32) -> vec4<f32> {
     let column = current.items[settings.column].column;
     let repetition = settings.repetition_penalty;
-    let start = select(0u, settings.reply_start, repetition == 1.0);
+    let start = select(min(settings.repetition_start, settings.reply_start), settings.reply_start, repetition == 1.0);
     clear_marks(thread);
     for (var position = start + thread; position <= column.cache_index; position += THREADS) {
         let token = history[column.slot * HISTORY_LENGTH + position];
         if token / PAGE != page {
             continue;
         }
-        if position < settings.reply_start {
-            atomicOr(&marks[token % PAGE], IN_PROMPT);
-        } else {
+        if position >= settings.repetition_start {
+            atomicOr(&marks[token % PAGE], IN_WINDOW);
+        }
+        if position >= settings.reply_start {
             atomicAdd(&marks[token % PAGE], 1u);
         }
     }
     let own = own_marks(thread);
-    let scaled = select(quad, select(quad * repetition, quad / repetition, quad > vec4(0.0)), own != vec4(0u));
-    let counts = own & vec4(IN_PROMPT - 1u);
+    let scaled = select(quad, select(quad * repetition, quad / repetition, quad > vec4(0.0)), own >= vec4(IN_WINDOW));
+    let counts = own & vec4(IN_WINDOW - 1u);
     let penalty = vec4<f32>(counts) * settings.frequency_penalty + settings.presence_penalty;
     return select(scaled, scaled - penalty, counts != vec4(0u));
 }

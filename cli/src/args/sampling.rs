@@ -27,6 +27,9 @@ pub struct Sampling {
     /// Above 1, makes tokens that have occurred less likely
     #[arg(long, value_name = "X", alias = "repeat-penalty", allow_negative_numbers = true)]
     repetition_penalty: Option<f32>,
+    /// How many of the latest tokens the repetition penalty looks at [default: all]
+    #[arg(long, value_name = "N", alias = "repeat-last-n")]
+    repetition_window: Option<usize>,
     /// Take this from the logit of each token that is in the reply so far
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     presence_penalty: Option<f32>,
@@ -57,6 +60,9 @@ impl Sampling {
         }
         if let Some(penalty) = self.repetition_penalty {
             options = options.repetition_penalty(penalty);
+        }
+        if let Some(tokens) = self.repetition_window {
+            options = options.repetition_window(tokens);
         }
         if let Some(penalty) = self.presence_penalty {
             options = options.presence_penalty(penalty);

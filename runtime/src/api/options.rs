@@ -82,6 +82,12 @@ impl GenerateOptions {
         self
     }
 
+    /// Has the [repetition penalty](Self::repetition_penalty) look at only this many of the latest tokens.
+    pub fn repetition_window(mut self, tokens: usize) -> Self {
+        self.sampling.repetition_window = Some(tokens);
+        self
+    }
+
     /// Takes this from the logit of each token that is in the reply so far. The prompt does not count.
     ///
     /// It can be from −100 to 100, and is usually from 0 to 2.

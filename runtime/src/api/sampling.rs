@@ -30,6 +30,7 @@ pub(super) struct Sampling {
     pub top_p: Option<f32>,
     pub min_p: Option<f32>,
     pub repetition_penalty: Option<f32>,
+    pub repetition_window: Option<usize>,
     pub presence_penalty: Option<f32>,
     pub frequency_penalty: Option<f32>,
 }
@@ -55,6 +56,7 @@ impl Sampling {
             top_p,
             min_p,
             repetition_penalty,
+            repetition_window: self.repetition_window.unwrap_or(usize::MAX),
             presence_penalty,
             frequency_penalty,
             seed: seed.unwrap_or_else(|| RandomState::new().hash_one(())),

@@ -160,8 +160,10 @@ pub(crate) struct Sampler {
     pub top_k: u32,
     pub top_p: f32,
     pub min_p: f32,
-    /// It scales the logit of each token in the history, the prompt's too.
+    /// It scales the logit of each token in its window.
     pub repetition_penalty: f32,
+    /// How many of the latest tokens of the history that is, the prompt's too.
+    pub repetition_window: usize,
     /// It is taken from the logit of each token in the reply.
     pub presence_penalty: f32,
     /// It is taken once for each time that the token is in the reply.
@@ -253,6 +255,7 @@ impl Sampler {
         top_p: 1.0,
         min_p: 0.0,
         repetition_penalty: 1.0,
+        repetition_window: usize::MAX,
         presence_penalty: 0.0,
         frequency_penalty: 0.0,
         reply_start: 0,
@@ -265,6 +268,11 @@ impl Sampler {
     /// How far below the best a score may be, by min-p.
     pub fn reach(&self) -> f32 {
         self.min_p.ln().abs().min(Self::HORIZON)
+    }
+
+    /// Where the repetition penalty's window begins in a history of this length.
+    pub fn repetition_start(&self, length: usize) -> usize {
+        length.saturating_sub(self.repetition_window)
     }
 
     /// The key of the noise at `position`.

@@ -33,7 +33,7 @@ struct Output {
     reply_start: u32,
     // How many its slot has.
     biases: u32,
-    unused: u32,
+    repetition_start: u32,
 }
 
 struct Item { column: Column, @align(16) output: Output }

@@ -43,7 +43,7 @@ pub(super) fn sample<S: Simd>(
         }
     }
     if sampler.repetition_penalty != 1.0 {
-        penalize_history(&mut logits, history, sampler.repetition_penalty);
+        penalize_history(&mut logits, &history[sampler.repetition_start(history.len())..], sampler.repetition_penalty);
     }
     if sampler.presence_penalty != 0.0 || sampler.frequency_penalty != 0.0 {
         penalize_reply(&mut logits, history.get(sampler.reply_start..).unwrap_or_default(), sampler);

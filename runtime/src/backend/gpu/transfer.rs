@@ -65,7 +65,7 @@ struct DeviceOutput {
     reply_start: u32,
     /// How many its slot has.
     biases: u32,
-    padding: u32,
+    repetition_start: u32,
 }
 
 impl DeviceColumn {
@@ -102,7 +102,7 @@ impl DeviceOutput {
             frequency_penalty: sampler.frequency_penalty,
             reply_start: sampler.reply_start as u32,
             biases: step.biases(column).len() as u32,
-            padding: 0,
+            repetition_start: sampler.repetition_start(step.columns[column].cache_index + 1) as u32,
         }
     }
 }

@@ -122,7 +122,7 @@ fn penalty_applies_once_to_the_tokens_of_the_slot(target: &Target) {
 fn score(token: u32, logit: f32, sampler: &Sampler, state: &SlotState, history: &[u32]) -> f32 {
     let bias = state.biases.iter().find(|bias| bias.token == token).map_or(0.0, |bias| bias.amount);
     let mut score = f64::from(logit) + f64::from(bias);
-    if history.contains(&token) {
+    if history.iter().rev().take(sampler.repetition_window).any(|&other| other == token) {
         score *= f64::from(sampler.repetition_penalty).powf(-score.signum());
     }
     let count = history[sampler.reply_start..].iter().filter(|&&other| other == token).count() as f64;
@@ -136,7 +136,7 @@ fn biases_and_penalties_follow_their_formula(target: &Target) {
     const LENGTH: usize = 300;
     let mut bench = bench(target, VOCABULARY);
     let mut random = Random(11);
-    for case in 0..24 {
+    for case in 0..48 {
         let mut step = Step::default();
         let mut expected = Vec::new();
         for slot in [1, 0] {
@@ -145,7 +145,8 @@ fn biases_and_penalties_follow_their_formula(target: &Target) {
             let reply_length = [1, 3, 8, 290][random.below(4)];
             let sampler = Sampler {
                 temperature: [0.0, 0.2][random.below(2)],
-                repetition_penalty: [1.0, 1.7][random.below(2)],
+                repetition_penalty: [1.0, 1.7, 9.0][random.below(3)],
+                repetition_window: [0, 1, 2, 5, LENGTH, usize::MAX][random.below(6)],
                 presence_penalty: [0.0, 1.5, -2.0][random.below(3)],
                 frequency_penalty: [0.0, 0.9, -0.4][random.below(3)],
                 reply_start: LENGTH - reply_length,
