@@ -40,6 +40,7 @@ mod request;
 #[cfg(feature = "encoders")]
 pub mod rerank;
 mod response;
+mod scoring;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "server")]

@@ -37,6 +37,7 @@ pub(crate) enum Harmless {
     /// Zero or below.
     NotPositive,
     One,
+    ZeroOrOne,
     /// An empty string, list or object.
     Empty,
     /// One of these strings, or a list that has only these.
@@ -52,6 +53,7 @@ impl Harmless {
             (Self::Zero, _) => value.as_f64() == Some(0.0),
             (Self::NotPositive, _) => value.as_f64().is_some_and(|number| number <= 0.0),
             (Self::One, _) => value.as_f64() == Some(1.0),
+            (Self::ZeroOrOne, _) => Self::Zero.covers(value) || Self::One.covers(value),
             (Self::Empty, Value::String(text)) => text.is_empty(),
             (Self::Empty, Value::Array(items)) => items.is_empty(),
             (Self::Empty, Value::Object(members)) => members.is_empty(),
@@ -66,7 +68,7 @@ impl Harmless {
 pub(crate) fn check(fields: &mut Fields, known: &[(&str, Harmless)]) -> Result<()> {
     for &(name, harmless) in known {
         if let Some(value) = fields.value(name).filter(|value| !harmless.covers(value)) {
-            return Err(unsupported(name, &value));
+            return Err(unsupported(fields.given_name(name), &value));
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ use crate::{
     json::{Case, Fields, images},
     openai, parameters,
     response::{Dialect, Heading},
+    scoring::Scoring,
 };
 
 /// The most choices in a request, over all its prompts. This is OpenAI's limit on `n` too.
@@ -44,6 +45,8 @@ impl OwnedPrompt {
 pub struct Request {
     pub(crate) prompts: Vec<OwnedPrompt>,
     pub(crate) choices_per_prompt: usize,
+    pub(crate) scoring: Option<Scoring>,
+    has_default_length: bool,
     dialect: Box<dyn Dialect>,
     /// Its sampling, format and tools.
     pub options: GenerateOptions,
@@ -77,6 +80,7 @@ impl Request {
         defaults: GenerateOptions,
         read_image: images::Reader,
     ) -> Result<Self> {
+        let default_length = defaults.get_max_tokens();
         let mut request = match endpoint {
             Endpoint::Chat => openai::chat::read(&mut fields, defaults, read_image)?,
             #[cfg(feature = "server")]
@@ -86,6 +90,7 @@ impl Request {
             #[cfg(feature = "server")]
             Endpoint::Messages => crate::anthropic::read(&mut fields, defaults, read_image)?,
         };
+        request.has_default_length = request.options.get_max_tokens() == default_length;
         request.model = fields.text("model")?;
         request.stream = fields.flag("stream")?.unwrap_or(false);
         request.passed_over.extend(parameters::pass_over(fields));
@@ -97,6 +102,8 @@ impl Request {
         Self {
             prompts,
             choices_per_prompt: 1,
+            scoring: None,
+            has_default_length: false,
             dialect: Box::new(dialect),
             options,
             model: None,
@@ -156,7 +163,13 @@ impl Request {
         nonce: u64,
         cancel: &Cancel,
     ) -> Result<(Vec<PreparedReply>, Response)> {
-        let replies = self.prepare(model, cancel)?;
+        let mut replies = self.prepare(model, cancel)?;
+        // A browser's requests are its own page's.
+        if cfg!(feature = "server")
+            && let Some(scoring) = self.scoring
+        {
+            scoring.bound(&mut replies, model.context(), self.has_default_length)?;
+        }
         let mut response = self.response(name, nonce);
         response.writer.see_prompts(model.tokenizer()?, &replies);
         Ok((replies, response))

@@ -182,9 +182,9 @@ fn a_schema_comes_out_of_any_wrapper() {
     let format = json!({ "type": "json_schema", "json_schema": named });
     let flat = json!({ "type": "json_schema", "name": "a", "schema": schema });
     for wrapped in [&schema, &named, &format, &flat, &json!({ "response_format": format })] {
-        assert_eq!(json::schema(wrapped.clone()), schema);
+        assert_eq!(json::schema(wrapped.clone()).unwrap(), schema);
     }
-    assert_eq!(json::schema(json!({ "type": "json_object" })), json!({ "type": "object" }));
+    assert_eq!(json::schema(json!({ "type": "json_object" })), Some(json!({ "type": "object" })));
 }
 
 #[test]

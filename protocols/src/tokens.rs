@@ -11,6 +11,9 @@ use crate::{
 };
 
 const ROLES: [&str; 4] = ["bos_token", "eos_token", "pad_token", "unk_token"];
+/// The text of tokens can be many times the size of a request, so a response has that of no more than this many.
+const MAX_SPELLED_TOKENS: usize = 1 << 18;
+const MAX_SPELLED_BYTES: usize = 4 << 20;
 
 /// The response to a request about tokens.
 #[derive(Debug)]
@@ -76,6 +79,9 @@ pub fn tokenize(
         fields.text("model")?;
         passed_over = parameters::pass_over(fields);
     }
+    if with_pieces || with_strings {
+        check_spelled_size(tokenizer, &ids)?;
+    }
 
     let token = |&id| {
         let text = String::from_utf8(tokenizer.token_spelling(id));
@@ -135,6 +141,7 @@ pub fn detokenize(body: &[u8], model: &Model) -> Result<Answer> {
     }
     fields.text("model")?;
     let tokenizer = model.tokenizer()?;
+    check_spelled_size(tokenizer, &tokens).map_err(|error| error.about("tokens"))?;
     let content = join_spellings(tokenizer, &tokens);
     let json = json!({ "content": content, "prompt": without_added_space(&content, tokenizer, &tokens) }).to_string();
     Ok(Answer { json, passed_over: parameters::pass_over(fields) })
@@ -152,6 +159,15 @@ pub fn tokenizer_info(model: &Model) -> Result<Value> {
 /// The text that would be tokenized as `tokens`.
 pub(crate) fn spell(tokenizer: &Tokenizer, tokens: &[u32]) -> String {
     without_added_space(&join_spellings(tokenizer, tokens), tokenizer, tokens).into()
+}
+
+fn check_spelled_size(tokenizer: &Tokenizer, tokens: &[u32]) -> Result<()> {
+    let lengths = tokens.iter().map(|&token| tokenizer.token_spelling(token).len());
+    if tokens.len() > MAX_SPELLED_TOKENS || lengths.sum::<usize>() > MAX_SPELLED_BYTES {
+        let message = format!("a response can spell {MAX_SPELLED_TOKENS} tokens, of {MAX_SPELLED_BYTES} bytes in all");
+        return Err(Error::invalid(message));
+    }
+    Ok(())
 }
 
 fn join_spellings(tokenizer: &Tokenizer, tokens: &[u32]) -> String {

@@ -183,7 +183,9 @@ def test_a_reply_that_is_cut_off_is_incomplete(server, stream):
     assert (response.output_text, response.output[0].status) == ("Hello there", "incomplete")
     assert (response.max_output_tokens, response.metadata) == (2, {"a": "b"})
     in_a_call = create(server, "Hi", stream, tools=[TOOL], max_output_tokens=6)
-    assert all(item.status == "incomplete" for item in in_a_call.output if item.type == "function_call")
+    # Only a stream has begun the call by then.
+    statuses = [item.status for item in in_a_call.output if item.type == "function_call"]
+    assert statuses == (["incomplete"] if stream else [])
 
 
 def test_formats_forced_calls_and_odds_hold_on_a_model_that_babbles(start):

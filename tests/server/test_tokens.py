@@ -111,3 +111,23 @@ def test_faults_are_named(server: Server) -> None:
     ]:
         assert post(server, route, **body)["error"]["param"] == parameter
     assert post(server, "/detokenize", tokens=[])["content"] == ""
+
+
+def test_a_response_spells_only_so_many_tokens(server: Server) -> None:
+    many = 2**18 + 1
+    assert "can spell" in post(server, "/detokenize", tokens=[1] * many)["error"]["message"]
+    assert "can spell" in post(server, "/tokenize", content="<s>" * many, with_pieces=True)["error"]["message"]
+
+
+def test_one_of_several_models_must_be_named(start: Any) -> None:
+    server = start(MODELS / "qwen3/model.gguf", MODELS / "mistral/hf", "--name", "a", "--name", "b/c")
+    for route, body in [
+        ("/tokenize", b'{"prompt": "a"}'),
+        ("/detokenize", b'{"tokens": []}'),
+        ("/tokenizer_info", None),
+    ]:
+        status, text = server.fetch(route, body)
+        assert status == 400 and "name one" in text
+    tokens = post(server, "/tokenize", model="b/c", content="The lamp")["tokens"]
+    assert post(server, "/detokenize", model="b/c", tokens=tokens)["prompt"] == "The lamp"
+    assert [server.fetch(f"/tokenizer_info/{name}")[0] for name in ("a", "b/c", "other")] == [200, 200, 404]

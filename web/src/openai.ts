@@ -57,6 +57,7 @@ export interface ChatCompletionRequest {
   top_k?: number | null;
   min_p?: number | null;
   repetition_penalty?: number | null;
+  repetition_window?: number | null;
   regex?: string | null;
   chat_template_kwargs?: Readonly<Record<string, unknown>>;
   continue_final_message?: boolean;

@@ -90,6 +90,8 @@ export interface GenerateOptions {
   minP?: number;
   /** Above 1, makes each token of the prompt and the reply so far less likely. */
   repetitionPenalty?: number;
+  /** How many of the latest tokens `repetitionPenalty` looks at. The default is all. */
+  repetitionWindow?: number;
   /** Is taken from the logit of each token that is in the reply so far. It is usually from 0 to 2. */
   presencePenalty?: number;
   /** As `presencePenalty`, but it is taken once for each time that the token is in the reply. */

@@ -55,7 +55,7 @@ impl Generation {
     pub fn options(&self) -> Result<GenerateOptions> {
         let mut options = self.sampling.apply(GenerateOptions::new());
         if let Some(schema) = &self.schema {
-            options = options.json_schema(json::schema(input::json(schema)?));
+            options = json::with_schema(options, input::json(schema)?);
         }
         if let Some(pattern) = &self.regex {
             options = options.regex(pattern);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{Request as HttpRequest, State},
+    extract::{Path, Request as HttpRequest, State},
+    http::StatusCode,
     response::Response as HttpResponse,
     routing::{get, post},
 };
@@ -27,12 +28,22 @@ use super::{
 /// Answers a request's body with a model, unless it is cancelled.
 type Work = fn(&Served<Generator>, &[u8], &Cancel) -> Result<Answer>;
 
+/// Whether a request must name its model, on a server that has several.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    Optional,
+    /// One model's token ids mean nothing to another, and a client would not notice.
+    Required,
+}
+
 pub(super) fn routes() -> Router<Arc<Server>> {
-    let route = |work: Work| post(move |State(server), request| answer(server, request, work));
+    let route = |work: Work| post(move |State(server), request| answer(server, request, work, Naming::Optional));
+    let with_ids = |work: Work| post(move |State(server), request| answer(server, request, work, Naming::Required));
     Router::new()
-        .route("/tokenize", route(tokenize))
-        .route("/detokenize", route(|served, body, _| tokens::detokenize(body, &served.model.model)))
+        .route("/tokenize", with_ids(tokenize))
+        .route("/detokenize", with_ids(|served, body, _| tokens::detokenize(body, &served.model.model)))
         .route("/tokenizer_info", get(tokenizer_info))
+        .route("/tokenizer_info/{*name}", get(tokenizer_info))
         .route(
             "/v1/messages/count_tokens",
             route(|served, body, cancel| count(Endpoint::Messages, served, body, cancel)),
@@ -43,10 +54,27 @@ pub(super) fn routes() -> Router<Arc<Server>> {
         )
 }
 
-async fn answer(server: Arc<Server>, request: HttpRequest, work: Work) -> Result<HttpResponse, Refusal> {
+async fn generator(server: &Server, name: Option<&str>, naming: Naming) -> Result<Arc<Served<Generator>>, Refusal> {
+    if naming == Naming::Required && name.is_none_or(str::is_empty) {
+        let listings = server.models.listings().await;
+        if listings.iter().filter(|listing| listing.task == Task::Generate).count() > 1 {
+            let message = "the server has several language models, each with tokens of its own, so name one: \
+                as `model` in a JSON body, or as /tokenizer_info/NAME";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, None, message));
+        }
+    }
+    server.models.generator(name).await
+}
+
+async fn answer(
+    server: Arc<Server>,
+    request: HttpRequest,
+    work: Work,
+    naming: Naming,
+) -> Result<HttpResponse, Refusal> {
     let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Generate)).await?;
-    let served = server.models.generator(model_name(&body).as_deref()).await?;
+    let served = generator(&server, model_name(&body).as_deref(), naming).await?;
     log.note_model(&served.listing.name);
     let place = served.queue.admit()?;
 
@@ -73,7 +101,10 @@ fn count(endpoint: Endpoint, served: &Served<Generator>, body: &[u8], cancel: &C
     tokens::count(endpoint, body, model, defaults.clone(), &|url| read_image(url, served, cancel), cancel)
 }
 
-async fn tokenizer_info(State(server): State<Arc<Server>>) -> Result<HttpResponse, Refusal> {
-    let served = server.models.generator(None).await?;
+async fn tokenizer_info(
+    State(server): State<Arc<Server>>,
+    name: Option<Path<String>>,
+) -> Result<HttpResponse, Refusal> {
+    let served = generator(&server, name.as_deref().map(String::as_str), Naming::Required).await?;
     Ok(json_response(tokens::tokenizer_info(&served.model.model)?))
 }

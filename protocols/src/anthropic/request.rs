@@ -12,7 +12,7 @@ use crate::{
     request::OwnedPrompt,
 };
 
-const NOT_ACTED_ON: [(&str, Harmless); 11] = [
+const NOT_ACTED_ON: [(&str, Harmless); 13] = [
     ("cache_control", Harmless::Always),
     ("diagnostics", Harmless::Always),
     ("inference_geo", Harmless::Always),
@@ -24,15 +24,17 @@ const NOT_ACTED_ON: [(&str, Harmless); 11] = [
     ("container", Harmless::Never),
     ("compaction", Harmless::Never),
     ("thread", Harmless::Never),
+    ("top_logprobs", Harmless::Zero),
+    ("parallel_tool_calls", Harmless::True),
 ];
 
 pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: images::Reader) -> Result<Request> {
     parameters::check(fields, &NOT_ACTED_ON)?;
     check_context_management(fields)?;
-    let max_tokens = fields.peek("max_tokens").and_then(Value::as_u64);
     let thinking = blocks::take_object(fields, "thinking")?;
     let mut options = with_thinking(defaults, &thinking)?;
     options = blocks::shared_options(options, fields)?;
+    let max_tokens = options.get_max_tokens().map(|tokens| tokens as u64);
     options = with_stops(options, fields)?;
     options = with_output_config(options, fields)?;
 
@@ -108,7 +110,7 @@ fn with_output_config(options: GenerateOptions, fields: &mut Fields) -> Result<G
     if format["type"] != "json_schema" || format["schema"].is_null() {
         return Err(Error::mistyped("output_config.format", "of the type json_schema, with a schema", format));
     }
-    Ok(options.json_schema(&format["schema"]))
+    Ok(json::with_schema(options, format["schema"].clone()))
 }
 
 fn with_tool_choice(options: GenerateOptions, fields: &mut Fields, toolbox: &mut Toolbox) -> Result<GenerateOptions> {

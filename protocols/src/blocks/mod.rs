@@ -16,11 +16,32 @@ pub(crate) use turns::{Turns, refuse_too_many_images};
 use crate::{
     Error, Result,
     json::{self, Fields},
+    openai,
+    parameters::{self, Harmless},
 };
+
+/// The parameters of a chat completion that these dialects lack, or have in another form.
+const CHATS_OWN: [(&str, Harmless); 10] = [
+    ("response_format", Harmless::Never),
+    ("format", Harmless::Empty),
+    ("json_schema", Harmless::Never),
+    ("regex", Harmless::Never),
+    ("n", Harmless::One),
+    ("echo", Harmless::False),
+    ("logprobs", Harmless::False),
+    ("n_probs", Harmless::Zero),
+    ("think", Harmless::Never),
+    ("add_generation_prompt", Harmless::True),
+];
 
 /// Applies our own extensions, and the parameters for sampling that both dialects spell as a chat completion does.
 pub(crate) fn shared_options(options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptions> {
-    let options = json::sampling_options(options, fields)?;
+    openai::spellings::translate(fields)?;
+    if fields.peek("response_format").is_some_and(|format| format["type"] == "text") {
+        fields.value("response_format");
+    }
+    parameters::check(fields, &CHATS_OWN)?;
+    let options = openai::options::sampling(fields, options)?;
     let options = json::template_options(options, fields, "chat_template_kwargs")?;
     Ok(options.stream_tool_calls(fields.is_true("stream")))
 }

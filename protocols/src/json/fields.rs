@@ -106,7 +106,7 @@ impl Fields {
         }
     }
 
-    fn given_name<'a>(&self, name: &'a str) -> &'a str {
+    pub(crate) fn given_name<'a>(&self, name: &'a str) -> &'a str {
         self.renamed.iter().find(|&&(present, _)| present == name).map_or(name, |&(_, given)| given)
     }
 

@@ -17,5 +17,6 @@ pub(crate) use options::{EFFORTS, stops};
 pub use options::{embed_options, rerank_options};
 pub use options::{generate_options, load_options};
 pub(crate) use options::{sampling_options, template_options, tool_options};
-pub use schema::schema;
+pub(crate) use schema::schema;
+pub use schema::with_schema;
 pub use write::{finish_reason, logprob, message, message_with_images, tool_call, usage};

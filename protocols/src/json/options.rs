@@ -104,7 +104,7 @@ pub fn generate_options(mut options: GenerateOptions, mut fields: Fields) -> Res
     let regex = fields.text("regex")?;
     match (schema, regex) {
         (Some(_), Some(_)) => return Err(Error::invalid("give a schema or a regex, not both")),
-        (Some(schema), None) => options = options.json_schema(super::schema(schema)),
+        (Some(schema), None) => options = super::with_schema(options, schema),
         (None, Some(regex)) => options = options.regex(regex),
         (None, None) => {}
     }
@@ -134,6 +134,9 @@ pub(crate) fn sampling_options(mut options: GenerateOptions, fields: &mut Fields
     }
     if let Some(penalty) = fields.number("repetition_penalty")? {
         options = options.repetition_penalty(penalty);
+    }
+    if let Some(tokens) = fields.count("repetition_window")? {
+        options = options.repetition_window(tokens);
     }
     if let Some(penalty) = fields.number("presence_penalty")? {
         options = options.presence_penalty(penalty);

@@ -15,7 +15,11 @@ use crate::{
     parameters::{self, Harmless},
     request::OwnedPrompt,
     response::{Dialect, Heading, Writer},
+    scoring::Scoring,
 };
+
+/// An entry takes about 1 kB while it is written.
+const MAX_LOGPROB_ENTRIES: usize = 250_000;
 
 pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: images::Reader) -> Result<Request> {
     spellings::translate(fields)?;
@@ -34,7 +38,9 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     #[cfg(feature = "image")]
     images::refuse_too_many(&list)?;
     let messages = json::messages_with_images(&list, Case::Snake, read_image)?;
-    Request::new(vec![OwnedPrompt::Messages(messages)], options, settings).with_choices(fields)
+    let mut request = Request::new(vec![OwnedPrompt::Messages(messages)], options, settings);
+    request.scoring = top_logprobs.map(|top| Scoring { top, has_prompts: false, max_entries: MAX_LOGPROB_ENTRIES });
+    request.with_choices(fields)
 }
 
 fn template_options(mut options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptions> {
@@ -143,8 +149,7 @@ impl ChatChoice {
     }
 
     fn take_message(&mut self) -> Value {
-        let mut message = if self.has_role { json!({}) } else { json!({ "role": "assistant", "content": "" }) };
-        self.has_role = true;
+        let mut message = self.open().unwrap_or_else(|| json!({}));
         if !self.calls.is_empty() {
             message["content"] = Value::Null;
             message["tool_calls"] = mem::take(&mut self.calls).into();
@@ -160,6 +165,11 @@ impl ChatChoice {
 }
 
 impl Choice for ChatChoice {
+    fn open(&mut self) -> Option<Value> {
+        let had_role = mem::replace(&mut self.has_role, true);
+        (!had_role).then(|| json!({ "role": "assistant", "content": "" }))
+    }
+
     fn add(&mut self, event: Event) {
         match event {
             Event::Text(piece) => self.text += &piece,

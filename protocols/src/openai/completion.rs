@@ -14,6 +14,11 @@ use crate::{
 pub(super) trait Choice: Debug + Send {
     fn see_prompt(&mut self, _tokenizer: &Tokenizer, _tokens: &[u32]) {}
 
+    /// The `delta` of a chunk that has nothing of the reply, if clients need one to tell several choices apart.
+    fn open(&mut self) -> Option<Value> {
+        None
+    }
+
     fn add(&mut self, event: Event);
 
     /// Log-probabilities do not count, because they wait for the text that they belong to.
@@ -68,8 +73,8 @@ impl<C: Choice> Completion<C> {
     }
 
     fn chunks(&mut self, index: usize) -> Vec<Value> {
+        let mut parts = self.open_choices();
         let Progress { ref unwritten, has_begun, finish, .. } = self.choices[index];
-        let mut parts = Vec::new();
         // Even an empty reply opens with a chunk of its own, ahead of the one that has the finish.
         if unwritten.is_worth_a_chunk() || (finish.is_some() && !has_begun) {
             parts.push(self.next_part(index, None));
@@ -78,6 +83,24 @@ impl<C: Choice> Completion<C> {
             parts.push(self.next_part(index, finish));
         }
         parts.into_iter().map(|part| self.object(vec![part])).collect()
+    }
+
+    /// OpenAI's client needs several choices to appear in order, and counts the log-probabilities twice if they are in
+    /// a later choice's first chunk. So all are opened at the start.
+    fn open_choices(&mut self) -> Vec<Value> {
+        let mut parts = Vec::new();
+        if self.choices.len() == 1 {
+            return parts;
+        }
+        for (index, progress) in self.choices.iter_mut().enumerate() {
+            if !progress.has_begun
+                && let Some(delta) = progress.unwritten.open()
+            {
+                progress.has_begun = true;
+                parts.push(json!({ "index": index, "delta": delta, "logprobs": null, "finish_reason": null }));
+            }
+        }
+        parts
     }
 
     /// An item of `choices` that holds all of one choice that has not been written.

@@ -4,10 +4,10 @@ pub(crate) mod chat;
 mod completion;
 #[cfg(feature = "encoders")]
 mod embeddings;
-mod options;
+pub(crate) mod options;
 #[cfg(feature = "server")]
 pub(crate) mod responses;
-mod spellings;
+pub(crate) mod spellings;
 #[cfg(feature = "server")]
 pub(crate) mod text;
 #[cfg(feature = "server")]

@@ -11,13 +11,18 @@ use crate::{
 
 /// Applies the sampling settings and the format, from `fields` whose [spellings](super::spellings) are ours.
 pub(super) fn read(fields: &mut Fields, defaults: GenerateOptions) -> Result<GenerateOptions> {
+    let options = sampling(fields, defaults)?;
+    format(options, fields)
+}
+
+/// As [`read`], for a dialect that has formats of its own.
+pub(crate) fn sampling(fields: &mut Fields, defaults: GenerateOptions) -> Result<GenerateOptions> {
     unused::check(fields)?;
     // With -1 or -2, the clients of llama.cpp and Ollama leave the length to the server.
     if fields.peek("max_tokens").is_some_and(|tokens| tokens == -1 || tokens == -2) {
         fields.value("max_tokens");
     }
-    let options = json::sampling_options(defaults, fields)?;
-    format(options, fields)
+    json::sampling_options(defaults, fields)
 }
 
 /// Whether a stream ends with a chunk that has the usage.
@@ -37,7 +42,8 @@ fn format(options: GenerateOptions, fields: &mut Fields) -> Result<GenerateOptio
     let mut schemas = Vec::new();
     schemas.extend(fields.convert("response_format", expected, response_schema)?.flatten());
     schemas.extend(fields.convert("format", "json or a schema", ollama_schema)?.flatten());
-    schemas.extend(fields.value("json_schema").map(json::schema));
+    schemas.extend(fields.value("json_schema"));
+    let mut schemas: Vec<_> = schemas.into_iter().filter_map(json::schema).collect();
     schemas.dedup();
     // Clients ask for JSON in one parameter, and say which in another.
     if schemas.len() > 1 {

@@ -5,18 +5,19 @@ use serde_json::Value;
 use crate::{Result, json::Fields};
 
 /// Other names, each with ours. If a request has both, ours counts.
-const ALIASES: [(&str, &str); 8] = [
+const ALIASES: [(&str, &str); 9] = [
     ("n_predict", "max_tokens"),
     ("num_predict", "max_tokens"),
     ("n_cmpl", "n"),
     ("repeat_penalty", "repetition_penalty"),
+    ("repeat_last_n", "repetition_window"),
     ("guided_json", "json_schema"),
     ("guided_regex", "regex"),
     ("enable_thinking", "think"),
     ("thinking", "think"),
 ];
 
-pub(super) fn translate(fields: &mut Fields) -> Result<()> {
+pub(crate) fn translate(fields: &mut Fields) -> Result<()> {
     // Ollama's clients keep the sampling settings in an object of their own.
     fields.flatten("options")?;
     // OpenAI has replaced `max_tokens` with this, so it counts where a request has both.
@@ -36,9 +37,9 @@ pub(super) fn translate(fields: &mut Fields) -> Result<()> {
     if number(fields, "seed") == Some(-1.0) {
         fields.value("seed");
     }
-    // The penalty is to look at the last 0 tokens.
-    if number(fields, "repeat_last_n") == Some(0.0) {
-        fields.set("repetition_penalty", 1.into());
+    // This asks for all tokens.
+    if number(fields, "repetition_window") == Some(-1.0) {
+        fields.set("repetition_window", u32::MAX.into());
     }
     Ok(())
 }

@@ -15,10 +15,13 @@ use crate::{
     parameters::{self, Harmless},
     request::OwnedPrompt,
     response::{Dialect, Heading, Writer},
+    scoring::Scoring,
 };
 
 /// OpenAI's default length of a text completion.
 const DEFAULT_TOKENS: usize = 16;
+/// An entry takes about 400 bytes while it is written. This holds 64 prompts of 4,096 tokens with one alternative.
+const MAX_LOGPROB_ENTRIES: usize = 800_000;
 
 pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions) -> Result<Request> {
     spellings::translate(fields)?;
@@ -47,7 +50,9 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions) -> Result<Req
         has_logprobs: top_logprobs.is_some(),
         echoes: prompts.iter().map(echo).collect(),
     };
-    Request::new(prompts, options, settings).with_choices(fields)
+    let mut request = Request::new(prompts, options, settings);
+    request.scoring = top_logprobs.map(|top| Scoring { top, has_prompts: echoes, max_entries: MAX_LOGPROB_ENTRIES });
+    request.with_choices(fields)
 }
 
 fn prompts(value: &Value) -> Option<Vec<OwnedPrompt>> {

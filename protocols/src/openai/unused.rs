@@ -7,7 +7,7 @@ use crate::{
     json::Fields,
     parameters::{
         self,
-        Harmless::{self, Always, Among, Empty, False, Never, NotPositive, One, True, Zero},
+        Harmless::{self, Always, Among, Empty, False, Never, NotPositive, One, True, Zero, ZeroOrOne},
     },
 };
 
@@ -28,7 +28,7 @@ const SAMPLERS: &[(&str, Harmless)] = &[
     ("typical_p", One),
     ("tfs_z", One),
     ("top_n_sigma", NotPositive),
-    ("min_keep", Zero),
+    ("min_keep", ZeroOrOne),
     ("mirostat", Zero),
     ("dry_multiplier", Zero),
     ("xtc_probability", Zero),
@@ -99,9 +99,7 @@ pub(super) fn check(fields: &mut Fields) -> Result<()> {
         parameters::check(fields, known)?;
     }
     let number = |fields: &Fields, name| fields.peek(name).and_then(Value::as_f64).unwrap_or(1.0);
-    // Our repetition penalty looks at all tokens, which is what -1 asks for. A window only matters to a penalty.
-    let window = if number(fields, "repetition_penalty") == 1.0 { Always } else { NotPositive };
     // To give the best n of n choices is to give them all.
     let best_of = if number(fields, "best_of") == number(fields, "n") { Always } else { One };
-    parameters::check(fields, &[("repeat_last_n", window), ("best_of", best_of)])
+    parameters::check(fields, &[("best_of", best_of)])
 }

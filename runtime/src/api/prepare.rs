@@ -42,6 +42,12 @@ impl PreparedReply {
         self.generation.prompt()
     }
 
+    /// Lowers the [most tokens](GenerateOptions::max_tokens) in the reply to `tokens`, and says whether that was higher.
+    pub fn shorten(&mut self, tokens: usize) -> bool {
+        let request = self.generation.request.as_mut().filter(|request| request.max_tokens > tokens);
+        request.map(|request| request.max_tokens = tokens).is_some()
+    }
+
     pub(super) fn into_generation(self, model: &Model) -> Result<Generation> {
         ensure!(Arc::ptr_eq(&self.engine, &model.engine), InvalidInput, "the reply was prepared by another model");
         Ok(self.generation)

@@ -3,17 +3,20 @@
 use serde_json::{Value, json};
 use tokmill::GenerateOptions;
 
-use super::{input::Conversation, response::Settings};
+use super::{input::Conversation, response::Settings, tools::Origin};
 use crate::{
     Error, Request, Result,
     blocks::{self, unsupported},
-    json::{Fields, images},
+    json::{self, Fields, images},
     parameters::{self, Harmless},
     request::OwnedPrompt,
+    scoring::Scoring,
 };
 
 /// A response holds the parameters that it repeats for as long as it lasts, and a stream writes them three times.
 const MAX_REPEATED_BYTES: usize = 256 << 10;
+/// An entry takes about 2 kB while it is written, since a stream ends with several copies of each.
+const MAX_LOGPROB_ENTRIES: usize = 1 << 17;
 /// These refer to what a server has stored.
 const STORED: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
 const NOT_ACTED_ON: [(&str, Harmless); 9] = [
@@ -47,12 +50,14 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     let included: Vec<String> = fields.take("include", "a list of strings")?.unwrap_or_default();
     let includes = |what: &str| included.iter().any(|name| name == what);
     let top_logprobs = fields.count("top_logprobs")?.unwrap_or(0);
+    let mut scoring = None;
     if top_logprobs > 0 || includes("message.output_text.logprobs") {
+        scoring = Some(Scoring { top: top_logprobs, has_prompts: false, max_entries: MAX_LOGPROB_ENTRIES });
         options = options.logprobs(top_logprobs);
     }
 
     let mut conversation = Conversation::new(read_image);
-    conversation.tools.read_offered(&fields.value("tools").unwrap_or_default())?;
+    conversation.tools.read(&fields.value("tools").unwrap_or_default(), Origin::Offered)?;
     conversation.read(fields.text("instructions")?, &fields.value("input").unwrap_or_default())?;
     let Conversation { turns, mut tools, effort, .. } = conversation;
     let messages = turns.into_messages();
@@ -70,6 +75,7 @@ pub(crate) fn read(fields: &mut Fields, defaults: GenerateOptions, read_image: i
     let seals_reasoning = !is_stored || includes("reasoning.encrypted_content");
     let settings = Settings { repeated, callees: tools.callees, is_stored, seals_reasoning };
     let mut request = Request::new(vec![OwnedPrompt::Messages(messages)], options, settings);
+    request.scoring = scoring;
     request.passed_over.extend(passed_over);
     Ok(request)
 }
@@ -119,7 +125,7 @@ fn with_format(options: GenerateOptions, format: &Value) -> Result<GenerateOptio
         None if format.is_null() => Ok(options),
         Some("text") => Ok(options),
         Some("json_object") => Ok(options.json_schema(json!({ "type": "object" }))),
-        Some("json_schema") if !format["schema"].is_null() => Ok(options.json_schema(&format["schema"])),
+        Some("json_schema") if !format["schema"].is_null() => Ok(json::with_schema(options, format["schema"].clone())),
         _ => Err(Error::mistyped("text.format", "of the type text, json_object, or json_schema with a schema", format)),
     }
 }

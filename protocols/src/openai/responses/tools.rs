@@ -52,10 +52,6 @@ pub(super) struct Tools {
 }
 
 impl Tools {
-    pub fn read_offered(&mut self, list: &Value) -> Result<()> {
-        self.read(list, Origin::Offered)
-    }
-
     pub fn read(&mut self, list: &Value, origin: Origin) -> Result<()> {
         for_each(list, "tools", |tool| {
             if tool["type"] != "namespace" {
