@@ -110,10 +110,10 @@ enum tokmill_status tokmill_chat_new(const struct tokmill_model *model, const ch
 
 // Adds a user's message, and generates the whole reply. A reply that is stopped is no failure.
 //
-// Options: temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty, logit_bias,
-// seed, max_tokens, stop, json_schema, regex, tools, tool_choice, parallel_tool_calls, thinking, reasoning_effort,
-// template_variables, continue_final_message, logprobs. In logit_bias, {"42": 1.5, "7": false} adds 1.5 to the logit
-// of token 42 and bans token 7. `on_event` may be null.
+// Options: temperature, top_k, top_p, min_p, repetition_penalty, repetition_window, presence_penalty,
+// frequency_penalty, logit_bias, seed, max_tokens, stop, json_schema, regex, tools, tool_choice, parallel_tool_calls,
+// thinking, reasoning_effort, template_variables, continue_final_message, logprobs. In logit_bias,
+// {"42": 1.5, "7": false} adds 1.5 to the logit of token 42 and bans token 7. `on_event` may be null.
 enum tokmill_status tokmill_chat_send(const struct tokmill_chat *chat,
                                       const char *text,
                                       const char *options,
