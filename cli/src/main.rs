@@ -1,6 +1,7 @@
 //! The tokmill command line. Results go to standard output, and everything else to standard error.
 
 mod args;
+mod batching;
 mod bench;
 mod cache;
 mod chat;

@@ -183,12 +183,25 @@ impl Request {
 
 /// The `model` of a request's body, for a server that must choose a model before it can parse the rest.
 ///
-/// It builds no tree. A faulty body has no name, and is refused when it is parsed.
-pub fn model_name(body: &[u8]) -> Option<String> {
+/// It builds no tree of a sound body. If it cannot read the name, it fails as parsing would.
+pub fn model_name(body: &[u8]) -> Result<Option<String>> {
+    /// A tree takes dozens of times the size of its text, so a larger body gets a plainer message.
+    const MOST_BYTES_PARSED: usize = 512 << 10;
+
     #[derive(Deserialize)]
     struct Named {
         model: Option<String>,
     }
 
-    serde_json::from_slice::<Named>(body).ok()?.model
+    let cause = match serde_json::from_slice::<Named>(body) {
+        Ok(named) if body.trim_ascii_start().starts_with(b"{") => return Ok(named.model),
+        Ok(_) => "it is a list".into(),
+        Err(cause) => cause.to_string(),
+    };
+    if body.len() > MOST_BYTES_PARSED {
+        return Err(Error::invalid(format!(
+            "the request must be JSON, an object with a string as its model: {cause:.200}"
+        )));
+    }
+    Fields::parse(body, "the request", Case::Snake)?.text("model")
 }

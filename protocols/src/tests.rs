@@ -190,8 +190,12 @@ fn a_schema_comes_out_of_any_wrapper() {
 #[test]
 fn a_models_name_is_found_without_parsing_the_rest() {
     let name = |body: &str| crate::model_name(body.as_bytes());
-    assert_eq!(name(r#"{"tools": [{"model": "inner"}], "model": "a\/b"}"#).as_deref(), Some("a/b"));
-    assert_eq!([name("{}"), name(r#"{"model": 5}"#), name("{")], [None, None, None]);
+    assert_eq!(name(r#"{"tools": [{"model": "inner"}], "model": "a\/b"}"#).unwrap().as_deref(), Some("a/b"));
+    assert_eq!(name(r#"{"model": "a", "model": "b"}"#).unwrap().as_deref(), Some("b"));
+    assert_eq!(name("{}").unwrap(), None);
+    for faulty in [r#"{"model": 5}"#, r#"["a"]"#, "{"] {
+        assert!(name(faulty).is_err() && name(&(" ".repeat(1 << 20) + faulty)).is_err(), "{faulty}");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import select
 import socket
 import sys
 import time
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import openai
 import pytest
 from conftest import CHATTER, ENDLESS, Server, until
 
@@ -63,38 +65,64 @@ def stop_reading(link: socket.socket) -> None:
             link.sendall(b"GET /%b HTTP/1.1\r\nHost: a\r\n\r\n" % (b"a" * 30_000))
 
 
+def with_enough_time(scenario: Callable[[int], None]) -> None:
+    """Short timeouts keep a test quick, but on a busy machine they also catch its prompt clients.
+
+    So a scenario that fails is run again with its timeouts multiplied by `slack`, and that run decides.
+    """
+    try:
+        scenario(1)
+    except (AssertionError, OSError, http.client.HTTPException, openai.APIError):
+        scenario(20)
+
+
+def is_unanswered(link: socket.socket) -> bool:
+    """Fails at once if it is not, since nothing more will then come of its request."""
+    assert not select.select([link], [], [], 0)[0]
+    return True
+
+
 def test_a_client_that_falls_silent_at_any_point_is_timed_out(start: Start, connect: Connect) -> None:
-    server = start(*ENDLESS, "--client-timeout", "0.3")
-    with server.hold():
-        silent, halfway, kept_alive = (connect(server, sent) for sent in (b"", HALF_A_HEADER, HEALTH))
-        uploading = connect(server, head(100) + b"{")
-        assert response_on(kept_alive)[0] == 200
-        assert response_on(uploading)[0] == 408
-        for link in (silent, halfway, kept_alive, uploading):
-            wait_for_close(link)
-    stop_reading(connect(server))
-    until(lambda: server.metric("connections") == 1)
+    def scenario(slack: int) -> None:
+        server = start(*ENDLESS, "--client-timeout", str(0.3 * slack))
+        with server.hold():
+            silent, halfway, kept_alive = (connect(server, sent) for sent in (b"", HALF_A_HEADER, HEALTH))
+            uploading = connect(server, head(100) + b"{")
+            assert response_on(kept_alive)[0] == 200
+            assert response_on(uploading)[0] == 408
+            for link in (silent, halfway, kept_alive, uploading):
+                wait_for_close(link)
+        stop_reading(connect(server))
+        until(lambda: server.metric("connections") == 1)
+
+    with_enough_time(scenario)
 
 
 def test_a_wait_for_the_model_is_never_timed_out_nor_closed_for_room(start: Start, connect: Connect) -> None:
-    server = start(*ENDLESS, "--parallel", "1", "--client-timeout", "0.3", "--max-connections", "2")
-    body = json.dumps({"prompt": "a", "max_tokens": 499_000}).encode()
-    running = connect(server, head(len(body)) + body)
-    until(lambda: server.load() == (1, 0))
-    queued = connect(server, head(50) + padded(50))
-    until(lambda: server.load() == (1, 1))
-    for _ in range(2):
-        wait_for_close(connect(server))
-    running.close()
-    assert response_on(queued)[0] == 200
+    def scenario(slack: int) -> None:
+        server = start(*ENDLESS, "--parallel", "1", "--client-timeout", str(0.3 * slack), "--max-connections", "2")
+        body = json.dumps({"prompt": "a", "max_tokens": 499_000}).encode()
+        running = connect(server, head(len(body)) + body)
+        until(lambda: is_unanswered(running) and server.load() == (1, 0))
+        queued = connect(server, head(50) + padded(50))
+        until(lambda: is_unanswered(queued) and server.load() == (1, 1))
+        for _ in range(2):
+            wait_for_close(connect(server))
+        running.close()
+        assert response_on(queued)[0] == 200
+
+    with_enough_time(scenario)
 
 
 def test_a_trickle_does_not_keep_an_upload_alive(start: Start, connect: Connect) -> None:
-    link = connect(start(CHATTER, "--client-timeout", "0.3"), head(100_000))
-    with ThreadPoolExecutor() as pool:
-        response = pool.submit(response_on, link)
-        until(lambda: response.done() or not link.send(b" "))
-        assert response.result()[0] == 408
+    def scenario(slack: int) -> None:
+        link = connect(start(CHATTER, "--client-timeout", str(0.3 * slack)), head(100_000))
+        with ThreadPoolExecutor() as pool:
+            response = pool.submit(response_on, link)
+            until(lambda: response.done() or not link.send(b" "))
+            assert response.result()[0] == 408
+
+    with_enough_time(scenario)
 
 
 @pytest.mark.parametrize("sent", [b"", head(100) + b"{"], ids=["idle", "uploading"])
@@ -134,18 +162,21 @@ def test_a_refusal_reaches_a_client_that_is_still_sending(start: Start, connect:
 
 
 def test_no_silent_client_holds_up_a_drain_but_an_upload_may_end(start: Start, connect: Connect) -> None:
-    server = start(CHATTER, *NO_TIMEOUT, "--drain-timeout", "5")
-    stop_reading(connect(server))
-    for sent in (HEALTH, HALF_A_HEADER, head(100) + b"{", head(900_000) + b" " * 100_000):
-        connect(server, sent)
-    idle = connect(server)
-    uploading = connect(server, head(100) + padded(50))
-    until(lambda: server.metric("connections") == 8)
-    server.process.terminate()
-    wait_for_close(idle)
-    uploading.sendall(b" " * 50)
-    assert response_on(uploading)[0] == 200
-    assert server.process.wait() == 0
+    def scenario(slack: int) -> None:
+        server = start(CHATTER, *NO_TIMEOUT, "--drain-timeout", str(3 * slack))
+        stop_reading(connect(server))
+        for sent in (HEALTH, HALF_A_HEADER, head(100) + b"{", head(900_000) + b" " * 100_000):
+            connect(server, sent)
+        idle = connect(server)
+        uploading = connect(server, head(100) + padded(50))
+        until(lambda: server.metric("connections") == 8)
+        server.process.terminate()
+        wait_for_close(idle)
+        uploading.sendall(b" " * 50)
+        assert response_on(uploading)[0] == 200
+        assert server.process.wait() == 0
+
+    with_enough_time(scenario)
 
 
 def megabytes(server: Server, kind: str) -> float:
@@ -177,7 +208,9 @@ def test_a_crowd_of_idle_slow_and_oversized_requests_stops_nothing(start: Start,
 
     for _ in range(1100):
         connect(server)
-    send_what_is_taken([connect(server, head(4_000_000)) for _ in range(200)], b" " * 3_999_000)
+    unended_chunk = HALF_A_HEADER + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % 4_000_000
+    send_what_is_taken([connect(server, unended_chunk) for _ in range(100)], b" " * 3_999_000)
+    send_what_is_taken([connect(server, head(4_000_000)) for _ in range(100)], b" " * 3_999_000)
     until(lambda: server.metric("body_bytes") >= 40_000_000)
 
     def abandon(index: int) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import threading
 from collections.abc import Callable
@@ -27,9 +28,10 @@ EMBEDDER = FIXTURES / "encoders/bert/hf"
 SEEING = FIXTURES / "vision/qwen35"
 
 
-def odds(server: Server, model: str, prompt: Any = "The tide") -> Any:
+def odds(server: Server, model: str, full_name: str | None = None) -> Any:
     """What tells one model's reply from another's."""
-    reply = server.client.completions.create(model=model, prompt=prompt, max_tokens=3, temperature=0, logprobs=0)
+    reply = server.client.completions.create(model=model, prompt="The tide", max_tokens=3, temperature=0, logprobs=0)
+    assert model == "any" or reply.model == (full_name or model)
     return reply.choices[0].logprobs.token_logprobs
 
 
@@ -44,6 +46,19 @@ def loaded(server: Server) -> list[str]:
 def copies(model: Path, folder: Path, names: str) -> list[Path]:
     copy = shutil.copytree if model.is_dir() else shutil.copyfile
     return [Path(copy(model, folder / name)) for name in names]
+
+
+def variants(start: Start, folder: Path, names: str) -> tuple[list[Path], dict[str, Any]]:
+    """Models of one size that reply differently, and the odds that each gives when it is served alone."""
+    content = bytearray(LLAMA.read_bytes())
+    key = b"layer_norm_rms_epsilon"
+    value_offset = content.index(key) + len(key) + 4
+    for index, name in enumerate(names):
+        struct.pack_into("<f", content, value_offset, index / 10 + 0.01)
+        (folder / name).write_bytes(content)
+    expected = {name: odds(start(folder / name), "any") for name in names}
+    assert len(set(map(tuple, expected.values()))) == len(names)
+    return [folder / name for name in names], expected
 
 
 def with_room_for(count: float, start: Start, models: list[Path], *options: str) -> Server:
@@ -87,11 +102,33 @@ def test_a_request_gets_the_model_that_it_names(start: Start) -> None:
     assert server.client.embeddings.create(model="any", input="a", encoding_format="float").model == "hf"
 
 
+def test_links_and_relative_paths_keep_their_names(
+    start: Start, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
+    links = [Path(folder, "link.gguf") for folder in "ab"]
+    for link in links:
+        link.parent.mkdir()
+        link.symlink_to(LLAMA)
+    with pytest.raises(openai.NotFoundError, match=r"has a/link\.gguf, b/link\.gguf"):
+        odds(start(*links), "other")
+    assert listed(start(links[0])) == [LLAMA.name]
+
+
+def test_a_faulty_body_loads_no_model(start: Start, tmp_path: Path) -> None:
+    server = with_room_for(1.5, start, copies(LLAMA, tmp_path, "ab"))
+    assert server.fetch("/v1/completions", b'{"model": "a", "model": "b", "prompt": "a", "max_tokens": 1}')[0] == 200
+    for body, cause in [(b'{"model": "b",}', "must be JSON: trailing comma"), (b'{"model": 5}', "must be a string")]:
+        for length in (0, 100_000):
+            status, text = server.fetch("/v1/completions", body.ljust(length))
+            assert (status, cause in text, loaded(server)) == (400, True, ["b"])
+
+
 def test_the_model_that_was_used_longest_ago_makes_room(start: Start, tmp_path: Path) -> None:
-    server = with_room_for(2.5, start, copies(LLAMA, tmp_path, "abc"))
-    expected = odds(server, "a")
+    models, expected = variants(start, tmp_path, "abc")
+    server = with_room_for(2.5, start, models)
     for name, after in [("b", "ab"), ("a", "ab"), ("c", "ac"), ("b", "bc"), ("a", "ab")]:
-        assert odds(server, name) == expected
+        assert odds(server, name) == expected[name]
         assert loaded(server) == list(after)
     assert [server.metric("model_loads_total", model=name) for name in "abc"] == [2, 2, 1]
     assert [server.metric("model_bytes", model="c"), server.metric("slots")] == [0, 16]
@@ -100,24 +137,23 @@ def test_the_model_that_was_used_longest_ago_makes_room(start: Start, tmp_path: 
 
 
 def test_a_crowd_is_answered_with_room_for_one_model(start: Start, tmp_path: Path) -> None:
-    server = with_room_for(1.5, start, copies(LLAMA, tmp_path, "abc"))
-    names = "abc" * 20
+    models, expected = variants(start, tmp_path, "abc")
+    server = with_room_for(1.5, start, models)
+    names = "abc" * 10
     with ThreadPoolExecutor(12) as pool:
         replies = list(pool.map(lambda name: odds(server, name), names))
-    assert replies == [replies[0]] * len(names)
+    assert replies == [expected[name] for name in names]
     assert len(loaded(server)) == 1
     until(lambda: server.load() == (0, 0))
 
 
 def test_a_cache_that_must_grow_unloads_an_idle_model(start: Start, tmp_path: Path) -> None:
-    models = copies(LLAMA.with_name("hf"), tmp_path, "ab")
-    for config in (model / "config.json" for model in models):
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 8192}))
-    server = with_room_for(2.01, start, models)
+    server = with_room_for(2.01, start, copies(ENDLESS[0], tmp_path, "ab"), "--context", "128")
     size = server.metric("model_bytes")
     odds(server, "b")
     assert loaded(server) == ["a", "b"]
-    odds(server, "a", [index % 250 for index in range(4600)])
+    # Together these need several times the context, which is all that a model counts for at first.
+    server.client.completions.create(model="a", prompt=[[token] * 5 for token in range(8)], max_tokens=20)
     assert loaded(server) == ["a"]
     assert size < server.metric("model_bytes") < 2 * size
 
@@ -216,14 +252,24 @@ def test_a_projector_that_changed_before_the_first_image_is_an_error(start: Star
     assert ask_about_image(server) == ask_about_image(start(SEEING / "model.gguf"))
 
 
-def put_in_cache(cache: Path, repo: str, files: dict[str, Path]) -> Path:
+def test_a_projector_that_turns_up_is_no_change(start: Start, tmp_path: Path) -> None:
+    models = [Path(shutil.copyfile(SEEING / "model.gguf", tmp_path / f"{name}.gguf")) for name in "ab"]
+    server = with_room_for(1.9, start, models)
+    expected = odds(server, "a.gguf")
+    for source in (FIXTURES / "vision/smolvlm", FIXTURES / "vision/qwen3-vl", SEEING):
+        odds(server, "b.gguf")
+        assert loaded(server) == ["b.gguf"]
+        shutil.copyfile(source / "mmproj-f16.gguf", tmp_path / f"mmproj-{'f16' if source == SEEING else 'bf16'}.gguf")
+        assert odds(server, "a.gguf") == expected
+
+
+def put_in_cache(cache: Path, repo: str, files: dict[str, Path], commit: str = "a" * 40) -> Path:
     """Lays a repository out as huggingface_hub does where it cannot make links."""
     folder = cache / f"models--{repo.replace('/', '--')}"
-    commit = "a" * 40
     (folder / "snapshots" / commit).mkdir(parents=True)
     for name, source in files.items():
         shutil.copyfile(source, folder / "snapshots" / commit / name)
-    (folder / "refs").mkdir()
+    (folder / "refs").mkdir(exist_ok=True)
     (folder / "refs/main").write_text(commit)
     return folder
 
@@ -240,21 +286,37 @@ def test_with_no_model_the_cache_is_served_and_nothing_is_fetched(
         server = start("--parallel", "2")
         assert (listed(server), loaded(server)) == (["acme/Llama-GGUF:F16"], [])
         expected = odds(server, "any")
+        for other in ("acme/Other", "acme/Junk-GGUF:F16", "acme/Llama-GGUF:Q4_0", "llama-gguf:q4_0"):
+            with pytest.raises(openai.NotFoundError, match="tokmill pull"):
+                odds(server, other)
 
         qwen = put_in_cache(tmp_path, "acme/Qwen", {file.name: file for file in CHATTER.with_name("hf").iterdir()})
         put_in_cache(tmp_path, "acme/Gone-GGUF", {"gone-F16.gguf": LLAMA})
-        assert odds(server, "acme/Qwen") == odds(start(CHATTER.with_name("hf")), "any")
-        assert odds(server, "acme/llama-gguf") == expected
+        assert odds(server, "qwen", full_name="acme/Qwen") == odds(start(CHATTER.with_name("hf")), "any")
+        assert odds(server, "acme/llama-gguf", full_name="acme/Llama-GGUF:F16") == expected
         shutil.rmtree(qwen.with_name("models--acme--Gone-GGUF"))
-        assert listed(server) == ["acme/Llama-GGUF:F16", "acme/Qwen"]
-        for absent in ("acme/Gone-GGUF", "acme/Llama-GGUF:Q4_0", str(LLAMA)):
+        for absent in ("acme/Gone-GGUF:F16", "acme/Gone-GGUF", "acme/Llama-GGUF:Q4_0", str(LLAMA)):
             with pytest.raises(openai.NotFoundError, match="tokmill pull"):
                 odds(server, absent)
+        assert listed(server) == ["acme/Llama-GGUF:F16", "acme/Qwen"]
         assert server.fetch("/v1/completions", b'{"prompt": "a"}')[0] == 400
 
         hub.setblocking(False)
         with pytest.raises(BlockingIOError):
             hub.accept()
+
+
+def test_a_newer_revision_asks_for_a_restart(start: Start, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    names = ["acme/a:F16", "acme/b:F16"]
+    for repo in ("acme/a", "acme/b"):
+        put_in_cache(tmp_path, repo, {"model-F16.gguf": LLAMA})
+    server = with_room_for(1.5, start, list(map(Path, names)))
+    odds(server, names[1])
+    put_in_cache(tmp_path, "acme/a", {"model-F16.gguf": CHATTER}, commit="b" * 40)
+    with pytest.raises(openai.InternalServerError, match="newer revision has been pulled"):
+        odds(server, names[0])
 
 
 def test_a_projector_is_fetched_at_the_start_or_not_at_all(

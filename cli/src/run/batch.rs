@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::{Map, Value, json};
-use tokmill::{Backend, Batch, ErrorKind, GenerateOptions, ModelBuilder, ReplyId, Update};
+use tokmill::{Batch, ErrorKind, GenerateOptions, ModelBuilder, ReplyId, Update};
 
 use super::{
     Loaded, Run,
@@ -17,12 +17,10 @@ use super::{
     record::Record,
 };
 use crate::{
+    batching::{self, DEFAULT_PARALLEL_ON_GPU},
     input,
     report::{self, say},
 };
-
-const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
-const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
 
 pub async fn run(file: &Path, args: &Run, builder: ModelBuilder, defaults: GenerateOptions) -> Result<()> {
     ensure!(args.cache.to_save().is_none(), "--batch cannot save a prompt cache; add --prompt-cache-ro to read one");
@@ -38,14 +36,8 @@ pub async fn run(file: &Path, args: &Run, builder: ModelBuilder, defaults: Gener
     let slots_or = |default| usize::from(args.parallel.unwrap_or(default)).min(total);
     let loaded = Loaded::new(builder.room_for_replies(slots_or(DEFAULT_PARALLEL_ON_GPU))).await?;
     let model = &loaded.model;
-    if let Some(path) = args.cache.to_restore() {
-        // The state outlives its session, and every line can share it.
-        model.session().await?.restore(path).await?;
-    }
-    let is_on_cpu = model.backend() == Backend::Cpu;
-    let slots = slots_or(if is_on_cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU });
-    let batch = model.batch(slots).await;
-    let batch = batch.with_context(|| format!("cannot hold {slots} replies at once; lower --parallel or --context"))?;
+    let slots = slots_or(batching::default_parallel(model.backend()));
+    let batch = batching::open(model, slots, args.cache.to_restore()).await?;
 
     let mut work = Work {
         loaded: &loaded,

@@ -10,10 +10,12 @@ use axum::{
 use futures_util::StreamExt;
 use prometheus::IntGauge;
 use tokio::time::{Instant, sleep_until, timeout};
+use tokmill_protocols::model_name;
 
 use super::{
     body_memory::{BodyMemory, Reservation},
     errors::Refusal,
+    queue::Queue,
 };
 
 /// This much of each body takes none of the shared memory, so a small request never waits for it.
@@ -22,6 +24,8 @@ const UNCOUNTED_BYTES: usize = 32 << 10;
 const STRETCH_BYTES: usize = 256 << 10;
 /// The time for a stretch while other uploads wait for the memory that this one holds.
 const CROWDED_TIMEOUT: Duration = Duration::from_secs(1);
+/// A body of unknown length reserves so many times what has come, whenever it outgrows what it has.
+const GROWTH_FACTOR: usize = 2;
 
 /// The most bytes in a body.
 ///
@@ -57,12 +61,15 @@ pub struct Uploads {
     memory: BodyMemory,
     /// The time for a stretch, and for the wait for memory.
     timeout: Duration,
+    /// Its thread goes through large bodies for their `model`, which would hold up all connections.
+    naming: Queue,
 }
 
 /// A whole body. It counts against the shared memory until it is dropped.
 pub struct Received {
     bytes: Vec<u8>,
-    reservation: Option<Reservation>,
+    _reservation: Reservation,
+    pub model: Option<String>,
 }
 
 impl Deref for Received {
@@ -78,51 +85,59 @@ pub async fn read(request: Request, limit: BodyLimit) -> Result<Received, Refusa
     let (parts, body) = request.into_parts();
     let uploads = parts.extensions.get::<Arc<Uploads>>();
     let uploads = uploads.ok_or_else(|| Refusal::internal("the request came through no connection"))?;
-    uploads.collect(body, limit.bytes + limit.image_bytes).await
+    let mut received = uploads.collect(body, limit.bytes + limit.image_bytes).await?;
+    let is_small = received.len() <= UNCOUNTED_BYTES;
+    let find_name = move || {
+        received.model = model_name(&received)?;
+        Ok(received)
+    };
+    if is_small { find_name() } else { uploads.naming.run(find_name).await }
 }
 
 impl Uploads {
     pub fn new(bytes: usize, timeout: Duration, gauge: IntGauge) -> Arc<Self> {
-        Arc::new(Self { memory: BodyMemory::new(bytes, gauge), timeout })
+        Arc::new(Self { memory: BodyMemory::new(bytes, gauge), timeout, naming: Queue::new(0, 1) })
     }
 
     async fn collect(&self, body: Body, max_bytes: usize) -> Result<Received, Refusal> {
         let over_limit = || too_large(format!("the body is over {max_bytes} bytes"));
         let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-        let expected_bytes = declared.unwrap_or(max_bytes);
-        if expected_bytes > max_bytes {
+        if declared.is_some_and(|bytes| bytes > max_bytes) {
             return Err(over_limit());
         }
 
         let mut chunks = body.into_data_stream();
-        let mut received = Received { bytes: Vec::new(), reservation: None };
+        let mut bytes = Vec::new();
+        let mut reservation = self.memory.reservation();
+        let mut room = UNCOUNTED_BYTES;
         let mut stretch = Stretch::after(0);
-        while let Some(chunk) = self.next_chunk(&mut chunks, &stretch, received.reservation.is_some()).await? {
-            let length = received.bytes.len() + chunk.len();
+        while let Some(chunk) = self.next_chunk(&mut chunks, &stretch, room > UNCOUNTED_BYTES).await? {
+            let length = bytes.len() + chunk.len();
             if length > max_bytes {
                 return Err(over_limit());
             }
-            if length > UNCOUNTED_BYTES && received.reservation.is_none() {
-                received.reservation = Some(self.reserve(expected_bytes).await?);
+            if length > room {
+                room = declared.unwrap_or(length.saturating_mul(GROWTH_FACTOR)).clamp(length, max_bytes);
+                self.grow(&mut reservation, room).await?;
                 // This spares the copies of a growing vector. If it fails, the vector grows.
-                _ = received.bytes.try_reserve_exact(expected_bytes - received.bytes.len());
+                _ = bytes.try_reserve_exact(room - bytes.len());
                 stretch = Stretch::after(length);
             } else if length >= stretch.end {
                 stretch = Stretch::after(length);
             }
-            received.bytes.extend_from_slice(&chunk);
+            bytes.extend_from_slice(&chunk);
         }
-        if let Some(reservation) = &mut received.reservation {
-            received.bytes.shrink_to_fit();
-            reservation.shrink_to(received.bytes.len());
-        }
-        Ok(received)
+        bytes.shrink_to_fit();
+        reservation.shrink_to(bytes.len());
+        Ok(Received { bytes, _reservation: reservation, model: None })
     }
 
-    async fn reserve(&self, bytes: usize) -> Result<Reservation, Refusal> {
+    async fn grow(&self, reservation: &mut Reservation, bytes: usize) -> Result<(), Refusal> {
+        if timeout(self.timeout, reservation.grow_to(bytes)).await == Ok(true) {
+            return Ok(());
+        }
         let message = "the server has no memory for another large request; try again soon";
-        let busy = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, Some("server_busy"), message);
-        timeout(self.timeout, self.memory.reserve(bytes)).await.map_err(busy)
+        Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, Some("server_busy"), message))
     }
 
     async fn next_chunk(
@@ -220,5 +235,14 @@ mod tests {
         assert_eq!(*upload(UNCOUNTED_BYTES).await.unwrap(), [7; UNCOUNTED_BYTES]);
         drop(held);
         assert_eq!(upload(LARGE).await.unwrap().len(), LARGE);
+    }
+
+    #[tokio::test]
+    async fn a_body_in_chunks_fits_beside_another_though_its_limit_would_not() {
+        const MEMORY: usize = 16 * UNCOUNTED_BYTES;
+        let uploads = Uploads::new(MEMORY, Duration::from_secs(1), IntGauge::new("bytes", "bytes").unwrap());
+        let _held = uploads.collect(vec![7; MEMORY / 4].into(), MEMORY).await.unwrap();
+        let chunks = futures_util::stream::iter([7; 5]).map(|byte| std::io::Result::Ok(vec![byte; UNCOUNTED_BYTES]));
+        assert_eq!(*uploads.collect(Body::from_stream(chunks), MEMORY).await.unwrap(), [7; 5 * UNCOUNTED_BYTES]);
     }
 }

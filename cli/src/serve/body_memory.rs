@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
-/// A body reserves all its bytes at once, so that half-read bodies can never wait for each other. The smallest that
-/// waits goes first, so a crowd of large uploads does not hold up an ordinary one.
+/// The smallest claim that waits goes first, so a crowd of large uploads does not hold up an ordinary one.
 #[derive(Clone)]
 pub struct BodyMemory {
     capacity: usize,
@@ -25,6 +24,8 @@ struct State {
 struct Claim {
     bytes: usize,
     number: u64,
+    /// What its body keeps while it waits.
+    held: usize,
 }
 
 /// Gives its bytes back when it is dropped, or its turn if it still waits.
@@ -39,21 +40,22 @@ impl BodyMemory {
         Self { capacity, state: watch::Sender::default(), gauge }
     }
 
-    /// Waits until `bytes` are free. A body that is larger than the whole memory waits until it is alone.
-    pub async fn reserve(&self, bytes: usize) -> Reservation {
-        let mut claim = Claim { bytes: bytes.min(self.capacity), number: 0 };
-        self.state.send_modify(|state| {
-            state.claims_so_far += 1;
-            claim.number = state.claims_so_far;
-            state.waiting.insert(claim);
-        });
-        let mut reservation = Reservation { memory: self.clone(), claim, bytes: 0 };
-        let mut changes = self.state.subscribe();
-        while !self.state.send_if_modified(|state| self.grant(claim, state)) {
-            _ = changes.changed().await;
+    /// It starts with no bytes.
+    pub fn reservation(&self) -> Reservation {
+        Reservation { memory: self.clone(), claim: Claim::default(), bytes: 0 }
+    }
+
+    /// Puts a claim in line, unless its body holds memory and the claim could be met only by others that wait.
+    ///
+    /// So the latest of those that hold memory can always be served in the end, and then so can any smaller claim.
+    fn enqueue(&self, claim: &mut Claim, state: &mut State) -> bool {
+        let held_by_waiting: usize = state.waiting.iter().map(|other| other.held).sum();
+        if claim.held > 0 && held_by_waiting + claim.held + claim.bytes > self.capacity {
+            return false;
         }
-        reservation.bytes = claim.bytes;
-        reservation
+        state.claims_so_far += 1;
+        claim.number = state.claims_so_far;
+        state.waiting.insert(*claim)
     }
 
     fn grant(&self, claim: Claim, state: &mut State) -> bool {
@@ -73,6 +75,22 @@ impl BodyMemory {
 }
 
 impl Reservation {
+    /// Waits until it has `bytes`, or all the memory if that is less. It gives up at once where half-read bodies would
+    /// wait for each other.
+    pub async fn grow_to(&mut self, bytes: usize) -> bool {
+        let memory = &self.memory;
+        self.claim = Claim { bytes: bytes.min(memory.capacity) - self.bytes, number: 0, held: self.bytes };
+        if !memory.state.send_if_modified(|state| memory.enqueue(&mut self.claim, state)) {
+            return false;
+        }
+        let mut changes = memory.state.subscribe();
+        while !memory.state.send_if_modified(|state| memory.grant(self.claim, state)) {
+            _ = changes.changed().await;
+        }
+        self.bytes += self.claim.bytes;
+        true
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         let freed = self.bytes.saturating_sub(bytes);
         self.bytes -= freed;
@@ -96,12 +114,30 @@ mod tests {
 
     use super::*;
 
+    async fn reserve(memory: &BodyMemory, bytes: usize) -> Reservation {
+        let mut reservation = memory.reservation();
+        assert!(reservation.grow_to(bytes).await);
+        reservation
+    }
+
+    #[test]
+    fn of_two_that_would_wait_for_each_other_the_later_gives_up() {
+        let memory = BodyMemory::new(10, IntGauge::new("bytes", "bytes").unwrap());
+        let [mut first, mut second] = [4, 4].map(|bytes| reserve(&memory, bytes).now_or_never().unwrap());
+        let mut growing = Box::pin(first.grow_to(8));
+        assert_eq!((&mut growing).now_or_never(), None);
+        assert_eq!(second.grow_to(8).now_or_never(), Some(false));
+        drop(second);
+        assert_eq!(growing.now_or_never(), Some(true));
+        assert_eq!(memory.gauge.get(), 8);
+    }
+
     #[test]
     fn the_smallest_goes_first_and_one_that_leaves_holds_up_nobody() {
         let memory = BodyMemory::new(10, IntGauge::new("bytes", "bytes").unwrap());
-        let mut whole = memory.reserve(1000).now_or_never().unwrap();
+        let mut whole = reserve(&memory, 1000).now_or_never().unwrap();
         assert!(memory.is_wanted().now_or_never().is_none());
-        let [mut large, mut small, mut leaving] = [6, 5, 1].map(|bytes| Box::pin(memory.reserve(bytes)));
+        let [mut large, mut small, mut leaving] = [6, 5, 1].map(|bytes| Box::pin(reserve(&memory, bytes)));
         for waiting in [&mut large, &mut small, &mut leaving] {
             assert!(waiting.now_or_never().is_none());
         }

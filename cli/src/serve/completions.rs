@@ -18,7 +18,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_blocking};
 use tokmill::{Cancel, Error, ErrorKind, Image, Task};
-use tokmill_protocols::{Endpoint, Request, Response, json::images, model_name};
+use tokmill_protocols::{Endpoint, Request, Response, json::images};
 
 use super::{
     Server,
@@ -46,7 +46,7 @@ pub(super) async fn complete(
     let log = RequestLog::of(&request);
     let body = body::read(request, limit_here(server.models.body_limit(Task::Generate))).await?;
     let arrived = Instant::now();
-    let served = server.models.generator(model_name(&body).as_deref()).await?;
+    let served = server.models.generator(body.model.as_deref()).await?;
     log.note_model(&served.listing.name);
     let place = served.queue.admit()?;
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use axum::{extract::Request as HttpRequest, response::Response as HttpResponse};
 use tokmill::{Cancel, Embedder, ErrorKind, Reranker, Task, Wait};
-use tokmill_protocols::{Result, model_name, openai::EmbeddingRequest, rerank};
+use tokmill_protocols::{Result, openai::EmbeddingRequest, rerank};
 
 use super::{
     Server, body,
@@ -28,7 +28,7 @@ type Work<M> = fn(&Served<M>, &[u8], &Cancel) -> Result<Answer>;
 pub(super) async fn embeddings(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
     let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Embed)).await?;
-    let served = server.models.embedder(model_name(&body).as_deref()).await?;
+    let served = server.models.embedder(body.model.as_deref()).await?;
     log.note_model(&served.listing.name);
     answer(server, served, body, embed).await
 }
@@ -36,7 +36,7 @@ pub(super) async fn embeddings(server: Arc<Server>, request: HttpRequest) -> Res
 pub(super) async fn ranking(server: Arc<Server>, request: HttpRequest) -> Result<HttpResponse, Refusal> {
     let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Rerank)).await?;
-    let served = server.models.reranker(model_name(&body).as_deref()).await?;
+    let served = server.models.reranker(body.model.as_deref()).await?;
     log.note_model(&served.listing.name);
     answer(server, served, body, rank).await
 }

@@ -1,5 +1,6 @@
-//! `serve`: OpenAI's API over HTTP. One thread serves all connections, and another runs the language model's steps.
-//! A few more read requests, and wait for the embedder and the reranker.
+//! `serve`: OpenAI's and Anthropic's APIs over HTTP, for any number of [`models`]. One thread serves all connections,
+//! one loads and unloads models, and each loaded language model has one for its steps. A few more read requests, and
+//! wait for embedders and rerankers.
 
 mod body;
 mod body_memory;
@@ -50,9 +51,9 @@ pub async fn serve(args: Serve) -> Result<()> {
     // A port that is taken should fail before any download. It is then closed again, so that a load balancer's
     // connections are refused until the model is ready.
     drop(args.http.bind()?);
-    paths::note_folders();
     let metrics = Arc::new(Metrics::new()?);
     let models = Models::start(args.models, metrics.clone()).await?;
+    paths::note_folders(models.names());
 
     let listener = args.http.bind()?;
     if args.api_key.is_none() && !listener.local_addr()?.ip().is_loopback() {

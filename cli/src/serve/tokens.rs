@@ -11,7 +11,7 @@ use axum::{
 };
 use tokmill::{Cancel, Task};
 use tokmill_protocols::{
-    Endpoint, Result, model_name,
+    Endpoint, Result,
     tokens::{self, Answer},
 };
 
@@ -74,7 +74,7 @@ async fn answer(
 ) -> Result<HttpResponse, Refusal> {
     let log = RequestLog::of(&request);
     let body = body::read(request, server.models.body_limit(Task::Generate)).await?;
-    let served = generator(&server, model_name(&body).as_deref(), naming).await?;
+    let served = generator(&server, body.model.as_deref(), naming).await?;
     log.note_model(&served.listing.name);
     let place = served.queue.admit()?;
 

@@ -171,9 +171,15 @@ impl StatePool {
                 Attempt::Grow(growth) => growth,
             };
             let needed = self.tree().pieces[piece].held() + count;
-            match self.grow_if_allowed(piece, growth.clone(), growth.end <= needed).await {
+            // A pool that has to grow asks for the least usual step first, or it would grow at every page. That may
+            // unload another model, so the step at most doubles the pool, and banks, which are large, take none.
+            let takes_step = needed > growth.start && piece != Piece::Bank;
+            let step = LEAST_ADDED_PAGES.min(growth.start);
+            let step_end = if takes_step { needed.max(growth.start + step) } else { needed };
+            match self.grow_if_allowed(piece, growth.clone(), growth.end <= step_end).await {
                 Ok(true) => {}
                 // Evicting has to make up for what was only wanted.
+                Ok(false) if step_end < growth.end => most = step_end,
                 Ok(false) if needed < growth.end => most = needed,
                 Ok(false) => return Err(self.full()),
                 // Others have taken the memory since the load. Less may still be had.

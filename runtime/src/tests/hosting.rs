@@ -74,6 +74,15 @@ fn a_pool_evicts_old_prefixes_where_it_may_not_grow() {
 }
 
 #[test]
+fn a_pool_that_has_to_grow_takes_more_than_a_page_if_it_may() {
+    let (model, _) = under_a_miser(DENSE, u64::MAX);
+    for (needed, capacity) in [(2, 2), (3, 4)] {
+        reply(&model, &text(0, (needed - 1) * PAGE + 9)).unwrap();
+        assert_eq!(model.engine.state.usage(Piece::Page).capacity, capacity);
+    }
+}
+
+#[test]
 fn a_tower_asks_for_its_memory() {
     let (model, miser) = under_a_miser(WITH_TOWER, 0);
     assert_eq!(model.load_vision().wait().unwrap_err().kind(), ErrorKind::OutOfMemory);

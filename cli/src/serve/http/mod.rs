@@ -20,7 +20,7 @@ pub use request_log::RequestLog;
 use socket2::SockRef;
 
 use super::{body::Uploads, metrics::Metrics};
-use crate::{logger, report::say};
+use crate::{args::byte_size, logger, report::say};
 
 /// The connections that the system holds until they are accepted. Past that, a client waits a second to try again.
 const BACKLOG: i32 = 2048;
@@ -66,7 +66,7 @@ fn parse_timeout(text: &str) -> Result<Duration> {
 }
 
 fn parse_bytes(text: &str) -> Result<NonZero<usize>> {
-    NonZero::new(parse_size::parse_size(text)?.try_into()?).context("it must be over 0")
+    NonZero::new(byte_size(text)?.try_into()?).context("it must be over 0")
 }
 
 impl HttpOptions {

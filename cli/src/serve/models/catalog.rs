@@ -82,10 +82,12 @@ async fn identify(options: &ModelOptions) -> Result<Vec<Given<'_>>> {
     tasks.extend(options.reranker.iter().map(|path| (path, Task::Rerank)));
     ensure!(options.name.len() <= tasks.len(), "there are more --name options than models");
 
+    // In a hub snapshot, a link's target has a hash for a name. Clients of a lone MODEL already know it by that.
+    let keeps_links = options.models.len() > 1;
     let mut given: Vec<Given> = Vec::new();
     for (index, &(path, task)) in tasks.iter().enumerate() {
         let of_same_task: Vec<_> = tasks.iter().filter(|other| other.1 == task).map(|other| &**other.0).collect();
-        let mut name = options.name.get(index).cloned().unwrap_or_else(|| name_of(path, &of_same_task));
+        let mut name = options.name.get(index).cloned().unwrap_or_else(|| name_of(path, &of_same_task, keeps_links));
         if given.iter().any(|other| other.name == name && other.task != task) {
             name = format!("{name}-{}", task_name(task));
         }

@@ -18,7 +18,7 @@ use super::{
     budget::Charge,
     catalog::cannot_load,
     loading::{Failure, Loader, Resident, TURN_IN_LOADS, probe},
-    pin::{OpenedFiles, Pin},
+    pin::{OpenedFiles, Pins},
     roster::{Action, SharedRoster},
     share::Share,
 };
@@ -31,7 +31,7 @@ pub struct Keeper {
     loader: Loader,
     roster: Arc<SharedRoster>,
     /// The files of each model that has ever been loaded, by its index.
-    pins: HashMap<usize, Pin>,
+    pins: HashMap<usize, Pins>,
 }
 
 impl Keeper {
@@ -88,9 +88,7 @@ impl Keeper {
     fn vet(&mut self, index: usize) -> Result<()> {
         let offer = self.roster.lock().entries[index].offer.clone();
         let failure = || cannot_load(&offer.name, offer.task);
-        if let Some(pin) = self.pins.get_mut(&index) {
-            pin.check_again().with_context(failure)?;
-        }
+        self.pins.entry(index).or_default().check_again().with_context(failure)?;
         let footprint = offer.builder.footprint(offer.task).wait().with_context(failure)?;
         let mut roster = self.roster.lock();
         roster.budget.check(footprint).with_context(failure)?;
@@ -114,7 +112,7 @@ impl Keeper {
         let builder = offer.builder.clone().allowance(share).watcher(files.clone());
         let failure = || cannot_load(&offer.name, offer.task);
         let resident = self.loader.load(&offer, builder, most_for_cache).wait().with_context(failure)?;
-        if let Err(error) = self.hold_to_first_files(index, &files) {
+        if let Err(error) = files.unchanged().and_then(|used| self.pins.entry(index).or_default().hold(used)) {
             resident.free();
             return Err(error.context(failure()));
         }
@@ -131,15 +129,6 @@ impl Keeper {
         entry.repair_at = None;
         entry.last_failure = None;
         entry.serve_waiters();
-        Ok(())
-    }
-
-    fn hold_to_first_files(&mut self, index: usize, opened: &OpenedFiles) -> Result<()> {
-        let files = opened.unchanged()?;
-        match self.pins.get_mut(&index) {
-            Some(pin) => pin.check(files)?,
-            None => _ = self.pins.insert(index, Pin::new(files)?),
-        }
         Ok(())
     }
 

@@ -12,7 +12,10 @@ use axum::http::StatusCode;
 use tokmill::{Backend, EmbedOptions, ErrorKind, GenerateOptions, ModelBuilder, Prompt, RerankOptions, Task};
 
 use super::{Generator, Listing, Loaded, ModelOptions, Served, Status, catalog::Offer};
-use crate::serve::{errors::Refusal, metrics::Metrics, queue::Queue, scheduler::Scheduler};
+use crate::{
+    batching,
+    serve::{errors::Refusal, metrics::Metrics, queue::Queue, scheduler::Scheduler},
+};
 
 /// A model that is in use stays for so many times what its load took, so that swapping cannot take most of the time.
 pub const TURN_IN_LOADS: u32 = 4;
@@ -161,18 +164,12 @@ impl Loader {
         if options.vision.mmproj.is_some() {
             model.load_vision().await?;
         }
-        if let Some(path) = &options.prompt_cache {
-            // The state outlives its session, and every request can share it.
-            model.session().await?.restore(path).await?;
-        }
         if !model.has_chat_template() {
             let name = &offer.name;
             tracing::warn!("{name} has no chat template, so chat completions will fail; give one with --chat-template");
         }
         let slots = options.parallel_replies(model.backend());
-        let batch = model.batch(slots).await;
-        let batch =
-            batch.with_context(|| format!("cannot hold {slots} replies at once; lower --parallel or --context"))?;
+        let batch = batching::open(&model, slots, options.prompt_cache.as_deref()).await?;
 
         let (jobs, inbox) = mpsc::channel();
         let served = Served {

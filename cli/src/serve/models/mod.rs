@@ -95,14 +95,22 @@ impl Models {
 
     /// The place in the roster of the model that a request means.
     async fn choose(&self, task: Task, name: Option<&str>) -> Result<usize, Refusal> {
-        let is_known = name.is_some_and(|name| self.roster.lock().offers(task).any(|(_, known)| known == name));
-        if !is_known {
-            self.rescan().await;
+        if let Some(index) = name.and_then(|name| self.loaded_as(task, name)) {
+            return Ok(index);
         }
+        self.rescan().await;
         let roster = self.roster.lock();
         let (indices, known): (Vec<_>, Vec<_>) = roster.offers(task).unzip();
         let chosen = names::choose(&known, name, task, self.cache.is_some())?;
         Ok(indices[chosen])
+    }
+
+    /// The loaded model that this name fits. Any other name may mean one that has just been pulled or removed.
+    fn loaded_as(&self, task: Task, name: &str) -> Option<usize> {
+        let roster = self.roster.lock();
+        let (indices, known): (Vec<_>, Vec<_>) = roster.offers(task).unzip();
+        let index = indices[names::find(&known, name, self.cache.is_some()).ok()?];
+        roster.entries[index].resident.is_some().then_some(index)
     }
 
     /// Takes in what has been pulled or removed since the last look at the cache.
@@ -139,6 +147,10 @@ impl Models {
         // A model that takes images may have been pulled since the last look at the cache.
         let takes_images = self.cache.is_some() || entries().any(|entry| entry.footprint.takes_images);
         self.options.body_limit(task, context, takes_images)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.roster.lock().entries.iter().map(|entry| entry.offer.name.clone()).collect()
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What models are called, and which of them a request means.
 
-use std::path::{Component, Path};
+use std::path::{self, Component, Path};
 
 use axum::http::StatusCode;
 use tokmill::Task;
@@ -15,17 +15,21 @@ const HUB_PREFIXES: [&str; 2] = ["hf.co/", "huggingface.co/"];
 const DEFAULT_TAG: &str = ":latest";
 
 /// The hub name, or the end of a local path, since clients need not learn the server's folders. That end has as few
-/// parts as tell it from the `others`.
-pub fn name_of(model: &Path, others: &[&Path]) -> String {
-    let Some(parts) = local_parts(model) else { return model.to_string_lossy().into_owned() };
-    let others: Vec<_> = others.iter().filter_map(|other| local_parts(other)).filter(|other| *other != parts).collect();
+/// parts as tell it from the `others`. A link is named after its target, unless `keeps_links` is set.
+pub fn name_of(model: &Path, others: &[&Path], keeps_links: bool) -> String {
+    let parts_of = |path: &Path| local_parts(path, keeps_links);
+    let Some(parts) = parts_of(model) else { return model.to_string_lossy().into_owned() };
+    let others: Vec<_> = others.iter().filter_map(|other| parts_of(other)).filter(|other| *other != parts).collect();
     let mut ends = (0..parts.len()).rev().map(|start| &parts[start..]);
     let distinct = ends.find(|end| !others.iter().any(|other| other.ends_with(end)));
     distinct.unwrap_or(&parts).join("/")
 }
 
-fn local_parts(path: &Path) -> Option<Vec<String>> {
-    let whole = path.canonicalize().ok()?;
+fn local_parts(path: &Path, keeps_links: bool) -> Option<Vec<String>> {
+    let mut whole = path.canonicalize().ok()?;
+    if keeps_links && let Some(name) = path.file_name() {
+        whole = path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(name);
+    }
     let named = whole.components().filter(|part| matches!(part, Component::Normal(_)));
     Some(named.map(|part| part.as_os_str().to_string_lossy().into_owned()).collect())
 }
@@ -37,6 +41,7 @@ pub fn choose(known: &[&str], asked: Option<&str>, task: Task, is_cache: bool) -
             let advice = if is_cache { "fetch one with `tokmill pull`" } else { "name one after `tokmill serve`" };
             Err(not_found(format!("this route needs {}, and the server has none; {advice}", noun(task))))
         }
+        (1, Some(name)) if is_cache && is_specific(known, name) => find(known, name, is_cache),
         (1, _) => Ok(0),
         (_, Some(name)) => find(known, name, is_cache),
         // The cache's order is only the alphabet's.
@@ -46,6 +51,12 @@ pub fn choose(known: &[&str], asked: Option<&str>, task: Task, is_cache: bool) -
         }
         (_, None) => Ok(0),
     }
+}
+
+/// Whether a name means one model from the hub, unlike the `gpt-4` of a client that was never set up.
+fn is_specific(known: &[&str], asked: &str) -> bool {
+    let is_version_of_known = asked.split_once([':', '@']).is_some_and(|(repo, _)| find(known, repo, true).is_ok());
+    asked.contains('/') || is_version_of_known
 }
 
 /// A name may leave out its owner, its revision and its tag, if it still fits only one model.

@@ -11,11 +11,10 @@ use tokmill::{Backend, ModelBuilder, Task};
 
 use crate::{
     args::{LoadOptions, Sampling, Speculation, Template, Vision, byte_size},
+    batching::{DEFAULT_PARALLEL_ON_GPU, default_parallel},
     serve::body::BodyLimit,
 };
 
-const DEFAULT_PARALLEL_ON_CPU: u16 = 8;
-const DEFAULT_PARALLEL_ON_GPU: u16 = 4;
 /// An encoder's requests take turns a step at a time, so that one text need not wait for the end of a thousand.
 const DEFAULT_PARALLEL_ENCODINGS: u16 = 4;
 /// Several times what a token takes as JSON, since escapes lengthen text, and templates leave out past reasoning.
@@ -111,7 +110,7 @@ impl ModelOptions {
     }
 
     pub fn parallel_replies(&self, backend: Backend) -> usize {
-        self.parallel_or(if backend == Backend::Cpu { DEFAULT_PARALLEL_ON_CPU } else { DEFAULT_PARALLEL_ON_GPU })
+        self.parallel_or(default_parallel(backend))
     }
 
     pub fn parallel_encodings(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Holds a model to the files of its first load, so that one name never gives the replies of two models.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
@@ -55,17 +56,25 @@ fn look_again(files: &[Sighting]) -> Vec<Sighting> {
     files.iter().map(|file| Sighting::of(&file.path)).collect()
 }
 
+#[derive(Clone, Debug)]
+pub struct UsedFiles {
+    model: Vec<Sighting>,
+    /// The one that was found beside the model, where another may be found next time.
+    projector: Option<Sighting>,
+}
+
 /// The files that a load opens.
 #[derive(Debug)]
 pub struct OpenedFiles {
-    files: Mutex<Vec<Sighting>>,
+    files: Mutex<UsedFiles>,
     /// It is set once the load has succeeded, which it may have done without a file that could not be read.
     status: OnceLock<Arc<Status>>,
 }
 
 impl OpenedFiles {
     pub fn new(projector: Option<&Path>) -> Self {
-        Self { files: Mutex::new(projector.map(Sighting::of).into_iter().collect()), status: OnceLock::new() }
+        let files = UsedFiles { model: projector.map(Sighting::of).into_iter().collect(), projector: None };
+        Self { files: Mutex::new(files), status: OnceLock::new() }
     }
 
     /// From now on, a read that fails breaks the model.
@@ -74,9 +83,10 @@ impl OpenedFiles {
     }
 
     /// Fails if one has changed since it was first opened.
-    pub fn unchanged(&self) -> Result<Vec<Sighting>> {
+    pub fn unchanged(&self) -> Result<UsedFiles> {
         let files = self.files.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        ensure!(look_again(&files) == files, "its files changed while it was loading");
+        let is_unchanged = |file: &Sighting| Sighting::of(&file.path) == *file;
+        ensure!(files.model.iter().chain(&files.projector).all(is_unchanged), "its files changed while it was loading");
         Ok(files)
     }
 }
@@ -84,8 +94,16 @@ impl OpenedFiles {
 impl Watcher for OpenedFiles {
     fn opening(&self, path: &Path) {
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
-        if files.iter().all(|file| file.path != path) {
-            files.push(Sighting::of(path));
+        if files.model.iter().all(|file| file.path != path) {
+            files.model.push(Sighting::of(path));
+        }
+    }
+
+    fn considered_projector(&self, path: &Path, is_chosen: bool) {
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let opened = files.model.extract_if(.., |file| file.path == path).next();
+        if is_chosen {
+            files.projector = opened;
         }
     }
 
@@ -96,7 +114,29 @@ impl Watcher for OpenedFiles {
     }
 }
 
-pub struct Pin {
+/// What holds one model to its files. It is empty until the first load.
+#[derive(Default)]
+pub struct Pins {
+    model: Option<Pin>,
+    projector: Option<Pin>,
+}
+
+impl Pins {
+    /// Fails if a load has used other bytes than the first. A projector under a new name is no change.
+    pub fn hold(&mut self, files: UsedFiles) -> Result<()> {
+        Pin::hold(&mut self.model, files.model)?;
+        let Some(projector) = files.projector else { return Ok(()) };
+        self.projector.take_if(|pin| pin.accepted.iter().all(|file| file.path != projector.path));
+        Pin::hold(&mut self.projector, vec![projector])
+    }
+
+    /// Checks the files that the next load is likely to open.
+    pub fn check_again(&mut self) -> Result<()> {
+        self.model.iter_mut().chain(&mut self.projector).try_for_each(Pin::check_again)
+    }
+}
+
+struct Pin {
     /// The hash of the first load's files, unless they changed before it was done. It lets a file be put back.
     digest: Arc<OnceLock<Option<u128>>>,
     /// The last files that were found to be the same, and any that have been found to differ since.
@@ -105,7 +145,15 @@ pub struct Pin {
 }
 
 impl Pin {
-    pub fn new(files: Vec<Sighting>) -> io::Result<Self> {
+    fn hold(pin: &mut Option<Self>, files: Vec<Sighting>) -> Result<()> {
+        match pin {
+            Some(pin) => pin.check(files)?,
+            None => *pin = Some(Self::new(files)?),
+        }
+        Ok(())
+    }
+
+    fn new(files: Vec<Sighting>) -> io::Result<Self> {
         let pin = Self { digest: Arc::default(), accepted: files.clone(), rejected: None };
         let bytes: u64 = files.iter().filter_map(|file| file.stamp.as_ref()).map(|stamp| stamp.size).sum();
         let slot = pin.digest.clone();
@@ -119,7 +167,7 @@ impl Pin {
     }
 
     /// Fails unless `files` have the content of the first load's.
-    pub fn check(&mut self, files: Vec<Sighting>) -> Result<()> {
+    fn check(&mut self, files: Vec<Sighting>) -> Result<()> {
         if files != self.accepted && self.rejected.as_ref() != Some(&files) {
             if *self.digest.wait() == Some(digest(&files)?) {
                 self.accepted = files.clone();
@@ -128,6 +176,10 @@ impl Pin {
             }
         }
         ensure!(
+            files == self.accepted || snapshots(&files) == snapshots(&self.accepted),
+            "a newer revision has been pulled since the server first loaded it; restart the server to serve that one"
+        );
+        ensure!(
             files == self.accepted,
             "its files have changed since the server first loaded it; put them back, or restart the server"
         );
@@ -135,13 +187,19 @@ impl Pin {
         Ok(())
     }
 
-    /// Checks the files that the next load is likely to open. If one is gone, the name may now lead to others.
-    pub fn check_again(&mut self) -> Result<()> {
+    /// If a file is gone, the name may now lead to others.
+    fn check_again(&mut self) -> Result<()> {
         let latest = self.rejected.as_ref().unwrap_or(&self.accepted);
         let now = look_again(latest);
         let is_any_gone = latest.iter().zip(&now).any(|(then, now)| then.stamp.is_some() && now.stamp.is_none());
         if is_any_gone { Ok(()) } else { self.check(now) }
     }
+}
+
+/// The folders of the hub cache in which the files lie. Each revision has its own.
+fn snapshots(files: &[Sighting]) -> BTreeSet<&Path> {
+    let folders = files.iter().flat_map(|file| file.path.ancestors());
+    folders.filter(|folder| folder.parent().is_some_and(|parent| parent.ends_with("snapshots"))).collect()
 }
 
 /// A hash of all that the files hold. It fails if they are no longer as they were seen.

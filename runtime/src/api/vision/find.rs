@@ -89,7 +89,7 @@ impl FoundTower {
             Place::AtHand(blueprint) => blueprint,
             Place::Among(origins, host) => {
                 let access = Access { cancels: cancels.to_vec(), is_cached_only: false };
-                downloaded = first_that_suits(origins, host, &access, &report).await?;
+                downloaded = first_that_suits(origins, host, &access, &report).await?.1;
                 &mut downloaded
             }
         };
@@ -134,9 +134,17 @@ impl Place {
         }
         let listed = folder.list()?;
         let names = projectors_for(&listed.iter().map(String::as_str).collect::<Vec<_>>(), file);
-        let beside = |name| Origin::Given(Location { folder: folder.clone(), file: Some(name) });
-        let origins: Vec<_> = names.into_iter().map(beside).collect();
-        first_that_suits(&origins, &host, &Access::default(), &|_| Ok(())).await.map(Self::at_hand)
+        let beside = |name: &String| Origin::Given(Location { folder: folder.clone(), file: Some(name.clone()) });
+        let origins: Vec<_> = names.iter().map(beside).collect();
+        let found = first_that_suits(&origins, &host, &Access::default(), &|_| Ok(())).await;
+        #[cfg(not(target_family = "wasm"))]
+        if let Some(watcher) = &builder.options.watcher {
+            for (index, name) in names.iter().enumerate() {
+                let is_chosen = found.as_ref().is_ok_and(|(chosen, _)| *chosen == index);
+                watcher.considered_projector(&Path::new(folder.name()).join(name), is_chosen);
+            }
+        }
+        found.map(|(_, blueprint)| Self::at_hand(blueprint))
     }
 }
 
@@ -152,18 +160,18 @@ fn on_hub(_: &Origin, _: &Path) -> Option<Vec<Origin>> {
     None
 }
 
-/// If none suits, the error is that of the likeliest.
+/// It comes with its index. If none suits, the error is that of the likeliest.
 async fn first_that_suits(
     origins: &[Origin],
     host: &Host,
     access: &Access,
     report: &Report<'_>,
-) -> Result<TowerBlueprint> {
+) -> Result<(usize, TowerBlueprint)> {
     let mut first_failure = None;
-    for origin in origins {
+    for (index, origin) in origins.iter().enumerate() {
         match read(origin, host, access, report).await {
             Err(cause) if is_about_content(&cause) => first_failure = first_failure.or(Some(cause)),
-            outcome => return outcome,
+            outcome => return Ok((index, outcome?)),
         }
     }
     Err(first_failure.unwrap_or_else(no_projector))
