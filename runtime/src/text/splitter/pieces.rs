@@ -18,8 +18,8 @@ impl CallPieces {
         while let Some(mut draft) = drafts.next() {
             if drafts.peek().is_some() {
                 self.end_call(draft, segments);
-            } else {
-                // Some clients run a call as soon as its arguments parse, and this one may yet prove faulty.
+            } else if !draft.arguments.is_empty() {
+                // Some clients run a call whose arguments parse or are empty, and this one may yet prove faulty.
                 if draft.arguments.ends_with('}') {
                     draft.arguments.pop();
                 }

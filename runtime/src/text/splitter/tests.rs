@@ -65,7 +65,8 @@ fn check_streamed_calls(thought: Thought, form: &str, text: &str, unstreamed: &[
             }
         }
         if has_faulty_call {
-            assert!(unstreamed.iter().any(|segment| matches!(segment, Text(_))), "a sound call was started twice");
+            let shows_fault = unstreamed.iter().any(|segment| matches!(segment, Text(_) | Reasoning(_)));
+            assert!(shows_fault, "a sound call was started twice");
         } else {
             assert_eq!(joined(segments), unstreamed, "{size} at a time");
         }
@@ -224,8 +225,8 @@ fn arguments_come_out_in_the_middle_of_a_string_in_each_form() {
     ] {
         assert_eq!(streamed_arguments(form, &start), r#"{"days":2,"note":"a \"bé"#, "{start}");
     }
-    let second = "<|tool_call_start|>[time(), weather(loop=[1, [], {'a': None}, 2";
-    assert_eq!(streamed_arguments(LFM, second), r#"{}{"loop":[1,[],{"a":null}"#);
+    let second = "<|tool_call_start|>[time(), weather(loop=[1, [], {'a': None}, 2, 3";
+    assert_eq!(streamed_arguments(LFM, second), r#"{}{"loop":[1,[],{"a":null},2"#);
 }
 
 #[test]
@@ -239,6 +240,8 @@ fn json_that_is_too_deep_for_pieces_still_comes_whole() {
 fn the_arguments_of_a_faulty_call_never_end() {
     let one_brace_too_many = r#"<tool_call>{"name": "time", "arguments": {"a": {}}}}</tool_call>"#;
     assert_eq!(streamed_arguments(HERMES, one_brace_too_many), r#"{"a":{}"#);
+    let mut splitter = splitter(Thought::Possible, HARMONY).streaming_calls(true);
+    assert_eq!(splitter.push(" to=functions.time<|channel|>commentary<|message|> ", false), []);
 }
 
 #[test]
