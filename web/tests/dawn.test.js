@@ -55,7 +55,10 @@ for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
   });
 }
 
-test('a load on supposed hardware times the variants, and the next keeps its choices', { skip }, async (t) => {
+// It compiles every variant, which takes minutes on a software driver.
+const slow = { skip: skip || (!process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1') };
+
+test('a load on supposed hardware times the variants, and the next keeps its choices', slow, async (t) => {
   // By this clock the search has time for every variant, however slow the machine is.
   let milliseconds = 0;
   t.mock.method(performance, 'now', () => ++milliseconds);
