@@ -104,10 +104,7 @@ impl NamedOrigin {
         use crate::{Wait, hub};
 
         if !self.is_remote() {
-            // Ollama's names, such as `qwen3:4b`, have no owner.
-            let may_lack_owner = self.name.components().count() == 1 && !self.name.exists();
-            let context = "no file has this name, and a model on the hub is named owner/repo";
-            return locate(&self.name).map_err(|cause| if may_lack_owner { cause.within(context) } else { cause });
+            return locate(&self.name).map_err(|cause| self.explain_absence(cause));
         }
         let name = self.name.to_str().unwrap_or_default();
         let scope = if search.need == Need::Tokenizer { FetchScope::Tokenizer } else { search.scope };
@@ -123,6 +120,18 @@ impl NamedOrigin {
         }
         let location = hub::peek(name, scope)?;
         Ok(self.headers.get_or_init(|| location).clone())
+    }
+
+    /// Ollama's names, such as `qwen3:4b`, have no owner, and so are taken for paths.
+    #[cfg(feature = "hub")]
+    fn explain_absence(&self, cause: crate::Error) -> crate::Error {
+        let is_bare = self.name.components().count() == 1 && self.name.extension().is_none_or(|end| end != "gguf");
+        if !is_bare || cause.kind() != crate::ErrorKind::NotFound {
+            return cause;
+        }
+        let name = self.name.display();
+        crate::error::error!(NotFound, "{name} is no file, and a model on the hub is named owner/repo")
+            .with_source(cause)
     }
 
     #[cfg(not(feature = "hub"))]
