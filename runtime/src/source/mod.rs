@@ -55,6 +55,7 @@ pub trait Watcher: Debug + Send + Sync {
     /// A file is about to be opened. It may not exist.
     fn opening(&self, path: &Path);
     /// A file beside the model might have been its vision projector. Nothing more is read from one that is not chosen.
+    #[cfg(not(target_family = "wasm"))]
     fn considered_projector(&self, path: &Path, is_chosen: bool);
     /// A file could not be read, or has been written to since it was opened.
     fn read_failed(&self);
