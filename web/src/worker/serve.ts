@@ -25,13 +25,20 @@ type Handler = (input: unknown, caller: Caller<unknown>) => Promise<unknown>;
 const PROGRESS_MS = 50;
 
 let lastProgress = { stage: '', time: 0 };
+let heldBack: ReturnType<typeof setTimeout> | undefined;
 
 function send(message: FromWorker): void {
   self.postMessage(message);
 }
 
+/** A report that comes too soon is held back, and sent late if no other follows, as when a download stalls. */
 export function report(stage: Progress['stage'], done: number, total: number): void {
-  if (stage === lastProgress.stage && done !== total && performance.now() < lastProgress.time + PROGRESS_MS) return;
+  clearTimeout(heldBack);
+  const wait = lastProgress.time + PROGRESS_MS - performance.now();
+  if (stage === lastProgress.stage && done !== total && wait > 0) {
+    heldBack = setTimeout(report, wait, stage, done, total);
+    return;
+  }
   lastProgress = { stage, time: performance.now() };
   send({ progress: { stage, done, total } });
 }
