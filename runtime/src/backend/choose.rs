@@ -64,7 +64,7 @@ pub async fn devices() -> Vec<DeviceInfo> {
 /// Opens a device and reserves all of `stacks`, so that a model that does not fit fails before any upload.
 pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
     match backend {
-        Backend::Cpu => cpu::Isa::chosen()?.open(options.threads, stacks),
+        Backend::Cpu if cfg!(not(tokmill_without_cpu)) => cpu::Isa::chosen()?.open(options.threads, stacks),
         #[cfg(feature = "cuda")]
         Backend::Cuda => Ok(super::cuda::open(options.automatic, stacks)?),
         #[cfg(feature = "wgpu")]

@@ -1,7 +1,8 @@
 //! Where a model runs, and what is kept about a GPU's kernels.
 
 use serde_json::{Value, json};
-use tokmill::{Backend, Error, browser};
+use tokmill::{Backend, Error};
+#[cfg(feature = "wgpu")]
 use wasm_bindgen::prelude::*;
 
 pub const BACKENDS: [(&str, Backend); 3] = [("auto", Backend::Auto), ("webgpu", Backend::Wgpu), ("cpu", Backend::Cpu)];
@@ -14,12 +15,14 @@ pub fn describe_backend(backend: Backend, passed_over: &[(Backend, Error)]) -> V
 }
 
 /// Lets loads keep what they find out about the GPU's kernels. `json` is what `kernelCache` gave on an earlier visit.
+#[cfg(feature = "wgpu")]
 #[wasm_bindgen(js_name = openKernelCache)]
 pub fn open_kernel_cache(json: &str) {
-    browser::open_kernel_cache(json);
+    tokmill::browser::open_kernel_cache(json);
 }
 
+#[cfg(feature = "wgpu")]
 #[wasm_bindgen(js_name = kernelCache)]
 pub fn kernel_cache() -> String {
-    browser::kernel_cache()
+    tokmill::browser::kernel_cache()
 }
