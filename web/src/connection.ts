@@ -1,6 +1,7 @@
 import { messageOf, TokmillError } from './errors.js';
 import type { ChatMethods, FromWorker, Signatures, ToWorker } from './protocol.js';
 import type { Progress } from './types.js';
+import { crashed, type Role, type StartedWorker, type StartWorker } from './workers.js';
 
 interface Call {
   onEvent(event: unknown): void;
@@ -10,31 +11,23 @@ interface Call {
 
 /** A worker and the calls that wait on it. Whatever ends the worker rejects them all. */
 export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
-  readonly #worker: Worker;
+  readonly #worker: StartedWorker;
   readonly #onProgress: ((progress: Progress) => void) | undefined;
   readonly #calls = new Map<number, Call>();
   #lastId = 0;
   #closed: TokmillError | undefined;
 
-  /** Bundlers find a worker by the exact form `new Worker(new URL(…))`, so each caller spells that out in `start`. */
-  constructor(start: () => Worker, onProgress?: (progress: Progress) => void) {
+  constructor(start: StartWorker, role: Role, onProgress?: (progress: Progress) => void) {
     this.#onProgress = onProgress;
     try {
-      this.#worker = start();
+      this.#worker = start({
+        onMessage: (message) => this.#receive(message as FromWorker),
+        onFailure: (error) => this.close(error),
+      });
     } catch (thrown) {
       throw new TokmillError('unavailable', `cannot start a worker: ${messageOf(thrown)}`);
     }
-    this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
-    this.#worker.onerror = (event) => {
-      event.preventDefault();
-      // Only a script that has started has a message.
-      if (event.message) return this.#receive({ crash: event.message });
-      const advice =
-        "serve all of the package's dist folder from the page's origin; before Vite 8, list it in optimizeDeps.exclude";
-      this.close(
-        new TokmillError('unavailable', `the worker's script did not load; unless the page is offline, ${advice}`),
-      );
-    };
+    this.#worker.post({ role });
   }
 
   call<M extends keyof Methods & string>(
@@ -52,11 +45,13 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
       signal?.throwIfAborted();
       if (this.#closed) throw this.#closed;
       this.#calls.set(id, { onEvent, resolve, reject });
+      this.#worker.setAwaited?.(true);
       signal?.addEventListener('abort', abort);
       this.#send({ id, method, input });
     });
     return settled.finally(() => {
       this.#calls.delete(id);
+      this.#worker.setAwaited?.(this.#calls.size > 0);
       signal?.removeEventListener('abort', abort);
     });
   }
@@ -70,12 +65,12 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
   }
 
   #send(message: ToWorker): void {
-    this.#worker.postMessage(message);
+    this.#worker.post(message);
   }
 
   #receive(message: FromWorker): void {
     if ('crash' in message) {
-      this.close(new TokmillError('internal', `tokmill crashed, so load the model again: ${message.crash}`));
+      this.close(crashed(message.crash));
       return;
     }
     if ('progress' in message) {

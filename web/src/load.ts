@@ -4,21 +4,19 @@ import { TokmillError } from './errors.js';
 import { toJson } from './json.js';
 import { Model } from './model.js';
 import { namedBlobs } from './names.js';
-import { type EncoderMethods, HUB, type Loading, type Source } from './protocol.js';
+import { platform } from './platform.js';
+import type { EncoderMethods, Loading, Source } from './protocol.js';
 import type { EncoderOptions, LoadOptions, ModelSource, Verdict } from './types.js';
+import type { StartWorker } from './workers.js';
 
-function startChatWorker(): Worker {
-  return new Worker(new URL('./worker/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
-}
-
-function startEncoderWorker(): Worker {
-  return new Worker(new URL('./worker/encoders/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
+function starter(options: EncoderOptions): StartWorker {
+  return (events) => platform.startWorker(events, options);
 }
 
 /** Downloads a model if need be, and brings it onto the GPU or into memory, in a worker of its own. */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   const request = loading(source, options);
-  const connection = new Connection(startChatWorker, options.onProgress);
+  const connection = new Connection(starter(options), 'model', options.onProgress);
   const loaded = connection.call('load', request, undefined, options.signal);
   return new Model(connection, await closingOnFailure(connection, loaded));
 }
@@ -26,7 +24,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
 /** As `load`, for a model that turns texts into vectors. */
 export async function loadEmbedder(source: ModelSource, options: EncoderOptions = {}): Promise<Embedder> {
   const request = loading(source, options);
-  const connection = new Connection<EncoderMethods>(startEncoderWorker, options.onProgress);
+  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options.onProgress);
   const loaded = connection.call('loadEmbedder', request, undefined, options.signal);
   return new Embedder(connection, await closingOnFailure(connection, loaded));
 }
@@ -34,7 +32,7 @@ export async function loadEmbedder(source: ModelSource, options: EncoderOptions 
 /** As `load`, for a model that scores documents against a query. */
 export async function loadReranker(source: ModelSource, options: EncoderOptions = {}): Promise<Reranker> {
   const request = loading(source, options);
-  const connection = new Connection<EncoderMethods>(startEncoderWorker, options.onProgress);
+  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options.onProgress);
   const loaded = connection.call('loadReranker', request, undefined, options.signal);
   return new Reranker(connection, await closingOnFailure(connection, loaded));
 }
@@ -62,7 +60,7 @@ function withAdvice(message: string): string {
  */
 export async function check(source: ModelSource, options: LoadOptions = {}): Promise<Verdict> {
   const request = loading(source, options);
-  const connection = new Connection(startChatWorker);
+  const connection = new Connection(starter(options), 'model');
   const finding = await connection.call('check', request, undefined, options.signal).finally(() => connection.close());
   if ('failure' in finding) {
     return {
@@ -76,28 +74,19 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const { draftModel, projector, cache = true, hubUrl = HUB, hubToken, onProgress, signal, ...rest } = options;
-  const hub = absolute(hubUrl).replace(/\/+$/, '');
+  const { draftModel, projector, cache, hubUrl, hubToken, onProgress, signal, ...rest } = options;
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),
     projector: projector === undefined ? undefined : cloneable(projector),
-    access: { cache, hubUrl: hub === HUB ? undefined : hub, hubToken },
+    access: platform.access(options),
     options: toJson(rest),
   };
 }
 
-function absolute(url: string | URL): string {
-  try {
-    return new URL(url, globalThis.document?.baseURI ?? location.href).href;
-  } catch {
-    throw new TokmillError('invalid-input', `${url} is not a URL`);
-  }
-}
-
 function cloneable(source: ModelSource): Source {
   if (source === '') throw new TokmillError('invalid-input', "the model's name is empty");
-  if (typeof source === 'string' || source instanceof URL) return { text: String(source), url: absolute(source) };
+  if (typeof source === 'string' || source instanceof URL) return platform.locate(source);
   const blobs = source instanceof Blob ? [source] : Array.from(source ?? []);
   if (blobs.length > 0 && blobs.every((blob) => blob instanceof Blob)) return { blobs: namedBlobs(blobs) };
   throw new TokmillError('invalid-input', 'a model is a hub name, a URL, a File or Blob, or a list of Files or Blobs');

@@ -44,7 +44,7 @@ browserTest("a hub GGUF's projector is fetched for the first image, can be abort
   host.repos['acme/seer'] = scratch(t);
   for (const file of ['model.gguf', 'mmproj-f16.gguf'])
     copyFileSync(join(VISION, 'smolvlm', file), join(host.repos['acme/seer'], file));
-  const forImages = () => [...host.log, ...app.log].filter(({ path }) => /mmproj|encoders[_/]/.test(path));
+  const forImages = () => [...host.log, ...app.log].filter(({ path }) => /mmproj|encoders.*\.wasm/.test(path));
   await run(async () => {
     globalThis.onProgress = () => {};
     globalThis.model = await load('acme/seer', { onProgress: (progress) => onProgress(progress) });

@@ -1,7 +1,5 @@
-// The entry of a language model's worker.
+// The entry of every worker in a browser.
 
-import * as core from './core/core.js';
-import { handlers } from './host.js';
-import { serve } from './serve.js';
+import { awaitRole } from './roles.js';
 
-serve(core, core.default(), handlers);
+awaitRole();

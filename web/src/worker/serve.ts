@@ -3,6 +3,7 @@
 import { type ErrorCode, messageOf, TokmillError } from '../errors.js';
 import type { FromWorker, Signatures, ToWorker } from '../protocol.js';
 import type { Progress } from '../types.js';
+import { platform } from './platform.js';
 import { useWasm, type Wasm } from './wasm.js';
 
 export interface Caller<Event = never> {
@@ -28,7 +29,7 @@ let lastProgress = { stage: '', time: 0 };
 let heldBack: ReturnType<typeof setTimeout> | undefined;
 
 function send(message: FromWorker): void {
-  self.postMessage(message);
+  platform.post(message);
 }
 
 /** A report that comes too soon is held back, and sent late if no other follows, as when a download stalls. */
@@ -95,10 +96,11 @@ export function serve(module: Wasm, starting: Promise<unknown>, handlers: object
       running.delete(id);
     }
   };
-  self.onmessage = ({ data }: MessageEvent<ToWorker>) => {
+  platform.listen((message) => {
+    const data = message as ToWorker;
     if ('cancel' in data) running.get(data.id)?.abort();
     else void answer(data.id, (handlers as Record<string, Handler>)[data.method] as Handler, data.input);
-  };
+  });
   // A trap in a callback of the wasm settles no promise. One that is thrown reaches the page as the worker's error.
-  self.onunhandledrejection = ({ reason }) => send({ crash: messageOf(reason) });
+  platform.onUnhandledRejection((reason) => send({ crash: messageOf(reason) }));
 }

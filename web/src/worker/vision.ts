@@ -4,13 +4,10 @@ import { Connection } from '../connection.js';
 import type { Attachment } from '../protocol.js';
 import type { Model, SeenImage } from './core/core.js';
 import type { Facts, TowerMethods, TowerRequest } from './encoders/protocol.js';
+import { platform } from './platform.js';
 import { type Caller, report, Turns } from './serve.js';
 
 type Seen = SeenImage & { source: Attachment['source'] };
-
-function startWorker(): Worker {
-  return new Worker(new URL('./encoders/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
-}
 
 export class Vision {
   readonly #turns = new Turns();
@@ -67,7 +64,9 @@ export class Vision {
   /** A worker whose tower has not loaded is ended on any failure, which also stops its download on an abort. */
   #withWorker<T>(caller: Caller, work: (worker: Connection<TowerMethods>) => Promise<T>): Promise<T> {
     return this.#turns.take(caller, async () => {
-      this.#worker ??= new Connection(startWorker, ({ stage, done, total }) => report(stage, done, total));
+      this.#worker ??= new Connection(platform.startWorker, 'encoders', ({ stage, done, total }) =>
+        report(stage, done, total),
+      );
       try {
         return await work(this.#worker);
       } finally {

@@ -1,0 +1,39 @@
+// What the caller's side needs of the place where it runs. That is a browser, unless the entry for Node.js says otherwise.
+
+import { TokmillError } from './errors.js';
+import { type Access, HUB, type Source } from './protocol.js';
+import type { EncoderOptions } from './types.js';
+import { type StartedWorker, type WorkerEvents, watchWebWorker } from './workers.js';
+
+export interface Platform {
+  startWorker(events: WorkerEvents, options: EncoderOptions): StartedWorker;
+  /** What a model's name or address stands for. */
+  locate(source: string | URL): Source;
+  /** Where models come from, and whether they are kept. */
+  access(options: EncoderOptions): Access;
+}
+
+function absolute(url: string | URL): string {
+  try {
+    return new URL(url, globalThis.document?.baseURI ?? location.href).href;
+  } catch {
+    throw new TokmillError('invalid-input', `${url} is not a URL`);
+  }
+}
+
+export let platform: Platform = {
+  startWorker(events) {
+    // Bundlers find the script by this exact form.
+    const worker = new Worker(new URL('./worker/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
+    return watchWebWorker(worker, events);
+  },
+  locate: (source) => ({ text: String(source), url: absolute(source) }),
+  access({ cache = true, hubUrl = HUB, hubToken }) {
+    const hub = absolute(hubUrl).replace(/\/+$/, '');
+    return { cache, hubUrl: hub === HUB ? undefined : hub, hubToken };
+  },
+};
+
+export function usePlatform(other: Platform): void {
+  platform = other;
+}

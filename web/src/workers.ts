@@ -1,0 +1,40 @@
+// A worker as the side that started it sees it, and how a browser starts one.
+
+import { TokmillError } from './errors.js';
+
+/** Every worker runs one script. Its first message tells it what it is for. */
+export type Role = 'model' | 'encoders';
+
+export interface WorkerEvents {
+  onMessage(message: unknown): void;
+  /** Its script did not load, or it has crashed. */
+  onFailure(error: TokmillError): void;
+}
+
+export interface StartedWorker {
+  post(message: unknown): void;
+  terminate(): void;
+  /** Whether the process must stay alive for it. A page has no such notion. */
+  setAwaited?(isAwaited: boolean): void;
+}
+
+export type StartWorker = (events: WorkerEvents) => StartedWorker;
+
+export function crashed(why: string): TokmillError {
+  return new TokmillError('internal', `tokmill crashed, so load the model again: ${why}`);
+}
+
+export function watchWebWorker(worker: Worker, { onMessage, onFailure }: WorkerEvents): StartedWorker {
+  worker.onmessage = ({ data }) => onMessage(data);
+  worker.onerror = (event) => {
+    event.preventDefault();
+    // Only a script that has started has a message.
+    if (event.message) return onFailure(crashed(event.message));
+    const advice =
+      "serve all of the package's dist folder from the page's origin; before Vite 8, list it in optimizeDeps.exclude";
+    onFailure(
+      new TokmillError('unavailable', `the worker's script did not load; unless the page is offline, ${advice}`),
+    );
+  };
+  return { post: (message) => worker.postMessage(message), terminate: () => worker.terminate() };
+}
