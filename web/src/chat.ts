@@ -82,17 +82,13 @@ export class Chat {
    * It first computes what is not cached, such as the system message of a new chat. Give the `options` that the next
    * reply will have, since tools and reasoning change the prompt.
    */
-  async save(name: string, { signal, ...options }: GenerateOptions = {}): Promise<void> {
+  async save(name: string, { signal, onProgress, ...options }: GenerateOptions = {}): Promise<void> {
     checkName(name);
     const json = toJson(options);
     await this.#inTurn(signal, async () => {
       const { messages, images } = detachImages(this.messages);
-      await this.#connection.call(
-        'save',
-        { name, history: toJson(messages), options: json, images },
-        undefined,
-        signal,
-      );
+      const input = { name, history: toJson(messages), options: json, images };
+      await this.#connection.call('save', input, undefined, signal, onProgress);
     });
   }
 

@@ -1,10 +1,14 @@
 import { messageOf, TokmillError } from './errors.js';
-import type { ChatMethods, FromWorker, Signatures, ToWorker } from './protocol.js';
-import type { Progress } from './types.js';
+import type { ChatMethods, Failure, FromWorker, Signatures, ToWorker } from './protocol.js';
+import type { EncoderOptions, PromptProgress, Warning } from './types.js';
 import { crashed, type Role, type StartedWorker, type StartWorker } from './workers.js';
+
+/** Who hears of what belongs to no one call. */
+export type Listeners = Pick<EncoderOptions, 'onProgress' | 'onWarning'>;
 
 interface Call {
   onEvent(event: unknown): void;
+  onPrompt: ((progress: PromptProgress) => void) | undefined;
   resolve(output: unknown): void;
   reject(reason: unknown): void;
 }
@@ -12,13 +16,13 @@ interface Call {
 /** A worker and the calls that wait on it. Whatever ends the worker rejects them all. */
 export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
   readonly #worker: StartedWorker;
-  readonly #onProgress: ((progress: Progress) => void) | undefined;
+  readonly #listeners: Listeners;
   readonly #calls = new Map<number, Call>();
   #lastId = 0;
   #closed: TokmillError | undefined;
 
-  constructor(start: StartWorker, role: Role, onProgress?: (progress: Progress) => void) {
-    this.#onProgress = onProgress;
+  constructor(start: StartWorker, role: Role, { onProgress, onWarning }: Listeners) {
+    this.#listeners = { onProgress, onWarning: onWarning ?? logWarning };
     try {
       this.#worker = start({
         onMessage: (message) => this.#receive(message as FromWorker),
@@ -35,6 +39,7 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
     input: Methods[M]['input'],
     onEvent: (event: Methods[M]['event']) => void = () => {},
     signal?: AbortSignal,
+    onPrompt?: Call['onPrompt'],
   ): Promise<Methods[M]['output']> {
     const id = ++this.#lastId;
     const abort = (): void => {
@@ -44,7 +49,7 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
     const settled = new Promise<Methods[M]['output']>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#closed) throw this.#closed;
-      this.#calls.set(id, { onEvent, resolve, reject });
+      this.#calls.set(id, { onEvent, onPrompt, resolve, reject });
       this.#worker.setAwaited?.(true);
       signal?.addEventListener('abort', abort);
       this.#send({ id, method, input });
@@ -74,12 +79,34 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
       return;
     }
     if ('progress' in message) {
-      this.#onProgress?.(message.progress);
+      notify(this.#listeners.onProgress, message.progress);
+      return;
+    }
+    if ('warning' in message) {
+      notify(this.#listeners.onWarning, message.warning);
       return;
     }
     const call = this.#calls.get(message.id);
     if ('event' in message) call?.onEvent(message.event);
-    else if ('failure' in message) call?.reject(new TokmillError(message.failure.code, message.failure.message));
+    else if ('prompt' in message) notify(call?.onPrompt, message.prompt);
+    else if ('failure' in message) call?.reject(errorOf(message.failure));
     else call?.resolve(message.output);
+  }
+}
+
+function errorOf({ code, message, overflow }: Failure): TokmillError {
+  return new TokmillError(code, message, overflow);
+}
+
+function logWarning({ message }: Warning): void {
+  console.warn(`tokmill: ${message}`);
+}
+
+/** What a user's callback throws is reported, and the work goes on. Node.js has no `reportError`. */
+function notify<T>(callback: ((news: T) => void) | undefined, news: T): void {
+  try {
+    callback?.(news);
+  } catch (thrown) {
+    (globalThis.reportError ?? console.error)(thrown);
   }
 }

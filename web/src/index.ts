@@ -1,7 +1,7 @@
 export { deleteCached, listCached } from './cache.js';
 export type { Chat } from './chat.js';
 export type { Embedder, Reranker } from './encoders.js';
-export { type ErrorCode, TokmillError } from './errors.js';
+export { type ErrorCode, type Overflow, TokmillError } from './errors.js';
 export { check, load, loadEmbedder, loadReranker } from './load.js';
 export type { Model } from './model.js';
 export type { ChatCompletion, ChatCompletionChunk, ChatCompletionRequest } from './openai.js';

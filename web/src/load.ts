@@ -16,7 +16,7 @@ function starter(options: EncoderOptions): StartWorker {
 /** Downloads a model if need be, and brings it onto the GPU or into memory, in a worker of its own. */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   const request = loading(source, options);
-  const connection = new Connection(starter(options), 'model', options.onProgress);
+  const connection = new Connection(starter(options), 'model', options);
   const loaded = connection.call('load', request, undefined, options.signal);
   return new Model(connection, await closingOnFailure(connection, loaded));
 }
@@ -24,7 +24,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
 /** As `load`, for a model that turns texts into vectors. */
 export async function loadEmbedder(source: ModelSource, options: EncoderOptions = {}): Promise<Embedder> {
   const request = loading(source, options);
-  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options.onProgress);
+  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options);
   const loaded = connection.call('loadEmbedder', request, undefined, options.signal);
   return new Embedder(connection, await closingOnFailure(connection, loaded));
 }
@@ -32,7 +32,7 @@ export async function loadEmbedder(source: ModelSource, options: EncoderOptions 
 /** As `load`, for a model that scores documents against a query. */
 export async function loadReranker(source: ModelSource, options: EncoderOptions = {}): Promise<Reranker> {
   const request = loading(source, options);
-  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options.onProgress);
+  const connection = new Connection<EncoderMethods>(starter(options), 'encoders', options);
   const loaded = connection.call('loadReranker', request, undefined, options.signal);
   return new Reranker(connection, await closingOnFailure(connection, loaded));
 }
@@ -60,7 +60,7 @@ function withAdvice(message: string): string {
  */
 export async function check(source: ModelSource, options: LoadOptions = {}): Promise<Verdict> {
   const request = loading(source, options);
-  const connection = new Connection(starter(options), 'model');
+  const connection = new Connection(starter(options), 'model', { onWarning: options.onWarning });
   const finding = await connection.call('check', request, undefined, options.signal).finally(() => connection.close());
   if ('failure' in finding) {
     return {
@@ -74,7 +74,7 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const { draftModel, projector, cache, hubUrl, hubToken, onProgress, signal, ...rest } = options;
+  const { draftModel, projector, cache, hubUrl, hubToken, onProgress, onWarning, signal, ...rest } = options;
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),

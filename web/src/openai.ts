@@ -3,8 +3,8 @@
 import type { Connection } from './connection.js';
 import { detachImages } from './images.js';
 import { toJson } from './json.js';
-import { steps } from './steps.js';
-import type { FinishReason, ReasoningEffort, Tool } from './types.js';
+import { type Run, steps } from './steps.js';
+import type { FinishReason, GenerateOptions, ReasoningEffort, Tool } from './types.js';
 
 interface CompletionToolCall {
   id: string;
@@ -114,7 +114,7 @@ export interface ChatCompletionChunk extends Heading {
   usage?: CompletionUsage;
 }
 
-type Options = { signal?: AbortSignal };
+type Options = Pick<GenerateOptions, 'signal' | 'onProgress'>;
 type Chunks = AsyncIterable<ChatCompletionChunk>;
 
 export class Completions {
@@ -128,10 +128,12 @@ export class Completions {
   create(request: ChatCompletionRequest & { stream: true }, options?: Options): Promise<Chunks>;
   create(request: ChatCompletionRequest & { stream?: false | null }, options?: Options): Promise<ChatCompletion>;
   create(request: ChatCompletionRequest, options?: Options): Promise<ChatCompletion | Chunks>;
-  async create(request: ChatCompletionRequest, { signal }: Options = {}): Promise<ChatCompletion | Chunks> {
+  async create(request: ChatCompletionRequest, { signal, onProgress }: Options = {}): Promise<ChatCompletion | Chunks> {
     const { messages, images } = detachImages(request?.messages);
     const input = { request: toJson(images.length > 0 ? { ...request, messages } : request), images };
-    const objects = steps((onStep, stopped) => this.#connection.call('complete', input, onStep, stopped), signal);
+    const run: Run<unknown> = (onStep, stopped) =>
+      this.#connection.call('complete', input, onStep, stopped, onProgress);
+    const objects = steps(run, signal);
     // So that a request that is refused rejects `create`, as with OpenAI's client.
     const first = await objects.next();
     async function* chunks(): Chunks {

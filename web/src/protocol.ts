@@ -1,6 +1,6 @@
 // What the page and the workers say to each other.
 
-import type { ErrorCode } from './errors.js';
+import type { ErrorCode, Overflow } from './errors.js';
 import type {
   Backend,
   Embedding,
@@ -9,9 +9,11 @@ import type {
   Needs,
   Picture,
   Progress,
+  PromptProgress,
   Relevance,
   ReplyEvent,
   Usage,
+  Warning,
 } from './types.js';
 
 export const HUB = 'https://huggingface.co';
@@ -44,6 +46,7 @@ export interface Loading {
 export interface Failure {
   code: ErrorCode;
   message: string;
+  overflow?: Overflow;
 }
 
 export interface Placed {
@@ -119,5 +122,7 @@ export type FromWorker =
   | { id: number; event: unknown }
   | { id: number; output: unknown }
   | { id: number; failure: Failure }
+  | { id: number; prompt: PromptProgress }
   | { progress: Progress }
+  | { warning: Warning }
   | { crash: string };

@@ -6,14 +6,15 @@ import { type Run, steps } from './steps.js';
 import type { FinishReason, GenerateOptions, Logprob, Message, ReplyEvent, Usage } from './types.js';
 
 /** @internal */
-export function generate(connection: Connection, prompt: Prompt, { signal, ...options }: GenerateOptions): Run<Step> {
+export function generate(connection: Connection, prompt: Prompt, given: GenerateOptions): Run<Step> {
+  const { signal, onProgress, ...options } = given;
   const { messages, images } = detachImages('history' in prompt ? prompt.history : []);
   const input = {
     prompt: toJson('history' in prompt ? { history: messages } : prompt),
     options: toJson(options),
     images,
   };
-  return (onStep, stopped) => connection.call('generate', input, onStep, stopped);
+  return (onStep, stopped) => connection.call('generate', input, onStep, stopped, onProgress);
 }
 
 /** @internal */

@@ -17,6 +17,23 @@ export interface Progress {
   readonly total: number;
 }
 
+/** How much of a prompt the model has read, in tokens. Those that were cached count as done. */
+export interface PromptProgress {
+  readonly stage: 'prompt';
+  readonly done: number;
+  readonly total: number;
+}
+
+/** Something that the user may want to know, and that does not stop the work. */
+export interface Warning {
+  /**
+   * `retrying` comes within a few seconds of a cut, refused or stalled transfer, and `resumed` when it goes on. Later
+   * releases may add codes.
+   */
+  readonly code: 'retrying' | 'resumed' | 'not-cached' | 'outdated' | 'token-rejected' | 'other';
+  readonly message: string;
+}
+
 /** The options of `loadEmbedder` and `loadReranker`. `load` has them too. */
 export interface EncoderOptions {
   /** `auto`, the default, takes WebGPU if there is a hardware adapter on which the model fits, and else the CPU. */
@@ -32,6 +49,8 @@ export interface EncoderOptions {
   /** For a private or gated model. It goes to the hub only. */
   hubToken?: string;
   onProgress?: (progress: Progress) => void;
+  /** Gets the warnings of the load, and the model's later ones, in place of `console.warn`. */
+  onWarning?: (warning: Warning) => void;
   signal?: AbortSignal;
 }
 
@@ -123,6 +142,8 @@ export interface GenerateOptions {
   continueFinalMessage?: boolean;
   /** Reports the log-probability of each token, and of this many of the likeliest in its place, from 0 to 20. */
   logprobs?: number;
+  /** Follows the reading of the prompt. Its last call has `done` equal to `total`, and comes before the first piece. */
+  onProgress?: (progress: PromptProgress) => void;
   signal?: AbortSignal;
 }
 

@@ -9,6 +9,7 @@ import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
 import { findOnHub, isHubName } from './hub.js';
 import type { Role } from './selection.js';
+import { warn } from './serve.js';
 import { findAtUrl } from './urls.js';
 import { wasm } from './wasm.js';
 
@@ -141,7 +142,7 @@ class Remote implements Files {
       const { name, code } = thrown as TokmillError | DOMException;
       if (name === 'QuotaExceededError' || code === 'invalid-model') await this.entry.discardPartial().catch(() => {});
       if (typeof code === 'string') throw thrown;
-      console.warn(`tokmill: ${shown(this.name)} will not be cached: ${messageOf(thrown)}`);
+      warn('not-cached', `${shown(this.name)} will not be cached: ${messageOf(thrown)}`);
       for (const file of this.#files) this.sizes.set(file, 0);
       return undefined;
     }
@@ -178,7 +179,7 @@ function tooSlow(): Promise<never> {
 }
 
 function outdated(name: string, whole: WholeFile[], why: unknown): ModelFolder {
-  console.warn(`tokmill: using the cached ${shown(name)}, which could not be brought up to date: ${messageOf(why)}`);
+  warn('outdated', `using the cached ${shown(name)}, which could not be brought up to date: ${messageOf(why)}`);
   return stored(name, whole);
 }
 

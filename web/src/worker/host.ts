@@ -57,7 +57,9 @@ const generate: Handler['generate'] = async ({ prompt, options, images }, caller
     return vision.showing(seen, () =>
       session.generate(prompt, seen, options, (json) => {
         const [step, now] = [JSON.parse(json) as Step, performance.now()];
-        if (step.usage.generated > 0) firstToken ??= now;
+        const { prompt, cached, generated } = step.usage;
+        if (firstToken === undefined) caller.reportPrompt(generated > 0 ? prompt : cached, prompt);
+        if (generated > 0) firstToken ??= now;
         const usage = { ...step.usage, prefillMs: (firstToken ?? now) - start, decodeMs: now - (firstToken ?? now) };
         if (step.event || step.finishReason) caller.emit({ ...step, usage });
         return caller.pause();

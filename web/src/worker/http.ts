@@ -1,6 +1,8 @@
 // Requests that outlast a flaky network.
 
 import { messageOf, TokmillError } from '../errors.js';
+import { Health } from './outage.js';
+import { warn } from './serve.js';
 
 export interface RemoteFile {
   name: string;
@@ -24,7 +26,8 @@ export const ATTEMPTS = 5;
 const TRANSFER_ATTEMPTS = 8;
 /** This outlasts the hub's rate limits, which count requests over five minutes. */
 const LONGEST_PAUSE_MS = 310_000;
-const LONGEST_SILENT_PAUSE_MS = 5000;
+/** A silence or a pause of this length is announced. */
+const NOTICEABLE_MS = 3000;
 const FIRST_PAUSE_MS = 250;
 const STALL_MS = 30_000;
 
@@ -49,11 +52,18 @@ export function shown(url: string): string {
 }
 
 /** Waits before another attempt, or throws if there is to be none. */
-async function backOff(thrown: unknown, failures: number, attempts: number): Promise<void> {
-  if (!(thrown instanceof Transient) || failures >= attempts) throw thrown;
+async function backOff(thrown: unknown, failures: number, attempts: number, health?: Health): Promise<void> {
+  if (!(thrown instanceof Transient)) {
+    // A refusal is an answer, and a search expects some: the server is back.
+    health?.recover();
+    throw thrown;
+  }
   const asked = 1000 * secondsToWait(thrown.response);
-  if (asked > LONGEST_PAUSE_MS) throw thrown;
-  if (asked > LONGEST_SILENT_PAUSE_MS) console.warn(`tokmill: ${thrown.message}`);
+  if (failures >= attempts || asked > LONGEST_PAUSE_MS) {
+    health?.end();
+    throw thrown;
+  }
+  health?.interrupt(`${thrown.message}; trying again`, asked > NOTICEABLE_MS);
   await new Promise((resolve) => setTimeout(resolve, Math.max(asked, FIRST_PAUSE_MS * 2 ** (failures - 1))));
 }
 
@@ -69,10 +79,12 @@ function secondsToWait(response: Response | undefined): number {
 /** One request, which is given up when it stalls. */
 export class Transfer {
   readonly #url: string;
+  readonly #health: Health | undefined;
   readonly #stop = new AbortController();
 
-  constructor(url: string) {
+  constructor(url: string, health: Health | undefined) {
     this.#url = url;
+    this.#health = health;
   }
 
   async send(headers: Record<string, string>): Promise<Response> {
@@ -84,7 +96,7 @@ export class Transfer {
     const second = await this.#fetch(anonymous);
     if (!second.ok) return response;
     isTokenRejected = true;
-    console.warn('tokmill: the hub rejected hubToken, so the load goes on without it');
+    warn('token-rejected', 'the hub rejected hubToken, so the load goes on without it');
     return second;
   }
 
@@ -98,13 +110,16 @@ export class Transfer {
   }
 
   async wait<T>(part: Promise<T>, hint = ''): Promise<T> {
-    const timer = setTimeout(() => this.close(), STALL_MS);
+    const announce = (): void => this.#health?.interrupt(`${shown(this.#url)} has stalled; waiting to try again`);
+    const announcement = setTimeout(announce, NOTICEABLE_MS);
+    const deadline = setTimeout(() => this.close(), STALL_MS);
     try {
       return await part;
     } catch (thrown) {
       throw new Transient(this.#url, this.#stop.signal.aborted ? 'the transfer stalled' : messageOf(thrown) + hint);
     } finally {
-      clearTimeout(timer);
+      clearTimeout(announcement);
+      clearTimeout(deadline);
     }
   }
 
@@ -115,12 +130,16 @@ export class Transfer {
 
 /** Runs a short request until it succeeds. What is left of its body is dropped. */
 export async function request<T>(url: string, attempts: number, use: (transfer: Transfer) => Promise<T>): Promise<T> {
+  // A lone attempt is made where a cached copy can stand in, so nobody waits for it.
+  const health = attempts > 1 ? new Health() : undefined;
   for (let failures = 1; ; failures++) {
-    const transfer = new Transfer(url);
+    const transfer = new Transfer(url, health);
     try {
-      return await use(transfer);
+      const result = await use(transfer);
+      health?.recover();
+      return result;
     } catch (thrown) {
-      await backOff(thrown, failures, attempts);
+      await backOff(thrown, failures, attempts, health);
     } finally {
       transfer.close();
     }
@@ -143,10 +162,11 @@ export async function* stream(
   end = file.size,
 ): AsyncGenerator<Uint8Array<ArrayBuffer>> {
   if (file.content) return yield new Uint8Array(await file.content.slice(start, end).arrayBuffer());
+  const health = new Health();
   let position = start;
   let failures = 0;
   while (position !== end) {
-    const transfer = new Transfer(file.url);
+    const transfer = new Transfer(file.url, health);
     try {
       const range = `bytes=${position}-${end === undefined || end === file.size ? '' : end - 1}`;
       const response = await transfer.send(file.isPrecompressed ? file.headers : { ...file.headers, range });
@@ -157,16 +177,18 @@ export async function* stream(
       let arrived = response.status === 206 ? rangeStart(response, position, file.url) : 0;
       for (const reader = response.body.getReader(); position !== end; ) {
         const { value } = await transfer.wait(reader.read());
-        if (!value && end === undefined) return;
+        if (!value && end === undefined) return health.recover();
         if (!value) throw new Transient(file.url, `the transfer ended at byte ${arrived} of ${file.size}`);
         const wanted = value.subarray(position - arrived, end === undefined ? undefined : end - arrived);
         arrived += value.length;
+        health.recover();
         if (wanted.length === 0) continue;
-        [position, failures] = [position + wanted.length, 0];
+        position += wanted.length;
+        failures = 0;
         yield wanted;
       }
     } catch (thrown) {
-      await backOff(thrown, ++failures, TRANSFER_ATTEMPTS);
+      await backOff(thrown, ++failures, TRANSFER_ATTEMPTS, health);
     } finally {
       transfer.close();
     }

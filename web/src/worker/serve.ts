@@ -1,8 +1,8 @@
 // What every worker does: it starts its wasm, and answers every call unless it reports a crash.
 
-import { type ErrorCode, messageOf, TokmillError } from '../errors.js';
+import { messageOf, TokmillError } from '../errors.js';
 import type { FromWorker, Signatures, ToWorker } from '../protocol.js';
-import type { Progress } from '../types.js';
+import type { Progress, Warning } from '../types.js';
 import { platform } from './platform.js';
 import { useWasm, type Wasm } from './wasm.js';
 
@@ -10,6 +10,8 @@ export interface Caller<Event = never> {
   /** It is aborted when the worker hears that the call is no longer wanted. */
   readonly signal: AbortSignal;
   emit(event: Event): void;
+  /** Says how many of a prompt's tokens have been read. */
+  reportPrompt(done: number, total: number): void;
   /** Lets the worker read its messages, and says whether the call is still wanted. */
   pause(): Promise<boolean>;
 }
@@ -42,6 +44,10 @@ export function report(stage: Progress['stage'], done: number, total: number): v
   }
   lastProgress = { stage, time: performance.now() };
   send({ progress: { stage, done, total } });
+}
+
+export function warn(code: Warning['code'], message: string): void {
+  send({ warning: { code, message } });
 }
 
 /** A timer would wait 4 ms, which is a good part of a token. */
@@ -84,13 +90,15 @@ export function serve(module: Wasm, starting: Promise<unknown>, handlers: object
     const stop = new AbortController();
     const { signal } = stop;
     const pause = (): Promise<boolean> => nextTask().then(() => !signal.aborted);
+    const emit = (event: unknown): void => send({ id, event });
+    const reportPrompt = (done: number, total: number): void => send({ id, prompt: { stage: 'prompt', done, total } });
     running.set(id, stop);
     try {
       await ready;
-      send({ id, output: await handler(input, { signal, emit: (event) => send({ id, event }), pause }) });
+      send({ id, output: await handler(input, { signal, emit, reportPrompt, pause }) });
     } catch (thrown) {
-      const code = (thrown as { code?: unknown } | undefined)?.code;
-      if (typeof code === 'string') send({ id, failure: { code: code as ErrorCode, message: messageOf(thrown) } });
+      const { code, overflow } = (thrown ?? {}) as Partial<TokmillError>;
+      if (typeof code === 'string') send({ id, failure: { code, message: messageOf(thrown), overflow } });
       else if (!signal.aborted || thrown !== signal.reason) send({ crash: messageOf(thrown) });
     } finally {
       running.delete(id);

@@ -1,13 +1,19 @@
 // A language model's images. They are decoded and encoded by a further worker, which starts when the first one comes.
 
-import { Connection } from '../connection.js';
+import { Connection, type Listeners } from '../connection.js';
 import type { Attachment } from '../protocol.js';
 import type { Model, SeenImage } from './core/core.js';
 import type { Facts, TowerMethods, TowerRequest } from './encoders/protocol.js';
 import { platform } from './platform.js';
-import { type Caller, report, Turns } from './serve.js';
+import { type Caller, report, Turns, warn } from './serve.js';
 
 type Seen = SeenImage & { source: Attachment['source'] };
+
+/** The page hears of the tower as it does of the model. */
+const RELAY: Listeners = {
+  onProgress: ({ stage, done, total }) => report(stage, done, total),
+  onWarning: ({ code, message }) => warn(code, message),
+};
 
 export class Vision {
   readonly #turns = new Turns();
@@ -64,9 +70,7 @@ export class Vision {
   /** A worker whose tower has not loaded is ended on any failure, which also stops its download on an abort. */
   #withWorker<T>(caller: Caller, work: (worker: Connection<TowerMethods>) => Promise<T>): Promise<T> {
     return this.#turns.take(caller, async () => {
-      this.#worker ??= new Connection(platform.startWorker, 'encoders', ({ stage, done, total }) =>
-        report(stage, done, total),
-      );
+      this.#worker ??= new Connection(platform.startWorker, 'encoders', RELAY);
       try {
         return await work(this.#worker);
       } finally {
