@@ -16,6 +16,7 @@ function attach(picture: Picture): Attachment {
 
 function keep(picture: Picture): Picture {
   if (picture instanceof Blob) return picture;
+  if (!globalThis.ImageBitmap) throw new TokmillError('invalid-input', 'an image must be a Blob or a File');
   // A later turn may need the pixels, after the caller has closed its bitmap.
   if (picture instanceof ImageBitmap && picture.width > 0) return structuredClone(picture);
   throw new TokmillError('invalid-input', 'an image must be a Blob, a File or an ImageBitmap that is not closed');

@@ -18,8 +18,13 @@ import type {
 
 export const HUB = 'https://huggingface.co';
 
+export type Source = NamedSource | { blobs: NamedBlob[] };
+
 /** `text` is a hub name, or else stands for `url`. */
-export type Source = { text: string; url: string } | { blobs: NamedBlob[] };
+export interface NamedSource {
+  text: string;
+  url: string;
+}
 
 export interface NamedBlob {
   /** Its path in the model's folder. */

@@ -15,6 +15,7 @@ import {
   withLock,
 } from '../store.js';
 import { download, type Resumable } from './download.js';
+import type { CacheEntry } from './files.js';
 import type { RemoteFile } from './http.js';
 
 const WATCH_MS = 500;
@@ -62,11 +63,11 @@ class StoredFile implements Resumable {
   }
 }
 
-function blobName({ name, size, version }: RemoteFile): Promise<string> {
+export function blobName({ name, size, version }: RemoteFile): Promise<string> {
   return sha256(JSON.stringify([name, size ?? null, version]));
 }
 
-export class Entry {
+export class Entry implements CacheEntry {
   private constructor(
     private readonly store: FileSystemDirectoryHandle,
     private readonly identity: Identity,
@@ -78,13 +79,11 @@ export class Entry {
     return new Entry(await openStore(true), identity, await keyOf(identity));
   }
 
-  /** The committed download, of whatever revision. */
   async whole(): Promise<WholeFile[] | undefined> {
     const folder = await this.#existing();
     return folder && readWhole(folder);
   }
 
-  /** The committed download, if it is of these files. */
   async current(files: RemoteFile[]): Promise<WholeFile[] | undefined> {
     const [whole, wanted] = [await this.whole(), await Promise.all(files.map(blobName))];
     return whole?.map(({ blob }) => blob).join() === wanted.join() ? whole : undefined;
@@ -95,7 +94,11 @@ export class Entry {
     return (folder && (await readStored(folder, await blobName(file)))?.size) ?? 0;
   }
 
-  /** Downloads what is missing, and commits it if `accept` does not throw. An earlier revision stays until then. */
+  async checkRoom(bytes: number): Promise<void> {
+    const { quota = Number.POSITIVE_INFINITY, usage = 0 } = await navigator.storage.estimate();
+    if (bytes > quota - usage) throw new Error("it is larger than what is left of the origin's quota");
+  }
+
   async fill(
     files: RemoteFile[],
     onSize: (file: RemoteFile, size: number) => void,
@@ -130,7 +133,6 @@ export class Entry {
     }).finally(() => clearInterval(watch));
   }
 
-  /** Gives back the room that an unfinished download takes. */
   discardPartial(): Promise<void> {
     return withLock(this.key, async () => {
       const [folder, whole] = [await this.#existing(), await this.whole()];

@@ -8,15 +8,41 @@ import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
 import { findOnHub, isHubName } from './hub.js';
+import { platform } from './platform.js';
 import type { Role } from './selection.js';
 import { warn } from './serve.js';
+import type { DiskFile, System } from './system.js';
 import { findAtUrl } from './urls.js';
 import { wasm } from './wasm.js';
 
 type OnDownload = (done: number, total: number) => void;
 
 /** Where a file's bytes are, in a form that can be sent to another worker. */
-export type Place = NamedBlob | RemoteFile;
+export type Place = NamedBlob | RemoteFile | DiskFile;
+
+export type CachedFile = WholeFile | DiskFile;
+
+/** What a cache has of one model. */
+export interface CacheEntry {
+  /** The committed download, of whatever revision. */
+  whole(): Promise<CachedFile[] | undefined>;
+  /** The committed download, if it is of these files. */
+  current(files: RemoteFile[]): Promise<CachedFile[] | undefined>;
+  storedBytes(file: RemoteFile): Promise<number>;
+  /** It throws if the cache is known to have no room for so many more bytes. */
+  checkRoom?(bytes: number): Promise<void>;
+  /**
+   * Downloads what is missing, and commits it if `accept` does not throw. An earlier revision stays until then. After an
+   * error that has no code of tokmill's, the load goes on without the cache.
+   */
+  fill(
+    files: RemoteFile[],
+    onSize: (file: RemoteFile, size: number) => void,
+    accept: (files: CachedFile[]) => Promise<void>,
+  ): Promise<CachedFile[]>;
+  /** Gives back the room that an unfinished download takes. */
+  discardPartial(): Promise<void>;
+}
 
 interface OpenFile extends ModelFile {
   readonly place: Place;
@@ -44,9 +70,12 @@ const HASTE_MS = 3000;
 const MOST_BLOB_BYTES = 2 ** 30;
 /** Reading the header of a lone file of this size takes about as long as downloading it. */
 const MOST_UNCHECKED_BYTES = 2 << 20;
+/** Enough of a JSON file's end to hold its last bracket. */
+const JSON_END_BYTES = 64;
 
 export async function find(source: Source, access: Access, role: Role = 'model'): Promise<Files> {
   if ('blobs' in source) return local(folderOf(source.blobs));
+  if (platform.system) return platform.system.find(source, access, role);
   // A file's own URL is fetched and cached as any other server's.
   const isOnHub = isHubName(source.text) && !/^https?:.*\/resolve\//i.test(source.text);
   const name = isOnHub ? source.text : source.url;
@@ -55,6 +84,15 @@ export async function find(source: Source, access: Access, role: Role = 'model')
   const isCached = access.cache && (isOnHub || name.startsWith('http'));
   const identity = { name, hubUrl: isOnHub ? access.hubUrl : undefined };
   const entry = isCached ? await openEntry(identity, isOnHub ? role : 'model', list).catch(() => undefined) : undefined;
+  return findRemote(name, list, entry);
+}
+
+/** The files that `list` finds on a server, or else those that the cache has. */
+export async function findRemote(
+  name: string,
+  list: (attempts: number) => Promise<RemoteFile[]>,
+  entry: CacheEntry | undefined,
+): Promise<Files> {
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
@@ -98,8 +136,8 @@ class Remote implements Files {
     private readonly name: string,
     /** How much of each file is here. */
     private readonly sizes: Map<RemoteFile, number>,
-    private readonly entry: Entry | undefined,
-    private readonly earlier: WholeFile[] | undefined,
+    private readonly entry: CacheEntry | undefined,
+    private readonly earlier: CachedFile[] | undefined,
   ) {
     this.#files = [...sizes.keys()];
     this.downloadBytes = sum([...sizes].map(([file, size]) => Math.max((file.size ?? 0) - size, 0)));
@@ -135,8 +173,7 @@ class Remote implements Files {
   async #cached(onSize: (file: RemoteFile, size: number) => void): Promise<ModelFolder | undefined> {
     if (!this.entry) return undefined;
     try {
-      const { quota = Number.POSITIVE_INFINITY, usage = 0 } = await navigator.storage.estimate();
-      if (this.downloadBytes > quota - usage) throw new Error("it is larger than what is left of the origin's quota");
+      await this.entry.checkRoom?.(this.downloadBytes);
       return stored(this.name, await this.entry.fill(this.#files, onSize, (files) => this.#accept(files)));
     } catch (thrown) {
       const { name, code } = thrown as TokmillError | DOMException;
@@ -149,11 +186,13 @@ class Remote implements Files {
   }
 
   /** A server may send an error page, or cut a file whose length it has not told. */
-  async #accept(files: WholeFile[]): Promise<void> {
-    await wasm.checkWhole(stored(this.name, files));
-    for (const { name, content } of files.filter(({ name }) => files.length > 1 && name.endsWith('.json'))) {
-      if (!/[}\]]\s*$/.test(await content.slice(-64).text()))
-        throw new TokmillError('invalid-model', `${name} is truncated`);
+  async #accept(files: CachedFile[]): Promise<void> {
+    const folder = stored(this.name, files);
+    await wasm.checkWhole(folder);
+    for (const { name, size, read } of folder.files.filter(({ name }) => files.length > 1 && name.endsWith('.json'))) {
+      const length = Math.min(size, JSON_END_BYTES);
+      const end = new TextDecoder().decode(await read(size - length, length));
+      if (!/[}\]]\s*$/.test(end)) throw new TokmillError('invalid-model', `${name} is truncated`);
     }
   }
 
@@ -178,25 +217,29 @@ function tooSlow(): Promise<never> {
   return new Promise((_, reject) => setTimeout(reject, HASTE_MS, new Error('the server is slow')));
 }
 
-function outdated(name: string, whole: WholeFile[], why: unknown): ModelFolder {
+function outdated(name: string, whole: CachedFile[], why: unknown): ModelFolder {
   warn('outdated', `using the cached ${shown(name)}, which could not be brought up to date: ${messageOf(why)}`);
   return stored(name, whole);
 }
 
-function stored(name: string, whole: WholeFile[]): ModelFolder {
-  return { name: shown(name), files: whole.map((file) => blobFile(file.name, file.content)) };
+function stored(name: string, whole: CachedFile[]): ModelFolder {
+  const places = whole.map((file) => ('path' in file ? file : { name: file.name, blob: file.content }));
+  return folderOf(places, shown(name));
 }
 
-function local(folder: ModelFolder): Files {
+export function local(folder: ModelFolder): Files {
   const open = async (): Promise<ModelFolder> => folder;
   return { downloadBytes: 0, needsCheck: false, fallBack: () => undefined, peek: open, obtain: open };
 }
 
 export function folderOf(places: Place[], name = 'the list of files'): ModelFolder {
-  return {
-    name,
-    files: places.map((place) => ('blob' in place ? blobFile(place.name, place.blob) : rangedFile(place))),
-  };
+  return { name, files: places.map(openPlace) };
+}
+
+function openPlace(place: Place): OpenFile {
+  if ('blob' in place) return blobFile(place.name, place.blob);
+  if ('url' in place) return rangedFile(place);
+  return { name: place.name, size: place.size, read: (platform.system as System).reader(place), place };
 }
 
 export function blobFile(name: string, blob: Blob): OpenFile {

@@ -2,6 +2,7 @@
 
 import { messageOf, TokmillError } from '../errors.js';
 import { Health } from './outage.js';
+import { platform } from './platform.js';
 import { warn } from './serve.js';
 
 export interface RemoteFile {
@@ -30,6 +31,7 @@ const LONGEST_PAUSE_MS = 310_000;
 const NOTICEABLE_MS = 3000;
 const FIRST_PAUSE_MS = 250;
 const STALL_MS = 30_000;
+const CORS_HINT = ' (the network is down, or the server does not allow this origin by CORS)';
 
 /** Whether the hub has refused the token for something that it serves without one. A worker has one token at most. */
 let isTokenRejected = false;
@@ -103,7 +105,7 @@ export class Transfer {
   async #fetch(headers: Record<string, string>): Promise<Response> {
     // The HTTP cache would keep a second copy of the weights.
     const sent = fetch(this.#url, { headers, cache: 'no-store', signal: this.#stop.signal });
-    const response = await this.wait(sent, ' (the network is down, or the server does not allow this origin by CORS)');
+    const response = await this.wait(sent, platform.system ? '' : CORS_HINT);
     if (response.status !== 429 && response.status < 500) return response;
     const seconds = secondsToWait(response);
     throw new Transient(this.#url, `HTTP ${response.status}${seconds ? `, for the next ${seconds} s` : ''}`, response);
@@ -116,7 +118,9 @@ export class Transfer {
     try {
       return await part;
     } catch (thrown) {
-      throw new Transient(this.#url, this.#stop.signal.aborted ? 'the transfer stalled' : messageOf(thrown) + hint);
+      // Node.js says only "fetch failed", and keeps the reason apart.
+      const why = messageOf((thrown as { cause?: unknown }).cause ?? '') || messageOf(thrown);
+      throw new Transient(this.#url, this.#stop.signal.aborted ? 'the transfer stalled' : why + hint);
     } finally {
       clearTimeout(announcement);
       clearTimeout(deadline);

@@ -10,7 +10,7 @@ import { wasm } from './wasm.js';
 const MOST_PAGES = 200;
 const COMMIT = /^[0-9a-f]{40}$/;
 
-interface TreeItem {
+export interface TreeItem {
   type: string;
   path: string;
   oid: string;
@@ -18,12 +18,25 @@ interface TreeItem {
   lfs?: { oid: string; size: number };
 }
 
+/** One commit of a repository. */
+export interface Revision {
+  commit: string;
+  /** Every file, by its path. */
+  items: Map<string, TreeItem>;
+  remote(path: string): RemoteFile;
+}
+
 export function isHubName(text: string): boolean {
   return wasm.hubName(text).length > 0;
 }
 
 export async function findOnHub(wanted: Wanted, access: Access, attempts: number): Promise<RemoteFile[]> {
-  const [repo, revision, folder] = wasm.hubName(wanted.name) as [string, string, string];
+  const { items, remote } = await openRevision(wanted.name, access, attempts);
+  return (await select([...items.keys()], remote, wanted)).map(remote);
+}
+
+export async function openRevision(name: string, access: Access, attempts: number): Promise<Revision> {
+  const [repo, revision, folder] = wasm.hubName(name) as [string, string, string];
   const headers: Record<string, string> = access.hubToken ? { authorization: `Bearer ${access.hubToken}` } : {};
   const hub = access.hubUrl ?? HUB;
   const api = new Api(repo, revision, `${hub}/api/models/${repo}`, headers, attempts);
@@ -50,7 +63,7 @@ export async function findOnHub(wanted: Wanted, access: Access, attempts: number
       sha256: item.lfs?.oid,
     };
   };
-  return (await select([...items.keys()], remote, wanted)).map(remote);
+  return { commit, items, remote };
 }
 
 class Api {

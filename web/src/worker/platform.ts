@@ -1,6 +1,7 @@
 // What a worker needs of the place where it runs. That is a browser, unless the worker's entry for Node.js says otherwise.
 
 import { type StartWorker, watchWebWorker } from '../workers.js';
+import type { System } from './system.js';
 
 export interface WorkerPlatform {
   /** Sends a message to the side that started this worker. */
@@ -14,6 +15,8 @@ export interface WorkerPlatform {
   fetchWasm(url: URL): Promise<Response>;
   cores(): number;
   canShareMemory(): boolean;
+  /** Only Node.js has one. */
+  system?: System;
 }
 
 /** A bundler may have made a classic script of ours. Only a module is refused `importScripts`. */

@@ -4,16 +4,16 @@ import { TokmillError } from '../errors.js';
 import { withSaved } from '../saved.js';
 import type { ModelFile } from './core/core.js';
 import { blobFile } from './files.js';
+import { platform } from './platform.js';
 
 /** Takes the next bytes, and says whether to go on. */
 type Write = (bytes: Uint8Array) => Promise<boolean>;
+/** Gives all of a chat's bytes to `write`. */
+export type Produce = (write: Write) => Promise<void>;
 
 /** A writable stream replaces its file only when it is closed, so a failure or an abort leaves the old one. */
-export function writeSaved(
-  name: string,
-  isWanted: () => Promise<boolean>,
-  produce: (write: Write) => Promise<void>,
-): Promise<void> {
+export function writeSaved(name: string, isWanted: () => Promise<boolean>, produce: Produce): Promise<void> {
+  if (platform.system) return platform.system.writeSaved(name, isWanted, produce);
   return withSaved('save', name, async (folder, file) => {
     if (!FileSystemFileHandle.prototype.createWritable)
       throw new TokmillError('unavailable', `cannot save ${name}: this browser cannot replace a file atomically`);
@@ -43,6 +43,7 @@ export function writeSaved(
 }
 
 export function readSaved<T>(name: string, consume: (file: ModelFile) => Promise<T>): Promise<T> {
+  if (platform.system) return platform.system.readSaved(name, consume);
   return withSaved('restore', name, async (folder, file) => {
     const content = await (await folder.getFileHandle(file)).getFile();
     if (content.size === 0) throw new DOMException('its first save did not finish', 'NotFoundError');

@@ -2,8 +2,15 @@
 
 import { TokmillError } from '../../errors.js';
 import { checkImageBytes, Pixels, Sha256 } from '../core/encoders.js';
+import { platform } from '../platform.js';
 import { decode, paint, toPng } from './decode.js';
 import type { Facts, ImageSource } from './protocol.js';
+
+export interface Rgba {
+  width: number;
+  height: number;
+  data: Uint8Array | Uint8ClampedArray;
+}
 
 /** About 100 MB. The newest image stays whatever its size. */
 const MOST_KEPT_PIXELS = 2 ** 25;
@@ -14,20 +21,20 @@ const factsOfFiles = new Map<string, Facts>();
 const decoded = new Map<string, Pixels>();
 
 export async function identify(source: ImageSource): Promise<Facts> {
-  if (source instanceof ImageBitmap) return factsOf(keep(paint(source)));
+  if (isBitmap(source)) return factsOf(keep(paint(source)));
   const file = await fileOf(source);
   const hash = new Sha256();
   hash.update(file);
   const key = hash.hex();
   hash.free();
-  const facts = factsOfFiles.get(key) ?? factsOf(keep(await decode(file)));
+  const facts = factsOfFiles.get(key) ?? factsOf(keep(await decodeFile(file)));
   factsOfFiles.set(key, facts);
   return facts;
 }
 
 export async function pixelsOf(identity: Uint8Array, source: ImageSource): Promise<Pixels> {
   const kept = decoded.get(`${identity}`);
-  return kept ?? keep(source instanceof ImageBitmap ? paint(source) : await decode(await fileOf(source)), identity);
+  return kept ?? keep(isBitmap(source) ? paint(source) : await decodeFile(await fileOf(source)), identity);
 }
 
 export async function fileOf(source: ImageSource): Promise<Uint8Array<ArrayBuffer>> {
@@ -38,6 +45,15 @@ export async function fileOf(source: ImageSource): Promise<Uint8Array<ArrayBuffe
     throw new TokmillError('io', `cannot read an image's file: ${thrown.message}`);
   };
   return new Uint8Array(await blob.arrayBuffer().catch(unreadable));
+}
+
+/** Node.js has no `ImageBitmap` to compare with. */
+function isBitmap(source: ImageSource): source is ImageBitmap {
+  return typeof source !== 'string' && !(source instanceof Blob);
+}
+
+function decodeFile(file: Uint8Array<ArrayBuffer>): Promise<Rgba> {
+  return platform.system?.decodeImage(file) ?? decode(file);
 }
 
 /** The type that the URL names is not trusted, since the file's first bytes tell. */
@@ -63,8 +79,8 @@ function factsOf({ identity, width, height }: Pixels): Facts {
 }
 
 /** Browsers that resist fingerprinting add noise to pixels, so a second decoding keeps the first one's identity. */
-function keep({ width, height, data }: ImageData, identity?: Uint8Array): Pixels {
-  const pixels = new Pixels(width, height, new Uint8Array(data.buffer));
+function keep({ width, height, data }: Rgba, identity?: Uint8Array): Pixels {
+  const pixels = new Pixels(width, height, new Uint8Array(data.buffer, data.byteOffset, data.length));
   const key = `${identity ?? pixels.identity}`;
   decoded.get(key)?.free();
   decoded.delete(key);

@@ -1,8 +1,10 @@
 // Where a GGUF model's projector is.
 
 import { TokmillError } from '../../errors.js';
+import type { Access, NamedSource } from '../../protocol.js';
 import { type Files, find } from '../files.js';
 import { isHubName } from '../hub.js';
+import { platform } from '../platform.js';
 import { fileName, unlessMissing, urlBeside } from '../urls.js';
 import type { TowerRequest } from './protocol.js';
 
@@ -17,11 +19,23 @@ function usualNames(model: string): string[] {
 }
 
 /** Gives nothing if the tower can only be among the model's own files. */
-export async function findProjector({ loading, name, places }: TowerRequest): Promise<Files | undefined> {
+export async function findProjector(request: TowerRequest): Promise<Files | undefined> {
+  const { loading, name, places } = request;
   const { model, projector, access } = loading;
   if (projector) return find(projector, access, 'projector');
   if ('blobs' in model || !places.some(({ name }) => /\.gguf$/i.test(name))) return undefined;
 
+  const search = platform.system?.findProjector(model, request) ?? findOnServer(model, access);
+  const files = await unlessMissing(search);
+  if (files) return files;
+  const advice = 'if it has one elsewhere, name it with the option projector';
+  throw new TokmillError(
+    'invalid-input',
+    `${name} takes no images, since no projector (mmproj) lies beside it: ${advice}`,
+  );
+}
+
+async function findOnServer(model: NamedSource, access: Access): Promise<Files | undefined> {
   // A file's own address on the hub is a hub name too, once it is that of its page.
   const onHub = { ...model, text: model.text.replace(/^(https?:.*?)\/resolve\//i, '$1/blob/') };
   const url = new URL(model.url);
@@ -30,9 +44,5 @@ export async function findProjector({ loading, name, places }: TowerRequest): Pr
     const files = await unlessMissing(find(source, access, 'projector'));
     if (files) return files;
   }
-  const advice = 'if it has one elsewhere, name it with the option projector';
-  throw new TokmillError(
-    'invalid-input',
-    `${name} takes no images, since no projector (mmproj) lies beside it: ${advice}`,
-  );
+  return undefined;
 }
