@@ -29,6 +29,7 @@ export class Connection<Methods extends Signatures<Methods> = ChatMethods> {
         onFailure: (error) => this.close(error),
       });
     } catch (thrown) {
+      if (thrown instanceof TokmillError) throw thrown;
       throw new TokmillError('unavailable', `cannot start a worker: ${messageOf(thrown)}`);
     }
     this.#worker.post({ role });

@@ -74,7 +74,7 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const { draftModel, projector, cache, hubUrl, hubToken, onProgress, onWarning, signal, ...rest } = options;
+  const { draftModel, projector, cache, hubUrl, hubToken, workerUrl, onProgress, onWarning, signal, ...rest } = options;
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),

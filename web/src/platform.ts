@@ -3,7 +3,8 @@
 import { TokmillError } from './errors.js';
 import { type Access, HUB, type Source } from './protocol.js';
 import type { EncoderOptions } from './types.js';
-import { type StartedWorker, type WorkerEvents, watchWebWorker } from './workers.js';
+import { startOwnWorker, startWorkerAt } from './worker-script.js';
+import type { StartedWorker, WorkerEvents } from './workers.js';
 
 export interface Platform {
   startWorker(events: WorkerEvents, options: EncoderOptions): StartedWorker;
@@ -22,11 +23,8 @@ function absolute(url: string | URL): string {
 }
 
 export let platform: Platform = {
-  startWorker(events) {
-    // Bundlers find the script by this exact form.
-    const worker = new Worker(new URL('./worker/main.js', import.meta.url), { type: 'module', name: 'tokmill' });
-    return watchWebWorker(worker, events);
-  },
+  startWorker: (events, { workerUrl }) =>
+    workerUrl === undefined ? startOwnWorker(events) : startWorkerAt(absolute(workerUrl), events),
   locate: (source) => ({ text: String(source), url: absolute(source) }),
   access({ cache = true, hubUrl = HUB, hubToken }) {
     const hub = absolute(hubUrl).replace(/\/+$/, '');

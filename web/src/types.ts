@@ -48,6 +48,11 @@ export interface EncoderOptions {
   hubUrl?: string | URL;
   /** For a private or gated model. It goes to the hub only. */
   hubToken?: string;
+  /**
+   * Where the package's `dist/worker/main.js` is served, if the bundler does not take care of it. It may be on another
+   * origin. Node.js does not use it.
+   */
+  workerUrl?: string | URL;
   onProgress?: (progress: Progress) => void;
   /** Gets the warnings of the load, and the model's later ones, in place of `console.warn`. */
   onWarning?: (warning: Warning) => void;

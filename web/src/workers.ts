@@ -1,4 +1,4 @@
-// A worker as the side that started it sees it, and how a browser starts one.
+// A worker as the side that started it sees it.
 
 import { TokmillError } from './errors.js';
 
@@ -24,17 +24,14 @@ export function crashed(why: string): TokmillError {
   return new TokmillError('internal', `tokmill crashed, so load the model again: ${why}`);
 }
 
-export function watchWebWorker(worker: Worker, { onMessage, onFailure }: WorkerEvents): StartedWorker {
+/** `advice` says what to do about a script that does not load, for which a browser gives no reason. */
+export function watchWebWorker(worker: Worker, { onMessage, onFailure }: WorkerEvents, advice = ''): StartedWorker {
   worker.onmessage = ({ data }) => onMessage(data);
   worker.onerror = (event) => {
     event.preventDefault();
     // Only a script that has started has a message.
     if (event.message) return onFailure(crashed(event.message));
-    const advice =
-      "serve all of the package's dist folder from the page's origin; before Vite 8, list it in optimizeDeps.exclude";
-    onFailure(
-      new TokmillError('unavailable', `the worker's script did not load; unless the page is offline, ${advice}`),
-    );
+    onFailure(new TokmillError('unavailable', `the worker's script did not load. ${advice}`.trimEnd()));
   };
   return { post: (message) => worker.postMessage(message), terminate: () => worker.terminate() };
 }
