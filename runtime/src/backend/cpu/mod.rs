@@ -67,8 +67,10 @@ impl Isa {
             isa("dotprod", simd::Neon::<true>::detect()),
             #[cfg(target_arch = "aarch64")]
             isa("neon", simd::Neon::<false>::detect()),
-            #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-            isa("simd128", Some(simd::Simd128)),
+            #[cfg(all(target_feature = "simd128", any(target_feature = "relaxed-simd", tokmill_both_simd)))]
+            isa("relaxed", simd::Simd128::<true>::detect()),
+            #[cfg(all(target_feature = "simd128", not(target_feature = "relaxed-simd")))]
+            isa("simd128", simd::Simd128::<false>::detect()),
             // A module with simd128 starts only where that is present.
             #[cfg(not(target_feature = "simd128"))]
             isa("portable", Some(simd::Portable)),

@@ -7,7 +7,7 @@ use std::{cmp::Ordering, mem};
 
 use super::{
     math,
-    simd::{BASELINE, LANES, Simd},
+    simd::{LANES, Simd},
 };
 use crate::backend::{Bias, NO_TOKEN, Sampler, step::mix};
 
@@ -26,12 +26,23 @@ impl Candidate {
 
 /// Samples from logits that have come back from any device.
 pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, biases: &[Bias], history: &[u32]) -> u32 {
-    sample(BASELINE, logits, sampler, biases, history)
+    sample_with(&max_if_all_finite, logits, sampler, biases, history)
 }
 
 /// `history` is the sequence up to the token that gave the logits.
-pub(super) fn sample<S: Simd>(
-    simd: S,
+pub(super) fn sample<S: Simd>(simd: S, logits: Vec<f32>, sampler: &Sampler, biases: &[Bias], history: &[u32]) -> u32 {
+    let find_best = |logits: &[f32]| {
+        simd.vectorized(
+            #[inline(always)]
+            || max_if_all_finite(logits),
+        )
+    };
+    sample_with(&find_best, logits, sampler, biases, history)
+}
+
+/// Only `find_best` gains by an instruction set, so all of them share the rest.
+fn sample_with(
+    find_best: &dyn Fn(&[f32]) -> Option<f32>,
     mut logits: Vec<f32>,
     sampler: &Sampler,
     biases: &[Bias],
@@ -48,7 +59,7 @@ pub(super) fn sample<S: Simd>(
     if sampler.presence_penalty != 0.0 || sampler.frequency_penalty != 0.0 {
         penalize_reply(&mut logits, history.get(sampler.reply_start..).unwrap_or_default(), sampler);
     }
-    let Some(best) = max_if_all_finite(simd, &logits) else { return NO_TOKEN };
+    let Some(best) = find_best(&logits) else { return NO_TOKEN };
     if sampler.temperature == 0.0 {
         return logits.iter().position(|&logit| logit == best).map_or(NO_TOKEN, |token| token as u32);
     }
@@ -96,20 +107,16 @@ fn penalize_reply(logits: &mut [f32], reply: &[u32], sampler: &Sampler) {
     }
 }
 
-fn max_if_all_finite<S: Simd>(simd: S, logits: &[f32]) -> Option<f32> {
-    simd.vectorized(
-        #[inline(always)]
-        || {
-            let (vectors, rest) = logits.as_chunks::<LANES>();
-            let mut best = math::max(vectors.as_flattened());
-            for &logit in rest {
-                best = best.max(logit);
-            }
-            // A loop that could stop early would not be vectorised.
-            let all_finite = logits.iter().fold(true, |all, logit| all & logit.is_finite());
-            all_finite.then_some(best)
-        },
-    )
+#[inline(always)]
+fn max_if_all_finite(logits: &[f32]) -> Option<f32> {
+    let (vectors, rest) = logits.as_chunks::<LANES>();
+    let mut best = math::max(vectors.as_flattened());
+    for &logit in rest {
+        best = best.max(logit);
+    }
+    // A loop that could stop early would not be vectorised.
+    let all_finite = logits.iter().fold(true, |all, logit| all & logit.is_finite());
+    all_finite.then_some(best)
 }
 
 /// Keeps the closest `count`, and those that tie with the last of them. A count of zero keeps all.

@@ -61,7 +61,8 @@ pub(super) struct PreparedUnit<Q> {
     pub quads: [Q; QUADS_PER_UNIT],
     pub scale: f32,
     /// The correction of each group. If the weights have offsets, it is the f32 `−s × Σ x`. Otherwise it is the integer
-    /// `−zero × Σ x`, at which the dot product starts, so that the weights' codes can stay unsigned.
+    /// `−zero × Σ x`, at which the dot product starts, so that the weights' codes can stay unsigned. Signed codes have
+    /// no zero, and theirs cancels what [`Simd::ADDS_NEGATIVES`] describes.
     corrections: [u32; MAX_GROUPS_PER_UNIT],
 }
 
@@ -90,7 +91,8 @@ fn prepare_for<S: Simd>(
     columns: usize,
 ) {
     let magnitude = magnitude(layout);
-    let needs_corrections = layout.offset || zero_code::<S>(layout) != 0;
+    let adds_negatives = S::ADDS_NEGATIVES && magnitude == Magnitude::Byte;
+    let needs_corrections = layout.offset || zero_code::<S>(layout) != 0 || adds_negatives;
     let corrected_groups = if needs_corrections { UNIT / layout.group() } else { 0 };
     let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
@@ -99,10 +101,18 @@ fn prepare_for<S: Simd>(
             for (unit, into) in activations.as_chunks::<UNIT>().0.iter().zip(strip.chunks_exact_mut(columns)) {
                 let (integers, scale) = math::quantize(unit);
                 let mut corrections = [0; MAX_GROUPS_PER_UNIT];
+                let mut summed = integers;
+                if adds_negatives {
+                    for integer in &mut summed {
+                        *integer = (*integer).min(0);
+                    }
+                }
                 for group in 0..corrected_groups {
-                    let minus_sum = -math::sum_codes(&integers[group * layout.group()..][..layout.group()]);
+                    let minus_sum = -math::sum_codes(&summed[group * layout.group()..][..layout.group()]);
                     corrections[group] = if layout.offset {
                         (scale * minus_sum as f32).to_bits()
+                    } else if adds_negatives {
+                        minus_sum as u32
                     } else {
                         (zero_code::<S>(layout) * minus_sum) as u32
                     };

@@ -22,12 +22,6 @@ pub(super) use simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
-/// The instruction set that every processor of this target has.
-#[cfg(not(target_feature = "simd128"))]
-pub(super) const BASELINE: Portable = Portable;
-#[cfg(target_feature = "simd128")]
-pub(super) const BASELINE: Simd128 = Simd128;
-
 pub(super) const CACHE_LINE_BYTES: usize = 64;
 pub(super) const LANES: usize = 16;
 /// The bytes in a lane, which a dot product multiplies by as many activations.
@@ -78,6 +72,8 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     const UNSIGNED_BYTES: bool = false;
     /// Whether [`Self::skewed_dot`] is faster than [`Self::dot`].
     const SKEWS_DOTS: bool = false;
+    /// Whether [`Self::dot`] of signed bytes also adds each negative activation, which its caller must make up for.
+    const ADDS_NEGATIVES: bool = false;
 
     /// Sixteen f32.
     type Floats: Copy;

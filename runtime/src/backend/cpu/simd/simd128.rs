@@ -1,12 +1,18 @@
-//! WebAssembly's simd128: a vector is four registers.
+//! WebAssembly's simd128, with or without relaxed SIMD: a vector is four registers. Neither has f16.
 //!
-//! It has no FMA and no f16, and its only dot product is of pairs of 16-bit lanes. A 16-bit lane holds two codes, so a
+//! Plain simd128 has no FMA, and its only dot product is of pairs of 16-bit lanes. A 16-bit lane holds two codes, so a
 //! quad takes two dot products: one for the lanes' low bytes and one for their high bytes.
 //!
 //! - Codes that are not negative are not separated. A lane is `low + 256 × high`, and is multiplied whole by the low
 //!   byte's activation. The factor of `high` is reduced by 256 times that activation, which cancels the excess.
 //! - Signed codes are each moved to the high byte of a lane, where they keep their signs. So their sums are 256 times
 //!   too large until the group ends.
+//!
+//! Relaxed SIMD multiplies signed bytes by bytes from 0 to 127. With any others, the result depends on the processor.
+//!
+//! - Codes that are not negative are the second factor.
+//! - Signed codes are the first, and the magnitudes of the activations are the second. The code of a negative activation
+//!   is complemented, since −128 cannot be negated. The product is then `(−code − 1) × −x`, which is `code × x + x`.
 
 use std::arch::wasm32::*;
 
@@ -14,19 +20,51 @@ use bytemuck::{Pod, Zeroable, cast};
 
 use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Quad, Simd, each, intrinsics};
 
+/// `RELAXED` says whether the engine has relaxed SIMD.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Simd128;
+pub(in crate::backend::cpu) struct Simd128<const RELAXED: bool>(());
+
+impl<const RELAXED: bool> Simd128<RELAXED> {
+    pub fn detect() -> Option<Self> {
+        (!RELAXED || is_relaxed() != 0).then_some(Self(()))
+    }
+}
+
+// An engine refuses a whole module for one instruction that it lacks. So the npm package's build has both sets, and
+// makes a module of each by replacing this import with a constant.
+#[cfg(tokmill_both_simd)]
+#[link(wasm_import_module = "tokmill_simd")]
+unsafe extern "C" {
+    safe fn is_relaxed() -> u32;
+}
+
+#[cfg(not(tokmill_both_simd))]
+fn is_relaxed() -> u32 {
+    cfg!(target_feature = "relaxed-simd").into()
+}
+
+#[target_feature(enable = "relaxed-simd")]
+fn with_relaxed<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
 
 type Vector = [v128; 4];
 
-/// Four activations as the factors of the low bytes and then those of the high bytes, each a pair of 16-bit lanes.
+/// Four activations as two words, which are each broadcast.
+///
+/// - Plain: the factors of the low bytes and then those of the high bytes, each a pair of 16-bit lanes.
+/// - Relaxed: the bytes. For signed codes, their magnitudes and then a mask of the negative ones.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(in crate::backend::cpu) struct Factors([u32; 2]);
+#[repr(transparent)]
+pub(in crate::backend::cpu) struct Factors<const RELAXED: bool>([u32; 2]);
 
-impl Quad for Factors {
+impl<const RELAXED: bool> Quad for Factors<RELAXED> {
     #[inline(always)]
     fn new(x: [i8; 4], magnitude: Magnitude) -> Self {
+        if RELAXED {
+            let negatives = x.map(|x| x >> 7);
+            return Self(cast([if magnitude == Magnitude::Byte { x.map(i8::abs) } else { x }, negatives]));
+        }
         let [a, b, c, d] = x.map(i16::from);
         Self(cast(if magnitude == Magnitude::Byte { [a, c, b, d] } else { [a, c, b - 256 * a, d - 256 * c] }))
     }
@@ -81,17 +119,18 @@ const fn centered(byte: u8) -> i8 {
     (byte ^ 0x80) as i8
 }
 
-impl Simd for Simd128 {
-    const NAME: &str = "simd128";
+impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
+    const NAME: &str = if RELAXED { "relaxed SIMD" } else { "simd128" };
     const WIDE_COLUMNS: usize = 2;
+    const ADDS_NEGATIVES: bool = RELAXED;
 
     type Floats = Vector;
     type Words = Vector;
-    type Quad = Factors;
+    type Quad = Factors<RELAXED>;
 
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {
-        work()
+        if RELAXED { with_relaxed(work) } else { work() }
     }
 
     /// The compiler sorts an unrolled loop into one expression for each sum. Every operand is then live throughout, and
@@ -113,7 +152,9 @@ impl Simd for Simd128 {
         }
         fn mul(self, a: Vector, b: Vector) -> Vector { each!(4, i => f32x4_mul(a[i], b[i])) }
         fn fma(self, a: Vector, b: Vector, c: Vector) -> Vector {
-            each!(4, i => f32x4_add(f32x4_mul(a[i], b[i]), c[i]))
+            each!(4, i => {
+                if RELAXED { f32x4_relaxed_madd(a[i], b[i], c[i]) } else { f32x4_add(f32x4_mul(a[i], b[i]), c[i]) }
+            })
         }
         fn to_floats(self, words: Vector) -> Vector { each!(4, i => f32x4_convert_i32x4(words[i])) }
         fn as_floats(self, words: Vector) -> Vector { words }
@@ -135,7 +176,8 @@ impl Simd for Simd128 {
 
         fn add_bytes(self, a: Vector, b: Vector) -> Vector { each!(4, i => u8x16_add(a[i], b[i])) }
         fn look_up(self, table: [u8; 16], indices: Vector) -> Vector {
-            each!(4, i => u8x16_swizzle(cast(table), indices[i]))
+            let table = cast(table);
+            each!(4, i => if RELAXED { u8x16_relaxed_swizzle(table, indices[i]) } else { u8x16_swizzle(table, indices[i]) })
         }
         fn trits(self, bytes: Vector, place: usize) -> Vector {
             let bytes = self.triple(bytes, place);
@@ -150,9 +192,17 @@ impl Simd for Simd128 {
         }
 
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Vector {
-            [i32x4_splat(if magnitude == Magnitude::Byte { start << 8 } else { start }); 4]
+            [i32x4_splat(if !RELAXED && magnitude == Magnitude::Byte { start << 8 } else { start }); 4]
         }
-        fn dot(self, sums: Vector, codes: Vector, x: &Factors, magnitude: Magnitude) -> Vector {
+        fn dot(self, sums: Vector, codes: Vector, x: &Self::Quad, magnitude: Magnitude) -> Vector {
+            if RELAXED {
+                let factors = v128_load32_splat(&x.0[0]);
+                let negatives = v128_load32_splat(&x.0[1]);
+                return each!(4, i => match magnitude {
+                    Magnitude::Byte => i32x4_relaxed_dot_i8x16_i7x16_add(v128_xor(codes[i], negatives), factors, sums[i]),
+                    _ => i32x4_relaxed_dot_i8x16_i7x16_add(factors, codes[i], sums[i]),
+                });
+            }
             let low_factors = v128_load32_splat(&x.0[0]);
             let high_factors = v128_load32_splat(&x.0[1]);
             each!(4, i => {
@@ -164,7 +214,7 @@ impl Simd for Simd128 {
             })
         }
         fn end_dot(self, sums: Vector, _start: i32, magnitude: Magnitude) -> Vector {
-            if magnitude == Magnitude::Byte { each!(4, i => i32x4_shr(sums[i], 8)) } else { sums }
+            if !RELAXED && magnitude == Magnitude::Byte { each!(4, i => i32x4_shr(sums[i], 8)) } else { sums }
         }
     }
 }
