@@ -23,7 +23,7 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    is_context_full: bool,
+    overflow: Option<Overflow>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
@@ -59,10 +59,21 @@ pub enum ErrorKind {
     Cancelled,
 }
 
+/// By how much a prompt [does not fit](Error::overflow).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overflow {
+    /// What the prompt has. That is an estimate for a text of over 256 KiB, and a lower bound if its images alone are
+    /// too many.
+    pub tokens: usize,
+    /// The most that it may have, which is the context.
+    pub limit: usize,
+}
+
 impl Error {
     /// An error of the caller's own, for code that builds on tokmill and reports its failures in the same way.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), is_context_full: false, source: None }))
+        Self(Box::new(Details { kind, message: message.into(), overflow: None, source: None }))
     }
 
     /// Sets the error that lies behind this one. The message stays as it is.
@@ -81,18 +92,24 @@ impl Error {
     ///
     /// The kind of such an error is [`ErrorKind::InvalidInput`].
     pub fn is_context_full(&self) -> bool {
-        self.0.is_context_full
+        self.0.overflow.is_some()
+    }
+
+    /// The tokens of a prompt that [does not fit](Self::is_context_full), and their limit.
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.0.overflow
     }
 
     /// A prompt of `length` tokens does not fit in `context`.
     pub(crate) fn context_full(length: usize, context: usize) -> Self {
-        Self::past_context(format!("the prompt has {length} tokens, but the context holds {context}"))
+        let message = format!("the prompt has {length} tokens, but the context holds {context}");
+        Self::past_context(message, Overflow { tokens: length, limit: context })
     }
 
     /// A prompt does not fit in the context, for the reason in `message`.
-    pub(crate) fn past_context(message: String) -> Self {
+    pub(crate) fn past_context(message: String, overflow: Overflow) -> Self {
         let mut error = Self::new(ErrorKind::InvalidInput, message);
-        error.0.is_context_full = true;
+        error.0.overflow = Some(overflow);
         error
     }
 
@@ -126,6 +143,11 @@ impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         Some(self.0.source.as_deref()?)
     }
+}
+
+/// Advice names the reader's own options and functions, which on WebAssembly are those of the npm package.
+pub(crate) const fn native_or_npm(native: &'static str, npm: &'static str) -> &'static str {
+    if cfg!(target_family = "wasm") { npm } else { native }
 }
 
 /// `error!(Kind, "format", …)` makes an [`Error`].

@@ -143,7 +143,7 @@ pub use backend::Split;
 pub use backend::{Backend, DeviceInfo, devices};
 pub use cancel::Cancel;
 pub use engine::{Draft, MemoryEstimate};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Overflow, Result};
 #[cfg(feature = "encoders")]
 pub use families::Task;
 #[cfg(feature = "hub")]

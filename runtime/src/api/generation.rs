@@ -33,6 +33,8 @@ pub(crate) struct Generation {
     /// The events that the caller has not taken yet.
     pub events: VecDeque<Event>,
     pub usage: Usage,
+    /// It never falls, though a sequence that loses its pages computes them again.
+    pub prompt_tokens_read: usize,
     pub finish: Option<Finish>,
 }
 
@@ -59,6 +61,7 @@ impl Generation {
             call_id: String::new(),
             events: VecDeque::new(),
             usage: Usage { prompt: request.prompt.len(), ..Usage::default() },
+            prompt_tokens_read: 0,
             finish: None,
             request: Some(request),
         }
@@ -80,6 +83,8 @@ impl Generation {
         self.usage.accepted = sequence.counts.accepted;
 
         let outcome = self.read_from(sequence);
+        let read = if self.usage.generated > 0 { self.usage.prompt } else { sequence.confirmed() };
+        self.prompt_tokens_read = self.prompt_tokens_read.max(read.min(self.usage.prompt));
         if outcome.is_err() {
             self.finish = Some(Finish::Failed);
         }

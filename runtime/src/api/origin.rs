@@ -122,16 +122,13 @@ impl NamedOrigin {
         Ok(self.headers.get_or_init(|| location).clone())
     }
 
-    /// Ollama's names, such as `qwen3:4b`, have no owner, and so are taken for paths.
     #[cfg(feature = "hub")]
     fn explain_absence(&self, cause: crate::Error) -> crate::Error {
-        let is_bare = self.name.components().count() == 1 && self.name.extension().is_none_or(|end| end != "gguf");
-        if !is_bare || cause.kind() != crate::ErrorKind::NotFound {
-            return cause;
+        let is_absent = cause.kind() == crate::ErrorKind::NotFound && !self.name.exists();
+        match self.name.to_str().filter(|_| is_absent).and_then(crate::repository::explain_absence) {
+            Some(explained) => explained.with_source(cause),
+            None => cause,
         }
-        let name = self.name.display();
-        crate::error::error!(NotFound, "{name} is no file, and a model on the hub is named owner/repo")
-            .with_source(cause)
     }
 
     #[cfg(not(feature = "hub"))]

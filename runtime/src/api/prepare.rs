@@ -6,7 +6,7 @@ use super::{GenerateOptions, Generation, Model, sampling};
 use crate::{
     Message, Result, ToolChoice,
     engine::Engine,
-    error::{bail, ensure, error},
+    error::{bail, ensure, error, native_or_npm},
     scheduler::{Request, Steering},
     text::{
         AllowedCalls, Conversation, EncodedPrompt, FittedConversation, ReplyForm, Sight, Splitter, TextStream, Thought,
@@ -119,7 +119,8 @@ impl Model {
         let language = self.language()?;
         let vision = self.vision_for(messages, &options.cancel)?;
         let Some(template) = &language.template else {
-            bail!(Template, "the model has no chat template; give one when it loads, as --chat-template does")
+            let option = native_or_npm("--chat-template", "the option chatTemplate");
+            bail!(Template, "the model has no chat template; give one when it loads, as {option} does")
         };
         let sight = vision.map(|vision| Sight { vision, context: self.context() });
         template.fit(&language.tokenizer.inner, Conversation { sight, ..options.conversation(messages)? })

@@ -100,6 +100,12 @@ impl<'a> Reply<'a> {
         self.generation.usage
     }
 
+    /// How many of the [prompt's tokens](Usage::prompt) were cached or have been computed, as of the last
+    /// [step](Self::step). That is all of them from the first generated token on.
+    pub fn prompt_tokens_read(&self) -> usize {
+        self.generation.prompt_tokens_read
+    }
+
     /// Gives the next event if one is ready, and otherwise runs at most one step of the model towards it.
     ///
     /// It lets a caller with one thread do other work between steps, during a long prompt too. `None` means only that

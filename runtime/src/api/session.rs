@@ -37,7 +37,8 @@ impl Session {
     /// As [`Self::respond`], but if `messages` leave no room for a reply it first drops their oldest turns, as a
     /// [`Chat`](crate::Chat) does. It logs a warning, and [`Reply::dropped_messages`] gives their number.
     ///
-    /// The room is the reply's `max_tokens`, or else 8192 tokens, and at most a quarter of the context. The opening
+    /// The room is the reply's `max_tokens`, or else 8192 tokens, and at most a quarter of the context. With no
+    /// `max_tokens`, a chat that is mostly the user's own text keeps less room, and so more of that text. The opening
     /// system messages and the last turn always stay. On an error `messages` does not change.
     pub fn respond_trimming(&mut self, messages: &mut Vec<Message>, options: &GenerateOptions) -> Result<Reply<'_>> {
         let kept = trim::without(messages, trim::messages_to_drop(&self.model, messages, options)?);

@@ -10,9 +10,12 @@ use crate::{
 
 /// The room that is kept for a reply with no `max_tokens`.
 const USUAL_REPLY_TOKENS: usize = 8192;
+/// A chat that is mostly the user's own text keeps only this much room, or the context over the divisor if that is more.
+const BRIEF_REPLY_TOKENS: usize = 128;
+const BRIEF_REPLY_DIVISOR: usize = 32;
 /// At most the context over this is kept free for a reply.
 const REPLY_DIVISOR: usize = 4;
-/// These three give only the first guess at what fits, which saves work if it is near.
+/// These three give only estimates of a message's tokens.
 const BYTES_PER_TOKEN: usize = 4;
 const TEMPLATE_TOKENS_PER_MESSAGE: usize = 4;
 const TOKENS_PER_IMAGE: usize = 256;
@@ -28,11 +31,25 @@ pub(super) fn messages_to_drop(model: &Model, messages: &[Message], options: &Ge
         Err(error) if error.is_context_full() => Ok(Some(usize::MAX)),
         Err(error) => Err(error),
     };
-    choose(messages, room_for_prompt(model.context(), options.max_tokens), &prompt_length)
+    choose(messages, room_for_prompt(messages, model.context(), options.max_tokens), &prompt_length)
 }
 
-fn room_for_prompt(context: usize, max_tokens: Option<usize>) -> usize {
-    context - max_tokens.unwrap_or(USUAL_REPLY_TOKENS).min(context / REPLY_DIVISOR)
+fn room_for_prompt(messages: &[Message], context: usize, max_tokens: Option<usize>) -> usize {
+    let tokens_by = |role| messages.iter().filter(|message| message.role() == role).map(estimate).sum::<usize>();
+    // A question about a pasted text is better answered briefly than without the text.
+    let likely_reply = if tokens_by("user") > tokens_by("assistant") {
+        (context / BRIEF_REPLY_DIVISOR).clamp(BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS)
+    } else {
+        USUAL_REPLY_TOKENS
+    };
+    context - max_tokens.unwrap_or(likely_reply).min(context / REPLY_DIVISOR)
+}
+
+/// A message's tokens, going by its size in bytes.
+fn estimate(message: &Message) -> usize {
+    let calls: usize = message.tool_calls().iter().map(|call| call.arguments.len()).sum();
+    let text = (message.content().len() + calls) / BYTES_PER_TOKEN;
+    text + message.images().count() * TOKENS_PER_IMAGE + TEMPLATE_TOKENS_PER_MESSAGE
 }
 
 /// The tokens in the prompt for some messages, or `None` if they are more than the template can write.
@@ -74,7 +91,9 @@ fn choose(messages: &[Message], room: usize, prompt_length: PromptLength) -> Res
             None => too_many = middle,
         }
     }
-    Ok(turns.before_newest(kept))
+    // The next turn is long, and without it less than half of the room would be in use. So it stays if it fits.
+    let fits_with_next = length_with(too_many)?.is_some_and(|length| length <= room);
+    Ok(turns.before_newest(if fits_with_next { too_many } else { kept }))
 }
 
 /// A conversation as turns. A turn runs up to the next user's message, so a call keeps its result.
@@ -109,9 +128,7 @@ impl<'a> Turns<'a> {
     fn guess_at_fitting(&self, room: usize) -> usize {
         let mut tokens = 0;
         let last_too_many = self.messages.iter().rposition(|message| {
-            let calls: usize = message.tool_calls().iter().map(|call| call.arguments.len()).sum();
-            tokens += (message.content().len() + calls) / BYTES_PER_TOKEN + TEMPLATE_TOKENS_PER_MESSAGE;
-            tokens += message.images().count() * TOKENS_PER_IMAGE;
+            tokens += estimate(message);
             tokens > room
         });
         self.starts.iter().filter(|&&start| Some(start) > last_too_many).count().max(1)
@@ -185,11 +202,28 @@ mod tests {
 
     #[test]
     fn a_reply_has_room_for_its_most_tokens_up_to_a_quarter_of_the_context() {
-        assert_eq!(room_for_prompt(4096, None), 3072);
-        assert_eq!(room_for_prompt(4096, Some(96)), 4000);
-        assert_eq!(room_for_prompt(131_072, None), 131_072 - 8192);
-        assert_eq!(room_for_prompt(131_072, Some(20_000)), 111_072);
-        assert_eq!(room_for_prompt(131_072, Some(usize::MAX)), 98_304);
+        assert_eq!(room_for_prompt(&[], 4096, None), 3072);
+        assert_eq!(room_for_prompt(&[], 4096, Some(96)), 4000);
+        assert_eq!(room_for_prompt(&[], 131_072, None), 131_072 - 8192);
+        assert_eq!(room_for_prompt(&[], 131_072, Some(20_000)), 111_072);
+        assert_eq!(room_for_prompt(&[], 131_072, Some(usize::MAX)), 98_304);
+    }
+
+    #[test]
+    fn a_pasted_text_leaves_room_for_a_brief_reply_and_a_long_answer_for_another_like_it() {
+        let text = "word ".repeat(2900);
+        let pasted = [Message::user(&text), Message::assistant("I see."), Message::user("Who wrote it?")];
+        assert_eq!(room_for_prompt(&pasted, 4096, None), 4096 - 128);
+        assert_eq!(room_for_prompt(&pasted, 32_768, None), 32_768 - 1024);
+        assert_eq!(room_for_prompt(&pasted, 4096, Some(500)), 4096 - 500);
+        let written = [Message::user("Write an essay."), Message::assistant(&text), Message::user("Another.")];
+        assert_eq!(room_for_prompt(&written, 4096, None), 3072);
+    }
+
+    #[test]
+    fn a_long_turn_that_fits_outlasts_the_turns_before_it() {
+        let (kept, _) = trim(&chat(10, [200, 200, 900, 20]), 1000, usize::MAX);
+        assert_eq!(kept, chat(10, [900, 20]));
     }
 
     proptest! {
@@ -205,10 +239,10 @@ mod tests {
             prop_assert_eq!(&kept, &chat(10, turns[turns.len() - count..].to_vec()));
             prop_assert!(count >= turns.len().min(1) && (tokens_of(&kept) <= room || count <= 1));
             if kept != messages {
-                // One turn more would have filled over half of the room for old turns.
+                // Half of the room for old turns is in use, unless one turn more would not fit.
                 let least = 10 + turns[turns.len() - 1] + 4;
                 let with_one_more = tokens_of(&kept) + turns[turns.len() - count - 1] + 4;
-                prop_assert!(with_one_more > least.midpoint(room));
+                prop_assert!(with_one_more > room || tokens_of(&kept) >= least.midpoint(room));
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Error, Result,
     checkpoint::{Files, Tensors},
-    error::{ensure, error},
+    error::{ensure, error, native_or_npm},
     metadata::Metadata,
     sort::sort,
 };
@@ -128,5 +128,13 @@ fn text_model_type(config: &Metadata) -> Result<String> {
 
 fn unknown_architecture(origin: &str, name: &str, mut known: Vec<&str>) -> Error {
     sort(&mut known);
-    error!(Unsupported, "{origin}: the architecture {name} is not supported; the known ones are {}", known.join(", "))
+    let known = known.join(", ");
+    // A build without the encoders knows none of their architectures, so it can only guess.
+    let may_be_encoder = !cfg!(feature = "encoders") && (name.contains("bert") || name.contains("embedding"));
+    let for_encoders = native_or_npm(
+        ". For an embedder or a reranker, turn on the feature `encoders`",
+        ". For an embedder or a reranker, use loadEmbedder or loadReranker",
+    );
+    let advice = if may_be_encoder { for_encoders } else { "" };
+    error!(Unsupported, "{origin}: the architecture {name} is not supported; the known ones are {known}{advice}")
 }

@@ -1,4 +1,4 @@
-//! The three hub endpoints in use, and what their refusals mean.
+//! The three hub endpoints in use.
 
 use std::{collections::BTreeMap, io::Read, time::Duration};
 
@@ -13,9 +13,9 @@ use super::{
     url,
 };
 use crate::{
-    Error, Result,
+    Result,
     error::{bail, error},
-    repository::{MAIN, Name},
+    repository::{Inquiry, MAIN, Name, keeps_changing},
 };
 
 // These two bound what a faulty server can make the client hold in memory.
@@ -23,9 +23,7 @@ const MAX_JSON_BYTES: u64 = 64 << 20;
 const MAX_PAGES: usize = 200;
 
 pub(super) struct Api {
-    pub repo: String,
-    /// The branch, tag or commit that the user has named.
-    revision: String,
+    pub inquiry: Inquiry,
     client: Client,
 }
 
@@ -65,7 +63,8 @@ struct LfsObject {
 
 impl Api {
     pub fn new(settings: &HubSettings, name: &Name) -> Self {
-        Self { repo: name.repo.into(), revision: name.revision().into(), client: Client::new(settings) }
+        let inquiry = Inquiry::new(name, &settings.endpoint, settings.token.is_some());
+        Self { inquiry, client: Client::new(settings) }
     }
 
     pub fn settings(&self) -> &HubSettings {
@@ -87,8 +86,8 @@ impl Api {
         // Mirrors may list `main` only, so a second look at the commit shows which revision the list belongs to.
         for _ in 0..MAX_ATTEMPTS {
             let files = self.files()?;
-            if files.values().any(FileEntry::is_masked) {
-                return Err(self.gated());
+            for hash in files.values().filter_map(|file| file.lfs_sha256.as_deref()) {
+                self.inquiry.check_access(hash)?;
             }
             let latest = self.head_commit()?;
             if latest == commit {
@@ -96,15 +95,15 @@ impl Api {
             }
             commit = latest;
         }
-        bail!(Download, "the repository keeps changing: try again later")
+        Err(keeps_changing())
     }
 
     /// Opens `file` at `start`, or at its beginning if the server cannot do that. Nothing from `end` on is asked for.
     pub fn open(&self, commit: &Commit, file: &str, start: u64, end: Option<u64>) -> Attempt<FileBody> {
         let url = format!(
             "{}/{}/resolve/{}/{}",
-            self.settings().endpoint,
-            self.repo,
+            self.inquiry.endpoint,
+            self.inquiry.repo,
             commit.as_str(),
             url::escape_path(file)
         );
@@ -120,27 +119,30 @@ impl Api {
         }
         match response.status() {
             StatusCode::OK => Ok(FileBody { start: 0, response }),
-            _ if self.client.is_denied_by_hub(&response) => Err(self.gated().into()),
-            status => Err(error!(Download, "the hub refused the download (HTTP {})", status.as_u16()).into()),
+            status => {
+                let is_from_hub = url::same_origin(&response.url, &self.inquiry.endpoint);
+                Err(self.inquiry.download_refusal(status.as_u16(), is_from_hub).into())
+            }
         }
     }
 
     fn ask_head_commit(&self, time_limit: Option<Duration>) -> Attempt<Commit> {
-        if let Some(commit) = Commit::parse(&self.revision) {
+        if let Some(commit) = Commit::parse(&self.inquiry.revision) {
             return Ok(commit);
         }
-        let mut url = format!("{}/api/models/{}", self.settings().endpoint, self.repo);
-        if self.revision != MAIN {
-            url += &format!("/revision/{}", url::escape_step(&self.revision));
+        let mut url = format!("{}/api/models/{}", self.inquiry.endpoint, self.inquiry.repo);
+        if self.inquiry.revision != MAIN {
+            url += &format!("/revision/{}", url::escape_step(&self.inquiry.revision));
         }
         let ModelInfo { sha } = self.json_page(&url, time_limit)?.content;
-        Commit::parse(&sha).ok_or_else(|| error!(Download, "the hub gave the malformed commit {sha:?}").into())
+        Ok(Commit::from_answer(sha)?)
     }
 
     fn files(&self) -> Result<BTreeMap<String, FileEntry>> {
         let mut files = BTreeMap::new();
-        let revision = url::escape_step(&self.revision);
-        let mut url = format!("{}/api/models/{}/tree/{revision}?recursive=true", self.settings().endpoint, self.repo);
+        let revision = url::escape_step(&self.inquiry.revision);
+        let mut url =
+            format!("{}/api/models/{}/tree/{revision}?recursive=true", self.inquiry.endpoint, self.inquiry.repo);
         for _ in 0..MAX_PAGES {
             let page: Page<Vec<TreeItem>> = retry(self.settings(), || self.json_page(&url, None))?;
             for item in page.content.into_iter().filter(|item| item.r#type == "file") {
@@ -160,7 +162,7 @@ impl Api {
 
     fn json_page<T: DeserializeOwned>(&self, url: &str, time_limit: Option<Duration>) -> Attempt<Page<T>> {
         let response = self.client.get(url, RequestOptions { range: None, time_limit })?;
-        self.check_status(&response)?;
+        self.inquiry.check_answer(response.status().as_u16(), response.header("x-error-code"))?;
         let next_link = response.header("link").and_then(next_link);
         let next_url = next_link.map(|link| url::resolve(&response.url, link));
 
@@ -170,46 +172,9 @@ impl Api {
                 error!(Download, "the hub's answer broke off ({cause})").with_source(cause),
             ));
         }
-        let endpoint = &self.settings().endpoint;
-        let content = serde_json::from_slice(&json).map_err(|cause| {
-            error!(Download, "{endpoint} does not answer like a hub ({cause}): check HF_ENDPOINT").with_source(cause)
-        })?;
+        let content =
+            serde_json::from_slice(&json).map_err(|cause| self.inquiry.not_a_hub(&cause).with_source(cause))?;
         Ok(Page { content, next_url })
-    }
-
-    /// Explains why one of the JSON endpoints refused a request, if it did.
-    fn check_status(&self, response: &HttpResponse) -> Result<()> {
-        let endpoint = &self.settings().endpoint;
-        match response.status() {
-            StatusCode::OK => Ok(()),
-            _ if response.header("x-error-code") == Some("GatedRepo") => Err(self.gated()),
-            _ if response.header("x-error-code") == Some("RevisionNotFound") => {
-                bail!(NotFound, "the repository has no branch, tag or commit {}", self.revision)
-            }
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Err(self.unknown()),
-            status => bail!(Download, "{endpoint} refused the request (HTTP {})", status.as_u16()),
-        }
-    }
-
-    /// The hub gives one answer for a repository that is private and one that does not exist.
-    fn unknown(&self) -> Error {
-        let endpoint = &self.settings().endpoint;
-        let advice = self.token_advice();
-        let missing = if self.revision == MAIN { "model" } else { "model or revision" };
-        error!(NotFound, "{endpoint} has no such {missing}: check the spelling or, if it is private, {advice}")
-    }
-
-    fn gated(&self) -> Error {
-        let endpoint = &self.settings().endpoint;
-        let advice = self.token_advice();
-        error!(Download, "the model is gated: ask for access at {endpoint}/{} and {advice}", self.repo)
-    }
-
-    fn token_advice(&self) -> &'static str {
-        match self.settings().token {
-            Some(_) => "check that your token (HF_TOKEN or the token file) is valid and may read it",
-            None => "set HF_TOKEN to an access token",
-        }
     }
 }
 

@@ -99,7 +99,7 @@ impl Client {
     }
 
     /// Whether the hub itself, and not a host that it redirected to, refused access.
-    pub fn is_denied_by_hub(&self, response: &HttpResponse) -> bool {
+    fn is_denied_by_hub(&self, response: &HttpResponse) -> bool {
         matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
             && url::same_origin(&response.url, &self.settings.endpoint)
     }

@@ -1,4 +1,4 @@
-//! The files of one revision, and the checks that make a server's names safe to use as paths.
+//! The files of one revision, under names that are safe to use as paths.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
-    error::{ensure, error},
+    repository::{check_commit, check_hash, check_path, is_commit, missing_file},
 };
-
-const SHA1_DIGITS: usize = 40;
-const SHA256_DIGITS: usize = 64;
 
 pub(super) struct Listing {
     pub commit: Commit,
@@ -24,15 +21,9 @@ impl Listing {
 
     /// The entry of `file`. It is refused if its path could leave a folder that it is joined to.
     pub fn entry(&self, file: &str) -> Result<&FileEntry> {
-        ensure!(file.split('/').all(is_safe_name), InvalidModel, "the file name {file:?} is unsafe");
-        self.files.get(file).ok_or_else(|| error!(NotFound, "{file} is part of the model, but is missing"))
+        check_path(file)?;
+        self.files.get(file).ok_or_else(|| missing_file(file))
     }
-}
-
-fn is_safe_name(name: &str) -> bool {
-    let is_forbidden = |character: char| character.is_control() || character == '\\' || character == ':';
-    // Windows drops dots and spaces from the end of a name, so `.. ` climbs just as `..` does.
-    !name.is_empty() && !name.ends_with(['.', ' ']) && !name.contains(is_forbidden)
 }
 
 /// One file, with the field names of `huggingface_hub`'s saved listings.
@@ -50,17 +41,9 @@ pub(super) struct FileEntry {
 impl FileEntry {
     /// The hash of the content, which also names its blob and its lock.
     pub fn hash(&self) -> Result<&str> {
-        let (hash, digits) = match &self.lfs_sha256 {
-            Some(sha256) => (sha256, SHA256_DIGITS),
-            None => (&self.blob_id, SHA1_DIGITS),
-        };
-        ensure!(is_hex(hash, digits), Download, "the hub gave the malformed hash {hash:?}");
+        let hash = self.lfs_sha256.as_ref().unwrap_or(&self.blob_id);
+        check_hash(hash, self.lfs_sha256.is_some())?;
         Ok(hash)
-    }
-
-    /// The hub shows asterisks for a gated file's hash to those who may not read it.
-    pub fn is_masked(&self) -> bool {
-        self.lfs_sha256.as_ref().is_some_and(|hash| hash.starts_with('*'))
     }
 }
 
@@ -70,14 +53,16 @@ pub(super) struct Commit(String);
 
 impl Commit {
     pub fn parse(text: &str) -> Option<Self> {
-        is_hex(text, SHA1_DIGITS).then(|| Self(text.into()))
+        is_commit(text).then(|| Self(text.into()))
+    }
+
+    /// Fails on what a hub gave as a commit, and is none.
+    pub fn from_answer(text: String) -> Result<Self> {
+        check_commit(&text)?;
+        Ok(Self(text))
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
     }
-}
-
-fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }

@@ -24,8 +24,7 @@ pub(crate) use self::projector::projectors_beside;
 use self::{fetcher::Fetcher, settings::HubSettings};
 use crate::{
     Cancel, Error, ErrorKind, Result,
-    error::error,
-    repository::{FetchScope, Name},
+    repository::{FetchScope, Name, is_hub_address},
     source::{Location, locate},
 };
 
@@ -36,7 +35,8 @@ type Progress<'a> = dyn Fn(u64, u64) -> Result<()> + 'a;
 
 /// Whether `text` is a hub name or a URL, and so is not meant as a path.
 pub(crate) fn is_remote(text: &str) -> bool {
-    Name::parse(text).is_some() || ["https://", "http://", "hf://"].iter().any(|scheme| text.starts_with(scheme))
+    let text = text.trim();
+    Name::parse(text).is_some() || is_hub_address(text) || text.starts_with("https://") || text.starts_with("http://")
 }
 
 /// Brings the model into the standard hub cache. Returns its folder (safetensors) or its GGUF file (first shard).
@@ -98,12 +98,8 @@ fn peek_with(settings: &HubSettings, name: &str, scope: FetchScope) -> Result<Lo
     }
 }
 
-/// A mirror's addresses are names as the hub's own are.
 fn parse<'a>(settings: &HubSettings, text: &'a str) -> Result<Name<'a>> {
-    let on_endpoint = text.strip_prefix(&settings.endpoint).and_then(|address| address.strip_prefix('/'));
-    let name = on_endpoint.map_or_else(|| Name::parse(text), Name::parse_address);
-    let advice = "write owner/repo, with any @revision and :TAG, or the address of a model's page or file on the hub";
-    name.ok_or_else(|| error!(InvalidInput, "`{text}` is not a hub name: {advice}"))
+    Name::parse_for(&settings.endpoint, text)
 }
 
 fn while_offline(name: &str, cause: Error) -> Error {

@@ -135,7 +135,7 @@ fn read_local(path: &Path, offset: u64, into: &mut [u8]) -> io::Result<()> {
 
 impl Folder for RemoteFolder {
     fn name(&self) -> &str {
-        &self.revision.api.repo
+        &self.revision.api.inquiry.repo
     }
 
     fn list(&self) -> Result<Vec<String>> {

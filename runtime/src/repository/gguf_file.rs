@@ -97,6 +97,12 @@ pub(super) fn is_gguf(file: &str) -> bool {
     split_extension(file).is_some()
 }
 
+/// Every shard of the GGUF file `name`, whatever that name suggests that it holds. There are none for any other file.
+#[cfg(target_family = "wasm")]
+pub fn shards_of(name: &str) -> Vec<String> {
+    GgufFile::parse(name).map_or(Vec::new(), |file| file.shards())
+}
+
 fn split_extension(file: &str) -> Option<(&str, &str)> {
     let stem_bytes = file.len().checked_sub(EXTENSION.len())?;
     file.split_at_checked(stem_bytes).filter(|(_, extension)| extension.eq_ignore_ascii_case(EXTENSION))

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 use super::gguf_file::is_gguf;
+use crate::{Error, Result, error::error};
 
 pub(crate) const MAIN: &str = "main";
 const MAX_PART_BYTES: usize = 96;
@@ -29,16 +30,21 @@ pub(crate) struct Name<'a> {
 impl<'a> Name<'a> {
     /// Gives `None` for any other text, and for what is meant as a path, as `models/tiny.gguf` is.
     pub fn parse(text: &'a str) -> Option<Self> {
-        if let Some(uri) = text.strip_prefix("hf://") {
-            return Self::parse_address(uri.strip_prefix("models/").unwrap_or(uri));
+        let text = text.trim();
+        match address_on_hub(text) {
+            Some(address) => Self::parse_address(address),
+            None => Self::parse_plain(text).filter(|name| !name.is_local_path()),
         }
-        let address = text.strip_prefix("https://").or(text.strip_prefix("http://")).unwrap_or(text);
-        match address.split_once('/') {
-            Some((host, rest)) if HOSTS.iter().any(|known| known.eq_ignore_ascii_case(host)) => {
-                Self::parse_address(rest)
-            }
-            _ => Self::parse_plain(text).filter(|name| !name.is_local_path()),
-        }
+    }
+
+    /// As [`Self::parse`], where `endpoint` is the hub. A mirror's addresses are names as the hub's own are.
+    pub fn parse_for(endpoint: &str, text: &'a str) -> Result<Self> {
+        let text = text.trim();
+        let on_endpoint = text.strip_prefix(endpoint).and_then(|address| address.strip_prefix('/'));
+        let name = on_endpoint.map_or_else(|| Self::parse(text), Self::parse_address);
+        let advice =
+            "write owner/repo, with any @revision and :TAG, or the address of a model's page or file on the hub";
+        name.ok_or_else(|| error!(InvalidInput, "`{text}` is not a hub name: {advice}"))
     }
 
     fn parse_plain(text: &'a str) -> Option<Self> {
@@ -55,7 +61,7 @@ impl<'a> Name<'a> {
     }
 
     /// `address` is what follows the hub's host and a slash.
-    pub fn parse_address(address: &'a str) -> Option<Self> {
+    fn parse_address(address: &'a str) -> Option<Self> {
         let address = address.split('#').next()?;
         let (address, query) = address.split_once('?').unwrap_or((address, ""));
         let name = Self::parse_page(address)?;
@@ -108,11 +114,52 @@ impl<'a> Name<'a> {
     }
 }
 
+/// Whether `text` points into the hub, whether or not to a model.
+pub(crate) fn is_hub_address(text: &str) -> bool {
+    address_on_hub(text).is_some()
+}
+
+/// Whether `text` is a URL with which a hub sends a file, and not a page about it.
+#[cfg(any(target_family = "wasm", test))]
+pub(crate) fn is_download_url(text: &str) -> bool {
+    without_web_scheme(text).is_some_and(|url| url.contains("/resolve/") || url.contains("/raw/"))
+}
+
+/// Whether `text` is the URL of a model's file or folder by none of a hub's routes. A mirror may serve those too.
+#[cfg(any(target_family = "wasm", test))]
+pub(crate) fn is_plain_url(text: &str) -> bool {
+    let Some(url) = without_web_scheme(text).and_then(|url| url.split(['?', '#']).next()) else { return false };
+    let is_of_hub = is_hub_address(text) || is_download_url(text) || url.contains("/blob/") || url.contains("/tree/");
+    !is_of_hub && names_files(url)
+}
+
+/// The error for `text` if it has led to no file, and may have been meant as a hub name, as Ollama's `qwen3:4b` is.
+pub(crate) fn explain_absence(text: &str) -> Option<Error> {
+    let text = text.trim();
+    let is_place = text.starts_with(['.', '/', '~']) || text.contains(":/") || text.contains('\\');
+    let form = "a model on the hub is named owner/repo, such as HuggingFaceTB/SmolLM2-135M-Instruct";
+    (!is_place && !names_files(text)).then(|| error!(NotFound, "{text} is no file, and {form}"))
+}
+
+/// What follows the hub's host and a slash, in any spelling of its address.
+fn address_on_hub(text: &str) -> Option<&str> {
+    if let Some(uri) = text.strip_prefix("hf://") {
+        return Some(uri.strip_prefix("models/").unwrap_or(uri));
+    }
+    let address = without_web_scheme(text).unwrap_or(text);
+    let (host, rest) = address.split_once('/').unwrap_or((address, ""));
+    HOSTS.iter().any(|known| known.eq_ignore_ascii_case(host)).then_some(rest)
+}
+
+fn without_web_scheme(text: &str) -> Option<&str> {
+    text.strip_prefix("https://").or(text.strip_prefix("http://"))
+}
+
 /// The revision and the path of a page or a download, such as `blob/main/model.gguf`.
 fn split_route(page: &str) -> Option<(&str, &str)> {
     let (route, rest) = page.split_once('/').unwrap_or((page, ""));
     let (revision, path) = split_revision(rest);
-    let is_of_model = is_gguf(path) || is_folder_file(path) || path.is_empty() || path.ends_with('/');
+    let is_of_model = path.is_empty() || names_files(path);
     match route {
         "tree" | "commit" => Some((revision, path)),
         "blob" | "resolve" | "raw" if is_of_model => Some((revision, path)),
@@ -130,6 +177,11 @@ fn split_revision(text: &str) -> (&str, &str) {
         Some((at, _)) => (&text[..at], &text[at + 1..]),
         None => (text, ""),
     }
+}
+
+/// Whether this is a model's file, or any folder.
+fn names_files(path: &str) -> bool {
+    is_gguf(path) || is_folder_file(path) || path.ends_with('/')
 }
 
 /// Whether this is a file of a safetensors model, which stands for its folder.

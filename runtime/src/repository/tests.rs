@@ -21,6 +21,7 @@ fn a_name_gives_its_revision_tag_and_path() {
     let pinned = format!("https://huggingface.co/a/b/commit/{COMMIT}");
     for (text, revision, tag, path) in [
         ("a/b", "main", None, ""),
+        (" a/b\n", "main", None, ""),
         ("a/b:Q4_K_M", "main", Some("Q4_K_M"), ""),
         ("a/b:sub/m@2.gguf", "main", Some("sub/m@2.gguf"), ""),
         ("a/b@v1.0", "v1.0", None, ""),
@@ -64,6 +65,32 @@ fn paths_and_other_addresses_are_no_names() {
     ];
     for text in [&paths[..], &files, &revisions, &addresses].concat() {
         assert!(Name::parse(text).is_none(), "{text}");
+    }
+}
+
+#[test]
+fn what_is_neither_a_file_nor_plainly_a_path_gets_the_form_of_a_name() {
+    for text in ["smollm2", " Qwen2.5 ", "qwen3:4b", "a/b c", "ollama.com/library/qwen3"] {
+        assert!(explain_absence(text).unwrap().to_string().contains("is named owner/repo"), "{text}");
+    }
+    for text in ["m.gguf", "a/b/model.safetensors", "models/x/", "./a", "/a", "C:\\a", "https://example.org/a"] {
+        assert!(explain_absence(text).is_none(), "{text}");
+    }
+}
+
+#[test]
+fn a_url_of_files_is_told_from_that_of_a_page() {
+    for (text, is_download, is_plain) in [
+        ("https://hf.co/a/b/resolve/main/m.gguf?download=true", true, false),
+        ("hf.co/a/b/resolve/main/m.gguf", false, false),
+        ("https://hf.co/a/b/", false, false),
+        ("http://mirror/a/b", false, false),
+        ("http://mirror/a/b/blob/main/m.gguf", false, false),
+        ("http://mirror/a/b/", false, true),
+        ("http://mirror/a/b/m.gguf?signature=1", false, true),
+    ] {
+        assert_eq!(is_download_url(text), is_download, "{text}");
+        assert_eq!(is_plain_url(text), is_plain, "{text}");
     }
 }
 

@@ -147,6 +147,11 @@ impl Sequence {
         self.tokens.len() >= self.limit && self.scoring.left.is_empty()
     }
 
+    /// The tokens that came from the pool, or whose steps have been received.
+    pub fn confirmed(&self) -> usize {
+        self.confirmed
+    }
+
     pub fn is_running(&self) -> bool {
         self.lease.is_some()
     }

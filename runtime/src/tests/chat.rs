@@ -151,8 +151,20 @@ fn a_full_chat_drops_its_oldest_turns_but_not_its_system_message() {
     assert!(kept.len() < 17);
     assert_eq!(kept[0], Message::system("be"));
     assert_eq!(kept[kept.len() - 2], Message::user("turn 7"));
-    assert_eq!(chat.send("x".repeat(999), &options(6)).unwrap_err().kind(), ErrorKind::InvalidInput);
+    let error = chat.send("x".repeat(999), &options(6)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.overflow().is_some_and(|overflow| overflow.tokens > 999 && overflow.limit == 128));
     assert_eq!(chat.messages(), kept);
+}
+
+#[test]
+fn a_pasted_text_stays_for_a_question_about_it() {
+    let model = load(builder("qwen3/hf", Backend::Cpu).context(2048));
+    let mut messages = vec![Message::user("x".repeat(1700)), Message::assistant("yes"), Message::user("why")];
+    let mut session = block_on(model.session()).unwrap();
+    let reply = session.respond_trimming(&mut messages, &GenerateOptions::new()).unwrap();
+    assert_eq!(reply.dropped_messages(), 0);
+    assert!(reply.usage().prompt > 2048 * 3 / 4);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Errors, warnings and panics, as JavaScript gets them.
 
-use js_sys::{Function, Reflect};
+use std::cell::OnceCell;
+
+use js_sys::{Function, Object, Reflect};
 use log::{LevelFilter, Log, Metadata, Record};
 use send_wrapper::SendWrapper;
 use serde::de::DeserializeOwned;
@@ -20,7 +22,7 @@ const CODES: [(ErrorKind, &str); 10] = [
     (ErrorKind::OutOfMemory, "out-of-memory"),
 ];
 
-/// An error that reaches JavaScript as an `Error` with a `code`.
+/// An error that reaches JavaScript as an `Error` with a `code`, and an `overflow` if a prompt does not fit.
 pub struct Thrown(Error);
 
 pub type Result<T> = std::result::Result<T, Thrown>;
@@ -41,6 +43,12 @@ impl From<Thrown> for JsValue {
     fn from(Thrown(error): Thrown) -> Self {
         let thrown = js_sys::Error::new(&error.to_string());
         _ = Reflect::set(&thrown, &"code".into(), &code(&error).into());
+        if let Some(overflow) = error.overflow() {
+            let counts = Object::new();
+            _ = Reflect::set(&counts, &"tokens".into(), &overflow.tokens.into());
+            _ = Reflect::set(&counts, &"limit".into(), &overflow.limit.into());
+            _ = Reflect::set(&thrown, &"overflow".into(), &counts);
+        }
         thrown.into()
     }
 }
@@ -65,10 +73,9 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|cause| Thrown(Error::new(ErrorKind::InvalidInput, cause.to_string())))
 }
 
-#[wasm_bindgen]
-extern "C" {
-    #[wasm_bindgen(js_namespace = console)]
-    fn warn(message: &str);
+thread_local! {
+    /// A JavaScript function belongs to the thread that gave it.
+    static ON_WARNING: OnceCell<Function> = const { OnceCell::new() };
 }
 
 struct Warnings;
@@ -80,19 +87,26 @@ impl Log for Warnings {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            warn(&format!("tokmill: {}", record.args()));
+            let message = record.args().to_string().into();
+            ON_WARNING.with(|on_warning| _ = on_warning.get().map(|warn| warn.call1(&JsValue::NULL, &message)));
         }
     }
 
     fn flush(&self) {}
 }
 
-/// Sets up warnings and panics. A panic never settles the promise that it interrupts, so `on_panic` must do that.
+/// Sends the runtime's warnings to `on_warning`.
+#[wasm_bindgen(js_name = warnThrough)]
+pub fn warn_through(#[wasm_bindgen(unchecked_param_type = "(message: string) => void")] on_warning: Function) {
+    ON_WARNING.with(|slot| _ = slot.set(on_warning));
+    if log::set_logger(&Warnings).is_ok() {
+        log::set_max_level(LevelFilter::Warn);
+    }
+}
+
+/// Sets up panics. A panic never settles the promise that it interrupts, so `on_panic` must do that.
 #[wasm_bindgen]
 pub fn start(#[wasm_bindgen(unchecked_param_type = "(message: string) => void")] on_panic: Function) {
     let on_panic = SendWrapper::new(on_panic);
     std::panic::set_hook(Box::new(move |panic| _ = on_panic.call1(&JsValue::NULL, &panic.to_string().into())));
-    if log::set_logger(&Warnings).is_ok() {
-        log::set_max_level(LevelFilter::Warn);
-    }
 }

@@ -5,5 +5,6 @@
 pub mod devices;
 pub mod errors;
 pub mod files;
+mod hub;
 mod repository;
 pub mod settings;

@@ -1,42 +1,49 @@
-//! What downloads need of the runtime: the command line's rules for names and files, and a hash that streams.
+//! What downloads need of the runtime: the command line's rules for a folder's files, and a hash that streams.
 
 use js_sys::{Function, Uint8Array};
 use sha2::Digest;
-use tokmill::{
-    Error, ErrorKind,
-    browser::{self, HubName, Role},
-};
+use tokmill::{Error, ErrorKind, browser};
 use wasm_bindgen::prelude::*;
 
 use crate::errors::Result;
 
-/// The repository, the revision and the model's folder, or nothing if `text` is no hub name.
+// Until the worker has moved to `HubName`.
 #[wasm_bindgen(js_name = hubName)]
 pub fn hub_name(text: &str) -> Vec<String> {
-    HubName::parse(text).map_or(Vec::new(), |name| vec![name.repo.into(), name.revision(), name.folder()])
+    let name = browser::HubName::parse(text, "https://huggingface.co", false).ok().flatten();
+    name.map_or(Vec::new(), |name| vec![name.repo().into(), name.revision().into(), name.folder().into()])
+}
+
+// Until the worker has moved to `HubName`.
+#[wasm_bindgen(js_name = chooseFiles)]
+pub fn choose_files(listed: Vec<String>, name: &str, role: &str, read: Function) -> Result<Vec<String>> {
+    match crate::hub::HubName::parse(name, "https://huggingface.co", false)? {
+        Some(name) => name.choose_files(listed, role, read),
+        None => choose_in_folder(listed, read),
+    }
 }
 
 /// The files that make up the model, of those that are `listed`. It throws if `read` lacks one that it needs.
-///
-/// A hub name says which model is meant. Without one, the files are those of a plain folder.
-#[wasm_bindgen(js_name = chooseFiles)]
-pub fn choose_files(
+#[wasm_bindgen(js_name = chooseInFolder)]
+pub fn choose_in_folder(
     listed: Vec<String>,
-    name: &str,
-    #[wasm_bindgen(unchecked_param_type = "'model' | 'draft' | 'projector'")] role: &str,
     #[wasm_bindgen(unchecked_param_type = "(path: string) => Uint8Array | undefined")] read: Function,
 ) -> Result<Vec<String>> {
     let listed: Vec<_> = listed.iter().map(String::as_str).collect();
-    let role = match role {
-        "draft" => Role::DraftHead,
-        "projector" => Role::Projector,
-        _ => Role::Model,
-    };
-    let read = |path: &str| match read.call1(&JsValue::NULL, &path.into()) {
+    Ok(browser::choose_files(&listed, &mut |path| read_with(&read, path))?)
+}
+
+pub fn read_with(read: &Function, path: &str) -> tokmill::Result<Vec<u8>> {
+    match read.call1(&JsValue::NULL, &path.into()) {
         Ok(content) if content.is_truthy() => Ok(content.unchecked_into::<Uint8Array>().to_vec()),
         _ => Err(Error::new(ErrorKind::Io, path)),
-    };
-    Ok(browser::choose_files(&listed, HubName::parse(name), role, read)?)
+    }
+}
+
+/// Every shard of the GGUF file `name`. There are none for any other file.
+#[wasm_bindgen(js_name = shardsOf)]
+pub fn shards_of(name: &str) -> Vec<String> {
+    browser::shards_of(name)
 }
 
 /// What to look for in a safetensors folder that cannot be listed.

@@ -17,6 +17,11 @@ use crate::{
     vision::{self, SeenImage},
 };
 
+#[wasm_bindgen(typescript_custom_section)]
+const TYPES: &str = "
+/** It also gets how many of the prompt's tokens have been read, and says whether to go on. */
+export type OnStep = (json: string, promptRead: number, promptTotal: number) => Promise<boolean>;";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Prompt {
@@ -46,7 +51,7 @@ impl Session {
         prompt: &str,
         images: Vec<SeenImage>,
         options: &str,
-        #[wasm_bindgen(unchecked_param_type = "(step: string) => Promise<boolean>")] on_step: Function,
+        #[wasm_bindgen(unchecked_param_type = "OnStep")] on_step: Function,
     ) -> Result<()> {
         let options = json::generate_options(defaults(), Fields::parse(options.as_bytes(), "options", Case::Camel)?)?;
         guides::provide(&self.model, &options, &self.load_grammar).await?;
@@ -74,7 +79,7 @@ impl Session {
         &mut self,
         request: &str,
         images: Vec<SeenImage>,
-        #[wasm_bindgen(unchecked_param_type = "(objects: string) => Promise<boolean>")] on_step: Function,
+        #[wasm_bindgen(unchecked_param_type = "OnStep")] on_step: Function,
     ) -> Result<()> {
         let mut request =
             Request::parse_with_images(Endpoint::Chat, request.as_bytes(), defaults(), &vision::reader(&images))?;
@@ -100,15 +105,19 @@ impl Session {
 }
 
 /// After each step of the reply, `on_step` gets what `describe_step` makes of it. Says whether it wants more.
-async fn run(
+pub async fn run(
     mut reply: Reply<'_>,
     mut describe_step: impl FnMut(&Reply, Option<Event>) -> Value,
     on_step: &Function,
-) -> Result<bool> {
+) -> tokmill::Result<bool> {
     while reply.finish().is_none() {
         let event = reply.step().await?;
         let step = describe_step(&reply, event);
-        if !wants_more(on_step, &step.to_string().into()).await {
+        let prompt = reply.usage().prompt;
+        // A prompt that fills the context ends its reply without a token.
+        let read = if reply.finish().is_some() { prompt } else { reply.prompt_tokens_read() };
+        let answer = on_step.call3(&JsValue::NULL, &step.to_string().into(), &read.into(), &prompt.into());
+        if !wants_more(answer).await {
             return Ok(false);
         }
     }
@@ -116,8 +125,8 @@ async fn run(
 }
 
 /// A callback that throws or rejects wants no more.
-pub async fn wants_more(callback: &Function, argument: &JsValue) -> bool {
-    let Ok(answer) = callback.call1(&JsValue::NULL, argument) else { return false };
+pub async fn wants_more(answer: std::result::Result<JsValue, JsValue>) -> bool {
+    let Ok(answer) = answer else { return false };
     JsFuture::from(Promise::resolve(&answer)).await.is_ok_and(|go_on| go_on.is_truthy())
 }
 

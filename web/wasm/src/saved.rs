@@ -12,7 +12,7 @@ use tokmill_protocols::json::{self, Case, Fields};
 use wasm_bindgen::prelude::*;
 
 use crate::{
-    reply::{Session, wants_more},
+    reply::{Session, run, wants_more},
     vision::{self, SeenImage},
 };
 
@@ -26,7 +26,7 @@ impl Session {
         history: &str,
         images: Vec<SeenImage>,
         options: &str,
-        #[wasm_bindgen(unchecked_param_type = "() => Promise<boolean>")] on_step: Function,
+        #[wasm_bindgen(unchecked_param_type = "OnStep")] on_step: Function,
         #[wasm_bindgen(unchecked_param_type = "(bytes: Uint8Array) => Promise<boolean>")] write: Function,
     ) -> Result<()> {
         let options = Fields::parse(options.as_bytes(), "options", Case::Camel)?;
@@ -45,7 +45,7 @@ impl Session {
             }
             outcome => outcome.map(|()| &mut self.session)?,
         };
-        let write = async |bytes: &[u8]| go_on(&write, &Uint8Array::from(bytes)).await;
+        let write = async |bytes: &[u8]| go_on(wants_more(write.call1(&JsValue::NULL, &Uint8Array::from(bytes))).await);
         Ok(browser::save(session, &messages, write).await?)
     }
 
@@ -80,15 +80,10 @@ async fn prefill(
     options: &GenerateOptions,
     on_step: &Function,
 ) -> tokmill::Result<()> {
-    let mut reply = browser::start_prefill(session, messages, options)?;
-    while reply.finish().is_none() {
-        reply.step().await?;
-        go_on(on_step, &JsValue::UNDEFINED).await?;
-    }
-    Ok(())
+    let reply = browser::start_prefill(session, messages, options)?;
+    go_on(run(reply, |_, _| Value::Null, on_step).await?)
 }
 
-async fn go_on(callback: &Function, argument: &JsValue) -> tokmill::Result<()> {
-    let is_wanted = wants_more(callback, argument).await;
+fn go_on(is_wanted: bool) -> tokmill::Result<()> {
     if is_wanted { Ok(()) } else { Err(Error::new(ErrorKind::Cancelled, "the save was stopped")) }
 }

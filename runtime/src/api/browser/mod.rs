@@ -6,13 +6,15 @@
 #[cfg(feature = "encoders")]
 mod encoders;
 mod files;
+mod hub;
 mod images;
 
 #[cfg(feature = "encoders")]
 pub use encoders::{check_encoder, check_image_bytes, check_image_size, check_vision, load_vision};
 #[cfg(feature = "encoders")]
 pub use files::module_files;
-pub use files::{HubName, Role, choose_files, folder_files};
+pub use files::{Role, choose_files, folder_files};
+pub use hub::HubName;
 pub use images::{identified_image, identity_of, install_vision, is_made_for_images};
 
 pub use super::guides::GuideCompiler;
@@ -22,6 +24,7 @@ pub use crate::backend::{kernel_cache, open_kernel_cache};
 use crate::{Cancel, Message, Result};
 pub use crate::{
     image::{LayoutPiece, Vision},
+    repository::shards_of,
     scheduler::Guide,
 };
 

@@ -6,7 +6,11 @@ use super::{
     registry::{self, POOLING_KEY},
 };
 use crate::{
-    Error, Result, checkpoint::Files, error::error, families::registry::can_generate, metadata::Metadata,
+    Error, Result,
+    checkpoint::Files,
+    error::{error, native_or_npm},
+    families::registry::can_generate,
+    metadata::Metadata,
     repository::MODEL_SETTINGS,
 };
 
@@ -110,12 +114,17 @@ impl Task {
 
     /// The error for `files`, which are for this task and have been given for another.
     pub(crate) fn refusal(self, files: &Files) -> Error {
-        let (model, method, command) = match self {
-            Self::Generate => ("a model that generates text", "load", "run"),
-            Self::Embed => ("an embedding model", "load_embedder", "embed"),
-            Self::Rerank => ("a reranker", "load_reranker", "rerank"),
+        let model = match self {
+            Self::Generate => "a model that generates text",
+            Self::Embed => "an embedding model",
+            Self::Rerank => "a reranker",
         };
-        error!(InvalidInput, "{} is {model}; use `tokmill {command}`, or `{method}` in a program", files.origin())
+        let loader = match self {
+            Self::Generate => native_or_npm("`tokmill run`, or `load` in a program", "`load`"),
+            Self::Embed => native_or_npm("`tokmill embed`, or `load_embedder` in a program", "`loadEmbedder`"),
+            Self::Rerank => native_or_npm("`tokmill rerank`, or `load_reranker` in a program", "`loadReranker`"),
+        };
+        error!(InvalidInput, "{} is {model}; use {loader}", files.origin())
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::escape::unused_mark;
 use crate::{
-    ContentPart, Error, Image, Message, Result,
+    ContentPart, Error, Image, Message, Overflow, Result,
     error::{ensure, error},
     image::{LayoutPiece, Vision},
     text::Tokenizer,
@@ -159,10 +159,11 @@ fn count_tokens(mut tokens: usize, layout: &[LayoutPiece], context: usize) -> Re
         }
     }
     if tokens > context {
-        return Err(Error::past_context(format!(
+        let message = format!(
             "the images take at least {tokens} tokens, but the context holds {context}; \
              give fewer, or lower the limit on an image's tokens"
-        )));
+        );
+        return Err(Error::past_context(message, Overflow { tokens, limit: context }));
     }
     Ok(tokens)
 }

@@ -1,7 +1,7 @@
 //! Refuses a text that is far past the context, without tokenizing all of it.
 
 use super::{Fragment, Tokenizer};
-use crate::{Error, Result};
+use crate::{Error, Overflow, Result};
 
 /// A text of up to this many bytes is left to be tokenized whole, so that its refusal can give an exact count.
 const EXACT_BYTES: usize = 256 << 10;
@@ -19,6 +19,8 @@ impl Tokenizer {
             return Ok(());
         }
         let mut counted = 0;
+        let mut read_bytes = 0;
+        let mut unread_bytes = 0;
         // Added tokens are found in the whole text, since one may swallow any amount of white space.
         self.added.for_each_fragment(text, mark, &mut |fragment| match fragment {
             Fragment::Token(_) => counted += usize::from(counted <= context),
@@ -29,13 +31,17 @@ impl Tokenizer {
                     let mut ids = Vec::new();
                     self.encode_plain(&window.replace(mark.as_slice(), ""), is_first, &mut ids);
                     counted += ids.len().saturating_sub(uncounted);
+                    read_bytes += window.len();
                     rest = after;
                 }
+                unread_bytes += rest.len();
             }
         });
         if counted > context {
             let message = format!("the prompt has at least {counted} tokens, but the context holds {context}");
-            return Err(Error::past_context(message));
+            let likely_unread = (counted as f64 * unread_bytes as f64 / read_bytes.max(1) as f64) as usize;
+            let tokens = counted.saturating_add(likely_unread);
+            return Err(Error::past_context(message, Overflow { tokens, limit: context }));
         }
         Ok(())
     }
@@ -60,6 +66,17 @@ mod tests {
                 let counted: usize = error.to_string().split(' ').find_map(|word| word.parse().ok()).unwrap();
                 assert!(error.is_context_full() && (4097..=WINDOW_BYTES).contains(&counted), "{error}");
             }
+        }
+    }
+
+    #[test]
+    fn the_length_of_a_huge_text_is_estimated_from_its_start() {
+        let text = "aaaa a ".repeat(EXACT_BYTES / 6);
+        for tokenizer in tokenizers() {
+            let length = tokenizer.encode(&text, false).unwrap().len();
+            let overflow = tokenizer.refuse_overflow(&text, None, 4096).unwrap_err().overflow().unwrap();
+            assert!(overflow.tokens.abs_diff(length) < length / 100, "{overflow:?} for {length}");
+            assert_eq!(overflow.limit, 4096);
         }
     }
 
