@@ -102,10 +102,11 @@ browserTest('reasoning comes apart, in the demo too, and tokens have their odds'
     assert.deepEqual(topLogprobs[0], greedy);
   }
 
-  await page.goto(`${app.url}/demo/index.html`);
+  await page.goto(`${app.url}/demo/index.html?hub=${app.url}`);
   await page.selectOption('#backend', 'cpu');
   await page.fill('#name', '/thinker/');
   await page.keyboard.press('Enter');
+  await page.getByRole('status').getByText('thinker on the CPU').waitFor();
   await page.getByRole('textbox', { name: 'Message' }).fill('Hi');
   await page.keyboard.press('Enter');
   await page.getByText('Reasoning').click();

@@ -1,0 +1,26 @@
+// Brings back the model of the last visit.
+
+import { inform } from '../notices.js';
+import { setting } from '../settings.js';
+import { choiceOf, titleOf } from './choice.js';
+import { findDownload, refreshDownloads } from './downloads.js';
+import { canAnswer, loadAction, loadModel, wasLoading } from './loader.js';
+
+/** Only a model that is wholly downloaded loads without being asked for. This settles once that load has begun. */
+export async function resumeModel(): Promise<void> {
+  await refreshDownloads();
+  if (canAnswer()) return;
+  const name = setting('lastModel');
+  const files = setting('lastFiles');
+  if (files) inform('load', `To go on with ${files}, open or drop its files again.`);
+  if (!name) return;
+  const download = findDownload(name);
+  const choice = download?.choice ?? choiceOf(name);
+  if (download?.isComplete && !wasLoading()) void loadModel(choice);
+  else
+    inform(
+      'load',
+      `You last used ${titleOf(choice)}.`,
+      loadAction(download?.isComplete ? 'Load it' : 'Download it', choice),
+    );
+}

@@ -1,0 +1,111 @@
+// All items in memory. A change shows at once, is written through to the database, and then reaches the other tabs.
+
+import { changed } from '../changes.js';
+import { complain, dismiss, inform } from '../notices.js';
+import { within } from '../waiting.js';
+import { because, count } from '../words.js';
+import { type Change, commit, readRecords } from './database.js';
+import { type Item, type ItemOf, isItem, type Kind, toRecord } from './items.js';
+import { joinTabs, watchTab } from './tabs.js';
+
+const OPENING_MS = 5000;
+const RETRY_MS = 3000;
+
+const items = new Map<string, Item>();
+/** The ids whose last write failed. */
+const unsaved = new Set<string>();
+const channel = new BroadcastChannel('tokmill-chat/items');
+let isRetryDue = false;
+let hasAskedToPersist = false;
+
+/** The items of a kind, from the oldest to the newest. */
+export function all<K extends Kind>(kind: K): ItemOf<K>[] {
+  const found = [...items.values()].filter((item): item is ItemOf<K> => item.kind === kind);
+  return found.sort((a, b) => a.at - b.at || a.id.localeCompare(b.id));
+}
+
+export function find<K extends Kind>(kind: K, id: string): ItemOf<K> | undefined {
+  const item = items.get(id);
+  return item?.kind === kind ? (item as ItemOf<K>) : undefined;
+}
+
+/** Stores some items and removes others, in one transaction. */
+export function write(stored: readonly Item[], removed: readonly Item[] = []): void {
+  for (const { id } of removed) items.delete(id);
+  for (const item of stored) items.set(item.id, item);
+  changed();
+  void save([...stored, ...removed].map(({ id }) => id));
+}
+
+/** Makes the database agree with the memory on these ids. */
+async function save(ids: string[]): Promise<void> {
+  const change: Change = {
+    records: ids.flatMap((id) => items.get(id) ?? []).map(toRecord),
+    removed: ids.filter((id) => !items.has(id)),
+  };
+  try {
+    await commit(change);
+  } catch (thrown) {
+    if (unsaved.size === 0) reportFailure(thrown);
+    for (const id of ids) unsaved.add(id);
+    if (!isRetryDue) setTimeout(saveAgain, RETRY_MS);
+    isRetryDue = true;
+    return;
+  }
+  for (const id of ids) unsaved.delete(id);
+  if (unsaved.size === 0) dismiss('saving');
+  channel.postMessage(change);
+}
+
+function saveAgain(): void {
+  isRetryDue = false;
+  if (unsaved.size > 0) void save([...unsaved]);
+}
+
+function reportFailure(thrown: unknown): void {
+  const isFull = (thrown as Error | null)?.name === 'QuotaExceededError';
+  const cause = isFull
+    ? 'The browser’s storage is full, so your latest changes are not saved. Delete a download or a chat to make room.'
+    : because('The browser does not let this page save your chats', thrown);
+  complain('saving', `${cause} Keep this tab open, or export your chat under Chats.`);
+}
+
+function receive({ records, removed }: Change): void {
+  for (const id of removed) items.delete(id);
+  for (const item of records.filter(isItem)) {
+    if ('tab' in item) watchTab(item.tab);
+    if (!unsaved.has(item.id)) items.set(item.id, item);
+  }
+  changed();
+}
+
+async function readAll(): Promise<void> {
+  const records = await readRecords();
+  const readable = records.filter(isItem);
+  for (const item of readable) if (!items.has(item.id)) items.set(item.id, item);
+  const unreadable = records.length - readable.length;
+  if (unreadable > 0) {
+    const what = count(unreadable, 'saved item');
+    inform('unreadable', `This page cannot read ${what}, from a newer version or damaged. Nothing has been erased.`);
+  }
+  dismiss('saving');
+  changed();
+}
+
+/** Asks the browser not to evict the chats and models when its disk fills. Some ask the user, so it asks only once. */
+export function askToPersist(): void {
+  if (!hasAskedToPersist) navigator.storage?.persist?.().catch(() => {});
+  hasAskedToPersist = true;
+}
+
+/** If the database fails or hangs, the page says so and works from memory. */
+export async function openStore(): Promise<void> {
+  const read = readAll().catch(reportFailure);
+  // What another tab writes meanwhile must not be overwritten by the older state that is being read.
+  channel.onmessage = ({ data }: MessageEvent<Change>) => read.then(() => receive(data));
+  addEventListener('beforeunload', (event) => {
+    if (unsaved.size > 0) event.preventDefault();
+  });
+  const isInTime = await within(OPENING_MS, Promise.all([read, joinTabs()]));
+  if (!isInTime) complain('saving', 'The browser’s storage does not answer, so chats are not read or saved for now.');
+}
