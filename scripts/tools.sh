@@ -53,29 +53,60 @@ need_clang() {
   conda_install clang 'clang>=19,<21'
 }
 
-# need_target TARGET: sets `cross` to a command prefix under which cargo knows the target, with a second toolchain
-# if the first lacks it, and `cross_dir` to the folder that it builds in.
+# need_target TARGET [PART]: sets `cross` to a command prefix under which cargo knows the target, with a second
+# toolchain if the first lacks it or that further part, and `cross_dir` to the folder that it builds in.
 need_target() {
   cross_dir=$PWD/target/cross
   cross=(env CARGO_TARGET_DIR="$cross_dir")
-  [[ -d $(rustc --print sysroot)/lib/rustlib/$1 ]] && return
-  [[ -d $tools/cross/lib/rustlib/$1 ]] || conda_install cross --no-deps \
-    {rust,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-{pc-windows-msvc,unknown-linux-gnu}}}=1.96 || return
+  has_parts "$(rustc --print sysroot)" "$@" && return
+  has_parts "$tools/cross" "$@" || conda_install cross --no-deps \
+    {rust,rust-src,rust-std-{aarch64-apple-darwin,wasm32-unknown-unknown,x86_64-{pc-windows-msvc,unknown-linux-gnu}}}=1.96 || return
   cross+=(PATH="$tools/cross/bin:$PATH")
 }
 
-# Sets `wasm_cargo` and `for_wasm`, which go before and after a cargo command to build as the npm package is built.
+# has_parts SYSROOT PART...
+has_parts() {
+  local part
+  for part in "${@:2}"; do
+    [[ -d $1/lib/rustlib/$part ]] || return
+  done
+}
+
+has_wasm_opt() {
+  (($(wasm-opt --version 2>/dev/null | awk '{ print $3 }') + 0 >= 121))
+}
+
+# As need_target, with all else that the npm package's wasm is built with.
 need_wasm() {
-  if ! need_target wasm32-unknown-unknown; then
-    echo "Rust has no wasm target here: run 'rustup target add wasm32-unknown-unknown'" >&2
+  # It goes first, since the system's may be too old.
+  PATH=$tools/wasm-opt/bin:$PATH
+  if ! has_wasm_opt && ! conda_install wasm-opt binaryen=121; then
+    echo "There is no wasm-opt of version 121 or later here: install binaryen, or micromamba to get it by itself" >&2
     return 1
   fi
+  if ! need_target wasm32-unknown-unknown src/rust/library; then
+    echo "Rust lacks parts for wasm here: run 'rustup target add wasm32-unknown-unknown; rustup component add rust-src'" >&2
+    return 1
+  fi
+}
+
+# wasm_cargo gpu|cpu COMMAND ARGUMENT...: runs cargo as the npm package's modules for that back end are built.
+# The output is in $cross_dir/gpu or $cross_dir/cpu. It needs need_wasm.
+wasm_cargo() {
   # Not in a config file, which a user's own RUSTFLAGS would silently replace.
   local flags="-C target-feature=+simd128 --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
   # This makes the runtime 4% smaller. Its kernels, and what else gains by inlining, are marked `#[inline]`.
   flags+=" -C llvm-args=-inline-threshold=25"
-  wasm_cargo=("${cross[@]}" RUSTFLAGS="$flags" cargo)
-  for_wasm=(--target wasm32-unknown-unknown --profile web)
+  local options=(--locked --target wasm32-unknown-unknown --profile web)
+  if [[ $1 == gpu ]]; then
+    flags+=" --cfg tokmill_without_cpu"
+  else
+    # web/bindgen tells the two instruction sets apart by the names of their functions.
+    flags+=" --cfg tokmill_both_simd -C symbol-mangling-version=v0 -Z merge-functions=disabled"
+    options+=(--no-default-features --config web/threads.toml)
+  fi
+  # Stable Rust has no threads for wasm, and RUSTC_BOOTSTRAP lets it use the unstable options that give them.
+  "${cross[@]}" CARGO_TARGET_DIR="$cross_dir/$1" RUSTC_BOOTSTRAP=1 RUSTFLAGS="$flags" cargo "$2" "${options[@]}" "${@:3}"
 }
 
 has_chromium() {

@@ -29,6 +29,7 @@ jobs:
           init-shell: none
       - run: rustup update stable && rustup default stable
       - run: rustup target add aarch64-apple-darwin wasm32-unknown-unknown x86_64-pc-windows-msvc
+      - run: rustup component add rust-src
       - run: sudo apt-get update && sudo apt-get install -y nginx-light pkg-config qemu-user valgrind
       - run: TOKMILL_TEST_ALL=1 TOKMILL_REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct scripts/test
 

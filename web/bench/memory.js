@@ -20,9 +20,10 @@ await page.evaluate(async (backend) => {
   globalThis.model = await load(document.querySelector('input').files, { backend });
 }, backend);
 // Starting the module again gives its exports.
+const bindings = `/dist/worker/core/chat_${backend === 'cpu' ? 'cpu' : 'gpu'}.js`;
 const bytes = await page
   .workers()[0]
-  .evaluate(async () => (await (await import('/dist/worker/core/core.js')).default()).memory.buffer.byteLength);
+  .evaluate(async (bindings) => (await (await import(bindings)).default()).memory.buffer.byteLength, bindings);
 console.log(`${(bytes / 1e6).toFixed(1)} MB of wasm memory for a file of ${(statSync(path).size / 1e6).toFixed(1)} MB`);
 await browser.close();
 server.close();

@@ -10,6 +10,8 @@ abstract class Encoder {
   readonly backend: Backend;
   /** Why `auto` did not take WebGPU. */
   readonly fallbackReason: string | undefined;
+  /** The threads that it has on the CPU. On WebGPU it is 1. */
+  readonly threads: number;
   /** The most tokens that the model reads of a text, or of a query and a document together. The rest is cut off. */
   readonly maxTokens: number;
   /** @internal */
@@ -19,7 +21,8 @@ abstract class Encoder {
   constructor(connection: Connection<EncoderMethods>, description: EncoderDescription) {
     this.connection = connection;
     this.backend = description.backend;
-    this.fallbackReason = description.fallbackReason ?? undefined;
+    this.fallbackReason = description.fallbackReason;
+    this.threads = description.threads;
     this.maxTokens = description.maxTokens;
   }
 

@@ -9,6 +9,9 @@ import type { EncoderMethods, Loading, Source } from './protocol.js';
 import type { EncoderOptions, LoadOptions, ModelSource, Verdict } from './types.js';
 import type { StartWorker } from './workers.js';
 
+/** As on the command line. */
+const MAX_THREADS = 1024;
+
 function starter(options: EncoderOptions): StartWorker {
   return (events) => platform.startWorker(events, options);
 }
@@ -70,18 +73,30 @@ export async function check(source: ModelSource, options: LoadOptions = {}): Pro
     };
   }
   const { backend, fallbackReason } = finding.placed;
-  return { runs: true, needs: finding.needs, backend, fallbackReason: fallbackReason ?? undefined };
+  return { runs: true, needs: finding.needs, backend, fallbackReason };
 }
 
 function loading(source: ModelSource, options: LoadOptions): Loading {
-  const { draftModel, projector, cache, hubUrl, hubToken, workerUrl, onProgress, onWarning, signal, ...rest } = options;
+  const { draftModel, projector, threads, cache, hubUrl, hubToken, workerUrl, onProgress, onWarning, signal, ...rest } =
+    options;
   return {
     model: cloneable(source),
     draftModel: draftModel === undefined ? undefined : cloneable(draftModel),
     projector: projector === undefined ? undefined : cloneable(projector),
     access: platform.access(options),
+    threads: threadCount(threads),
     options: toJson(rest),
   };
+}
+
+/** As for the other options, null means that it is not set. */
+function threadCount(asked: number | undefined): number | undefined {
+  if (asked === undefined || asked === null) return undefined;
+  if (Number.isInteger(asked) && asked >= 1 && asked <= MAX_THREADS) return asked;
+  throw new TokmillError(
+    'invalid-input',
+    `threads must be a whole number from 1 to ${MAX_THREADS}, not ${toJson(asked)}`,
+  );
 }
 
 function cloneable(source: ModelSource): Source {

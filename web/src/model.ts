@@ -11,6 +11,8 @@ export class Model {
   readonly backend: Backend;
   /** Why `auto` did not take WebGPU. */
   readonly fallbackReason: string | undefined;
+  /** The threads that it has on the CPU. On WebGPU it is 1. */
+  readonly threads: number;
   /** The most tokens that a prompt and its reply have together. */
   readonly context: number;
   /** Whether the model can chat, and not only `complete`. */
@@ -25,7 +27,8 @@ export class Model {
   constructor(connection: Connection, description: Description) {
     this.#connection = connection;
     this.backend = description.backend;
-    this.fallbackReason = description.fallbackReason ?? undefined;
+    this.fallbackReason = description.fallbackReason;
+    this.threads = description.threads;
     this.context = description.context;
     this.hasChatTemplate = description.hasChatTemplate;
     this.takesImages = description.takesImages;

@@ -44,6 +44,8 @@ export interface Loading {
   draftModel: Source | undefined;
   projector: Source | undefined;
   access: Access;
+  /** The most that the CPU should have. */
+  threads: number | undefined;
   /** The runtime's own options, as JSON. */
   options: string;
 }
@@ -56,16 +58,18 @@ export interface Failure {
 
 export interface Placed {
   backend: Backend;
-  fallbackReason: string | null;
+  fallbackReason?: string;
 }
 
 export interface Description extends Placed {
+  threads: number;
   context: number;
   hasChatTemplate: boolean;
   takesImages: boolean;
 }
 
 export interface EncoderDescription extends Placed {
+  threads: number;
   maxTokens: number;
 }
 

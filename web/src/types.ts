@@ -40,6 +40,11 @@ export interface EncoderOptions {
   backend?: Backend | 'auto';
   /** The most tokens that are read of a text. The default is the limit in the model's files. */
   context?: number;
+  /**
+   * The threads to use on the CPU. The default is one for each core, up to 8. A page that is not cross-origin isolated
+   * has one, whatever is asked.
+   */
+  threads?: number;
   /** Quantises float matrices as they load. */
   quantize?: 'q8_0' | 'q4_0';
   /** With `false`, the cache is neither read nor written. */

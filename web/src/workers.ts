@@ -3,7 +3,7 @@
 import { TokmillError } from './errors.js';
 
 /** Every worker runs one script. Its first message tells it what it is for. */
-export type Role = 'model' | 'encoders';
+export type Role = 'model' | 'encoders' | 'thread';
 
 export interface WorkerEvents {
   onMessage(message: unknown): void;

@@ -6,7 +6,7 @@ import { readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
 import { create, globals } from 'webgpu';
-import * as core from '../dist/worker/core/core.js';
+import * as core from '../dist/worker/core/chat_gpu.js';
 import { folderOf } from '../dist/worker/files.js';
 import { assertMatchesReference, assertRecited, CASES, filesOf, MODELS, WEB } from './support/fixtures.js';
 
@@ -31,7 +31,7 @@ GPUDevice.prototype.createShaderModule = function (descriptor) {
   return compile.call(this, descriptor);
 };
 
-core.initSync({ module: readFileSync(join(WEB, 'dist/worker/core/core_bg.wasm')) });
+core.initSync({ module: readFileSync(join(WEB, 'dist/worker/core/chat_gpu_bg.wasm')) });
 core.start(assert.fail);
 // Dawn keeps the event loop alive.
 after(() => setTimeout(() => process.exit(), 100));

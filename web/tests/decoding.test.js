@@ -11,7 +11,9 @@ const FILES = join(VISION, 'pictures/files');
 const toleranceOf = (name) => (/jpg|lossy/.test(name) ? 4 : 1);
 
 async function importDecoder() {
-  await (await import('/dist/worker/core/encoders.js')).default();
+  const { startCpuModule } = await import('/dist/worker/modules.js');
+  const { useWasm } = await import('/dist/worker/wasm.js');
+  useWasm(await startCpuModule('encoders'));
   Object.assign(globalThis, await import('/dist/worker/encoders/decode.js'));
 }
 

@@ -10,26 +10,37 @@ const asSoftware = `Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackA
 const asHardware = asSoftware.replace('true', 'false');
 
 async function outcome() {
-  const model = await load(`${host}/models/bonsai2/ptq1_0.gguf`, { backend: 'auto' });
+  const model = await load(`${host}/models/bonsai2/ptq1_0.gguf`, { backend: 'auto', cache: false });
   const text = await model.complete('The keeper climbs', { maxTokens: 12 }).text();
   return { backend: model.backend, reason: model.fallbackReason, text };
 }
 
-browserTest('auto takes the CPU where WebGPU will not do, and says why', async ({ run, inWorker }) => {
+browserTest('auto takes the CPU where WebGPU will not do, and says why', async ({ run, app, host, inWorker }) => {
   const tooSmall = `const make = GPUDevice.prototype.createBuffer;
     GPUDevice.prototype.createBuffer = function (wanted) { return make.call(this, { ...wanted, size: 2 ** 40 }); }`;
   const cases = [
-    [asSoftware, /software adapter/],
-    [`${asHardware}; ${tooSmall}`, /cannot place \d+ bytes of weights/],
-    ['delete WorkerNavigator.prototype.gpu', /no WebGPU adapter/],
+    { code: asSoftware, why: /software adapter/, modules: ['cpu'] },
+    { code: `${asHardware}; ${tooSmall}`, why: /cannot place \d+ bytes of weights/, modules: ['gpu', 'cpu'] },
+    { code: 'delete WorkerNavigator.prototype.gpu', why: /no WebGPU adapter/, modules: ['cpu'] },
   ];
-  for (const [code, why] of cases) {
+  const requestCounts = new Set();
+  for (const { code, why, modules } of cases) {
     inWorker(`() => { ${code} }`);
     const { backend, reason, text } = await run(outcome);
     assert.equal(backend, 'cpu');
     assert.match(reason, why);
     assertRecited(text);
+    const fetched = app.log.splice(0).flatMap(({ path }) => path.match(/(?<=chat_)[cg]pu(?=\w*\.wasm$)/) ?? []);
+    assert.deepEqual(fetched, modules);
+    // A load that falls back must not download its model again.
+    requestCounts.add(host.log.length);
+
+    const verdict = await run(() => check(`${host}/models/bonsai2/ptq1_0.gguf`, { backend: 'auto' }));
+    assert.deepEqual([verdict.backend, verdict.fallbackReason], ['cpu', reason]);
+    app.log.length = 0;
+    host.log.length = 0;
   }
+  assert.equal(requestCounts.size, 1);
   assert.match(
     await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'webgpu' }))),
     /^unavailable/,

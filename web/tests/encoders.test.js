@@ -45,7 +45,7 @@ browserTest(
         assertMatches(await run(encode, [miniature, urlOf(host, miniature.name, model), options]), miniature);
       }
     }
-    assert.ok(!app.log.some(({ path }) => path.endsWith('core_bg.wasm')));
+    assert.ok(!app.log.some(({ path }) => /chat_\w+\.wasm$/.test(path)));
   },
 );
 

@@ -25,7 +25,7 @@ browserTest('a page that only chats fetches no more than it always has', async (
   const all = readdirSync(join(WEB, 'dist'), { recursive: true }).filter((file) => /\.(js|wasm)$/.test(file));
   const later = (part) => size(all.filter((file) => file.includes(part) && !fetched.has(file)));
   t.diagnostic(`${bytes} bytes, and later ${later('grammar')} for grammars and ${later('encoders')} for encoders`);
-  assert.ok(fetched.has('worker/core/core_bg.wasm') && bytes <= MOST_TEXT_ONLY_BYTES, `${bytes} bytes`);
+  assert.ok(fetched.has('worker/core/chat_cpu_relaxed_bg.wasm') && bytes <= MOST_TEXT_ONLY_BYTES, `${bytes} bytes`);
 });
 
 browserTest(

@@ -76,11 +76,6 @@ pub(crate) async fn open(backend: Backend, options: DeviceOptions, stacks: &[Sta
     }
 }
 
-/// One for each physical core. A core's second thread shares its vector units and its memory traffic.
-pub(crate) fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get).min(num_cpus::get_physical())
-}
-
 /// Whether a kernel that fails is an error. In tests, another variant or another back end must not hide it.
 pub(crate) fn is_strict() -> bool {
     cfg!(test) || std::env::var_os("TOKMILL_STRICT").is_some_and(|value| value == "1")

@@ -68,7 +68,7 @@ impl SliceSize {
     pub const WIDEST: Self = Self { columns: MAX_COLUMNS, sequences: MAX_SEQUENCES };
 
     pub fn on(device: &Capabilities) -> Self {
-        // Nothing can interrupt wasm's one thread during a segment.
+        // Nothing can interrupt wasm during a segment.
         let is_slow = cfg!(target_family = "wasm") && device.backend == Backend::Cpu;
         let columns = device.prefill_columns;
         if is_slow { Self { columns, sequences: columns } } else { Self::WIDEST }

@@ -40,8 +40,8 @@ use crate::{
 /// Takes the progress of a load, and fails if that is cancelled.
 pub(crate) type Report<'a> = dyn Fn(Progress) -> Result<()> + Sync + 'a;
 
-/// Beyond this, loading is bound by memory or the disk.
-const MAX_LOADING_THREADS: usize = 8;
+/// Beyond this, loading is bound by memory or the disk. In a browser, only the first thread can read a file.
+const MAX_LOADING_THREADS: usize = if cfg!(target_family = "wasm") { 1 } else { 8 };
 
 pub(crate) struct Engine {
     pub device: Arc<dyn Device>,

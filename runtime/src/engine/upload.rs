@@ -35,7 +35,7 @@ pub(crate) async fn upload(
         }
         Ok(())
     };
-    // A browser has one thread, which must not block.
+    // A browser loads on one thread, which must not block.
     if threads == 1 {
         return work().await;
     }

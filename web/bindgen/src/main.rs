@@ -1,20 +1,76 @@
-//! `tokmill-bindgen MODULE.wasm FOLDER NAME`
+//! `tokmill-bindgen MODULE.wasm FOLDER NAME [FLAG...]`
+//!
+//! Writes a module's JavaScript bindings and the module as they expect it, shrunk by `wasm-opt` with those flags. A
+//! module for the CPU is written in each of its [forms].
 //!
 //! With `TOKMILL_WASM_NAMES` set, the functions keep their names, for a profiler.
 
-use anyhow::{Result, bail};
+mod forms;
+
+use std::{env, fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, bail, ensure};
+use forms::KernelSlots;
+use walrus::{Module, ModuleConfig};
 use wasm_bindgen_cli_support::Bindgen;
 
 fn main() -> Result<()> {
-    let [_, module, folder, name] = &std::env::args_os().collect::<Vec<_>>()[..] else {
-        bail!("usage: tokmill-bindgen MODULE.wasm FOLDER NAME");
+    let [_, input, folder, name, flags @ ..] = &env::args().collect::<Vec<_>>()[..] else {
+        bail!("usage: tokmill-bindgen MODULE.wasm FOLDER NAME [FLAG...]");
     };
-    Bindgen::new()
-        .input_path(module)
-        .out_name(&name.to_string_lossy())
+    let mut module = read(Path::new(input))?;
+    let has_forms = forms::defer_choice(&mut module)?;
+    if has_forms {
+        forms::restore_strict_extremes(&mut module);
+    }
+    let mut output = Bindgen::new()
+        .input_module(name, module)
         .web(true)?
         .typescript(true)
-        .remove_name_section(std::env::var_os("TOKMILL_WASM_NAMES").is_none())
-        .omit_default_module_path(false)
-        .generate(folder)
+        .omit_default_module_path(true)
+        .generate_output()?;
+    output.emit(folder)?;
+
+    let path_of = |suffix: &str| Path::new(folder).join(format!("{name}{suffix}_bg.wasm"));
+    let bound = path_of("");
+    wasm_opt(&bound, flags)?;
+    if !has_forms {
+        return Ok(());
+    }
+    let slots = KernelSlots::of(output.wasm_mut())?;
+    // Every form comes from this one run of wasm-opt, which takes much longer than all that follows.
+    let optimized = fs::read(&bound)?;
+    for is_relaxed in [false, true] {
+        let mut module = config().parse(&optimized)?;
+        slots.choose(&mut module, is_relaxed)?;
+        let instructions = if is_relaxed { "_relaxed" } else { "" };
+        let shared = module.emit_wasm();
+        forms::validate(&shared, is_relaxed)?;
+        fs::write(path_of(&format!("_shared{instructions}")), shared)?;
+        forms::unshare_memory(&mut module);
+        fs::write(path_of(instructions), module.emit_wasm())?;
+    }
+    Ok(())
+}
+
+fn keeps_names() -> bool {
+    env::var_os("TOKMILL_WASM_NAMES").is_some()
+}
+
+fn config() -> ModuleConfig {
+    let mut config = ModuleConfig::new();
+    config.generate_name_section(keeps_names()).generate_producers_section(false);
+    config
+}
+
+fn read(path: &Path) -> Result<Module> {
+    config().parse_file(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn wasm_opt(path: &Path, flags: &[String]) -> Result<()> {
+    let mut command = Command::new("wasm-opt");
+    command.arg(path).arg("--output").arg(path).args(flags).args(keeps_names().then_some("--debuginfo"));
+    let status = command.status().context("cannot run wasm-opt")?;
+    ensure!(status.success(), "wasm-opt failed on {}", path.display());
+    Ok(())
 }

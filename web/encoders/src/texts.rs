@@ -1,9 +1,9 @@
 //! Embedders and rerankers.
 
 use js_sys::{Array, Float32Array, Function, Object, Reflect};
+use serde_json::json;
 use tokmill::{EmbedOptions, Embedding, Relevance, RerankOptions, Task, browser};
 use tokmill_glue_wasm::{
-    devices::describe_backend,
     errors::Result,
     files::ModelFolder,
     settings::{builder, report_to},
@@ -38,10 +38,11 @@ impl Embedder {
     }
 
     pub fn describe(&self) -> String {
-        let mut description = describe_backend(self.0.backend(), self.0.passed_over());
-        description["maxTokens"] = self.0.max_tokens().into();
-        description["dimensions"] = self.0.dimensions().into();
-        description["promptNames"] = self.0.prompt_names().into();
+        let description = json!({
+            "maxTokens": self.0.max_tokens(),
+            "dimensions": self.0.dimensions(),
+            "promptNames": self.0.prompt_names(),
+        });
         description.to_string()
     }
 
@@ -69,9 +70,7 @@ impl Reranker {
     }
 
     pub fn describe(&self) -> String {
-        let mut description = describe_backend(self.0.backend(), self.0.passed_over());
-        description["maxTokens"] = self.0.max_tokens().into();
-        description.to_string()
+        json!({ "maxTokens": self.0.max_tokens() }).to_string()
     }
 
     #[wasm_bindgen(unchecked_return_type = "import('../../types.js').Relevance[]")]

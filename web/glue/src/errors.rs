@@ -108,5 +108,12 @@ pub fn warn_through(#[wasm_bindgen(unchecked_param_type = "(message: string) => 
 #[wasm_bindgen]
 pub fn start(#[wasm_bindgen(unchecked_param_type = "(message: string) => void")] on_panic: Function) {
     let on_panic = SendWrapper::new(on_panic);
-    std::panic::set_hook(Box::new(move |panic| _ = on_panic.call1(&JsValue::NULL, &panic.to_string().into())));
+    std::panic::set_hook(Box::new(move |panic| {
+        let is_first_thread = on_panic.valid();
+        if is_first_thread {
+            _ = on_panic.call1(&JsValue::NULL, &panic.to_string().into());
+        } else {
+            tokmill::browser::report_thread_failure(panic.to_string());
+        }
+    }));
 }

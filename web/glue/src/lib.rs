@@ -8,3 +8,5 @@ pub mod files;
 mod hub;
 mod repository;
 pub mod settings;
+#[cfg(not(feature = "wgpu"))]
+mod threads;

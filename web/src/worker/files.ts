@@ -3,7 +3,7 @@
 import { messageOf, TokmillError } from '../errors.js';
 import type { Access, NamedBlob, Source } from '../protocol.js';
 import type { Identity, WholeFile } from '../store.js';
-import type { ModelFile } from './core/core.js';
+import type { ModelFile } from './core/chat_cpu.js';
 import { downloadBlob } from './download.js';
 import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';

@@ -1,10 +1,12 @@
 // What a language model's worker does for each call. It holds one model, and one session that replies take turns on.
 
-import type { TokmillError } from '../errors.js';
+import { TokmillError } from '../errors.js';
 import type { ChatMethods, Description, Finding, Step } from '../protocol.js';
-import * as core from './core/core.js';
+import type { Needs } from '../types.js';
+import type * as core from './core/chat_cpu.js';
 import { loadGrammar } from './grammar.js';
-import { bringUp, findAll, obtain, type Parts, settle } from './loading.js';
+import { findAll, obtain, type Parts, settle } from './loading.js';
+import { Placer } from './placer.js';
 import { readSaved, writeSaved } from './saved.js';
 import { type Handlers, report, Turns } from './serve.js';
 import { Vision } from './vision.js';
@@ -19,15 +21,33 @@ let model: core.Model;
 let session: core.Session;
 let vision: Vision;
 
-async function examine({ files, draft }: Parts, options: string): Promise<Finding> {
-  const finding = JSON.parse(await core.check(await files.peek(), await draft?.peek(), options));
-  return { ...finding, needs: { downloadBytes: files.downloadBytes + (draft?.downloadBytes ?? 0), ...finding.needs } };
+async function examine(placer: Placer<'chat'>, { files, draft }: Parts): Promise<Finding> {
+  const folder = await files.peek();
+  const draftFolder = await draft?.peek();
+  const downloadBytes = files.downloadBytes + (draft?.downloadBytes ?? 0);
+  /** Set while the last back end has accepted the headers, whether or not it has room. */
+  let needs: Needs | undefined;
+  try {
+    const { result, placed } = await placer.examine(async (wasm, options) => {
+      needs = undefined;
+      const { needs: measured, failure } = JSON.parse(await wasm.check(folder, draftFolder, options));
+      needs = { downloadBytes, ...measured };
+      if (failure) throw new TokmillError(failure.code, failure.message);
+      return needs as Needs;
+    });
+    return { needs: result, placed };
+  } catch (thrown) {
+    if (!needs) throw thrown;
+    const { code, message } = thrown as TokmillError;
+    return { needs, failure: { code, message } };
+  }
 }
 
 const check: Handler['check'] = async (loading) => {
+  const placer = await Placer.open('chat', loading);
   const newest = await findAll(loading);
   try {
-    return (await settle(newest, (parts) => examine(parts, loading.options))).finding;
+    return (await settle(newest, (parts) => examine(placer, parts))).finding;
   } catch (thrown) {
     const { code, message } = thrown as TokmillError;
     if (UNREACHABLE.includes(code)) throw thrown;
@@ -36,10 +56,14 @@ const check: Handler['check'] = async (loading) => {
 };
 
 const load: Handler['load'] = async (loading) => {
-  const { folder, draft } = await obtain(await findAll(loading), (parts) => examine(parts, loading.options));
-  model = await bringUp(loading, () => core.Model.load(folder, draft, loading.options, report));
+  const placer = await Placer.open('chat', loading);
+  const { folder, draft } = await obtain(await findAll(loading), (parts) => examine(placer, parts));
+  const { result, placed, threads } = await placer.load((wasm, options) =>
+    wasm.Model.load(folder, draft, options, report),
+  );
+  model = result;
   session = await model.session(loadGrammar);
-  const description: Description = JSON.parse(model.describe());
+  const description: Description = { ...JSON.parse(model.describe()), ...placed, threads };
   const places = folder.files.map(({ place }) => place);
   vision = new Vision(model, { loading, name: folder.name, places, backend: description.backend });
   return description;

@@ -1,6 +1,6 @@
 // Keeps the GPU's checked and chosen kernels from one visit to the next. The format's version is in `CACHE`.
 
-import { wasm } from './wasm.js';
+import type { GpuModule, Kind } from './modules.js';
 
 const CACHE = 'tokmill/kernels-v1';
 /** A cache wants an HTTP address, and never fetches it. */
@@ -18,7 +18,7 @@ async function read(cache: Cache): Promise<string | undefined> {
 }
 
 /** Without storage, every load checks its kernels and takes the defaults. */
-export async function withKernelCache<T>(load: () => Promise<T>): Promise<T> {
+export async function withKernelCache<T>(wasm: GpuModule<Kind>, load: () => Promise<T>): Promise<T> {
   const cache = await globalThis.caches?.open(CACHE).catch(() => undefined);
   if (!cache) return load();
   wasm.openKernelCache((await read(cache).catch(() => undefined)) ?? '{}');

@@ -3,9 +3,7 @@
 import { TokmillError } from '../errors.js';
 import type { Failure, Loading } from '../protocol.js';
 import { type Files, find, type ModelFolder } from './files.js';
-import { withKernelCache } from './kernels.js';
 import { report } from './serve.js';
-import { wasm } from './wasm.js';
 
 /** The files of a load. */
 export interface Parts {
@@ -16,8 +14,7 @@ export interface Parts {
 /** Reads the headers. It throws, or gives a `failure`, if the files will not run. */
 type Examine<Finding> = (parts: Parts) => Promise<Finding>;
 
-export async function findAll({ model, draftModel, access, options }: Loading): Promise<Parts> {
-  wasm.validate(options);
+export async function findAll({ model, draftModel, access }: Loading): Promise<Parts> {
   return { files: await find(model, access), draft: draftModel && (await find(draftModel, access, 'draft')) };
 }
 
@@ -66,8 +63,4 @@ export async function obtain(
   const { files, draft } = await runnable(newest, examine);
   const onDownload = (done: number, total: number): void => report('download', done, total);
   return { folder: await files.obtain(onDownload), draft: await draft?.obtain(onDownload) };
-}
-
-export function bringUp<T>({ access }: Loading, load: () => Promise<T>): Promise<T> {
-  return access.cache ? withKernelCache(load) : load();
 }

@@ -2,7 +2,7 @@
 
 import { TokmillError } from '../errors.js';
 import { withSaved } from '../saved.js';
-import type { ModelFile } from './core/core.js';
+import type { ModelFile } from './core/chat_cpu.js';
 import { blobFile } from './files.js';
 import { platform } from './platform.js';
 

@@ -1,10 +1,9 @@
-// What every worker does: it starts its wasm, and answers every call unless it reports a crash.
+// What every worker does: it answers every call unless it reports a crash.
 
-import { messageOf, TokmillError } from '../errors.js';
+import { messageOf, type TokmillError } from '../errors.js';
 import type { FromWorker, Signatures, ToWorker } from '../protocol.js';
 import type { Progress, Warning } from '../types.js';
 import { platform } from './platform.js';
-import { useWasm, type Wasm } from './wasm.js';
 
 export interface Caller<Event = never> {
   /** It is aborted when the worker hears that the call is no longer wanted. */
@@ -50,6 +49,10 @@ export function warn(code: Warning['code'], message: string): void {
   send({ warning: { code, message } });
 }
 
+export function reportCrash(why: string): void {
+  send({ crash: why });
+}
+
 /** A timer would wait 4 ms, which is a good part of a token. */
 function nextTask(): Promise<void> {
   const { port1, port2 } = new MessageChannel();
@@ -74,17 +77,7 @@ export class Turns {
   }
 }
 
-export function serve(module: Wasm, starting: Promise<unknown>, handlers: object): void {
-  useWasm(module);
-  const ready = starting.then(
-    () => module.start((crash) => send({ crash })),
-    (thrown) => {
-      throw new TokmillError('unavailable', `cannot start the wasm, which needs SIMD: ${messageOf(thrown)}`);
-    },
-  );
-  // The first call reports it.
-  ready.catch(() => {});
-
+export function serve(handlers: object): void {
   const running = new Map<number, AbortController>();
   const answer = async (id: number, handler: Handler, input: unknown): Promise<void> => {
     const stop = new AbortController();
@@ -94,12 +87,11 @@ export function serve(module: Wasm, starting: Promise<unknown>, handlers: object
     const reportPrompt = (done: number, total: number): void => send({ id, prompt: { stage: 'prompt', done, total } });
     running.set(id, stop);
     try {
-      await ready;
       send({ id, output: await handler(input, { signal, emit, reportPrompt, pause }) });
     } catch (thrown) {
       const { code, overflow } = (thrown ?? {}) as Partial<TokmillError>;
       if (typeof code === 'string') send({ id, failure: { code, message: messageOf(thrown), overflow } });
-      else if (!signal.aborted || thrown !== signal.reason) send({ crash: messageOf(thrown) });
+      else if (!signal.aborted || thrown !== signal.reason) reportCrash(messageOf(thrown));
     } finally {
       running.delete(id);
     }
@@ -110,5 +102,5 @@ export function serve(module: Wasm, starting: Promise<unknown>, handlers: object
     else void answer(data.id, (handlers as Record<string, Handler>)[data.method] as Handler, data.input);
   });
   // A trap in a callback of the wasm settles no promise. One that is thrown reaches the page as the worker's error.
-  platform.onUnhandledRejection((reason) => send({ crash: messageOf(reason) }));
+  platform.onUnhandledRejection((reason) => reportCrash(messageOf(reason)));
 }

@@ -1,7 +1,7 @@
 // What a worker in Node.js does with the file system, in place of a browser's storage and image decoder.
 
 import type { Access, NamedSource } from '../protocol.js';
-import type { ModelFile } from './core/core.js';
+import type { ModelFile } from './core/chat_cpu.js';
 import type { Rgba } from './encoders/pictures.js';
 import type { TowerRequest } from './encoders/protocol.js';
 import type { Files } from './files.js';

@@ -32,7 +32,7 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
 /** The files that the subfolders of a sentence-transformers model may have. */
 async function moduleFiles(modules: RemoteFile): Promise<string[]> {
   const content = await downloadBlob(modules, () => {});
-  return wasm.moduleFiles?.(new Uint8Array(await content.arrayBuffer())) ?? [];
+  return 'moduleFiles' in wasm ? wasm.moduleFiles(new Uint8Array(await content.arrayBuffer())) : [];
 }
 
 /** It keeps the query, which may hold a signature. */

@@ -2,7 +2,7 @@
 
 import { Connection, type Listeners } from '../connection.js';
 import type { Attachment } from '../protocol.js';
-import type { Model, SeenImage } from './core/core.js';
+import type { Model, SeenImage } from './core/chat_cpu.js';
 import type { Facts, TowerMethods, TowerRequest } from './encoders/protocol.js';
 import { platform } from './platform.js';
 import { type Caller, report, Turns, warn } from './serve.js';
@@ -72,6 +72,7 @@ export class Vision {
     return this.#turns.take(caller, async () => {
       this.#worker ??= new Connection(platform.startWorker, 'encoders', RELAY);
       try {
+        if (!this.#isLoaded) await this.#worker.call('open', this.request, undefined, caller.signal);
         return await work(this.#worker);
       } finally {
         if (!this.#isLoaded) {
@@ -85,7 +86,7 @@ export class Vision {
   async #loadTower(worker: Connection<TowerMethods>, { signal }: Caller): Promise<void> {
     if (this.#isLoaded) return;
     this.model.installVision({
-      ...(await worker.call('loadTower', this.request, undefined, signal)),
+      ...(await worker.call('loadTower', undefined, undefined, signal)),
       layout: (width, height) => this.#layouts.get(`${width}x${height}`) as string,
       encode: (identity, span) => {
         const { source } = this.#shown.find((image) => `${image.identity}` === `${identity}`) as Seen;

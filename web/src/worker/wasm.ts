@@ -1,23 +1,16 @@
-// What both wasm modules export, for the code that both workers share. A worker has only one of them.
+// The module that a worker is using, for the code that is the same on every back end.
 
-import type * as core from './core/core.js';
-import type * as encoders from './core/encoders.js';
+import type { CpuModule, GpuModule, Kind } from './modules.js';
 
-export type Wasm = Pick<typeof core, Shared> & Partial<Pick<typeof encoders, 'moduleFiles'>>;
+type Module<K extends Kind> = GpuModule<K> | CpuModule<K>;
 
-type Shared =
-  | 'checkWhole'
-  | 'chooseFiles'
-  | 'folderFiles'
-  | 'hubName'
-  | 'kernelCache'
-  | 'openKernelCache'
-  | 'Sha256'
-  | 'start'
-  | 'validate';
+export let wasm: Module<Kind>;
 
-export let wasm: Wasm;
-
-export function useWasm(module: Wasm): void {
+export function useWasm(module: Module<Kind>): void {
   wasm = module;
+}
+
+/** The same module, in a worker for encoders. A language model's worker has none. */
+export function encodersWasm(): Module<'encoders'> {
+  return wasm as Module<'encoders'>;
 }

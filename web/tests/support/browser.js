@@ -17,13 +17,19 @@ export function launchOptions() {
   return { executablePath, args: ['--enable-unsafe-webgpu', ...quiet] };
 }
 
+/** The headers that let a page share memory. */
+export const ISOLATION = {
+  'cross-origin-opener-policy': 'same-origin',
+  'cross-origin-embedder-policy': 'require-corp',
+};
+
 let browser;
 
 /**
  * A test with storage of its own. `app` serves the page, and `host`, another origin, the fixtures and a hub.
- * `inWorker(code)` runs code first in each later worker of the package.
+ * `inWorker(code)` runs code first in each later worker of the package. An `isolated` page can have threads.
  */
-export function browserTest(name, body, { skip } = {}) {
+export function browserTest(name, body, { skip, isolated } = {}) {
   if (browser === undefined) {
     browser = chromium.launch(launchOptions());
     after(async () => (await browser).close());
@@ -34,6 +40,7 @@ export function browserTest(name, body, { skip } = {}) {
       '/demo/': join(WEB, 'demo/dist'),
       '/fixtures/': FIXTURES,
     });
+    if (isolated) Object.assign(app.headers, ISOLATION);
     const host = await Server.start({ '/models/': MODELS, '/fixtures/': FIXTURES });
     const context = await (await browser).newContext();
     const [page, warnings, errors] = [await context.newPage(), [], []];

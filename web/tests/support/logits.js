@@ -1,11 +1,11 @@
-// The released wasm against the logits of `transformers`.
+// The released module for WebGPU against the logits of `transformers`.
 
 import { browserTest } from './browser.js';
 import { assertMatchesReference, CASES, filesOf } from './fixtures.js';
 
-async function logits({ paths, backend, tokens, chunks }) {
-  const [core, { folderOf }] = [await import('/dist/worker/core/core.js'), await import('/dist/worker/files.js')];
-  await core.default();
+async function logits({ paths, tokens, chunks }) {
+  const [core, { folderOf }] = [await import('/dist/worker/core/chat_gpu.js'), await import('/dist/worker/files.js')];
+  await core.default({ module_or_path: '/dist/worker/core/chat_gpu_bg.wasm' });
   const file = async (path) => ({
     name: path.split('/').pop(),
     blob: await (await fetch(`${host}/models/${path}`)).blob(),
@@ -13,23 +13,22 @@ async function logits({ paths, backend, tokens, chunks }) {
   const folder = folderOf(await Promise.all(paths.map(file)));
   return new Promise((resolve, reject) => {
     core.start(reject);
-    core.logits(folder, JSON.stringify({ backend, context: 256 }), tokens, chunks).then(resolve, reject);
+    core.logits(folder, JSON.stringify({ backend: 'webgpu', context: 256 }), tokens, chunks).then(resolve, reject);
   });
 }
 
-export function testLogits(name, models, backend, chunks, options) {
+function testLogits(name, models, chunks, options) {
   const body = async ({ run }) => {
     for (const model of models) {
       const rows = await run(logits, {
         paths: filesOf(`${name}/${model}`),
-        backend,
         tokens: CASES[name].tokens,
         chunks,
       });
       assertMatchesReference(name, rows, chunks.length);
     }
   };
-  browserTest(`${name} on ${backend}`, body, options);
+  browserTest(`${name} on webgpu`, body, options);
 }
 
 /** A model takes SwiftShader 15 to 40 seconds. These three differ most from those that run on Dawn. */
@@ -42,6 +41,6 @@ export function testHalfOnWebGpu(half) {
   for (const name of names.filter((_, index) => index % 2 === half)) {
     const skip = !ALWAYS_ON_WEBGPU.includes(name) && !process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1';
     // The files of a case differ in what the loader does, so one serves a software GPU.
-    testLogits(name, CASES[name].models.slice(-1), 'webgpu', [23, 1], { skip });
+    testLogits(name, CASES[name].models.slice(-1), [23, 1], { skip });
   }
 }

@@ -6,7 +6,6 @@ use js_sys::Function;
 use serde_json::json;
 use tokmill::{Error, ErrorKind, ModelBuilder, browser};
 use tokmill_glue_wasm::{
-    devices::describe_backend,
     errors::{Result, code},
     files::{ModelFolder, model_files},
     settings::{self, report_to},
@@ -26,12 +25,12 @@ fn builder(model: &ModelFolder, mtp_head: Option<ModelFolder>, options: &str) ->
     settings::configure(builder, options)
 }
 
-/// Reads only the headers. It throws if the model would run nowhere.
+/// Reads only the headers. It throws if the model would run nowhere, and gives a `failure` if not on this back end.
 #[wasm_bindgen]
 pub async fn check(model: ModelFolder, mtp_head: Option<ModelFolder>, options: &str) -> Result<String> {
     let found = builder(&model, mtp_head, options)?.dry_run().await?;
     let mut verdict = match found.backend {
-        Ok(backend) => json!({ "placed": describe_backend(backend, &found.passed_over) }),
+        Ok(_) => json!({}),
         Err(error) => json!({ "failure": { "code": code(&error), "message": error.to_string() } }),
     };
     verdict["needs"] =
@@ -55,10 +54,11 @@ impl Model {
     }
 
     pub fn describe(&self) -> String {
-        let mut description = describe_backend(self.0.backend(), self.0.passed_over());
-        description["context"] = self.0.context().into();
-        description["hasChatTemplate"] = self.0.has_chat_template().into();
-        description["takesImages"] = browser::is_made_for_images(&self.0).into();
+        let description = json!({
+            "context": self.0.context(),
+            "hasChatTemplate": self.0.has_chat_template(),
+            "takesImages": browser::is_made_for_images(&self.0),
+        });
         description.to_string()
     }
 

@@ -1,7 +1,7 @@
 //! What a host in a browser needs beyond the rest of the API. It exists only on WebAssembly.
 //!
-//! There the host fetches a model's files, decodes images, and keeps the kernel cache and saved states. It may load the
-//! grammar engine and the encoders as modules of their own.
+//! There the host fetches a model's files, decodes images, and keeps the kernel cache and saved states. It starts the
+//! threads, and may load the grammar engine and the encoders as modules of their own.
 
 #[cfg(feature = "encoders")]
 mod encoders;
@@ -23,6 +23,7 @@ use super::{GenerateOptions, Model, RangeReader, Reply, Session, files::given_fi
 pub use crate::backend::{kernel_cache, open_kernel_cache};
 use crate::{Cancel, Message, Result};
 pub use crate::{
+    backend::{LentThread, report_thread_failure},
     image::{LayoutPiece, Vision},
     repository::shards_of,
     scheduler::Guide,

@@ -19,6 +19,7 @@ mod sample;
 mod select;
 mod simd;
 mod state;
+pub(super) mod threads;
 #[cfg(target_family = "wasm")]
 mod wasm_memory;
 
@@ -113,7 +114,7 @@ impl<S: Simd> Cpu<S> {
             backend: Backend::Cpu,
             name: format!("{}, {threads} thread{}", S::NAME, if threads == 1 { "" } else { "s" }),
             steps_in_flight: 1,
-            prefill_columns: prefill_columns(stacks),
+            prefill_columns: prefill_columns(stacks, threads),
             preferences: Preferences { batch_invariant: true, decode_int8: quantised, prompt_int8: quantised },
             max_op_work: u64::MAX,
             max_value_bytes: MAX_VALUE_BYTES,
@@ -128,19 +129,20 @@ impl<S: Simd> Cpu<S> {
     }
 }
 
-/// Nothing can interrupt a step, and wasm has one slow thread. So there a step does about this much, if it can.
+/// Nothing can interrupt a step, and wasm is slow. So there each thread does about this much in a step, if it can.
 const WASM_PRODUCTS_PER_STEP: u64 = 6_000_000_000;
-/// There the columns of a step are a multiple of this, up to the most.
+/// There the columns of a step are a multiple of this, up to the most for each thread.
 const WASM_COLUMN_STEP: u64 = 8;
 const WASM_MAX_COLUMNS: u64 = 64;
 
-fn prefill_columns(stacks: &[Stack]) -> usize {
+fn prefill_columns(stacks: &[Stack], threads: usize) -> usize {
     if !cfg!(target_family = "wasm") {
         return PREFILL_COLUMNS;
     }
     let weights: u64 = stacks.iter().map(|stack| (stack.bands_per_expert() * BAND) as u64 * stack.width() as u64).sum();
     let affordable = WASM_PRODUCTS_PER_STEP / weights.max(1);
-    affordable.clamp(WASM_COLUMN_STEP, WASM_MAX_COLUMNS).next_multiple_of(WASM_COLUMN_STEP) as usize
+    let columns = affordable.min(WASM_MAX_COLUMNS) as usize * threads;
+    columns.max(1).next_multiple_of(WASM_COLUMN_STEP as usize).min(PREFILL_COLUMNS)
 }
 
 impl<S: Simd> Device for Cpu<S> {

@@ -7,7 +7,6 @@
 //! clears the pointer and waits for the workers that are still inside. Only then does the job go away.
 
 use std::{
-    hint::spin_loop,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     ptr,
@@ -15,17 +14,14 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     },
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
 
-use super::simd::CACHE_LINE_BYTES;
+use super::{
+    simd::CACHE_LINE_BYTES,
+    threads::{Worker, wait_for_work, wait_for_workers, wake_caller},
+};
 use crate::{Result, error::error};
 
-/// How long an idle worker spins before it sleeps.
-const SPIN_TIME: Duration = Duration::from_millis(1);
-/// How often a spinning thread checks its condition before it offers its core to another. That takes some microseconds.
-const SPINS_BEFORE_YIELD: usize = 512;
 /// The most that a worker prefetches for the next loop. It must stay in the worker's L2 cache.
 const MAX_PREFETCH_BYTES: usize = 384 << 10;
 /// A worker prefetches this much between two checks for a new loop.
@@ -33,7 +29,7 @@ const PREFETCH_BURST_BYTES: usize = 8 * CACHE_LINE_BYTES;
 
 pub(super) struct Pool {
     board: Arc<Board>,
-    workers: Vec<JoinHandle<()>>,
+    workers: Vec<Worker>,
 }
 
 /// Where the caller posts its loops, and the workers watch for them.
@@ -116,8 +112,8 @@ impl Pool {
         let mut pool = Self { board, workers: Vec::new() };
         for thread in 1..threads {
             let board = pool.board.clone();
-            let spawned = thread::Builder::new().name("tokmill".into()).spawn(move || serve(&board, thread));
-            let worker = spawned.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
+            let started = Worker::start(move || serve(&board, thread));
+            let worker = started.map_err(|cause| error!(Device, "cannot start {threads} threads: {cause}"))?;
             pool.workers.push(worker);
         }
         Ok(pool)
@@ -158,7 +154,7 @@ impl Pool {
         self.board.job.store(ptr::from_ref(job).cast_mut().cast(), SeqCst);
         self.board.generation.fetch_add(1, SeqCst);
         for worker in self.workers.iter().take(job.count - 1) {
-            worker.thread().unpark();
+            worker.wake();
         }
     }
 
@@ -166,7 +162,7 @@ impl Pool {
     /// job holds nothing up.
     fn withdraw(&self) {
         self.board.job.store(ptr::null_mut(), SeqCst);
-        while !spin_until(|| self.board.inside.load(SeqCst) == 0) {}
+        wait_for_workers(|| self.board.inside.load(SeqCst) == 0);
     }
 
     /// Calls `task` once with each item and its index.
@@ -190,7 +186,8 @@ fn serve(board: &Board, thread: usize) {
         while !to_prefetch.is_empty() && board.generation.load(Relaxed) == seen_generation {
             prefetch_burst(&mut to_prefetch);
         }
-        seen_generation = wait_for_generation_after(board, seen_generation);
+        wait_for_work(|| board.generation.load(SeqCst) != seen_generation);
+        seen_generation = board.generation.load(SeqCst);
         if board.stopping.load(SeqCst) {
             return;
         }
@@ -202,19 +199,10 @@ fn serve(board: &Board, thread: usize) {
                 to_prefetch = job.prefetch_range(thread, board.cursors.len());
             }
         }
-        board.inside.fetch_sub(1, SeqCst);
-    }
-}
-
-/// Spins, and later sleeps, until the generation is no longer `seen`. Gives the new one.
-fn wait_for_generation_after(board: &Board, seen: usize) -> usize {
-    let idle_since = Instant::now();
-    while !spin_until(|| board.generation.load(SeqCst) != seen) {
-        if idle_since.elapsed() > SPIN_TIME {
-            thread::park();
+        if board.inside.fetch_sub(1, SeqCst) == 1 {
+            wake_caller();
         }
     }
-    board.generation.load(SeqCst)
 }
 
 /// Prefetches the first few lines of `addresses`, and removes them from it.
@@ -235,32 +223,25 @@ fn prefetch(_address: usize) {
     }
 }
 
-/// Spins for a moment, and says whether `done` came true. If not, it offers the core to the thread that is awaited.
-fn spin_until(done: impl Fn() -> bool) -> bool {
-    for _ in 0..SPINS_BEFORE_YIELD {
-        if done() {
-            return true;
-        }
-        spin_loop();
-    }
-    thread::yield_now();
-    false
-}
-
 impl Drop for Pool {
     fn drop(&mut self) {
         self.board.stopping.store(true, SeqCst);
         self.board.generation.fetch_add(1, SeqCst);
         for worker in self.workers.drain(..) {
-            worker.thread().unpark();
-            let _ = worker.join();
+            worker.wake();
+            worker.join();
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::{thread, time::Duration};
+
     use super::*;
+
+    /// Longer than an idle worker spins.
+    const NAP: Duration = Duration::from_millis(3);
 
     #[test]
     fn each_task_runs_once_whether_workers_spin_or_sleep() {
@@ -270,7 +251,7 @@ mod tests {
             pool.for_each(runs.iter_mut(), |index, runs| *runs += index + 1);
             assert!(runs.into_iter().eq(1..=count));
             if count % 50 == 0 {
-                thread::sleep(3 * SPIN_TIME);
+                thread::sleep(NAP);
             }
         }
     }

@@ -1,7 +1,7 @@
 // From a file or a bitmap to the pixels that a tower sees, by the browser's own decoder.
 
 import { messageOf, TokmillError } from '../../errors.js';
-import { checkImageSize } from '../core/encoders.js';
+import { encodersWasm } from '../wasm.js';
 import { readHeader } from './header.js';
 
 /** Every browser has a canvas of this side, and some none that is as large as an image may be. */
@@ -25,7 +25,7 @@ const TURNS: Record<number, Turn> = {
 
 export async function decode(file: Uint8Array<ArrayBuffer>): Promise<ImageData> {
   const { width, height, orientation, parts } = readHeader(file);
-  checkImageSize(width, height);
+  encodersWasm().checkImageSize(width, height);
   // The models' own processors ignore colour profiles.
   const bitmap = await createImageBitmap(new Blob(parts), { colorSpaceConversion: 'none' }).catch((thrown) => {
     throw new TokmillError('invalid-input', `an image's file is damaged: ${messageOf(thrown)}`);
@@ -53,7 +53,7 @@ export function paint(bitmap: ImageBitmap, [rightX, rightY, downX, downY] = UNTU
   const down = rightY * bitmap.width + downY * bitmap.height;
   const width = Math.abs(across);
   const height = Math.abs(down);
-  checkImageSize(width, height);
+  encodersWasm().checkImageSize(width, height);
   const whole = new ImageData(width, height);
   const canvas = new OffscreenCanvas(Math.min(width, TILE), Math.min(height, TILE));
   const context = canvas.getContext('2d', { willReadFrequently: true }) as OffscreenCanvasRenderingContext2D;

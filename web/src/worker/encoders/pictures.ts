@@ -1,8 +1,9 @@
 // The images that this worker has seen. The last few stay decoded, since their spans are encoded after the prompt is made.
 
 import { TokmillError } from '../../errors.js';
-import { checkImageBytes, Pixels, Sha256 } from '../core/encoders.js';
+import type { Pixels } from '../core/encoders_cpu.js';
 import { platform } from '../platform.js';
+import { encodersWasm, wasm } from '../wasm.js';
 import { decode, paint, toPng } from './decode.js';
 import type { Facts, ImageSource } from './protocol.js';
 
@@ -23,7 +24,7 @@ const decoded = new Map<string, Pixels>();
 export async function identify(source: ImageSource): Promise<Facts> {
   if (isBitmap(source)) return factsOf(keep(paint(source)));
   const file = await fileOf(source);
-  const hash = new Sha256();
+  const hash = new wasm.Sha256();
   hash.update(file);
   const key = hash.hex();
   hash.free();
@@ -34,13 +35,15 @@ export async function identify(source: ImageSource): Promise<Facts> {
 
 export async function pixelsOf(identity: Uint8Array, source: ImageSource): Promise<Pixels> {
   const kept = decoded.get(`${identity}`);
-  return kept ?? keep(isBitmap(source) ? paint(source) : await decodeFile(await fileOf(source)), identity);
+  // Pixels belong to one module, and the tower may since have fallen back to another.
+  if (kept instanceof encodersWasm().Pixels) return kept;
+  return keep(isBitmap(source) ? paint(source) : await decodeFile(await fileOf(source)), identity);
 }
 
 export async function fileOf(source: ImageSource): Promise<Uint8Array<ArrayBuffer>> {
   if (typeof source === 'string') return contentOf(source);
   const blob = source instanceof Blob ? source : await toPng(source);
-  checkImageBytes(blob.size);
+  encodersWasm().checkImageBytes(blob.size);
   const unreadable = (thrown: Error): never => {
     throw new TokmillError('io', `cannot read an image's file: ${thrown.message}`);
   };
@@ -61,7 +64,7 @@ function contentOf(url: string): Uint8Array<ArrayBuffer> {
   const start = url.indexOf(',') + 1;
   const isBase64 = /;base64,$/i.test(url.slice(0, start));
   // Four characters give three bytes, and the last two may be padding.
-  checkImageBytes(Math.floor(((url.length - start) * 3) / 4) - 2);
+  encodersWasm().checkImageBytes(Math.floor(((url.length - start) * 3) / 4) - 2);
   let text: string;
   try {
     text = atob(isBase64 ? url.slice(start) : '?');
@@ -70,7 +73,7 @@ function contentOf(url: string): Uint8Array<ArrayBuffer> {
   }
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  checkImageBytes(bytes.length);
+  encodersWasm().checkImageBytes(bytes.length);
   return bytes;
 }
 
@@ -80,7 +83,7 @@ function factsOf({ identity, width, height }: Pixels): Facts {
 
 /** Browsers that resist fingerprinting add noise to pixels, so a second decoding keeps the first one's identity. */
 function keep({ width, height, data }: Rgba, identity?: Uint8Array): Pixels {
-  const pixels = new Pixels(width, height, new Uint8Array(data.buffer, data.byteOffset, data.length));
+  const pixels = new (encodersWasm().Pixels)(width, height, new Uint8Array(data.buffer, data.byteOffset, data.length));
   const key = `${identity ?? pixels.identity}`;
   decoded.get(key)?.free();
   decoded.delete(key);

@@ -31,11 +31,13 @@ export interface Facts {
 }
 
 export interface TowerMethods {
+  /** It comes first, and starts the wasm. */
+  open: { input: TowerRequest; event: never; output: undefined };
   /** It needs no tower. */
   identify: { input: ImageSource; event: never; output: Facts };
   /** The image as a file that `identify` takes for the same one. */
   fileOf: { input: ImageSource; event: never; output: Uint8Array };
-  loadTower: { input: TowerRequest; event: never; output: TowerDescription };
+  loadTower: { input: undefined; event: never; output: TowerDescription };
   layout: { input: { width: number; height: number }; event: never; output: string };
   encode: { input: { identity: Uint8Array; source: ImageSource; span: number }; event: never; output: Float32Array };
 }

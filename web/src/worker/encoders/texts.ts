@@ -1,31 +1,35 @@
 // What the worker of an embedder or a reranker does for each call.
 
 import type { EncoderDescription, EncoderMethods, Loading } from '../../protocol.js';
-import { checkEncoder, Embedder, Reranker } from '../core/encoders.js';
-import type { ModelFolder } from '../files.js';
-import { bringUp, findAll, obtain } from '../loading.js';
+import type { Embedder, Reranker } from '../core/encoders_cpu.js';
+import { findAll, obtain } from '../loading.js';
+import { Placer } from '../placer.js';
 import { type Caller, type Handlers, report, Turns } from '../serve.js';
 
-/** How much text is read before the worker looks for an abort and lets other calls in. A GPU needs more to be busy. */
+/** How much text a thread reads before the worker looks for an abort and lets other calls in. A GPU needs more to be busy. */
 const SLICE_CHARACTERS = { cpu: 2048, webgpu: 32_768 };
 /** What a text's special tokens count for. */
 const FRAME_CHARACTERS = 16;
 
 const turns = new Turns();
-let embedder: Embedder;
-let reranker: Reranker;
+let encoder: Embedder | Reranker;
 let sliceCharacters: number;
 
-async function filesFor(task: 'embed' | 'rerank', loading: Loading): Promise<ModelFolder> {
-  const parts = await findAll(loading);
-  const obtained = await obtain(parts, async ({ files }) => checkEncoder(await files.peek(), task, loading.options));
-  return obtained.folder;
-}
-
-function describe<Description extends EncoderDescription>(model: Embedder | Reranker): Description {
-  const description: Description = JSON.parse(model.describe());
-  sliceCharacters = SLICE_CHARACTERS[description.backend];
-  return description;
+async function load<Description extends EncoderDescription>(
+  task: 'embed' | 'rerank',
+  loading: Loading,
+): Promise<Description> {
+  const placer = await Placer.open('encoders', loading);
+  const { folder } = await obtain(await findAll(loading), async ({ files }) => {
+    const headers = await files.peek();
+    await placer.examine((wasm, options) => wasm.checkEncoder(headers, task, options));
+  });
+  const { result, placed, threads } = await placer.load<Embedder | Reranker>((wasm, options) =>
+    (task === 'embed' ? wasm.Embedder : wasm.Reranker).load(folder, options, report),
+  );
+  encoder = result;
+  sliceCharacters = SLICE_CHARACTERS[placed.backend] * threads;
+  return { ...JSON.parse(encoder.describe()), ...placed, threads };
 }
 
 /** `repeated` counts the characters that the model reads with every text. No texts are one slice, to check options. */
@@ -55,17 +59,10 @@ async function inTurns<T>(
 }
 
 export const textHandlers: Handlers<EncoderMethods> = {
-  async loadEmbedder(loading) {
-    const folder = await filesFor('embed', loading);
-    embedder = await bringUp(loading, () => Embedder.load(folder, loading.options, report));
-    return describe(embedder);
-  },
-  async loadReranker(loading) {
-    const folder = await filesFor('rerank', loading);
-    reranker = await bringUp(loading, () => Reranker.load(folder, loading.options, report));
-    return describe(reranker);
-  },
-  embed: ({ texts, options }, caller) => inTurns(slices(texts, 0), caller, (slice) => embedder.embed(slice, options)),
+  loadEmbedder: (loading) => load('embed', loading),
+  loadReranker: (loading) => load('rerank', loading),
+  embed: ({ texts, options }, caller) =>
+    inTurns(slices(texts, 0), caller, (slice) => (encoder as Embedder).embed(slice, options)),
   score: ({ query, texts, options }, caller) =>
-    inTurns(slices(texts, query.length), caller, (slice) => reranker.score(query, slice, options)),
+    inTurns(slices(texts, query.length), caller, (slice) => (encoder as Reranker).score(query, slice, options)),
 };

@@ -1,35 +1,44 @@
 // What the worker of a vision tower does for each call.
 
-import { checkTower, Tower } from '../core/encoders.js';
+import type { Loading } from '../../protocol.js';
+import type { Tower } from '../core/encoders_cpu.js';
 import { folderOf, type ModelFolder } from '../files.js';
-import { bringUp, obtain } from '../loading.js';
+import { obtain } from '../loading.js';
+import { Placer } from '../placer.js';
 import { type Handlers, report } from '../serve.js';
 import { fileOf, identify, pixelsOf } from './pictures.js';
 import { findProjector } from './projector.js';
 import type { TowerMethods, TowerRequest } from './protocol.js';
 
+let request: TowerRequest;
+let placer: Placer<'encoders'>;
 let tower: Tower;
 
 /** The tower follows its model onto the CPU. Under `auto`, it also goes there if the GPU has no room left. */
-function optionsOf({ loading, backend }: TowerRequest): string {
-  return backend === 'cpu' ? JSON.stringify({ ...JSON.parse(loading.options), backend }) : loading.options;
+function loadingOf({ loading, backend }: TowerRequest): Loading {
+  if (backend !== 'cpu') return loading;
+  return { ...loading, options: JSON.stringify({ ...JSON.parse(loading.options), backend }) };
 }
 
 export const towerHandlers: Handlers<TowerMethods> = {
+  async open(given) {
+    request = given;
+    placer = await Placer.open('encoders', loadingOf(request));
+  },
   identify,
   fileOf,
-  async loadTower(request) {
+  async loadTower() {
     const model = folderOf(request.places, request.name);
-    const options = optionsOf(request);
     const found = await findProjector(request);
     let projector: ModelFolder | undefined;
     if (found) {
-      const obtained = await obtain({ files: found }, async ({ files }) =>
-        checkTower(model, await files.peek(), options),
-      );
+      const obtained = await obtain({ files: found }, async ({ files }) => {
+        const headers = await files.peek();
+        await placer.examine((wasm, options) => wasm.checkTower(model, headers, options));
+      });
       projector = obtained.folder;
     }
-    tower = await bringUp(request.loading, () => Tower.load(model, projector, options, report));
+    tower = (await placer.load((wasm, options) => wasm.Tower.load(model, projector, options, report))).result;
     const { placeholder, rowWidth, deepstackLayers, identity } = tower;
     return { placeholder, rowWidth, deepstackLayers, identity };
   },

@@ -1,0 +1,85 @@
+// The wasm modules that run a model, and which file of each this browser gets. A worker fetches only what it starts.
+
+import { messageOf, TokmillError } from '../errors.js';
+import * as chatCpu from './core/chat_cpu.js';
+import * as chatGpu from './core/chat_gpu.js';
+import * as encodersCpu from './core/encoders_cpu.js';
+import * as encodersGpu from './core/encoders_gpu.js';
+import { platform } from './platform.js';
+import { reportCrash } from './serve.js';
+
+/** The imports are static, since Vite 7 cannot split a worker's script. */
+export const BINDINGS = {
+  chat: { gpu: chatGpu, cpu: chatCpu },
+  encoders: { gpu: encodersGpu, cpu: encodersCpu },
+};
+
+export type Kind = keyof typeof BINDINGS;
+export type GpuModule<K extends Kind> = (typeof BINDINGS)[K]['gpu'];
+export type CpuModule<K extends Kind> = (typeof BINDINGS)[K]['cpu'];
+
+/** Bundlers find each file by this exact form. */
+const FILES = {
+  chat: {
+    gpu: new URL('./core/chat_gpu_bg.wasm', import.meta.url),
+    unshared: {
+      plain: new URL('./core/chat_cpu_bg.wasm', import.meta.url),
+      relaxed: new URL('./core/chat_cpu_relaxed_bg.wasm', import.meta.url),
+    },
+    shared: {
+      plain: new URL('./core/chat_cpu_shared_bg.wasm', import.meta.url),
+      relaxed: new URL('./core/chat_cpu_shared_relaxed_bg.wasm', import.meta.url),
+    },
+  },
+  encoders: {
+    gpu: new URL('./core/encoders_gpu_bg.wasm', import.meta.url),
+    unshared: {
+      plain: new URL('./core/encoders_cpu_bg.wasm', import.meta.url),
+      relaxed: new URL('./core/encoders_cpu_relaxed_bg.wasm', import.meta.url),
+    },
+    shared: {
+      plain: new URL('./core/encoders_cpu_shared_bg.wasm', import.meta.url),
+      relaxed: new URL('./core/encoders_cpu_shared_relaxed_bg.wasm', import.meta.url),
+    },
+  },
+};
+
+/** In pages of 64 KiB. This holds a module's data and its stack. */
+const INITIAL_PAGES = 64;
+/** All of wasm's 4 GiB. Shared memory never moves, so the browser reserves its addresses at once. */
+const MOST_PAGES = 65_536;
+
+// biome-ignore format: a line for each part
+const RELAXED_DOT_PROBE = new Uint8Array([
+  0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0, // The header
+  1, 7, 1, 0x60, 2, 0x7b, 0x7b, 1, 0x7b, // The type (v128, v128) -> v128
+  3, 2, 1, 0, // One function of that type
+  10, 11, 1, 9, 0, 0x20, 0, 0x20, 1, 0xfd, 0x92, 0x02, 0x0b, // i16x8.relaxed_dot_i8x16_i7x16_s of its parameters
+]);
+
+export async function startGpuModule<K extends Kind>(kind: K): Promise<GpuModule<K>> {
+  const module = BINDINGS[kind].gpu;
+  await module.default({ module_or_path: platform.fetchWasm(FILES[kind].gpu) }).catch(refuse);
+  module.start(reportCrash);
+  return module;
+}
+
+/** Only a module that is given shared memory can have threads. */
+export async function startCpuModule<K extends Kind>(kind: K, shared?: WebAssembly.Memory): Promise<CpuModule<K>> {
+  const module = BINDINGS[kind].cpu;
+  const forms = shared ? FILES[kind].shared : FILES[kind].unshared;
+  const file = WebAssembly.validate(RELAXED_DOT_PROBE) ? forms.relaxed : forms.plain;
+  const memory = shared ?? new WebAssembly.Memory({ initial: INITIAL_PAGES });
+  await module.default({ module_or_path: platform.fetchWasm(file), memory }).catch(refuse);
+  module.start(reportCrash);
+  return module;
+}
+
+/** It throws if the browser will not reserve so much, as on a phone. */
+export function sharedMemory(): WebAssembly.Memory {
+  return new WebAssembly.Memory({ initial: INITIAL_PAGES, maximum: MOST_PAGES, shared: true });
+}
+
+function refuse(thrown: unknown): never {
+  throw new TokmillError('unavailable', `cannot start the wasm, which needs SIMD: ${messageOf(thrown)}`);
+}
