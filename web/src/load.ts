@@ -43,18 +43,8 @@ export async function loadReranker(source: ModelSource, options: EncoderOptions 
 function closingOnFailure<T>(connection: { close(): void }, loaded: Promise<T>): Promise<T> {
   return loaded.catch((thrown) => {
     connection.close();
-    throw thrown instanceof TokmillError ? new TokmillError(thrown.code, withAdvice(thrown.message)) : thrown;
+    throw thrown;
   });
-}
-
-/** The runtime's advice names its own functions, and the wasm that `load` uses knows no encoder's architecture. */
-function withAdvice(message: string): string {
-  if (/the architecture \S*(bert|embedding)\S* is not supported;/.test(message))
-    return `${message}. For an embedder or a reranker, use loadEmbedder or loadReranker`;
-  return message
-    .replace(/`tokmill \w+`, or (`\w+`) in a program/, '$1')
-    .replace('load_embedder', 'loadEmbedder')
-    .replace('load_reranker', 'loadReranker');
 }
 
 /**
@@ -100,7 +90,8 @@ function threadCount(asked: number | undefined): number | undefined {
 }
 
 function cloneable(source: ModelSource): Source {
-  if (source === '') throw new TokmillError('invalid-input', "the model's name is empty");
+  if (typeof source === 'string' && source.trim() === '')
+    throw new TokmillError('invalid-input', "the model's name is empty");
   if (typeof source === 'string' || source instanceof URL) return platform.locate(source);
   const blobs = source instanceof Blob ? [source] : Array.from(source ?? []);
   if (blobs.length > 0 && blobs.every((blob) => blob instanceof Blob)) return { blobs: namedBlobs(blobs) };

@@ -14,6 +14,8 @@ export interface Identity {
 export interface Manifest extends Identity {
   /** `blob` names the stored file, and changes with its content. */
   files: { name: string; blob: string; size: number }[];
+  /** The commit on the hub that they came from. Earlier releases did not note it. */
+  commit?: string;
 }
 
 export async function sha256(text: string): Promise<string> {
@@ -54,6 +56,7 @@ export interface WholeFile {
   name: string;
   blob: string;
   content: File;
+  commit?: string;
 }
 
 /** The files of the committed download, if all are still there. */
@@ -70,7 +73,7 @@ export async function readFiles(
   for (const { name, blob, size } of manifest.files) {
     const content = await readStored(folder, blob);
     if (content?.size !== size) return undefined;
-    files.push({ name, blob, content });
+    files.push({ name, blob, content, commit: manifest.commit });
   }
   return files;
 }

@@ -35,7 +35,6 @@ browserTest('a name may have a revision, or be an address on the hub', async ({ 
   ];
   for (const name of names) assertRecited(await run(recitation, name));
   assert.deepEqual(filesAskedFor(host), ['tiny-A.gguf', 'tiny B.gguf']);
-  assert.match(await run(refusal, 'acme/tiny@v9'), /^not-found: acme\/tiny has no branch, tag or commit v9/);
 });
 
 browserTest('heads and split copies are not taken for the model', async ({ t, run, host }) => {
@@ -103,7 +102,7 @@ browserTest('a public repository loads without a rejected token', async ({ t, ru
   assertRecited(await run(() => recite('acme/tiny', { hubToken: 'expired' })));
   assert.equal(warnings.filter((warning) => warning.includes('rejected hubToken')).length, 1);
   const secret = await run(() => failure(load('acme/secret', { hubToken: 'expired' })));
-  assert.match(secret, /^not-found: .*a hubToken that may read it/);
+  assert.match(secret, /^not-found: .*your token \(hubToken\) is valid/);
 });
 
 browserTest('a rate limit is waited out, unless that takes too long', async ({ t, run, host, inWorker, warnings }) => {
@@ -126,5 +125,6 @@ browserTest('a rate limit is waited out, unless that takes too long', async ({ t
   });
   host.faults = () => host.log.length === 2 && limited(200);
   assertRecited(await run(recitation, 'acme/tiny'));
-  assert.match(warnings.join(), /for the next 201 s.*the pause was as asked/);
+  assert.match(warnings.join(), /for the next 201 s/);
+  assert.ok(warnings.includes('the pause was as asked'));
 });

@@ -62,7 +62,10 @@ browserTest("a hub GGUF's projector is fetched for the first image, can be abort
   });
   assert.ok(/^AbortError/.test(aborted) && text, aborted);
 
+  // The projector comes from the model's commit, though `main` has moved on to one without it.
   host.faults = () => ({});
+  host.moveOn('acme/seer', scratch(t));
+  await run(() => model.loadVision());
   assertSeen(await run(look, [SMOL, 'acme/seer']), SMOL);
   const cached = () => run(async () => (await tokmill.listCached()).map(({ name, complete }) => complete && name));
   assert.deepEqual(await cached(), ['acme/seer', 'acme/seer#projector']);

@@ -7,22 +7,6 @@ use wasm_bindgen::prelude::*;
 
 use crate::errors::Result;
 
-// Until the worker has moved to `HubName`.
-#[wasm_bindgen(js_name = hubName)]
-pub fn hub_name(text: &str) -> Vec<String> {
-    let name = browser::HubName::parse(text, "https://huggingface.co", false).ok().flatten();
-    name.map_or(Vec::new(), |name| vec![name.repo().into(), name.revision().into(), name.folder().into()])
-}
-
-// Until the worker has moved to `HubName`.
-#[wasm_bindgen(js_name = chooseFiles)]
-pub fn choose_files(listed: Vec<String>, name: &str, role: &str, read: Function) -> Result<Vec<String>> {
-    match crate::hub::HubName::parse(name, "https://huggingface.co", false)? {
-        Some(name) => name.choose_files(listed, role, read),
-        None => choose_in_folder(listed, read),
-    }
-}
-
 /// The files that make up the model, of those that are `listed`. It throws if `read` lacks one that it needs.
 #[wasm_bindgen(js_name = chooseInFolder)]
 pub fn choose_in_folder(

@@ -117,7 +117,7 @@ export class Entry implements CacheEntry {
       const blobs = await Promise.all(files.map(async (file) => ({ file, blob: await blobName(file) })));
       const earlier = (await this.whole())?.map(({ blob }) => blob) ?? [];
       await keepOnly(folder, ['whole.json', ...earlier, ...blobs.map(({ blob }) => blob)]);
-      const manifest: Manifest = { ...this.identity, files: [] };
+      const manifest: Manifest = { ...this.identity, files: [], commit: files[0]?.hub?.commit };
       await writeManifest(folder, 'partial.json', manifest);
       for (const { file, blob } of blobs) {
         const fetch = (stored: StoredFile): unknown =>

@@ -1,21 +1,20 @@
-// From what the user named to files that the runtime can read.
+// From a server's files, or a cache's, to files that the runtime can read.
 
 import { messageOf, TokmillError } from '../errors.js';
-import type { Access, NamedBlob, Source } from '../protocol.js';
-import type { Identity, WholeFile } from '../store.js';
+import type { NamedBlob } from '../protocol.js';
+import type { WholeFile } from '../store.js';
 import type { ModelFile } from './core/chat_cpu.js';
 import { downloadBlob } from './download.js';
-import { Entry } from './entry.js';
 import { ATTEMPTS, type RemoteFile, readRange, request, shown } from './http.js';
-import { findOnHub, isHubName } from './hub.js';
 import { platform } from './platform.js';
-import type { Role } from './selection.js';
 import { warn } from './serve.js';
 import type { DiskFile, System } from './system.js';
-import { findAtUrl } from './urls.js';
 import { wasm } from './wasm.js';
 
 type OnDownload = (done: number, total: number) => void;
+
+/** Asks a server which files make up a model. */
+export type List = (attempts: number) => Promise<RemoteFile[]>;
 
 /** Where a file's bytes are, in a form that can be sent to another worker. */
 export type Place = NamedBlob | RemoteFile | DiskFile;
@@ -51,6 +50,8 @@ interface OpenFile extends ModelFile {
 export interface ModelFolder {
   readonly name: string;
   readonly files: OpenFile[];
+  /** The commit on the hub that they belong to, if that is known. */
+  readonly commit?: string;
 }
 
 export interface Files {
@@ -73,58 +74,22 @@ const MOST_UNCHECKED_BYTES = 2 << 20;
 /** Enough of a JSON file's end to hold its last bracket. */
 const JSON_END_BYTES = 64;
 
-export async function find(source: Source, access: Access, role: Role = 'model'): Promise<Files> {
-  if ('blobs' in source) return local(folderOf(source.blobs));
-  if (platform.system) return platform.system.find(source, access, role);
-  // A file's own URL is fetched and cached as any other server's.
-  const isOnHub = isHubName(source.text) && !/^https?:.*\/resolve\//i.test(source.text);
-  const name = isOnHub ? source.text : source.url;
-  const list = (attempts: number): Promise<RemoteFile[]> =>
-    isOnHub ? findOnHub({ name, role }, access, attempts) : findAtUrl(new URL(name), attempts);
-  const isCached = access.cache && (isOnHub || name.startsWith('http'));
-  const identity = { name, hubUrl: isOnHub ? access.hubUrl : undefined };
-  const entry = isCached ? await openEntry(identity, isOnHub ? role : 'model', list).catch(() => undefined) : undefined;
-  return findRemote(name, list, entry);
-}
-
 /** The files that `list` finds on a server, or else those that the cache has. */
-export async function findRemote(
-  name: string,
-  list: (attempts: number) => Promise<RemoteFile[]>,
-  entry: CacheEntry | undefined,
-): Promise<Files> {
+export async function findRemote(name: string, list: List, entry: CacheEntry | undefined): Promise<Files> {
   const whole = await entry?.whole();
 
   let files: RemoteFile[];
   try {
-    files = await (whole ? Promise.race([list(1), tooSlow()]) : list(ATTEMPTS));
+    files = await (whole ? inHaste(list) : list(ATTEMPTS));
   } catch (thrown) {
     if (!whole) throw thrown;
     return local(outdated(name, whole, thrown));
   }
   const current = await entry?.current(files);
-  if (current) return local(stored(name, current));
+  if (current) return local({ ...stored(name, current), commit: commitOf(files) });
   const sizes = new Map<RemoteFile, number>();
   for (const file of files) sizes.set(file, (await entry?.storedBytes(file)) ?? 0);
   return new Remote(name, sizes, entry, whole);
-}
-
-/**
- * What one hub name means in different roles must not replace one another, so `#draft` or `#projector` is added. A head
- * that is already stored under the plain name stays there.
- */
-async function openEntry(
-  identity: Identity,
-  role: Role,
-  list: (attempts: number) => Promise<RemoteFile[]>,
-): Promise<Entry> {
-  const plain = await Entry.open(identity);
-  if (role === 'model') return plain;
-  const own = await Entry.open({ ...identity, name: `${identity.name}#${role}` });
-  const stored = await plain.whole();
-  if (role !== 'draft' || !stored || (await own.whole())) return own;
-  const listed = await Promise.race([list(1), tooSlow()]).catch(() => stored);
-  return listed.every(({ name }) => stored.some((file) => file.name === name)) ? plain : own;
 }
 
 class Remote implements Files {
@@ -163,7 +128,8 @@ class Remote implements Files {
     };
     onDownload(sum([...this.sizes.values()]), total);
     try {
-      return (await this.#cached(onSize)) ?? (await this.#uncached(onSize));
+      const folder = (await this.#cached(onSize)) ?? (await this.#uncached(onSize));
+      return { ...folder, commit: commitOf(this.#files) };
     } catch (thrown) {
       if (!this.earlier) throw thrown;
       return outdated(this.name, this.earlier, thrown);
@@ -213,13 +179,20 @@ async function hasRanges(file: RemoteFile): Promise<boolean> {
   return response.status === 206 && file.size !== undefined;
 }
 
-function tooSlow(): Promise<never> {
-  return new Promise((_, reject) => setTimeout(reject, HASTE_MS, new Error('the server is slow')));
+/** One short attempt, for when there is a copy to fall back on. */
+export function inHaste(list: List): Promise<RemoteFile[]> {
+  const tooSlow = new Promise<never>((_, reject) => setTimeout(reject, HASTE_MS, new Error('the server is slow')));
+  return Promise.race([list(1), tooSlow]);
 }
 
 function outdated(name: string, whole: CachedFile[], why: unknown): ModelFolder {
   warn('outdated', `using the cached ${shown(name)}, which could not be brought up to date: ${messageOf(why)}`);
-  return stored(name, whole);
+  const [first] = whole;
+  return { ...stored(name, whole), commit: first && 'commit' in first ? first.commit : undefined };
+}
+
+function commitOf(files: RemoteFile[]): string | undefined {
+  return files[0]?.hub?.commit;
 }
 
 function stored(name: string, whole: CachedFile[]): ModelFolder {

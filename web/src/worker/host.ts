@@ -8,7 +8,7 @@ import { loadGrammar } from './grammar.js';
 import { findAll, obtain, type Parts, settle } from './loading.js';
 import { Placer } from './placer.js';
 import { readSaved, writeSaved } from './saved.js';
-import { type Handlers, report, Turns } from './serve.js';
+import { type Caller, type Handlers, report, Turns } from './serve.js';
 import { Vision } from './vision.js';
 
 type Handler = Handlers<ChatMethods>;
@@ -65,7 +65,13 @@ const load: Handler['load'] = async (loading) => {
   session = await model.session(loadGrammar);
   const description: Description = { ...JSON.parse(model.describe()), ...placed, threads };
   const places = folder.files.map(({ place }) => place);
-  vision = new Vision(model, { loading, name: folder.name, places, backend: description.backend });
+  vision = new Vision(model, {
+    loading,
+    name: folder.name,
+    places,
+    commit: folder.commit,
+    backend: description.backend,
+  });
   return description;
 };
 
@@ -73,38 +79,46 @@ const loadVision: Handler['loadVision'] = (_, caller) => vision.load(caller);
 
 const tokenize: Handler['tokenize'] = async ({ text, addSpecial }) => Array.from(model.tokenize(text, addSpecial));
 
+/** After each step of a reply, it reports any progress in the prompt, calls `onStep`, and lets the worker hear of an abort. */
+function stepper(caller: Caller, onStep: (json: string) => void = () => {}): core.OnStep {
+  let reported = -1;
+  return (json, promptRead, promptTotal) => {
+    // Each choice of a request reads the same prompt again.
+    if (promptRead > reported) caller.reportPrompt(promptRead, promptTotal);
+    reported = Math.max(reported, promptRead);
+    onStep(json);
+    return caller.pause();
+  };
+}
+
 const generate: Handler['generate'] = async ({ prompt, options, images }, caller) => {
   const seen = await vision.see(images, caller);
   await turns.take(caller, () => {
     const start = performance.now();
     let firstToken: number | undefined;
-    return vision.showing(seen, () =>
-      session.generate(prompt, seen, options, (json) => {
-        const [step, now] = [JSON.parse(json) as Step, performance.now()];
-        const { prompt, cached, generated } = step.usage;
-        if (firstToken === undefined) caller.reportPrompt(generated > 0 ? prompt : cached, prompt);
-        if (generated > 0) firstToken ??= now;
-        const usage = { ...step.usage, prefillMs: (firstToken ?? now) - start, decodeMs: now - (firstToken ?? now) };
-        if (step.event || step.finishReason) caller.emit({ ...step, usage });
-        return caller.pause();
-      }),
-    );
+    const onStep = stepper(caller, (json) => {
+      const step: Step = JSON.parse(json);
+      const now = performance.now();
+      if (step.usage.generated > 0) firstToken ??= now;
+      const usage = { ...step.usage, prefillMs: (firstToken ?? now) - start, decodeMs: now - (firstToken ?? now) };
+      if (step.event || step.finishReason) caller.emit({ ...step, usage });
+    });
+    return vision.showing(seen, () => session.generate(prompt, seen, options, onStep));
   });
 };
 
 const complete: Handler['complete'] = async ({ request, images }, caller) => {
   const seen = await vision.see(images, caller);
-  const onStep = (json: string): Promise<boolean> => {
+  const onStep = stepper(caller, (json) => {
     for (const object of JSON.parse(json) as unknown[]) caller.emit(object);
-    return caller.pause();
-  };
+  });
   await turns.take(caller, () => vision.showing(seen, () => session.complete(request, seen, onStep)));
 };
 
 const save: Handler['save'] = async ({ name, history, options, images }, caller) => {
   const seen = await vision.withFiles(await vision.see(images, caller));
   const write = (): Promise<void> =>
-    writeSaved(name, caller.pause, (write) => session.save(history, seen, options, caller.pause, write));
+    writeSaved(name, caller.pause, (write) => session.save(history, seen, options, stepper(caller), write));
   await turns.take(caller, () => vision.showing(seen, write));
 };
 

@@ -4,6 +4,7 @@ import { messageOf, TokmillError } from '../errors.js';
 import { Health } from './outage.js';
 import { platform } from './platform.js';
 import { warn } from './serve.js';
+import { wasm } from './wasm.js';
 
 export interface RemoteFile {
   name: string;
@@ -13,8 +14,8 @@ export interface RemoteFile {
   size: number | undefined;
   /** Changes with the content. Empty if the server has nothing that does. */
   version: string;
-  /** Its URL names one content for ever. */
-  isPinned?: boolean;
+  /** Where it lies, if it is on a hub. Its URL then names one content for ever. */
+  hub?: { url: string; repo: string; commit: string };
   /** Its server compresses it even for a range, which browsers refuse. */
   isPrecompressed?: boolean;
   sha256?: string;
@@ -106,7 +107,7 @@ export class Transfer {
     // The HTTP cache would keep a second copy of the weights.
     const sent = fetch(this.#url, { headers, cache: 'no-store', signal: this.#stop.signal });
     const response = await this.wait(sent, platform.system ? '' : CORS_HINT);
-    if (response.status !== 429 && response.status < 500) return response;
+    if (![408, 429].includes(response.status) && response.status < 500) return response;
     const seconds = secondsToWait(response);
     throw new Transient(this.#url, `HTTP ${response.status}${seconds ? `, for the next ${seconds} s` : ''}`, response);
   }
@@ -150,9 +151,31 @@ export async function request<T>(url: string, attempts: number, use: (transfer: 
   }
 }
 
-export function refusal(url: string, { status }: Response): TokmillError {
-  if (status === 404) return new TokmillError('not-found', `${shown(url)} does not exist`);
-  return new TokmillError('download', `the server refused ${shown(url)} (HTTP ${status})`);
+/** A server's answer that it will not send a file. */
+export class Refusal extends TokmillError {
+  constructor(
+    url: string,
+    readonly status: number,
+  ) {
+    super(
+      status === 404 ? 'not-found' : 'download',
+      status === 404 ? `${shown(url)} does not exist` : `the server refused ${shown(url)} (HTTP ${status})`,
+    );
+  }
+}
+
+/** Whether a file may not exist. A bucket that may not be listed says 403 of such a file, and the hub says 401. */
+export function isAbsence(thrown: unknown): boolean {
+  return (
+    (thrown instanceof Refusal && [401, 403].includes(thrown.status)) || (thrown as TokmillError)?.code === 'not-found'
+  );
+}
+
+function refusalOf({ url, hub, headers }: RemoteFile, response: Response): Error {
+  const name = hub && wasm.HubName.parse(hub.repo, hub.url, 'authorization' in headers);
+  if (!name) return new Refusal(url, response.status);
+  const isFromHub = !response.redirected || new URL(response.url).origin === new URL(url).origin;
+  return name.downloadRefusal(response.status, isFromHub);
 }
 
 export function versionOf({ headers }: Response): string {
@@ -174,8 +197,8 @@ export async function* stream(
     try {
       const range = `bytes=${position}-${end === undefined || end === file.size ? '' : end - 1}`;
       const response = await transfer.send(file.isPrecompressed ? file.headers : { ...file.headers, range });
-      if (!response.ok || !response.body) throw refusal(file.url, response);
-      if (!file.isPinned && file.version !== versionOf(response)) {
+      if (!response.ok || !response.body) throw refusalOf(file, response);
+      if (!file.hub && file.version !== versionOf(response)) {
         throw new TokmillError('download', `${shown(file.url)} changed on the server while it was read; load it again`);
       }
       let arrived = response.status === 206 ? rangeStart(response, position, file.url) : 0;

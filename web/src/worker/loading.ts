@@ -2,8 +2,9 @@
 
 import { TokmillError } from '../errors.js';
 import type { Failure, Loading } from '../protocol.js';
-import { type Files, find, type ModelFolder } from './files.js';
+import type { Files, ModelFolder } from './files.js';
 import { report } from './serve.js';
+import { find } from './sources.js';
 
 /** The files of a load. */
 export interface Parts {

@@ -6,7 +6,7 @@ import * as chatGpu from './core/chat_gpu.js';
 import * as encodersCpu from './core/encoders_cpu.js';
 import * as encodersGpu from './core/encoders_gpu.js';
 import { platform } from './platform.js';
-import { reportCrash } from './serve.js';
+import { reportCrash, warn } from './serve.js';
 
 /** The imports are static, since Vite 7 cannot split a worker's script. */
 export const BINDINGS = {
@@ -60,8 +60,7 @@ const RELAXED_DOT_PROBE = new Uint8Array([
 export async function startGpuModule<K extends Kind>(kind: K): Promise<GpuModule<K>> {
   const module = BINDINGS[kind].gpu;
   await module.default({ module_or_path: platform.fetchWasm(FILES[kind].gpu) }).catch(refuse);
-  module.start(reportCrash);
-  return module;
+  return connected(module);
 }
 
 /** Only a module that is given shared memory can have threads. */
@@ -71,13 +70,19 @@ export async function startCpuModule<K extends Kind>(kind: K, shared?: WebAssemb
   const file = WebAssembly.validate(RELAXED_DOT_PROBE) ? forms.relaxed : forms.plain;
   const memory = shared ?? new WebAssembly.Memory({ initial: INITIAL_PAGES });
   await module.default({ module_or_path: platform.fetchWasm(file), memory }).catch(refuse);
-  module.start(reportCrash);
-  return module;
+  return connected(module);
 }
 
 /** It throws if the browser will not reserve so much, as on a phone. */
 export function sharedMemory(): WebAssembly.Memory {
   return new WebAssembly.Memory({ initial: INITIAL_PAGES, maximum: MOST_PAGES, shared: true });
+}
+
+/** Lets a module's panics and warnings reach the page. */
+function connected<M extends GpuModule<Kind> | CpuModule<Kind>>(module: M): M {
+  module.start(reportCrash);
+  module.warnThrough((message) => warn('other', message));
+  return module;
 }
 
 function refuse(thrown: unknown): never {

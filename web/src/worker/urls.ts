@@ -2,17 +2,27 @@
 
 import { TokmillError } from '../errors.js';
 import { downloadBlob } from './download.js';
-import { type RemoteFile, refusal, request, shown, type Transfer, type Transient, versionOf } from './http.js';
-import { select, shardsOf } from './selection.js';
+import {
+  isAbsence,
+  Refusal,
+  type RemoteFile,
+  request,
+  shown,
+  type Transfer,
+  type Transient,
+  versionOf,
+} from './http.js';
+import { select } from './selection.js';
 import { wasm } from './wasm.js';
 
 export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[]> {
   const name = fileName(url);
   const beside = (other: string): Promise<RemoteFile> =>
     probe(other, other === name ? url.href : urlBeside(url, other), attempts);
-  if (/\.gguf$/i.test(name)) {
+  const shards = wasm.shardsOf(name);
+  if (shards.length > 0) {
     const files = [];
-    for (const shard of shardsOf(name)) files.push(await beside(shard));
+    for (const shard of shards) files.push(await beside(shard));
     return files;
   }
   if (!/^$|\.safetensors$|\.json$/.test(name)) return [await beside(name)];
@@ -25,7 +35,10 @@ export async function findAtUrl(url: URL, attempts: number): Promise<RemoteFile[
   await Promise.all(wasm.folderFiles().map(lookFor));
   const modules = present.get('modules.json');
   if (modules) await Promise.all((await moduleFiles(modules)).map(lookFor));
-  const chosen = await select([...present.keys()], (path) => present.get(path) as RemoteFile);
+  const chosen = await select(
+    (path) => present.get(path) as RemoteFile,
+    (read) => wasm.chooseInFolder([...present.keys()], read),
+  );
   return Promise.all(chosen.map((file) => present.get(file) ?? beside(file)));
 }
 
@@ -41,9 +54,9 @@ export function urlBeside(url: URL, path: string): string {
 }
 
 export function unlessMissing<T>(search: Promise<T>): Promise<T | undefined> {
-  return search.catch((thrown: TokmillError) => {
-    // A bucket that may not be listed says 403 of a missing file.
-    if (!/^not-found |HTTP 403/.test(`${thrown.code} ${thrown}`)) throw thrown;
+  return search.catch((thrown) => {
+    // A server that asks for a login would do so for every file.
+    if (!isAbsence(thrown) || thrown.status === 401) throw thrown;
     return undefined;
   });
 }
@@ -63,7 +76,7 @@ function probe(name: string, url: string, attempts: number): Promise<RemoteFile>
   return request(url, attempts, async (transfer) => {
     const { response, isPrecompressed } = await open(transfer);
     const { headers } = response;
-    if (!response.ok) throw refusal(url, response);
+    if (!response.ok) throw new Refusal(url, response.status);
     // Many servers answer any unknown path with the app's page.
     if (headers.get('content-type')?.startsWith('text/html')) {
       throw new TokmillError('not-found', `${shown(url)} is an HTML page, not a model's file`);

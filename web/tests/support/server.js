@@ -25,11 +25,17 @@ export class Server {
   faults = () => ({});
   /** The `Authorization` header that is refused wherever it is sent. */
   rejected;
+  /** Gated repositories, and the `Authorization` header that opens each. Their hashes are hidden from any other. */
+  gates = {};
+  /** Whether an unknown path gets the page, as it does from the server of a single-page app. */
+  answersAnyPath = false;
   headers = {
     'access-control-allow-origin': '*',
     'access-control-allow-headers': '*, authorization',
     'access-control-expose-headers': '*',
   };
+  /** The keys of `repos` that have taken another's commit. */
+  #commits = {};
   #server = createServer((request, response) => this.#answer(request, response));
 
   static async start(folders = {}) {
@@ -44,25 +50,39 @@ export class Server {
     this.#server.closeAllConnections();
   }
 
+  /** Gives a repository's `main` a second commit, of the files in `folder`. The first stays under its hash. */
+  moveOn(repo, folder) {
+    this.repos[`${repo}@first`] = this.repos[repo];
+    this.#commits[`${repo}@first`] = commitOf(repo);
+    this.repos[repo] = folder;
+    this.#commits[repo] = commitOf(`${repo}@second`);
+  }
+
+  #commitOf(name) {
+    return this.#commits[name] ?? commitOf(name);
+  }
+
   #answer(request, response) {
     const url = new URL(request.url, this.url);
     const path = decodeURIComponent(url.pathname);
     for (const [name, value] of Object.entries(this.headers)) response.setHeader(name, value);
     if (request.method === 'OPTIONS') return response.end();
-    if (path === '/')
-      return response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
+    const sendPage = () =>
+      response.setHeader('content-type', 'text/html').end('<!doctype html><input type="file" multiple>');
+    if (path === '/') return sendPage();
     if (this.rejected && request.headers.authorization === this.rejected) return response.writeHead(401).end();
     const [, repo, route, revision = 'main'] =
       url.pathname.match(/^\/api\/models\/([^/]+\/[^/]+)(?:\/(tree|revision)\/([^/]+))?$/) ?? [];
-    if (repo) return this.#describe(repo, decodeURIComponent(revision), route, url, response);
+    if (repo && !this.answersAnyPath) return this.#describe(repo, decodeURIComponent(revision), route, url, response);
     const resolving = Object.entries(this.repos).map(([name, folder]) => [
-      `/${name.split('@')[0]}/resolve/${commitOf(name)}/`,
+      `/${name.split('@')[0]}/resolve/${this.#commitOf(name)}/`,
       folder,
     ]);
     const [prefix, folder] =
       [...Object.entries(this.folders), ...resolving].find(([start]) => path.startsWith(start)) ?? [];
     const file = folder && !path.includes('..') && join(folder, path.slice(prefix.length));
-    if (!file || !statSync(file, { throwIfNoEntry: false })?.isFile()) return response.writeHead(404).end();
+    if (!file || !statSync(file, { throwIfNoEntry: false })?.isFile())
+      return this.answersAnyPath ? sendPage() : response.writeHead(404).end();
     this.#send(
       file,
       { path, range: request.headers.range, authorization: request.headers.authorization, sent: 0 },
@@ -74,16 +94,19 @@ export class Server {
   #describe(repo, revision, route, url, response) {
     if (!this.repos[repo]) return response.writeHead(401).end();
     const named = revision === 'main' ? repo : `${repo}@${revision}`;
-    const name = Object.keys(this.repos).find((name) => name === named || commitOf(name) === revision);
+    const name = Object.keys(this.repos).find((name) => name === named || this.#commitOf(name) === revision);
     if (!name) return response.writeHead(404, { 'x-error-code': 'RevisionNotFound' }).end();
-    if (route !== 'tree') return response.end(JSON.stringify({ sha: commitOf(name) }));
+    if (route !== 'tree') return response.end(JSON.stringify({ sha: this.#commitOf(name) }));
     const folder = this.repos[name];
     const names = readdirSync(folder, { recursive: true }).filter((path) => statSync(join(folder, path)).isFile());
+    const isShut = repo in this.gates && this.gates[repo] !== response.req.headers.authorization;
     const first = Number(url.searchParams.get('cursor'));
     const items = names.slice(first, first + 3).map((path) => {
       const bytes = readFileSync(join(folder, path));
       const [oid, sha256] = ['sha1', 'sha256'].map((hash) => createHash(hash).update(bytes).digest('hex'));
-      const lfs = /\.(gguf|safetensors)$/.test(path) ? { oid: sha256, size: bytes.length } : undefined;
+      const lfs = /\.(gguf|safetensors)$/.test(path)
+        ? { oid: isShut ? '*'.repeat(64) : sha256, size: bytes.length }
+        : undefined;
       return { type: 'file', path, oid, size: bytes.length, lfs };
     });
     if (first + 3 < names.length)

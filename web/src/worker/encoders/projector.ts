@@ -2,9 +2,10 @@
 
 import { TokmillError } from '../../errors.js';
 import type { Access, NamedSource } from '../../protocol.js';
-import { type Files, find } from '../files.js';
-import { isHubName } from '../hub.js';
+import type { Files } from '../files.js';
+import { hubNameOf } from '../hub.js';
 import { platform } from '../platform.js';
+import { find, findByName } from '../sources.js';
 import { fileName, unlessMissing, urlBeside } from '../urls.js';
 import type { TowerRequest } from './protocol.js';
 
@@ -25,7 +26,7 @@ export async function findProjector(request: TowerRequest): Promise<Files | unde
   if (projector) return find(projector, access, 'projector');
   if ('blobs' in model || !places.some(({ name }) => /\.gguf$/i.test(name))) return undefined;
 
-  const search = platform.system?.findProjector(model, request) ?? findOnServer(model, access);
+  const search = platform.system?.findProjector(model, request) ?? findOnServer(model, access, request.commit);
   const files = await unlessMissing(search);
   if (files) return files;
   const advice = 'if it has one elsewhere, name it with the option projector';
@@ -35,13 +36,18 @@ export async function findProjector(request: TowerRequest): Promise<Files | unde
   );
 }
 
-async function findOnServer(model: NamedSource, access: Access): Promise<Files | undefined> {
-  // A file's own address on the hub is a hub name too, once it is that of its page.
-  const onHub = { ...model, text: model.text.replace(/^(https?:.*?)\/resolve\//i, '$1/blob/') };
+/** On the hub, it comes from the model's own `commit`. */
+async function findOnServer(model: NamedSource, access: Access, commit?: string): Promise<Files | undefined> {
+  const name = hubNameOf(model.text, access);
+  if (name) {
+    // The cache has the projector of a file's own URL under the address of that file's page.
+    const page = model.text.trim().replace(/^(https?:.*?)\/resolve\//i, '$1/blob/');
+    const files = await unlessMissing(findByName(page, name, access, 'projector', commit));
+    if (files || !name.isDownloadUrl) return files;
+  }
   const url = new URL(model.url);
-  const beside = usualNames(fileName(url)).map((file) => urlBeside(url, file));
-  for (const source of isHubName(onHub.text) ? [onHub] : beside.map((url) => ({ text: url, url }))) {
-    const files = await unlessMissing(find(source, access, 'projector'));
+  for (const beside of usualNames(fileName(url)).map((file) => urlBeside(url, file))) {
+    const files = await unlessMissing(find({ text: beside, url: beside }, access, 'projector'));
     if (files) return files;
   }
   return undefined;

@@ -12,6 +12,8 @@ export interface TowerRequest {
   /** Its name in messages, and its files. */
   name: string;
   places: Place[];
+  /** The commit on the hub that they belong to, if that is known. */
+  commit: string | undefined;
   backend: Backend;
 }
 
