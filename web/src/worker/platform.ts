@@ -19,14 +19,17 @@ export interface WorkerPlatform {
   system?: System;
 }
 
-/** A bundler may have made a classic script of ours. Only a module is refused `importScripts`. */
+/**
+ * A bundler may have made a classic script of ours. A module is refused `importScripts` with a `TypeError`, while a
+ * classic script gets as far as finding that this is no URL. Firefox refuses neither if the call has no argument.
+ */
 function ownType(): WorkerType {
   try {
-    importScripts();
-    return 'classic';
-  } catch {
-    return 'module';
+    importScripts('http://');
+  } catch (thrown) {
+    if (thrown instanceof TypeError) return 'module';
   }
+  return 'classic';
 }
 
 export let platform: WorkerPlatform = {
