@@ -62,7 +62,7 @@ export function browserTest(name, body, { skip, isolated } = {}) {
 }
 
 /** Globals of the page. */
-function helpers(host) {
+export function helpers(host) {
   const options = { hubUrl: host, backend: 'cpu', context: 256 };
   Object.assign(globalThis, {
     host,

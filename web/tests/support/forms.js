@@ -41,7 +41,8 @@ export function logitsOfForm(page, request) {
     const worker = new Worker(URL.createObjectURL(new Blob([script], { type: 'text/javascript' })));
     worker.postMessage(request);
     return new Promise((resolve, reject) => {
-      worker.onmessage = ({ data }) => (data.crash ? reject(new Error(data.crash)) : resolve(data.logits));
+      worker.onmessage = ({ data }) =>
+        data.crash ? reject(new Error(data.crash)) : resolve(data.logits.map((rows) => [...rows]));
       worker.onerror = ({ message }) => reject(new Error(message));
     }).finally(() => worker.terminate());
   };
