@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { browserTest } from './support/browser.js';
+import { browserTest, ISOLATION } from './support/browser.js';
 import { assertRecited, WEB } from './support/fixtures.js';
 import { assertSeen, look, visionCase } from './support/vision.js';
 
@@ -20,8 +20,7 @@ browserTest('workerUrl names the script, here or on a CDN, and failures say what
   assert.match(await refusal('http://'), /^invalid-input: http:\/\/ is not a URL/);
   assertRecited(await run((name) => recite(name, { workerUrl: 'copy/worker/main.js' }), storyteller));
 
-  app.headers['cross-origin-opener-policy'] = 'same-origin';
-  app.headers['cross-origin-embedder-policy'] = 'require-corp';
+  Object.assign(app.headers, ISOLATION);
   await visit();
   delete app.headers['cross-origin-embedder-policy'];
   assert.match(await refusal('/copy/worker/main.js'), /^unavailable: .*needs a Cross-Origin-Embedder-Policy header/);
@@ -31,6 +30,6 @@ browserTest('workerUrl names the script, here or on a CDN, and failures say what
   assert.match(await refusal(), /^unavailable: .*set the option workerUrl/);
   // The model's worker starts further ones, for its threads and its vision tower.
   const seer = visionCase('smolvlm');
-  const options = { workerUrl: `${host.url}/cdn/worker/main.js` };
+  const options = { threads: 2, workerUrl: `${host.url}/cdn/worker/main.js` };
   assertSeen(await run(look, [seer, `${host.url}/fixtures/vision/smolvlm/hf/`, options]), seer);
 });
