@@ -15,8 +15,8 @@ const USAGE: &str = "Usage: tokmill-desktop [MODEL]
 MODEL is a GGUF file, a safetensors folder, or a hub name such as owner/repo or owner/repo:Q4_K_M.";
 const EXIT_USAGE: u8 = 2;
 
-const WINDOW_SIZE: [f32; 2] = [900.0, 700.0];
-const MIN_WINDOW_SIZE: [f32; 2] = [520.0, 400.0];
+const WINDOW_SIZE: [f32; 2] = [1000.0, 700.0];
+const MIN_WINDOW_SIZE: [f32; 2] = [640.0, 400.0];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
@@ -41,7 +41,7 @@ fn open_window(model: Option<PathBuf>) -> ExitCode {
         // An empty icon selects the platform's own, in place of egui's logo.
         .with_icon(IconData::default());
     let options = eframe::NativeOptions { viewport, ..Default::default() };
-    let create_app: eframe::AppCreator = Box::new(|creation| Ok(Box::new(view::App::new(&creation.egui_ctx, model))));
+    let create_app: eframe::AppCreator = Box::new(|creation| Ok(Box::new(view::App::new(&creation.egui_ctx, model)?)));
     match eframe::run_native("tokmill", options, create_app) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,97 +1,213 @@
 //! What the app knows and does, apart from how it looks. Nothing here needs a window.
 
-mod conversation;
-mod draft;
+mod answer;
+mod chat;
 mod dropped;
+mod models;
+mod picture;
+mod storage;
 #[cfg(test)]
 mod tests;
-mod turn;
+mod too_long;
 mod warnings;
 mod worker;
 
-use std::{mem, path::Path, sync::Arc, time::Duration};
+use std::{
+    io, mem,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-pub use conversation::Conversation;
-pub use draft::{Attachments, Draft, Picture, Source};
+use answer::Answer;
+pub use chat::{Chat, End, Reply, Turn, UserMessage};
 pub use dropped::is_model;
-use tokmill::{Backend, Model, Progress};
-pub use turn::Turn;
+pub use models::{BACKENDS, Choice, Loaded, Loading, Models, Step, short_name};
+pub use picture::{Picture, PictureReader, Source};
+use storage::Settings;
+pub use storage::{ChatId, Listing, Storage, data_folder};
+use tokmill::GenerateOptions;
 pub use warnings::Warnings;
-use worker::{Report, Worker};
-
-/// How long the closing window waits for the worker to release its device.
-const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Asks, from any thread, for [`State::poll`] to be called soon.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
 
-#[derive(Default)]
-pub enum State {
-    #[default]
-    Empty,
-    Loading {
-        worker: Worker,
-        name: String,
-        progress: Option<Progress>,
-    },
-    Failed(String),
-    Ready(Conversation),
+pub struct State {
+    pub models: Models,
+    /// The chat that is open.
+    pub chat: Chat,
+    pub picture_reader: PictureReader,
+    /// Why the last message came back to the draft, if that was a failure.
+    pub refusal: Option<String>,
+    /// Whether a model that can reason is to do so.
+    pub thinking: bool,
+    pub storage: Storage,
+    /// The source of the chat's last reply, while that is being generated.
+    answer: Option<Answer>,
+    /// The last model that loaded, in this run or an earlier one.
+    last_model: Option<Choice>,
+    wake: Wake,
 }
 
 impl State {
-    /// Replaces the model, and the chat with it.
-    pub fn load(&mut self, model: &Path, backend: Backend, wake: Wake) {
-        let builder = Model::builder(model).backend(backend);
-        let previous = self.take_worker();
-        let name = model.file_name().unwrap_or(model.as_os_str()).to_string_lossy().into_owned();
-        *self = match Worker::start(builder, previous, wake) {
-            Ok(worker) => Self::Loading { worker, name, progress: None },
-            Err(error) => Self::Failed(format!("a thread could not be started: {error}")),
-        };
-    }
-
-    pub fn cancel_load(&mut self) {
-        if matches!(self, Self::Loading { .. }) {
-            *self = Self::Empty;
+    /// Goes on where the app left off in this data folder, with `model` in place of the last model if one is given.
+    pub fn start(folder: Option<PathBuf>, model: Option<Choice>, wake: Wake) -> io::Result<Self> {
+        let chat = Chat::new();
+        let (storage, settings) = Storage::start(folder, &chat, wake.clone())?;
+        let mut models = Models::new(wake.clone());
+        if let Some(model) = model {
+            models.load(model);
+        } else if let Some(last) = &settings.model {
+            models.restore(last.clone());
         }
+        Ok(Self {
+            models,
+            chat,
+            picture_reader: PictureReader::default(),
+            refusal: None,
+            thinking: settings.thinking,
+            storage,
+            answer: None,
+            last_model: settings.model,
+            wake,
+        })
     }
 
-    /// Takes in what the worker has done since the last call. It never blocks.
+    /// Takes in what the other threads have done since the last call. It never blocks.
     pub fn poll(&mut self) {
-        while let Self::Loading { worker, .. } = self
-            && let Some(report) = worker.report()
+        self.picture_reader.poll(&mut self.chat.draft.pictures);
+        if let (Some(answer), Some(turn)) = (&self.answer, self.chat.turns.last_mut())
+            && let Some(end) = answer.poll(&mut turn.reply)
         {
-            *self = mem::take(self).after(report);
+            self.end_reply(end);
         }
-        if let Self::Ready(conversation) = self {
-            conversation.poll();
+        self.models.poll(self.is_replying());
+        if let Some(loaded) = &self.models.loaded {
+            self.last_model = Some(loaded.choice.clone());
         }
-    }
-
-    /// The state to which `report` takes a model that is loading.
-    fn after(self, report: Report) -> Self {
-        let Self::Loading { worker, name, .. } = self else { return self };
-        match report {
-            Report::Progress(progress) => Self::Loading { worker, name, progress: Some(progress) },
-            Report::Loaded { device, takes_pictures } => {
-                Self::Ready(Conversation::new(worker, name, device, takes_pictures))
-            }
-            Report::Failed(error) => Self::Failed(error),
+        if let Some(opened) = self.storage.poll() {
+            self.switch_to(opened);
         }
     }
 
-    /// Gives the worker a moment to let go of its device, since a driver may crash if the process exits under it.
+    /// Saves what has changed, if that is due. Otherwise it says how soon to call it again, if anything has changed.
+    pub fn autosave(&mut self, now: Instant) -> Option<Duration> {
+        self.storage.save_settings(self.settings());
+        self.storage.save_when_due(&self.chat, now)
+    }
+
+    /// Saves everything, and waits for that.
     pub fn close(&mut self) {
-        if let Some(worker) = self.take_worker() {
-            worker.finish(CLOSE_TIMEOUT);
+        self.stop();
+        self.storage.save(&self.chat);
+        self.storage.close(self.settings());
+        self.models.close();
+    }
+
+    pub fn is_replying(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    /// How many of the chat's first turns the model no longer sees.
+    pub fn dropped_turns(&self) -> usize {
+        let Some(last) = self.chat.turns.last() else { return 0 };
+        // A dropped turn stays dropped, so that each prompt starts as the last one did and its cache is used.
+        // A model with a larger context is offered the whole chat again.
+        let has_more_room = self.models.loaded.as_ref().is_some_and(|model| model.traits.context > last.reply.context);
+        if has_more_room { 0 } else { last.reply.dropped_turns }
+    }
+
+    pub fn attach(&mut self, sources: Vec<Source>) {
+        self.picture_reader.add(sources, self.wake.clone());
+    }
+
+    /// Whether the draft has pictures that the loaded model cannot see.
+    pub fn refuses_pictures(&self) -> bool {
+        let is_blind = self.models.loaded.as_ref().is_some_and(|model| !model.traits.takes_pictures);
+        is_blind && !self.chat.draft.pictures.is_empty()
+    }
+
+    pub fn can_send(&self) -> bool {
+        let is_ready = !self.chat.draft.is_blank() && !self.picture_reader.is_reading() && !self.refuses_pictures();
+        is_ready && self.models.loaded.is_some() && !self.is_replying()
+    }
+
+    /// Makes a turn of the draft and starts its reply, if the draft [can be sent](Self::can_send). Says whether it did.
+    pub fn send(&mut self, options: GenerateOptions) -> bool {
+        let Some(model) = self.models.loaded.as_ref().filter(|_| self.can_send()) else { return false };
+        let takes_pictures = model.traits.takes_pictures;
+        let message = mem::take(&mut self.chat.draft);
+        let dropped_turns = self.dropped_turns();
+        let history = &self.chat.turns[dropped_turns..];
+        let reply = Reply {
+            model: model.choice.name.to_string_lossy().into_owned(),
+            context: model.traits.context,
+            dropped_turns,
+            dropped_pictures: !takes_pictures && history.iter().any(|turn| !turn.message.pictures.is_empty()),
+            ..Reply::default()
+        };
+
+        let messages = history.iter().flat_map(|turn| turn.messages(takes_pictures)).chain([message.to_message()]);
+        let (answer, question) = Answer::begin(messages.collect(), options.thinking(self.thinking));
+        model.ask(question);
+        self.answer = Some(answer);
+        self.chat.turns.push(Turn { message, reply });
+        self.clear_draft_errors();
+        self.storage.save(&self.chat);
+        true
+    }
+
+    pub fn stop(&mut self) {
+        if self.is_replying() {
+            self.end_reply(End::Stopped);
         }
     }
 
-    fn take_worker(&mut self) -> Option<Worker> {
-        match mem::take(self) {
-            Self::Loading { worker, .. } => Some(worker),
-            Self::Ready(conversation) => Some(conversation.into_worker()),
-            Self::Empty | Self::Failed(_) => None,
+    pub fn new_chat(&mut self) {
+        self.switch_to(Chat::new());
+    }
+
+    /// The chat replaces the open one once it has been read.
+    pub fn open_chat(&mut self, id: &ChatId) {
+        if *id != self.chat.id {
+            self.storage.open(id);
         }
+    }
+
+    pub fn delete_chat(&mut self, id: &ChatId) {
+        if *id == self.chat.id {
+            self.new_chat();
+        }
+        self.storage.delete(id);
+    }
+
+    fn switch_to(&mut self, chat: Chat) {
+        self.stop();
+        self.storage.switch(&self.chat, &chat);
+        self.chat = chat;
+        self.clear_draft_errors();
+    }
+
+    fn end_reply(&mut self, end: End) {
+        self.answer = None;
+        let is_taken_back = self.chat.end_reply(end.clone());
+        self.refusal = match end {
+            End::Failed(error) if is_taken_back => Some(error),
+            End::CutOff if is_taken_back => Some("The message leaves no room for a reply. Shorten it.".into()),
+            _ => None,
+        };
+        self.storage.save(&self.chat);
+    }
+
+    fn clear_draft_errors(&mut self) {
+        self.refusal = None;
+        self.picture_reader.failures.clear();
+    }
+
+    fn settings(&self) -> Settings {
+        let open_chat = (!self.chat.is_empty()).then(|| self.chat.id.clone());
+        // The chat of the last run is still being read in the first frames.
+        let chat = self.storage.opening().cloned().or(open_chat);
+        Settings { model: self.last_model.clone(), chat, thinking: self.thinking }
     }
 }

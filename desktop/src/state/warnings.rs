@@ -13,6 +13,13 @@ const MAX_LINES: usize = 20;
 /// Only wgpu's log has what Metal's compiler says of a kernel, and only rfd's has why a file dialog did not open.
 const SOURCES: [(&str, Level); 3] = [("tokmill", Level::Warn), ("wgpu_core", Level::Error), ("rfd", Level::Error)];
 
+const MUTED_MODULES: [&str; 2] = [
+    // Without a portal rfd tries zenity, so only a failure of that is worth showing.
+    "rfd::backend::xdg_desktop_portal::portal",
+    // It warns of dropped turns. The transcript marks those, in the chat to which they belong.
+    "tokmill::api::session",
+];
+
 pub struct Warnings {
     lines: Mutex<Vec<String>>,
     wake: Wake,
@@ -45,8 +52,7 @@ impl Warnings {
 impl Log for Warnings {
     fn enabled(&self, metadata: &Metadata) -> bool {
         let target = metadata.target();
-        // Without a portal rfd tries zenity, so only a failure of that is worth showing.
-        if target.starts_with("rfd::backend::xdg_desktop_portal::portal") {
+        if MUTED_MODULES.iter().any(|module| target.starts_with(module)) {
             return false;
         }
         SOURCES.iter().any(|&(source, level)| metadata.level() <= level && target.starts_with(source))

@@ -1,14 +1,14 @@
-//! The bar at the top: the model, its back end, and what can be done with the chat as a whole.
+//! The bar at the top: the model and its back end, and the buttons that change the model and the theme.
 
-use egui::{Button, Label, RichText, Sides, Theme, Ui};
+use egui::{Label, RichText, Sides, Theme, Ui};
 
 use super::widgets::{backend_name, note};
-use crate::state::{Conversation, State};
+use crate::state::{Loaded, short_name};
 
 const HEIGHT: f32 = 40.0;
 
-pub fn show(ui: &mut Ui, state: &mut State, is_changing_model: &mut bool) {
-    let Titles { title, subtitle } = Titles::of(state);
+pub fn show(ui: &mut Ui, model: Option<&Loaded>, is_choosing_model: &mut bool) {
+    let Titles { title, subtitle } = Titles::of(model);
     let titles = |ui: &mut Ui| {
         ui.vertical(|ui| {
             ui.spacing_mut().item_spacing.y = 0.0;
@@ -18,8 +18,13 @@ pub fn show(ui: &mut Ui, state: &mut State, is_changing_model: &mut bool) {
     };
     let buttons = |ui: &mut Ui| {
         theme_switch(ui);
-        if let State::Ready(conversation) = state {
-            chat_buttons(ui, conversation, is_changing_model);
+        let label = match model {
+            _ if *is_choosing_model => "Back to chat",
+            Some(_) => "Change model",
+            None => "Choose a model",
+        };
+        if ui.button(label).clicked() {
+            *is_choosing_model = !*is_choosing_model;
         }
     };
     Sides::new().height(HEIGHT).shrink_left().show(ui, titles, buttons);
@@ -31,24 +36,12 @@ struct Titles {
 }
 
 impl Titles {
-    fn of(state: &State) -> Self {
-        let State::Ready(Conversation { model, device, .. }) = state else {
+    fn of(model: Option<&Loaded>) -> Self {
+        let Some(Loaded { choice, traits, .. }) = model else {
             return Self { title: "tokmill".into(), subtitle: "No model is loaded".into() };
         };
-        Self { title: model.clone(), subtitle: format!("{} · {}", backend_name(device.backend), device.name) }
-    }
-}
-
-fn chat_buttons(ui: &mut Ui, conversation: &mut Conversation, is_changing_model: &mut bool) {
-    let label = if *is_changing_model { "Back to chat" } else { "Change model" };
-    if ui.button(label).clicked() {
-        *is_changing_model = !*is_changing_model;
-    }
-    if *is_changing_model {
-        return;
-    }
-    if ui.add_enabled(!conversation.turns.is_empty(), Button::new("New chat")).clicked() {
-        conversation.clear();
+        let subtitle = format!("{} · {}", backend_name(traits.backend), traits.device);
+        Self { title: short_name(&choice.name), subtitle }
     }
 }
 

@@ -1,64 +1,75 @@
 //! The window.
 
+mod chats;
 mod composer;
 mod dialog;
 mod header;
 mod markdown;
 mod picker;
 mod pictures;
+mod status;
 mod theme;
 mod transcript;
 mod warnings;
 mod widgets;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use composer::Composer;
+use chats::ChatList;
 use egui::{CentralPanel, Context, Event, Frame, Margin, Panel, Ui};
 use markdown::Markdown;
 use picker::Picker;
+use tokmill::Backend;
 
-use crate::state::{Source, State, Wake, Warnings, is_model};
+use crate::state::{Choice, Source, State, Wake, Warnings, data_folder, is_model};
 
 /// Drawing takes time from a model on the CPU, so its progress is drawn at most this often.
 const REDRAW_DELAY: Duration = Duration::from_millis(50);
 
 pub struct App {
     state: State,
-    wake: Wake,
     warnings: &'static Warnings,
     picker: Picker,
-    /// Whether the picker covers a chat. The chat is kept until another model is chosen.
-    is_changing_model: bool,
-    composer: Composer,
+    /// Whether the picker covers the chat.
+    is_choosing_model: bool,
+    chat_list: ChatList,
     markdown: Markdown,
 }
 
 impl App {
-    pub fn new(context: &Context, model: Option<PathBuf>) -> Self {
+    pub fn new(context: &Context, model: Option<PathBuf>) -> io::Result<Self> {
         theme::install(context);
         let context = context.clone();
         let wake: Wake = Arc::new(move || context.request_repaint_after(REDRAW_DELAY));
-        let mut app = Self {
-            state: State::Empty,
-            warnings: Warnings::install(wake.clone()),
-            picker: Picker::new(wake.clone()),
-            wake,
-            is_changing_model: false,
-            composer: Composer::default(),
+        let warnings = Warnings::install(wake.clone());
+        let model = model.map(|name| Choice::new(&name, Backend::Auto));
+        let state = State::start(data_folder(), model, wake.clone())?;
+        let choice = state.models.loading.as_ref().map(|loading| &loading.choice);
+        Ok(Self {
+            warnings,
+            picker: Picker::new(choice, wake),
+            is_choosing_model: choice.is_none(),
+            chat_list: ChatList::default(),
             markdown: Markdown::default(),
-        };
-        if let Some(model) = model {
-            app.load(model);
-        }
-        app
+            state,
+        })
     }
 
     fn load(&mut self, model: PathBuf) {
         self.warnings.clear();
-        self.state.load(&model, self.picker.backend, self.wake.clone());
+        self.state.models.load(Choice::new(&model, self.picker.backend));
         self.picker.name = model.to_string_lossy().into_owned();
-        self.is_changing_model = false;
+    }
+
+    fn autosave(&mut self, context: &Context) {
+        if let Some(time_left) = self.state.autosave(Instant::now()) {
+            context.request_repaint_after(time_left);
+        }
     }
 
     /// Loads a model that was dropped or chosen in a file dialog, and attaches pictures that were dropped or pasted.
@@ -75,33 +86,26 @@ impl App {
         if pictures.is_empty() {
             return;
         }
-        if self.shows_chat() {
-            self.composer.draft.attachments.add(pictures, self.wake.clone());
+        if self.is_choosing_model {
+            log::warn!("that is not a model; to ask about a picture, add it to the chat");
         } else {
-            log::warn!("that is not a model; to ask about a picture, load a model first");
+            self.state.attach(pictures);
         }
     }
 
-    fn shows_chat(&self) -> bool {
-        matches!(self.state, State::Ready(_)) && !self.is_changing_model
-    }
-
-    /// Draws the chat, or else the picker, in the room that the header leaves.
+    /// Draws the chat, or else the picker, in the room that is left.
     fn show_page(&mut self, ui: &mut Ui, page: Frame) {
         let centre = CentralPanel::default().frame(page);
-        if let State::Ready(conversation) = &mut self.state
-            && !self.is_changing_model
-        {
-            Panel::bottom("composer").frame(page).show_separator_line(false).show(ui, |ui| {
-                widgets::column(ui, transcript::WIDTH, |ui| self.composer.show(ui, conversation));
-            });
-            centre.show(ui, |ui| transcript::show(ui, conversation, &mut self.markdown));
+        if self.is_choosing_model {
+            if let Some(model) = centre.show(ui, |ui| self.picker.show(ui, &mut self.state.models)).inner {
+                self.load(model);
+            }
             return;
         }
-        let chosen = centre.show(ui, |ui| self.picker.show(ui, &mut self.state)).inner;
-        if let Some(model) = chosen {
-            self.load(model);
-        }
+        Panel::bottom("composer").frame(page).show_separator_line(false).show(ui, |ui| {
+            widgets::column(ui, transcript::WIDTH, |ui| composer::show(ui, &mut self.state));
+        });
+        centre.show(ui, |ui| transcript::show(ui, &self.state, &mut self.markdown));
     }
 }
 
@@ -114,24 +118,39 @@ fn pasted_picture(event: &Event) -> Option<Source> {
 }
 
 impl eframe::App for App {
-    fn logic(&mut self, _: &Context, _: &mut eframe::Frame) {
+    fn logic(&mut self, context: &Context, _: &mut eframe::Frame) {
+        let was_loading = self.state.models.loading.is_some();
         self.state.poll();
-        self.composer.draft.attachments.poll();
+        // After a failure the picker stays, so that the name can be corrected.
+        let has_loaded = was_loading && self.state.models.loading.is_none() && self.state.models.notice.is_none();
+        if has_loaded {
+            self.is_choosing_model = false;
+        }
+        // A hidden window is not drawn, but its reply goes on.
+        self.autosave(context);
     }
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
         self.take_offers(ui);
+        if ui.input(|input| input.events.contains(&Event::WindowFocused(true))) {
+            self.state.storage.refresh();
+        }
         let page = Frame::new().fill(ui.visuals().panel_fill);
-        let bar = page.inner_margin(Margin::symmetric(16, 10));
-        Panel::top("header").frame(bar).show(ui, |ui| header::show(ui, &mut self.state, &mut self.is_changing_model));
+        Panel::top("header").frame(page.inner_margin(Margin::symmetric(16, 10))).show(ui, |ui| {
+            header::show(ui, self.state.models.loaded.as_ref(), &mut self.is_choosing_model);
+        });
+        let is_chat_chosen = self.chat_list.show(ui, &mut self.state);
+        if is_chat_chosen {
+            self.is_choosing_model = false;
+        }
         warnings::show(ui, self.warnings);
+        status::show(ui, &mut self.state, !self.is_choosing_model);
         self.show_page(ui, page);
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
-            widgets::veil(
-                ui,
-                if self.shows_chat() { "Drop a picture, or another model" } else { "Drop to load this model" },
-            );
+            let hint = if self.is_choosing_model { "Drop to load this model" } else { "Drop a picture, or a model" };
+            widgets::veil(ui, hint);
         }
+        self.autosave(ui);
     }
 
     fn on_exit(&mut self, _: Option<&eframe::glow::Context>) {

@@ -2,25 +2,21 @@
 
 use std::{env, path::PathBuf};
 
-use egui::{Button, Key, Margin, ProgressBar, ScrollArea, Sides, TextEdit, Ui};
-use tokmill::{Backend, Progress, Stage};
+use egui::{Button, Key, Margin, ScrollArea, Sides, TextEdit, Ui};
+use tokmill::Backend;
 
 use super::{
     dialog::Dialog,
-    theme::accent,
+    status,
     widgets::{self, backend_name, main_button, note},
 };
-use crate::state::{State, Wake};
+use crate::state::{BACKENDS, Choice, Models, Wake};
 
 const WIDTH: f32 = 520.0;
 /// The height that the page is taken to have, to centre it in the window.
 const HEIGHT: f32 = 420.0;
 const ROW_HEIGHT: f32 = 36.0;
 const SUGGESTED_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
-const BACKENDS: [Backend; 5] = [Backend::Auto, Backend::Cuda, Backend::Metal, Backend::Wgpu, Backend::Cpu];
-
-const MEGABYTE: u64 = 1_000_000;
-const GIGABYTE: u64 = 1_000_000_000;
 
 pub struct Picker {
     pub name: String,
@@ -29,19 +25,24 @@ pub struct Picker {
 }
 
 impl Picker {
-    pub fn new(wake: Wake) -> Self {
-        Self { name: SUGGESTED_MODEL.into(), backend: Backend::Auto, dialog: Dialog::new(wake) }
+    /// The form starts with `choice`, if there is one.
+    pub fn new(choice: Option<&Choice>, wake: Wake) -> Self {
+        Self {
+            name: choice.map_or(SUGGESTED_MODEL.into(), |choice| choice.name.to_string_lossy().into_owned()),
+            backend: choice.map_or(Backend::Auto, |choice| choice.backend),
+            dialog: Dialog::new(wake),
+        }
     }
 
     /// Draws the page, and returns the model to load if the user has asked for one.
-    pub fn show(&mut self, ui: &mut Ui, state: &mut State) -> Option<PathBuf> {
+    pub fn show(&mut self, ui: &mut Ui, models: &mut Models) -> Option<PathBuf> {
         let space_above = ((ui.available_height() - HEIGHT) / 2.0).max(widgets::MIN_MARGIN);
-        let is_loading = matches!(state, State::Loading { .. });
+        let is_loading = models.loading.is_some();
         let page = |ui: &mut Ui| {
             ui.add_space(space_above);
             let is_asked = ui.add_enabled_ui(!is_loading, |ui| self.form(ui)).inner;
             ui.add_space(16.0);
-            status(ui, state);
+            status::models(ui, models);
             ui.add_space(16.0);
             is_asked
         };
@@ -93,52 +94,6 @@ impl Picker {
             }
         }
     }
-}
-
-fn status(ui: &mut Ui, state: &mut State) {
-    match state {
-        State::Empty => {}
-        State::Ready(_) => {
-            ui.label(note("Loading a model ends the current chat."));
-        }
-        State::Failed(error) => widgets::error(ui, error),
-        State::Loading { progress, .. } => {
-            let is_cancelled = progress_bar(ui, *progress);
-            if is_cancelled {
-                state.cancel_load();
-            }
-        }
-    }
-}
-
-/// Draws the progress of a load, and says whether its Cancel button was clicked.
-fn progress_bar(ui: &mut Ui, progress: Option<Progress>) -> bool {
-    let text = progress.map_or_else(|| "Opening…".into(), describe);
-    let cancel = |ui: &mut Ui| ui.button("Cancel").clicked();
-    let (_, is_cancelled) = Sides::new().height(ROW_HEIGHT).show(ui, |ui| ui.label(text), cancel);
-
-    let share_done = progress.map_or(0.0, |progress| progress.done as f32 / progress.total.max(1) as f32);
-    // egui draws the empty part of the bar in this colour.
-    ui.visuals_mut().extreme_bg_color = ui.visuals().widgets.noninteractive.bg_stroke.color;
-    ui.add(ProgressBar::new(share_done).desired_height(6.0).fill(accent(ui)));
-    is_cancelled
-}
-
-fn describe(Progress { stage, done, total, .. }: Progress) -> String {
-    match stage {
-        Stage::Download => format!("Downloading {}", describe_bytes(done, total)),
-        Stage::Upload => format!("Loading {}", describe_bytes(done, total)),
-        Stage::Compile => "Compiling kernels…".into(),
-        _ => "Loading…".into(),
-    }
-}
-
-fn describe_bytes(done: u64, total: u64) -> String {
-    if total < GIGABYTE {
-        return format!("{} of {} MB", done.div_ceil(MEGABYTE), total.div_ceil(MEGABYTE));
-    }
-    let gigabytes = |bytes| bytes as f64 / GIGABYTE as f64;
-    format!("{:.2} of {:.2} GB", gigabytes(done), gigabytes(total))
 }
 
 /// Expands a leading `~/`, because no shell has seen what is typed here.

@@ -3,7 +3,7 @@
 use egui::{Button, Image, Rect, Response, ScrollArea, TextureOptions, Ui, Vec2, vec2};
 
 use super::widgets::{self, note};
-use crate::state::{Attachments, Picture};
+use crate::state::{Picture, PictureReader};
 
 const COMPOSER_BOX: Vec2 = vec2(120.0, 64.0);
 pub const TRANSCRIPT_BOX: Vec2 = vec2(240.0, 180.0);
@@ -18,18 +18,18 @@ pub fn thumbnail(ui: &mut Ui, picture: &Picture, room: Vec2) -> Response {
 }
 
 /// Draws the pictures of a draft, each with a button that removes it, and why any could not be read.
-pub fn attachments(ui: &mut Ui, attachments: &mut Attachments) {
-    if !attachments.pictures.is_empty() {
+pub fn attachments(ui: &mut Ui, pictures: &mut Vec<Picture>, reader: &PictureReader) {
+    if !pictures.is_empty() {
         // One row that scrolls, so that many pictures leave room for the text.
         ScrollArea::horizontal().id_salt("pictures").show(ui, |ui| {
-            ui.horizontal(|ui| attachments.pictures.retain(|picture| !removable_thumbnail(ui, picture)));
+            ui.horizontal(|ui| pictures.retain(|picture| !removable_thumbnail(ui, picture)));
         });
     }
-    if attachments.is_reading() {
+    if reader.is_reading() {
         ui.label(note("Reading the picture…"));
     }
-    if let Some(last) = attachments.failures.last() {
-        let others = attachments.failures.len() - 1;
+    if let Some(last) = reader.failures.last() {
+        let others = reader.failures.len() - 1;
         widgets::error(ui, &if others == 0 { last.clone() } else { format!("{last} (and {others} more)") });
     }
 }

@@ -1,7 +1,8 @@
 //! Pieces that several parts of the window use.
 
 use egui::{
-    Align2, Button, CursorIcon, Frame, Id, LayerId, Margin, Order, Response, RichText, TextStyle, Ui, UiBuilder, vec2,
+    Align2, Button, CursorIcon, Frame, Id, Label, LayerId, Margin, Order, Response, RichText, Sides, TextStyle, Ui,
+    UiBuilder, vec2,
 };
 use tokmill::Backend;
 
@@ -30,13 +31,38 @@ pub fn note(text: impl Into<String>) -> RichText {
     RichText::new(text).small().weak()
 }
 
+/// Whether a button was clicked, other than by the second or third click of a double or triple click.
+pub fn is_clicked_once(button: &Response) -> bool {
+    button.clicked() && !button.double_clicked() && !button.triple_clicked()
+}
+
 pub fn error(ui: &mut Ui, message: &str) {
+    error_frame(ui, |ui| error_text(ui, message));
+}
+
+/// Draws the error, if there is one, with a button that removes it.
+pub fn dismissible_error(ui: &mut Ui, error: &mut Option<String>) {
+    let Some(message) = error else { return };
+    let text = |ui: &mut Ui| _ = ui.vertical(|ui| error_text(ui, message));
+    let dismiss = |ui: &mut Ui| text_button(ui, "Dismiss").clicked();
+    let ((), is_dismissed) = error_frame(ui, |ui| Sides::new().shrink_left().show(ui, text, dismiss));
+    if is_dismissed {
+        *error = None;
+    }
+}
+
+fn error_text(ui: &mut Ui, message: &str) {
+    ui.add(Label::new(RichText::new(message).color(ui.visuals().error_fg_color)).wrap());
+}
+
+fn error_frame<R>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> R) -> R {
     let colour = ui.visuals().error_fg_color;
     let frame = Frame::new().fill(colour.gamma_multiply(0.08)).stroke((1.0, colour.gamma_multiply(0.5)));
-    frame.corner_radius(CORNERS).inner_margin(Margin::symmetric(12, 10)).show(ui, |ui| {
+    let full_width = |ui: &mut Ui| {
         ui.set_width(ui.available_width());
-        ui.colored_label(colour, message);
-    });
+        contents(ui)
+    };
+    frame.corner_radius(CORNERS).inner_margin(Margin::symmetric(12, 10)).show(ui, full_width).inner
 }
 
 /// Covers the whole window with a line of text.

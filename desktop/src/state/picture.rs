@@ -1,6 +1,8 @@
-//! The message that is being written, and its pictures. A thread decodes them, so that the window stays responsive.
+//! The pictures of a message. A thread decodes them, so that the window stays responsive.
 
 use std::{
+    fmt,
+    io::Cursor,
     path::PathBuf,
     sync::{
         Arc, OnceLock,
@@ -10,8 +12,9 @@ use std::{
 };
 
 use egui::{ColorImage, TextureHandle};
-use image::{RgbImage, imageops};
-use tokmill::Image;
+use image::{ColorType, ImageFormat, RgbImage, imageops};
+use tokmill::{Error, ErrorKind, Image};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Wake, worker::Outbox};
 
@@ -24,24 +27,57 @@ pub enum Source {
     Clipboard(Arc<ColorImage>),
 }
 
+/// Clones are cheap.
+#[derive(Clone)]
 pub struct Picture {
     pub image: Image,
+    /// The name under which it is stored, made from a hash of its file.
+    pub file_name: String,
     pub thumbnail: Arc<ColorImage>,
     /// The thumbnail on the GPU, from when it is first drawn.
-    pub texture: OnceLock<TextureHandle>,
+    pub texture: Arc<OnceLock<TextureHandle>>,
 }
 
 impl Picture {
-    fn read(source: Source) -> tokmill::Result<Self> {
+    pub(super) fn read(source: Source) -> tokmill::Result<Self> {
         let image = match source {
             Source::File(path) => Image::open(path)?,
-            Source::Clipboard(pasted) => {
-                let rgba: Vec<u8> = pasted.pixels.iter().flat_map(|pixel| pixel.to_srgba_unmultiplied()).collect();
-                Image::from_rgba(pasted.width() as u32, pasted.height() as u32, rgba)?
-            }
+            Source::Clipboard(pasted) => Image::from_bytes(to_png(&pasted)?)?,
         };
-        Ok(Self { thumbnail: thumbnail(&image)?.into(), image, texture: OnceLock::new() })
+        let file_name = file_name(image.file().unwrap_or_default());
+        Ok(Self { thumbnail: thumbnail(&image)?.into(), image, file_name, texture: Arc::default() })
     }
+
+    /// The PNG, JPEG or WebP file. A pasted picture has one too.
+    pub(super) fn file(&self) -> &[u8] {
+        self.image.file().unwrap_or_default()
+    }
+}
+
+impl PartialEq for Picture {
+    fn eq(&self, other: &Self) -> bool {
+        self.image == other.image
+    }
+}
+
+impl fmt::Debug for Picture {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.file_name)
+    }
+}
+
+fn to_png(pasted: &ColorImage) -> tokmill::Result<Vec<u8>> {
+    let rgba: Vec<u8> = pasted.pixels.iter().flat_map(|pixel| pixel.to_srgba_unmultiplied()).collect();
+    let [width, height] = pasted.size.map(|side| side as u32);
+    let mut file = Cursor::new(Vec::new());
+    image::write_buffer_with_format(&mut file, &rgba, width, height, ColorType::Rgba8, ImageFormat::Png)
+        .map_err(|error| Error::new(ErrorKind::InvalidInput, format!("the pasted picture cannot be used: {error}")))?;
+    Ok(file.into_inner())
+}
+
+fn file_name(file: &[u8]) -> String {
+    let extension = image::guess_format(file).ok().and_then(|format| format.extensions_str().first());
+    format!("{:032x}.{}", xxh3_128(file), extension.unwrap_or(&"image"))
 }
 
 /// The picture as the model gets it: upright, and over white.
@@ -52,19 +88,18 @@ fn thumbnail(image: &Image) -> tokmill::Result<ColorImage> {
     Ok(ColorImage::from_rgb([width as usize, height as usize], &imageops::thumbnail(&whole, width, height)))
 }
 
-/// The pictures of the message that is being written, in the order in which they were added.
+/// Reads the pictures that are dropped or pasted, in the order in which they were added.
 #[derive(Default)]
-pub struct Attachments {
-    pub pictures: Vec<Picture>,
+pub struct PictureReader {
     /// Why pictures that were added could not be read.
     pub failures: Vec<String>,
     /// Each gives the pictures of one drop or paste, and then closes.
     reading: Vec<Receiver<tokmill::Result<Picture>>>,
 }
 
-impl Attachments {
+impl PictureReader {
     /// They are decoded one after another, since a decoded photo can take hundreds of megabytes.
-    pub fn add(&mut self, sources: Vec<Source>, wake: Wake) {
+    pub(super) fn add(&mut self, sources: Vec<Source>, wake: Wake) {
         self.failures.clear();
         let (sender, outcomes) = mpsc::channel();
         let spawned = thread::Builder::new().name("pictures".into()).spawn(move || {
@@ -85,21 +120,15 @@ impl Attachments {
         !self.reading.is_empty()
     }
 
-    pub fn poll(&mut self) {
+    /// Adds those that are ready to `pictures`.
+    pub(super) fn poll(&mut self, pictures: &mut Vec<Picture>) {
         while let Some(oldest) = self.reading.first() {
             match oldest.try_recv() {
-                Ok(Ok(picture)) => self.pictures.push(picture),
+                Ok(Ok(picture)) => pictures.push(picture),
                 Ok(Err(error)) => self.failures.push(error.to_string()),
                 Err(TryRecvError::Disconnected) => _ = self.reading.remove(0),
                 Err(TryRecvError::Empty) => return,
             }
         }
     }
-}
-
-/// The message that is being written. It outlasts a change of model.
-#[derive(Default)]
-pub struct Draft {
-    pub text: String,
-    pub attachments: Attachments,
 }
