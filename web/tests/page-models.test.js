@@ -97,15 +97,19 @@ pageTest('the lists of models are true, and a second click deletes no other', as
   const suggestion = (title) => page.locator('#catalog li', { hasText: title });
   await chat.open();
 
-  await t.test('suggestions are checked only on request, and say what they need offline', async () => {
+  await t.test('suggestions are checked once their tab is chosen, and say what they need offline', async () => {
     await suggestion('SmolLM2 135M').getByText('271 MB').waitFor();
     assert.deepEqual([page.workers(), host.log], [[], []]);
-    await chat.button('Check which run here').click();
+    await page.evaluate(() => Object.assign(navigator.connection, { saveData: false }) && 0);
+    await chat.showTab('Models');
     await suggestion('SmolLM2 135M').getByText('Runs here on the CPU').waitFor();
     await suggestion('SmolLM2 360M')
       .getByText(/Will not run here.*martian/)
       .waitFor();
-    await suggestion('Granite').getByText('Not on this hub').waitFor();
+    await suggestion('SmolLM2 1.7B').getByText('Not on this hub').waitFor();
+    host.repos['HuggingFaceTB/SmolLM2-1.7B-Instruct'] = TINY;
+    await chat.button('Check which run here').click();
+    await suggestion('SmolLM2 1.7B').getByText('Runs here').waitFor();
     await context.setOffline(true);
     await suggestion('SmolLM2 135M').getByText('Needs a connection').waitFor();
     await context.setOffline(false);

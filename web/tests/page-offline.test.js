@@ -41,16 +41,18 @@ async function offlineTest({ t, run, page, context, app, host, chat, openTab }) 
     await setOffline(false);
   });
 
-  await t.test('a host with no headers gets an isolated page, which then works offline too', async () => {
+  await t.test('a host with no headers gets threads, which then work offline too', async () => {
+    await chat.showTab('Models');
+    await page.fill('#threads', '2');
     await chat.reload();
     await chat.loaded('tiny');
-    assert.ok(await run(() => crossOriginIsolated));
+    assert.match(await page.textContent('#status'), /on the CPU, 2 threads$/);
     // The page tells the worker of its load a moment later.
     while (!(await cachedUrls()).some((url) => url.endsWith('ran-isolated')));
     await setOffline(true);
     await chat.reload();
     await assertAnswers('Isolated');
-    assert.ok(await run(() => crossOriginIsolated));
+    assert.match(await page.textContent('#status'), /2 threads$/);
     await setOffline(false);
   });
 

@@ -191,6 +191,10 @@ export function pageTest(name, body, { hasServiceWorker = false } = {}) {
     const { page, context, app, host } = test;
     host.repos['acme/tiny'] = TINY;
     await context.addInitScript(prompter);
+    // With the data saver on, the Models tab does not start a worker for each suggestion.
+    await context.addInitScript(() =>
+      Object.defineProperty(navigator.connection ?? {}, 'saveData', { value: true, writable: true }),
+    );
     if (!hasServiceWorker) await context.addInitScript(() => delete Navigator.prototype.serviceWorker);
     const url = `${app.url}/demo/index.html?hub=${host.url}`;
     const openTab = async () => new ChatPage(await context.newPage(), url).open();

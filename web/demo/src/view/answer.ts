@@ -92,7 +92,7 @@ export function answerView(first: Answer, ...actions: HTMLElement[]): Row<Answer
     copyButton.hidden = state === 'writing' || answer.text === '';
     // A screen reader hears a reply once, and not at every piece.
     if (isOwn && shown.state === 'writing' && state !== 'writing') {
-      announce([text.textContent, statusOf(answer), caveatsOf(answer)].join(' '));
+      announce([answer.text, statusOf(answer), caveatsOf(answer)].join(' '));
     }
     shown = answer;
   };

@@ -36,7 +36,9 @@ function downloadView(name: string): Row<string> {
     if (choice) void chooseModel(choice);
   });
   const remove = iconButton('bin', `Delete ${name}`, () => askToDelete(name));
-  const root = element('li', '', element('div', '', element('p', 'title', name), details), use, remove);
+  // A long name then wraps after a slash.
+  const title = element('p', 'title', ...name.split(/(?<=\/)/).flatMap((part) => [part, element('wbr')]));
+  const root = element('li', '', element('div', '', title, details), use, remove);
   const update = (): void => {
     const download = findDownload(name);
     const verb = download?.isComplete === false ? 'Resume' : 'Use';

@@ -21,7 +21,7 @@ export function describeProgress(progress: Progress | undefined): string {
 }
 
 function placeOf({ model }: Loaded): string {
-  return model.backend === 'cpu' ? `the CPU, ${count(model.threads ?? 1, 'thread')}` : 'WebGPU';
+  return model.backend === 'cpu' ? `the CPU, ${count(model.threads, 'thread')}` : 'WebGPU';
 }
 
 function factsOf(loaded: Loaded): string {
