@@ -84,6 +84,7 @@ pageTest('small windows keep the box, the errors and the end of the log in view'
     assert.ok(await page.getByRole('tab', { name: 'Models' }).evaluate((tab) => tab === document.activeElement));
     await page.getByLabel('Hub name or URL').pressSequentially('acme/tinyy\n');
     await chat.assertInView(page.getByRole('alert'));
+    await chat.assertInView(page.getByLabel('Hub name or URL'));
     await page.keyboard.press('Backspace');
     await page.keyboard.press('Enter');
     await chat.loaded('tiny');

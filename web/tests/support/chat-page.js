@@ -167,7 +167,9 @@ export class ChatPage {
   /** Nothing covers the middle of it, and all of it is in the window. */
   async assertInView(locator) {
     await locator.waitFor();
-    const isInView = await locator.evaluate((target) => {
+    const isInView = await locator.evaluate(async (target) => {
+      // The page adapts to a new size as it draws the next frame.
+      await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
       const { left, top, right, bottom } = target.getBoundingClientRect();
       const isUncovered = target.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
       return isUncovered && left >= 0 && top >= 0 && right <= innerWidth && bottom <= visualViewport.height + 0.5;

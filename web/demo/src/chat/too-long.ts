@@ -1,6 +1,6 @@
 // Says how much of a message to cut, in units that a person can count.
 
-import type { TokmillError } from 'tokmill';
+import type { Overflow } from 'tokmill';
 import type { Loaded } from '../models/loader.js';
 import { setting } from '../settings.js';
 import type { Content } from '../storage/items.js';
@@ -12,12 +12,13 @@ const REPLY_SHARE = 0.15;
 const LONGEST_MEAN_WORD = 15;
 /** A longer text's tokens are estimated from its start. */
 const SAMPLE_CHARACTERS = 400_000;
+/** The package counts up to 256 KiB exactly, and a character can take three bytes. */
+const COUNTED_CHARACTERS = 80_000;
 
-type Overflow = NonNullable<TokmillError['overflow']>;
-
-function roundUp(number: number): number {
+/** To two digits. */
+function roundDown(number: number): number {
   const step = 10 ** Math.max(0, Math.floor(Math.log10(number)) - 1);
-  return Math.ceil(number / step) * step;
+  return Math.floor(number / step) * step;
 }
 
 async function tokensIn({ model }: Loaded, text: string): Promise<number> {
@@ -27,8 +28,9 @@ async function tokensIn({ model }: Loaded, text: string): Promise<number> {
 
 export async function explainTooLong(loaded: Loaded, { text, pictures }: Content, overflow: Overflow): Promise<string> {
   const own = await tokensIn(loaded, text);
-  // The package stops counting a text that is far too long, so the whole may seem less than its parts.
-  const others = Math.max(overflow.tokens - own, await tokensIn(loaded, setting('system')));
+  // The package only estimates a very long text, and the difference of two estimates means nothing.
+  const isEstimated = text.length > COUNTED_CHARACTERS;
+  const others = isEstimated ? await tokensIn(loaded, setting('system')) : overflow.tokens - own;
   const room = overflow.limit * (1 - REPLY_SHARE) - others;
   if (room <= 0 || own <= room) {
     const cures = [
@@ -42,9 +44,7 @@ export async function explainTooLong(loaded: Loaded, { text, pictures }: Content
   const hasWords = text.length <= words * LONGEST_MEAN_WORD;
   const unit = hasWords ? 'word' : 'character';
   const length = hasWords ? words : Array.from(text).length;
-  const excess = length * (1 - room / own);
-  // Rounding must not ask for the whole text.
-  const cut = roundUp(excess) < length ? roundUp(excess) : Math.ceil(excess);
-  const advice = `Cut about ${cut.toLocaleString('en')} of its ${count(length, unit)}`;
-  return `This message is too long for ${loaded.title}. ${advice}, and send it again.`;
+  const kept = roundDown((length * room) / own);
+  const advice = `Cut about ${(length - kept).toLocaleString('en')} of its ${count(length, unit)}`;
+  return `This message is too long for ${loaded.title}. ${advice}, which leaves ${kept.toLocaleString('en')}.`;
 }

@@ -67,7 +67,7 @@ export function loadModel(choice: Choice): Promise<boolean> {
   const own: Loading = { choice, title: titleOf(choice), stop: new AbortController() };
   loading = own;
   remember('loading', own.title);
-  dismiss('load', 'network', 'model-cache', 'warning', 'downloads', 'files');
+  dismiss('chat', 'load', 'network', 'model-cache', 'warning', 'downloads', 'files');
   changed();
   const outcome = bringUp(own)
     .then(adopt)

@@ -12,9 +12,11 @@ export function showWarning(title: string, { code, message }: Warning): void {
     case 'resumed':
       dismiss('network');
       break;
-    case 'not-cached':
-      complain('model-cache', because(`${title} cannot be saved, so it will be downloaded again next time`, message));
+    case 'not-cached': {
+      const cause = message.replace(/^.* will not be cached: /, '');
+      complain('model-cache', because(`${title} cannot be saved, so it will be downloaded again next time`, cause));
       break;
+    }
     case 'outdated':
       // Offline, that is what the user expects.
       if (navigator.onLine) inform('model-cache', because(`This is the saved copy of ${title}`, message));

@@ -12,6 +12,8 @@ const OPENING_MS = 5000;
 const RETRY_MS = 3000;
 
 const items = new Map<string, Item>();
+/** Views ask for these at every keystroke. */
+const sorted = new Map<Kind, Item[]>();
 /** The ids whose last write failed. */
 const unsaved = new Set<string>();
 const channel = new BroadcastChannel('tokmill-chat/items');
@@ -19,9 +21,25 @@ let isRetryDue = false;
 let hasAskedToPersist = false;
 
 /** The items of a kind, from the oldest to the newest. */
-export function all<K extends Kind>(kind: K): ItemOf<K>[] {
-  const found = [...items.values()].filter((item): item is ItemOf<K> => item.kind === kind);
-  return found.sort((a, b) => a.at - b.at || a.id.localeCompare(b.id));
+export function all<K extends Kind>(kind: K): readonly ItemOf<K>[] {
+  let list = sorted.get(kind);
+  if (!list) {
+    list = [...items.values()].filter((item) => item.kind === kind);
+    list.sort((a, b) => a.at - b.at || a.id.localeCompare(b.id));
+    sorted.set(kind, list);
+  }
+  return list as ItemOf<K>[];
+}
+
+function set(item: Item): void {
+  items.set(item.id, item);
+  sorted.delete(item.kind);
+}
+
+function remove(id: string): void {
+  const item = items.get(id);
+  if (item) sorted.delete(item.kind);
+  items.delete(id);
 }
 
 export function find<K extends Kind>(kind: K, id: string): ItemOf<K> | undefined {
@@ -31,8 +49,8 @@ export function find<K extends Kind>(kind: K, id: string): ItemOf<K> | undefined
 
 /** Stores some items and removes others, in one transaction. */
 export function write(stored: readonly Item[], removed: readonly Item[] = []): void {
-  for (const { id } of removed) items.delete(id);
-  for (const item of stored) items.set(item.id, item);
+  for (const { id } of removed) remove(id);
+  for (const item of stored) set(item);
   changed();
   void save([...stored, ...removed].map(({ id }) => id));
 }
@@ -71,10 +89,10 @@ function reportFailure(thrown: unknown): void {
 }
 
 function receive({ records, removed }: Change): void {
-  for (const id of removed) items.delete(id);
+  for (const id of removed) remove(id);
   for (const item of records.filter(isItem)) {
     if ('tab' in item) watchTab(item.tab);
-    if (!unsaved.has(item.id)) items.set(item.id, item);
+    if (!unsaved.has(item.id)) set(item);
   }
   changed();
 }
@@ -82,7 +100,7 @@ function receive({ records, removed }: Change): void {
 async function readAll(): Promise<void> {
   const records = await readRecords();
   const readable = records.filter(isItem);
-  for (const item of readable) if (!items.has(item.id)) items.set(item.id, item);
+  for (const item of readable) if (!items.has(item.id)) set(item);
   const unreadable = records.length - readable.length;
   if (unreadable > 0) {
     const what = count(unreadable, 'saved item');

@@ -54,7 +54,13 @@ function moveBetweenTabs(event: KeyboardEvent): void {
   openPanel(TABS.at(target % TABS.length) as Tab);
 }
 
+/** A notice or a keyboard takes room from the panel, and must not hide what is being typed. */
+function keepFieldInView(): void {
+  panel.querySelector('input:focus, textarea:focus')?.scrollIntoView({ block: 'nearest' });
+}
+
 export function startPanel(firstTab: Tab): void {
+  new ResizeObserver(keepFieldInView).observe(panel);
   show(firstTab, !narrow.matches);
   narrow.onchange = () => show(selected, !narrow.matches);
   toggle.onclick = () => (panel.hidden ? openPanel(selected) : closePanel());
