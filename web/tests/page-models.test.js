@@ -22,7 +22,7 @@ pageTest('whatever becomes of a load is said, and the chat goes on', async ({ t,
 
   await t.test('a misspelt name, a name with no owner and a damaged file leave the model loaded', async () => {
     await chat.startLoading('acme/tinny');
-    await chat.notice(/acme\/tinny is not on the hub.*tiny is still loaded/).waitFor();
+    await chat.notice(/Could not load tinny: .*acme\/tinny.*tiny is still loaded/).waitFor();
     await chat.startLoading('smollm2');
     await chat.notice(/Could not load smollm2.*owner\/repo/).waitFor();
     await chat.give('drop', { name: 'bad.gguf', text: 'nonsense' });
