@@ -13,6 +13,7 @@ pub(crate) struct Tune<'a> {
     pub graphs: Vec<&'a Graph>,
     pub effort: Effort,
     /// The threads of the CPU back end, if that should be taken where it beats an integrated GPU.
+    #[cfg_attr(tokmill_without_cpu, allow(dead_code))]
     pub rival_threads: Option<usize>,
 }
 

@@ -103,6 +103,16 @@ impl Matrix {
         self.experts.iter().map(|(tensor, _)| tensor.name.as_str())
     }
 
+    /// All its weights, expert by expert and row by row.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub async fn decode(&self) -> Result<Vec<f32>> {
+        let mut weights = Vec::new();
+        for expert in 0..self.experts.len() {
+            weights.extend(self.format().decode(&self.read(expert, 0..self.rows).await?));
+        }
+        Ok(weights)
+    }
+
     /// Reads rows of one expert, in [`Self::format`].
     pub(super) async fn read(&self, expert: usize, rows: Range<usize>) -> Result<Vec<u8>> {
         let (tensor, first) = &self.experts[expert];

@@ -70,6 +70,7 @@ impl Random {
     }
 
     /// A matrix of any stored bits, scaled so that a product is as large as its input. Long rows get subnormal scales.
+    #[cfg(not(tokmill_without_cpu))]
     pub fn matrix(&mut self, format: Format, rows: usize, width: usize) -> Matrix {
         self.experts(format, 1, rows, width)
     }

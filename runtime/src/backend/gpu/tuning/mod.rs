@@ -1,8 +1,10 @@
-//! A GPU picks its own kernels. Each variant is checked there against the CPU before it is timed or used, and the
-//! winner of each role is stored, so that replies repeat from run to run.
+//! A GPU picks its own kernels. Each variant is checked there against a plain formula before it is timed or used,
+//! and the winner of each role is stored, so that replies repeat from run to run.
 
 mod choose;
+mod expected;
 mod probe;
+#[cfg(not(tokmill_without_cpu))]
 mod rival;
 #[cfg(test)]
 mod tests;
@@ -16,7 +18,6 @@ use trials::DeviceTrials;
 
 use super::{
     Gpu,
-    profile::Class,
     store::Store,
     variants::{HeadShape, Role},
 };
@@ -38,7 +39,9 @@ pub(crate) async fn tune(gpu: &dyn Gpu, request: &Tune<'_>) -> Result<(Arc<dyn D
     if request.effort == Effort::Thorough {
         tuned.copy_bytes_per_second = Some(timing::copy_bandwidth(gpu).await?);
     }
-    if profile.class == Class::Integrated
+    // WebGPU never tells that a GPU is integrated, so a module without the CPU back end loses nothing.
+    #[cfg(not(tokmill_without_cpu))]
+    if profile.class == super::profile::Class::Integrated
         && let Some(threads) = request.rival_threads
     {
         rival::ensure_beats_cpu(gpu, &choices, request.graphs[0], threads, &store).await?;

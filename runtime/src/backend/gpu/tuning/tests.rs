@@ -1,22 +1,28 @@
 //! The choice among variants, with slow and wrong ones planted. No test here reads a clock.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, num::NonZero, time::Duration};
 
 use pollster::block_on;
 use tempfile::TempDir;
 use tokmill_shaders::Features;
 
-use super::choose::{Chooser, Measurement, SEARCH_TIME, Trials, Verdict};
+use super::{
+    choose::{Chooser, Measurement, SEARCH_TIME, Trials, Verdict},
+    probe::SelfCheck,
+    trials,
+};
 use crate::{
     Result,
     backend::{
         Effort,
+        cpu::Isa,
         gpu::{
             profile::{Class, Profile, Vendor},
             store::Store,
-            variants::{Choices, Role},
+            variants::{Choices, HeadShape, Role},
         },
     },
+    plan::KvCache,
     weights::Format,
 };
 
@@ -164,6 +170,32 @@ fn a_driver_with_bad_subgroups_runs_without_them() {
     assert!(!block_on(chooser.choose(&card(Class::Discrete), &ROLES)).unwrap().features.has_subgroups());
 }
 
+/// The formulas must leave nearly all of the check's tolerance to the GPU.
+#[test]
+fn each_probe_gives_on_the_cpu_what_its_formula_expects() {
+    const TOLERANCE: f32 = 0.003;
+    let mut probes = vec![(Role::Gemm(Format::F16), false), (Role::Gemm(Format::Q4_K), true)];
+    probes.extend(Format::ALL.map(|format| (Role::Matvec(format), format == Format::Q4_0)));
+    for cache in [KvCache::F16, KvCache::Q8_0, KvCache::Q4_0] {
+        for width in [8, 48, 64, 80] {
+            let shape = HeadShape { cache, width, group: 3 };
+            probes.extend([(Role::DecodeAttention(shape), false), (Role::PromptAttention(shape), false)]);
+        }
+    }
+    for (role, is_routed) in probes {
+        let mut probe = SelfCheck::new(role, is_routed);
+        probe.sizes.truncate(1);
+        let cpu = Isa::chosen().unwrap().open(NonZero::new(1), &probe.stacks).unwrap();
+        let actual = block_on(trials::run(&probe, cpu)).unwrap().concat();
+        let expected = block_on(probe.expected()).unwrap();
+        assert_eq!(actual.len(), expected.len(), "{role}");
+        let rms = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
+        for (actual, expected) in actual.into_iter().zip(expected) {
+            assert!((actual - expected).abs() <= TOLERANCE * (expected.abs() + rms), "{role}: {actual}, {expected}");
+        }
+    }
+}
+
 #[cfg(feature = "wgpu")]
 mod on_wgpu {
     use super::*;
@@ -173,12 +205,11 @@ mod on_wgpu {
             gpu::{
                 Gpu,
                 tuning::{rival::ensure_beats_cpu, trials::DeviceTrials},
-                variants::{Arithmetic, HeadShape},
+                variants::Arithmetic,
             },
             tests::bench::graph,
             wgpu::tests::{Plants, open_planted},
         },
-        plan::KvCache,
         tests::is_available,
     };
 

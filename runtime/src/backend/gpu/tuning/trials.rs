@@ -1,7 +1,6 @@
-//! The self-check: a variant runs a probe on the device, and must agree with the CPU, which shares no code with it.
+//! The self-check: a variant runs a probe on the device, and must agree with the plain formula.
 
 use std::{
-    num::NonZero,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -20,7 +19,7 @@ use super::{
 };
 use crate::{
     ErrorKind, Result,
-    backend::{Device, Effort, NamedRows, Runner, Step, cpu::Isa},
+    backend::{Device, Effort, NamedRows, Runner, Step},
     error::ensure,
     plan::{Graph, Op},
 };
@@ -55,10 +54,8 @@ impl Trials for DeviceTrials<'_> {
             return Ok(Verdict::from_stored(&stored));
         }
         let probe = SelfCheck::new(role, is_routed);
-        let cpu = Isa::chosen()?.open(NonZero::new(1), &probe.stacks)?;
-        let expected = run(&probe, cpu, &probe.sizes[..1]).await?.concat();
-        let outcome =
-            async { run(&probe, self.gpu.with_stacks(&probe.stacks, choices.clone()).await?, &probe.sizes).await };
+        let expected = probe.expected().await?;
+        let outcome = async { run(&probe, self.gpu.with_stacks(&probe.stacks, choices.clone()).await?).await };
         let error = match outcome.await {
             Ok(results) => {
                 let verdict = judge(&results, &expected, expected.len() / probe.step.columns.len());
@@ -122,7 +119,7 @@ fn judge(results: &[Vec<f32>], expected: &[f32], width: usize) -> Verdict {
             let size = (expected.iter().map(|x| x * x).sum::<f32>() / width as f32).sqrt();
             let agrees = |actual: f32, expected: f32| (actual - expected).abs() <= TOLERANCE * (expected.abs() + size);
             if let Some((actual, expected)) = actual.iter().zip(expected).find(|&(&a, &e)| !agrees(a, e)) {
-                return Verdict::Wrong(format!("it gives {actual} where the CPU gives {expected}"));
+                return Verdict::Wrong(format!("it gives {actual} where the formula gives {expected}"));
             }
         }
     }
@@ -130,8 +127,8 @@ fn judge(results: &[Vec<f32>], expected: &[f32], width: usize) -> Verdict {
     if results.iter().all(has_same_bits) { Verdict::Sound } else { Verdict::Inexact }
 }
 
-/// The results of the probe's step, taken so many columns at a time, for each of `sizes`.
-async fn run(probe: &SelfCheck, device: Arc<dyn Device>, sizes: &[usize]) -> Result<Vec<Vec<f32>>> {
+/// The results of the probe's step, taken so many columns at a time, for each of its sizes.
+pub(super) async fn run(probe: &SelfCheck, device: Arc<dyn Device>) -> Result<Vec<Vec<f32>>> {
     for (index, stack) in probe.stacks.iter().enumerate() {
         for chunk in stack.load_chunks() {
             device.upload(index, chunk.first_band, &stack.read(&chunk).await?).await?;
@@ -143,7 +140,7 @@ async fn run(probe: &SelfCheck, device: Arc<dyn Device>, sizes: &[usize]) -> Res
     }
     let width = probe.step.inputs.floats(SelfCheck::INPUT).len() / probe.step.columns.len();
     let mut results = Vec::new();
-    for &size in sizes {
+    for &size in &probe.sizes {
         let mut rows = Vec::new();
         for (columns, input) in
             probe.step.columns.chunks(size).zip(probe.step.inputs.floats(SelfCheck::INPUT).chunks(size * width))
