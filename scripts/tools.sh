@@ -91,13 +91,13 @@ need_wasm() {
 }
 
 # wasm_cargo gpu|cpu COMMAND ARGUMENT...: runs cargo as the npm package's modules for that back end are built.
-# The output is in $cross_dir/gpu or $cross_dir/cpu. It needs need_wasm.
+# Both build in $cross_dir, where they share their macros. It needs need_wasm.
 wasm_cargo() {
   # Not in a config file, which a user's own RUSTFLAGS would silently replace.
   local flags="-C target-feature=+simd128 --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
-  # This makes the runtime 4% smaller. Its kernels, and what else gains by inlining, are marked `#[inline]`.
-  flags+=" -C llvm-args=-inline-threshold=25"
-  local options=(--locked --target wasm32-unknown-unknown --profile web)
+  # Inlining is left to LLVM, which knows whether a caller is built for size. A panic names its file but not its line.
+  flags+=" -Z inline-mir=no -Z location-detail=file"
+  local options=(--locked --target wasm32-unknown-unknown --profile web --config web/small.toml)
   if [[ $1 == gpu ]]; then
     flags+=" --cfg tokmill_without_cpu"
   else
@@ -105,8 +105,8 @@ wasm_cargo() {
     flags+=" --cfg tokmill_both_simd -C symbol-mangling-version=v0 -Z merge-functions=disabled"
     options+=(--no-default-features --config web/threads.toml)
   fi
-  # Stable Rust has no threads for wasm, and RUSTC_BOOTSTRAP lets it use the unstable options that give them.
-  "${cross[@]}" CARGO_TARGET_DIR="$cross_dir/$1" RUSTC_BOOTSTRAP=1 RUSTFLAGS="$flags" cargo "$2" "${options[@]}" "${@:3}"
+  # Stable Rust has no threads for wasm, and RUSTC_BOOTSTRAP lets it use the unstable options.
+  "${cross[@]}" RUSTC_BOOTSTRAP=1 RUSTFLAGS="$flags" cargo "$2" "${options[@]}" "${@:3}"
 }
 
 has_chromium() {

@@ -1,5 +1,7 @@
 //! The kernel catalogue: WGSL for every op, and hand-written kernels for those that take the time.
 
+#[cfg(any(test, target_family = "wasm"))]
+mod compact;
 mod hand_written;
 mod wgsl;
 

@@ -14,10 +14,20 @@ use serde_json::{Map, Value};
 
 use crate::{Access, file_named};
 
+#[cfg(target_family = "wasm")]
+use crate::compact::compacted as as_shipped;
+
+#[cfg(not(target_family = "wasm"))]
+macro_rules! as_shipped {
+    ($text:expr) => {
+        $text
+    };
+}
+
 /// Pairs each name with the text of that template.
 macro_rules! sources {
     ($($name:literal),+ $(,)?) => {
-        [$(($name, include_str!(concat!("../wgsl/", $name, ".wgsl")))),+]
+        [$(($name, as_shipped!(include_str!(concat!("../wgsl/", $name, ".wgsl"))))),+]
     };
 }
 

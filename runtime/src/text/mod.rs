@@ -5,6 +5,7 @@ mod fixtures;
 mod forms;
 mod grammar;
 mod message;
+mod regex;
 mod schema;
 mod schema_rewrite;
 mod special_tokens;

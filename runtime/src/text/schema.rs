@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use regex_automata::{meta::Regex, util::syntax};
+use regex_automata::util::syntax;
 use serde_json::{Value, json};
 
+use super::regex::Regex;
 use crate::{Result, error::ensure};
 
 const MAX_BYTES: usize = 256 << 10;
@@ -241,5 +242,5 @@ pub(super) fn fits_string(text: &str, schema: &Value) -> bool {
 fn compiled_pattern(schema: &Value) -> Option<Regex> {
     let pattern = schema["pattern"].as_str()?;
     check_pattern(pattern).ok()?;
-    Regex::new(pattern).ok()
+    Regex::new(&[pattern], syntax::Config::new()).ok()
 }

@@ -137,11 +137,15 @@ impl Format {
 
     /// The values of whole stored blocks.
     pub fn decode(self, bytes: &[u8]) -> Vec<f32> {
+        if self.is_float() { self.widen(bytes) } else { self.dequantize(bytes) }
+    }
+
+    #[inline(never)] // Keeps it fast in the npm package: see the profile `web`.
+    fn widen(self, bytes: &[u8]) -> Vec<f32> {
         match self {
-            F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
             F16 => bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
             BF16 => bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
-            _ => self.dequantize(bytes),
+            _ => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
         }
     }
 

@@ -23,6 +23,7 @@ impl Quantization {
     }
 
     /// Stored blocks for a whole number of units.
+    #[inline(never)] // Keeps it fast in the npm package: see the profile `web`.
     pub(crate) fn encode(self, values: &[f32]) -> Vec<u8> {
         let mut stored = Vec::with_capacity(self.format().bytes(values.len()));
         for unit in values.as_chunks::<UNIT>().0 {

@@ -85,6 +85,7 @@ fn nth_slice(bytes: &mut [u8], index: usize, length: usize) -> &mut [u8] {
 }
 
 /// Writes row `row` of `band` from `stored`, which holds `width` weights.
+#[inline(never)] // Keeps it fast in the npm package: see the profile `web`.
 pub(super) fn repack_row(format: Format, stored: &[u8], width: usize, band: &mut [u8], row: usize) {
     let planes = RowPlanes::new(format.layout(), width, band, row);
     with_format!(format, FORMAT => repack::<{ FORMAT as usize }>(stored, planes));

@@ -1,11 +1,12 @@
 //! `tokmill-bindgen MODULE.wasm FOLDER NAME [FLAG...]`
 //!
 //! Writes a module's JavaScript bindings and the module as they expect it, shrunk by `wasm-opt` with those flags. A
-//! module for the CPU is written in each of its [forms].
+//! module for the CPU is written in each of its [forms]. The functions are put in the [order] that gzips well.
 //!
-//! With `TOKMILL_WASM_NAMES` set, the functions keep their names, for a profiler.
+//! With `TOKMILL_WASM_NAMES` set, the functions keep their names, for a profiler, and are not ordered.
 
 mod forms;
+mod order;
 
 use std::{env, fs, path::Path, process::Command};
 
@@ -34,23 +35,34 @@ fn main() -> Result<()> {
     let path_of = |suffix: &str| Path::new(folder).join(format!("{name}{suffix}_bg.wasm"));
     let bound = path_of("");
     wasm_opt(&bound, flags)?;
+    let optimized = fs::read(&bound)?;
     if !has_forms {
-        return Ok(());
+        return write_in_order(&bound, optimized, flags);
     }
     let slots = KernelSlots::of(output.wasm_mut())?;
     // Every form comes from this one run of wasm-opt, which takes much longer than all that follows.
-    let optimized = fs::read(&bound)?;
     for is_relaxed in [false, true] {
         let mut module = config().parse(&optimized)?;
         slots.choose(&mut module, is_relaxed)?;
         let instructions = if is_relaxed { "_relaxed" } else { "" };
         let shared = module.emit_wasm();
         forms::validate(&shared, is_relaxed)?;
-        fs::write(path_of(&format!("_shared{instructions}")), shared)?;
+        write_in_order(&path_of(&format!("_shared{instructions}")), shared, flags)?;
         forms::unshare_memory(&mut module);
-        fs::write(path_of(instructions), module.emit_wasm())?;
+        write_in_order(&path_of(instructions), module.emit_wasm(), flags)?;
     }
     Ok(())
+}
+
+fn write_in_order(path: &Path, mut module: Vec<u8>, flags: &[String]) -> Result<()> {
+    if keeps_names() {
+        return Ok(fs::write(path, module)?);
+    }
+    order::name_by_place(&mut module)?;
+    fs::write(path, module)?;
+    let mut sorting = vec!["--reorder-functions-by-name".to_owned()];
+    sorting.extend(flags.iter().filter(|flag| flag.starts_with("--enable-")).cloned());
+    wasm_opt(path, &sorting)
 }
 
 fn keeps_names() -> bool {

@@ -7,7 +7,7 @@ use send_wrapper::SendWrapper;
 use tokmill::{Error, ErrorKind, ModelFiles, RangeReader};
 use wasm_bindgen::prelude::*;
 
-use crate::errors::{self, caught};
+use crate::errors::caught;
 
 #[wasm_bindgen(typescript_custom_section)]
 const TYPES: &str = "
@@ -48,12 +48,6 @@ pub fn model_files(folder: &ModelFolder) -> ModelFiles {
         files = files.with_reader(file.name(), Reader(SendWrapper::new(file)));
     }
     files
-}
-
-/// Throws unless the files hold all the weights that their headers list.
-#[wasm_bindgen(js_name = checkWhole)]
-pub async fn check_whole(files: ModelFolder) -> errors::Result<()> {
-    Ok(model_files(&files).check_complete().await?)
 }
 
 pub struct Reader(pub SendWrapper<ModelFile>);

@@ -55,6 +55,8 @@ pub(super) struct Isa {
 
 impl Isa {
     /// The fastest comes first.
+    // This keeps the whole back end fast in the npm package: see the profile `web`.
+    #[cfg_attr(not(tokmill_without_cpu), inline(never))]
     pub fn available() -> Vec<Self> {
         fn isa<S: Simd>(name: &'static str, simd: Option<S>) -> Option<Isa> {
             simd.map(|simd| Isa { name, open: Box::new(move |threads, stacks| Cpu::open(simd, threads, stacks)) })

@@ -25,6 +25,7 @@ impl Candidate {
 }
 
 /// Samples from logits that have come back from any device.
+#[inline(never)] // Keeps it fast in the npm package: see the profile `web`.
 pub(crate) fn sample_on_host(logits: Vec<f32>, sampler: &Sampler, biases: &[Bias], history: &[u32]) -> u32 {
     sample_with(&max_if_all_finite, logits, sampler, biases, history)
 }

@@ -1,6 +1,6 @@
 //! Finds the added and control tokens that a text spells out.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+use aho_corasick::{Input, MatchKind, automaton::Automaton, nfa::contiguous::NFA};
 
 use super::vocabulary::{TokenInfo, TokenKind, Vocabulary};
 use crate::{Result, error::error};
@@ -14,7 +14,8 @@ pub enum Fragment<'a> {
 }
 
 pub struct AddedTokens {
-    finder: AhoCorasick,
+    /// Its searches fail only for options that are not used here.
+    finder: NFA,
     /// Each token with its id, in the order of the finder's patterns.
     tokens: Vec<(u32, TokenInfo)>,
 }
@@ -34,9 +35,8 @@ impl AddedTokens {
 
     /// No piece may be empty.
     pub fn of(tokens: Vec<(u32, TokenInfo)>) -> Result<Self> {
-        let finder = AhoCorasick::builder()
+        let finder = NFA::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
             .build(tokens.iter().map(|(_, token)| token.piece.as_bytes()))
             .map_err(|cause| error!(InvalidModel, "the added tokens are too large: {cause}").with_source(cause))?;
         Ok(Self { finder, tokens })
@@ -52,7 +52,7 @@ impl AddedTokens {
     /// As [`Self::split`], but it keeps no list.
     pub fn for_each_fragment<'a>(&self, text: &'a str, mark: Option<char>, take: &mut dyn FnMut(Fragment<'a>)) {
         let mut start = 0;
-        for found in self.finder.find_iter(text) {
+        for found in self.finder.try_find_iter(Input::new(text)).into_iter().flatten() {
             let (id, token) = &self.tokens[found.pattern()];
             let mut after = &text[found.end()..];
             // The previous token may have stripped the white space in which this one starts.
@@ -80,7 +80,7 @@ impl AddedTokens {
     pub fn escape(&self, text: &str, mark: char) -> String {
         let mut escaped = String::with_capacity(text.len());
         let mut start = 0;
-        while let Some(found) = self.finder.find(Input::new(text).range(start..)) {
+        while let Ok(Some(found)) = self.finder.try_find(&Input::new(text).range(start..)) {
             let (_, token) = &self.tokens[found.pattern()];
             let after_first_character = text.ceil_char_boundary(found.start() + 1);
             escaped.push_str(&text[start..after_first_character]);

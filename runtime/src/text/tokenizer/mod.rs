@@ -11,6 +11,7 @@ mod json;
 mod markers;
 mod model;
 mod named_split;
+mod nfc;
 mod overflow;
 mod patterns;
 mod rule;

@@ -14,6 +14,7 @@ pub enum Model {
 
 impl Model {
     /// Appends the tokens of `word` to `ids`.
+    #[inline(never)] // Keeps it fast in the npm package: see the profile `web`.
     pub fn encode(&self, vocabulary: &Vocabulary, word: &str, ids: &mut Vec<u32>) {
         match self {
             Self::Bpe(bpe) => bpe.encode(vocabulary, word, ids),

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use unicode_normalization::{UnicodeNormalization, is_nfc};
-
 #[cfg(feature = "encoders")]
 use super::encoders::{Normalizer, Words};
-use super::{alphabet, split::Split};
+use super::{alphabet, nfc, split::Split};
 
 /// One normalizer or pre-tokenizer.
 pub enum TextRule {
@@ -42,8 +40,7 @@ pub fn for_each_word(rules: &[TextRule], text: &str, is_first: bool, visit: &mut
     };
     // `None` means that the rule leaves the text as it is, which saves a copy.
     let changed = match *rule {
-        TextRule::Nfc if is_nfc(text) => None,
-        TextRule::Nfc => Some(text.nfc().collect()),
+        TextRule::Nfc => nfc::compose(text),
         TextRule::Replace { from, to } => Some(text.replace(from, to.encode_utf8(&mut [0; 4]))),
         TextRule::Prepend(mark) => Some(format!("{mark}{text}")),
         TextRule::StartWith { only_first: true, .. } if !is_first => None,

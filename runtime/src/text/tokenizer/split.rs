@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use regex_automata::{meta::Regex, util::syntax};
+use regex_automata::util::syntax;
 
-use crate::{Result, error::error};
+use crate::{Result, error::error, text::regex::Regex};
 
 /// How every byte-level pattern ends: a run of white space, less the last character if a word follows it.
 const SPACES: &str = r"|\s+(?!\S)|\s+";
@@ -37,8 +37,7 @@ impl Split {
             None => vec![pattern],
         };
         // The patterns are written for Oniguruma, in which `$` matches at the end of any line.
-        let regex = Regex::builder().syntax(syntax::Config::new().multi_line(true)).build_many(&patterns);
-        let regex = regex
+        let regex = Regex::new(&patterns, syntax::Config::new().multi_line(true))
             .map_err(|cause| error!(Unsupported, "the split pattern {pattern} is not supported").with_source(cause))?;
         Ok(Self { regex, cut })
     }
@@ -77,8 +76,7 @@ impl Split {
 
     /// The first match at or after `from` that is not empty.
     pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
-        let input = regex_automata::Input::new(text).range(from..);
-        let found = self.regex.find_iter(input).find(|found| !found.is_empty())?;
+        let found = self.regex.find_nonempty(text, from)?;
         let is_spaces_before_word = found.pattern().as_usize() == SPACES_PATTERN && found.end() < text.len();
         if is_spaces_before_word {
             // The last space goes to the word, unless it is the only one.
