@@ -164,6 +164,20 @@ browserTest('biases, and the penalties for presence and frequency', async ({ run
   assert.deepEqual(texts, ['1111', '2222', '1211', '1212']);
 });
 
+browserTest('a tokenizer that asks for NFC gets it from the browser', async ({ run }) => {
+  const [composed, decomposed, other] = await run(async () => {
+    const open = async (name) => new File([await fixture(`models/qwen3/hf/${name}`)], name);
+    const tokenizer = { ...JSON.parse(await (await open('tokenizer.json')).text()), normalizer: { type: 'NFC' } };
+    const others = await Promise.all(['config.json', 'model.safetensors'].map(open));
+    const model = await load([new File([JSON.stringify(tokenizer)], 'tokenizer.json'), ...others]);
+    return Promise.all(
+      ['caf\u00e9 \ud55c', 'cafe\u0301 \u1112\u1161\u11ab', 'cafe'].map((text) => model.tokenize(text)),
+    );
+  });
+  assert.deepEqual(decomposed, composed);
+  assert.notDeepEqual(other, composed);
+});
+
 browserTest('sampling options, stops and tokenize', async ({ run, host }) => {
   const { texts, stopped, tokens, prompt } = await run(async (url) => {
     const model = await load(url);

@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { browserTest } from './support/browser.js';
+import { assertSmallDownload } from './support/downloads.js';
 import { assertRecited, STORY, STORYTELLER, scratch } from './support/fixtures.js';
 import { moveTensors } from './support/gguf.js';
 
@@ -50,7 +51,7 @@ browserTest('auto takes the CPU where WebGPU will not do, and says why', async (
 // One test, since a software GPU takes long to compile.
 browserTest(
   'auto takes a hardware adapter, streams tensors past 4 GiB to it, and survives its loss',
-  async ({ t, run, page, inWorker }) => {
+  async ({ t, run, page, app, inWorker }) => {
     const keepDevice = `const open = GPUAdapter.prototype.requestDevice;
     GPUAdapter.prototype.requestDevice = async function (wanted) { return (globalThis.device = await open.call(this, wanted)); }`;
     inWorker(`() => { ${asHardware}; ${keepDevice} }`);
@@ -68,6 +69,7 @@ browserTest(
       return { backend: model.backend, reason: model.fallbackReason, progress, text };
     });
     assert.deepEqual([backend, reason], ['webgpu', undefined]);
+    assertSmallDownload(t, app, 'chat_gpu_bg.wasm');
     assertRecited(text);
     assert.deepEqual(
       progress.filter(({ done, total }) => done === total).map(({ stage }) => stage),

@@ -6,8 +6,11 @@ import { bundle } from './bundle.js';
 const SERVICE_WORKER = 'service-worker.js';
 /** What a browser may ask for. */
 const SERVED = /\.(html|css|js|wasm)$/;
-/** What the service worker does not fetch ahead: wasm modules, and the package's entry points for other hosts. */
-const LAZY = /\.wasm$|\/(node|ai-sdk)\b/;
+/**
+ * What the service worker does not fetch ahead: wasm modules, the package's entry points for other hosts, and the
+ * modules that the worker's script has in it.
+ */
+const LAZY = /\.wasm$|\/(node|ai-sdk)\b|^tokmill\/worker\/(?!main\.js$)/;
 
 function hashOf(content) {
   return createHash('sha256').update(content).digest('base64');
