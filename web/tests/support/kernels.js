@@ -3,6 +3,13 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { setFlagsFromString } from 'node:v8';
+
+// Node.js 20 has relaxed SIMD only as an experiment, whose dot product is wrong in its baseline compiler.
+if (Number.parseInt(process.versions.node, 10) === 20) {
+  setFlagsFromString('--experimental-wasm-relaxed-simd');
+  setFlagsFromString('--no-liftoff');
+}
 
 const module = new WebAssembly.Module(readFileSync(process.argv[2]));
 const names = WebAssembly.Module.exports(module)
@@ -14,10 +21,8 @@ for (const name of names) {
   test(name, () => {
     const panicked = (start, bytes) => assert.fail(Buffer.from(exports.memory.buffer, start >>> 0, bytes).toString());
     const unused = new Proxy({}, { get: (_, name) => () => assert.fail(`${name} was called`) });
-    const { exports } = new WebAssembly.Instance(
-      module,
-      new Proxy({ runner: { panicked } }, { get: (own, key) => own[key] ?? unused }),
-    );
+    const imports = { runner: { panicked }, tokmill_simd: { is_relaxed: () => 1 } };
+    const { exports } = new WebAssembly.Instance(module, new Proxy(imports, { get: (own, key) => own[key] ?? unused }));
     exports[name]();
   });
 }

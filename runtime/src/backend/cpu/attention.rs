@@ -16,7 +16,7 @@ use std::ops::Range;
 use super::{
     cache::{CachedHead, SPAN},
     frame::Frame,
-    math,
+    math, pack,
     pieces::Pieces,
     pool::Pool,
     select::is_selected,
@@ -215,9 +215,7 @@ impl<S: Simd> AttentionJob<'_, S> {
             for split in splits {
                 let share = math::exp(split.softmaxes[query].peak - whole.peak) / whole.total;
                 let sums = &split.sums[query * self.keys.padded_width()..];
-                for (output, sum) in output.iter_mut().zip(sums) {
-                    *output += share * sum;
-                }
+                pack::update_with(&mut output, sums, |output, sum| output + share * sum);
             }
             // SAFETY: one task has each head of each column.
             unsafe { self.frame.write(place, column, head * head_width, &output) };
@@ -237,14 +235,12 @@ impl OnlineSoftmax {
             let rescale = math::exp(self.peak - highest);
             self.peak = highest;
             self.total *= rescale;
-            for sum in sums {
-                *sum *= rescale;
-            }
+            pack::update(sums, |sum| sum * rescale);
         }
         let peak = self.peak;
-        for vector in scores.as_chunks_mut::<LANES>().0 {
+        for vector in pack::vectors_mut(scores) {
             for score in vector {
-                *score = math::exp(*score - peak);
+                *score = math::exp_of(*score - peak);
             }
         }
         self.total += math::sum(scores);
@@ -262,9 +258,7 @@ impl OnlineSoftmax {
 #[inline(always)]
 fn scale_and_mask(scores: &mut [f32], scale: f32, mask: SpanMask) {
     for vector in scores.as_chunks_mut::<LANES>().0 {
-        for score in vector {
-            *score *= scale;
-        }
+        pack::update(vector, |score| score * scale);
     }
     let mut hidden = !mask & positions_below(scores.len(), 0);
     while hidden != 0 {

@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
 use super::{
-    math,
+    math, pack,
     simd::{LANES, Simd},
 };
 use crate::{plan::Type, weights::UNIT};
@@ -42,9 +42,7 @@ pub(super) fn store_f16<S: Simd>(simd: S, values: &[f32], bytes: &mut [u8]) {
     let (half_vectors, last_halves) = bytes.as_chunks_mut::<F16_VECTOR_BYTES>();
     for (vector, halves) in vectors.iter().zip(half_vectors) {
         let mut bounded = *vector;
-        for value in &mut bounded {
-            *value = value.clamp(-PAST_F16, PAST_F16);
-        }
+        pack::update(&mut bounded, |value| value.clamp(-PAST_F16, PAST_F16));
         *halves = simd.store_f16(simd.load(&bounded));
     }
     for (value, half) in last_values.iter().zip(last_halves.as_chunks_mut().0) {
@@ -55,10 +53,16 @@ pub(super) fn store_f16<S: Simd>(simd: S, values: &[f32], bytes: &mut [u8]) {
 /// The indices of those f16 that are infinities or NaNs. There seldom are any, so one quick pass looks first.
 #[inline(always)]
 pub(super) fn escaped(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    // The quick pass takes four at a time.
+    const SIGNS: u64 = 0x8000_8000_8000_8000;
+    const EXPONENTS: u64 = 0x7c00_7c00_7c00_7c00;
+    const EXPONENT_ONES: u64 = 0x0400_0400_0400_0400;
     let halves: &[f16] = cast_slice(bytes);
-    let has_any = halves.iter().fold(false, |found, half| found | !half.is_finite());
-    let to_search = if has_any { halves.len() } else { 0 };
-    (0..to_search).filter(|&index| !halves[index].is_finite())
+    let (words, rest) = bytes.as_chunks();
+    // Only the largest exponent carries into the sign.
+    let carries = words.iter().fold(0, |all, &word| all | ((u64::from_le_bytes(word) & EXPONENTS) + EXPONENT_ONES));
+    let first = if carries & SIGNS == 0 { halves.len() - rest.len() / size_of::<f16>() } else { 0 };
+    (first..halves.len()).filter(|&index| !halves[index].is_finite())
 }
 
 #[inline(always)]
@@ -74,7 +78,7 @@ pub(super) fn load_q8<S: Simd>(simd: S, row: &[u8], values: &mut [f32]) {
 }
 
 #[inline(always)]
-pub(super) fn store_q8(values: &[f32], row: &mut [u8]) {
+pub(super) fn store_q8<S: Simd>(simd: S, values: &[f32], row: &mut [u8]) {
     let units = row.len() / Q8_UNIT_BYTES;
     let (codes, rest) = row.split_at_mut(units * UNIT);
     let (scales, sums) = rest.split_at_mut(units * size_of::<f32>());
@@ -85,7 +89,7 @@ pub(super) fn store_q8(values: &[f32], row: &mut [u8]) {
             chunks[chunk_position(CHUNKS_PER_UNIT * index + half, chunks.len())] = *chunk;
         }
         cast_slice_mut(scales)[index] = scale;
-        cast_slice_mut(sums)[index] = math::sum_codes(&codes);
+        cast_slice_mut(sums)[index] = simd.sum_bytes(&codes, i8::MAX);
     }
 }
 

@@ -131,7 +131,7 @@ impl<'a, S: Simd> Frame<'a, S> {
                     }
                 }
             }
-            Type::Q8 => store_q8(values, bytes(0, place.row_bytes())),
+            Type::Q8 => store_q8(self.simd, values, bytes(0, place.row_bytes())),
         }
     }
 }

@@ -1,20 +1,33 @@
-//! Arithmetic on slices, written so that the compiler vectorises it inside `Simd::vectorized`.
+//! Arithmetic on slices, which is vectorised inside `Simd::vectorized`.
+//!
+//! In wasm the instruction set makes no difference to it, so there the long functions are not forced inline.
 
-use super::simd::LANES;
+use bytemuck::cast;
+
+use super::{
+    pack::{self, PACKS_PER_VECTOR, Pack, ROUNDER, if_less, splat},
+    simd::LANES,
+};
 use crate::{
     plan::{Function, Gate},
     weights::UNIT,
 };
 
-/// At 1.5 × 2²³, an f32 has no bits of fraction. So adding this rounds a small value to an integer, which then sits in
-/// the low bits of the sum.
-const ROUNDER: f32 = 12_582_912.0;
+#[inline(always)]
+pub(super) fn exp(x: f32) -> f32 {
+    pack::first(exp_of(splat(x)))
+}
+
+#[inline(always)]
+pub(super) fn sigmoid(x: f32) -> f32 {
+    pack::first(sigmoid_of(splat(x)))
+}
 
 /// `eˣ` to about two units in the last place. It is zero below −87 and saturates above 88.
 ///
 /// With `x = n ln 2 + r`, it is `2ⁿ` times the Taylor series of `eʳ`.
 #[inline(always)]
-pub(super) fn exp(x: f32) -> f32 {
+pub(super) fn exp_of(x: Pack) -> Pack {
     // Between these two, `2ⁿ` is a normal f32.
     const LOWEST: f32 = -87.0;
     const HIGHEST: f32 = 88.0;
@@ -30,13 +43,13 @@ pub(super) fn exp(x: f32) -> f32 {
     let r = bounded - n * LN2_HIGH - n * LN2_LOW;
     let series =
         1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
-    let power = f32::from_bits(rounded.to_bits().wrapping_add(EXPONENT_BIAS) << FRACTION_BITS);
-    if x < LOWEST { 0.0 } else { series * power }
+    let power = pack::add_to_bits_and_shift(rounded, EXPONENT_BIAS, FRACTION_BITS);
+    if_less(x, splat(LOWEST), splat(0.0), series * power)
 }
 
 #[inline(always)]
-pub(super) fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
+fn sigmoid_of(x: Pack) -> Pack {
+    1.0 / (1.0 + exp_of(-x))
 }
 
 /// `x Φ(x)`, with `Φ` to within 1e-7, by formula 7.1.26 of Abramowitz and Stegun's handbook.
@@ -49,24 +62,32 @@ fn exact_gelu(values: &mut [f32]) {
     const CHUNK: usize = 6 * LANES;
     let mut bells = [0.0; CHUNK];
     for values in values.chunks_mut(CHUNK) {
-        for (bell, &x) in bells.iter_mut().zip(&*values) {
-            *bell = exp(-0.5 * x * x);
-        }
-        for (x, bell) in values.iter_mut().zip(&bells) {
-            let t = 1.0 / (1.0 + P * x.abs());
-            let tail = 0.5 * t * (A[0] + t * (A[1] + t * (A[2] + t * (A[3] + t * A[4])))) * bell;
-            *x *= if *x < 0.0 { tail } else { 1.0 - tail };
-        }
+        pack::update_with(
+            &mut bells,
+            values,
+            #[inline(always)]
+            |_, x| exp_of(-0.5 * x * x),
+        );
+        pack::update_with(
+            values,
+            &bells,
+            #[inline(always)]
+            |x, bell| {
+                let t = 1.0 / (1.0 + P * x.abs());
+                let tail = 0.5 * t * (A[0] + t * (A[1] + t * (A[2] + t * (A[3] + t * A[4])))) * bell;
+                x * if_less(x, splat(0.0), tail, 1.0 - tail)
+            },
+        );
     }
 }
 
 /// GELU by its tanh approximation.
 #[inline(always)]
-fn gelu(x: f32) -> f32 {
+fn gelu(x: Pack) -> Pack {
     /// `2√(2/π)`, since `(1 + tanh y) / 2` is the sigmoid of `2y`.
     const SCALE: f32 = 1.595_769_2;
     const CUBIC: f32 = 0.044_715;
-    x * sigmoid(SCALE * (x + CUBIC * x * x * x))
+    x * sigmoid_of(SCALE * (x + CUBIC * x * x * x))
 }
 
 #[inline(always)]
@@ -75,24 +96,29 @@ fn signed_root(x: f32) -> f32 {
     if x == 0.0 { 0.0 } else { x.abs().max(SMALLEST_MAGNITUDE).sqrt().copysign(x) }
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
 pub(super) fn apply(function: Function, values: &mut [f32]) {
     // Each function has a loop of its own, with no branch inside it.
     macro_rules! each {
         ($x:ident => $body:expr) => {
-            for value in values {
-                let $x = *value;
-                *value = $body;
-            }
+            pack::update(
+                values,
+                #[inline(always)]
+                |$x| $body,
+            )
         };
     }
     match function {
-        Function::Silu => each!(x => x * sigmoid(x)),
+        Function::Silu => each!(x => x * sigmoid_of(x)),
         Function::GeluTanh => each!(x => gelu(x)),
         Function::GeluErf => exact_gelu(values),
-        Function::Sigmoid => each!(x => sigmoid(x)),
-        Function::Tanh => each!(x => 2.0 * sigmoid(2.0 * x) - 1.0),
-        Function::SignedRoot => each!(x => signed_root(x)),
+        Function::Sigmoid => each!(x => sigmoid_of(x)),
+        Function::Tanh => each!(x => 2.0 * sigmoid_of(2.0 * x) - 1.0),
+        Function::SignedRoot => {
+            for value in values {
+                *value = signed_root(*value);
+            }
+        }
     }
 }
 
@@ -103,17 +129,19 @@ pub(super) fn apply_gate(kind: Gate, gates: &mut [f32], ups: &mut [f32]) {
         Gate::Bilinear => {}
         Gate::Activated(function) => apply(function, gates),
         Gate::Clamped { slope, limit } => {
-            for (gate, up) in gates.iter_mut().zip(&mut *ups) {
-                // Unlike `min`, `clamp` keeps a NaN.
-                let bounded = gate.clamp(f32::NEG_INFINITY, limit);
-                *gate = bounded * sigmoid(slope * bounded);
-                *up = up.clamp(-limit, limit) + 1.0;
-            }
+            pack::update(
+                gates,
+                #[inline(always)]
+                |gate| {
+                    // Unlike `min`, `clamp` keeps a NaN.
+                    let bounded = gate.clamp(f32::NEG_INFINITY, limit);
+                    bounded * sigmoid_of(slope * bounded)
+                },
+            );
+            pack::update(ups, |up| up.clamp(-limit, limit) + 1.0);
         }
     }
-    for (gate, up) in gates.iter_mut().zip(ups) {
-        *gate *= *up;
-    }
+    pack::update_with(gates, ups, |gate, up| gate * up);
 }
 
 /// Combines the lanes pairwise.
@@ -127,41 +155,42 @@ fn reduce(mut lanes: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> f32 {
     lanes[0]
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
 pub(super) fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let (left, left_rest) = left.as_chunks::<LANES>();
-    let (right, right_rest) = right.as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
+    let (left, left_rest) = pack::vectors(left);
+    let (right, right_rest) = pack::vectors(right);
+    let mut sums = [splat(0.0); PACKS_PER_VECTOR];
     for (left, right) in left.iter().zip(right) {
-        for lane in 0..LANES {
-            sums[lane] += left[lane] * right[lane];
+        for index in 0..PACKS_PER_VECTOR {
+            sums[index] += left[index] * right[index];
         }
     }
-    reduce(sums, |a, b| a + b) + left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum::<f32>()
+    reduce(cast(sums), |a, b| a + b) + left_rest.iter().zip(right_rest).map(|(a, b)| a * b).sum::<f32>()
 }
 
-/// Folds the whole vectors of `values`, lane by lane and then across the lanes. It ignores what is left over.
+/// Folds the whole vectors of `values`, lane by lane. It ignores what is left over.
 #[inline(always)]
-fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut lanes = [start; LANES];
-    for values in values.as_chunks::<LANES>().0 {
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], values[lane]);
+fn fold(values: &[f32], start: f32, combine: impl Fn(Pack, Pack) -> Pack) -> [f32; LANES] {
+    let mut packs = [splat(start); PACKS_PER_VECTOR];
+    for vector in pack::vectors(values).0 {
+        for index in 0..PACKS_PER_VECTOR {
+            packs[index] = combine(packs[index], vector[index]);
         }
     }
-    reduce(lanes, combine)
+    cast(packs)
 }
 
 /// The sum of a whole number of vectors.
 #[inline(always)]
 pub(super) fn sum(vectors: &[f32]) -> f32 {
-    fold(vectors, 0.0, |a, b| a + b)
+    reduce(fold(vectors, 0.0, |a, b| a + b), |a, b| a + b)
 }
 
 /// The largest value in a whole number of vectors.
 #[inline(always)]
 pub(super) fn max(vectors: &[f32]) -> f32 {
-    fold(vectors, f32::NEG_INFINITY, |a, b| if a > b { a } else { b })
+    let lanes = fold(vectors, f32::NEG_INFINITY, |a, b| if_less(b, a, a, b));
+    reduce(lanes, |a, b| if a > b { a } else { b })
 }
 
 /// Subtracts from each `group` values their mean.
@@ -170,20 +199,16 @@ pub(super) fn center(values: &mut [f32], group: usize) {
     for values in values.chunks_exact_mut(group) {
         let (_, rest) = values.as_chunks::<LANES>();
         let mean = (sum(values) + rest.iter().sum::<f32>()) / group as f32;
-        for value in values {
-            *value -= mean;
-        }
+        pack::update(values, |value| value - mean);
     }
 }
 
 /// Applies the RMS norm to each `group` values. The weights repeat if there are fewer of them than values.
-#[inline(always)]
+#[cfg_attr(not(target_family = "wasm"), inline(always))]
 pub(super) fn normalize(values: &mut [f32], weight: &[f32], group: usize, epsilon: f32) {
     for (values, weight) in values.chunks_exact_mut(group).zip(weight.chunks_exact(group).cycle()) {
         let scale = (dot(values, values) / group as f32 + epsilon).sqrt().recip();
-        for (value, weight) in values.iter_mut().zip(weight) {
-            *value *= scale * weight;
-        }
+        pack::update_with(values, weight, |value, weight| value * (scale * weight));
     }
 }
 
@@ -193,25 +218,7 @@ pub(super) fn quantize(unit: &[f32; UNIT]) -> ([i8; UNIT], f32) {
     const LARGEST_CODE: f32 = 127.0;
     /// A smaller unit becomes zeros, so that the inverse of its scale cannot overflow.
     const SMALLEST_MAGNITUDE: f32 = 1e-30;
-    // Magnitudes have the order of their bits, in which a NaN is the largest.
-    let mut largest = 0;
-    for value in unit {
-        largest = largest.max(value.abs().to_bits());
-    }
-    let largest = f32::from_bits(largest);
+    let largest = pack::largest_magnitude(unit);
     let inverse = if largest > SMALLEST_MAGNITUDE { LARGEST_CODE / largest } else { 0.0 };
-    let mut codes = [0; UNIT];
-    for index in 0..UNIT {
-        codes[index] = (unit[index] * inverse + ROUNDER).to_bits() as i8;
-    }
-    (codes, largest / LARGEST_CODE)
-}
-
-#[inline(always)]
-pub(super) fn sum_codes(codes: &[i8]) -> i32 {
-    let mut sum = 0;
-    for &code in codes {
-        sum += i32::from(code);
-    }
-    sum
+    (pack::scale_to_bytes(unit, inverse), largest / LARGEST_CODE)
 }

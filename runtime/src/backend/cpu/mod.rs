@@ -10,6 +10,7 @@ mod frame;
 mod math;
 mod matmul;
 mod memory;
+mod pack;
 mod pieces;
 mod pool;
 mod recurrent;
@@ -72,6 +73,11 @@ impl Isa {
             isa("neon", simd::Neon::<false>::detect()),
             #[cfg(all(target_feature = "simd128", any(target_feature = "relaxed-simd", tokmill_both_simd)))]
             isa("relaxed", simd::Simd128::<true>::detect()),
+            #[cfg(all(test, tokmill_both_simd))]
+            isa(
+                "relaxed, by the other dot product",
+                simd::Simd128::<true>::detect().map(simd::Simd128::with_other_dot),
+            ),
             #[cfg(all(target_feature = "simd128", not(target_feature = "relaxed-simd")))]
             isa("simd128", simd::Simd128::<false>::detect()),
             // A module with simd128 starts only where that is present.
@@ -106,7 +112,7 @@ struct Cpu<S> {
 
 impl<S: Simd> Cpu<S> {
     fn open(simd: S, threads: usize, stacks: &[Stack]) -> Result<Arc<dyn Device>> {
-        let sizes: Vec<_> = stacks.iter().map(Stack::bytes).collect();
+        let sizes: Vec<_> = stacks.iter().map(matmul::stored_bytes).collect();
         let needed: u64 = sizes.iter().sum();
         available::ensure_available(needed, "weights")?;
         let purpose = &format!("weights, of {needed} in all");
@@ -154,12 +160,8 @@ impl<S: Simd> Device for Cpu<S> {
 
     fn upload<'a>(&'a self, index: usize, first_band: usize, bands: &'a [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let stack = &self.stacks[index];
             let mut weights = self.weights[index].write().unwrap_or_else(PoisonError::into_inner);
-            let tiled = weights.chunks_exact_mut(stack.band_bytes()).skip(first_band);
-            for (band, tiled) in bands.chunks_exact(stack.band_bytes()).zip(tiled) {
-                matmul::tile_band(stack.format().layout(), stack.width(), band, tiled);
-            }
+            matmul::store(self.simd, &self.stacks[index], first_band, bands, &mut weights);
             Ok(())
         })
     }

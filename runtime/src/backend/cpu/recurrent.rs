@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
     frame::Frame,
-    math,
+    math, pack,
     pieces::PartMemory,
     pool::Pool,
     rows,
@@ -73,9 +73,7 @@ pub(super) fn conv<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Conv, banks: 
             || {
                 for (tap, weights) in op.weights.chunks_exact(width).enumerate() {
                     read_input(op.reach() - tap * op.dilation, &mut input);
-                    for ((sum, value), weight) in sums.iter_mut().zip(&input).zip(weights) {
-                        *sum += value * weight;
-                    }
+                    pack::add_products(&mut sums, &input, weights);
                 }
                 if let Some(activation) = op.activation {
                     math::apply(activation, &mut sums);
@@ -155,9 +153,7 @@ impl Token {
 fn normalize(vector: &mut [f32], divisor: f32) {
     const EPSILON: f32 = 1e-6;
     let scale = ((math::dot(vector, vector) + EPSILON) * divisor).sqrt().recip();
-    for element in vector {
-        *element *= scale;
-    }
+    pack::update(vector, |element| element * scale);
 }
 
 /// `ln(1 + eˣ)`, in a form that cannot overflow.

@@ -3,6 +3,7 @@
 use super::{
     frame::Frame,
     math,
+    pack::{self, PACKS_PER_VECTOR, Vector},
     pool::Pool,
     simd::{LANES, Simd},
 };
@@ -92,11 +93,7 @@ fn operate(formula: &Expr, values: &mut [f32], second: &[f32]) {
                 *value = if *value > high { high } else { *value };
             }
         }
-        Expr::Add(..) => {
-            for (value, term) in values.iter_mut().zip(second) {
-                *value += term;
-            }
-        }
+        Expr::Add(..) => pack::update_with(values, second, |value, term| value + term),
         Expr::Mul(..) => multiply(values, second, 1.0),
         Expr::Read(_) | Expr::Join(..) | Expr::Constant(_) | Expr::Vector(_) => {}
     }
@@ -104,9 +101,7 @@ fn operate(formula: &Expr, values: &mut [f32], second: &[f32]) {
 
 #[inline(always)]
 fn multiply(values: &mut [f32], factors: &[f32], scale: f32) {
-    for (value, factor) in values.iter_mut().zip(factors) {
-        *value *= factor * scale;
-    }
+    pack::update_with(values, factors, |value, factor| value * (factor * scale));
 }
 
 /// Applies the signs and the Walsh-Hadamard transform, in the order that the rotation's direction says.
@@ -127,20 +122,20 @@ fn rotate(values: &mut [f32], rotation: &Rotation) {
 #[inline(always)]
 fn hadamard(values: &mut [f32], block: usize) {
     // A block is at least a unit, so it has all the levels within a vector. Constant strides make those into shuffles.
-    for vector in values.as_chunks_mut::<LANES>().0 {
+    for vector in pack::vectors_mut(values) {
         *vector = butterflies::<8>(butterflies::<4>(butterflies::<2>(butterflies::<1>(*vector))));
     }
     for level in LANES.ilog2()..block.ilog2() {
         let stride = 1 << level;
         // A chunk is two strides long, and each vector of its first half pairs with one of its second.
-        for chunk in values.as_chunks_mut::<LANES>().0.chunks_exact_mut(stride / (LANES / 2)) {
+        for chunk in pack::vectors_mut(values).chunks_exact_mut(stride / (LANES / 2)) {
             let (lows, highs) = chunk.split_at_mut(stride / LANES);
             for (low, high) in lows.iter_mut().zip(highs) {
                 let old_low = *low;
                 let old_high = *high;
-                for lane in 0..LANES {
-                    low[lane] = old_low[lane] + old_high[lane];
-                    high[lane] = old_low[lane] - old_high[lane];
+                for index in 0..PACKS_PER_VECTOR {
+                    low[index] = old_low[index] + old_high[index];
+                    high[index] = old_low[index] - old_high[index];
                 }
             }
         }
@@ -149,11 +144,15 @@ fn hadamard(values: &mut [f32], block: usize) {
 
 /// One level of the transform within a vector. The lower lane of a pair gets the sum, and the upper the difference.
 #[inline(always)]
-fn butterflies<const STRIDE: usize>(vector: [f32; LANES]) -> [f32; LANES] {
-    let mut result = [0.0; LANES];
+fn butterflies<const STRIDE: usize>(vector: Vector) -> Vector {
+    let mut own_signs = [0f32; LANES];
     for lane in 0..LANES {
-        let own_sign = if lane & STRIDE == 0 { 1.0 } else { -1.0 };
-        result[lane] = vector[lane ^ STRIDE] + vector[lane] * own_sign;
+        own_signs[lane] = if lane & STRIDE == 0 { 1.0 } else { -1.0 };
+    }
+    let own_signs: Vector = bytemuck::cast(own_signs);
+    let mut result = pack::swap_lanes::<STRIDE>(vector);
+    for index in 0..PACKS_PER_VECTOR {
+        result[index] += vector[index] * own_signs[index];
     }
     result
 }

@@ -66,19 +66,22 @@ macro_rules! on_every_device {
         mod $body {
             use $crate::backend::tests::devices::on_every_device;
 
-            on_every_device!($body if all(): cpu);
-            /// On wasm the harness can neither filter nor print, so scripts/test-simd128 calls this.
-            #[cfg(target_family = "wasm")]
-            #[unsafe(export_name = module_path!())]
-            extern "C" fn exported() {
-                $crate::backend::tests::devices::report_panics();
-                cpu();
-            }
+            on_every_device!($body on the cpu);
             on_every_device!($body if feature = "wgpu": wgpu wgpu_bare);
             on_every_device!($body if feature = "cuda": cuda emulated_metal);
             on_every_device!($body if all(feature = "wgpu", target_vendor = "apple"): metal);
         }
     )+};
+    ($body:ident on the cpu) => {
+        on_every_device!($body if all(): cpu);
+        /// On wasm the harness can neither filter nor print, so scripts/test-simd128 calls this.
+        #[cfg(target_family = "wasm")]
+        #[unsafe(export_name = module_path!())]
+        extern "C" fn exported() {
+            $crate::backend::tests::devices::report_panics();
+            cpu();
+        }
+    };
     ($body:ident if $condition:meta: $($list:ident)+) => {$(
         #[test]
         #[cfg($condition)]
@@ -90,7 +93,18 @@ macro_rules! on_every_device {
     )+};
 }
 
-pub(crate) use on_every_device;
+/// As [`on_every_device`], for what only the CPU's kernels promise or risk.
+macro_rules! on_the_cpu {
+    ($($body:ident),+ $(,)?) => {$(
+        mod $body {
+            use $crate::backend::tests::devices::on_every_device;
+
+            on_every_device!($body on the cpu);
+        }
+    )+};
+}
+
+pub(crate) use {on_every_device, on_the_cpu};
 
 /// As [`on_every_device`], for the variants that are no GPU's default.
 #[cfg(any(feature = "cuda", feature = "wgpu"))]

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{
     bench::{Bench, INPUT, WIDE, bits, graph, norm, run, scale_rows},
-    devices::{Target, cpu, on_every_device},
+    devices::{Target, cpu, on_every_device, on_the_cpu},
 };
 use crate::{
     plan::{Expr, Function, Graph, HIDDEN, Optimization, Rotation, Value},
@@ -61,14 +61,34 @@ fn every_format(target: &Target) {
     }
 }
 
+on_the_cpu!(wide_kernels_give_the_bits_of_the_narrow_ones, the_largest_codes_and_activations);
+
 /// The first columns take the wide kernel together, and a narrow one by themselves.
-#[test]
-fn the_wide_kernels_of_the_cpu_give_the_bits_of_the_narrow_ones() {
-    for target in cpu() {
-        for format in Format::ALL {
-            let mut bench = Bench::new(&target, &plain(format, 40, 2 * format.block_weights().max(UNIT), true));
-            let step = bench.step(run(0, 0..13));
-            bench.check_cut(&step, 0..2);
+fn wide_kernels_give_the_bits_of_the_narrow_ones(target: &Target) {
+    for format in Format::ALL {
+        let mut bench = Bench::new(target, &plain(format, 40, 2 * format.block_weights().max(UNIT), true));
+        let step = bench.step(run(0, 0..13));
+        bench.check_cut(&step, 0..2);
+        bench.check_cut(&step, 2..3);
+    }
+}
+
+/// Every code and activation is as large as it can be, which would overflow a sum that is too narrow. Q8_0 has −128,
+/// which cannot be negated.
+fn the_largest_codes_and_activations(target: &Target) {
+    let width = 64;
+    for (format, codes) in [(Q8_0, 0x80), (Q8_0, 0x7f), (Q4_0, 0xff), (Q5_0, 0xff)] {
+        let mut block = vec![codes; format.block_bytes()];
+        block[..2].copy_from_slice(&half::f16::ONE.to_le_bytes());
+        let stored = block.repeat(width / UNIT);
+        let graph = graph(width, |graph, x, _| graph.matmul(matrix_of(format, width, stored), None, x, None));
+        let mut bench = Bench::new(target, &graph);
+        for columns in [2, 13] {
+            let mut step = bench.step(run(0, 0..columns));
+            for (column, activations) in step.inputs.floats_mut(INPUT).chunks_mut(width).enumerate() {
+                activations.fill(if column % 2 == 0 { 1.0 } else { -1.0 });
+            }
+            bench.check_step(&step);
         }
     }
 }

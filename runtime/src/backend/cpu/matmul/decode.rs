@@ -23,7 +23,7 @@ const LARGEST_FP4_LEVEL: i32 = 12;
 /// No level of a codebook is further from zero than 62.
 pub(super) const CODEBOOK_ZERO: i32 = 64;
 
-/// Receives a tile's weights in order, group by group. `group` and `quad` count from the start of the unit.
+/// Receives a tile's weights group by group, and the quads of a group in any order. `group` and `quad` count from the start of the unit.
 pub(super) trait Sink<S: Simd> {
     fn begin_group(&mut self, unit: usize, group: usize);
 
@@ -66,10 +66,14 @@ pub(super) const fn magnitude(layout: Layout) -> Magnitude {
     if largest_sum <= i16::MAX as usize { Magnitude::Small } else { Magnitude::Positive }
 }
 
-/// Repeats `$body` with a constant index. Shifts and registers depend on the index, so no loop may remain.
+/// Repeats `$body` with a constant index, or with those that meet a constant condition. Shifts and registers depend on
+/// the index, so no loop may remain.
 macro_rules! unrolled {
     ($index:ident in [$($value:literal),+] $body:block) => {
         $({ let $index: usize = $value; $body })+
+    };
+    ($index:ident in [$($value:literal),+] while $condition:expr => $body:block) => {
+        $(if const { let $index: usize = $value; $condition } { let $index: usize = $value; $body })+
     };
 }
 
@@ -113,36 +117,72 @@ fn decode_fields<S: Simd, const LAYOUT: usize>(simd: S, record: &[u8], first_uni
     let block_scale = if layout.has_block_scale() { simd.load_f16(at(scales, 0)) } else { simd.splat(1.0) };
     let block_offset = if layout.offset { simd.load_f16(at(scales, HALVES_BYTES)) } else { block_scale };
 
+    let rounds = const { rounds_per_group::<S>(layout_of(LAYOUT)) };
+    let round_count = if rounds > 1 { simd.loop_count(rounds) } else { 1 };
+
     for unit in 0..layout.block / UNIT {
-        unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let group = quad / quads_per_group;
-            if quad.is_multiple_of(quads_per_group) {
-                sink.begin_group(first_unit + unit, group);
+        unrolled!(group in [0, 1] while group * layout_of(LAYOUT).group() < UNIT => {
+            sink.begin_group(first_unit + unit, group);
+            for round in 0..round_count {
+                // The remainder changes no round, and saves checks.
+                let round = round % rounds;
+                unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] while step < quads_per_round::<S>(layout_of(LAYOUT)) => {
+                    let place = QuadPlace { unit, first: group * quads_per_group + step * rounds, round, rounds };
+                    let mut codes = load_field(simd, low, low_bits, place, low_shift);
+                    if const { layout_of(LAYOUT).high_bits() > 0 } {
+                        codes = simd.add_bytes(codes, load_field(simd, high, high_bits, place, low_bits));
+                    }
+                    sink.quad(first_unit + unit, place.first + round, for_dot_product::<S, LAYOUT>(simd, codes));
+                });
             }
-            let mut codes = load_field(simd, low, low_bits, unit, quad, low_shift);
-            if const { layout_of(LAYOUT).high_bits() > 0 } {
-                codes = simd.add_bytes(codes, load_field(simd, high, high_bits, unit, quad, low_bits));
-            }
-            sink.quad(first_unit + unit, quad, for_dot_product::<S, LAYOUT>(simd, codes));
-            if (quad + 1).is_multiple_of(quads_per_group) {
-                let group_in_block = unit * QUADS_PER_UNIT / quads_per_group + group;
-                let (scale, offset) =
-                    group_scale_and_offset(simd, layout.groups, groups, group_in_block, block_scale, block_offset);
-                sink.end_group(first_unit + unit, group, scale, offset);
-            }
+            let group_in_block = unit * QUADS_PER_UNIT / quads_per_group + group;
+            let (scale, offset) =
+                group_scale_and_offset(simd, layout.groups, groups, group_in_block, block_scale, block_offset);
+            sink.end_group(first_unit + unit, group, scale, offset);
         });
     }
 }
 
+/// The rounds of the loop that decodes a group. Each takes two or more quads that lie this many apart, which is from the
+/// same word if the layout allows.
+const fn rounds_per_group<S: Simd>(layout: Layout) -> usize {
+    if !S::ROLLS_LOOPS {
+        1
+    } else if layout.group() == UNIT && layout.low_bits() >= 4 {
+        4
+    } else {
+        2
+    }
+}
+
+const fn quads_per_round<S: Simd>(layout: Layout) -> usize {
+    layout.group() / QUAD / rounds_per_group::<S>(layout)
+}
+
+/// Which quad to decode: that which is `round` after `first`. Only `unit` and `round` vary at run time.
+#[derive(Clone, Copy)]
+struct QuadPlace {
+    unit: usize,
+    /// A multiple of `rounds`.
+    first: usize,
+    round: usize,
+    rounds: usize,
+}
+
 /// A quad's field of a plane that has `bits` bits a weight, moved to bit `to` of each byte.
 #[inline(always)]
-fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, unit: usize, quad: usize, to: usize) -> S::Words {
-    let word = unit * bits + quad % bits;
-    let words = simd.load_words(at(plane, WORDS_BYTES * word));
+fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, place: QuadPlace, to: usize) -> S::Words {
+    let QuadPlace { unit, first, round, rounds } = place;
+    let word = unit * bits + first % bits + round % bits;
+    let mut words = simd.load_words(at(plane, WORDS_BYTES * word));
     if bits == 8 {
         return words;
     }
-    let from = quad / bits * bits;
+    if bits < rounds {
+        // The quads of a round share this shift, and so their own are constant.
+        words = simd.shift_right(words, round / bits * bits);
+    }
+    let from = first / bits * bits;
     let moved = if from >= to { simd.shift_right(words, from - to) } else { simd.shift_left(words, to - from) };
     let mask = in_every_byte((1 << bits) - 1) << to;
     simd.and(moved, simd.splat_word(mask))
@@ -240,13 +280,11 @@ fn times<S: Simd>(simd: S, floats: S::Floats, integers: S::Words) -> S::Floats {
 
 /// The words of a base-3 block that are stored whole: four in its first run of bytes, and two in its second.
 const WHOLE_WORDS: usize = 6;
+const LAST_RUN_AT: usize = WHOLE_WORDS * WORDS_BYTES;
 
-/// Decodes the record of a base-3 block, whose bytes `weights::base3` describes.
+/// The words that hold the digits of a base-3 record, whose bytes `weights::base3` describes.
 #[inline(always)]
-fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
-    const LAST_RUN_AT: usize = WHOLE_WORDS * WORDS_BYTES;
-    const SCALE_AT: usize = LAST_RUN_AT + HALVES_BYTES;
-
+pub(super) fn base3_words<S: Simd>(simd: S, record: &[u8]) -> [S::Words; WHOLE_WORDS + 1] {
     // The last run has only two bytes, `a` and `b`, with four digits each. The word `[a, b, 3a, 3b]` has their first
     // two digits at place 0 and their last two at place 2, so it gives two quads.
     let last_run = simd.widen_u16(at(record, LAST_RUN_AT));
@@ -255,8 +293,13 @@ fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut i
     unrolled!(word in [0, 1, 2, 3, 4, 5] {
         words[word] = simd.load_words(at(record, WORDS_BYTES * word));
     });
-    let scale = simd.load_f16(at(record, SCALE_AT));
+    words
+}
 
+#[inline(always)]
+fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
+    let words = base3_words(simd, record);
+    let scale = simd.load_f16(at(record, LAST_RUN_AT + HALVES_BYTES));
     unrolled!(unit in [0, 1, 2, 3] {
         sink.begin_group(first_unit + unit, 0);
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
@@ -269,7 +312,7 @@ fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut i
 
 /// Which word holds one of the 32 quads of a base-3 block, and at which place among its digits.
 #[inline(always)]
-fn base3_word_and_place(quad: usize) -> (usize, usize) {
+pub(super) fn base3_word_and_place(quad: usize) -> (usize, usize) {
     match quad {
         // The first run is four words of five places.
         0..20 => (quad % 4, quad / 4),

@@ -3,22 +3,36 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    kernels::{Kernels, Multiply, PerRow, for_narrow_columns, for_wide_columns, layout_of},
+    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of},
     tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
+    unpacked::UnpackedUnit,
 };
 use crate::{
-    backend::cpu::simd::{Simd, at},
-    weights::{Codes, Float, TILE_ROWS, UNIT},
+    backend::cpu::{
+        convert::load_f16,
+        simd::{Simd, at},
+    },
+    weights::{Codes, Float, Format, TILE_ROWS, UNIT},
 };
 
+const F32_LAYOUT: usize = Format::F32 as usize;
+
 pub(super) fn kernels<S: Simd, const LAYOUT: usize>() -> Kernels<S> {
+    // For the many columns of a prompt, a slow conversion is done once.
+    let (unpack, wide): (Option<Unpack<S>>, Multiply<S>) =
+        if const { S::EMULATES_F16 && matches!(layout_of(LAYOUT).codes, Codes::Dense(Float::F16)) } {
+            (Some(unpack_f16), for_wide_columns!(multiply, F32_LAYOUT, S::FLOAT_COLUMNS))
+        } else {
+            (None, for_wide_columns!(multiply, LAYOUT, S::FLOAT_COLUMNS))
+        };
     Kernels {
         unit_words: UNIT,
         prepare,
         narrow: for_narrow_columns!(multiply, LAYOUT),
-        unpack: None,
+        unpack,
+        unpacked_unit_bytes: UNIT * WORDS_BYTES,
         wide_columns: S::FLOAT_COLUMNS,
-        wide: for_wide_columns!(multiply, LAYOUT, S::FLOAT_COLUMNS),
+        wide,
         row: row::<S, LAYOUT>,
     }
 }
@@ -32,6 +46,15 @@ fn prepare<S: Simd>(simd: S, activations: &[f32], strip: &mut [u32], column: usi
                 into[column] = *unit;
             }
         },
+    );
+}
+
+/// Makes a tile of f16 into one of f32.
+fn unpack_f16<S: Simd>(simd: S, tile: &[u8], into: &mut [UnpackedUnit]) {
+    let floats = &mut cast_slice_mut(into)[..tile.len() / HALVES_BYTES * TILE_ROWS];
+    simd.vectorized(
+        #[inline(always)]
+        || load_f16(simd, tile, floats),
     );
 }
 
@@ -51,18 +74,21 @@ fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     strip: &[u32],
     into: &mut [PerRow],
 ) {
-    // Two vectors of 16-bit weights fill a cache line, so each pair of weights has one prefetch.
-    const PAIRS: usize = UNIT / 2;
-    let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
     let units = cast_slice::<_, [f32; UNIT]>(strip).as_chunks::<COLUMNS>().0;
     simd.vectorized(
         #[inline(always)]
         || {
+            let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
             let mut sums = [simd.splat(0.0); COLUMNS];
+            // Two vectors of 16-bit weights fill a cache line, so each pair of weights has one prefetch.
+            let weights_per_step = if S::ROLLS_LOOPS { 1 } else { 2 };
+            let steps = UNIT / weights_per_step;
+            let step_count = simd.loop_count(steps).min(steps);
             for (record, activations) in tile.chunks_exact(record_bytes).zip(units) {
-                for pair in 0..PAIRS {
-                    simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + pair * record_bytes / PAIRS));
-                    for index in [2 * pair, 2 * pair + 1] {
+                for step in 0..step_count {
+                    simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + step * record_bytes / steps));
+                    for in_step in 0..weights_per_step {
+                        let index = step * weights_per_step + in_step;
                         let weights = load_weights::<S, LAYOUT>(simd, record, index);
                         for column in 0..COLUMNS {
                             sums[column] = simd.fma(weights, simd.splat(activations[column][index]), sums[column]);

@@ -48,6 +48,7 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> 
         prepare: prepare::<S, LAYOUT>,
         narrow,
         unpack: Some(unpack),
+        unpacked_unit_bytes: size_of::<UnpackedUnit>(),
         wide_columns: S::WIDE_COLUMNS,
         wide,
         row: unpacked::row::<S, LAYOUT>,
@@ -92,33 +93,53 @@ fn prepare_for<S: Simd>(
 ) {
     let magnitude = magnitude(layout);
     let adds_negatives = S::ADDS_NEGATIVES && magnitude == Magnitude::Byte;
-    let needs_corrections = layout.offset || zero_code::<S>(layout) != 0 || adds_negatives;
-    let corrected_groups = if needs_corrections { UNIT / layout.group() } else { 0 };
+    // A dot product is too large by this many times the sum of the activations, or of the negative ones.
+    let excess = if adds_negatives { 1 } else { zero_code::<S>(layout) };
+    let group_weights = layout.group();
+    let corrected_groups = if layout.offset || excess != 0 { UNIT / group_weights } else { 0 };
     let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
         #[inline(always)]
-        || {
+        move || {
             for (unit, into) in activations.as_chunks::<UNIT>().0.iter().zip(strip.chunks_exact_mut(columns)) {
                 let (integers, scale) = math::quantize(unit);
+                // Here, it is a constant for the instruction sets that sum every byte.
+                let ceiling = if S::ADDS_NEGATIVES && adds_negatives { 0 } else { i8::MAX };
                 let mut corrections = [0; MAX_GROUPS_PER_UNIT];
-                let mut summed = integers;
-                if adds_negatives {
-                    for integer in &mut summed {
-                        *integer = (*integer).min(0);
-                    }
-                }
                 for group in 0..corrected_groups {
-                    let minus_sum = -math::sum_codes(&summed[group * layout.group()..][..layout.group()]);
-                    corrections[group] = if layout.offset {
-                        (scale * minus_sum as f32).to_bits()
-                    } else if adds_negatives {
-                        minus_sum as u32
-                    } else {
-                        (zero_code::<S>(layout) * minus_sum) as u32
-                    };
+                    let summed = &integers[group * group_weights..][..group_weights];
+                    let minus_sum = -simd.sum_bytes(summed, ceiling);
+                    corrections[group] =
+                        if layout.offset { (scale * minus_sum as f32).to_bits() } else { (excess * minus_sum) as u32 };
                 }
-                let quads = std::array::from_fn(|quad| Quad::new(integers.as_chunks().0[quad], magnitude));
-                into[column] = PreparedUnit { quads, scale, corrections };
+                into[column] = PreparedUnit { quads: Quad::of_unit(integers, magnitude), scale, corrections };
+            }
+        },
+    );
+}
+
+/// Sets `into` to the products of a strip with the weights that `feed` hands to the sink.
+#[inline(always)]
+fn multiply<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
+    simd: S,
+    strip: &'a [u32],
+    into: &mut [PerRow],
+    feed: impl Fn(&mut Products<'a, S, LAYOUT, COLUMNS>),
+) {
+    simd.vectorized(
+        #[inline(always)]
+        || {
+            // Each branch is a loop of its own, with a constant magnitude.
+            if const { S::HAS_TWO_DOTS && matches!(magnitude(layout_of(LAYOUT)), Magnitude::Small) }
+                && simd.prefers_positive()
+            {
+                let mut products = Products::new(simd, strip, Magnitude::Positive);
+                feed(&mut products);
+                products.store(into);
+            } else {
+                let mut products = Products::new(simd, strip, const { magnitude(layout_of(LAYOUT)) });
+                feed(&mut products);
+                products.store(into);
             }
         },
     );
@@ -131,13 +152,12 @@ fn narrow<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     strip: &[u32],
     into: &mut [PerRow],
 ) {
-    simd.vectorized(
+    multiply::<S, LAYOUT, COLUMNS>(
+        simd,
+        strip,
+        into,
         #[inline(always)]
-        || {
-            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
-            decode::<S, LAYOUT>(simd, tile, &mut products);
-            products.store(into);
-        },
+        |products| decode::<S, LAYOUT>(simd, tile, products),
     );
 }
 
@@ -167,35 +187,36 @@ fn unpack_and_multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     strip: &[u32],
     into: &mut [PerRow],
 ) {
-    simd.vectorized(
+    multiply::<S, LAYOUT, COLUMNS>(
+        simd,
+        strip,
+        into,
         #[inline(always)]
-        || {
-            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
+        |products| {
             let mut units = [UnpackedUnit::zeroed(); UNITS_PER_BLOCK];
-            for (block, record) in records.enumerate() {
+            for (block, record) in records.clone().enumerate() {
                 unpack(simd, record, &mut units);
                 products.add_unpacked(block * UNITS_PER_BLOCK, &units);
             }
-            products.store(into);
         },
     );
 }
 
 /// Multiplies a tile that has been unpacked.
 fn wide<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(simd: S, tile: &[u8], strip: &[u32], into: &mut [PerRow]) {
-    simd.vectorized(
+    multiply::<S, LAYOUT, COLUMNS>(
+        simd,
+        strip,
+        into,
         #[inline(always)]
-        || {
-            let mut products = Products::<S, LAYOUT, COLUMNS>::new(simd, strip);
-            products.add_unpacked(0, cast_slice(tile));
-            products.store(into);
-        },
+        |products| products.add_unpacked(0, cast_slice(tile)),
     );
 }
 
 /// The sink that multiplies a tile by `COLUMNS` columns. Its arrays live in registers.
 struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
     simd: S,
+    magnitude: Magnitude,
     /// Each unit of each column.
     activations: &'a [[PreparedUnit<S::Quad>; COLUMNS]],
     /// The integer dot products of the current group.
@@ -208,7 +229,6 @@ struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
 
 impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAYOUT, COLUMNS> {
     const HAS_OFFSETS: bool = layout_of(LAYOUT).offset;
-    const MAGNITUDE: Magnitude = magnitude(layout_of(LAYOUT));
 
     /// Whether base-3 digits are multiplied without being extracted, which is faster for one or two columns.
     ///
@@ -221,10 +241,10 @@ impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAY
     const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(LAYOUT).codes, Codes::Base3);
 
     #[inline(always)]
-    fn new(simd: S, strip: &'a [u32]) -> Self {
+    fn new(simd: S, strip: &'a [u32], magnitude: Magnitude) -> Self {
         let zeros = [simd.splat_word(0); COLUMNS];
         let activations = cast_slice(strip).as_chunks().0;
-        Self { simd, activations, dots: zeros, tripled_dots: zeros, sums: [simd.splat(0.0); COLUMNS] }
+        Self { simd, magnitude, activations, dots: zeros, tripled_dots: zeros, sums: [simd.splat(0.0); COLUMNS] }
     }
 
     /// Adds the products of `units`, which follow one another from `first_unit` on.
@@ -232,7 +252,7 @@ impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAY
     fn add_unpacked(&mut self, first_unit: usize, units: &[UnpackedUnit]) {
         let simd = self.simd;
         let quads_per_group = const { layout_of(LAYOUT).group() / QUAD };
-        let quad_count = simd.loop_count(quads_per_group);
+        let quad_count = simd.loop_count(quads_per_group).min(quads_per_group);
         for (index, UnpackedUnit { quads, groups }) in units.iter().enumerate() {
             let unit = first_unit + index;
             for group in 0..QUADS_PER_UNIT / quads_per_group {
@@ -277,7 +297,7 @@ impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_
                 // If both dot products start at `c`, their combination starts at `(3c − c) / 256`, which is `c / 128`.
                 start *= 128;
             }
-            self.dots[column] = self.simd.begin_dot(start, Self::MAGNITUDE);
+            self.dots[column] = self.simd.begin_dot(start, self.magnitude);
             self.tripled_dots[column] = self.dots[column];
         }
     }
@@ -287,7 +307,7 @@ impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_
         let activations = &self.activations[unit];
         for column in 0..COLUMNS {
             let x = &activations[column].quads[quad];
-            self.dots[column] = self.simd.dot(self.dots[column], codes, x, Self::MAGNITUDE);
+            self.dots[column] = self.simd.dot(self.dots[column], codes, x, self.magnitude);
         }
     }
 
@@ -312,7 +332,7 @@ impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_
         let activations = &self.activations[unit];
         for column in 0..COLUMNS {
             let x = &activations[column];
-            let integers = simd.end_dot(self.dots[column], Self::dot_start(x, group), Self::MAGNITUDE);
+            let integers = simd.end_dot(self.dots[column], Self::dot_start(x, group), self.magnitude);
             let mut dot = simd.to_floats(integers);
             if Self::IMPLICIT_DIGITS {
                 dot = Self::dot_of_digits(simd, dot, self.tripled_dots[column]);

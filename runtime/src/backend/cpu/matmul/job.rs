@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytemuck::{Zeroable, cast_slice};
 
 use super::{
+    band_bytes,
     kernels::{Kernels, MAX_NARROW_COLUMNS, MAX_STRIP_COLUMNS, Multiply, PerRow},
     schedule::{RoutedColumn, Strip},
     tiles::TILES_PER_BAND,
@@ -51,7 +52,7 @@ struct Destination<'a> {
 impl<S: Simd> MatmulJob<'_, S> {
     /// Multiplies `bands` of the panel's expert by the panel's columns.
     pub fn run(&self, panel: &[Strip], bands: Range<usize>) {
-        let band_bytes = self.stack.band_bytes();
+        let band_bytes = band_bytes(self.stack);
         let tile_bytes = band_bytes / TILES_PER_BAND;
         let first_stored_band = panel[0].expert * self.stack.bands_per_expert();
         let weights = &self.weights[first_stored_band * band_bytes..];
@@ -60,7 +61,8 @@ impl<S: Simd> MatmulJob<'_, S> {
         // Unpacking a tile pays only if more columns use it than a narrow kernel can take. Wide strips come first.
         let is_wide = columns > MAX_NARROW_COLUMNS && panel[0].len() == self.kernels.wide_columns;
         let unpack = self.kernels.unpack.filter(|_| is_wide);
-        let units = if unpack.is_some() { self.op.input.stride() / UNIT } else { 0 };
+        let unpacked_bytes = self.op.input.stride() / UNIT * self.kernels.unpacked_unit_bytes;
+        let units = if unpack.is_some() { unpacked_bytes.div_ceil(size_of::<UnpackedUnit>()) } else { 0 };
         let mut unpacked = vec![UnpackedUnit::zeroed(); TILES_PER_BAND * units];
         let mut sums: StripSums = [[PerRow::default(); MAX_STRIP_COLUMNS]; TILES_PER_BAND];
 

@@ -3,7 +3,7 @@
 //! A layout cannot be a const argument. So a kernel's `LAYOUT` is the index in [`Format::ALL`] of the first format that
 //! it does not tell from the wanted one, and all such formats share one copy of the kernel.
 
-use super::{decode::magnitude, dense, int8, unpacked::UnpackedUnit};
+use super::{decode::magnitude, dense, int8, ternary::stored_format, unpacked::UnpackedUnit};
 use crate::{
     backend::cpu::simd::Simd,
     weights::{Codes, Format, Layout, TILE_ROWS, with_format},
@@ -19,7 +19,7 @@ pub(super) type PerRow = [f32; TILE_ROWS];
 
 /// `multiply(simd, tile, strip, sums)` multiplies a tile by a prepared strip, and sets the sums of each column.
 pub(super) type Multiply<S> = fn(S, &[u8], &[u32], &mut [PerRow]);
-/// `unpack(simd, tile, units)` decodes a tile.
+/// `unpack(simd, tile, units)` decodes a tile. For floats, the units are only aligned memory.
 pub(super) type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
 
 /// The kernels of one layout.
@@ -35,6 +35,8 @@ pub(super) struct Kernels<S: Simd> {
     pub narrow: &'static [Multiply<S>],
     /// Decodes a tile for `wide`. Without it, `wide` takes the tile as it is stored.
     pub unpack: Option<Unpack<S>>,
+    /// The bytes that `unpack` makes of one unit of a tile.
+    pub unpacked_unit_bytes: usize,
     pub wide_columns: usize,
     /// The kernel for so many columns.
     pub wide: Multiply<S>,
@@ -45,7 +47,8 @@ pub(super) struct Kernels<S: Simd> {
 impl<S: Simd> Kernels<S> {
     pub fn of(format: Format) -> Self {
         with_format!(format, FORMAT => {
-            Self::of_layout::<{ first_stored_as(FORMAT.layout()) }, { first_unpacked_as(FORMAT.layout()) }>()
+            const STORED: Layout = stored_format(FORMAT).layout();
+            Self::of_layout::<{ first_stored_as(STORED) }, { first_unpacked_as(STORED) }>()
         })
     }
 

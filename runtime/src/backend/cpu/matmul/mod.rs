@@ -16,6 +16,7 @@ mod job;
 mod kernels;
 mod schedule;
 mod skewed;
+mod ternary;
 mod tiles;
 mod unpacked;
 
@@ -24,8 +25,8 @@ use std::ops::Range;
 use job::MatmulJob;
 use kernels::Kernels;
 use schedule::{Columns, Strip};
-use tiles::TILES_PER_BAND;
-pub(super) use tiles::tile_band;
+use ternary::stored_format;
+use tiles::{TILES_PER_BAND, tile_band};
 
 use super::{frame::Frame, math, pool::Pool, simd::Simd};
 use crate::{
@@ -33,10 +34,36 @@ use crate::{
     weights::{Stack, TILE_ROWS, UNIT},
 };
 
+/// The memory that the tiles of one band take.
+fn band_bytes(stack: &Stack) -> usize {
+    stored_format(stack.format()).layout().band_bytes(stack.width())
+}
+
+/// The memory that all the tiles of a stack take.
+pub(super) fn stored_bytes(stack: &Stack) -> u64 {
+    stack.bands() as u64 * band_bytes(stack) as u64
+}
+
+/// Stores `bands` in the stack's `weights`, from its band `first_band` on.
+pub(super) fn store<S: Simd>(simd: S, stack: &Stack, first_band: usize, bands: &[u8], weights: &mut [u8]) {
+    let layout = stack.format().layout();
+    let is_expanded = stored_format(stack.format()) != stack.format();
+    let mut base3 = vec![0; if is_expanded { stack.band_bytes() } else { 0 }];
+    let targets = weights.chunks_exact_mut(band_bytes(stack)).skip(first_band);
+    for (band, tiles) in bands.chunks_exact(stack.band_bytes()).zip(targets) {
+        if is_expanded {
+            tile_band(layout, stack.width(), band, &mut base3);
+            ternary::expand(simd, &base3, tiles);
+        } else {
+            tile_band(layout, stack.width(), band, tiles);
+        }
+    }
+}
+
 /// A row of a stored matrix, padded to whole units.
 pub(super) fn row<S: Simd>(simd: S, stack: &Stack, weights: &[u8], row: usize) -> Vec<f32> {
     let kernels = Kernels::of(stack.format());
-    let tile_bytes = stack.band_bytes() / TILES_PER_BAND;
+    let tile_bytes = band_bytes(stack) / TILES_PER_BAND;
     let tile = &weights[row / TILE_ROWS * tile_bytes..][..tile_bytes];
     let mut values = vec![0.0; stack.width().next_multiple_of(UNIT)];
     (kernels.row)(simd, tile, row % TILE_ROWS, &mut values);

@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use super::kernels::MAX_NARROW_COLUMNS;
+use super::{band_bytes, kernels::MAX_NARROW_COLUMNS};
 use crate::{
     backend::cpu::{frame::Frame, simd::Simd},
     plan::Matmul,
@@ -107,7 +107,7 @@ pub(super) fn tasks_per_panel(stack: &Stack, panels: usize, threads: usize) -> u
     let bands = stack.bands_per_expert();
     // The panels of a dense matrix each read all of it.
     let passes = if stack.experts() == 1 { panels } else { 1 };
-    let bytes = (bands * stack.band_bytes()).saturating_mul(passes);
+    let bytes = (bands * band_bytes(stack)).saturating_mul(passes);
     let tasks_per_thread = (bytes / TASK_BYTES / threads).clamp(MIN_TASKS_PER_THREAD, MAX_TASKS_PER_THREAD);
     let tasks = threads * tasks_per_thread;
     tasks.div_ceil(panels).min(bands)

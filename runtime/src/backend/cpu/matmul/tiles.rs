@@ -40,7 +40,7 @@ fn element_bytes(layout: Layout) -> [usize; 4] {
 }
 
 /// Rearranges a band, whose rows have `width` weights, into its two tiles.
-pub(in crate::backend::cpu) fn tile_band(layout: Layout, width: usize, band: &[u8], tiles: &mut [u8]) {
+pub(super) fn tile_band(layout: Layout, width: usize, band: &[u8], tiles: &mut [u8]) {
     let block_planes = layout.block_planes();
     let row_planes = layout.row_planes(width);
     let record_bytes = TILE_ROWS * block_planes.total();

@@ -22,6 +22,8 @@ pub(super) use simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {avx2::Avx2, avx512::Avx512};
 
+use crate::weights::UNIT;
+
 pub(super) const CACHE_LINE_BYTES: usize = 64;
 pub(super) const LANES: usize = 16;
 /// The bytes in a lane, which a dot product multiplies by as many activations.
@@ -32,7 +34,7 @@ const FIRST_BYTE_OF_ONE: u8 = 86;
 /// The smallest byte whose leading digit is 2.
 const FIRST_BYTE_OF_TWO: u8 = 171;
 
-/// How large the codes of a dot product can be. AVX2 has a cheaper way for each smaller kind.
+/// How large the codes of a dot product can be. AVX2 and relaxed SIMD have a cheaper way for each smaller kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Magnitude {
     /// They are not negative, and so small that half of a group's products can be summed in 16 bits.
@@ -45,13 +47,13 @@ pub(super) enum Magnitude {
 
 /// Four activations from −127 to 127, in the form that [`Simd::dot`] takes fastest.
 pub(super) trait Quad: bytemuck::Pod {
-    fn new(x: [i8; QUAD], magnitude: Magnitude) -> Self;
+    fn of_unit(x: [i8; UNIT], magnitude: Magnitude) -> [Self; UNIT / QUAD];
 }
 
 impl Quad for [i8; QUAD] {
     #[inline(always)]
-    fn new(x: [i8; QUAD], _: Magnitude) -> Self {
-        x
+    fn of_unit(x: [i8; UNIT], _: Magnitude) -> [Self; UNIT / QUAD] {
+        bytemuck::cast(x)
     }
 }
 
@@ -74,6 +76,12 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     const SKEWS_DOTS: bool = false;
     /// Whether [`Self::dot`] of signed bytes also adds each negative activation, which its caller must make up for.
     const ADDS_NEGATIVES: bool = false;
+    /// Whether it depends on the processor how small codes are multiplied fastest, which [`Self::prefers_positive`] tells.
+    const HAS_TWO_DOTS: bool = false;
+    /// Whether [`Self::load_f16`] takes several instructions a register, so that what is read often is converted first.
+    const EMULATES_F16: bool = false;
+    /// Whether long unrolled loops are slower than rolled ones, as [`Self::loop_count`] keeps them.
+    const ROLLS_LOOPS: bool = false;
 
     /// Sixteen f32.
     type Floats: Copy;
@@ -154,11 +162,26 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
         sums
     }
 
-    /// Gives `count` back, as the bound of a loop of dot products. An instruction set can hide it from the compiler, to
-    /// keep the loop from unrolling.
+    /// Whether small codes are multiplied faster as [`Magnitude::Positive`]. The sums are the same either way.
+    #[inline(always)]
+    fn prefers_positive(self) -> bool {
+        false
+    }
+
+    /// The sum of a multiple of 16 bytes, which are at most a unit. A byte that is above `ceiling` counts as that.
+    #[inline(always)]
+    fn sum_bytes(self, bytes: &[i8], ceiling: i8) -> i32 {
+        let mut sum = 0;
+        for &byte in bytes {
+            sum += i32::from(byte.min(ceiling));
+        }
+        sum
+    }
+
+    /// Gives `count` back, as the bound of a loop. With [`Self::ROLLS_LOOPS`], the compiler does not know its value.
     #[inline(always)]
     fn loop_count(self, count: usize) -> usize {
-        count
+        if Self::ROLLS_LOOPS { std::hint::black_box(count) } else { count }
     }
 
     /// Hints that `address`, which need not be valid, is read soon.

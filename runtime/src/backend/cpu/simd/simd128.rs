@@ -10,24 +10,51 @@
 //!
 //! Relaxed SIMD multiplies signed bytes by bytes from 0 to 127. With any others, the result depends on the processor.
 //!
-//! - Codes that are not negative are the second factor.
+//! - Codes that are not negative are the second factor. On x86 without VNNI, the sum of four products takes three
+//!   instructions. There small codes stay in 16 bits for a whole group, which takes two.
 //! - Signed codes are the first, and the magnitudes of the activations are the second. The code of a negative activation
 //!   is complemented, since −128 cannot be negated. The product is then `(−code − 1) × −x`, which is `code × x + x`.
 
-use std::arch::wasm32::*;
+use std::{arch::wasm32::*, hint::black_box};
 
 use bytemuck::{Pod, Zeroable, cast};
 
-use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Quad, Simd, each, intrinsics};
+use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, QUAD, Quad, Simd, each, intrinsics};
+use crate::weights::UNIT;
 
 /// `RELAXED` says whether the engine has relaxed SIMD.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Simd128<const RELAXED: bool>(());
+pub(in crate::backend::cpu) struct Simd128<const RELAXED: bool> {
+    /// Whether it multiplies small codes in the way that is slower here, so that one processor can test both.
+    #[cfg(test)]
+    takes_other_dot: bool,
+}
 
 impl<const RELAXED: bool> Simd128<RELAXED> {
     pub fn detect() -> Option<Self> {
-        (!RELAXED || is_relaxed() != 0).then_some(Self(()))
+        let simd = Self {
+            #[cfg(test)]
+            takes_other_dot: false,
+        };
+        (!RELAXED || is_relaxed() != 0).then_some(simd)
     }
+
+    #[cfg(all(test, tokmill_both_simd))]
+    pub fn with_other_dot(self) -> Self {
+        Self { takes_other_dot: true }
+    }
+}
+
+/// Whether the processor sums four products in one instruction, as with VNNI or on Arm. Without VNNI, x86 sums pairs of
+/// products in 16 bits, which shows when they saturate. This only chooses between two ways to the same sums.
+///
+/// Each call of a kernel asks, since relaxed instructions may be only in code that the plain module drops.
+#[inline(always)]
+fn sums_quads_at_once() -> bool {
+    let largest = black_box(i8x16_splat(i8::MAX));
+    let out_of_range = u8x16_splat(u8::MAX);
+    let sums = i32x4_relaxed_dot_i8x16_i7x16_add(largest, out_of_range, i32x4_splat(0));
+    i32x4_extract_lane::<0>(sums) != 2 * i32::from(i16::MAX)
 }
 
 // An engine refuses a whole module for one instruction that it lacks. So the npm package's build has both sets, and
@@ -60,14 +87,25 @@ pub(in crate::backend::cpu) struct Factors<const RELAXED: bool>([u32; 2]);
 
 impl<const RELAXED: bool> Quad for Factors<RELAXED> {
     #[inline(always)]
-    fn new(x: [i8; 4], magnitude: Magnitude) -> Self {
-        if RELAXED {
-            let negatives = x.map(|x| x >> 7);
-            return Self(cast([if magnitude == Magnitude::Byte { x.map(i8::abs) } else { x }, negatives]));
-        }
-        let [a, b, c, d] = x.map(i16::from);
-        Self(cast(if magnitude == Magnitude::Byte { [a, c, b, d] } else { [a, c, b - 256 * a, d - 256 * c] }))
+    fn of_unit(x: [i8; UNIT], magnitude: Magnitude) -> [Self; UNIT / QUAD] {
+        let halves: [v128; 2] = cast(x);
+        cast(each!(2, i => {
+            let [first, second] = factors::<RELAXED>(halves[i], magnitude);
+            [i32x4_shuffle::<0, 4, 1, 5>(first, second), i32x4_shuffle::<2, 6, 3, 7>(first, second)]
+        }))
     }
+}
+
+/// The first and the second word of the [`Factors`] of four quads.
+#[inline(always)]
+fn factors<const RELAXED: bool>(x: v128, magnitude: Magnitude) -> [v128; 2] {
+    let is_signed = magnitude == Magnitude::Byte;
+    if RELAXED {
+        return [if is_signed { i8x16_abs(x) } else { x }, i8x16_lt(x, i8x16_splat(0))];
+    }
+    let low_moved_up = i16x8_shl(x, 8);
+    let high = i16x8_shr(x, 8);
+    [i16x8_shr(low_moved_up, 8), if is_signed { high } else { i16x8_sub(high, low_moved_up) }]
 }
 
 const F32_FRACTION_BITS: i32 = 23;
@@ -123,6 +161,11 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
     const NAME: &str = if RELAXED { "relaxed SIMD" } else { "simd128" };
     const WIDE_COLUMNS: usize = 2;
     const ADDS_NEGATIVES: bool = RELAXED;
+    const HAS_TWO_DOTS: bool = RELAXED;
+    const EMULATES_F16: bool = true;
+    /// The compiler sorts an unrolled loop into one expression for each sum. Every operand is then live throughout, and
+    /// the registers spill.
+    const ROLLS_LOOPS: bool = true;
 
     type Floats = Vector;
     type Words = Vector;
@@ -133,11 +176,13 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
         if RELAXED { with_relaxed(work) } else { work() }
     }
 
-    /// The compiler sorts an unrolled loop into one expression for each sum. Every operand is then live throughout, and
-    /// the registers spill.
     #[inline(always)]
-    fn loop_count(self, count: usize) -> usize {
-        std::hint::black_box(count).min(count)
+    fn prefers_positive(self) -> bool {
+        #[cfg(test)]
+        if self.takes_other_dot {
+            return !sums_quads_at_once();
+        }
+        sums_quads_at_once()
     }
 
     intrinsics! {
@@ -146,6 +191,17 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
         fn store(self, floats: Vector) -> [f32; 16] { cast(floats) }
         fn load_f16(self, bytes: &[u8; 32]) -> Vector {
             each!(4, i => from_halves(i32x4_load_extend_i16x4(bytes[8 * i..].as_ptr().cast())))
+        }
+        fn load_bf16(self, bytes: &[u8; 32]) -> Vector {
+            // One shuffle both widens and shifts.
+            let zero = i16x8_splat(0);
+            cast(each!(2, i => {
+                let halves = v128_load(bytes[16 * i..].as_ptr().cast());
+                [
+                    i16x8_shuffle::<0, 8, 1, 9, 2, 10, 3, 11>(zero, halves),
+                    i16x8_shuffle::<4, 12, 5, 13, 6, 14, 7, 15>(zero, halves),
+                ]
+            }))
         }
         fn store_f16(self, floats: Vector) -> [u8; 32] {
             cast(each!(2, i => u16x8_narrow_i32x4(to_halves(floats[2 * i]), to_halves(floats[2 * i + 1]))))
@@ -191,16 +247,34 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
             })
         }
 
+        fn sum_bytes(self, bytes: &[i8], ceiling: i8) -> i32 {
+            let mut pairs = i16x8_splat(0);
+            for vector in bytes.as_chunks::<16>().0 {
+                let bounded = i8x16_min(cast(*vector), i8x16_splat(ceiling));
+                pairs = i16x8_add(pairs, i16x8_extadd_pairwise_i8x16(bounded));
+            }
+            let sums: [i32; 4] = cast(i32x4_extadd_pairwise_i16x8(pairs));
+            sums.iter().sum()
+        }
+
         fn begin_dot(self, start: i32, magnitude: Magnitude) -> Vector {
-            [i32x4_splat(if !RELAXED && magnitude == Magnitude::Byte { start << 8 } else { start }); 4]
+            self.splat_word(match magnitude {
+                // The start may not fit the 16-bit sums, so `end_dot` adds it.
+                Magnitude::Small if RELAXED => 0,
+                Magnitude::Byte if !RELAXED => (start << 8) as u32,
+                _ => start as u32,
+            })
         }
         fn dot(self, sums: Vector, codes: Vector, x: &Self::Quad, magnitude: Magnitude) -> Vector {
             if RELAXED {
                 let factors = v128_load32_splat(&x.0[0]);
                 let negatives = v128_load32_splat(&x.0[1]);
                 return each!(4, i => match magnitude {
-                    Magnitude::Byte => i32x4_relaxed_dot_i8x16_i7x16_add(v128_xor(codes[i], negatives), factors, sums[i]),
-                    _ => i32x4_relaxed_dot_i8x16_i7x16_add(factors, codes[i], sums[i]),
+                    Magnitude::Small => i16x8_add(sums[i], i16x8_relaxed_dot_i8x16_i7x16(factors, codes[i])),
+                    Magnitude::Positive => i32x4_relaxed_dot_i8x16_i7x16_add(factors, codes[i], sums[i]),
+                    Magnitude::Byte => {
+                        i32x4_relaxed_dot_i8x16_i7x16_add(v128_xor(codes[i], negatives), factors, sums[i])
+                    }
                 });
             }
             let low_factors = v128_load32_splat(&x.0[0]);
@@ -213,8 +287,12 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
                 i32x4_add(with_low, i32x4_dot_i16x8(high, high_factors))
             })
         }
-        fn end_dot(self, sums: Vector, _start: i32, magnitude: Magnitude) -> Vector {
-            if !RELAXED && magnitude == Magnitude::Byte { each!(4, i => i32x4_shr(sums[i], 8)) } else { sums }
+        fn end_dot(self, sums: Vector, start: i32, magnitude: Magnitude) -> Vector {
+            each!(4, i => match magnitude {
+                Magnitude::Small if RELAXED => i32x4_add(i32x4_extadd_pairwise_i16x8(sums[i]), i32x4_splat(start)),
+                Magnitude::Byte if !RELAXED => i32x4_shr(sums[i], 8),
+                _ => sums[i],
+            })
         }
     }
 }

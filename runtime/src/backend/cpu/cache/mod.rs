@@ -4,6 +4,8 @@
 //! scales if it is quantised. For keys, a line is one dimension of the tile's entries. For values, it is 16 dimensions
 //! of one entry.
 
+mod converted;
+
 use std::ops::Range;
 
 use half::f16;
@@ -22,6 +24,7 @@ use crate::{
 /// The entries that attention takes at a time.
 pub(super) const SPAN: usize = PAGE;
 pub(super) const SPAN_TILES: usize = SPAN / LANES;
+const VECTORS_PER_UNIT: usize = UNIT / LANES;
 const NIBBLE_MASK: u32 = 0xf;
 /// The Q4_0 code that stands for zero.
 const Q4_ZERO: f32 = 8.0;
@@ -201,6 +204,22 @@ impl CacheLayout {
         span: &Span,
         terms: Range<usize>,
         wanted_sums: usize,
+        x: &[f32],
+        sums: &mut [f32],
+    ) {
+        if const { S::EMULATES_F16 } {
+            converted::multiply::<S, KEYS>(simd, self, span, terms, wanted_sums, x, sums);
+        } else {
+            self.multiply_as_stored::<S, KEYS>(simd, span, terms, wanted_sums, x, sums);
+        }
+    }
+
+    fn multiply_as_stored<S: Simd, const KEYS: bool>(
+        &self,
+        simd: S,
+        span: &Span,
+        terms: Range<usize>,
+        wanted_sums: usize,
         mut x: &[f32],
         mut sums: &mut [f32],
     ) {
@@ -247,7 +266,6 @@ fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize, cons
     x: &[f32],
     sums: &mut [f32],
 ) {
-    const VECTORS_PER_UNIT: usize = UNIT / LANES;
     // The terms of the keys are all in the same tiles, and those of the values go from one tile to the next.
     let rounds = if KEYS { 0..1 } else { terms.start / LANES..terms.end.div_ceil(LANES) };
     simd.vectorized(
