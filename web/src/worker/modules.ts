@@ -52,10 +52,21 @@ const MOST_PAGES = 65_536;
 // biome-ignore format: a line for each part
 const RELAXED_DOT_PROBE = new Uint8Array([
   0x00, 0x61, 0x73, 0x6d, 1, 0, 0, 0, // The header
-  1, 7, 1, 0x60, 2, 0x7b, 0x7b, 1, 0x7b, // The type (v128, v128) -> v128
+  1, 5, 1, 0x60, 0, 1, 0x7f, // The type () -> i32
   3, 2, 1, 0, // One function of that type
-  10, 11, 1, 9, 0, 0x20, 0, 0x20, 1, 0xfd, 0x92, 0x02, 0x0b, // i16x8.relaxed_dot_i8x16_i7x16_s of its parameters
+  7, 7, 1, 3, 0x64, 0x6f, 0x74, 0, 0, // It is exported as `dot`
+  10, 22, 1, 20, 0, // Its code follows
+  0x41, 3, 0xfd, 0x0f, 0x41, 5, 0xfd, 0x0f, 0x41, 1, 0xfd, 0x11, // Bytes of 3, bytes of 5, and words of 1
+  0xfd, 0x93, 0x02, 0xfd, 0x1b, 0, 0x0b, // The first lane of their i32x4.relaxed_dot_i8x16_i7x16_add_s
 ]);
+const PROBE_RESULT = 4 * 3 * 5 + 1;
+
+/** It checks a result too, since the experimental relaxed SIMD of Node.js 20 gives wrong dot products. */
+function hasRelaxedSimd(): boolean {
+  if (!WebAssembly.validate(RELAXED_DOT_PROBE)) return false;
+  const { dot } = new WebAssembly.Instance(new WebAssembly.Module(RELAXED_DOT_PROBE)).exports;
+  return (dot as () => number)() === PROBE_RESULT;
+}
 
 export async function startGpuModule<K extends Kind>(kind: K): Promise<GpuModule<K>> {
   const module = BINDINGS[kind].gpu;
@@ -67,7 +78,7 @@ export async function startGpuModule<K extends Kind>(kind: K): Promise<GpuModule
 export async function startCpuModule<K extends Kind>(kind: K, shared?: WebAssembly.Memory): Promise<CpuModule<K>> {
   const module = BINDINGS[kind].cpu;
   const forms = shared ? FILES[kind].shared : FILES[kind].unshared;
-  const file = WebAssembly.validate(RELAXED_DOT_PROBE) ? forms.relaxed : forms.plain;
+  const file = hasRelaxedSimd() ? forms.relaxed : forms.plain;
   const memory = shared ?? new WebAssembly.Memory({ initial: INITIAL_PAGES });
   await module.default({ module_or_path: platform.fetchWasm(file), memory }).catch(refuse);
   return connected(module);
