@@ -7,6 +7,7 @@
 
 mod forms;
 mod order;
+mod waits;
 
 use std::{env, fs, path::Path, process::Command};
 
@@ -44,6 +45,7 @@ fn main() -> Result<()> {
     for is_relaxed in [false, true] {
         let mut module = config().parse(&optimized)?;
         slots.choose(&mut module, is_relaxed)?;
+        waits::isolate(&mut module);
         let instructions = if is_relaxed { "_relaxed" } else { "" };
         let shared = module.emit_wasm();
         forms::validate(&shared, is_relaxed)?;
