@@ -15,6 +15,10 @@ export interface Platform {
 }
 
 function absolute(url: string | URL): string {
+  if (!globalThis.location) {
+    const advice = "in Node.js, import 'tokmill' by that name, and without the condition browser";
+    throw new TokmillError('unavailable', `this is tokmill's entry for browsers, and there is no page here: ${advice}`);
+  }
   try {
     return new URL(url, globalThis.document?.baseURI ?? location.href).href;
   } catch {

@@ -17,13 +17,19 @@ export function checkName(name: string): void {
     throw new TokmillError('invalid-input', `a name must be from 1 to ${MAX_NAME_BYTES} bytes of UTF-8`);
 }
 
-/** Some systems forbid characters in a file's name, or ignore their case. */
-function fileOf(name: string): string {
+/**
+ * Some systems forbid characters in a file's name, or ignore their case.
+ * @internal
+ */
+export function fileOf(name: string): string {
   return Array.from(new TextEncoder().encode(name), (byte) => byte.toString(16).padStart(2, '0')).join('');
 }
 
-/** A browser's own temporary files give no name. */
-function nameOf(file: string): string | undefined {
+/**
+ * Temporary files give no name.
+ * @internal
+ */
+export function nameOf(file: string): string | undefined {
   return /^([0-9a-f]{2})+$/.test(file) ? decodeURIComponent(file.replace(/../g, '%$&')) : undefined;
 }
 

@@ -1,10 +1,14 @@
 import type { TokmillError } from './errors.js';
 
+/** A class of the DOM. A program for Node.js is compiled without those. */
+type FromDom<Name extends string> = typeof globalThis extends Record<Name, { prototype: infer T }> ? T : never;
+
 /**
  * A hub name (`owner/repo`, with any `@revision` and `:Q4_K_M`, or the address of its page), the URL of a GGUF file or
  * of a safetensors folder, or a model's files. Blobs that have no names are the shards of a split GGUF, in order.
+ * In Node.js it may also be the path of a file or a folder.
  */
-export type ModelSource = string | URL | Blob | readonly Blob[] | FileList;
+export type ModelSource = string | URL | Blob | readonly Blob[] | FromDom<'FileList'>;
 
 export type Backend = 'webgpu' | 'cpu';
 
@@ -175,7 +179,7 @@ export interface ToolCall {
 }
 
 /** A PNG, JPEG or WebP file, or pixels from anywhere. A bitmap may be closed once it has been passed. */
-export type Picture = Blob | ImageBitmap;
+export type Picture = Blob | FromDom<'ImageBitmap'>;
 
 export interface TurnOptions extends GenerateOptions {
   /** They go before the user's text. */

@@ -4,6 +4,7 @@ import { messageOf, TokmillError } from '../errors.js';
 import type { Loading, Placed } from '../protocol.js';
 import { withKernelCache } from './kernels.js';
 import { type CpuModule, type GpuModule, type Kind, startCpuModule, startGpuModule } from './modules.js';
+import { platform } from './platform.js';
 import { warn } from './serve.js';
 import { Threads } from './threads.js';
 import { useWasm } from './wasm.js';
@@ -29,9 +30,11 @@ interface Adapter {
 
 /** The codes of failures that the CPU may not have. */
 const GPU_FAILURES: unknown[] = ['unavailable', 'device', 'out-of-memory'];
+const NO_GPU_IN_NODE = 'Node.js has no WebGPU';
 
 /** Why `auto` should not even fetch the module for WebGPU, if it should not. The CPU is faster than an emulated GPU. */
 async function objectionToGpu(): Promise<string | undefined> {
+  if (platform.system) return NO_GPU_IN_NODE;
   const gpu = (globalThis.navigator as { gpu?: Gpu } | undefined)?.gpu;
   const adapter = await gpu?.requestAdapter({ powerPreference: 'high-performance' }).catch(() => null);
   if (!adapter) return 'the browser offers no WebGPU adapter';
@@ -85,7 +88,10 @@ export class Placer<K extends Kind> {
   }
 
   async #startGpuIfWanted(): Promise<void> {
-    if (this.#options.backend === 'webgpu') this.#gpu = await startGpuModule(this.kind);
+    if (this.#options.backend === 'webgpu') {
+      if (platform.system) throw new TokmillError('unavailable', `${NO_GPU_IN_NODE}, so use the back end cpu or auto`);
+      this.#gpu = await startGpuModule(this.kind);
+    }
     if (!this.#isAuto) return;
     this.#objection = await objectionToGpu();
     if (this.#objection) return;

@@ -10,7 +10,7 @@ import { serveAsThread } from './threads.js';
 
 const ROLES: Record<Role, () => void> = {
   model: () => serve(handlers),
-  encoders: () => serve({ ...textHandlers, ...towerHandlers }),
+  encoders: () => serve({ ...textHandlers, ...towerHandlers, ...platform.system?.handlers }),
   thread: serveAsThread,
 };
 

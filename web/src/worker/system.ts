@@ -24,4 +24,6 @@ export interface System {
   readSaved<T>(name: string, consume: (file: ModelFile) => Promise<T>): Promise<T>;
   /** The pixels of a PNG, JPEG or WebP file, upright and laid over white. */
   decodeImage(file: Uint8Array<ArrayBuffer>): Promise<Rgba>;
+  /** Further methods of a worker for encoders, whose module knows the files of every kind of model. */
+  handlers: object;
 }

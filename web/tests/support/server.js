@@ -103,7 +103,8 @@ export class Server {
     const first = Number(url.searchParams.get('cursor'));
     const items = names.slice(first, first + 3).map((path) => {
       const bytes = readFileSync(join(folder, path));
-      const [oid, sha256] = ['sha1', 'sha256'].map((hash) => createHash(hash).update(bytes).digest('hex'));
+      const oid = createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex');
+      const sha256 = createHash('sha256').update(bytes).digest('hex');
       const lfs = /\.(gguf|safetensors)$/.test(path)
         ? { oid: isShut ? '*'.repeat(64) : sha256, size: bytes.length }
         : undefined;

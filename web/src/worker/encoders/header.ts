@@ -32,8 +32,9 @@ export function readHeader(file: Bytes): Header {
     if (!(thrown instanceof RangeError)) throw thrown;
     throw new TokmillError('invalid-input', "an image's file is damaged or cut short");
   }
-  const advice = 'for another format, pass what createImageBitmap makes of it';
-  throw new TokmillError('invalid-input', `an image's file must be PNG, JPEG or WebP: ${advice}`);
+  const advice =
+    'createImageBitmap' in globalThis ? ': for another format, pass what createImageBitmap makes of it' : '';
+  throw new TokmillError('invalid-input', `an image's file must be PNG, JPEG or WebP${advice}`);
 }
 
 function textAt(bytes: Bytes, offset: number, length: number): string {

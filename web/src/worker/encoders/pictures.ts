@@ -5,6 +5,7 @@ import type { Pixels } from '../core/encoders_cpu.js';
 import { platform } from '../platform.js';
 import { encodersWasm, wasm } from '../wasm.js';
 import { decode, paint, toPng } from './decode.js';
+import { readHeader } from './header.js';
 import type { Facts, ImageSource } from './protocol.js';
 
 export interface Rgba {
@@ -56,7 +57,10 @@ function isBitmap(source: ImageSource): source is ImageBitmap {
 }
 
 function decodeFile(file: Uint8Array<ArrayBuffer>): Promise<Rgba> {
-  return platform.system?.decodeImage(file) ?? decode(file);
+  if (!platform.system) return decode(file);
+  const { width, height } = readHeader(file);
+  encodersWasm().checkImageSize(width, height);
+  return platform.system.decodeImage(file);
 }
 
 /** The type that the URL names is not trusted, since the file's first bytes tell. */
