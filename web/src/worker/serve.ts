@@ -3,6 +3,7 @@
 import { messageOf, type TokmillError } from '../errors.js';
 import type { FromWorker, Signatures, ToWorker } from '../protocol.js';
 import type { Progress, Warning } from '../types.js';
+import { nextTask } from './next-task.js';
 import { platform } from './platform.js';
 
 export interface Caller<Event = never> {
@@ -51,15 +52,6 @@ export function warn(code: Warning['code'], message: string): void {
 
 export function reportCrash(why: string): void {
   send({ crash: why });
-}
-
-/** A timer would wait 4 ms, which is a good part of a token. */
-function nextTask(): Promise<void> {
-  const { port1, port2 } = new MessageChannel();
-  return new Promise((resolve) => {
-    port1.onmessage = () => resolve(port1.close());
-    port2.postMessage(null);
-  });
 }
 
 /** Work that runs one at a time, in the order of its calls. */

@@ -13,10 +13,9 @@ use std::{
     thread::{self, Thread},
 };
 
-/// Wasm has no clock, so a wait is counted in spins. One takes about 20 ns.
-const MAX_SPINS: u32 = 16_001;
-/// Enough for most gaps between two loops of a step.
-const MIN_SPINS: u32 = 1001;
+/// Wasm has no clock, so a wait is counted in spins. With a quarter of these, two threads decode a fifth slower.
+const MAX_SPINS: u32 = 1 << 16;
+const MIN_SPINS: u32 = 1 << 12;
 
 /// The lent threads that no pool has.
 static SPARE: Mutex<Vec<Arc<Mailbox>>> = Mutex::new(Vec::new());
