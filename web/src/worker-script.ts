@@ -3,7 +3,7 @@
 import { messageOf, TokmillError } from './errors.js';
 import { type StartedWorker, type WorkerEvents, watchWebWorker } from './workers.js';
 
-const SERVE_IT = "serve the package's dist folder, and set the option workerUrl to its worker/main.js";
+const SERVE_IT = "serve the package's folder dist/worker, and set the option workerUrl to its main.js";
 
 /** By script. A worker starts further ones from its own address, so these are never revoked. */
 const importers = new Map<string, string>();
@@ -26,7 +26,7 @@ export function startOwnWorker(events: WorkerEvents): StartedWorker {
 export function startWorkerAt(url: string, events: WorkerEvents): StartedWorker {
   const isForeign = new URL(url).origin !== location.origin;
   const worker = new Worker(isForeign ? importerOf(url) : url, { type: 'module', name: 'tokmill' });
-  const advice = `Unless the page is offline, check that ${url} is worker/main.js in a copy of the package's dist folder`;
+  const advice = `Unless the page is offline, check that ${url} is main.js in a copy of the package's dist/worker`;
   const foreignAdvice = '. Its server must allow CORS, and any content security policy must allow workers from blob:';
   return watchWebWorker(worker, events, advice + (isForeign ? foreignAdvice : isolationAdvice()));
 }

@@ -42,7 +42,7 @@ async function expected({ run, host }) {
 }
 
 /** Threads are workers that a worker starts. The grammar and the encoders come on demand. */
-async function assertAppWorks(setting, url, more = {}) {
+async function assertAppWorks(setting, url) {
   const { run, page, context, host } = setting;
   const { text, vector } = await expected(setting);
   const origins = new Set();
@@ -51,10 +51,9 @@ async function assertAppWorks(setting, url, more = {}) {
   await page.goto(url);
   await page.waitForFunction(() => globalThis.answer);
   const call = (name, ...list) => run(([name, list]) => globalThis[name](...list), [name, list]);
-  const options = { ...OPTIONS, ...more };
 
-  assert.deepEqual(await call('answer', chatter(host), options, 'Hi', { regex: REGEX }), { text, threads: 2 });
-  const embedded = await call('embed', embedder(host), { ...options, context: undefined }, 'Hi');
+  assert.deepEqual(await call('answer', chatter(host), OPTIONS, 'Hi', { regex: REGEX }), { text, threads: 2 });
+  const embedded = await call('embed', embedder(host), { ...OPTIONS, context: undefined }, 'Hi');
   assert.deepEqual(embedded, { vector, threads: 2 });
   assert.deepEqual(origins, new Set([new URL(url).origin, host.url]));
 }
@@ -140,11 +139,10 @@ browserTest('esbuild needs a copy of the worker, and the AI SDK runs in a page',
     format: 'esm',
   });
   assert.deepEqual(warnings, []);
-  cpSync(installed, join(output, 'tokmill'), { recursive: true });
-  const more = { workerUrl: 'tokmill/worker/main.js' };
-  await assertAppWorks(setting, serve(app, output), more);
+  cpSync(join(installed, 'worker'), join(output, 'worker'), { recursive: true });
+  await assertAppWorks(setting, serve(app, output));
 
   await page.addScriptTag({ url: 'provider.js', type: 'module' });
-  const parameters = [chatter(host), embedder(host), { ...OPTIONS, ...more }, 'Hi', REGEX];
+  const parameters = [chatter(host), embedder(host), OPTIONS, 'Hi', REGEX];
   assert.deepEqual(await run((parameters) => useSdk(...parameters), parameters), await expected(setting));
 });
