@@ -22,6 +22,17 @@ nodeTest('a path may be relative, a URL, a later shard or a folder, and a file m
   assert.match(await failure(load(shards[0])), /^not-found: .*00003-of-00003.gguf is missing/);
 });
 
+nodeTest('an abort stops a reply on two threads, and the next reply runs', async ({ t }) => {
+  const model = await load(STORYTELLER, { context: 2048, threads: 2 });
+  t.after(() => model.dispose());
+  const stop = new AbortController();
+  const read = async () => {
+    for await (const _ of model.complete('The keeper climbs', { signal: stop.signal })) stop.abort();
+  };
+  assert.match(await failure(read()), /AbortError/);
+  assertRecited(await model.complete('The keeper climbs', { maxTokens: 12 }).text());
+});
+
 nodeTest('a Blob may stand for a file', async () => {
   assertRecited(await recite(new File([await openAsBlob(STORYTELLER)], 'tiny.gguf')));
 });

@@ -1,5 +1,6 @@
 // Starts a worker as a thread of Node.js.
 
+import { existsSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import { messageOf, TokmillError } from '../errors.js';
 import { crashed, type StartedWorker, type WorkerEvents } from '../workers.js';
@@ -11,8 +12,14 @@ function script(): URL {
   const here = import.meta.url;
   if (!here) throw new Error(BUNDLER_ADVICE);
   // A thread inherits the process's options, and under --input-type it would refuse a file.
-  const source = `import ${JSON.stringify(new URL('worker.js', here).href)};`;
+  const source = `import ${JSON.stringify(unpacked(new URL('worker.js', here)).href)};`;
   return new URL(`data:text/javascript,${encodeURIComponent(source)}`);
+}
+
+/** Electron reports a file that was kept out of an app's archive as if it were inside. The real file needs no help. */
+function unpacked(file: URL): URL {
+  const outside = new URL(file.href.replace('.asar/', '.asar.unpacked/'));
+  return existsSync(outside) ? outside : file;
 }
 
 function failureOf(thrown: unknown): TokmillError {
