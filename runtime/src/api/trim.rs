@@ -10,7 +10,9 @@ use crate::{
 
 /// The room that is kept for a reply with no `max_tokens`.
 const USUAL_REPLY_TOKENS: usize = 8192;
-/// A chat that is mostly the user's own text keeps only this much room, or the context over the divisor if that is more.
+/// A message of the user's that is longer than the context over this counts as a pasted text.
+const PASTED_DIVISOR: usize = 4;
+/// To keep such a text, a reply gets only this much room, or the context over the divisor if that is more.
 const BRIEF_REPLY_TOKENS: usize = 128;
 const BRIEF_REPLY_DIVISOR: usize = 32;
 /// At most the context over this is kept free for a reply.
@@ -31,18 +33,37 @@ pub(super) fn messages_to_drop(model: &Model, messages: &[Message], options: &Ge
         Err(error) if error.is_context_full() => Ok(Some(usize::MAX)),
         Err(error) => Err(error),
     };
-    choose(messages, room_for_prompt(messages, model.context(), options.max_tokens), &prompt_length)
+    let context = model.context();
+    let dropped = choose(messages, room_for_prompt(context, options.max_tokens), &prompt_length)?;
+    match options.max_tokens {
+        Some(_) => Ok(dropped),
+        None => spare_pasted_text(messages, dropped, context, &prompt_length),
+    }
 }
 
-fn room_for_prompt(messages: &[Message], context: usize, max_tokens: Option<usize>) -> usize {
-    let tokens_by = |role| messages.iter().filter(|message| message.role() == role).map(estimate).sum::<usize>();
-    // A question about a pasted text is better answered briefly than without the text.
-    let likely_reply = if tokens_by("user") > tokens_by("assistant") {
-        (context / BRIEF_REPLY_DIVISOR).clamp(BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS)
-    } else {
-        USUAL_REPLY_TOKENS
+fn room_for_prompt(context: usize, max_tokens: Option<usize>) -> usize {
+    context - max_tokens.unwrap_or(USUAL_REPLY_TOKENS).min(context / REPLY_DIVISOR)
+}
+
+/// A question about a pasted text is better answered briefly than without the text. So the newest long message of the
+/// user's among the `dropped` stays, with all after it, if that leaves room for a brief reply.
+fn spare_pasted_text(
+    messages: &[Message],
+    dropped: Range<usize>,
+    context: usize,
+    prompt_length: PromptLength,
+) -> Result<Range<usize>> {
+    let is_pasted = |message: &Message| message.role() == "user" && estimate(message) > context / PASTED_DIVISOR;
+    let Some(pasted) = dropped.clone().rfind(|&index| is_pasted(&messages[index])) else {
+        return Ok(dropped);
     };
-    context - max_tokens.unwrap_or(likely_reply).min(context / REPLY_DIVISOR)
+    let before_it = dropped.start..pasted;
+    let brief_reply = (context / BRIEF_REPLY_DIVISOR).clamp(BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS);
+    let room = room_for_prompt(context, Some(brief_reply));
+    // Much more than fits should not reach the template.
+    let may_fit = messages[pasted..].iter().map(estimate).sum::<usize>() <= 2 * context;
+    let fits = may_fit && prompt_length(&without(messages, before_it.clone()))?.is_some_and(|length| length <= room);
+    Ok(if fits { before_it } else { dropped })
 }
 
 /// A message's tokens, going by its size in bytes.
@@ -202,22 +223,31 @@ mod tests {
 
     #[test]
     fn a_reply_has_room_for_its_most_tokens_up_to_a_quarter_of_the_context() {
-        assert_eq!(room_for_prompt(&[], 4096, None), 3072);
-        assert_eq!(room_for_prompt(&[], 4096, Some(96)), 4000);
-        assert_eq!(room_for_prompt(&[], 131_072, None), 131_072 - 8192);
-        assert_eq!(room_for_prompt(&[], 131_072, Some(20_000)), 111_072);
-        assert_eq!(room_for_prompt(&[], 131_072, Some(usize::MAX)), 98_304);
+        assert_eq!(room_for_prompt(4096, None), 3072);
+        assert_eq!(room_for_prompt(4096, Some(96)), 4000);
+        assert_eq!(room_for_prompt(131_072, None), 131_072 - 8192);
+        assert_eq!(room_for_prompt(131_072, Some(20_000)), 111_072);
+        assert_eq!(room_for_prompt(131_072, Some(usize::MAX)), 98_304);
     }
 
     #[test]
-    fn a_pasted_text_leaves_room_for_a_brief_reply_and_a_long_answer_for_another_like_it() {
-        let text = "word ".repeat(2900);
-        let pasted = [Message::user(&text), Message::assistant("I see."), Message::user("Who wrote it?")];
-        assert_eq!(room_for_prompt(&pasted, 4096, None), 4096 - 128);
-        assert_eq!(room_for_prompt(&pasted, 32_768, None), 32_768 - 1024);
-        assert_eq!(room_for_prompt(&pasted, 4096, Some(500)), 4096 - 500);
-        let written = [Message::user("Write an essay."), Message::assistant(&text), Message::user("Another.")];
-        assert_eq!(room_for_prompt(&written, 4096, None), 3072);
+    fn only_a_pasted_text_takes_room_from_the_reply() {
+        const CONTEXT: usize = 4096;
+        let dropped_of = |texts: &[(usize, usize)]| {
+            let text = |tokens: usize| "word".repeat(tokens);
+            let turn =
+                |&(asked, answered): &(usize, usize)| [Message::user(text(asked)), Message::assistant(text(answered))];
+            let messages: Vec<_> = texts.iter().flat_map(turn).chain([Message::user("Why?")]).collect();
+            let length = |messages: &[Message]| Ok(Some(messages.iter().map(estimate).sum()));
+            let dropped = choose(&messages, room_for_prompt(CONTEXT, None), &length).unwrap();
+            spare_pasted_text(&messages, dropped, CONTEXT, &length).unwrap()
+        };
+        assert_eq!(dropped_of(&[(3700, 10), (10, 10)]), 0..0);
+        assert_eq!(dropped_of(&[(300, 300), (3700, 10)]), 0..2);
+        // It leaves no room even for a brief reply.
+        assert_eq!(dropped_of(&[(4000, 10)]), 0..2);
+        assert_eq!(dropped_of(&[(10, 3700)]), 0..2);
+        assert!(!dropped_of(&[(300, 200); 7]).is_empty());
     }
 
     #[test]
