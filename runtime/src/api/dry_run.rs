@@ -3,6 +3,7 @@
 use super::{Language, ModelBuilder, Need};
 use crate::{
     Backend, Error, Result,
+    backend::bytes_on_cpu,
     checkpoint::{Files, Reading},
     engine::{Engine, context_before_upload, state_bytes},
     error::ensure,
@@ -70,12 +71,16 @@ impl ModelBuilder {
             Ok(device) => context_before_upload(&**device, &network, &stacks, &self.options)?,
             Err(_) => network.trunk.context,
         };
+        let weight_bytes = match &device {
+            Ok(device) if device.capabilities().backend == Backend::Cpu => bytes_on_cpu(&stacks),
+            _ => stacks.iter().map(Stack::bytes).sum(),
+        };
         Ok(DryRun {
             #[cfg(not(target_family = "wasm"))]
             split: device.as_ref().ok().and_then(|device| Some(device.as_split()?.split)),
             backend: device.map(|device| device.capabilities().backend),
             passed_over,
-            weight_bytes: stacks.iter().map(Stack::bytes).sum(),
+            weight_bytes,
             state_bytes: state_bytes(&network, context),
             context,
         })

@@ -27,10 +27,10 @@ use std::sync::Arc;
 
 pub use choose::{Backend, DeviceInfo, devices};
 pub(crate) use choose::{DeviceOptions, is_strict, open};
-pub(crate) use cpu::sample_on_host;
 pub(crate) use cpu::threads::default_threads;
 #[cfg(target_family = "wasm")]
 pub use cpu::threads::{LentThread, report_thread_failure};
+pub(crate) use cpu::{bytes_on_cpu, sample_on_host};
 pub use dispatch::{Dispatch, KernelSource};
 #[cfg(all(feature = "wgpu", target_family = "wasm"))]
 pub use gpu::store::browser::{kernel_cache, open_kernel_cache};

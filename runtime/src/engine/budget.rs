@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Lookahead, Options, estimate::activation_bytes};
 use crate::{
     Backend, Result,
-    backend::{Device, Piece},
+    backend::{Device, Piece, bytes_on_cpu},
     error::ensure,
     plan::Network,
     state::{Demand, Limits, Needs, StatePool},
@@ -104,5 +104,5 @@ fn cpu_weight_bytes(device: &dyn Device, stacks: &[Stack]) -> u64 {
     if let Some(device) = device.as_split() {
         return device.split.cpu_weight_bytes;
     }
-    if device.capabilities().backend == Backend::Cpu { stacks.iter().map(Stack::bytes).sum() } else { 0 }
+    if device.capabilities().backend == Backend::Cpu { bytes_on_cpu(stacks) } else { 0 }
 }

@@ -45,6 +45,11 @@ use crate::{
 const PREFILL_COLUMNS: usize = 144;
 const MAX_VALUE_BYTES: u64 = 256 << 20;
 
+/// The memory that weights take here. In wasm that is more than their own bytes for base-3 codes.
+pub(crate) fn bytes_on_cpu(stacks: &[Stack]) -> u64 {
+    stacks.iter().map(matmul::stored_bytes).sum()
+}
+
 type Open = Box<dyn Fn(usize, &[Stack]) -> Result<Arc<dyn Device>>>;
 
 /// An instruction set that this processor has.
