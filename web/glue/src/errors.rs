@@ -87,8 +87,9 @@ impl Log for Warnings {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            let message = record.args().to_string().into();
-            ON_WARNING.with(|on_warning| _ = on_warning.get().map(|warn| warn.call1(&JsValue::NULL, &message)));
+            // Only the thread that has the function may touch JavaScript.
+            let warn = |warn: &Function| warn.call1(&JsValue::NULL, &record.args().to_string().into());
+            ON_WARNING.with(|on_warning| _ = on_warning.get().map(warn));
         }
     }
 
