@@ -10,6 +10,7 @@ const CHUNKS = [23, 1, 3, 4];
 const THREADS = 3;
 /** Between them they have float, quantised and ternary weights, experts, and recurrent layers. */
 const VARIED = ['mixed-types', 'bonsai2', 'qwen35-moe'];
+const OTHERS = Object.keys(CASES).filter((name) => !VARIED.includes(name));
 
 /** Judges every file of the cases, and gives the logits of each. */
 async function judge({ t, page, host }, file, threads, names) {
@@ -26,18 +27,11 @@ async function judge({ t, page, host }, file, threads, names) {
   return logits;
 }
 
-for (const { instructions, suffix, others } of [
-  {
-    instructions: 'relaxed SIMD',
-    suffix: '_relaxed',
-    others: Object.keys(CASES).filter((name) => !VARIED.includes(name)),
-  },
-  { instructions: 'plain SIMD', suffix: '', others: [] },
-]) {
+for (const [instructions, suffix] of Object.entries({ 'relaxed SIMD': '_relaxed', 'plain SIMD': '' })) {
   browserTest(
     `the miniatures are right with ${instructions}, and threads change no bit`,
     async (tools) => {
-      const onThreads = await judge(tools, `chat_cpu_shared${suffix}_bg.wasm`, THREADS, [...VARIED, ...others]);
+      const onThreads = await judge(tools, `chat_cpu_shared${suffix}_bg.wasm`, THREADS, [...VARIED, ...OTHERS]);
       const alone = await judge(tools, `chat_cpu${suffix}_bg.wasm`, 1, VARIED);
       assert.deepEqual(onThreads.slice(0, alone.length), alone);
     },
