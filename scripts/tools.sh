@@ -13,6 +13,18 @@ step() {
   "$@"
 }
 
+# leave_out_slow PATTERN: sets `left_out` to the flags with which Rust's tests skip those in tests/slow.txt that
+# have the pattern, and names them. With TOKMILL_TEST_ALL=1 there are none.
+leave_out_slow() {
+  left_out=()
+  [[ -z ${TOKMILL_TEST_ALL:-} ]] || return 0
+  local name
+  while read -r name; do
+    echo "SKIPPED $name: it needs TOKMILL_TEST_ALL=1"
+    left_out+=("--skip=$name")
+  done < <(grep -v '^#' tests/slow.txt | grep -E "$1")
+}
+
 # pip_install PACKAGE...
 pip_install() {
   [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python" || return

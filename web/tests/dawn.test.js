@@ -8,7 +8,7 @@ import { after, test } from 'node:test';
 import { create, globals } from 'webgpu';
 import * as core from '../dist/worker/core/chat_gpu.js';
 import { folderOf } from '../dist/worker/files.js';
-import { assertMatchesReference, assertRecited, CASES, filesOf, MODELS, WEB } from './support/fixtures.js';
+import { assertMatchesReference, assertRecited, CASES, filesOf, MODELS, SLOW, WEB } from './support/fixtures.js';
 
 const gpu = create([]);
 const skip = !(await gpu.requestAdapter()) && 'Dawn found no adapter';
@@ -41,8 +41,11 @@ const folder = (model) =>
     filesOf(model).map((path) => ({ name: basename(path), blob: new Blob([readFileSync(join(MODELS, path))]) })),
   );
 
+/** Each model takes a software driver most of a minute, and the search for kernels takes several. */
+const slow = { skip: skip || SLOW };
+
 for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
-  test(`${name} on Dawn`, { skip }, async () => {
+  test(`${name} on Dawn`, name === 'gemma3' ? { skip } : slow, async () => {
     const [{ models, tokens }, chunks] = [CASES[name], [23, 3]];
     shaders.length = 0;
     const options = JSON.stringify({ backend: 'webgpu', context: 256 });
@@ -54,9 +57,6 @@ for (const name of ['llama', 'gemma3', 'mixed-types', 'qwen38-flash-next']) {
     assert.ok(shaders.some((code) => code.includes('enable subgroups') && code.includes('subgroupShuffleXor')));
   });
 }
-
-// It compiles every variant, which takes minutes on a software driver.
-const slow = { skip: skip || (!process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1') };
 
 test('a load on supposed hardware times the variants, and the next keeps its choices', slow, async (t) => {
   // By this clock the search has time for every variant, however slow the machine is.
@@ -82,7 +82,7 @@ test('a load on supposed hardware times the variants, and the next keeps its cho
   assert.ok(second.compiled.length < first.compiled.length);
 });
 
-test('the ternary model samples with a quantised cache', { skip }, async () => {
+test('the ternary model samples with a quantised cache', slow, async () => {
   const options = JSON.stringify({ backend: 'webgpu', context: 256, kvCache: 'q8_0' });
   const session = await (await core.Model.load(folder('bonsai2/ptq1_0.gguf'), undefined, options, () => {})).session();
   const sampling = { maxTokens: 20, temperature: 0.2, topK: 5, topP: 0.9, repetitionPenalty: 1.01, seed: 1 };

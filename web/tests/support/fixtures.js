@@ -21,6 +21,9 @@ const TOLERANCES = {
   bonsai2: [0.031, 0.3],
 };
 
+/** The `skip` of a test that takes a software GPU long to compile. */
+export const SLOW = !process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1';
+
 export const CASES = Object.fromEntries(
   readdirSync(MODELS).map((name) => [name, JSON.parse(readFileSync(join(MODELS, name, 'case.json')))]),
 );

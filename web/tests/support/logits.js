@@ -1,7 +1,7 @@
 // The released module for WebGPU against the logits of `transformers`.
 
 import { browserTest } from './browser.js';
-import { assertMatchesReference, CASES, filesOf } from './fixtures.js';
+import { assertMatchesReference, CASES, filesOf, SLOW } from './fixtures.js';
 
 async function logits({ paths, tokens, chunks }) {
   const [core, { folderOf }] = [await import('/dist/worker/core/chat_gpu.js'), await import('/dist/worker/files.js')];
@@ -31,15 +31,15 @@ function testLogits(name, models, chunks, options) {
   browserTest(`${name} on webgpu`, body, options);
 }
 
-/** A model takes SwiftShader 15 to 40 seconds. These three differ most from those that run on Dawn. */
-const ALWAYS_ON_WEBGPU = ['bonsai2', 'gemma3-softcap', 'qwen35-moe'];
+/** A model takes SwiftShader 15 to 40 seconds. These two differ most from the one that runs on Dawn. */
+const ALWAYS_ON_WEBGPU = ['bonsai2', 'qwen35-moe'];
 
 /** A browser compiles shaders on one thread, so two test files each take half of the cases. */
 export function testHalfOnWebGpu(half) {
   // Those that always run come first, so that they are shared out whatever other cases there are.
   const names = [...new Set([...ALWAYS_ON_WEBGPU, ...Object.keys(CASES)])];
   for (const name of names.filter((_, index) => index % 2 === half)) {
-    const skip = !ALWAYS_ON_WEBGPU.includes(name) && !process.env.TOKMILL_TEST_ALL && 'needs TOKMILL_TEST_ALL=1';
+    const skip = !ALWAYS_ON_WEBGPU.includes(name) && SLOW;
     // The files of a case differ in what the loader does, so one serves a software GPU.
     testLogits(name, CASES[name].models.slice(-1), [23, 1], { skip });
   }
