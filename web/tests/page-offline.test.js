@@ -7,6 +7,8 @@ import { seal } from '../demo/build/seal.js';
 import { pageTest } from './support/chat-page.js';
 import { scratch, WEB } from './support/fixtures.js';
 
+const POLL_MS = 200;
+
 async function offlineTest({ t, run, page, context, app, host, chat, openTab }) {
   const site = scratch(t);
   cpSync(join(WEB, 'demo/dist'), site, { recursive: true });
@@ -31,6 +33,7 @@ async function offlineTest({ t, run, page, context, app, host, chat, openTab }) 
 
   await t.test('after one visit a cached model answers offline, and only its module was fetched', async () => {
     await chat.open();
+    await page.waitForFunction(() => navigator.serviceWorker.controller);
     await chat.set('maxTokens', '3');
     await chat.load();
     assert.equal(fetchedModules().length, 1);
@@ -48,7 +51,7 @@ async function offlineTest({ t, run, page, context, app, host, chat, openTab }) 
     await chat.loaded('tiny');
     assert.match(await page.textContent('#status'), /on the CPU, 2 threads$/);
     // The page tells the worker of its load a moment later.
-    while (!(await cachedUrls()).some((url) => url.endsWith('ran-isolated')));
+    while (!(await cachedUrls()).some((url) => url.endsWith('ran-isolated'))) await page.waitForTimeout(POLL_MS);
     await setOffline(true);
     await chat.reload();
     await assertAnswers('Isolated');
@@ -83,9 +86,13 @@ async function offlineTest({ t, run, page, context, app, host, chat, openTab }) 
     await chat.notice('Close the other tabs').waitFor();
     await other.page.close();
     await setOffline(true);
-    await chat.button('Try again').click();
+    // The browser may list the closed tab a moment longer.
+    await run(
+      (ms) => void setInterval(() => document.querySelector('.notice.error > div > button')?.click(), ms),
+      POLL_MS,
+    );
     await page.waitForFunction(() => globalThis.isNew);
-    assert.equal(await chat.box.inputValue(), 'A draft');
+    await chat.boxHolds('A draft');
     await assertAnswers('Updated');
     assert.equal((await run(() => caches.keys())).length, 2);
     assert.ok((await cachedUrls()).includes('https://tokmill.invalid/kept'));

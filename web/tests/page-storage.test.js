@@ -29,7 +29,7 @@ pageTest('chats, drafts and settings outlast reloads, loads and other tabs', asy
     await chat.box.fill('A draft');
     await chat.load();
     assert.deepEqual(await chat.log(), ['First', 'One']);
-    assert.equal(await chat.box.inputValue(), 'A draft');
+    await chat.boxHolds('A draft');
   });
 
   await t.test('a reload in the middle of a reply keeps all of it, and the model comes back', async () => {
@@ -40,7 +40,7 @@ pageTest('chats, drafts and settings outlast reloads, loads and other tabs', asy
     await chat.reload();
     await chat.shows('Interrupted');
     assert.deepEqual(await chat.log(), ['First', 'One', 'Second', 'Half of']);
-    assert.equal(await chat.box.inputValue(), ' Typed  ');
+    await chat.boxHolds(' Typed  ');
     await chat.exchange('Third', 'Three');
     assert.deepEqual(await chat.lastPrompt(), ['Be brief.', 'First', 'One', 'Second', 'Half of', 'Third']);
   });
@@ -52,11 +52,12 @@ pageTest('chats, drafts and settings outlast reloads, loads and other tabs', asy
     assert.deepEqual(await chat.log(), []);
     await chat.showTab('Chats');
     await page.getByRole('button', { name: /^First/ }).click();
-    assert.equal(await chat.box.inputValue(), 'Unsent');
+    await chat.boxHolds('Unsent');
     await chat.button('Delete the chat Only a draft').press('Enter');
     await page.keyboard.press('Enter');
-    assert.equal(await page.locator('#chat-list li').count(), 2);
+    await page.getByRole('dialog').waitFor({ state: 'hidden' });
     await chat.button('Delete the chat Only a draft').click();
+    assert.equal(await page.locator('#chat-list li').count(), 2);
     await chat.button('Delete').click();
     await chat.button('Delete the chat Only a draft').waitFor({ state: 'detached' });
     assert.equal((await chat.log()).length, 6);
@@ -73,7 +74,7 @@ pageTest('chats, drafts and settings outlast reloads, loads and other tabs', asy
     await other.finish();
     await other.box.fill('From the other tab');
     await chat.reload();
-    assert.equal(await chat.box.inputValue(), 'Unsent');
+    await chat.boxHolds('Unsent');
     assert.deepEqual((await chat.log()).slice(-2), ['Fourth', 'Four']);
 
     await other.send('Never answered');
@@ -82,7 +83,7 @@ pageTest('chats, drafts and settings outlast reloads, loads and other tabs', asy
     await other.page.close();
     await chat.shows('Not answered, because the page was closed');
     await chat.reload();
-    assert.equal(await chat.box.inputValue(), 'Unsent\n\nLeft behind');
+    await chat.boxHolds('Unsent\n\nLeft behind');
     await chat.exchange('Last', 'Done');
     assert.deepEqual((await chat.lastPrompt()).slice(-3), ['Four', 'Never answered', 'Last']);
   });
@@ -119,13 +120,41 @@ pageTest('version 1 opens, and what cannot be read or saved is said', async ({ t
     await chat.notice('storage is full').waitFor();
     const [download] = await Promise.all([page.waitForEvent('download'), chat.button('Export this chat').click()]);
     assert.match(readFileSync(await download.path(), 'utf8'), /Asked.*Answered.*Precious/s);
-    await run(() => Object.assign(IDBObjectStore.prototype, { put }) && 0);
+    await chat.give('drop', { name: 'large.png', type: 'image/png', text: 'pixels' });
+    await chat.button('Remove large.png').waitFor();
+    await run(() => {
+      const refuse = IDBObjectStore.prototype.put;
+      IDBObjectStore.prototype.put = function (record) {
+        globalThis.hasSavedText ||= record.text === 'Precious';
+        return (record.kind === 'picture' ? refuse : put).call(this, record);
+      };
+    });
+    await page.waitForFunction(() => globalThis.hasSavedText);
+    assert.ok(
+      (await run(putRecords, [])).some(({ text }) => text === 'Precious'),
+      'the picture held the text back',
+    );
+    await chat.button('Remove large.png').click();
     await chat.notice('storage is full').waitFor({ state: 'detached' });
+  });
+
+  await t.test('a read that fails is said, and tried again', async () => {
+    await context.addInitScript(() => {
+      const { getAll } = IDBObjectStore.prototype;
+      IDBObjectStore.prototype.getAll = function () {
+        if (!globalThis.isReadable) throw new DOMException('busy', 'UnknownError');
+        return getAll.call(this);
+      };
+    });
     await chat.reload();
-    assert.equal(await chat.box.inputValue(), 'Precious');
+    await chat.notice('cannot be read for now: busy').waitFor();
+    await run(() => Object.assign(globalThis, { isReadable: true }) && 0);
+    await chat.shows('Answered');
+    await chat.boxHolds('Precious');
   });
 
   await t.test('deleting the chat leaves the unreadable records as they were', async () => {
+    await chat.showTab('Chats');
     await chat.button('Delete the chat Asked').click();
     await chat.button('Delete').click();
     await page.getByText('Your chats will be kept here').waitFor();
@@ -144,8 +173,8 @@ pageTest('version 1 opens, and what cannot be read or saved is said', async ({ t
       for (const name of ['indexedDB', 'sessionStorage']) Object.defineProperty(globalThis, name, { get });
     });
     await chat.reload();
-    await chat.notice('does not let this page save your chats: denied').waitFor();
     await chat.load();
+    await chat.notice('does not let this page save your chats: denied').waitFor();
     await chat.exchange('Hi', 'Hello');
     assert.deepEqual(await chat.log(), ['Hi', 'Hello']);
   });

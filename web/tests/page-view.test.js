@@ -44,6 +44,14 @@ pageTest('a reply is safe Markdown that can be read as it streams', async ({ t, 
     assert.ok(!host.log.some(({ path }) => path.endsWith('.png')));
   });
 
+  await t.test('what Markdown would drop is shown as written', async () => {
+    const line = String.raw`2*3*4, __init__, \(x\), \\server and [a]()`;
+    const table = '|a|b|\n|-|-|\n|x|y|extra|';
+    await chat.exchange('Maths', `${line}\n\n${table}\n\n*This* table:\n\n|a|b|\n|-|-|\n|x|y|`);
+    assert.deepEqual(await reply.locator('p').allTextContents(), [line, table, 'This table:']);
+    assert.deepEqual(await reply.locator('td').allTextContents(), ['x', 'y']);
+  });
+
   await t.test('each block has its own direction', async () => {
     await chat.exchange('שלום עולם!', 'مرحبا بالعالم\n\nHello\n\n- אחת\n\n- שתיים');
     const directionsOf = (locator) => locator.evaluateAll((all) => all.map((one) => getComputedStyle(one).direction));
@@ -116,6 +124,21 @@ pageTest('small windows keep the box, the errors and the end of the log in view'
       await chat.button('Dismiss').click();
     });
   }
+
+  await t.test('the question before a deletion never opens under the finger', async () => {
+    await page.setViewportSize(windows['320 px']);
+    await chat.showTab('Models');
+    const bin = chat.button('Delete acme/tiny');
+    for (const block of ['start', 'center', 'end']) {
+      await bin.evaluate((button, block) => button.scrollIntoView({ block }), block);
+      const finger = await bin.boundingBox();
+      await bin.click();
+      const confirm = await chat.button('Delete').boundingBox();
+      assert.ok(confirm.y > finger.y + finger.height || confirm.y + confirm.height < finger.y, block);
+      await chat.button('Cancel').click();
+    }
+    await page.click('#toggle');
+  });
 
   await t.test('a keyboard that lies over the page, as Safari’s does', async () => {
     await page.setViewportSize({ width: 375, height: 667 });

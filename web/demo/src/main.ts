@@ -1,8 +1,10 @@
 import { changed } from './changes.js';
-import { listChats, resumeChat } from './chat/chats.js';
+import { listChats, resumeChat, shownChat } from './chat/chats.js';
+import { adoptDrafts } from './chat/drafts.js';
 import { resumeModel } from './models/resume.js';
 import { startOffline } from './offline/client.js';
 import { openStore } from './storage/store.js';
+import { whenPredecessorCloses } from './storage/tabs.js';
 import { startCatalog } from './view/catalog.js';
 import { startChatList } from './view/chat-list.js';
 import { startComposer } from './view/composer.js';
@@ -22,8 +24,12 @@ const RESUME_MS = 3000;
 
 startOffline();
 fitViewport();
-await openStore();
+await openStore(() => {
+  adoptDrafts(shownChat());
+  void resumeModel();
+});
 resumeChat();
+void whenPredecessorCloses().then(() => adoptDrafts(shownChat()));
 // A message that is sent at once then waits for the model, and is not refused.
 await within(RESUME_MS, resumeModel());
 

@@ -11,6 +11,7 @@ export type Topic =
   | 'model-cache'
   | 'warning'
   | 'downloads'
+  | 'reading'
   | 'saving'
   | 'unreadable'
   | 'threads'

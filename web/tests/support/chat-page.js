@@ -55,6 +55,11 @@ export class ChatPage {
     await this.box.waitFor();
   }
 
+  /** A draft may come back a moment after the page. */
+  boxHolds(text) {
+    return this.page.waitForFunction((text) => document.getElementById('message').value === text, text);
+  }
+
   button(name) {
     return this.page.getByRole('button', { name, exact: true });
   }

@@ -31,9 +31,10 @@ export function showChat(chat: string = newId()): void {
   changed();
 }
 
-/** Shows what this tab showed before a reload, or else the latest chat. */
+/** Shows what this tab showed before a reload, or else the chat that was last typed in. */
 export function resumeChat(): void {
-  showChat(recall('chat') ?? listChats()[0]?.id);
+  const typed = [...all('question'), ...reachableDrafts()].sort((a, b) => a.at - b.at);
+  showChat(recall('chat') ?? typed.at(-1)?.chat);
 }
 
 function titleOf({ text }: Content): string {

@@ -47,7 +47,15 @@ export function addPictures(chat: string, files: readonly File[]): void {
     // It has a transaction of its own, so that the text is saved even if the picture has no room.
     write([picture]);
     editDraft(chat, { pictures: [...draftOf(chat).pictures, picture.id] });
+    void detachFromDisk(picture);
   }
+}
+
+/** A File can no longer be read once its file is moved or edited, and every later prompt of the chat reads it. */
+async function detachFromDisk(picture: Picture): Promise<void> {
+  const bytes = await picture.file.arrayBuffer().catch(() => undefined);
+  if (bytes && find('picture', picture.id))
+    write([{ ...picture, file: new Blob([bytes], { type: picture.file.type }) }]);
 }
 
 export function removePicture(chat: string, id: string): void {

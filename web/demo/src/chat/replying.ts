@@ -9,7 +9,7 @@ import { type Answer, type Item, newId, type Question } from '../storage/items.j
 import { askToPersist, find, write } from '../storage/store.js';
 import { THIS_TAB } from '../storage/tabs.js';
 import { because, messageOf } from '../words.js';
-import { shownChat } from './chats.js';
+import { showChat, shownChat } from './chats.js';
 import { draftOf, isBlank, moveToDraft } from './drafts.js';
 import { startReply } from './prompt.js';
 import { explainTooLong } from './too-long.js';
@@ -90,7 +90,7 @@ class Job {
 
   #update(fields: Partial<Answer>): void {
     this.#answer = { ...this.#answer, ...fields };
-    const wait = PUBLISH_MS + this.#answer.text.length / CHARACTERS_PER_FURTHER_MS;
+    const wait = PUBLISH_MS + (this.#answer.text.length + this.#answer.reasoning.length) / CHARACTERS_PER_FURTHER_MS;
     this.#timer ??= setTimeout(() => this.#publish(), wait);
   }
 
@@ -112,16 +112,31 @@ class Job {
     else write([], removed);
 
     if (this.#stop.signal.aborted) {
-      if (returnsToBox) inform('chat', 'Stopped before the first word. Your message is back in the box.');
+      if (returnsToBox)
+        tellIn(question.chat, inform, 'Stopped before the first word. Your message is back in the box.');
     } else if (thrown instanceof Refusal) {
-      complain('chat', thrown.message);
+      tellIn(question.chat, complain, thrown.message);
     } else {
-      complain('chat', because(returnsToBox ? 'Your message is back in the box' : 'The retry failed', thrown));
+      tellIn(
+        question.chat,
+        complain,
+        because(returnsToBox ? 'Your message is back in the box' : 'The retry failed', thrown),
+      );
     }
   }
 }
 
 let job: Job | undefined;
+
+/** The user may have gone to another chat meanwhile. */
+function tellIn(chat: string, tell: typeof inform, text: string): void {
+  const open = (): void => {
+    showChat(chat);
+    tell('chat', text);
+  };
+  if (chat === shownChat()) tell('chat', text);
+  else tell('chat', `In another chat: ${text}`, { label: 'Open it', run: open });
+}
 
 function isDeleted({ id }: Question): boolean {
   return find('question', id) === undefined;

@@ -4,7 +4,7 @@ import { check, TokmillError } from 'tokmill';
 import { changed, onChange } from '../changes.js';
 import { replying } from '../chat/replying.js';
 import { whenOfflineReady } from '../offline/client.js';
-import { loadOptions, loadOptionsKey } from '../settings.js';
+import { loadOptions, problemWith, setting } from '../settings.js';
 import { recall, remember } from '../storage/session.js';
 import { because, size } from '../words.js';
 import { HUB_URL } from './choice.js';
@@ -45,7 +45,7 @@ let isWanted = false;
 let running: { key: string; stop: AbortController } | undefined;
 
 function keyOf({ name }: Suggestion): string {
-  return `check ${name} ${HUB_URL} ${loadOptionsKey()}`;
+  return `check ${name} ${HUB_URL} ${setting('backend')} ${setting('quantize')} ${setting('context')}`;
 }
 
 function known(suggestion: Suggestion): Finding | undefined {
@@ -117,8 +117,10 @@ function noteFailure(suggestion: Suggestion, thrown: unknown): void {
 
 // One check runs at a time, and gives way to a load or a reply.
 onChange(() => {
-  const mayRun = isWanted && navigator.onLine && !models().loading && !replying();
-  if (!mayRun) return running?.stop.abort();
+  const hasBadOption = problemWith('context') ?? problemWith('threads');
+  const mayRun = isWanted && navigator.onLine && !models().loading && !replying() && !hasBadOption;
+  const isStale = running && !CATALOG.some((suggestion) => keyOf(suggestion) === running?.key);
+  if (!mayRun || isStale) return running?.stop.abort();
   const next = running ? undefined : CATALOG.find((suggestion) => !known(suggestion));
   if (next) void checkOne(next);
 });

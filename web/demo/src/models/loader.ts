@@ -4,12 +4,13 @@ import { load, type Model, type Progress, TokmillError, type Warning } from 'tok
 import { changed } from '../changes.js';
 import { type Action, complain, dismiss, inform, notices } from '../notices.js';
 import { keepUsedFiles, offerThreads, whenOfflineReady } from '../offline/client.js';
-import { loadOptions, loadOptionsKey, setSetting } from '../settings.js';
+import { loadOptions, loadOptionsKey } from '../settings.js';
 import { recall, remember } from '../storage/session.js';
 import { unlessAborted } from '../waiting.js';
 import { because } from '../words.js';
 import { type Choice, titleOf } from './choice.js';
 import { downloadsChanged } from './downloads.js';
+import { noteLastModel } from './last.js';
 import { showWarning } from './warnings.js';
 
 export interface Loaded {
@@ -110,8 +111,7 @@ function adopt(next: Loaded): void {
   const hadGpu = loaded?.model.backend === 'webgpu';
   void unload();
   loaded = next;
-  setSetting('lastModel', typeof choice.source === 'string' ? choice.source : '');
-  setSetting('lastFiles', typeof choice.source === 'string' ? '' : title);
+  noteLastModel(choice);
   keepUsedFiles();
   // A reload brings back only a model that is in the cache.
   if (model.backend === 'cpu' && typeof choice.source === 'string' && !notices.has('model-cache')) offerThreads();

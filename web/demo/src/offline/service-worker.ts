@@ -20,7 +20,7 @@ const CACHE = CACHE_PREFIX + BUILD;
 const PAGE = 'index.html';
 /** An empty entry, which says that a model has loaded in an isolated page. */
 const RAN_ISOLATED = `${scope}ran-isolated`;
-const PROBE_MS = 1000;
+const PROBE_MS = 5000;
 const ISOLATION = { 'cross-origin-opener-policy': 'same-origin', 'cross-origin-embedder-policy': 'require-corp' };
 
 const files = new Map(Object.entries(FILES));

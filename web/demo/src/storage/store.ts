@@ -6,7 +6,7 @@ import { within } from '../waiting.js';
 import { because, count } from '../words.js';
 import { type Change, commit, readRecords } from './database.js';
 import { type Item, type ItemOf, isItem, type Kind, toRecord } from './items.js';
-import { joinTabs, watchTab } from './tabs.js';
+import { joinTabs, THIS_TAB, watchTab } from './tabs.js';
 
 const OPENING_MS = 5000;
 const RETRY_MS = 3000;
@@ -18,6 +18,7 @@ const sorted = new Map<Kind, Item[]>();
 const unsaved = new Set<string>();
 const channel = new BroadcastChannel('tokmill-chat/items');
 let isRetryDue = false;
+let hasReadFailed = false;
 let hasAskedToPersist = false;
 
 /** The items of a kind, from the oldest to the newest. */
@@ -64,7 +65,9 @@ async function save(ids: string[]): Promise<void> {
   try {
     await commit(change);
   } catch (thrown) {
-    if (unsaved.size === 0) reportFailure(thrown);
+    // A notice that was dismissed comes back with the next message, and not with every key.
+    const hasNewMessage = ids.some((id) => !unsaved.has(id) && find('question', id));
+    if (unsaved.size === 0 || hasNewMessage) reportFailure(thrown);
     for (const id of ids) unsaved.add(id);
     if (!isRetryDue) setTimeout(saveAgain, RETRY_MS);
     isRetryDue = true;
@@ -77,7 +80,10 @@ async function save(ids: string[]): Promise<void> {
 
 function saveAgain(): void {
   isRetryDue = false;
-  if (unsaved.size > 0) void save([...unsaved]);
+  // A picture that has no room must not hold back the texts.
+  const texts = [...unsaved].filter((id) => !find('picture', id));
+  if (texts.length > 0) void save(texts);
+  for (const id of unsaved) if (find('picture', id)) void save([id]);
 }
 
 function reportFailure(thrown: unknown): void {
@@ -89,7 +95,10 @@ function reportFailure(thrown: unknown): void {
 }
 
 function receive({ records, removed }: Change): void {
-  for (const id of removed) remove(id);
+  // Without locks, another tab takes this one for closed, and takes over its draft.
+  const ownDrafts = removed.filter((id) => find('draft', id)?.tab === THIS_TAB);
+  if (ownDrafts.length > 0) void save(ownDrafts);
+  for (const id of removed) if (!ownDrafts.includes(id)) remove(id);
   for (const item of records.filter(isItem)) {
     if ('tab' in item) watchTab(item.tab);
     if (!unsaved.has(item.id)) set(item);
@@ -106,7 +115,6 @@ async function readAll(): Promise<void> {
     const what = count(unreadable, 'saved item');
     inform('unreadable', `This page cannot read ${what}, from a newer version or damaged. Nothing has been erased.`);
   }
-  dismiss('saving');
   changed();
 }
 
@@ -116,14 +124,30 @@ export function askToPersist(): void {
   hasAskedToPersist = true;
 }
 
-/** If the database fails or hangs, the page says so and works from memory. */
-export async function openStore(): Promise<void> {
-  const read = readAll().catch(reportFailure);
+async function readUntilDone(onFailure: () => void): Promise<void> {
+  for (;;) {
+    try {
+      return await readAll();
+    } catch (thrown) {
+      if (!hasReadFailed) complain('reading', because('Your saved chats and settings cannot be read for now', thrown));
+      hasReadFailed = true;
+      onFailure();
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+}
+
+/** If the database fails or hangs, the page says so and works from memory. `onLateRead` runs if it answers after all. */
+export async function openStore(onLateRead: () => void): Promise<void> {
+  let giveUp = (): void => {};
+  const failed = new Promise<void>((resolve) => (giveUp = resolve));
+  const read = readUntilDone(giveUp);
   // What another tab writes meanwhile must not be overwritten by the older state that is being read.
   channel.onmessage = ({ data }: MessageEvent<Change>) => read.then(() => receive(data));
   addEventListener('beforeunload', (event) => {
     if (unsaved.size > 0) event.preventDefault();
   });
-  const isInTime = await within(OPENING_MS, Promise.all([read, joinTabs()]));
-  if (!isInTime) complain('saving', 'The browser’s storage does not answer, so chats are not read or saved for now.');
+  const [isInTime] = await Promise.all([within(OPENING_MS, Promise.race([read, failed])), joinTabs()]);
+  if (!isInTime) complain('reading', 'The browser’s storage does not answer, so chats are not read or saved for now.');
+  if (!isInTime || hasReadFailed) void read.then(() => dismiss('reading')).then(onLateRead);
 }

@@ -11,8 +11,14 @@ const HANDOVER_MS = 1000;
 
 /** It is new after a reload. */
 export const THIS_TAB = newId();
+const PREDECESSOR = recall('tab');
 
 const others = new Map<string, Promise<void>>();
+
+/** Settles when the page that this tab had before a reload has ended, which can be after `joinTabs` has. */
+export function whenPredecessorCloses(): Promise<void> {
+  return others.get(PREDECESSOR ?? '') ?? Promise.resolve();
+}
 
 export function isOpen(tab: string): boolean {
   return tab === THIS_TAB || others.has(tab);
@@ -29,12 +35,10 @@ export function watchTab(tab: string): void {
 }
 
 export async function joinTabs(): Promise<void> {
-  const beforeReload = recall('tab');
   remember('tab', THIS_TAB);
   if (!navigator.locks) return;
   navigator.locks.request(LOCK + THIS_TAB, () => new Promise(() => {})).catch(() => {});
   const { held = [] } = await navigator.locks.query().catch((): LockManagerSnapshot => ({}));
   for (const { name } of held) if (name?.startsWith(LOCK)) watchTab(name.slice(LOCK.length));
-  const closing = beforeReload && others.get(beforeReload);
-  if (closing) await within(HANDOVER_MS, closing);
+  await within(HANDOVER_MS, whenPredecessorCloses());
 }

@@ -27,12 +27,24 @@ function chatView(first: ChatSummary): Row<ChatSummary> {
   const opener = button('ghost chat', '', () => open(shown.id));
   opener.append(title, details);
   const remove = iconButton('bin', '', async () => {
-    if (!(await confirmDeletion('Delete this chat?', shown.title, 'Its messages and pictures cannot be brought back.')))
+    if (
+      !(await confirmDeletion(
+        remove,
+        'Delete this chat?',
+        shown.title,
+        'Its messages and pictures cannot be brought back.',
+      ))
+    )
       return;
     deleteChat(shown.id);
     byId('chats-tab').focus();
   });
+  let drawn = '';
   const update = (chat: ChatSummary): void => {
+    // Formatting a date for every chat would slow each keystroke.
+    const wanted = JSON.stringify({ ...chat, isShown: chat.id === shownChat() });
+    if (wanted === drawn) return;
+    drawn = wanted;
     shown = chat;
     setText(title, chat.title);
     setText(details, `${chat.hasDraft ? 'Draft · ' : ''}${dates.format(chat.at)}`);

@@ -14,6 +14,8 @@ const MIRRORED_CHARACTERS = 3000;
 /** The key code of a key that an input method has taken. Safari gives only this for the Enter that ends a composition. */
 const COMPOSING_KEY = 229;
 
+/** A touch keyboard has no Shift+Enter, so there Enter starts a new line. */
+const touch = matchMedia('(pointer: coarse)');
 const box = byId<HTMLTextAreaElement>('message');
 const sendButton = byId('send');
 const stopButton = byId('stop');
@@ -60,6 +62,7 @@ export function startComposer(): void {
   box.oninput = () => editDraft(shownChat(), { text: box.value });
   box.onkeydown = (event) => {
     if (event.key !== 'Enter' || event.shiftKey || isComposing(event)) return;
+    if (touch.matches && !event.ctrlKey && !event.metaKey) return;
     event.preventDefault();
     submit();
   };

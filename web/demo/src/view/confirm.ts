@@ -2,11 +2,21 @@ import { byId } from './dom.js';
 
 const dialog = byId<HTMLDialogElement>('confirm');
 
-/** Asks before something is deleted. Cancel has the focus, so a repeated key deletes nothing. */
-export function confirmDeletion(question: string, subject: string, consequence: string): Promise<boolean> {
+/**
+ * Asks before something is deleted. A repeated key or click deletes nothing, since Cancel has the focus, and the
+ * question opens in the half of the window that `opener` is not in.
+ */
+export function confirmDeletion(
+  opener: Element,
+  question: string,
+  subject: string,
+  consequence: string,
+): Promise<boolean> {
   byId('confirm-question').textContent = question;
   byId('confirm-subject').textContent = subject;
   byId('confirm-consequence').textContent = consequence;
+  const { top, bottom } = opener.getBoundingClientRect();
+  dialog.className = top + bottom < innerHeight ? 'low' : 'high';
   dialog.returnValue = '';
   dialog.showModal();
   return new Promise((resolve) => {

@@ -22,8 +22,9 @@ function describe(download: Download | undefined): string {
   return download.isComplete ? size(download.bytes) : `${size(download.bytes)} so far`;
 }
 
-async function askToDelete(name: string): Promise<void> {
-  if (!(await confirmDeletion('Delete this download?', name, 'You can download it again. Your chats stay.'))) return;
+async function askToDelete(name: string, opener: Element): Promise<void> {
+  if (!(await confirmDeletion(opener, 'Delete this download?', name, 'You can download it again. Your chats stay.')))
+    return;
   byId('cache-title').focus({ preventScroll: true });
   await deleteDownload(name);
   if (!findDownload(name)) announce(`Deleted ${name}`);
@@ -35,7 +36,7 @@ function downloadView(name: string): Row<string> {
     const choice = findDownload(name)?.choice;
     if (choice) void chooseModel(choice);
   });
-  const remove = iconButton('bin', `Delete ${name}`, () => askToDelete(name));
+  const remove = iconButton('bin', `Delete ${name}`, () => askToDelete(name, remove));
   // A long name then wraps after a slash.
   const title = element('p', 'title', ...name.split(/(?<=\/)/).flatMap((part) => [part, element('wbr')]));
   const root = element('li', '', element('div', '', title, details), use, remove);

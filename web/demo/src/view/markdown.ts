@@ -3,11 +3,13 @@
 import MarkdownIt, { type RendererRule, type Token } from 'markdown-it';
 import { copy } from './clipboard.js';
 import { editText, element } from './dom.js';
+import { keepLiteral, losesCells } from './literal.js';
 
 // The definition of a reference would vanish from the text.
 const markdown = new MarkdownIt({ html: false, linkify: true, breaks: true }).disable('reference');
 const { escapeHtml } = markdown.utils;
 
+markdown.inline.ruler.before('escape', 'literal', keepLiteral);
 markdown.validateLink = (url) => /^(https?:\/\/|mailto:)/i.test(url);
 
 const renderCode: RendererRule = (tokens, index) => {
@@ -23,8 +25,11 @@ markdown.renderer.rules.code_block = renderCode;
 markdown.renderer.rules.image = (tokens, index, _options, _env, renderer) => {
   const image = tokens[index] as Token;
   const url = String(image.attrGet('src'));
+  const label = `Image: ${escapeHtml(image.content || url)}`;
+  const isInLink = tokens.slice(0, index).findLast(({ type }) => type.startsWith('link_'))?.type === 'link_open';
+  if (isInLink) return label;
   const attrs = renderer.renderAttrs({ attrs: [['href', url], ...linkAttributes(url)] });
-  return `<a${attrs}>Image: ${escapeHtml(image.content || url)}</a>`;
+  return `<a${attrs}>${label}</a>`;
 };
 
 /** A link shows where it leads, and opens beside the chat. */
@@ -43,15 +48,22 @@ function decorate(token: Token): void {
   token.children?.forEach(decorate);
 }
 
+function renderBlock(tokens: Token[], lines: string[]): string {
+  if (!losesCells(tokens, lines)) return markdown.renderer.render(tokens, markdown.options, {});
+  const [start, end] = tokens[0]?.map ?? [];
+  return `<p class="as-written" dir="auto">${escapeHtml(lines.slice(start, end).join('\n'))}</p>`;
+}
+
 /** The HTML of each top-level block, which is one element. */
 function blocksOf(text: string): string[] {
   const tokens = markdown.parse(text, {});
+  const lines = text.split(/\r\n?|\n/);
   const blocks: string[] = [];
   let start = 0;
   for (const [index, token] of tokens.entries()) {
     decorate(token);
     if (token.level > 0 || token.nesting === 1) continue;
-    blocks.push(markdown.renderer.render(tokens.slice(start, index + 1), markdown.options, {}));
+    blocks.push(renderBlock(tokens.slice(start, index + 1), lines));
     start = index + 1;
   }
   return blocks;

@@ -2,7 +2,7 @@
 
 import { onChange } from '../changes.js';
 import { dismiss, type Notice, notices, type Topic } from '../notices.js';
-import { button, byId, element, iconButton, keyedList, type Row } from './dom.js';
+import { announce, button, byId, element, iconButton, keyedList, type Row } from './dom.js';
 
 type Entry = [Topic, Notice];
 
@@ -13,6 +13,7 @@ function noticeView([topic, { tone, text, action }]: Entry): Row<Entry> {
     byId(byId('message').offsetParent ? 'message' : 'toggle').focus({ preventScroll: true });
   };
   const words = Object.assign(element('p', '', text), { role: tone === 'error' ? 'alert' : null });
+  if (tone !== 'error') announce(text);
   const body = element('div', '', words);
   if (action) {
     const run = (): void => {

@@ -8,6 +8,8 @@ type Tab = (typeof TABS)[number];
 
 /** As in styles/layout.css. */
 const narrow = matchMedia('(width < 56rem)');
+/** A large phone on its side is wide, but has no room to spare. */
+const roomy = matchMedia('(width >= 56rem) and (height >= 32rem)');
 const panel = byId('panel');
 const toggle = byId('toggle');
 
@@ -61,8 +63,10 @@ function keepFieldInView(): void {
 
 export function startPanel(firstTab: Tab): void {
   new ResizeObserver(keepFieldInView).observe(panel);
-  show(firstTab, !narrow.matches);
-  narrow.onchange = () => show(selected, !narrow.matches);
+  show(firstTab, roomy.matches);
+  narrow.onchange = () => {
+    if (!panel.querySelector('input:focus, textarea:focus')) show(selected, roomy.matches);
+  };
   toggle.onclick = () => (panel.hidden ? openPanel(selected) : closePanel());
   for (const tab of TABS) byId(`${tab}-tab`).onclick = () => openPanel(tab);
   byId('tabs').onkeydown = moveBetweenTabs;
