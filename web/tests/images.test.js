@@ -128,18 +128,31 @@ browserTest('bitmaps, messages and data URLs give the same prompt, and other pix
 browserTest("a chat's images are decoded and encoded once, and come back with a saved chat", async (test) => {
   const { run, host, visit, inWorker } = test;
   inWorker(() => {
-    const tell = (what) => new BroadcastChannel('work').postMessage(what);
+    const channel = new BroadcastChannel('work');
+    const tell = (what) => {
+      channel.onmessage = ({ data }) => data === 'flush' && channel.postMessage('flushed');
+      channel.postMessage(what);
+    };
     const decode = createImageBitmap;
     globalThis.createImageBitmap = (...given) => tell('decode') ?? decode(...given);
     addEventListener('message', ({ data }) => data.method === 'encode' && tell('encode'));
   });
   const start = async (source) => {
     globalThis.work = { decode: 0, encode: 0 };
-    new BroadcastChannel('work').onmessage = ({ data }) => work[data]++;
+    const channel = new BroadcastChannel('work');
+    channel.addEventListener('message', ({ data }) => data in work && work[data]++);
+    // A reply can overtake the tower's last reports, but the answer to this comes after them.
+    const flush = () =>
+      new Promise((resolve) => {
+        channel.onmessage = ({ data }) => data === 'flushed' && resolve();
+        channel.postMessage('flush');
+      });
     globalThis.chat = (await load(source, { context: 512 })).chat();
     globalThis.say = async (text, images) => {
       const reply = chat.stream(text, { images, maxTokens: 4, temperature: 0 });
-      return { text: await reply.text(), ...reply.usage, work: { ...work } };
+      const answer = await reply.text();
+      await flush();
+      return { text: answer, ...reply.usage, work: { ...work } };
     };
   };
   const source = `${folderOf(host, SMOL)}/hf/`;
