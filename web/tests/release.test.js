@@ -41,10 +41,11 @@ browserTest('models that the first release cached are listed, and load offline',
     const send = fetch;
     self.fetch = (url, options) => send(String(url).replace(/^https:..[^/]+/, '${host.url}'), options);
   }`);
-  host.repos['acme/folder'] = join(MODELS, 'qwen3/hf');
-  const expected = await run(recitation, FOLDERS[0]);
-  assert.ok(expected);
+  host.repos['acme/quants'] = join(MODELS, 'bonsai2');
+  assertRecited(await run(recitation, { name: 'acme/quants:PTQ1_0' }));
   assert.deepEqual(host.log, []);
+  const expected = await run(() => recite(`${host}/models/qwen3/hf/`, { cache: false }));
+  assert.ok(expected);
 
   host.close();
   for (const model of STORYTELLERS) assertRecited(await run(recitation, model));
