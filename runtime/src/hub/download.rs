@@ -53,6 +53,7 @@ pub(super) fn download(
             fs::rename(&incomplete, &blob).map_err(|cause| write_error(&blob, cause))?;
         }
         cache.link(&listing.commit, file, hash)?;
+        cache.discard_node_partial(hash);
     }
     progress(entry.size)
 }

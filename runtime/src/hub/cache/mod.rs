@@ -1,5 +1,6 @@
 //! One repository's folder in the cache, laid out as `huggingface_hub` does it.
 
+mod node;
 mod upkeep;
 
 #[cfg(unix)]

@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::{Commit, FOLDER_PREFIX, HubSettings, RepoCache, files_under, modified_time, readable_entries};
+use super::{Commit, FOLDER_PREFIX, HubSettings, RepoCache, files_under, modified_time, node, readable_entries};
 use crate::{Error, Result, repository::Name};
 
 /// The extension of a blob that has not been checked yet.
@@ -38,7 +38,8 @@ impl RepoCache {
 
     pub fn is_downloading(&self) -> bool {
         let is_held = |lock: File| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
-        readable_entries(&self.locks).any(|entry| File::open(entry.path()).is_ok_and(is_held))
+        let mut locks = readable_entries(&self.locks).map(|entry| entry.path());
+        locks.any(|path| node::is_held_lock(&path) || File::open(path).is_ok_and(is_held))
     }
 
     pub fn has_partial_blob(&self) -> bool {
@@ -98,6 +99,7 @@ impl RepoCache {
         for blob in blobs {
             has_removed |= remove_if_present(&blob)?;
             has_removed |= remove_if_present(&blob.with_extension(INCOMPLETE))?;
+            has_removed |= remove_if_present(&node::partial_of(&blob))?;
         }
         Ok(has_removed)
     }

@@ -1,5 +1,7 @@
 //! Listing the cache, and removing models from it.
 
+use std::time::{Duration, SystemTime};
+
 use super::*;
 use crate::{cached_models, hub::settings::TEST_SETTINGS, remove_cached};
 
@@ -116,4 +118,33 @@ fn a_download_that_was_cut_is_listed_and_removed_but_not_while_it_runs() {
     assert_eq!(remove(":Q4_K_M").unwrap(), size(&[SMALL]));
     assert_eq!(remove(":Q8_0").unwrap(), partial.bytes);
     assert!(!fixture.folder().exists());
+}
+
+#[test]
+fn what_node_has_begun_goes_unless_node_is_still_at_it() {
+    let fixture = Fixture::with_cached(&[GGUF, SMALL], &[":Q4_K_M"]);
+    let partial = fixture.blob(GGUF).with_extension("node.incomplete");
+    let lock_name = fixture.blob(GGUF).with_extension("node.lock");
+    let lock = fixture.settings.cache.join(".locks/models--acme--tiny").join(lock_name.file_name().unwrap());
+    write(&partial, "start");
+    write(&lock, "token");
+    let touch = |time| fs::File::options().write(true).open(&lock).unwrap().set_modified(time).unwrap();
+    // The clock may be ahead by a little, which gives a slow machine more time.
+    let hold = || touch(SystemTime::now() + Duration::from_millis(2900));
+
+    hold();
+    assert!(remove(":Q8_0").unwrap_err().to_string().contains("is being downloaded"));
+    touch(SystemTime::UNIX_EPOCH);
+    assert_eq!(remove(":Q8_0").unwrap(), 5);
+
+    write(&partial, "start");
+    hold();
+    fixture.fetch_each(&[":Q8_0"]);
+    assert!(partial.exists());
+    touch(SystemTime::UNIX_EPOCH);
+    assert_eq!(remove(":Q8_0").unwrap(), size(&[GGUF]) + 5);
+
+    write(&partial, "start");
+    fixture.fetch_each(&[":Q8_0"]);
+    assert!(!partial.exists());
 }
