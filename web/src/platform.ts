@@ -28,10 +28,10 @@ function absolute(url: string | URL): string {
 
 export let platform: Platform = {
   startWorker: (events, { workerUrl }) =>
-    workerUrl === undefined ? startOwnWorker(events) : startWorkerAt(absolute(workerUrl), events),
+    workerUrl === undefined || workerUrl === null ? startOwnWorker(events) : startWorkerAt(absolute(workerUrl), events),
   locate: (source) => ({ text: String(source), url: absolute(source) }),
-  access({ cache = true, hubUrl = HUB, hubToken }) {
-    const hub = absolute(hubUrl).replace(/\/+$/, '');
+  access({ cache = true, hubUrl, hubToken }) {
+    const hub = absolute(hubUrl ?? HUB).replace(/\/+$/, '');
     return { cache, hubUrl: hub === HUB ? undefined : hub, hubToken };
   },
 };

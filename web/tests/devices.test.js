@@ -127,11 +127,14 @@ browserTest('a panic or a trap rejects every call, and a new load works', async 
 });
 
 browserTest('a worker or a wasm that is not served is named', async ({ run, app }) => {
-  for (const [file, why] of [
-    ['main.js', /^unavailable: the worker's script/],
-    ['.wasm', /^unavailable: cannot start the wasm/],
+  const page = { status: 200, headers: { 'content-type': 'text/html' } };
+  for (const [file, fault, why] of [
+    ['main.js', { status: 404 }, /^unavailable: the worker's script/],
+    ['.wasm', { status: 404 }, /^unavailable: cannot fetch \S*chat_cpu\w*.wasm: HTTP 404; and wgpu was passed over: ./],
+    ['.wasm', page, /^unavailable: cannot fetch \S*.wasm: the server sent a web page/],
+    ['.wasm', { prelude: 'no wasm' }, /^unavailable: cannot start the wasm \S*.wasm, which needs SIMD/],
   ]) {
-    app.faults = ({ path }) => path.endsWith(file) && { status: 404 };
-    assert.match(await run(() => failure(load(`${host}/models/llama/model.gguf`))), why);
+    app.faults = ({ path }) => path.endsWith(file) && fault;
+    assert.match(await run(() => failure(load(`${host}/models/llama/model.gguf`, { backend: 'auto' }))), why);
   }
 });

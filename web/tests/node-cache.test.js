@@ -6,7 +6,7 @@ import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { deleteCached, listCached, load } from 'tokmill';
 import { assertRecited, MODELS, STORYTELLER } from './support/fixtures.js';
-import { failure, nodeTest, recite, SMALL } from './support/node.js';
+import { collectInto, failure, nodeTest, recite, SMALL } from './support/node.js';
 import { commitOf } from './support/server.js';
 
 const WEIGHTS = fs.readFileSync(STORYTELLER);
@@ -79,6 +79,39 @@ nodeTest('an aborted download is listed, and resumes', async ({ home, hub }) => 
   assert.equal(hub.log.at(-1).range, 'bytes=5000-');
 });
 
+nodeTest('a worker that loses its lock writes no more, and one that takes over cuts nothing', async ({ home, hub }) => {
+  const repo = publish(home, hub);
+  const lock = join(home, 'hub/.locks/models--acme--tiny', `${HASH}.node.lock`);
+  const leaveStaleLock = () => {
+    write(lock, "another worker's token");
+    fs.utimesSync(lock, 1, 1);
+  };
+  hub.faults = () => {
+    if (hub.log.length === 2) leaveStaleLock();
+    return [{ cutAt: 5000 }, { damaged: true }][hub.log.length - 1];
+  };
+  assertRecited(await recite('acme/tiny', { onWarning() {} }));
+  const [, refused, ...later] = hub.log.map(({ range }) => range);
+  assert.deepEqual(later, [refused]);
+
+  // The second name stands for the final one, which the lock's last holder may give the file at any moment.
+  fs.rmSync(repo, { recursive: true });
+  const partial = join(repo, 'blobs', `${HASH}.node.incomplete`);
+  write(partial, WEIGHTS);
+  fs.linkSync(partial, join(home, 'renamed'));
+  leaveStaleLock();
+  const sizes = [];
+  hub.faults = () => void sizes.push(fs.statSync(join(home, 'renamed')).size);
+  // On the way, the warning of a rejected token must name where it may have come from.
+  process.env.HF_TOKEN = 'expired';
+  hub.rejected = 'Bearer expired';
+  const warnings = [];
+  assertRecited(await recite('acme/tiny', { onWarning: collectInto(warnings) }));
+  assert.deepEqual(sizes, [WEIGHTS.length]);
+  assert.deepEqual(fs.readdirSync(join(repo, 'blobs')), [HASH]);
+  assert.match(warnings.join('\n'), /^token-rejected: .*HF_TOKEN.*$/);
+});
+
 nodeTest('safetensors come with their index, and a damaged file is not kept', async ({ home, hub }) => {
   const folder = join(home, 'published');
   fs.cpSync(join(MODELS, 'qwen3/hf'), folder, { recursive: true });
@@ -98,8 +131,8 @@ nodeTest('safetensors come with their index, and a damaged file is not kept', as
   delete hub.repos['acme/tiny'];
   fs.rmSync(join(repo, 'trees'), { recursive: true });
   const warnings = [];
-  assert.equal(await recite('acme/tiny', { onWarning: ({ code }) => warnings.push(code) }), text);
-  assert.deepEqual(warnings, ['outdated']);
+  assert.equal(await recite('acme/tiny', { onWarning: collectInto(warnings) }), text);
+  assert.match(warnings.join('\n'), /^outdated: .*$/);
 });
 
 nodeTest('deleting a model leaves all else in the cache', async ({ home }) => {
@@ -151,7 +184,7 @@ nodeTest("a URL's model is cached apart, and no other server gets the user's tok
   hub.faults = () => ({});
   write(join(home, 'hub'), 'no folder');
   const warnings = [];
-  assertRecited(await recite('acme/tiny', { hubUrl: hub.url, onWarning: ({ code }) => warnings.push(code) }));
-  assert.deepEqual(warnings, ['not-cached']);
+  assertRecited(await recite('acme/tiny', { hubUrl: hub.url, onWarning: collectInto(warnings) }));
+  assert.match(warnings.join('\n'), /^not-cached: .*$/);
   assert.ok(hub.log.every(({ authorization }) => authorization === undefined));
 });

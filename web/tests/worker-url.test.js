@@ -15,6 +15,7 @@ browserTest('workerUrl names the script, here or on a CDN, and failures say what
   app.folders['/copy/'] = join(WEB, 'dist');
   app.faults = ({ path }) => path.startsWith('/dist/worker/') && { status: 404 };
   assert.match(await refusal(), /^unavailable: the worker's script did not load.*set the option workerUrl/);
+  assert.match(await refusal(null), /^unavailable: the worker's script did not load.*set the option workerUrl/);
   assert.match(await refusal('/missing.js'), /^unavailable: .*check that http:.*\/missing.js is main.js/);
   assert.match(await refusal(`${host.url}/missing.js`), /^unavailable: .*must allow CORS/);
   assert.match(await refusal('http://'), /^invalid-input: http:\/\/ is not a URL/);

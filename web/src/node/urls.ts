@@ -6,11 +6,11 @@ import { join } from 'node:path';
 import type { Manifest, ManifestName } from '../store.js';
 import type { CachedModel } from '../types.js';
 import { blobName } from '../worker/entry.js';
-import type { CacheEntry } from '../worker/files.js';
+import { type CacheEntry, sum } from '../worker/files.js';
 import type { RemoteFile } from '../worker/http.js';
 import type { DiskFile } from '../worker/system.js';
 import { namesIn, orNothing, removeFile, sizeOf, writeAtomically } from './disk.js';
-import { isHeld, withLock } from './lock.js';
+import { isHeld, Lock } from './lock.js';
 import { asCacheError, downloadTo, PARTIAL } from './partial.js';
 import { cacheFolder } from './settings.js';
 
@@ -60,6 +60,7 @@ export class UrlEntry implements CacheEntry {
     const watch = async (): Promise<void> => {
       for (const file of files) onSize(file, await this.storedBytes(file));
     };
+    const lock = new Lock(this.#lock);
     const work = async (): Promise<DiskFile[]> => {
       const manifest: Manifest = { name: this.url, files: [] };
       writeAtomically(join(this.#folder, 'partial.json'), JSON.stringify(manifest));
@@ -67,15 +68,16 @@ export class UrlEntry implements CacheEntry {
         const blob = await blobName(file);
         const path = join(this.#folder, blob);
         const isStored = existsSync(path) && (file.size === undefined || file.size === sizeOf(path));
-        if (!isStored) await downloadTo(path, file, (size) => onSize(file, size));
+        if (!isStored) await downloadTo(path, file, lock, (size) => onSize(file, size));
         manifest.files.push({ name: file.name, blob, size: sizeOf(path) ?? 0 });
       }
       await accept(this.#filesOf(manifest));
+      lock.confirm();
       writeAtomically(join(this.#folder, 'whole.json'), JSON.stringify(manifest));
       this.#keepOnlyWhole();
       return this.#filesOf(manifest);
     };
-    return withLock(this.#lock, watch, work).catch((thrown) => {
+    return lock.hold(watch, work).catch((thrown) => {
       throw asCacheError(thrown, 'TOKMILL_CACHE');
     });
   };
@@ -88,7 +90,7 @@ export class UrlEntry implements CacheEntry {
 
   async describe(): Promise<CachedModel> {
     const blobs = namesIn(this.#folder).filter((name) => !name.endsWith('.json'));
-    const bytes = blobs.reduce((total, name) => total + (sizeOf(join(this.#folder, name)) ?? 0), 0);
+    const bytes = sum(blobs.map((name) => sizeOf(join(this.#folder, name)) ?? 0));
     return { name: this.url, bytes, complete: (await this.whole()) !== undefined };
   }
 

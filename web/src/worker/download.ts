@@ -2,6 +2,7 @@
 
 import { TokmillError } from '../errors.js';
 import { type RemoteFile, readRange, shown, stream } from './http.js';
+import { nextTask } from './next-task.js';
 import { wasm } from './wasm.js';
 
 export interface Sink {
@@ -30,6 +31,8 @@ export async function download(
     if (!(await isStartOf(file, sink))) sink.clear();
     for (let offset = 0; hash && offset < sink.size; offset += PIECE_BYTES) {
       hash.update(sink.read(offset, Math.min(PIECE_BYTES, sink.size - offset)));
+      // Gigabytes take many seconds, in which Node.js must keep its lock alive.
+      await nextTask();
     }
   }
   for await (const chunk of stream(file, sink.size)) {

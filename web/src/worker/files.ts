@@ -236,6 +236,6 @@ function rangedFile(file: RemoteFile): OpenFile {
   return { name: file.name, size, read: (offset, length) => readRange(file, offset, length), place: file };
 }
 
-function sum(numbers: number[]): number {
+export function sum(numbers: number[]): number {
   return numbers.reduce((total, number) => total + number, 0);
 }

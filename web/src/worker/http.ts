@@ -99,7 +99,8 @@ export class Transfer {
     const second = await this.#fetch(anonymous);
     if (!second.ok) return response;
     isTokenRejected = true;
-    warn('token-rejected', 'the hub rejected hubToken, so the load goes on without it');
+    const token = platform.system ? 'your token (hubToken, HF_TOKEN or the token file)' : 'hubToken';
+    warn('token-rejected', `the hub rejected ${token}, so the load goes on without it`);
     return second;
   }
 
@@ -126,6 +127,19 @@ export class Transfer {
       clearTimeout(announcement);
       clearTimeout(deadline);
     }
+  }
+
+  /** A body that arrives slowly has not stalled, so each piece of it has a wait of its own. */
+  async text(response: Response): Promise<string> {
+    const reader = response.body?.getReader();
+    const decoder = new TextDecoder();
+    let text = '';
+    while (reader) {
+      const { value } = await this.wait(reader.read());
+      if (!value) break;
+      text += decoder.decode(value, { stream: true });
+    }
+    return text + decoder.decode();
   }
 
   close(): void {

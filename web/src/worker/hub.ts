@@ -134,7 +134,7 @@ class Api {
     return request(url, this.attempts, async (transfer) => {
       const response = await transfer.send(headersOf(this.access));
       this.name.checkAnswer(response.status, response.headers.get('x-error-code'));
-      const text = await transfer.wait(response.text());
+      const text = await transfer.text(response);
       try {
         return { body: JSON.parse(text), next: response.headers.get('link')?.match(/<([^>]+)>; *rel="?next/)?.[1] };
       } catch (thrown) {

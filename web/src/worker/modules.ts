@@ -70,7 +70,7 @@ function hasRelaxedSimd(): boolean {
 
 export async function startGpuModule<K extends Kind>(kind: K): Promise<GpuModule<K>> {
   const module = BINDINGS[kind].gpu;
-  await module.default({ module_or_path: platform.fetchWasm(FILES[kind].gpu) }).catch(refuse);
+  await instantiate(FILES[kind].gpu, (response) => module.default({ module_or_path: response }));
   return connected(module);
 }
 
@@ -80,7 +80,7 @@ export async function startCpuModule<K extends Kind>(kind: K, shared?: WebAssemb
   const forms = shared ? FILES[kind].shared : FILES[kind].unshared;
   const file = hasRelaxedSimd() ? forms.relaxed : forms.plain;
   const memory = shared ?? new WebAssembly.Memory({ initial: INITIAL_PAGES });
-  await module.default({ module_or_path: platform.fetchWasm(file), memory }).catch(refuse);
+  await instantiate(file, (response) => module.default({ module_or_path: response, memory }));
   return connected(module);
 }
 
@@ -96,6 +96,29 @@ function connected<M extends GpuModule<Kind> | CpuModule<Kind>>(module: M): M {
   return module;
 }
 
-function refuse(thrown: unknown): never {
-  throw new TokmillError('unavailable', `cannot start the wasm, which needs SIMD: ${messageOf(thrown)}`);
+async function instantiate(file: URL, start: (response: Response) => Promise<unknown>): Promise<void> {
+  const response = await fetchFile(file);
+  try {
+    await start(response);
+  } catch (thrown) {
+    const hint = thrown instanceof WebAssembly.CompileError ? ', which needs SIMD' : '';
+    throw new TokmillError('unavailable', `cannot start the wasm ${nameOf(file)}${hint}: ${messageOf(thrown)}`);
+  }
+}
+
+async function fetchFile(file: URL): Promise<Response> {
+  try {
+    const response = await platform.fetchWasm(file);
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    // The server of a single-page app answers any path that it does not know with its page.
+    if (response.headers.get('content-type')?.startsWith('text/html')) throw new Error('the server sent a web page');
+    return response;
+  } catch (thrown) {
+    throw new TokmillError('unavailable', `cannot fetch ${nameOf(file)}: ${messageOf(thrown)}`);
+  }
+}
+
+/** A bundler may have put the whole file into its URL. */
+function nameOf(file: URL): string {
+  return file.protocol === 'data:' ? 'in the bundle' : file.href;
 }

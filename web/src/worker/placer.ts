@@ -42,6 +42,13 @@ async function objectionToGpu(): Promise<string | undefined> {
   return isSoftware ? `${adapter.info?.description || 'the WebGPU adapter'} is a software adapter` : undefined;
 }
 
+/** Where the CPU fails too, the user may rather mend what kept the model off the GPU. */
+function withReason(thrown: unknown, fallbackReason: string | undefined): unknown {
+  const { code, message } = thrown as TokmillError;
+  if (!fallbackReason || typeof code !== 'string') return thrown;
+  return new TokmillError(code, `${message}; and wgpu was passed over: ${fallbackReason}`);
+}
+
 export class Placer<K extends Kind> {
   readonly #options: { backend?: unknown };
   readonly #isAuto: boolean;
@@ -63,7 +70,7 @@ export class Placer<K extends Kind> {
   static async open<K extends Kind>(kind: K, loading: Loading): Promise<Placer<K>> {
     const placer = new Placer(kind, loading);
     await placer.#startGpuIfWanted();
-    const first = placer.#gpu ?? (await placer.#cpuModule());
+    const first = placer.#gpu ?? (await placer.#cpuModule(placer.#objection));
     useWasm(first);
     first.validate(loading.options);
     return placer;
@@ -103,10 +110,12 @@ export class Placer<K extends Kind> {
     }
   }
 
-  async #cpuModule(): Promise<CpuModule<K>> {
+  async #cpuModule(fallbackReason: string | undefined): Promise<CpuModule<K>> {
     if (!this.#cpu) {
       this.#threads = Threads.reserve(this.loading.threads);
-      this.#cpu = await startCpuModule(this.kind, this.#threads?.memory);
+      this.#cpu = await startCpuModule(this.kind, this.#threads?.memory).catch((thrown) => {
+        throw withReason(thrown, fallbackReason);
+      });
     }
     return this.#cpu;
   }
@@ -127,14 +136,12 @@ export class Placer<K extends Kind> {
         fallbackReason = message;
       }
     }
-    const cpu = await this.#cpuModule();
+    const cpu = await this.#cpuModule(fallbackReason);
     try {
       useWasm(cpu);
       return { result: await onCpu(cpu, this.#optionsFor('cpu')), placed: { backend: 'cpu', fallbackReason } };
     } catch (thrown) {
-      const { code, message } = thrown as TokmillError;
-      if (code !== 'out-of-memory' || !fallbackReason) throw thrown;
-      throw new TokmillError(code, `${message}; and wgpu was passed over: ${fallbackReason}`);
+      throw (thrown as TokmillError).code === 'out-of-memory' ? withReason(thrown, fallbackReason) : thrown;
     }
   }
 

@@ -5,7 +5,7 @@ import { delimiter, join } from 'node:path';
 import { after, test } from 'node:test';
 import { chromium } from 'playwright-core';
 import { FIXTURES, MODELS, WEB } from './fixtures.js';
-import { Server } from './server.js';
+import { Server, STALL_NOTICE } from './server.js';
 
 export function launchOptions() {
   const names = ['chromium', 'chromium-browser', 'google-chrome'];
@@ -45,7 +45,9 @@ export function browserTest(name, body, { skip, isolated } = {}) {
     const context = await (await browser).newContext();
     const [page, warnings, errors] = [await context.newPage(), [], []];
     t.after(() => Promise.all([context.close(), app.close(), host.close()]));
-    page.on('console', (message) => message.type() === 'warning' && warnings.push(message.text()));
+    page.on('console', (message) => {
+      if (message.type() === 'warning' && !STALL_NOTICE.test(message.text())) warnings.push(message.text());
+    });
     page.on('pageerror', (error) => errors.push(error));
     await context.addInitScript(helpers, host.url);
     const visit = async (target = page) => {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { load, TokmillError } from 'tokmill';
 import { MODELS, scratch } from './fixtures.js';
-import { Server } from './server.js';
+import { Server, STALL_NOTICE } from './server.js';
 
 export const SMALL = { context: 256, threads: 1 };
 
@@ -33,6 +33,11 @@ export async function recite(source, options) {
     .complete('The keeper climbs', { maxTokens: 12 })
     .text()
     .finally(() => model.dispose());
+}
+
+/** An `onWarning` that adds to `warnings`. */
+export function collectInto(warnings) {
+  return ({ code, message }) => STALL_NOTICE.test(message) || warnings.push(`${code}: ${message}`);
 }
 
 /** What a promise rejects with, as text. */

@@ -8,6 +8,9 @@ import { gzipSync } from 'node:zlib';
 
 const TYPES = { '.html': 'text/html', '.js': 'text/javascript', '.css': 'text/css', '.wasm': 'application/wasm' };
 
+/** A busy machine may hold a server up for long enough to cause these warnings, so lists of warnings leave them out. */
+export const STALL_NOTICE = /has stalled; waiting|the download has resumed/;
+
 /** The commit of a key of `repos`. */
 export const commitOf = (name) => createHash('sha1').update(name).digest('hex');
 

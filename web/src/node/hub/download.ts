@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import type { Resumable } from '../../worker/download.js';
 import type { RemoteFile } from '../../worker/http.js';
 import { modifiedAt, namesIn, orNothing, removeFile, sizeOf } from '../disk.js';
-import { isHeld, withLock } from '../lock.js';
+import { isHeld, Lock } from '../lock.js';
 import { downloadTo, PARTIAL } from '../partial.js';
 import type { Listing } from './listing.js';
 import { INCOMPLETE, type RepoCache } from './repo.js';
@@ -28,11 +28,13 @@ export function fetchInto(
   const blob = join(repo.blobs, file.version);
   // While another worker downloads the file, its progress is ours.
   const watch = (): void => onSize(repo.storedBytes(listing, path));
-  return withLock(join(repo.locks, file.version + LOCK), watch, async () => {
+  const isIntact = (content: Resumable): boolean => Boolean(file.sha256) || gitHashOf(content) === file.version;
+  const lock = new Lock(join(repo.locks, file.version + LOCK));
+  return lock.hold(watch, async () => {
     if (repo.holds(listing, path)) return;
     if (sizeOf(blob) !== file.size) {
       await copyOthersStart(blob);
-      await downloadTo(blob, file, onSize, (content) => Boolean(file.sha256) || gitHashOf(content) === file.version);
+      await downloadTo(blob, file, lock, onSize, isIntact);
       if (!isGrowing(blob + INCOMPLETE)) orNothing(() => removeFile(blob + INCOMPLETE));
     }
     repo.link(listing.commit, path, blob);
@@ -42,6 +44,8 @@ export function fetchInto(
 /** What another tool has begun is copied, since it may still be writing. */
 async function copyOthersStart(blob: string): Promise<void> {
   if ((sizeOf(blob + INCOMPLETE) ?? 0) <= (sizeOf(blob + PARTIAL) ?? 0)) return;
+  // A copy onto the file would truncate it.
+  removeFile(blob + PARTIAL);
   await copyFile(blob + INCOMPLETE, blob + PARTIAL, constants.COPYFILE_FICLONE).catch(() => removeFile(blob + PARTIAL));
 }
 

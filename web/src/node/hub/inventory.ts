@@ -6,6 +6,7 @@ import { TokmillError } from '../../errors.js';
 import { HUB } from '../../protocol.js';
 import type { CachedModel } from '../../types.js';
 import type { HubName } from '../../worker/core/chat_cpu.js';
+import { sum } from '../../worker/files.js';
 import { wasm } from '../../worker/wasm.js';
 import { namesIn, orNothing, pathsUnder, removeFile } from '../disk.js';
 import { PARTIAL } from '../partial.js';
@@ -129,8 +130,4 @@ function removeRemains(repo: RepoCache): void {
   }
   const hasFiles = repo.allCommits().some((commit) => pathsUnder(repo.pathIn(commit)).length > 0);
   if (!hasFiles && namesIn(repo.blobs).length === 0) rmSync(repo.folder, { recursive: true, force: true });
-}
-
-function sum(numbers: number[]): number {
-  return numbers.reduce((total, number) => total + number, 0);
 }
