@@ -39,7 +39,7 @@ pub struct Reply {
     pub context: usize,
     /// How many of the chat's first turns the model did not see, because they did not fit in its context.
     pub dropped_turns: usize,
-    /// Whether earlier pictures were left out, because the model takes none.
+    /// Whether pictures were left out, because the model takes none or their files cannot be read.
     pub dropped_pictures: bool,
     pub tokens: usize,
     /// The rate counts from the reply's first event, so it leaves out the time spent on the prompt.
@@ -100,7 +100,8 @@ impl UserMessage {
     }
 
     pub(super) fn to_message(&self) -> Message {
-        Message::user(&self.text).with_images(self.pictures.iter().map(|picture| picture.image.clone()))
+        let readable = self.pictures.iter().filter_map(|picture| picture.decoded.as_ref().ok());
+        Message::user(&self.text).with_images(readable.map(|decoded| decoded.image.clone()))
     }
 
     fn prepend(&mut self, earlier: Self) {

@@ -23,7 +23,7 @@ use answer::Answer;
 pub use chat::{Chat, End, Reply, Turn, UserMessage};
 pub use dropped::is_model;
 pub use models::{BACKENDS, Choice, Loaded, Loading, Models, Step, short_name};
-pub use picture::{Picture, PictureReader, Source};
+pub use picture::{Decoded, Picture, PictureReader, Source};
 use storage::Settings;
 pub use storage::{ChatId, Listing, Storage, data_folder};
 use tokmill::GenerateOptions;
@@ -85,15 +85,20 @@ impl State {
         if let Some(loaded) = &self.models.loaded {
             self.last_model = Some(loaded.choice.clone());
         }
-        if let Some(opened) = self.storage.poll() {
-            self.switch_to(opened);
-        }
+        self.storage.poll();
+        self.switch_if_ready();
     }
 
     /// Saves what has changed, if that is due. Otherwise it says how soon to call it again, if anything has changed.
     pub fn autosave(&mut self, now: Instant) -> Option<Duration> {
         self.storage.save_settings(self.settings());
         self.storage.save_when_due(&self.chat, now)
+    }
+
+    /// Saves the chats and waits for that, without ending anything. Says whether all of them are on the disk.
+    pub fn save_before_closing(&mut self) -> bool {
+        self.storage.save(&self.chat);
+        self.storage.flush()
     }
 
     /// Saves everything, and waits for that.
@@ -118,6 +123,7 @@ impl State {
     }
 
     pub fn attach(&mut self, sources: Vec<Source>) {
+        self.storage.cancel_opening();
         self.picture_reader.add(sources, self.wake.clone());
     }
 
@@ -139,11 +145,12 @@ impl State {
         let message = mem::take(&mut self.chat.draft);
         let dropped_turns = self.dropped_turns();
         let history = &self.chat.turns[dropped_turns..];
+        let mut pictures = history.iter().flat_map(|turn| &turn.message.pictures).chain(&message.pictures);
         let reply = Reply {
             model: model.choice.name.to_string_lossy().into_owned(),
             context: model.traits.context,
             dropped_turns,
-            dropped_pictures: !takes_pictures && history.iter().any(|turn| !turn.message.pictures.is_empty()),
+            dropped_pictures: pictures.any(|picture| !takes_pictures || picture.decoded.is_err()),
             ..Reply::default()
         };
 
@@ -152,6 +159,7 @@ impl State {
         model.ask(question);
         self.answer = Some(answer);
         self.chat.turns.push(Turn { message, reply });
+        self.storage.cancel_opening();
         self.clear_draft_errors();
         self.storage.save(&self.chat);
         true
@@ -164,28 +172,38 @@ impl State {
     }
 
     pub fn new_chat(&mut self) {
-        self.switch_to(Chat::new());
+        self.clear_draft_errors();
+        self.storage.open_new(&self.chat);
+        self.switch_if_ready();
     }
 
-    /// The chat replaces the open one once it has been read.
+    /// The chat replaces the open one once it has been read, unless the user goes on with the open one meanwhile.
     pub fn open_chat(&mut self, id: &ChatId) {
-        if *id != self.chat.id {
-            self.storage.open(id);
+        if *id == self.chat.id {
+            self.storage.cancel_opening();
+        } else {
+            self.clear_draft_errors();
+            self.storage.open(id, &self.chat);
         }
     }
 
     pub fn delete_chat(&mut self, id: &ChatId) {
         if *id == self.chat.id {
+            self.picture_reader = PictureReader::default();
             self.new_chat();
         }
         self.storage.delete(id);
     }
 
-    fn switch_to(&mut self, chat: Chat) {
-        self.stop();
-        self.storage.switch(&self.chat, &chat);
-        self.chat = chat;
-        self.clear_draft_errors();
+    /// A chat is not left while pictures for its draft are being read, or they would land in the next one.
+    fn switch_if_ready(&mut self) {
+        if !self.picture_reader.is_reading()
+            && let Some(chat) = self.storage.take_opened(&self.chat)
+        {
+            self.stop();
+            self.storage.switch(&self.chat, &chat);
+            self.chat = chat;
+        }
     }
 
     fn end_reply(&mut self, end: End) {
@@ -208,6 +226,7 @@ impl State {
         let open_chat = (!self.chat.is_empty()).then(|| self.chat.id.clone());
         // The chat of the last run is still being read in the first frames.
         let chat = self.storage.opening().cloned().or(open_chat);
+        let chat = chat.or_else(|| self.storage.other_windows_chat().cloned());
         Settings { model: self.last_model.clone(), chat, thinking: self.thinking }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     io::Cursor,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
         mpsc::{self, Receiver, TryRecvError},
@@ -30,9 +30,15 @@ pub enum Source {
 /// Clones are cheap.
 #[derive(Clone)]
 pub struct Picture {
-    pub image: Image,
     /// The name under which it is stored, made from a hash of its file.
     pub file_name: String,
+    /// An error says why the stored file cannot be read. The picture keeps its place, in case the file comes back.
+    pub decoded: Result<Decoded, String>,
+}
+
+#[derive(Clone)]
+pub struct Decoded {
+    pub image: Image,
     pub thumbnail: Arc<ColorImage>,
     /// The thumbnail on the GPU, from when it is first drawn.
     pub texture: Arc<OnceLock<TextureHandle>>,
@@ -45,18 +51,25 @@ impl Picture {
             Source::Clipboard(pasted) => Image::from_bytes(to_png(&pasted)?)?,
         };
         let file_name = file_name(image.file().unwrap_or_default());
-        Ok(Self { thumbnail: thumbnail(&image)?.into(), image, file_name, texture: Arc::default() })
+        let decoded = Decoded { thumbnail: thumbnail(&image)?.into(), image, texture: Arc::default() };
+        Ok(Self { file_name, decoded: Ok(decoded) })
+    }
+
+    /// A picture of a stored chat. The chat opens even if this file does not.
+    pub(super) fn read_stored(folder: &Path, name: &str) -> Self {
+        Self::read(Source::File(folder.join(name)))
+            .unwrap_or_else(|error| Self { file_name: name.into(), decoded: Err(error.to_string()) })
     }
 
     /// The PNG, JPEG or WebP file. A pasted picture has one too.
-    pub(super) fn file(&self) -> &[u8] {
-        self.image.file().unwrap_or_default()
+    pub(super) fn file(&self) -> Option<&[u8]> {
+        self.decoded.as_ref().ok()?.image.file()
     }
 }
 
 impl PartialEq for Picture {
     fn eq(&self, other: &Self) -> bool {
-        self.image == other.image
+        self.file_name == other.file_name && self.decoded.is_ok() == other.decoded.is_ok()
     }
 }
 

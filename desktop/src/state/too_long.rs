@@ -2,10 +2,10 @@
 
 use tokmill::{ContentPart, Message, Overflow};
 
-/// The advice leaves the rest of the context for the reply.
-const SHARE_FOR_PROMPT: f64 = 0.75;
+/// The advice leaves the rest of the context for the reply. Both numbers are those of the page's `too-long.ts`.
+const SHARE_FOR_PROMPT: f64 = 0.85;
 /// A text whose words seem longer than this has few spaces, as Chinese has, and is measured in characters.
-const MAX_CHARACTERS_PER_WORD: usize = 12;
+const MAX_CHARACTERS_PER_WORD: usize = 15;
 
 pub fn advice(message: &Message, overflow: Overflow) -> String {
     let has_pictures = message.parts().iter().any(|part| matches!(part, ContentPart::Image(_)));

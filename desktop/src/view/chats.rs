@@ -1,13 +1,12 @@
 //! The list of chats at the side of the window.
 
-use egui::{Atom, Button, Frame, Id, Margin, Modal, Panel, RichText, ScrollArea, Sides, Ui, vec2};
+use egui::{Atom, Button, Frame, Id, Margin, Panel, RichText, ScrollArea, Sides, Ui, vec2};
 
-use super::{theme::CORNERS, widgets::note};
+use super::widgets::{self, note};
 use crate::state::{Listing, State};
 
 const WIDTH: f32 = 210.0;
 const ROW_HEIGHT: f32 = 32.0;
-const QUESTION_WIDTH: f32 = 340.0;
 const UNREADABLE_TITLE: &str = "An unreadable chat";
 
 #[derive(Default)]
@@ -49,8 +48,7 @@ impl ChatList {
 
     fn confirm_deletion(&mut self, ui: &Ui, state: &mut State) {
         let Some(listing) = &self.to_delete else { return };
-        let frame = Frame::popup(ui.style()).corner_radius(CORNERS).inner_margin(Margin::same(16));
-        let modal = Modal::new(Id::unique("delete")).frame(frame).show(ui, |ui| question(ui, listing));
+        let modal = widgets::question(ui, Id::unique("delete"), |ui| question(ui, listing));
         if modal.inner {
             state.delete_chat(&listing.id);
         }
@@ -100,7 +98,6 @@ fn row(ui: &mut Ui, listing: &Listing, is_open: bool) -> Option<Action> {
 
 /// Says whether Delete was clicked.
 fn question(ui: &mut Ui, listing: &Listing) -> bool {
-    ui.set_width(QUESTION_WIDTH);
     ui.strong("Delete this chat?");
     ui.label(listing.title.as_deref().unwrap_or(UNREADABLE_TITLE));
     ui.label(note("Its messages, pictures and draft are deleted for good."));

@@ -1,6 +1,7 @@
 //! The window.
 
 mod chats;
+mod closing;
 mod composer;
 mod dialog;
 mod header;
@@ -21,6 +22,7 @@ use std::{
 };
 
 use chats::ChatList;
+use closing::Closing;
 use egui::{CentralPanel, Context, Event, Frame, Margin, Panel, Ui};
 use markdown::Markdown;
 use picker::Picker;
@@ -38,6 +40,7 @@ pub struct App {
     /// Whether the picker covers the chat.
     is_choosing_model: bool,
     chat_list: ChatList,
+    closing: Closing,
     markdown: Markdown,
 }
 
@@ -55,6 +58,7 @@ impl App {
             picker: Picker::new(choice, wake),
             is_choosing_model: choice.is_none(),
             chat_list: ChatList::default(),
+            closing: Closing::default(),
             markdown: Markdown::default(),
             state,
         })
@@ -128,6 +132,7 @@ impl eframe::App for App {
         }
         // A hidden window is not drawn, but its reply goes on.
         self.autosave(context);
+        self.closing.check(context, &mut self.state);
     }
 
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
@@ -146,6 +151,7 @@ impl eframe::App for App {
         warnings::show(ui, self.warnings);
         status::show(ui, &mut self.state, !self.is_choosing_model);
         self.show_page(ui, page);
+        self.closing.show(ui, &self.state);
         if ui.input(|input| !input.raw.hovered_files.is_empty()) {
             let hint = if self.is_choosing_model { "Drop to load this model" } else { "Drop a picture, or a model" };
             widgets::veil(ui, hint);

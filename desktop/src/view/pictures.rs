@@ -1,9 +1,9 @@
 //! Thumbnails, in the composer and in the transcript.
 
-use egui::{Button, Image, Rect, Response, ScrollArea, TextureOptions, Ui, Vec2, vec2};
+use egui::{Button, Image, Rect, Response, RichText, ScrollArea, Sense, TextureOptions, Ui, Vec2, vec2};
 
 use super::widgets::{self, note};
-use crate::state::{Picture, PictureReader};
+use crate::state::{Decoded, Picture, PictureReader};
 
 const COMPOSER_BOX: Vec2 = vec2(120.0, 64.0);
 pub const TRANSCRIPT_BOX: Vec2 = vec2(240.0, 180.0);
@@ -12,9 +12,19 @@ const REMOVE_BUTTON_SIDE: f32 = 20.0;
 
 /// Draws a picture as large as fits in `room`.
 pub fn thumbnail(ui: &mut Ui, picture: &Picture, room: Vec2) -> Response {
-    let upload = || ui.load_texture("picture", picture.thumbnail.clone(), TextureOptions::LINEAR);
-    let image = Image::new(picture.texture.get_or_init(upload));
+    let Decoded { thumbnail, texture, .. } = match &picture.decoded {
+        Ok(decoded) => decoded,
+        Err(error) => return placeholder(ui).on_hover_text(error),
+    };
+    let upload = || ui.load_texture("picture", thumbnail.clone(), TextureOptions::LINEAR);
+    let image = Image::new(texture.get_or_init(upload));
     ui.add(image.fit_to_exact_size(room).corner_radius(THUMBNAIL_CORNERS))
+}
+
+/// Stands for a picture whose file cannot be read.
+fn placeholder(ui: &mut Ui) -> Response {
+    let text = RichText::new("Unreadable picture").small().color(ui.visuals().warn_fg_color);
+    ui.add(Button::new(text).sense(Sense::hover()).min_size(COMPOSER_BOX).corner_radius(THUMBNAIL_CORNERS))
 }
 
 /// Draws the pictures of a draft, each with a button that removes it, and why any could not be read.

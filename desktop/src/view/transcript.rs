@@ -156,7 +156,7 @@ fn omissions(reply: &Reply) -> Option<String> {
         turns => sentences.push(format!("The model did not see the first {turns} turns, which no longer fit.")),
     }
     if reply.dropped_pictures {
-        sentences.push("This model takes no pictures, so it saw only the text.".into());
+        sentences.push("Pictures were left out, because this model takes none or they cannot be read.".into());
     }
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }

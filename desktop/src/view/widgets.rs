@@ -1,8 +1,8 @@
 //! Pieces that several parts of the window use.
 
 use egui::{
-    Align2, Button, CursorIcon, Frame, Id, Label, LayerId, Margin, Order, Response, RichText, Sides, TextStyle, Ui,
-    UiBuilder, vec2,
+    Align2, Button, CursorIcon, Frame, Id, Label, LayerId, Margin, Modal, ModalResponse, Order, Response, RichText,
+    Sides, TextStyle, Ui, UiBuilder, vec2,
 };
 use tokmill::Backend;
 
@@ -10,6 +10,7 @@ use super::theme::{CORNERS, accent};
 
 /// The least space between a page's content and the edge of the window.
 pub const MIN_MARGIN: f32 = 16.0;
+const QUESTION_WIDTH: f32 = 340.0;
 
 /// Lays `contents` out down the middle, at most `width` wide.
 pub fn column<R>(ui: &mut Ui, width: f32, contents: impl FnOnce(&mut Ui) -> R) -> R {
@@ -63,6 +64,15 @@ fn error_frame<R>(ui: &mut Ui, contents: impl FnOnce(&mut Ui) -> R) -> R {
         contents(ui)
     };
     frame.corner_radius(CORNERS).inner_margin(Margin::symmetric(12, 10)).show(ui, full_width).inner
+}
+
+/// Draws a box over the window, which must be answered before anything else.
+pub fn question<R>(ui: &Ui, id: Id, contents: impl FnOnce(&mut Ui) -> R) -> ModalResponse<R> {
+    let frame = Frame::popup(ui.style()).corner_radius(CORNERS).inner_margin(Margin::same(16));
+    Modal::new(id).frame(frame).show(ui, |ui| {
+        ui.set_width(QUESTION_WIDTH);
+        contents(ui)
+    })
 }
 
 /// Covers the whole window with a line of text.

@@ -9,7 +9,7 @@ use crate::state::{Chat, End, Picture, Reply, Turn, UserMessage};
 pub const PICTURES: &str = "pictures";
 
 /// Gives the picture that has this name in [`PICTURES`].
-type ReadPicture<'a> = &'a dyn Fn(&str) -> Result<Picture>;
+type ReadPicture<'a> = &'a dyn Fn(&str) -> Picture;
 
 #[derive(Serialize, Deserialize)]
 pub struct ChatFile {
@@ -103,7 +103,7 @@ impl Content {
         let mut message = UserMessage { text: self.text(), pictures: Vec::new() };
         if let Self::Parts(parts) = self {
             for image_url in parts.iter().filter_map(Part::image_url) {
-                message.pictures.push(read_picture(image_url.file_name()?)?);
+                message.pictures.push(read_picture(image_url.file_name()?));
             }
         }
         Ok(message)

@@ -1,7 +1,7 @@
 //! What lies where in the data folder. Each chat has a folder of its own, so two windows never write the same chat.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs::{self, File, TryLockError},
     io::ErrorKind,
     path::{Path, PathBuf},
@@ -11,12 +11,13 @@ use std::{
 use super::{
     Settings,
     chat_file::{ChatFile, PICTURES},
-    files::{self, Result, naming},
+    files::{self, ReadError, Result, naming},
     settings::SettingsFile,
 };
-use crate::state::{Chat, Picture, Source};
+use crate::state::{Chat, Picture};
 
 const SETTINGS_FILE: &str = "settings.json";
+pub const DAMAGED_SETTINGS_FILE: &str = "settings.damaged.json";
 const CHATS: &str = "chats";
 const CHAT_FILE: &str = "chat.json";
 const LOCK_FILE: &str = "lock";
@@ -63,6 +64,29 @@ pub struct Lock {
     _file: File,
 }
 
+/// Why a window cannot have a chat.
+pub enum Refusal {
+    InUse,
+    Deleted,
+    Failed(String),
+}
+
+impl From<String> for Refusal {
+    fn from(error: String) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Refusal> for String {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::InUse => "it is open in another window".into(),
+            Refusal::Deleted => "it has been deleted".into(),
+            Refusal::Failed(error) => error,
+        }
+    }
+}
+
 pub struct Folder {
     root: Option<PathBuf>,
 }
@@ -72,30 +96,35 @@ impl Folder {
         Self { root }
     }
 
-    pub fn read_settings(&self) -> Result<Settings> {
+    pub fn read_settings(&self) -> std::result::Result<Settings, ReadError> {
         match self.path(SETTINGS_FILE) {
             Ok(path) if path.exists() => Ok(files::read_json::<SettingsFile>(&path)?.into()),
             _ => Ok(Settings::default()),
         }
     }
 
-    /// A file that is damaged or newer is left alone. It is reported when the app starts.
+    /// A damaged file is set aside, and one that may be whole is left alone. Both are reported when the app starts.
     pub fn write_settings(&self, settings: &Settings) -> Result<()> {
-        if self.read_settings().is_err() {
-            return Ok(());
+        let path = self.path(SETTINGS_FILE)?;
+        match self.read_settings() {
+            Ok(_) => {}
+            Err(ReadError::Damaged(_)) => {
+                fs::rename(&path, self.path(DAMAGED_SETTINGS_FILE)?).map_err(naming(&path))?
+            }
+            Err(ReadError::Unavailable(_)) => return Ok(()),
         }
-        files::write_json(&self.path(SETTINGS_FILE)?, &SettingsFile::from(settings))
+        files::write_json(&path, &SettingsFile::from(settings))
     }
 
-    /// It reads no pictures.
-    pub fn list_chats(&self) -> Result<Vec<Listing>> {
+    /// It reads no pictures, and no chat whose file has not changed since it was listed in `known`.
+    pub fn list_chats(&self, known: &HashMap<ChatId, Listing>) -> Result<Vec<Listing>> {
         let path = self.path(CHATS)?;
         let entries = match fs::read_dir(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(naming(&path))?,
         };
         let ids = entries.flatten().filter_map(|entry| ChatId::parse(entry.file_name().to_str()?));
-        ids.filter(|id| self.has_chat(id)).map(|id| self.listing(id)).collect()
+        ids.filter(|id| self.has_chat(id)).map(|id| self.listing(id, known)).collect()
     }
 
     pub fn has_folder_for(&self, id: &ChatId) -> bool {
@@ -107,26 +136,24 @@ impl Folder {
         self.chat_path(id).is_ok_and(|folder| folder.is_dir() && folder.join(CHAT_FILE).try_exists().unwrap_or(true))
     }
 
-    pub fn lock(&self, id: &ChatId) -> Result<Lock> {
+    pub fn lock(&self, id: &ChatId) -> std::result::Result<Lock, Refusal> {
         let folder = self.chat_path(id)?;
-        fs::create_dir_all(&folder).map_err(naming(&folder))?;
+        files::create_folder(&folder)?;
         let path = folder.join(LOCK_FILE);
         let writable = File::options().write(true).create(true).truncate(false).open(&path);
         // A chat can still be read in a folder that cannot be written.
         let file = writable.or_else(|error| File::open(&path).map_err(|_| error)).map_err(naming(&path))?;
         match file.try_lock() {
-            Ok(()) => Ok(Lock { _file: file }),
-            Err(TryLockError::WouldBlock) => Err("it is open in another window".into()),
-            Err(TryLockError::Error(error)) => Err(naming(&path)(error)),
+            Err(TryLockError::WouldBlock) => Err(Refusal::InUse),
+            // Some network and FUSE file systems have no locks. Saving matters more than keeping windows apart.
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Lock { _file: file }),
         }
     }
 
     pub fn read_chat(&self, id: &ChatId) -> Result<Chat> {
         let folder = self.chat_path(id)?;
         let path = folder.join(CHAT_FILE);
-        let read_picture = |name: &str| {
-            Picture::read(Source::File(folder.join(PICTURES).join(name))).map_err(|error| error.to_string())
-        };
+        let read_picture = |name: &str| Picture::read_stored(&folder.join(PICTURES), name);
         let file: ChatFile = files::read_json(&path)?;
         file.into_chat(id.clone(), &read_picture).map_err(|cause| files::damaged(&path, cause))
     }
@@ -138,13 +165,17 @@ impl Folder {
         let mut paths = HashSet::new();
         for picture in messages.flat_map(|message| &message.pictures) {
             let path = folder.join(PICTURES).join(&picture.file_name);
-            if !path.exists() {
-                files::write(&path, picture.file())?;
+            // Adding a picture again repairs a file that was cut short.
+            if let Some(file) = picture.file()
+                && !fs::metadata(&path).is_ok_and(|stored| stored.len() == file.len() as u64)
+            {
+                files::write(&path, file)?;
             }
             paths.insert(path);
         }
         files::write_json(&folder.join(CHAT_FILE), &ChatFile::from(chat))?;
-        remove_other_files(&folder.join(PICTURES), &paths);
+        remove_files(&folder.join(PICTURES), |path| !paths.contains(path));
+        remove_files(&folder, files::is_unfinished);
         Ok(())
     }
 
@@ -158,10 +189,13 @@ impl Folder {
         fs::remove_dir_all(&folder).map_err(naming(&folder))
     }
 
-    fn listing(&self, id: ChatId) -> Result<Listing> {
+    fn listing(&self, id: ChatId, known: &HashMap<ChatId, Listing>) -> Result<Listing> {
         let path = self.chat_path(&id)?.join(CHAT_FILE);
         let changed = fs::metadata(&path).and_then(|file| file.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-        let title = files::read_json(&path).map(|file: ChatFile| title(&file.first_text()));
+        if let Some(listing) = known.get(&id).filter(|listing| listing.changed == changed && listing.title.is_ok()) {
+            return Ok(listing.clone());
+        }
+        let title = files::read_json(&path).map(|file: ChatFile| title(&file.first_text())).map_err(String::from);
         Ok(Listing { id, title, changed })
     }
 
@@ -180,9 +214,9 @@ pub(super) fn is_plain_name(name: &str) -> bool {
 }
 
 /// A file that cannot be removed only takes up room, so that is no failure.
-fn remove_other_files(folder: &Path, kept: &HashSet<PathBuf>) {
+fn remove_files(folder: &Path, is_unwanted: impl Fn(&Path) -> bool) {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    for path in paths.filter(|path| !kept.contains(path)) {
+    for path in paths.filter(|path| is_unwanted(path)) {
         let _ = fs::remove_file(path);
     }
 }

@@ -3,36 +3,40 @@
 use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet, hash_map::Entry},
-    sync::mpsc::{Receiver, RecvTimeoutError},
+    sync::mpsc::{Receiver, RecvTimeoutError, Sender},
     time::Duration,
 };
 
 use super::{
     ChatId, Listing, Settings,
     files::Result,
-    folder::{Folder, Lock},
+    folder::{Folder, Lock, Refusal},
 };
 use crate::state::{Chat, worker::Outbox};
 
 /// How often a write that has failed is tried again, if nothing else happens.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
+pub type Opened = std::result::Result<Chat, Refusal>;
+
 /// A message from the window to the thread.
 pub enum Command {
     List,
-    Open(ChatId),
+    /// Each request has a channel of its own, so the answer to one that was given up reaches nobody.
+    Open(ChatId, Sender<Opened>),
     Save(Chat),
     /// The window no longer has this chat open.
     Release(ChatId),
     Delete(ChatId),
     SaveSettings(Settings),
+    /// Writes what is unsaved, and answers whether all chats are then on the disk.
+    Flush(Sender<bool>),
     Finish,
 }
 
 /// A message from the thread to the window.
 pub enum Report {
     Chats(Vec<Listing>),
-    Opened(Result<Chat>),
     NotDeleted(String),
     /// `None` says that all is saved again.
     SaveFailure(Option<String>),
@@ -80,19 +84,24 @@ impl Keeper {
                 is_finished |= matches!(command, Command::Finish);
                 self.carry_out(command);
             }
-            self.write_unsaved();
-            self.locks.retain(|id, _| self.in_use.contains(id) || self.unsaved.contains_key(id));
-            self.report_chats();
+            self.write_and_report();
         }
+        if let Some(failure) = &self.save_failure {
+            eprintln!("error: the last changes were not saved: {failure}");
+        }
+    }
+
+    /// The report also wakes the window for a chat that has been opened.
+    fn write_and_report(&mut self) {
+        self.write_unsaved();
+        self.locks.retain(|id, _| self.in_use.contains(id) || self.unsaved.contains_key(id));
+        self.report_chats();
     }
 
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::List => self.list(),
-            Command::Open(id) => {
-                let outcome = self.open(&id);
-                self.outbox.send(Report::Opened(outcome));
-            }
+            Command::Open(id, answer) => _ = answer.send(self.open(&id)),
             Command::Save(chat) => {
                 self.note_change(&chat);
                 self.in_use.insert(chat.id.clone());
@@ -104,12 +113,16 @@ impl Keeper {
                 Err(error) => self.outbox.send(Report::NotDeleted(error)),
             },
             Command::SaveSettings(settings) => self.unsaved_settings = Some(settings),
+            Command::Flush(answer) => {
+                self.write_and_report();
+                let _ = answer.send(self.unsaved.is_empty());
+            }
             Command::Finish => {}
         }
     }
 
     fn list(&mut self) {
-        match self.folder.list_chats() {
+        match self.folder.list_chats(&self.listings) {
             Ok(stored) => {
                 self.listings.retain(|id, _| self.unsaved.contains_key(id));
                 let up_to_date = stored.into_iter().filter(|listing| !self.unsaved.contains_key(&listing.id));
@@ -133,14 +146,14 @@ impl Keeper {
         self.outbox.send(Report::Chats(chats));
     }
 
-    fn open(&mut self, id: &ChatId) -> Result<Chat> {
+    fn open(&mut self, id: &ChatId) -> Opened {
         let chat = match self.unsaved.get(id) {
             Some(chat) => chat.clone(),
             None if self.folder.has_chat(id) => {
                 self.lock(id)?;
                 self.folder.read_chat(id)?
             }
-            None => return Err("it has been deleted".into()),
+            None => return Err(Refusal::Deleted),
         };
         self.in_use.insert(id.clone());
         Ok(chat)
@@ -186,7 +199,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn lock(&mut self, id: &ChatId) -> Result<()> {
+    fn lock(&mut self, id: &ChatId) -> std::result::Result<(), Refusal> {
         if let Entry::Vacant(place) = self.locks.entry(id.clone()) {
             place.insert(self.folder.lock(id)?);
         }

@@ -4,6 +4,7 @@ mod models;
 mod pictures;
 mod replies;
 mod storage;
+mod switching;
 
 use std::{
     path::{Path, PathBuf},

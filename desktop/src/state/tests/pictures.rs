@@ -1,3 +1,5 @@
+use std::fs;
+
 use egui::{Color32, ColorImage};
 use tokmill::GenerateOptions;
 
@@ -13,6 +15,7 @@ fn pictures_keep_their_order_and_a_file_that_is_none_is_named() {
     app.settle();
     let failures = &app.state.picture_reader.failures;
     let [upright, wide] = &app.state.chat.draft.pictures[..] else { panic!("{failures:?}") };
+    let [upright, wide] = [upright, wide].map(|picture| picture.decoded.as_ref().unwrap());
     assert_eq!(upright.thumbnail.size, [14, 23]);
     assert_eq!(wide.thumbnail.size, [334, 1]);
     assert_eq!(wide.thumbnail.pixels[0], Color32::WHITE);
@@ -47,4 +50,27 @@ fn a_model_sees_the_pictures_or_its_reply_says_that_it_did_not() {
     app.load(BABBLER);
     assert!(app.ask("And then?").dropped_pictures);
     assert_eq!(app.state.chat.turns[0].message.pictures.len(), 2);
+}
+
+#[test]
+fn a_chat_goes_on_without_pictures_whose_files_are_lost_and_keeps_their_places() {
+    let mut app = App::with(SEER);
+    app.attach(&PICTURES);
+    app.say("The keeper");
+    app.state.close();
+    let message = app.state.chat.turns[0].message.clone();
+    let [missing, cut_short] =
+        [0, 1].map(|index| app.chat_folder().join("pictures").join(&message.pictures[index].file_name));
+    fs::remove_file(&missing).unwrap();
+    fs::write(&cut_short, "").unwrap();
+
+    let mut app = app.restart();
+    let pictures = &app.state.chat.turns[0].message.pictures;
+    assert_eq!(pictures.iter().filter(|picture| picture.decoded.is_err()).count(), 2);
+    assert!(app.ask("And then?").dropped_pictures);
+
+    // One comes back from a backup, and the other is added again.
+    fs::copy(fixture(PICTURES[0]), missing).unwrap();
+    app.attach(&PICTURES[1..]);
+    assert_eq!(app.restart().state.chat.turns[0].message, message);
 }

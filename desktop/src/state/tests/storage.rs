@@ -1,4 +1,8 @@
-use std::{fs, path::PathBuf, time::Instant};
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    time::{Instant, SystemTime},
+};
 
 use egui::{Color32, ColorImage};
 use serde_json::{Value, json};
@@ -41,7 +45,7 @@ impl App {
         self.folder.path().join(name)
     }
 
-    fn chat_folder(&self) -> PathBuf {
+    pub(super) fn chat_folder(&self) -> PathBuf {
         self.path("chats").join(self.state.chat.id.as_str())
     }
 
@@ -57,14 +61,14 @@ impl App {
     }
 
     /// Leaves a chat that has only this draft, and starts a new one.
-    fn leave_draft(&mut self, text: &str) -> ChatId {
+    pub(super) fn leave_draft(&mut self, text: &str) -> ChatId {
         self.state.chat.draft.text = text.into();
         let id = self.state.chat.id.clone();
         self.state.new_chat();
         id
     }
 
-    fn open(&mut self, id: &ChatId) {
+    pub(super) fn open(&mut self, id: &ChatId) {
         self.state.open_chat(id);
         self.settle();
     }
@@ -197,7 +201,6 @@ fn a_damaged_or_newer_chat_is_reported_and_left_alone() {
         (CHAT_V1[..200].into(), "is damaged"),
         (String::new(), "is damaged"),
         (r#"{ "version": 2, "turns": [] }"#.into(), "has version 2"),
-        (CHAT_V1.replace("lamp.png", "lost.png"), "lost.png"),
         (CHAT_V1.replace("lamp.png", "../pictures/lamp.png"), "is not in the folder"),
         (CHAT_V1.replace(r#""dropped_turns": 1"#, r#""dropped_turns": 9"#), "more turns"),
         (CHAT_V1.replace(r#""role": "assistant""#, r#""role": "user""#), "in turn"),
@@ -246,6 +249,8 @@ fn two_windows_share_the_folder_but_never_an_open_chat() {
     let mut first = App::on_files(SETTINGS_V1, CHAT_V1);
     let id = first.state.chat.id.clone();
     let mut second = first.second_window();
+    assert_eq!(second.state.storage.notice, None);
+    second.open(&id);
     assert!(second.state.storage.notice.as_ref().unwrap().contains("another window"));
     second.state.delete_chat(&id);
     second.poll_until(|state| state.storage.notice.as_ref().is_some_and(|notice| notice.contains("not deleted")));
@@ -261,4 +266,73 @@ fn two_windows_share_the_folder_but_never_an_open_chat() {
     second.state.close();
     first.state.storage.refresh();
     first.wait_for_titles(&["From the second", "What is it?"]);
+}
+
+#[test]
+fn a_second_window_leaves_the_open_chat_in_the_settings_until_it_has_its_own() {
+    let first = App::on_files(SETTINGS_V1, CHAT_V1);
+    let mut second = first.second_window();
+    let mut stored_after = |draft: &str| {
+        second.state.chat.draft.text = draft.into();
+        second.pause();
+        assert!(second.state.save_before_closing());
+        let settings: Value = serde_json::from_slice(&fs::read(first.path("settings.json")).unwrap()).unwrap();
+        settings["chat"].clone()
+    };
+    assert_eq!(stored_after(""), "first");
+    assert_eq!(stored_after("Mine"), second.state.chat.id.as_str());
+}
+
+#[test]
+fn closing_finds_a_chat_that_cannot_be_saved_even_if_no_write_has_failed_yet() {
+    let mut app = App::without_model();
+    fs::write(app.path("chats"), "").unwrap();
+    assert!(app.state.save_before_closing());
+    app.state.chat.draft.text = "Just typed".into();
+    assert!(!app.state.save_before_closing());
+    assert!(app.state.storage.save_failure.is_some());
+
+    fs::remove_file(app.path("chats")).unwrap();
+    assert!(app.state.save_before_closing());
+    assert_eq!(app.stored_chat().unwrap()["draft"], "Just typed");
+}
+
+#[test]
+fn damaged_settings_are_set_aside_and_new_ones_are_saved() {
+    let damaged = &SETTINGS_V1[..20];
+    let mut app = App::on_files(damaged, CHAT_V1);
+    assert!(app.state.storage.notice.as_ref().unwrap().contains("settings.damaged.json"));
+    app.state.thinking = false;
+    let app = app.restart();
+    assert!(!app.state.thinking);
+    assert_eq!(app.state.storage.notice, None);
+    assert_eq!(fs::read_to_string(app.path("settings.damaged.json")).unwrap(), damaged);
+}
+
+#[test]
+fn the_list_reads_a_chat_again_only_if_its_time_has_changed() {
+    let mut app = App::on_files(SETTINGS_V1, CHAT_V1);
+    app.wait_for_titles(&["What is it?"]);
+    let path = app.path("chats/first/chat.json");
+    let listed_time = app.state.storage.chats[0].changed;
+    fs::write(&path, CHAT_V1.replace("What is it?", "Edited")).unwrap();
+    let mut title_at = |time| {
+        File::options().write(true).open(&path).unwrap().set_modified(time).unwrap();
+        app.state.storage.refresh();
+        assert!(app.state.storage.flush());
+        app.state.storage.chats[0].title.clone().unwrap()
+    };
+    assert_eq!(title_at(listed_time), "What is it?");
+    assert_eq!(title_at(SystemTime::UNIX_EPOCH), "Edited");
+}
+
+#[test]
+fn saving_a_chat_removes_what_a_crash_left_beside_it() {
+    let mut app = App::on_files(SETTINGS_V1, CHAT_V1);
+    fs::write(app.path("chats/first/.tokmill-abcdef"), "{").unwrap();
+    app.state.chat.draft.text += "!";
+    app.state.close();
+    let mut names: Vec<_> = fs::read_dir(app.chat_folder()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    names.sort();
+    assert_eq!(names, ["chat.json", "lock", "pictures"]);
 }
