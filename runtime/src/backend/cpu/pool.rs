@@ -214,8 +214,13 @@ fn prefetch_burst(addresses: &mut Range<usize>) {
     addresses.start = end;
 }
 
-/// Asks for a line to be brought into the L2 cache, on x86-64 only.
+/// Asks for a line to be brought into the L2 cache, on x86-64 and in wasm only.
 fn prefetch(_address: usize) {
+    #[cfg(target_family = "wasm")]
+    // SAFETY: wasm has no such hint, so the line is read. Its memory never shrinks, so the address stays readable.
+    unsafe {
+        ptr::without_provenance::<u8>(_address).read_volatile();
+    }
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it may have any address.
     unsafe {
