@@ -81,13 +81,15 @@ macro_rules! unrolled {
 pub(super) fn decode<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
     let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
     let block_weights = const { layout_of(LAYOUT).block };
+    let low_mask = const { field_mask(layout_of(LAYOUT).low_bits(), low_shift(layout_of(LAYOUT))) };
+    let low_mask = simd.splat_word(simd.hidden(low_mask));
     for (block, record) in tile.chunks_exact(record_bytes).enumerate() {
         prefetch_after(simd, record);
         let first_unit = block * block_weights / UNIT;
         if const { matches!(layout_of(LAYOUT).codes, Codes::Base3) } {
             decode_base3(simd, record, first_unit, sink);
         } else {
-            decode_fields::<S, LAYOUT>(simd, record, first_unit, sink);
+            decode_fields::<S, LAYOUT>(simd, record, first_unit, low_mask, sink);
         }
     }
 }
@@ -102,14 +104,20 @@ pub(super) fn prefetch_after<S: Simd>(simd: S, record: &[u8]) {
 
 /// Decodes the record of a block whose codes are fields of bits.
 #[inline(always)]
-fn decode_fields<S: Simd, const LAYOUT: usize>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
+fn decode_fields<S: Simd, const LAYOUT: usize>(
+    simd: S,
+    record: &[u8],
+    first_unit: usize,
+    low_mask: S::Words,
+    sink: &mut impl Sink<S>,
+) {
     let layout = const { layout_of(LAYOUT) };
     let planes = const { layout_of(LAYOUT).block_planes() };
     let low_bits = const { layout_of(LAYOUT).low_bits() };
     let high_bits = const { layout_of(LAYOUT).high_bits() };
     let quads_per_group = const { layout_of(LAYOUT).group() / QUAD };
-    // A sign bit is doubled, to 0 or 2, so that −1 and +1 lie on either side of the zero code.
-    let low_shift = const { if matches!(layout_of(LAYOUT).codes, Codes::Sign) { 1 } else { 0 } };
+    let low_shift = const { low_shift(layout_of(LAYOUT)) };
+    let high_mask = simd.splat_word(const { field_mask(layout_of(LAYOUT).high_bits(), layout_of(LAYOUT).low_bits()) });
 
     let (low, rest) = record.split_at(TILE_ROWS * planes.low);
     let (high, rest) = rest.split_at(TILE_ROWS * planes.high);
@@ -128,9 +136,9 @@ fn decode_fields<S: Simd, const LAYOUT: usize>(simd: S, record: &[u8], first_uni
                 let round = round % rounds;
                 unrolled!(step in [0, 1, 2, 3, 4, 5, 6, 7] while step < quads_per_round::<S>(layout_of(LAYOUT)) => {
                     let place = QuadPlace { unit, first: group * quads_per_group + step * rounds, round, rounds };
-                    let mut codes = load_field(simd, low, low_bits, place, low_shift);
+                    let mut codes = load_field(simd, low, low_bits, place, low_shift, low_mask);
                     if const { layout_of(LAYOUT).high_bits() > 0 } {
-                        codes = simd.add_bytes(codes, load_field(simd, high, high_bits, place, low_bits));
+                        codes = simd.add_bytes(codes, load_field(simd, high, high_bits, place, low_bits, high_mask));
                     }
                     sink.quad(first_unit + unit, place.first + round, for_dot_product::<S, LAYOUT>(simd, codes));
                 });
@@ -141,6 +149,16 @@ fn decode_fields<S: Simd, const LAYOUT: usize>(simd: S, record: &[u8], first_uni
             sink.end_group(first_unit + unit, group, scale, offset);
         });
     }
+}
+
+/// A sign bit is doubled, to 0 or 2, so that −1 and +1 lie on either side of the zero code.
+const fn low_shift(layout: Layout) -> usize {
+    if matches!(layout.codes, Codes::Sign) { 1 } else { 0 }
+}
+
+/// So many `bits` of each byte, from bit `first` on.
+const fn field_mask(bits: usize, first: usize) -> u32 {
+    in_every_byte((((1_u64 << bits) - 1) << first) as u8 as u32)
 }
 
 /// The rounds of the loop that decodes a group. Each takes two or more quads that lie this many apart, which is from the
@@ -169,9 +187,9 @@ struct QuadPlace {
     rounds: usize,
 }
 
-/// A quad's field of a plane that has `bits` bits a weight, moved to bit `to` of each byte.
+/// A quad's field of a plane that has `bits` bits a weight, moved to bit `to` of each byte, where `mask` is set.
 #[inline(always)]
-fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, place: QuadPlace, to: usize) -> S::Words {
+fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, place: QuadPlace, to: usize, mask: S::Words) -> S::Words {
     let QuadPlace { unit, first, round, rounds } = place;
     let word = unit * bits + first % bits + round % bits;
     let mut words = simd.load_words(at(plane, WORDS_BYTES * word));
@@ -184,12 +202,11 @@ fn load_field<S: Simd>(simd: S, plane: &[u8], bits: usize, place: QuadPlace, to:
     }
     let from = first / bits * bits;
     let moved = if from >= to { simd.shift_right(words, from - to) } else { simd.shift_left(words, to - from) };
-    let mask = in_every_byte((1 << bits) - 1) << to;
-    simd.and(moved, simd.splat_word(mask))
+    simd.and(moved, mask)
 }
 
 #[inline(always)]
-pub(super) fn in_every_byte(byte: u32) -> u32 {
+pub(super) const fn in_every_byte(byte: u32) -> u32 {
     byte * 0x0101_0101
 }
 

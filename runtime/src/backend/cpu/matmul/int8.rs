@@ -120,24 +120,27 @@ fn prepare_for<S: Simd>(
 
 /// Sets `into` to the products of a strip with the weights that `feed` hands to the sink.
 #[inline(always)]
-fn multiply<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
+fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     simd: S,
-    strip: &'a [u32],
+    strip: &[u32],
     into: &mut [PerRow],
-    feed: impl Fn(&mut Products<'a, S, LAYOUT, COLUMNS>),
+    feed: impl Fn(&mut Products<S, LAYOUT, COLUMNS>),
 ) {
     simd.vectorized(
         #[inline(always)]
         || {
+            let mut sums = [simd.splat(0.0); COLUMNS];
+            // A group changes them only once, so in wasm they leave their registers to its dot products.
+            let sums = if COLUMNS == 1 { simd.hidden(&mut sums) } else { &mut sums };
             // Each branch is a loop of its own, with a constant magnitude.
             if const { S::HAS_TWO_DOTS && matches!(magnitude(layout_of(LAYOUT)), Magnitude::Small) }
                 && simd.prefers_positive()
             {
-                let mut products = Products::new(simd, strip, Magnitude::Positive);
+                let mut products = Products::new(simd, strip, sums, Magnitude::Positive);
                 feed(&mut products);
                 products.store(into);
             } else {
-                let mut products = Products::new(simd, strip, const { magnitude(layout_of(LAYOUT)) });
+                let mut products = Products::new(simd, strip, sums, const { magnitude(layout_of(LAYOUT)) });
                 feed(&mut products);
                 products.store(into);
             }
@@ -224,7 +227,7 @@ struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
     /// The second set of dot products that [`Self::IMPLICIT_DIGITS`] needs.
     tripled_dots: [S::Words; COLUMNS],
     /// The scaled products of all the groups so far.
-    sums: [S::Floats; COLUMNS],
+    sums: &'a mut [S::Floats; COLUMNS],
 }
 
 impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAYOUT, COLUMNS> {
@@ -241,10 +244,10 @@ impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAY
     const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(LAYOUT).codes, Codes::Base3);
 
     #[inline(always)]
-    fn new(simd: S, strip: &'a [u32], magnitude: Magnitude) -> Self {
+    fn new(simd: S, strip: &'a [u32], sums: &'a mut [S::Floats; COLUMNS], magnitude: Magnitude) -> Self {
         let zeros = [simd.splat_word(0); COLUMNS];
         let activations = cast_slice(strip).as_chunks().0;
-        Self { simd, magnitude, activations, dots: zeros, tripled_dots: zeros, sums: [simd.splat(0.0); COLUMNS] }
+        Self { simd, magnitude, activations, dots: zeros, tripled_dots: zeros, sums }
     }
 
     /// Adds the products of `units`, which follow one another from `first_unit` on.

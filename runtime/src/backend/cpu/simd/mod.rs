@@ -184,6 +184,13 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
         if Self::ROLLS_LOOPS { std::hint::black_box(count) } else { count }
     }
 
+    /// Gives `value` back. An instruction set can hide it from the compiler. A constant then stays in a register, where
+    /// V8 would build it again in each round of a loop, and the target of a reference stays in memory.
+    #[inline(always)]
+    fn hidden<T>(self, value: T) -> T {
+        value
+    }
+
     /// Hints that `address`, which need not be valid, is read soon.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}

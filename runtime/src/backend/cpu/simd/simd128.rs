@@ -177,6 +177,11 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
     }
 
     #[inline(always)]
+    fn hidden<T>(self, value: T) -> T {
+        if RELAXED { black_box(value) } else { value }
+    }
+
+    #[inline(always)]
     fn prefers_positive(self) -> bool {
         #[cfg(test)]
         if self.takes_other_dot {
