@@ -103,7 +103,7 @@ need_wasm() {
 }
 
 # wasm_cargo gpu|cpu COMMAND ARGUMENT...: runs cargo as the npm package's modules for that back end are built.
-# Both build in $cross_dir, where they share their macros. It needs need_wasm.
+# The output is in $cross_dir/gpu or $cross_dir/cpu, since in one folder each would undo the other. It needs need_wasm.
 wasm_cargo() {
   # Not in a config file, which a user's own RUSTFLAGS would silently replace.
   local flags="-C target-feature=+simd128 --remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo"
@@ -118,7 +118,7 @@ wasm_cargo() {
     options+=(--no-default-features --config web/threads.toml)
   fi
   # Stable Rust has no threads for wasm, and RUSTC_BOOTSTRAP lets it use the unstable options.
-  "${cross[@]}" RUSTC_BOOTSTRAP=1 RUSTFLAGS="$flags" cargo "$2" "${options[@]}" "${@:3}"
+  "${cross[@]}" CARGO_TARGET_DIR="$cross_dir/$1" RUSTC_BOOTSTRAP=1 RUSTFLAGS="$flags" cargo "$2" "${options[@]}" "${@:3}"
 }
 
 has_chromium() {
