@@ -14,7 +14,7 @@ export interface WorkerEvents {
 export interface StartedWorker {
   post(message: unknown): void;
   terminate(): void;
-  /** Whether the process must stay alive for it. A page has no such notion. */
+  /** Whether anything waits for it, as is assumed at first. That keeps it alive, and in Node.js the process too. */
   setAwaited?(isAwaited: boolean): void;
 }
 
@@ -23,6 +23,9 @@ export type StartWorker = (events: WorkerEvents) => StartedWorker;
 export function crashed(why: string): TokmillError {
   return new TokmillError('internal', `tokmill crashed, so load the model again: ${why}`);
 }
+
+/** Firefox may collect a worker that nothing refers to while it still has work, whose result then never comes. */
+const awaited = new Set<Worker>();
 
 /** `advice` says what to do about a script that does not load, for which a browser gives no reason. */
 export function watchWebWorker(worker: Worker, { onMessage, onFailure }: WorkerEvents, advice = ''): StartedWorker {
@@ -33,5 +36,16 @@ export function watchWebWorker(worker: Worker, { onMessage, onFailure }: WorkerE
     if (event.message) return onFailure(crashed(event.message));
     onFailure(new TokmillError('unavailable', `the worker's script did not load. ${advice}`.trimEnd()));
   };
-  return { post: (message) => worker.postMessage(message), terminate: () => worker.terminate() };
+  awaited.add(worker);
+  return {
+    post: (message) => worker.postMessage(message),
+    terminate() {
+      awaited.delete(worker);
+      worker.terminate();
+    },
+    setAwaited(isAwaited) {
+      if (isAwaited) awaited.add(worker);
+      else awaited.delete(worker);
+    },
+  };
 }

@@ -14,8 +14,9 @@ function worker() {
     const memory = new WebAssembly.Memory({ initial: 64, maximum: 65_536, shared: file.includes('shared') });
     await wasm.default({ module_or_path: `${location.origin}/dist/worker/core/${file}`, memory });
     wasm.start((crash) => postMessage({ crash }));
-    for (let count = 1; count < threads; count++) {
-      const thread = new Worker(location.href);
+    // Firefox would collect workers that nothing refers to.
+    self.children = Array.from({ length: threads - 1 }, () => new Worker(location.href));
+    for (const thread of self.children) {
       thread.postMessage({ module: wasm.compiledModule(), memory });
       await new Promise((resolve) => (thread.onmessage = resolve));
     }
@@ -39,6 +40,7 @@ function worker() {
 export function logitsOfForm(page, request) {
   const inPage = ({ script, request }) => {
     const worker = new Worker(URL.createObjectURL(new Blob([script], { type: 'text/javascript' })));
+    globalThis.formWorker = worker;
     worker.postMessage(request);
     return new Promise((resolve, reject) => {
       worker.onmessage = ({ data }) =>
