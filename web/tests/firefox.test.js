@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { basename, join } from 'node:path';
 import { after, before, describe, test } from 'node:test';
 import { helpers, ISOLATION } from './support/browser.js';
-import { FIREFOX, launchFirefox } from './support/firefox.js';
+import { FIREFOX, launchFirefox, withoutDriver } from './support/firefox.js';
 import { assertMatchesReference, assertRecited, CASES, FIXTURES, MODELS, WEB } from './support/fixtures.js';
 import { logitsOfForm } from './support/forms.js';
 import { Server } from './support/server.js';
@@ -25,7 +25,7 @@ describe('Firefox', { skip, timeout: 600_000 }, () => {
     page.setDefaultTimeout(0);
     page.setDefaultNavigationTimeout(0);
   });
-  after(() => browser?.close());
+  after(() => browser?.process().kill());
 
   const run = (...call) => page.evaluate(...call);
 
@@ -96,8 +96,33 @@ describe('Firefox', { skip, timeout: 600_000 }, () => {
     assert.equal(await run((name) => recite(name), name), text);
   });
 
+  test('the chat page gives its first reply', async (t) => {
+    const { app, host } = await visit(t, {});
+    const text = await run(async () => (await load('acme/tiny')).chat().stream('Hi', { maxTokens: 6 }).text());
+    const showTab = async (name) => {
+      if (!(await (await page.$('#panel')).isVisible())) await page.click('#toggle');
+      await page.click(`#${name}-tab`);
+    };
+    await page.setViewport({ width: 1280, height: 800 });
+    await page.goto(`${app.url}/demo/index.html?hub=${host.url}`);
+    await page.waitForSelector('#message', { visible: true });
+    await showTab('settings');
+    await page.type('#maxTokens', '6');
+    await showTab('models');
+    await page.type('#name', 'acme/tiny\n');
+    await page.waitForFunction(() => document.querySelector('#status').textContent.includes('tiny on '));
+    await page.type('#message', 'Hi\n');
+    await page.waitForSelector('.assistant');
+    await page.waitForSelector('#stop', { hidden: true });
+    const letters = (text) => text.replace(/[^\p{L}]/gu, '');
+    assert.ok(letters(text));
+    assert.equal(letters(await page.$eval('.assistant', (reply) => reply.textContent)), letters(text));
+  });
+
+  // It comes last, since the driver does not come back.
   test('an isolated page has threads, a grammar, an embedder and images', async (t) => {
     const { app, host } = await visit(t, ISOLATION);
+    page = await withoutDriver(t, browser, page);
     const { text, threads } = await run(tell, `${host.url}/models/bonsai2/ptq1_0.gguf`, { threads: 2 });
     assertRecited(text);
     assert.equal(threads, 2);
@@ -120,28 +145,5 @@ describe('Firefox', { skip, timeout: 600_000 }, () => {
     const seer = visionCase('smolvlm');
     const options = { threads: 2, workerUrl: `${host.url}/dist/worker/main.js` };
     assertSeen(await run(look, [seer, `${host.url}/fixtures/vision/smolvlm/hf/`, options]), seer);
-  });
-
-  test('the chat page gives its first reply', async (t) => {
-    const { app, host } = await visit(t, {});
-    const text = await run(async () => (await load('acme/tiny')).chat().stream('Hi', { maxTokens: 6 }).text());
-    const showTab = async (name) => {
-      if (!(await (await page.$('#panel')).isVisible())) await page.click('#toggle');
-      await page.click(`#${name}-tab`);
-    };
-    await page.setViewport({ width: 1280, height: 800 });
-    await page.goto(`${app.url}/demo/index.html?hub=${host.url}`);
-    await page.waitForSelector('#message', { visible: true });
-    await showTab('settings');
-    await page.type('#maxTokens', '6');
-    await showTab('models');
-    await page.type('#name', 'acme/tiny\n');
-    await page.waitForFunction(() => document.querySelector('#status').textContent.includes('tiny on '));
-    await page.type('#message', 'Hi\n');
-    await page.waitForSelector('.assistant');
-    await page.waitForSelector('#stop', { hidden: true });
-    const letters = (text) => text.replace(/[^\p{L}]/gu, '');
-    assert.ok(letters(text));
-    assert.equal(letters(await page.$eval('.assistant', (reply) => reply.textContent)), letters(text));
   });
 });
