@@ -248,7 +248,7 @@ browserTest('bad input gets a typed error that names it', async ({ run, host }) 
     /^invalid-input: context must be a whole number/,
     /^(unsupported|invalid-input): .*MTP/,
     /^invalid-input: a model is a hub name/,
-    /^not-found: acme\/missing is not on the hub/,
+    /^not-found: acme\/missing: .* has no such model/,
     /^not-found: .*missing.gguf does not exist/,
     /^not-found: there is no model/,
     /^invalid-model: .* is not a GGUF file/,
