@@ -4,8 +4,10 @@ import assert from 'node:assert/strict';
 import { browserTest } from './support/browser.js';
 import { assertRecited, STORY } from './support/fixtures.js';
 
-/** The worker pauses through a MessageChannel once a step. Each pause is made slow, and counted. */
+/** By this clock every step is long, so the worker pauses after each through a MessageChannel. That is made slow, and counted. */
 function countSteps() {
+  let milliseconds = 0;
+  performance.now = () => (milliseconds += 100);
   const post = MessagePort.prototype.postMessage;
   globalThis.steps = 0;
   MessagePort.prototype.postMessage = function (message) {

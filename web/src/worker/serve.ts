@@ -12,7 +12,7 @@ export interface Caller<Event = never> {
   emit(event: Event): void;
   /** Says how many of a prompt's tokens have been read. */
   reportPrompt(done: number, total: number): void;
-  /** Lets the worker read its messages, and says whether the call is still wanted. */
+  /** Lets the worker read its messages, unless it has just done so, and says whether the call is still wanted. */
   pause(): Promise<boolean>;
 }
 
@@ -26,6 +26,8 @@ export type Handlers<Methods extends Signatures<Methods>> = {
 type Handler = (input: unknown, caller: Caller<unknown>) => Promise<unknown>;
 
 const PROGRESS_MS = 50;
+/** A turn of the event loop after every step would cost a small model several percent of its speed. */
+const PAUSE_INTERVAL_MS = 25;
 
 let lastProgress = { stage: '', time: 0 };
 let heldBack: ReturnType<typeof setTimeout> | undefined;
@@ -74,7 +76,14 @@ export function serve(handlers: object): void {
   const answer = async (id: number, handler: Handler, input: unknown): Promise<void> => {
     const stop = new AbortController();
     const { signal } = stop;
-    const pause = (): Promise<boolean> => nextTask().then(() => !signal.aborted);
+    let lastPause = Number.NEGATIVE_INFINITY;
+    const pause = async (): Promise<boolean> => {
+      if (performance.now() - lastPause >= PAUSE_INTERVAL_MS) {
+        await nextTask();
+        lastPause = performance.now();
+      }
+      return !signal.aborted;
+    };
     const emit = (event: unknown): void => send({ id, event });
     const reportPrompt = (done: number, total: number): void => send({ id, prompt: { stage: 'prompt', done, total } });
     running.set(id, stop);
