@@ -100,7 +100,8 @@ export class Reply implements AsyncIterable<string> {
       throw reason;
     });
     if (done) return undefined;
-    [this.#last, this.#message] = [step, extended(this.#message, step.event)];
+    this.#last = step;
+    this.#message = extended(this.#message, step.event);
     if (step.event?.type === 'logprob') this.#logprobs.push(step.event.logprob);
     this.#onRead();
     return step;

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { browserTest } from './support/browser.js';
 import { assertRecited, STORY } from './support/fixtures.js';
 
-/** By this clock every step is long, so the worker pauses after each through a MessageChannel. That is made slow, and counted. */
+/** By this clock every step is long, so the worker pauses after each. Each pause is made slow, and counted. */
 function countSteps() {
   let milliseconds = 0;
   performance.now = () => (milliseconds += 100);
