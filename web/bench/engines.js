@@ -35,11 +35,7 @@ export async function transformers({ threads }) {
   Object.assign(env, { allowLocalModels: true, allowRemoteModels: false, localModelPath: '/', useBrowserCache: false });
   Object.assign(env.backends.onnx.wasm, { numThreads: threads, wasmPaths: '/peers/onnxruntime-web/dist/' });
   const tokenizer = await AutoTokenizer.from_pretrained('onnx');
-  const model = await AutoModelForCausalLM.from_pretrained('onnx', {
-    device: 'wasm',
-    dtype: 'q4',
-    session_options: { externalData: [{ path: 'model.onnx.data', data: 'onnx/model.onnx.data' }] },
-  });
+  const model = await AutoModelForCausalLM.from_pretrained('onnx', { device: 'wasm', dtype: 'q8' });
   return async (text, tokens) => {
     const inputs = tokenizer(text);
     // The streamer is given the prompt, and then each token.
