@@ -159,7 +159,7 @@ class Planted(Scenario):
         return {dispatch["variant"] for dispatch in dispatches if dispatch["kernel"] == "matvec_swiglu"}
 
     def test_a_wrong_mat_vec_gives_way_to_the_next_variant_unless_the_check_is_off(self):
-        self.assert_caught("mat-vec", "- ZERO * input_sum", "+ ZERO * input_sum", "where the CPU gives")
+        self.assert_caught("mat-vec", "- ZERO * input_sum", "+ ZERO * input_sum", "where the formula gives")
         self.assertEqual(self.variants(), {"hand-written float, small"})
         self.assertEqual(self.variants(TOKMILL_SELF_CHECK=0), {"hand-written int8, small"})
 
@@ -178,18 +178,18 @@ class Planted(Scenario):
         self.assert_caught("mat-vec", "from_bits(unit[0])", "from_bits(unit[0]) * (1 + (COLUMNS == 3) * 1e-6f)", "bits")
 
     def test_a_gemm_with_its_fragments_mixed_up(self):
-        self.assert_caught("GEMM", '"r"(a[1]), "r"(a[2])', '"r"(a[2]), "r"(a[1])', "where the CPU gives")
+        self.assert_caught("GEMM", '"r"(a[1]), "r"(a[2])', '"r"(a[2]), "r"(a[1])', "where the formula gives")
 
     def test_a_gemm_that_does_not_wait_for_its_copies(self):
         old = "member);\n        wait_for_copies();\n        sync_group();\n        if (round"
         new = "member);\n        sync_group();\n        wait_for_copies();\n        if (round"
-        self.assert_caught("GEMM", old, new, "where the CPU gives")
+        self.assert_caught("GEMM", old, new, "where the formula gives")
 
     def test_a_kernel_that_does_not_compile(self):
         self.assert_caught("attention", "Query own[2];", "Query own[nothing];", "does not compile.*nothing")
 
     def test_a_missing_barrier(self):
-        self.assert_caught("mat-vec", "sync_group();\n\n    const uint team", "const uint team", "where the CPU gives")
+        self.assert_caught("mat-vec", "sync_group();\n\n    const uint team", "const uint team", "where the formula gives")
 
     def test_after_a_fault_auto_moves_on_and_the_next_run_takes_the_twin(self):
         cases = [
