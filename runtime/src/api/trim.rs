@@ -35,10 +35,12 @@ pub(super) fn messages_to_drop(model: &Model, messages: &[Message], options: &Ge
     };
     let context = model.context();
     let dropped = choose(messages, room_for_prompt(context, options.max_tokens), &prompt_length)?;
-    match options.max_tokens {
-        Some(_) => Ok(dropped),
-        None => spare_pasted_text(messages, dropped, context, &prompt_length),
+    if dropped.is_empty() || options.max_tokens.is_some() {
+        return Ok(dropped);
     }
+    let tokenizer = model.tokenizer()?;
+    let tokens_in = |message: &Message| tokenizer.encode(message.content(), false).map_or(0, |tokens| tokens.len());
+    spare_pasted_text(messages, dropped, context, &tokens_in, &prompt_length)
 }
 
 fn room_for_prompt(context: usize, max_tokens: Option<usize>) -> usize {
@@ -51,18 +53,24 @@ fn spare_pasted_text(
     messages: &[Message],
     dropped: Range<usize>,
     context: usize,
+    tokens_in: &dyn Fn(&Message) -> usize,
     prompt_length: PromptLength,
 ) -> Result<Range<usize>> {
-    let is_pasted = |message: &Message| message.role() == "user" && estimate(message) > context / PASTED_DIVISOR;
-    let Some(pasted) = dropped.clone().rfind(|&index| is_pasted(&messages[index])) else {
+    // Much more than fits should reach neither the tokenizer nor the template.
+    let mut estimated = 0;
+    let within_reach = (dropped.start..messages.len()).rev().take_while(|&index| {
+        estimated += estimate(&messages[index]);
+        estimated <= 2 * context
+    });
+    let is_pasted = |message: &Message| message.role() == "user" && tokens_in(message) > context / PASTED_DIVISOR;
+    let Some(pasted) = within_reach.filter(|index| dropped.contains(index)).find(|&index| is_pasted(&messages[index]))
+    else {
         return Ok(dropped);
     };
     let before_it = dropped.start..pasted;
     let brief_reply = (context / BRIEF_REPLY_DIVISOR).clamp(BRIEF_REPLY_TOKENS, USUAL_REPLY_TOKENS);
     let room = room_for_prompt(context, Some(brief_reply));
-    // Much more than fits should not reach the template.
-    let may_fit = messages[pasted..].iter().map(estimate).sum::<usize>() <= 2 * context;
-    let fits = may_fit && prompt_length(&without(messages, before_it.clone()))?.is_some_and(|length| length <= room);
+    let fits = prompt_length(&without(messages, before_it.clone()))?.is_some_and(|length| length <= room);
     Ok(if fits { before_it } else { dropped })
 }
 
@@ -240,7 +248,7 @@ mod tests {
             let messages: Vec<_> = texts.iter().flat_map(turn).chain([Message::user("Why?")]).collect();
             let length = |messages: &[Message]| Ok(Some(messages.iter().map(estimate).sum()));
             let dropped = choose(&messages, room_for_prompt(CONTEXT, None), &length).unwrap();
-            spare_pasted_text(&messages, dropped, CONTEXT, &length).unwrap()
+            spare_pasted_text(&messages, dropped, CONTEXT, &estimate, &length).unwrap()
         };
         assert_eq!(dropped_of(&[(3700, 10), (10, 10)]), 0..0);
         assert_eq!(dropped_of(&[(300, 300), (3700, 10)]), 0..2);
