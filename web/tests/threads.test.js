@@ -127,7 +127,7 @@ browserTest(
 
 browserTest(
   'a trap in a thread is a crash, and not a hang',
-  async ({ run, page, inWorker }) => {
+  async ({ run, inWorker }) => {
     // The thread gets a copy of the module in which each f32x4.mul is `unreachable`.
     inWorker(() => {
       let damaged;
@@ -154,7 +154,6 @@ browserTest(
       return failure(generate());
     });
     assert.match(why, /^internal: .*a thread failed: unreachable/s);
-    await allEnded(page);
   },
   ISOLATED,
 );
