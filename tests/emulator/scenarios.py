@@ -189,7 +189,9 @@ class Planted(Scenario):
         self.assert_caught("attention", "Query own[2];", "Query own[nothing];", "does not compile.*nothing")
 
     def test_a_missing_barrier(self):
-        self.assert_caught("mat-vec", "sync_group();\n\n    const uint team", "const uint team", "where the formula gives")
+        self.assert_caught(
+            "mat-vec", "sync_group();\n\n    const uint team", "const uint team", "where the formula gives"
+        )
 
     def test_after_a_fault_auto_moves_on_and_the_next_run_takes_the_twin(self):
         cases = [
