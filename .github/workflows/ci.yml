@@ -44,6 +44,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update stable && rustup default stable
+      - run: cargo run --locked -p tokmill-cli --no-default-features -- devices
       - run: cargo run --locked -- devices
       - run: cargo test --locked
 

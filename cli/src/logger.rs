@@ -99,6 +99,7 @@ fn hand_over(line: &[u8], background: &SyncSender<Vec<u8>>) {
 pub struct Flush;
 
 /// From now on a thread of its own writes the log, so that a pipe that nobody reads cannot stop a server.
+#[cfg_attr(not(feature = "server"), expect(dead_code))]
 pub fn move_to_background() -> io::Result<Flush> {
     let (sender, lines) = mpsc::sync_channel(WAITING_LINES);
     thread::Builder::new().name("log".into()).spawn(move || write_lines(lines))?;

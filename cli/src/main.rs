@@ -6,7 +6,9 @@ mod bench;
 mod cache;
 mod chat;
 mod drivers;
+#[cfg(feature = "encoders")]
 mod encode;
+mod features;
 mod help;
 mod input;
 mod inspect;
@@ -16,6 +18,7 @@ mod plan;
 mod prompt_cache;
 mod report;
 mod run;
+#[cfg(feature = "server")]
 mod serve;
 mod show;
 mod statistics;
@@ -30,6 +33,10 @@ use std::{
 
 use anyhow::Result;
 use args::Command;
+#[cfg(not(feature = "encoders"))]
+use features::encode;
+#[cfg(not(feature = "server"))]
+use features::serve;
 use tokmill::Wait;
 
 fn main() -> ExitCode {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
-use tokmill::unstable::{Dispatch, KernelSource, Probe, encoder_plan};
+use tokmill::unstable::{Dispatch, KernelSource, Probe};
 
 use crate::{args::Load, report};
 
@@ -26,7 +26,8 @@ pub struct Plan {
 
 pub async fn plan(args: Plan) -> Result<()> {
     let builder = args.load.builder();
-    if let Some(dispatches) = encoder_plan(&builder).await? {
+    #[cfg(feature = "encoders")]
+    if let Some(dispatches) = tokmill::unstable::encoder_plan(&builder).await? {
         ensure!(!args.source, "--source takes only a language model");
         return print_plan(&dispatches, args.json);
     }

@@ -11,7 +11,10 @@ use super::{
     Sampling,
     choices::{Draft, ReasoningEffort},
 };
-use crate::input;
+use crate::{
+    features::{GRAMMAR, IMAGE},
+    input,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Generation")]
@@ -49,15 +52,17 @@ pub struct Generation {
 
 impl Generation {
     pub fn configure(&self, builder: ModelBuilder) -> Result<ModelBuilder> {
-        self.template.configure(self.speculation.configure(self.vision.configure(builder)))
+        self.template.configure(self.speculation.configure(self.vision.configure(builder)?))
     }
 
     pub fn options(&self) -> Result<GenerateOptions> {
         let mut options = self.sampling.apply(GenerateOptions::new());
         if let Some(schema) = &self.schema {
+            GRAMMAR.require("--schema")?;
             options = json::with_schema(options, input::json(schema)?);
         }
         if let Some(pattern) = &self.regex {
+            GRAMMAR.require("--regex")?;
             options = options.regex(pattern);
         }
         if let Some(list) = &self.tools {
@@ -66,7 +71,7 @@ impl Generation {
             }
         }
         if let Some(choice) = &self.tool_choice {
-            options = options.tool_choice(tool_choice(choice));
+            options = options.tool_choice(tool_choice(choice)?);
         }
         if let Some(thinks) = self.thinking {
             options = options.thinking(thinks);
@@ -78,13 +83,17 @@ impl Generation {
     }
 }
 
-fn tool_choice(argument: &str) -> ToolChoice {
-    match argument {
+fn tool_choice(argument: &str) -> Result<ToolChoice> {
+    let choice = match argument {
         "auto" => ToolChoice::Auto,
         "none" => ToolChoice::None,
         "required" => ToolChoice::Required,
         name => ToolChoice::Named(name.into()),
+    };
+    if !matches!(choice, ToolChoice::Auto | ToolChoice::None) {
+        GRAMMAR.require("a required tool call")?;
     }
+    Ok(choice)
 }
 
 /// The chat template, and what it is given beside the messages.
@@ -153,13 +162,15 @@ pub struct Vision {
 }
 
 impl Vision {
-    pub fn configure(&self, mut builder: ModelBuilder) -> ModelBuilder {
+    pub fn configure(&self, mut builder: ModelBuilder) -> Result<ModelBuilder> {
         if let Some(name) = &self.mmproj {
+            IMAGE.require("--mmproj")?;
             builder = builder.projector(name);
         }
         if let Some(tokens) = self.max_image_tokens {
+            IMAGE.require("--max-image-tokens")?;
             builder = builder.max_image_tokens(tokens);
         }
-        builder
+        Ok(builder)
     }
 }

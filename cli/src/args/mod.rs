@@ -9,9 +9,14 @@ use std::path::PathBuf;
 
 pub use choices::Optimization;
 use clap::Parser;
-pub use generation::{Generation, Speculation, Template, Vision};
-pub use load::{Load, LoadOptions, byte_size};
+pub use generation::Generation;
+pub use load::Load;
 pub use sampling::Sampling;
+#[cfg(feature = "server")]
+pub use {
+    generation::{Speculation, Template, Vision},
+    load::{LoadOptions, byte_size},
+};
 
 use crate::{bench, cache, chat, encode, inspect, logits, plan, run, serve, tune};
 

@@ -16,6 +16,8 @@ use super::{
     transcript, turns,
 };
 use crate::{
+    features::IMAGE,
+    input,
     report::{self, say},
     show,
 };
@@ -125,8 +127,9 @@ impl<'a> Dialogue<'a> {
     }
 
     fn add_image(&mut self, name: &str) -> Result<()> {
+        IMAGE.require("/image")?;
         ensure!(self.model.takes_images(), "the model takes no images");
-        let image = Image::open(path_of(name))?;
+        let image = input::image(&path_of(name))?;
         say(format_args!("[an image of {} × {} goes with the next message]", image.width(), image.height()));
         self.unsent.images.push(image);
         Ok(())

@@ -5,6 +5,7 @@ pub mod stdin;
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use tokmill::Image;
 
 /// A file, or standard input for `None` or `-`, as any editor may have saved it: UTF-8, or UTF-16 with a byte-order
 /// mark, and with either kind of line end.
@@ -42,6 +43,16 @@ pub fn template(argument: &Path) -> Result<String> {
         Some(inline) if (inline.contains("{{") || inline.contains("{%")) && !argument.exists() => Ok(inline.to_owned()),
         _ => text(Some(argument)).context("--chat-template takes a Jinja template, or a file that holds one"),
     }
+}
+
+#[cfg(feature = "image")]
+pub fn image(file: &Path) -> Result<Image> {
+    Ok(Image::open(file)?)
+}
+
+#[cfg(not(feature = "image"))]
+pub fn image(_: &Path) -> Result<Image> {
+    Err(crate::features::missing("image", "an image"))
 }
 
 /// Standard input, character for character.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tokmill::{Image, Message};
+use tokmill::Message;
 
 use super::Run;
 use crate::{
@@ -22,7 +22,7 @@ pub fn messages(args: &Run) -> Result<Vec<Message>> {
         return Ok(messages);
     }
     let (files, question) = images_and_question(args);
-    let images = files.iter().map(Image::open).collect::<Result<Vec<_>, _>>()?;
+    let images = files.iter().map(|file| input::image(file)).collect::<Result<Vec<_>>>()?;
     messages.push(Message::user(text(args, question)?).with_images(images));
     Ok(messages)
 }

@@ -35,7 +35,7 @@ pub fn from_data_url(url: &str) -> Result<Image> {
 /// Always fails, since this build lacks the feature `image`.
 #[cfg(not(feature = "image"))]
 pub fn from_data_url(_url: &str) -> Result<Image> {
-    Err(Error::new(ErrorKind::Unsupported, "this build cannot read image files"))
+    Err(Error::new(ErrorKind::Unsupported, "an image's file needs tokmill's `image` feature"))
 }
 
 #[cfg(feature = "image")]

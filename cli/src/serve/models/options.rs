@@ -98,7 +98,7 @@ impl ModelOptions {
     /// The options for loading are the language models', if the server has any.
     pub fn builder(&self, model: &Path, task: Task, has_generator: bool) -> Result<ModelBuilder> {
         if task == Task::Generate {
-            let builder = self.speculation.configure(self.vision.configure(self.load.builder_of(model)));
+            let builder = self.speculation.configure(self.vision.configure(self.load.builder_of(model))?);
             return self.template.configure(builder.room_for_replies(self.parallel_or(DEFAULT_PARALLEL_ON_GPU)));
         }
         let builder = if has_generator { self.load.plain_builder_of(model) } else { self.load.builder_of(model) };
