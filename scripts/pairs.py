@@ -1,4 +1,4 @@
-"""Measuring two engines side by side, on a machine whose speed drifts."""
+"""Measuring engines side by side, on a machine whose speed drifts."""
 
 import math
 import statistics
@@ -29,10 +29,11 @@ class Ratio:
 
 
 def in_pairs(count: int, *sides: Callable[[], dict[str, float]]) -> list[dict[str, list[float]]]:
-    """Each side's figures by name. The order flips in each pair, so that drift favours neither."""
+    """Each side's figures by name. Each round starts with the next side, so that drift favours none."""
     figures: list[dict[str, list[float]]] = [{} for _ in sides]
-    for pair in range(count):
-        for side in (pair % 2, 1 - pair % 2):
+    for first in range(count):
+        for turn in range(len(sides)):
+            side = (first + turn) % len(sides)
             for name, value in sides[side]().items():
                 figures[side].setdefault(name, []).append(value)
     return figures

@@ -19,6 +19,8 @@ Setting = bool | int | float | str | list[int] | list[bool] | list[str]
 Size = tuple[int, ...]
 # The file's noise repeats after so many blocks.
 PERIOD = 1 << 15
+# No two experts of a router may have the same row, so this is a prime.
+ROUTER_PERIOD = 65537
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Shape:
     # Of GatedDeltaNet, and of the Hadamard rotation.
     value_heads: int = 0
     block: int = 0
+    experts: int = 0
+    used_experts: int = 0
+
+    def scaled_to(self, layers: int) -> "Shape":
+        """Fewer layers and as many times fewer words, so that a token's time is divided as in the whole model."""
+        words = self.vocabulary * layers // self.layers
+        return replace(self, layers=layers, vocabulary=words - words % 64)
 
 
 @dataclass(frozen=True)
@@ -69,17 +78,19 @@ SHAPES = {
     "qwen3-0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936, True),
     "qwen3-1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936, True),
     "qwen3-8b": Shape("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, False),
+    "qwen3-30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, False, experts=128, used_experts=8),
     "bonsai2-2b": Shape("qwen35", 24, 2048, 6144, 8, 2, 256, 248320, True, 16, 512),
     "bonsai2-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248320, False, 48, 1024),
     "gemma4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 256, 262144, True),
     "lfm2-1.2b": Shape("lfm2", 16, 2048, 8192, 32, 8, 64, 65536, True),
-    "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False),
+    "gpt-oss-20b": Shape("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, False, experts=32, used_experts=4),
 }
 TYPES = {
     "f16": Type(1, 1, 2, 0, 1.0),
     "q8_0": Type(8, 32, 34, 0, 74.0),
     "q4_0": Type(2, 32, 18, 0, 4.6),
     "q4_k": Type(12, 256, 144, 0, 320.0, halves=2),
+    "q6_k": Type(14, 256, 210, 208, 1370.0),
     "q2_0": Type(42, 64, 18, 0, 1.2),
     "ptq1_0": Type(143, 128, 28, 26, 0.8),
     "iq3_s": Type(21, 256, 110, 0, 140.0),
@@ -88,6 +99,10 @@ TYPES = {
 }
 # gpt-oss has its experts in this type, whatever the rest is in. Its scale is one byte, a power of two.
 MXFP4 = Type(39, 32, 17, 0, 2.9)
+# Routers are in this type.
+F32 = Type(0, 1, 4, 0, 1.0)
+# The mixture of Q4_K and Q6_K that most people download.
+Q4_K_M = "q4_k_m"
 
 
 def attention(shape: Shape) -> dict[str, Size]:
@@ -114,6 +129,17 @@ def add_llama(shape: Shape, contents: Contents) -> None:
     norms = {"attn": shape.width, "ffn": shape.width} | (head_norms(shape) if shape.architecture == "qwen3" else {})
     for layer in range(shape.layers):
         contents.add_layer(layer, feed_forward(shape.width, shape.inner) | attention(shape), norms)
+
+
+def experts(shape: Shape) -> dict[str, Size]:
+    stacks = {f"{name}_exps": (*size, shape.experts) for name, size in feed_forward(shape.width, shape.inner).items()}
+    return stacks | {"ffn_gate_inp": (shape.width, shape.experts)}
+
+
+def add_qwen3_moe(shape: Shape, contents: Contents) -> None:
+    norms = {"attn": shape.width, "ffn": shape.width} | head_norms(shape)
+    for layer in range(shape.layers):
+        contents.add_layer(layer, attention(shape) | experts(shape), norms)
 
 
 def add_qwen35(shape: Shape, contents: Contents) -> None:
@@ -197,17 +223,12 @@ def add_lfm2(shape: Shape, contents: Contents) -> None:
 
 
 def add_gpt_oss(shape: Shape, contents: Contents) -> None:
-    experts = 32
-    stacks = {f"{name}_exps": (*size, experts) for name, size in feed_forward(shape.width, shape.inner).items()}
-    own = attention(shape) | stacks | {"ffn_gate_inp": (shape.width, experts)}
+    own = attention(shape) | experts(shape)
     for layer in range(shape.layers):
         contents.add_layer(layer, own, {"attn": shape.width, "post_attention": shape.width})
         contents.small |= {f"blk.{layer}.{name}.bias": (size[1:], 0.01) for name, size in own.items()}
         contents.small[f"blk.{layer}.attn_sinks.weight"] = (shape.heads,), 1.0
     contents.keys |= {
-        "expert_count": experts,
-        "expert_used_count": 4,
-        "expert_feed_forward_length": shape.inner,
         "attention.sliding_window": 128,
         "rope.scaling.type": "yarn",
         "rope.scaling.factor": 32.0,
@@ -218,6 +239,7 @@ def add_gpt_oss(shape: Shape, contents: Contents) -> None:
 ARCHITECTURES = {
     "llama": add_llama,
     "qwen3": add_llama,
+    "qwen3moe": add_qwen3_moe,
     "qwen35": add_qwen35,
     "gemma4": add_gemma4,
     "lfm2": add_lfm2,
@@ -243,6 +265,12 @@ def contents_of(shape: Shape) -> Contents:
         "attention.layer_norm_rms_epsilon": 1e-6,
         "rope.freq_base": 1e6,
     }
+    if shape.experts:
+        contents.keys |= {
+            "expert_count": shape.experts,
+            "expert_used_count": shape.used_experts,
+            "expert_feed_forward_length": shape.inner,
+        }
     ARCHITECTURES[shape.architecture](shape, contents)
     return contents
 
@@ -310,6 +338,8 @@ def typed(value: Setting) -> tuple[bytes, bytes]:
 def noise(kind: Type, width: int) -> bytes:
     """Blocks whose product with a row is about as large as the row's elements."""
     generator, scale = random.Random(width), 1 / kind.level / math.sqrt(width)
+    if kind == F32:
+        return struct.pack(f"<{ROUTER_PERIOD}f", *(generator.gauss(0, scale) for _ in range(ROUTER_PERIOD)))
     blocks = bytearray(generator.randbytes(PERIOD * kind.size))
     if kind == MXFP4:
         blocks[:: kind.size] = bytes([127 + round(math.log2(scale))]) * PERIOD
@@ -320,7 +350,31 @@ def noise(kind: Type, width: int) -> bytes:
     return bytes(blocks)
 
 
-def write(path: Path, shape: Shape, kind: Type, hollow: bool = False) -> None:
+def has_more_bits(name: str, shape: Shape) -> bool:
+    """Whether Q4_K_M has Q6_K here: the head, and values and down projections in the outer layers and every third."""
+    if not name.startswith("blk."):
+        return name == ("token_embd.weight" if shape.tied else "output.weight")
+    _, number, role = name.split(".", 2)
+    layer = int(number)
+    eighth = shape.layers // 8
+    is_chosen = layer < eighth or layer >= 7 * shape.layers // 8 or (layer - eighth) % 3 == 2
+    return is_chosen and role.startswith(("attn_v", "ffn_down"))
+
+
+def type_of(name: str, shape: Shape, kind: str) -> Type:
+    """The type of a matrix, in a file that is published as `kind`."""
+    if "ffn_gate_inp" in name:
+        return F32
+    if shape.architecture == "gpt-oss" and "_exps" in name:
+        return MXFP4
+    if kind != Q4_K_M:
+        return TYPES[kind]
+    if name.startswith("per_layer_model_proj"):
+        return TYPES["f16"]
+    return TYPES["q6_k" if has_more_bits(name, shape) else "q4_k"]
+
+
+def write(path: Path, shape: Shape, kind: str, hollow: bool = False) -> None:
     """A hollow file's matrices are holes, which read as zeros and take no room."""
     contents = contents_of(shape)
     metadata = settings(shape, contents)
@@ -331,7 +385,7 @@ def write(path: Path, shape: Shape, kind: Type, hollow: bool = False) -> None:
         for name, (size, fill) in contents.small.items()
     ]
     for name, size in contents.matrices.items():
-        stored = MXFP4 if "_exps" in name else kind
+        stored = type_of(name, shape, kind)
         if size[0] % stored.weights:
             raise SystemExit(f"{name} is {size[0]} wide, which is no multiple of this type's {stored.weights}")
         length = math.prod(size) // stored.weights * stored.size
@@ -354,13 +408,16 @@ def write(path: Path, shape: Shape, kind: Type, hollow: bool = False) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", choices=SHAPES)
-    parser.add_argument("type", choices=TYPES)
+    parser.add_argument("type", choices=[*TYPES, Q4_K_M])
     parser.add_argument("path", type=Path)
-    parser.add_argument("--layers", type=int, help="keep only the first layers")
+    fewer = parser.add_mutually_exclusive_group()
+    fewer.add_argument("--layers", type=int, help="keep only the first layers")
+    fewer.add_argument("--scale-to", type=int, metavar="LAYERS", help="the same, with a vocabulary in proportion")
     parser.add_argument("--hollow", action="store_true", help="write no weights, for `tokmill plan`")
     args = parser.parse_args()
     shape = SHAPES[args.model]
-    write(args.path, replace(shape, layers=args.layers or shape.layers), TYPES[args.type], args.hollow)
+    shape = shape.scaled_to(args.scale_to) if args.scale_to else shape
+    write(args.path, replace(shape, layers=args.layers or shape.layers), args.type, args.hollow)
 
 
 if __name__ == "__main__":
