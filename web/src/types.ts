@@ -80,7 +80,7 @@ export interface LoadOptions extends EncoderOptions {
   kvCache?: 'f16' | 'q8_0' | 'q4_0';
   /** Decodes speculatively. The text is the same as without. */
   draft?: 'none' | 'ngram' | 'mtp';
-  /** How many drafts a step verifies, from 1 to 3. The default is 2. */
+  /** The most drafts that a step verifies, from 1 to 3. The default is 2 for `mtp` and 3 for `ngram`. */
   draftTokens?: number;
   /** A GGUF file with the model's MTP head, to draft with. */
   draftModel?: ModelSource;

@@ -128,7 +128,7 @@ pub struct Speculation {
     /// Decode speculatively, with drafts from here [default: none]
     #[arg(long, value_name = "SOURCE")]
     draft: Option<Draft>,
-    /// Drafts that a step verifies, from 1 to 3 [default: 2]
+    /// The most drafts that a step verifies, from 1 to 3 [default: 2 for mtp, 3 for ngram]
     #[arg(long, value_name = "N")]
     draft_tokens: Option<usize>,
     /// A second GGUF file with the MTP head; implies --draft mtp

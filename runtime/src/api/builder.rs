@@ -109,7 +109,7 @@ impl ModelBuilder {
         self
     }
 
-    /// How many drafts a step verifies, from 1 to 3. The default is 2.
+    /// The most drafts that a step verifies, from 1 to 3. The default is 2 for [`Draft::Mtp`] and 3 for [`Draft::Ngram`].
     pub fn draft_tokens(mut self, tokens: usize) -> Self {
         self.options.draft_tokens = Some(tokens);
         self

@@ -5,8 +5,6 @@ use std::num::NonZero;
 use super::{Draft, Speculation};
 use crate::{Backend, KvCache, Optimization, Quantization, backend};
 
-const DEFAULT_DRAFTS: usize = 2;
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub backend: Backend,
@@ -53,7 +51,7 @@ impl Options {
     }
 
     pub fn speculation(&self) -> Speculation {
-        Speculation::new(self.draft, self.draft_tokens.unwrap_or(DEFAULT_DRAFTS))
+        Speculation::new(self.draft, self.draft_tokens)
     }
 
     pub fn thread_count(&self) -> usize {

@@ -7,6 +7,8 @@ use crate::{
 
 /// The most drafts that a step verifies, beside the token that they follow.
 pub(crate) const MAX_DRAFTS: usize = MAX_DECODE_RUN - 1;
+/// Each of a head's drafts takes a step of the head, and is less likely to be right than the one before.
+const DEFAULT_HEAD_DRAFTS: usize = 2;
 /// The copies of recurrent state that no step may overwrite: that of the last sure token, and a checkpoint.
 const SETTLED_BANKS: usize = 2;
 /// The most copies that a sequence needs. A verify step saves one after each of its columns.
@@ -21,20 +23,26 @@ pub enum Draft {
     None,
     /// The model's multi-token prediction head, in the Qwen3.5 family.
     Mtp,
-    /// What followed the latest tokens the last time that they occurred. It works with any model.
+    /// What followed the latest tokens the last time that they occurred. It works with any model, and drafts only as
+    /// many tokens as have lately been worth it.
     Ngram,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Speculation {
     pub source: Draft,
-    /// The drafts in a step. With [`Draft::None`] they are arbitrary, which serves to time such a step.
+    /// The most drafts in a step. With [`Draft::None`] they are arbitrary, which serves to time such a step.
     pub tokens: usize,
 }
 
 impl Speculation {
-    pub fn new(source: Draft, tokens: usize) -> Self {
-        Self { source, tokens: if source == Draft::None { 0 } else { tokens } }
+    pub fn new(source: Draft, tokens: Option<usize>) -> Self {
+        let tokens = match source {
+            Draft::None => 0,
+            Draft::Mtp => tokens.unwrap_or(DEFAULT_HEAD_DRAFTS),
+            Draft::Ngram => tokens.unwrap_or(MAX_DRAFTS),
+        };
+        Self { source, tokens }
     }
 }
 

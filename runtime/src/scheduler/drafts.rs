@@ -1,4 +1,4 @@
-//! Guesses at the next few tokens, which one step then verifies.
+//! A draft head's guesses at the next few tokens, which one step then verifies.
 
 use std::ops::Range;
 
@@ -11,21 +11,6 @@ use crate::{
     backend::{NO_TOKEN, NamedRows, OutputColumn, Runner, Sampler, Step},
     plan::{Graph, TOKENS},
 };
-
-/// One matching token predicts too little to pay for a wider step.
-const NGRAM_LENGTHS: [usize; 3] = [4, 3, 2];
-
-/// Up to `count` tokens that followed the latest earlier occurrence of the longest n-gram that ends `tokens`.
-pub(super) fn look_up(tokens: &[u32], count: usize) -> Vec<u32> {
-    let earlier = &tokens[..tokens.len().saturating_sub(1)];
-    let after_match = |length: usize| {
-        let ngram = &tokens[tokens.len().checked_sub(length)?..];
-        Some(earlier.windows(length).rposition(|window| window == ngram)? + length)
-    };
-    let start = NGRAM_LENGTHS.into_iter().find_map(after_match).unwrap_or(tokens.len());
-    // A match close to the end is a loop, which the drafts continue.
-    tokens[start..].iter().copied().cycle().take(count).collect()
-}
 
 /// Takes the head through the confirmed columns of `run`, which overwrites the cache entries of earlier drafts, and drafts
 /// `count` tokens. The head's column `i` takes the trunk's row `i`, from `inputs`, and the token at `i + 1`.

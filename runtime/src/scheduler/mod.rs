@@ -5,6 +5,7 @@
 
 mod admission;
 mod drafts;
+mod ngrams;
 mod policy;
 mod run;
 mod scoring;

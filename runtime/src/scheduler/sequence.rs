@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Logprobs, Span, Steering,
     admission::{Leader, WORTHWHILE_TOKENS, lack_of_room},
+    ngrams::NgramDrafter,
     scoring::Scoring,
     spans::Spans,
 };
@@ -84,6 +85,7 @@ pub(crate) struct Sequence {
     pub(super) lacks_history: bool,
     /// Guesses at the tokens after the last, for the next step to verify.
     pub(super) drafts: Vec<u32>,
+    pub(super) ngrams: NgramDrafter,
     pub(super) marks: Vec<Mark>,
     most_reused: usize,
     pub(super) leader: Option<Leader>,

@@ -121,7 +121,7 @@ impl Scheduler {
     ///
     /// A draft head runs even when none are wanted, since its cache must keep up with the pages that are shared.
     async fn draft(&mut self, run: &Run, outputs: &NamedRows, columns: Range<usize>) -> Result<Vec<u32>> {
-        let sequence = &self.sequences[run.slot];
+        let sequence = &mut self.sequences[run.slot];
         let has_drawn = run.outputs > 0 && !run.scores;
         let count = if has_drawn { self.speculation.tokens.min(sequence.room_for_drafts()) } else { 0 };
         if let Some(head) = &mut self.draft_head {
@@ -129,7 +129,7 @@ impl Scheduler {
             return drafts::from_head(head, sequence, run, inputs, count).await;
         }
         if self.speculation.source == Draft::Ngram && count > 0 {
-            return Ok(drafts::look_up(sequence.tokens(), count));
+            return Ok(sequence.ngrams.draft(&sequence.tokens, count));
         }
         // With no source, only a benchmark asks for drafts, and any tokens will do to time a verify step.
         Ok(vec![0; count])
