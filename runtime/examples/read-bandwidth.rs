@@ -59,7 +59,7 @@ fn read(lines: &[Line], streams: usize) -> Line {
 #[inline(always)]
 fn prefetch_ahead_of(line: &Line) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    const PREFETCH_BYTES: usize = 2048;
+    const PREFETCH_BYTES: usize = 8192;
     // SAFETY: a prefetch may have any address.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast::<i8>().wrapping_add(PREFETCH_BYTES)) };
 }

@@ -46,7 +46,9 @@ impl ModelBuilder {
         let tokens = assured_context(&network, &self.options);
         let assured_state = state_bytes(&network, tokens);
         Ok(Footprint {
-            fixed: MemoryEstimate::of(&network, &stacks, tokens)?.total().saturating_sub(assured_state),
+            fixed: MemoryEstimate::of(&network, &stacks, tokens, self.options.asked_backend())?
+                .total()
+                .saturating_sub(assured_state),
             assured_state,
             context: network.trunk.context,
             takes_images: VisionSlot::find(self, &files).await?.can_load(),

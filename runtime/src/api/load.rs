@@ -96,7 +96,7 @@ impl ModelBuilder {
             let fits = |pages: &usize| state_bytes(&network, pages * PAGE) <= budget;
             context = context.min((1..=context.div_ceil(PAGE)).take_while(fits).count() * PAGE);
         }
-        MemoryEstimate::of(&network, &stacks, context)
+        MemoryEstimate::of(&network, &stacks, context, self.options.asked_backend())
     }
 
     /// Runs `work` where it cannot block the caller's executor, and cancels it if this future is dropped.

@@ -2,8 +2,8 @@
 
 use super::speculation::MAX_BANKS;
 use crate::{
-    Result,
-    backend::{GPU_PREFILL_COLUMNS, Piece},
+    Backend, Result,
+    backend::{GPU_PREFILL_COLUMNS, Piece, bytes_on_cpu},
     plan::{Network, PAGE, Plan, Preferences, Shape, TOKENS},
     state::Needs,
     weights::{FormatSet, Stack},
@@ -16,7 +16,7 @@ const PROMPT_PLANS: u64 = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryEstimate {
-    /// The weights, which all sessions share.
+    /// The weights, which all sessions share. Ternary ones take more on the CPU, which counts unless a GPU is asked for.
     pub weights: u64,
     /// Each session or chat, with its context full: the KV cache, recurrent state and activations. The cache starts
     /// empty, and grows with the tokens.
@@ -32,11 +32,22 @@ impl MemoryEstimate {
     }
 
     /// `network` has been optimised, which gave `stacks`.
-    pub(crate) fn of(network: &Network, stacks: &[Stack], context: usize) -> Result<Self> {
+    pub(crate) fn of(network: &Network, stacks: &[Stack], context: usize, backend: Backend) -> Result<Self> {
         // A GPU's steps are the widest.
         let activations = activation_bytes(network, GPU_PREFILL_COLUMNS)?;
-        let weights = stacks.iter().map(Stack::bytes).sum();
-        Ok(Self { weights, session: state_bytes(network, context) + activations, context })
+        Ok(Self {
+            weights: weight_bytes(stacks, backend),
+            session: state_bytes(network, context) + activations,
+            context,
+        })
+    }
+}
+
+/// The most that the weights take on `backend`, which may be left to choose.
+pub(super) fn weight_bytes(stacks: &[Stack], backend: Backend) -> u64 {
+    match backend {
+        Backend::Auto | Backend::Cpu => bytes_on_cpu(stacks),
+        _ => stacks.iter().map(Stack::bytes).sum(),
     }
 }
 

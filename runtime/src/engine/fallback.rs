@@ -57,7 +57,8 @@ pub(super) async fn reserve(
     match budget::check_room(device, network, options, spare).await {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
             let context = budget::assured_context(network, options);
-            let MemoryEstimate { weights, session, .. } = MemoryEstimate::of(network, stacks, context)?;
+            let backend = device.capabilities().backend;
+            let MemoryEstimate { weights, session, .. } = MemoryEstimate::of(network, stacks, context, backend)?;
             let needs = format!("the weights need {weights} bytes, and each context of {context} tokens {session}");
             Err(error!(OutOfMemory, "{error}; {needs}"))
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Options, fallback::reserve, open, open_whole};
 use crate::{
     Backend, Error, ErrorKind, Result,
-    backend::{Device, Split, SplitDevice},
+    backend::{Device, Split, SplitDevice, bytes_on_cpu},
     error::ensure,
     plan::{BySide, Network, Op, Partition, Placement, Side},
     weights::Stack,
@@ -107,7 +107,8 @@ impl Placer<'_> {
 
         // Memory is taken only as it is written, so two devices that share it may each have found room in the same bytes.
         let shares_memory = gpu.rooms(&[]).iter().any(|room| room.is_system_memory);
-        let needed: u64 = self.stacks.iter().map(Stack::bytes).sum();
+        let on_cpu = bytes_on_cpu(&partition.stacks_on(Side::Cpu, self.stacks));
+        let needed = on_cpu + self.weight_bytes(partition, Side::Gpu);
         ensure!(
             !shares_memory || needed <= available,
             OutOfMemory,

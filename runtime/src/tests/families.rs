@@ -1,7 +1,7 @@
 //! In the miniatures of released checkpoints, neither columns, batches nor drafts change a bit.
 
 use super::*;
-use crate::{Draft, Optimization};
+use crate::{Draft, Optimization, scheduler::Steering};
 
 pub(super) const FAMILIES: &[&str] = &[
     "gemma4",
@@ -38,6 +38,25 @@ fn bits_depend_on_neither_columns_nor_merging() {
         }
         let mut apart = sequence(&load(gguf(name).disable(Optimization::Merge)));
         assert!(logits(&mut apart, tokens, 1) == single, "{name}, not merged");
+    }
+}
+
+/// A prompt's last layers run only for the column that is drawn from.
+#[test]
+fn a_prompt_gives_the_logits_of_its_last_token() {
+    for name in FAMILIES {
+        let tokens = &case(name).tokens[..24];
+        let mut sequence = sequence(&load(gguf(name)));
+        let of_all_columns = logits(&mut sequence, tokens, tokens.len()).pop().unwrap();
+        let best = of_all_columns.iter().copied().fold(f32::MIN, f32::max);
+        let total: f32 = of_all_columns.iter().map(|logit| (logit - best).exp()).sum();
+
+        let steering = Steering { alternatives: Some(0), ..Steering::default() };
+        sequence.begin(0, Request { most_reused: 0, steering, ..Request::greedy(tokens.to_vec(), 1) });
+        sequence.runner.poison();
+        sequence.advance().wait().unwrap();
+        assert_eq!(of_all_columns[sequence[0].tokens()[tokens.len()] as usize], best, "{name}");
+        assert!((sequence[0].logprobs[0].logprob + total.ln()).abs() < 1e-4, "{name}");
     }
 }
 

@@ -204,6 +204,16 @@ fn the_estimate_is_what_is_uploaded_and_what_a_cache_holds() {
 }
 
 #[test]
+fn ternary_weights_count_for_more_on_the_cpu() {
+    let model = builder("bonsai2/ptq1_0.gguf");
+    let on = |backend| model.clone().backend(backend).estimate().wait().unwrap().weights;
+    assert_eq!(on(Backend::Cpu), model.dry_run().wait().unwrap().weight_bytes);
+    assert_eq!(on(Backend::Auto), on(Backend::Cpu));
+    let on_a_gpu = on(Backend::Wgpu);
+    assert!((on_a_gpu + 1..=on_a_gpu * 34 / 28).contains(&on(Backend::Cpu)));
+}
+
+#[test]
 fn a_dry_run_names_the_back_end_and_the_memory() {
     let found = builder(FOLDER).dry_run().wait().unwrap();
     assert_eq!(found.backend.unwrap(), Backend::Cpu);

@@ -16,11 +16,12 @@ use std::ops::Range;
 use super::{
     cache::{CachedHead, SPAN},
     frame::Frame,
-    math, pack,
+    pack,
     pieces::Pieces,
     pool::Pool,
     select::is_selected,
-    simd::{LANES, Simd},
+    simd::Simd,
+    softmax::{MergedSoftmax, OnlineSoftmax},
 };
 use crate::{
     backend::step::attended_by,
@@ -55,15 +56,6 @@ struct Split {
     softmaxes: Vec<OnlineSoftmax>,
     /// For each query, the sum of the values times their weights.
     sums: Vec<f32>,
-}
-
-/// What a softmax knows of the scores so far. A score's weight is `exp(score − peak)`.
-#[derive(Clone, Copy)]
-struct OnlineSoftmax {
-    /// The highest score.
-    peak: f32,
-    /// The sum of the weights.
-    total: f32,
 }
 
 /// What all the splits of an op share.
@@ -147,13 +139,15 @@ impl<S: Simd> AttentionJob<'_, S> {
         mask
     }
 
-    /// The queries of a bundle, one after another.
+    /// The queries of a bundle, one after another, times the scale of the scores.
     fn read_queries(&self, bundle: &Bundle) -> Vec<f32> {
         let per_column = self.heads_per_kv * self.keys.padded_width();
         let mut queries = vec![0.0; bundle.columns.len() * per_column];
         for (column, queries) in bundle.columns.clone().zip(queries.chunks_exact_mut(per_column)) {
             self.frame.read(self.op.queries, column, bundle.kv_head * per_column, queries);
         }
+        let scale = self.op.softmax.scale;
+        pack::update(&mut queries, |element| element * scale);
         queries
     }
 
@@ -188,10 +182,15 @@ impl<S: Simd> AttentionJob<'_, S> {
             simd.vectorized(
                 #[inline(always)]
                 || {
-                    for (query, (scores, sums)) in scores.iter_mut().zip(sums.chunks_exact_mut(width)).enumerate() {
-                        let scores = &mut scores[..entries.end.next_multiple_of(LANES)];
-                        scale_and_mask(scores, self.op.softmax.scale, masks[query / self.heads_per_kv]);
-                        softmaxes[query].weigh(scores, sums);
+                    for (scores_of_column, &mask) in scores.chunks_mut(self.heads_per_kv).zip(&masks) {
+                        for scores in scores_of_column {
+                            hide(scores, mask);
+                        }
+                    }
+                    for ((softmax, scores), sums) in
+                        softmaxes.iter_mut().zip(&mut scores).zip(sums.chunks_exact_mut(width))
+                    {
+                        softmax.weigh(simd, scores, sums);
                     }
                 },
             );
@@ -209,11 +208,11 @@ impl<S: Simd> AttentionJob<'_, S> {
             let column = columns.start + query / self.heads_per_kv;
             let head = kv_head * self.heads_per_kv + query % self.heads_per_kv;
             let sink = self.op.softmax.sinks.as_ref().map(|sinks| sinks[head]);
-            let whole = OnlineSoftmax::merge(splits.iter().map(|split| split.softmaxes[query]), sink);
+            let whole = MergedSoftmax::of(splits.iter().map(|split| &split.softmaxes[query]), sink);
 
             output.fill(0.0);
             for split in splits {
-                let share = math::exp(split.softmaxes[query].peak - whole.peak) / whole.total;
+                let share = whole.factor_for(&split.softmaxes[query]);
                 let sums = &split.sums[query * self.keys.padded_width()..];
                 pack::update_with(&mut output, sums, |output, sum| output + share * sum);
             }
@@ -223,44 +222,10 @@ impl<S: Simd> AttentionJob<'_, S> {
     }
 }
 
-impl OnlineSoftmax {
-    /// The peak is finite, so that subtracting it from a masked score gives no NaN.
-    const EMPTY: Self = Self { peak: f32::MIN, total: 0.0 };
-
-    /// Turns whole vectors of scores into weights. If one is a new peak, it first rescales the total and the `sums` so far.
-    #[inline(always)]
-    fn weigh(&mut self, scores: &mut [f32], sums: &mut [f32]) {
-        let highest = math::max(scores);
-        if highest > self.peak {
-            let rescale = math::exp(self.peak - highest);
-            self.peak = highest;
-            self.total *= rescale;
-            pack::update(sums, |sum| sum * rescale);
-        }
-        let peak = self.peak;
-        for vector in pack::vectors_mut(scores) {
-            for score in vector {
-                *score = math::exp_of(*score - peak);
-            }
-        }
-        self.total += math::sum(scores);
-    }
-
-    /// The softmax over the scores of all the `parts`, and the score of an attention sink if there is one.
-    fn merge(parts: impl Iterator<Item = Self> + Clone, sink: Option<f32>) -> Self {
-        let peak = parts.clone().map(|part| part.peak).fold(sink.unwrap_or(f32::MIN), f32::max);
-        let total: f32 = parts.map(|part| math::exp(part.peak - peak) * part.total).sum();
-        let sink_weight = sink.map_or(0.0, |sink| math::exp(sink - peak));
-        Self { peak, total: total + sink_weight }
-    }
-}
-
+/// Gives no weight to the positions that are not in `mask`.
 #[inline(always)]
-fn scale_and_mask(scores: &mut [f32], scale: f32, mask: SpanMask) {
-    for vector in scores.as_chunks_mut::<LANES>().0 {
-        pack::update(vector, |score| score * scale);
-    }
-    let mut hidden = !mask & positions_below(scores.len(), 0);
+fn hide(scores: &mut [f32; SPAN], mask: SpanMask) {
+    let mut hidden = !mask;
     while hidden != 0 {
         scores[hidden.trailing_zeros() as usize] = f32::NEG_INFINITY;
         hidden &= hidden - 1;

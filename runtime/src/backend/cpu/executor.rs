@@ -27,7 +27,7 @@ use crate::{
     Result,
     backend::{Column, Dispatch, Executor, NO_TOKEN, NamedRows, StateStore, ValidStep},
     error::error,
-    plan::{CROSSING, Embed, Node, Op, Plan, Sample, Segment},
+    plan::{CROSSING, Embed, Extent, Graph, Node, Op, Plan, Sample, Segment},
     wait::BoxFuture,
 };
 
@@ -82,7 +82,13 @@ impl<S: Simd> Executor for CpuExecutor<S> {
             let Program { plan, arena } = &mut self.programs[program];
             let device = &*self.state.device;
             let mut running = RunningStep {
-                frame: Frame { simd: device.simd, plan, step: &step, arena: Shared::new(arena) },
+                frame: Frame {
+                    simd: device.simd,
+                    plan,
+                    step: &step,
+                    arena: Shared::new(arena),
+                    is_for_outputs_only: false,
+                },
                 device,
                 // Sessions of one model take turns, a step each.
                 pool: &mut device.pool.lock().unwrap_or_else(PoisonError::into_inner),
@@ -108,6 +114,15 @@ impl<S: Simd> Executor for CpuExecutor<S> {
     }
 }
 
+/// How many of the first nodes count for every column. After the last one that keeps state, a column matters only to its
+/// own logits. That leaves most of one layer, and in Gemma 4 all the layers that share an earlier one's cache.
+fn nodes_for_all_columns(graph: &Graph) -> usize {
+    if graph.is_encoder || graph.output_values().any(|value| value.extent == Extent::Columns) {
+        return graph.nodes.len();
+    }
+    graph.nodes.iter().rposition(|node| node.op.has_effects()).map_or(0, |last| last + 1)
+}
+
 impl<S: Simd> RunningStep<'_, S> {
     fn run(&mut self, step: ValidStep) -> NamedRows {
         let plan = self.frame.plan;
@@ -122,7 +137,9 @@ impl<S: Simd> RunningStep<'_, S> {
             unsafe { self.frame.arena.write(offset, bytes.len()) }.copy_from_slice(bytes);
         }
         let nodes = &plan.graph.nodes[segment.nodes.clone()];
+        let for_all_columns = nodes_for_all_columns(&plan.graph);
         for (index, node) in nodes.iter().enumerate() {
+            self.frame.is_for_outputs_only = segment.nodes.start + index >= for_all_columns;
             self.dispatch(&node.op, &nodes[index + 1..]);
         }
         self.read_outputs(&segment)

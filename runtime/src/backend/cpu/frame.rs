@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     backend::Step,
-    plan::{Place, Plan, Type, Value, View},
+    plan::{Extent, Place, Plan, Type, Value, View},
 };
 
 const F16_BYTES: usize = 2;
@@ -21,9 +21,17 @@ pub(super) struct Frame<'a, S> {
     pub plan: &'a Plan,
     pub step: &'a Step,
     pub arena: Shared<'a>,
+    /// Whether only the step's output columns still count. The rows of the others may then hold anything.
+    pub is_for_outputs_only: bool,
 }
 
 impl<'a, S: Simd> Frame<'a, S> {
+    /// Whether anything depends on a row of one of the op's outputs.
+    pub fn needs_row(&self, value: Value, row: usize) -> bool {
+        let is_output = || self.step.outputs.iter().any(|output| output.column == row / value.repeat);
+        !self.is_for_outputs_only || value.extent == Extent::Outputs || is_output()
+    }
+
     /// The bytes of a row of one of the op's inputs.
     #[inline(always)]
     fn bytes(&self, place: Place, row: usize) -> &'a [u8] {

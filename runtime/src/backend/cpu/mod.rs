@@ -7,6 +7,7 @@ mod cache;
 mod convert;
 mod executor;
 mod frame;
+mod hadamard;
 mod math;
 mod matmul;
 mod memory;
@@ -19,6 +20,7 @@ mod rows;
 mod sample;
 mod select;
 mod simd;
+mod softmax;
 mod state;
 pub(super) mod threads;
 #[cfg(target_family = "wasm")]
@@ -45,7 +47,7 @@ use crate::{
 const PREFILL_COLUMNS: usize = 144;
 const MAX_VALUE_BYTES: u64 = 256 << 20;
 
-/// The memory that weights take here. In wasm that is more than their own bytes for base-3 codes.
+/// The memory that weights take here. For base-3 codes that is more than their own bytes.
 pub(crate) fn bytes_on_cpu(stacks: &[Stack]) -> u64 {
     stacks.iter().map(matmul::stored_bytes).sum()
 }
@@ -71,11 +73,15 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             isa("avx512", simd::Avx512::detect()),
             #[cfg(target_arch = "x86_64")]
-            isa("avx2", simd::Avx2::detect()),
+            isa("avxvnni", simd::Avx2::<true>::detect()),
+            #[cfg(target_arch = "x86_64")]
+            isa("avx2", simd::Avx2::<false>::detect()),
             #[cfg(target_arch = "aarch64")]
-            isa("dotprod", simd::Neon::<true>::detect()),
+            isa("i8mm", simd::Neon::<true, true>::detect()),
             #[cfg(target_arch = "aarch64")]
-            isa("neon", simd::Neon::<false>::detect()),
+            isa("dotprod", simd::Neon::<true, false>::detect()),
+            #[cfg(target_arch = "aarch64")]
+            isa("neon", simd::Neon::<false, false>::detect()),
             #[cfg(all(target_feature = "simd128", any(target_feature = "relaxed-simd", tokmill_both_simd)))]
             isa("relaxed", simd::Simd128::<true>::detect()),
             #[cfg(all(test, tokmill_both_simd))]

@@ -1,18 +1,15 @@
 //! Ops that work on each row by itself.
 
-use super::{
-    frame::Frame,
-    math,
-    pack::{self, PACKS_PER_VECTOR, Vector},
-    pool::Pool,
-    simd::{LANES, Simd},
-};
+use super::{frame::Frame, hadamard::hadamard, math, pack, pool::Pool, simd::Simd};
 use crate::plan::{Dot, Expr, Map, Pick, Rotation, Route, Scoring, Value};
 
 /// Sets each row of `output` to what `row` gives for its index, with one task for each.
 pub(super) fn fill<S: Simd>(frame: Frame<S>, pool: &mut Pool, output: Value, row: impl Fn(usize) -> Vec<f32> + Sync) {
     let place = frame.plan.place(output);
     pool.run(frame.step.rows(output), &|index| {
+        if !frame.needs_row(output, index) {
+            return;
+        }
         let values = row(index);
         // SAFETY: one task has each row.
         unsafe { frame.write(place, index, 0, &values[..output.width]) };
@@ -115,46 +112,6 @@ fn rotate(values: &mut [f32], rotation: &Rotation) {
     if rotation.inverse {
         multiply(values, &rotation.signs, scale);
     }
-}
-
-/// Transforms each `block` values, without normalising. Each level replaces the pairs that lie a stride apart by their
-/// sum and their difference, and the stride doubles from level to level.
-#[inline(always)]
-fn hadamard(values: &mut [f32], block: usize) {
-    // A block is at least a unit, so it has all the levels within a vector. Constant strides make those into shuffles.
-    for vector in pack::vectors_mut(values) {
-        *vector = butterflies::<8>(butterflies::<4>(butterflies::<2>(butterflies::<1>(*vector))));
-    }
-    for level in LANES.ilog2()..block.ilog2() {
-        let stride = 1 << level;
-        // A chunk is two strides long, and each vector of its first half pairs with one of its second.
-        for chunk in pack::vectors_mut(values).chunks_exact_mut(stride / (LANES / 2)) {
-            let (lows, highs) = chunk.split_at_mut(stride / LANES);
-            for (low, high) in lows.iter_mut().zip(highs) {
-                let old_low = *low;
-                let old_high = *high;
-                for index in 0..PACKS_PER_VECTOR {
-                    low[index] = old_low[index] + old_high[index];
-                    high[index] = old_low[index] - old_high[index];
-                }
-            }
-        }
-    }
-}
-
-/// One level of the transform within a vector. The lower lane of a pair gets the sum, and the upper the difference.
-#[inline(always)]
-fn butterflies<const STRIDE: usize>(vector: Vector) -> Vector {
-    let mut own_signs = [0f32; LANES];
-    for lane in 0..LANES {
-        own_signs[lane] = if lane & STRIDE == 0 { 1.0 } else { -1.0 };
-    }
-    let own_signs: Vector = bytemuck::cast(own_signs);
-    let mut result = pack::swap_lanes::<STRIDE>(vector);
-    for index in 0..PACKS_PER_VECTOR {
-        result[index] += vector[index] * own_signs[index];
-    }
-    result
 }
 
 pub(super) fn route<S: Simd>(frame: Frame<S>, pool: &mut Pool, op: &Route) {

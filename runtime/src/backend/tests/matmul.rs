@@ -61,7 +61,11 @@ fn every_format(target: &Target) {
     }
 }
 
-on_the_cpu!(wide_kernels_give_the_bits_of_the_narrow_ones, the_largest_codes_and_activations);
+on_the_cpu!(
+    wide_kernels_give_the_bits_of_the_narrow_ones,
+    chunks_of_the_width_keep_the_bits,
+    the_largest_codes_and_activations
+);
 
 /// The first columns take the wide kernel together, and a narrow one by themselves.
 fn wide_kernels_give_the_bits_of_the_narrow_ones(target: &Target) {
@@ -73,14 +77,39 @@ fn wide_kernels_give_the_bits_of_the_narrow_ones(target: &Target) {
     }
 }
 
+/// Many columns go through a wide matrix in chunks, of which the last is short. One goes through it whole.
+fn chunks_of_the_width_keep_the_bits(target: &Target) {
+    for (format, width) in [(Q4_K, 2304), (Q8_0, 1056), (IQ3_S, 1280), (PTQ1_0, 1152), (F16, 1031)] {
+        let mut bench = Bench::new(target, &plain(format, 40, width, true));
+        let step = bench.step(run(0, 0..18));
+        bench.check_step(&step);
+        bench.check_cut(&step, 0..1);
+        bench.check_cut(&step, 11..18);
+    }
+}
+
 /// Every code and activation is as large as it can be, which would overflow a sum that is too narrow. Q8_0 has −128,
 /// which cannot be negated.
 fn the_largest_codes_and_activations(target: &Target) {
-    let width = 64;
-    for (format, codes) in [(Q8_0, 0x80), (Q8_0, 0x7f), (Q4_0, 0xff), (Q5_0, 0xff)] {
+    let width = 256;
+    let one = half::f16::ONE.to_le_bytes();
+    // Each case is a format, the bytes of its codes, and the place and the bytes of its scale.
+    let cases: [(Format, u8, usize, &[u8]); _] = [
+        (Q8_0, 0x80, 0, &one),
+        (Q8_0, 0x7f, 0, &one),
+        (Q4_0, 0xff, 0, &one),
+        (Q5_0, 0x00, 0, &one),
+        (Q5_0, 0xff, 0, &one),
+        (Q6_K, 0x00, 192, &[&[1; 16][..], &one].concat()),
+        (Q6_K, 0xff, 192, &[&[1; 16][..], &one].concat()),
+        (MXFP4, 0x77, 0, &[127]),
+        (MXFP4, 0xff, 0, &[127]),
+        (IQ3_S, 0xff, 0, &one),
+    ];
+    for (format, codes, scale_at, scale) in cases {
         let mut block = vec![codes; format.block_bytes()];
-        block[..2].copy_from_slice(&half::f16::ONE.to_le_bytes());
-        let stored = block.repeat(width / UNIT);
+        block[scale_at..][..scale.len()].copy_from_slice(scale);
+        let stored = block.repeat(width / format.block_weights());
         let graph = graph(width, |graph, x, _| graph.matmul(matrix_of(format, width, stored), None, x, None));
         let mut bench = Bench::new(target, &graph);
         for columns in [2, 13] {

@@ -8,7 +8,7 @@ use crate::{
     backend::{self, Device, Effort, SliceSize},
     engine::{
         Options, Report,
-        estimate::roomiest_preferences,
+        estimate::{roomiest_preferences, weight_bytes},
         fallback::{PassedOver, first_that_works},
         open, tuning_request, upload_weights,
     },
@@ -51,7 +51,7 @@ impl Encoder {
             session += working_bytes(graph, graph.context)?;
         }
         let context = graphs.first().map_or(0, |graph| graph.context);
-        Ok(MemoryEstimate { weights: stacks.iter().map(Stack::bytes).sum(), session, context })
+        Ok(MemoryEstimate { weights: weight_bytes(&stacks, options.asked_backend()), session, context })
     }
 }
 

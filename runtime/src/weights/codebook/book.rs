@@ -68,9 +68,15 @@ impl Book {
         }
     }
 
+    /// No level is further from zero.
+    pub const fn largest_level(self) -> i32 {
+        let levels = self.digit_levels();
+        levels[levels.len() - 1] as i32
+    }
+
     /// The level of each code. A sign negates a level, except in IQ1. Its levels are −8, 0 or 8 with a shift of 1, and
     /// the sign is that of the shift.
-    #[inline]
+    #[inline(always)]
     pub fn levels(self) -> [i8; 16] {
         let mut levels = [0; 16];
         for (digit, &level) in self.digit_levels().iter().enumerate() {

@@ -75,7 +75,7 @@ impl Coding {
     }
 
     /// The bytes of one unit.
-    #[inline]
+    #[inline(always)]
     pub const fn unit_planes(self) -> Planes {
         let (high, bits_in_groups) = match self.signs {
             Signs::Each => (size_of::<u32>(), self.signs_at()),
@@ -87,6 +87,7 @@ impl Coding {
     }
 
     /// The bytes of one block.
+    #[inline(always)]
     pub const fn block_planes(self) -> Planes {
         Planes { scales: size_of::<half::f16>(), ..self.unit_planes().times(BLOCK_WEIGHTS / UNIT) }
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{CacheLayout, MAX_ROWS, SPAN, Span, VECTORS_PER_UNIT, line};
+use super::{CacheLayout, SPAN, Span, VECTORS_PER_UNIT, line};
 use crate::{
     backend::cpu::simd::{LANES, Simd},
     plan::KvCache,
@@ -14,6 +14,8 @@ use crate::{
 
 type Line = [f32; LANES];
 
+/// The rows that one pass over the buffer serves.
+const MAX_ROWS: usize = 2;
 /// The lines that the buffer holds, which are all those of a span's values.
 const BUFFER_LINES: usize = SPAN;
 

@@ -5,6 +5,7 @@
 //! of one entry.
 
 mod converted;
+mod products;
 
 use std::ops::Range;
 
@@ -31,11 +32,6 @@ const Q4_ZERO: f32 = 8.0;
 const F16_BYTES: usize = 2;
 /// The bytes in a line of f16.
 const LINE_BYTES: usize = LANES * F16_BYTES;
-/// The most rows that one pass over a span serves, with many registers and with few.
-const MAX_ROWS_IF_ROOMY: usize = 8;
-const MAX_ROWS: usize = 2;
-/// With few registers, many rows go faster so many at a time, if each takes one vector of sums and not two.
-const TALL_ROWS: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(super) struct CacheLayout {
@@ -198,6 +194,7 @@ impl CacheLayout {
         self.multiply::<S, false>(simd, span, entries, self.cache.head_width, weights, sums);
     }
 
+    /// A term is a dimension of the keys, or an entry of the values.
     fn multiply<S: Simd, const KEYS: bool>(
         &self,
         simd: S,
@@ -210,121 +207,9 @@ impl CacheLayout {
         if const { S::EMULATES_F16 } {
             converted::multiply::<S, KEYS>(simd, self, span, terms, wanted_sums, x, sums);
         } else {
-            self.multiply_as_stored::<S, KEYS>(simd, span, terms, wanted_sums, x, sums);
+            products::multiply::<S, KEYS>(simd, self, span, terms, wanted_sums, x, sums);
         }
     }
-
-    fn multiply_as_stored<S: Simd, const KEYS: bool>(
-        &self,
-        simd: S,
-        span: &Span,
-        terms: Range<usize>,
-        wanted_sums: usize,
-        mut x: &[f32],
-        mut sums: &mut [f32],
-    ) {
-        let x_width = if KEYS { self.width } else { SPAN };
-        let sums_width = if KEYS { SPAN } else { self.width };
-        let most_rows = if S::ROOMY { MAX_ROWS_IF_ROOMY } else { MAX_ROWS };
-        let mut left = x.len() / x_width;
-        while left > 0 {
-            let is_tall = S::FLOAT_COLUMNS == TALL_ROWS && left >= TALL_ROWS;
-            // There is also a kernel for each power of two.
-            let rows = if is_tall { TALL_ROWS } else { 1 << left.min(most_rows).ilog2() };
-            macro_rules! of_kind {
-                ($rows:expr, $vectors:literal) => {
-                    match self.cache.kind {
-                        KvCache::F16 => product::<S, KEYS, 16, $rows, $vectors>,
-                        KvCache::Q8_0 => product::<S, KEYS, 8, $rows, $vectors>,
-                        KvCache::Q4_0 => product::<S, KEYS, 4, $rows, $vectors>,
-                    }
-                };
-            }
-            let kernel = match rows {
-                8 if const { S::ROOMY } => of_kind!(8, 2),
-                TALL_ROWS if const { S::FLOAT_COLUMNS == TALL_ROWS } => of_kind!(TALL_ROWS, 1),
-                4 if const { S::ROOMY } => of_kind!(4, 2),
-                2 => of_kind!(2, 2),
-                _ => of_kind!(1, 2),
-            };
-            kernel(simd, self, span, terms.clone(), wanted_sums, x, sums);
-            x = &x[rows * x_width..];
-            sums = &mut sums[rows * sums_width..];
-            left -= rows;
-        }
-    }
-}
-
-/// Multiplies `ROWS` rows of `x` by a span, `VECTORS` vectors of sums at a time, until each row has its `wanted_sums`. A term
-/// is a dimension of the keys, or an entry of the values. Each sum takes its terms in order, whatever `ROWS` is.
-fn product<S: Simd, const KEYS: bool, const BITS: usize, const ROWS: usize, const VECTORS: usize>(
-    simd: S,
-    layout: &CacheLayout,
-    span: &Span,
-    terms: Range<usize>,
-    wanted_sums: usize,
-    x: &[f32],
-    sums: &mut [f32],
-) {
-    // The terms of the keys are all in the same tiles, and those of the values go from one tile to the next.
-    let rounds = if KEYS { 0..1 } else { terms.start / LANES..terms.end.div_ceil(LANES) };
-    simd.vectorized(
-        #[inline(always)]
-        move || {
-            let x_width = if KEYS { layout.width } else { SPAN };
-            let sums_width = if KEYS { SPAN } else { layout.width };
-            let scales_at = layout.scales_at();
-            let units = layout.width / UNIT;
-            let mut x_rows = [x; ROWS];
-            for row in 0..ROWS {
-                x_rows[row] = &x[row * x_width..][..terms.end];
-            }
-            for group in 0..wanted_sums.div_ceil(VECTORS * LANES) {
-                let first_vector = group * VECTORS;
-                let start_of = |row: usize, vector: usize| row * sums_width + (first_vector + vector) * LANES;
-                let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
-                for row in 0..if KEYS { 0 } else { ROWS } {
-                    for vector in 0..VECTORS {
-                        totals[row][vector] = simd.load(at(sums, start_of(row, vector)));
-                    }
-                }
-                for round in rounds.clone() {
-                    let tile_of = |vector: usize| if KEYS { first_vector + vector } else { round };
-                    let own: [_; VECTORS] = std::array::from_fn(|vector| span.tiles[tile_of(vector)]);
-                    let next: [_; VECTORS] = std::array::from_fn(|vector| span.next[tile_of(vector)].as_ptr());
-                    let first = if KEYS { 0 } else { terms.start.max(round * LANES) };
-                    let end = if KEYS { terms.end } else { terms.end.min((round + 1) * LANES) };
-                    for term in first..end {
-                        let mut lines = [simd.splat(0.0); VECTORS];
-                        for vector in 0..VECTORS {
-                            let in_head = first_vector + vector;
-                            let unit =
-                                if KEYS { term / UNIT } else { term % LANES * units + in_head / VECTORS_PER_UNIT };
-                            let index = if KEYS { term % UNIT } else { in_head % VECTORS_PER_UNIT };
-                            // Attention with few rows waits for memory, so it asks for the same line of the next span.
-                            if ROWS < MAX_ROWS_IF_ROOMY && (KEYS || vector == 0) {
-                                let lines_per_unit = if KEYS { UNIT } else { VECTORS_PER_UNIT };
-                                let line = (unit * lines_per_unit + index) * (LANES * BITS / 8);
-                                simd.prefetch(next[vector].wrapping_add(line));
-                            }
-                            lines[vector] = line::<S, KEYS, BITS>(simd, own[vector], scales_at, unit, index);
-                        }
-                        for row in 0..ROWS {
-                            let factor = simd.splat(x_rows[row][term]);
-                            for vector in 0..VECTORS {
-                                totals[row][vector] = simd.fma(lines[vector], factor, totals[row][vector]);
-                            }
-                        }
-                    }
-                }
-                for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[start_of(row, vector)..][..LANES].copy_from_slice(&simd.store(totals[row][vector]));
-                    }
-                }
-            }
-        },
-    );
 }
 
 /// Line `index` of a unit of a tile. A unit has 32 lines of keys, or 2 of values.
@@ -336,19 +221,45 @@ fn line<S: Simd, const KEYS: bool, const BITS: usize>(
     unit: usize,
     index: usize,
 ) -> S::Floats {
-    let lines = if KEYS { UNIT } else { 2 };
+    let codes = &tile[unit * unit_bytes::<KEYS, BITS>()..][..unit_bytes::<KEYS, BITS>()];
+    line_of_unit::<S, BITS>(simd, codes, unit_scale::<S, KEYS, BITS>(simd, tile, scales_at, unit), index)
+}
+
+/// The bytes of a unit's lines.
+const fn unit_bytes<const KEYS: bool, const BITS: usize>() -> usize {
+    let lines = if KEYS { UNIT } else { VECTORS_PER_UNIT };
+    lines * LANES * BITS / 8
+}
+
+/// The scale of each lane in a unit's lines.
+#[inline(always)]
+fn unit_scale<S: Simd, const KEYS: bool, const BITS: usize>(
+    simd: S,
+    tile: &[u8],
+    scales_at: usize,
+    unit: usize,
+) -> S::Floats {
     if BITS == 16 {
-        return simd.load_f16(at(tile, LINE_BYTES * (unit * lines + index)));
-    }
-    let scale = if KEYS {
+        simd.splat(1.0)
+    } else if KEYS {
         simd.load_f16(at(tile, scales_at + LINE_BYTES * unit))
     } else {
         simd.splat(f16::from_le_bytes(*at(tile, scales_at + F16_BYTES * unit)).to_f32_const())
-    };
-    if BITS == 8 {
-        return simd.mul(scale, simd.to_floats(simd.widen_i8(at(tile, LANES * (unit * lines + index)))));
     }
-    let bytes = simd.widen_i8(at(tile, LANES * (unit * lines / 2 + index % (lines / 2))));
-    let codes = simd.and(simd.shift_right(bytes, 4 * (index / (lines / 2))), simd.splat_word(NIBBLE_MASK));
+}
+
+/// `codes` are all the lines of the unit.
+#[inline(always)]
+fn line_of_unit<S: Simd, const BITS: usize>(simd: S, codes: &[u8], scale: S::Floats, index: usize) -> S::Floats {
+    if BITS == 16 {
+        return simd.load_f16(at(codes, LINE_BYTES * index));
+    }
+    if BITS == 8 {
+        return simd.mul(scale, simd.to_floats(simd.widen_i8(at(codes, LANES * index))));
+    }
+    // The first half of the lines are the low nibbles.
+    let half = codes.len() / LANES;
+    let bytes = simd.widen_i8(at(codes, LANES * (index % half)));
+    let codes = simd.and(simd.shift_right(bytes, 4 * (index / half)), simd.splat_word(NIBBLE_MASK));
     simd.fma(scale, simd.to_floats(codes), simd.mul(scale, simd.splat(-Q4_ZERO)))
 }

@@ -1,10 +1,12 @@
 //! Unpacks the records of every layout that has a codebook.
 //!
-//! Fetching an entry for each lane takes most of the time. So this one decoder takes its layout as a value and stores
-//! what it decodes, where the other layouts have a decoder inlined into each kernel.
+//! Fetching an entry for each lane takes most of the time. So this decoder stores what it decodes, where the other
+//! layouts have a decoder inlined into each kernel.
 
 use super::{
-    decode::{CODEBOOK_ZERO, QUADS_PER_UNIT, in_every_byte, prefetch_after},
+    decode::{CODEBOOK_ZERO, QUADS_PER_UNIT, in_every_byte, prefetch_share, unrolled},
+    kernels::layout_of,
+    small_book::{SmallBook, is_small},
     tiles::{HALVES_BYTES, WORDS_BYTES},
     unpacked::UnpackedUnit,
 };
@@ -18,9 +20,32 @@ use crate::{
 
 pub(super) const UNITS_PER_BLOCK: usize = BLOCK_WEIGHTS / UNIT;
 
+/// Whether all layouts take one slower decoder, since one for each would be more to download.
+const SHARES_ONE_DECODER: bool = cfg!(target_family = "wasm");
+
 /// Decodes whole records into `units`.
+pub(super) fn unpack<S: Simd, const LAYOUT: usize>(simd: S, records: &[u8], units: &mut [UnpackedUnit]) {
+    let coding = || const { layout_of(LAYOUT).coding() }.expect("the layout has a codebook");
+    if SHARES_ONE_DECODER {
+        unpack_any(simd, coding(), records, units);
+    } else {
+        simd.vectorized(
+            #[inline(always)]
+            || unpack_records(simd, coding(), records, units),
+        );
+    }
+}
+
 #[inline(never)]
-pub(super) fn unpack<S: Simd>(simd: S, coding: Coding, records: &[u8], units: &mut [UnpackedUnit]) {
+fn unpack_any<S: Simd>(simd: S, coding: Coding, records: &[u8], units: &mut [UnpackedUnit]) {
+    simd.vectorized(
+        #[inline(always)]
+        || unpack_records(simd, coding, records, units),
+    );
+}
+
+#[inline(always)]
+fn unpack_records<S: Simd>(simd: S, coding: Coding, records: &[u8], units: &mut [UnpackedUnit]) {
     let records = records.chunks_exact(TILE_ROWS * coding.block_planes().total());
     for (record, units) in records.zip(units.as_chunks_mut().0) {
         if coding.entries_per_unit() == QUADS_PER_UNIT {
@@ -31,8 +56,9 @@ pub(super) fn unpack<S: Simd>(simd: S, coding: Coding, records: &[u8], units: &m
     }
 }
 
-/// Three passes over the block store its indices, replace those by their entries, and turn the entries into codes. In
-/// one pass, each vector would be loaded right after its lanes were stored one by one, and would have to wait for them.
+/// For a large book, three passes over the block store its indices, replace those by their entries,
+/// and turn the entries into codes. In one pass, each vector would be loaded right after its lanes were stored one by one,
+/// and would have to wait for them.
 #[inline(always)]
 fn unpack_record<S: Simd, const ENTRIES: usize>(
     simd: S,
@@ -45,52 +71,70 @@ fn unpack_record<S: Simd, const ENTRIES: usize>(
     let (low, rest) = record.split_at(TILE_ROWS * UNITS_PER_BLOCK * ENTRIES);
     let (high, rest) = rest.split_at(TILE_ROWS * sizes.high);
     let (groups, scale) = rest.split_at(TILE_ROWS * sizes.groups);
-    let mut signs = [[0; WORDS_BYTES]; UNITS_PER_BLOCK];
-    simd.vectorized(
-        #[inline(always)]
-        || {
-            prefetch_after(simd, record);
-            let step = simd.mul(simd.load_f16(at(scale, 0)), simd.splat(book.step()));
-            for (index, into) in units.iter_mut().enumerate() {
-                let unit = Unit::load(simd, coding, high, groups, index);
-                unit.store_indices::<ENTRIES>(simd, coding, &low[index * TILE_ROWS * ENTRIES..], into);
-                unit.store_scales(simd, coding, step, into);
-                signs[index] = simd.store_words(unit.signs);
-            }
-            let entries = book.entries();
-            for unit in units.iter_mut() {
-                for word in unit.quads[..ENTRIES].as_flattened_mut().as_chunks_mut().0 {
-                    // The remainder changes no index, and saves a check.
-                    *word = entries[u32::from_le_bytes(*word) as usize % MAX_ENTRIES].to_le_bytes();
-                }
-            }
-            let codes = book.levels().map(|level| (i32::from(level) + CODEBOOK_ZERO) as u8);
-            for (unit, signs) in units.iter_mut().zip(&signs) {
-                entries_to_codes::<S, ENTRIES>(simd, coding, codes, simd.load_words(signs), unit);
-            }
-        },
-    );
+    let step = simd.mul(simd.load_f16(at(scale, 0)), simd.splat(book.step()));
+    let codes = book.levels().map(|level| (i32::from(level) + CODEBOOK_ZERO) as u8);
+    let small_book = if !SHARES_ONE_DECODER && is_small(book) { Some(SmallBook::of(book)) } else { None };
+
+    let mut signs = [simd.splat_word(0); UNITS_PER_BLOCK];
+    for (index, into) in units.iter_mut().enumerate() {
+        prefetch_share(simd, record, index, UNITS_PER_BLOCK);
+        let unit = Unit::load(simd, coding, high, groups, index);
+        let low_bytes = &low[index * TILE_ROWS * ENTRIES..];
+        unit.store_scales(simd, coding, step, into);
+        if let Some(small_book) = small_book {
+            let high_bits = bits(simd, unit.extras, 0, coding.scales_at());
+            unrolled!(word in [0, 1] while word * QUAD < ENTRIES => {
+                small_book.for_each_entry(
+                    simd,
+                    book,
+                    at(low_bytes, WORDS_BYTES * word),
+                    simd.shift_right(high_bits, QUAD * word),
+                    #[inline(always)]
+                    |place, entry| store_codes(simd, coding, codes, unit.signs, QUAD * word + place, entry, into),
+                );
+            });
+        } else {
+            unit.store_indices::<ENTRIES>(simd, coding, low_bytes, into);
+            signs[index] = unit.signs;
+        }
+    }
+    if small_book.is_some() {
+        return;
+    }
+    let entries = book.entries();
+    for unit in units.iter_mut() {
+        for word in unit.quads[..ENTRIES].as_flattened_mut().as_chunks_mut().0 {
+            // The remainder changes no index, and saves a check.
+            *word = entries[u32::from_le_bytes(*word) as usize % MAX_ENTRIES].to_le_bytes();
+        }
+    }
+    for (unit, signs) in units.iter_mut().zip(signs) {
+        // The last comes first, so that no entry is overwritten before it is read.
+        for index in (0..ENTRIES).rev() {
+            store_codes(simd, coding, codes, signs, index, simd.load_words(&unit.quads[index]), unit);
+        }
+    }
 }
 
-/// Turns the entries at the start of a unit's quads into its codes. `codes` has that of each digit and sign.
+/// Turns a unit's `index`th entry into the codes of its quads. `codes` has that of each digit and sign.
 #[inline(always)]
-fn entries_to_codes<S: Simd, const ENTRIES: usize>(
+fn store_codes<S: Simd>(
     simd: S,
     coding: Coding,
     codes: [u8; 16],
     signs: S::Words,
-    unit: &mut UnpackedUnit,
+    index: usize,
+    entry: S::Words,
+    into: &mut UnpackedUnit,
 ) {
-    let quads_per_entry = QUADS_PER_UNIT / ENTRIES;
+    let quads_per_entry = coding.book.entry_weights() / QUAD;
     let quads_per_sign_log = coding.signs.span().div_ceil(QUAD).ilog2();
-    // The last comes first, so that no entry is overwritten before it is read.
-    for quad in (0..QUADS_PER_UNIT).rev() {
-        let entry = simd.load_words(&unit.quads[quad / quads_per_entry]);
-        let digits =
-            simd.and(simd.shift_right(entry, 4 * (quad % quads_per_entry)), simd.splat_word(in_every_byte(0x0f)));
+    for in_entry in 0..quads_per_entry {
+        let quad = index * quads_per_entry + in_entry;
+        let digits = simd.and(simd.shift_right(entry, 4 * in_entry), simd.splat_word(in_every_byte(0x0f)));
         let sign = simd.shift_left(simd.shift_right(signs, quad >> quads_per_sign_log), SIGN_IN_CODE.ilog2() as usize);
         let sign = simd.and(sign, simd.splat_word(in_every_byte(SIGN_IN_CODE.into())));
-        unit.quads[quad] = simd.store_words(simd.look_up(codes, simd.xor(digits, sign)));
+        into.quads[quad] = simd.store_words(simd.look_up(codes, simd.xor(digits, sign)));
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
 };
 use crate::{
-    backend::cpu::simd::{CACHE_LINE_BYTES, Magnitude, QUAD, Simd, at},
+    backend::cpu::simd::{Magnitude, QUAD, Simd, at},
     weights::{Codes, GroupScales, Layout, Levels, TILE_ROWS, UNIT},
 };
 
@@ -29,12 +29,6 @@ pub(super) trait Sink<S: Simd> {
 
     fn quad(&mut self, unit: usize, quad: usize, codes: S::Words);
 
-    /// Receives a quad whose codes are the base-3 digits at `place` of `bytes`.
-    #[inline(always)]
-    fn base3_quad(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
-        self.quad(unit, quad, simd.trits(bytes, place));
-    }
-
     /// The group's weights are `scale × (code − zero code) − offset`. If the layout has no offsets, `offset` is
     /// arbitrary.
     fn end_group(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats);
@@ -44,7 +38,7 @@ pub(super) trait Sink<S: Simd> {
 pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
     match layout.codes {
         Codes::Integer { zero, .. } => zero,
-        Codes::Sign | Codes::Base3 => 1,
+        Codes::Sign => 1,
         Codes::Lookup(Levels::Fp4) => LARGEST_FP4_LEVEL,
         Codes::Codebook(_) => CODEBOOK_ZERO,
         _ if S::UNSIGNED_BYTES => UNSIGNED_BIAS as i32,
@@ -53,17 +47,26 @@ pub(super) const fn zero_code<S: Simd>(layout: Layout) -> i32 {
 }
 
 /// How large the decoded codes can be.
-pub(super) const fn magnitude(layout: Layout) -> Magnitude {
-    let largest_code = match layout.codes {
-        Codes::Integer { bits, .. } => (1 << bits) - 1,
-        Codes::Sign | Codes::Base3 => 2,
-        Codes::Lookup(Levels::Fp4) => 2 * LARGEST_FP4_LEVEL as usize,
-        Codes::Codebook(_) => return Magnitude::Positive,
+pub(super) const fn magnitude<S: Simd>(layout: Layout) -> Magnitude {
+    magnitude_if(S::CENTERS_SUMS, layout)
+}
+
+/// The same, on any instruction set with this [`Simd::CENTERS_SUMS`].
+pub(super) const fn magnitude_if(centers_sums: bool, layout: Layout) -> Magnitude {
+    let (largest_code, largest_level) = match layout.codes {
+        Codes::Integer { bits, zero } => {
+            let largest_code = (1 << bits) - 1;
+            (largest_code, if 2 * zero > largest_code { zero } else { largest_code - zero })
+        }
+        Codes::Sign => (2, 1),
+        Codes::Lookup(Levels::Fp4) => (2 * LARGEST_FP4_LEVEL, LARGEST_FP4_LEVEL),
+        Codes::Codebook(coding) => (CODEBOOK_ZERO + coding.book.largest_level(), coding.book.largest_level()),
         _ => return Magnitude::Byte,
     };
+    let largest_factor = if centers_sums { largest_level } else { largest_code };
     // A row has two 16-bit sums, which each take half of a group's products.
-    let largest_sum = largest_code * i8::MAX as usize * layout.group() / 2;
-    if largest_sum <= i16::MAX as usize { Magnitude::Small } else { Magnitude::Positive }
+    let largest_sum = largest_factor * i8::MAX as i32 * layout.group() as i32 / 2;
+    if largest_sum <= i16::MAX as i32 { Magnitude::Small } else { Magnitude::Positive }
 }
 
 /// Repeats `$body` with a constant index, or with those that meet a constant condition. Shifts and registers depend on
@@ -77,6 +80,8 @@ macro_rules! unrolled {
     };
 }
 
+pub(super) use unrolled;
+
 #[inline(always)]
 pub(super) fn decode<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], sink: &mut impl Sink<S>) {
     let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
@@ -84,22 +89,16 @@ pub(super) fn decode<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], sink: &
     let low_mask = const { field_mask(layout_of(LAYOUT).low_bits(), low_shift(layout_of(LAYOUT))) };
     let low_mask = simd.splat_word(simd.hidden(low_mask));
     for (block, record) in tile.chunks_exact(record_bytes).enumerate() {
-        prefetch_after(simd, record);
-        let first_unit = block * block_weights / UNIT;
-        if const { matches!(layout_of(LAYOUT).codes, Codes::Base3) } {
-            decode_base3(simd, record, first_unit, sink);
-        } else {
-            decode_fields::<S, LAYOUT>(simd, record, first_unit, low_mask, sink);
-        }
+        decode_fields::<S, LAYOUT>(simd, record, block * block_weights / UNIT, low_mask, sink);
     }
 }
 
-/// Asks for as many bytes as the record has, from further on in the tile.
+/// Asks for as many bytes as one of the record's `units` has, from further on in the tile. A whole large record at once
+/// would fill the queue of loads, and the multiplications would wait.
 #[inline(always)]
-pub(super) fn prefetch_after<S: Simd>(simd: S, record: &[u8]) {
-    for line in 0..record.len().div_ceil(CACHE_LINE_BYTES) {
-        simd.prefetch(record.as_ptr().wrapping_add(PREFETCH_BYTES + CACHE_LINE_BYTES * line));
-    }
+pub(super) fn prefetch_share<S: Simd>(simd: S, record: &[u8], unit: usize, units: usize) {
+    let share_bytes = record.len().div_ceil(units);
+    simd.prefetch_bytes(record.as_ptr().wrapping_add(PREFETCH_BYTES + unit * share_bytes), share_bytes);
 }
 
 /// Decodes the record of a block whose codes are fields of bits.
@@ -129,6 +128,7 @@ fn decode_fields<S: Simd, const LAYOUT: usize>(
     let round_count = if rounds > 1 { simd.loop_count(rounds) } else { 1 };
 
     for unit in 0..layout.block / UNIT {
+        prefetch_share(simd, record, unit, layout.block / UNIT);
         unrolled!(group in [0, 1] while group * layout_of(LAYOUT).group() < UNIT => {
             sink.begin_group(first_unit + unit, group);
             for round in 0..round_count {
@@ -293,48 +293,4 @@ fn minifloats<S: Simd>(simd: S, bytes: S::Words) -> S::Floats {
 #[inline(always)]
 fn times<S: Simd>(simd: S, floats: S::Floats, integers: S::Words) -> S::Floats {
     simd.mul(floats, simd.to_floats(integers))
-}
-
-/// The words of a base-3 block that are stored whole: four in its first run of bytes, and two in its second.
-const WHOLE_WORDS: usize = 6;
-const LAST_RUN_AT: usize = WHOLE_WORDS * WORDS_BYTES;
-
-/// The words that hold the digits of a base-3 record, whose bytes `weights::base3` describes.
-#[inline(always)]
-pub(super) fn base3_words<S: Simd>(simd: S, record: &[u8]) -> [S::Words; WHOLE_WORDS + 1] {
-    // The last run has only two bytes, `a` and `b`, with four digits each. The word `[a, b, 3a, 3b]` has their first
-    // two digits at place 0 and their last two at place 2, so it gives two quads.
-    let last_run = simd.widen_u16(at(record, LAST_RUN_AT));
-    let last_word = simd.add_bytes(last_run, simd.shift_left(simd.triple(last_run, 1), 16));
-    let mut words = [last_word; WHOLE_WORDS + 1];
-    unrolled!(word in [0, 1, 2, 3, 4, 5] {
-        words[word] = simd.load_words(at(record, WORDS_BYTES * word));
-    });
-    words
-}
-
-#[inline(always)]
-fn decode_base3<S: Simd>(simd: S, record: &[u8], first_unit: usize, sink: &mut impl Sink<S>) {
-    let words = base3_words(simd, record);
-    let scale = simd.load_f16(at(record, LAST_RUN_AT + HALVES_BYTES));
-    unrolled!(unit in [0, 1, 2, 3] {
-        sink.begin_group(first_unit + unit, 0);
-        unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let (word, place) = base3_word_and_place(QUADS_PER_UNIT * unit + quad);
-            sink.base3_quad(simd, first_unit + unit, quad, words[word], place);
-        });
-        sink.end_group(first_unit + unit, 0, scale, scale);
-    });
-}
-
-/// Which word holds one of the 32 quads of a base-3 block, and at which place among its digits.
-#[inline(always)]
-pub(super) fn base3_word_and_place(quad: usize) -> (usize, usize) {
-    match quad {
-        // The first run is four words of five places.
-        0..20 => (quad % 4, quad / 4),
-        // The second run is two words of five places.
-        20..30 => (4 + quad % 2, (quad - 20) / 2),
-        _ => (WHOLE_WORDS, 2 * (quad - 30)),
-    }
 }

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of},
+    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of, load_sums},
     tiles::{HALVES_BYTES, PREFETCH_BYTES, WORDS_BYTES},
     unpacked::UnpackedUnit,
 };
@@ -79,7 +79,7 @@ fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
         #[inline(always)]
         || {
             let record_bytes = const { TILE_ROWS * layout_of(LAYOUT).block_planes().total() };
-            let mut sums = [simd.splat(0.0); COLUMNS];
+            let mut sums = load_sums::<S, COLUMNS>(simd, into);
             // Two vectors of 16-bit weights fill a cache line, so each pair of weights has one prefetch.
             let weights_per_step = if S::ROLLS_LOOPS { 1 } else { 2 };
             let steps = UNIT / weights_per_step;

@@ -19,8 +19,8 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use super::{
     codebook::UNITS_PER_BLOCK,
     decode::{MAX_GROUPS_PER_UNIT, QUADS_PER_UNIT, Sink, decode, magnitude, zero_code},
-    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of},
-    skewed,
+    kernels::{Kernels, Multiply, PerRow, Unpack, for_narrow_columns, for_wide_columns, layout_of, load_sums},
+    paired, skewed,
     unpacked::{self, UnpackedUnit},
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
         math,
         simd::{Magnitude, QUAD, Quad, Simd},
     },
-    weights::{Codes, Layout, TILE_ROWS, UNIT},
+    weights::{Layout, TILE_ROWS, UNIT},
 };
 
 pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> Kernels<S> {
@@ -40,6 +40,9 @@ pub(super) fn kernels<S: Simd, const LAYOUT: usize, const UNPACKED: usize>() -> 
     let (unpack, wide): (Unpack<S>, Multiply<S>) = if const { skewed::suits::<S>(layout_of(LAYOUT)) } {
         use skewed::wide;
         (skewed::unpack::<S, LAYOUT>, for_wide_columns!(wide, UNPACKED, S::WIDE_COLUMNS))
+    } else if const { S::MULTIPLIES_MATRICES } {
+        use paired::wide;
+        (paired::unpack::<S, LAYOUT>, for_wide_columns!(wide, UNPACKED, S::WIDE_COLUMNS))
     } else {
         (unpacked::unpack::<S, LAYOUT>, for_wide_columns!(wide, UNPACKED, S::WIDE_COLUMNS))
     };
@@ -91,11 +94,12 @@ fn prepare_for<S: Simd>(
     column: usize,
     columns: usize,
 ) {
-    let magnitude = magnitude(layout);
+    let magnitude = magnitude::<S>(layout);
     let adds_negatives = S::ADDS_NEGATIVES && magnitude == Magnitude::Byte;
     // A dot product is too large by this many times the sum of the activations, or of the negative ones.
     let excess = if adds_negatives { 1 } else { zero_code::<S>(layout) };
     let group_weights = layout.group();
+    let starts_in_halves = S::CENTERS_SUMS && magnitude == Magnitude::Small;
     let corrected_groups = if layout.offset || excess != 0 { UNIT / group_weights } else { 0 };
     let strip = cast_slice_mut::<_, PreparedUnit<S::Quad>>(strip);
     simd.vectorized(
@@ -109,8 +113,13 @@ fn prepare_for<S: Simd>(
                 for group in 0..corrected_groups {
                     let summed = &integers[group * group_weights..][..group_weights];
                     let minus_sum = -simd.sum_bytes(summed, ceiling);
-                    corrections[group] =
-                        if layout.offset { (scale * minus_sum as f32).to_bits() } else { (excess * minus_sum) as u32 };
+                    corrections[group] = if layout.offset {
+                        (scale * minus_sum as f32).to_bits()
+                    } else if starts_in_halves {
+                        start_in_halves(summed, excess, minus_sum)
+                    } else {
+                        (excess * minus_sum) as u32
+                    };
                 }
                 into[column] = PreparedUnit { quads: Quad::of_unit(integers, magnitude), scale, corrections };
             }
@@ -118,9 +127,21 @@ fn prepare_for<S: Simd>(
     );
 }
 
-/// Sets `into` to the products of a strip with the weights that `feed` hands to the sink.
+/// The start that [`Simd::CENTERS_SUMS`] describes, for the activations `x` of a group. `minus_sum` is `−Σ x`.
 #[inline(always)]
-fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
+fn start_in_halves(x: &[i8], zero: i32, minus_sum: i32) -> u32 {
+    let mut minus_low_sum = 0;
+    for quad in x.as_chunks::<QUAD>().0 {
+        minus_low_sum -= i32::from(quad[0]) + i32::from(quad[1]);
+    }
+    let low = (zero * minus_low_sum) as u16;
+    let high = (zero * (minus_sum - minus_low_sum)) as u16;
+    u32::from(low) | (u32::from(high) << u16::BITS)
+}
+
+/// Adds to `into` the products of a strip with the weights that `feed` hands to the sink.
+#[inline(always)]
+pub(super) fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     simd: S,
     strip: &[u32],
     into: &mut [PerRow],
@@ -129,18 +150,18 @@ fn multiply<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
     simd.vectorized(
         #[inline(always)]
         || {
-            let mut sums = [simd.splat(0.0); COLUMNS];
+            let mut sums = load_sums(simd, into);
             // A group changes them only once, so in wasm they leave their registers to its dot products.
             let sums = if COLUMNS == 1 { simd.hidden(&mut sums) } else { &mut sums };
             // Each branch is a loop of its own, with a constant magnitude.
-            if const { S::HAS_TWO_DOTS && matches!(magnitude(layout_of(LAYOUT)), Magnitude::Small) }
+            if const { S::HAS_TWO_DOTS && matches!(magnitude::<S>(layout_of(LAYOUT)), Magnitude::Small) }
                 && simd.prefers_positive()
             {
                 let mut products = Products::new(simd, strip, sums, Magnitude::Positive);
                 feed(&mut products);
                 products.store(into);
             } else {
-                let mut products = Products::new(simd, strip, sums, const { magnitude(layout_of(LAYOUT)) });
+                let mut products = Products::new(simd, strip, sums, const { magnitude::<S>(layout_of(LAYOUT)) });
                 feed(&mut products);
                 products.store(into);
             }
@@ -217,15 +238,13 @@ fn wide<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(simd: S, tile: &[u8]
 }
 
 /// The sink that multiplies a tile by `COLUMNS` columns. Its arrays live in registers.
-struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
+pub(super) struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
     simd: S,
     magnitude: Magnitude,
     /// Each unit of each column.
-    activations: &'a [[PreparedUnit<S::Quad>; COLUMNS]],
+    pub activations: &'a [[PreparedUnit<S::Quad>; COLUMNS]],
     /// The integer dot products of the current group.
-    dots: [S::Words; COLUMNS],
-    /// The second set of dot products that [`Self::IMPLICIT_DIGITS`] needs.
-    tripled_dots: [S::Words; COLUMNS],
+    pub dots: [S::Words; COLUMNS],
     /// The scaled products of all the groups so far.
     sums: &'a mut [S::Floats; COLUMNS],
 }
@@ -233,21 +252,10 @@ struct Products<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> {
 impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAYOUT, COLUMNS> {
     const HAS_OFFSETS: bool = layout_of(LAYOUT).offset;
 
-    /// Whether base-3 digits are multiplied without being extracted, which is faster for one or two columns.
-    ///
-    /// Tripling a byte carries its leading digit out, so `3 × byte = 256 × digit + tripled`, where `tripled` is what
-    /// stays in the byte. Two dot products on whole unsigned bytes therefore give the one on digits:
-    ///
-    /// ```text
-    /// Σ digit × x = (3 × Σ byte × x − Σ tripled × x) / 256
-    /// ```
-    const IMPLICIT_DIGITS: bool = S::UNSIGNED_BYTES && COLUMNS <= 2 && matches!(layout_of(LAYOUT).codes, Codes::Base3);
-
     #[inline(always)]
     fn new(simd: S, strip: &'a [u32], sums: &'a mut [S::Floats; COLUMNS], magnitude: Magnitude) -> Self {
-        let zeros = [simd.splat_word(0); COLUMNS];
         let activations = cast_slice(strip).as_chunks().0;
-        Self { simd, magnitude, activations, dots: zeros, tripled_dots: zeros, sums }
+        Self { simd, magnitude, activations, dots: [simd.splat_word(0); COLUMNS], sums }
     }
 
     /// Adds the products of `units`, which follow one another from `first_unit` on.
@@ -275,13 +283,6 @@ impl<'a, S: Simd, const LAYOUT: usize, const COLUMNS: usize> Products<'a, S, LAY
         if Self::HAS_OFFSETS { 0 } else { unit.corrections[group] as i32 }
     }
 
-    /// Combines the two dot products of [`Self::IMPLICIT_DIGITS`]. Every sum is under 2²⁴, so f32 is exact here.
-    #[inline(always)]
-    fn dot_of_digits(simd: S, dot_of_bytes: S::Floats, dot_of_tripled: S::Words) -> S::Floats {
-        let subtracted = simd.mul(simd.to_floats(dot_of_tripled), simd.splat(-1.0 / 256.0));
-        simd.fma(dot_of_bytes, simd.splat(3.0 / 256.0), subtracted)
-    }
-
     #[inline(always)]
     fn store(self, into: &mut [PerRow]) {
         for column in 0..COLUMNS {
@@ -295,13 +296,7 @@ impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_
     fn begin_group(&mut self, unit: usize, group: usize) {
         let activations = &self.activations[unit];
         for column in 0..COLUMNS {
-            let mut start = Self::dot_start(&activations[column], group);
-            if Self::IMPLICIT_DIGITS {
-                // If both dot products start at `c`, their combination starts at `(3c − c) / 256`, which is `c / 128`.
-                start *= 128;
-            }
-            self.dots[column] = self.simd.begin_dot(start, self.magnitude);
-            self.tripled_dots[column] = self.dots[column];
+            self.dots[column] = self.simd.begin_dot(Self::dot_start(&activations[column], group), self.magnitude);
         }
     }
 
@@ -315,33 +310,14 @@ impl<S: Simd, const LAYOUT: usize, const COLUMNS: usize> Sink<S> for Products<'_
     }
 
     #[inline(always)]
-    fn base3_quad(&mut self, simd: S, unit: usize, quad: usize, bytes: S::Words, place: usize) {
-        if !Self::IMPLICIT_DIGITS {
-            self.quad(unit, quad, simd.trits(bytes, place));
-            return;
-        }
-        let leading = simd.triple(bytes, place);
-        let tripled = simd.triple(bytes, place + 1);
-        for column in 0..COLUMNS {
-            let x = &self.activations[unit][column].quads[quad];
-            self.dots[column] = simd.dot(self.dots[column], leading, x, Magnitude::Byte);
-            self.tripled_dots[column] = simd.dot(self.tripled_dots[column], tripled, x, Magnitude::Byte);
-        }
-    }
-
-    #[inline(always)]
     fn end_group(&mut self, unit: usize, group: usize, scale: S::Floats, offset: S::Floats) {
         let simd = self.simd;
         let activations = &self.activations[unit];
         for column in 0..COLUMNS {
             let x = &activations[column];
             let integers = simd.end_dot(self.dots[column], Self::dot_start(x, group), self.magnitude);
-            let mut dot = simd.to_floats(integers);
-            if Self::IMPLICIT_DIGITS {
-                dot = Self::dot_of_digits(simd, dot, self.tripled_dots[column]);
-            }
             let both_scales = simd.mul(scale, simd.splat(x.scale));
-            self.sums[column] = simd.fma(dot, both_scales, self.sums[column]);
+            self.sums[column] = simd.fma(simd.to_floats(integers), both_scales, self.sums[column]);
             if Self::HAS_OFFSETS {
                 let correction = simd.splat(f32::from_bits(x.corrections[group]));
                 self.sums[column] = simd.fma(offset, correction, self.sums[column]);

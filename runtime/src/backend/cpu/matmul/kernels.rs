@@ -3,7 +3,7 @@
 //! A layout cannot be a const argument. So a kernel's `LAYOUT` is the index in [`Format::ALL`] of the first format that
 //! it does not tell from the wanted one, and all such formats share one copy of the kernel.
 
-use super::{decode::magnitude, dense, int8, ternary::stored_format, unpacked::UnpackedUnit};
+use super::{decode::magnitude_if, dense, int8, ternary::stored_format, unpacked::UnpackedUnit};
 use crate::{
     backend::cpu::simd::Simd,
     weights::{Codes, Format, Layout, TILE_ROWS, with_format},
@@ -17,7 +17,8 @@ pub(super) const MAX_STRIP_COLUMNS: usize = 12;
 /// A number for each row of a tile.
 pub(super) type PerRow = [f32; TILE_ROWS];
 
-/// `multiply(simd, tile, strip, sums)` multiplies a tile by a prepared strip, and sets the sums of each column.
+/// `multiply(simd, tile, strip, sums)` multiplies a tile by a prepared strip, and adds to the sums of each column. Both
+/// may be a part of the width.
 pub(super) type Multiply<S> = fn(S, &[u8], &[u32], &mut [PerRow]);
 /// `unpack(simd, tile, units)` decodes a tile. For floats, the units are only aligned memory.
 pub(super) type Unpack<S> = fn(S, &[u8], &mut [UnpackedUnit]);
@@ -62,6 +63,16 @@ impl<S: Simd> Kernels<S> {
     }
 }
 
+/// The sums that a kernel adds to.
+#[inline(always)]
+pub(super) fn load_sums<S: Simd, const COLUMNS: usize>(simd: S, stored: &[PerRow]) -> [S::Floats; COLUMNS] {
+    let mut sums = [simd.splat(0.0); COLUMNS];
+    for column in 0..COLUMNS {
+        sums[column] = simd.load(&stored[column]);
+    }
+    sums
+}
+
 pub(super) const fn layout_of(index: usize) -> Layout {
     Format::ALL[index].layout()
 }
@@ -80,7 +91,9 @@ const fn first_unpacked_as(layout: Layout) -> usize {
     loop {
         let other = layout_of(index);
         let has_same_groups = other.group() == layout.group() && other.offset == layout.offset;
-        if has_same_groups && magnitude(other) as u8 == magnitude(layout) as u8 {
+        let has_same_magnitudes = magnitude_if(false, other) as u8 == magnitude_if(false, layout) as u8
+            && magnitude_if(true, other) as u8 == magnitude_if(true, layout) as u8;
+        if has_same_groups && has_same_magnitudes {
             return index;
         }
         index += 1;

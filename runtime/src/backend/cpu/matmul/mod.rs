@@ -14,8 +14,11 @@ mod dense;
 mod int8;
 mod job;
 mod kernels;
+mod paired;
+mod panel;
 mod schedule;
 mod skewed;
+mod small_book;
 mod ternary;
 mod tiles;
 mod unpacked;
@@ -24,6 +27,7 @@ use std::ops::Range;
 
 use job::MatmulJob;
 use kernels::Kernels;
+use panel::Operands;
 use schedule::{Columns, Strip};
 use ternary::stored_format;
 use tiles::{TILES_PER_BAND, tile_band};
@@ -96,11 +100,11 @@ pub(super) fn matmul<S: Simd>(
     let prepared_strips = columns.strips.iter().filter_map(|strip| rest.split_off_mut(..strip.len() * column_words));
     pool.for_each(prepared_strips, |index, into| prepare(frame, op, &kernels, &columns, &columns.strips[index], into));
 
-    let panels = columns.panels(kernels.wide_columns * column_words * size_of::<u32>());
     let bands = stack.bands_per_expert();
+    let panels = columns.panels(bands, pool.threads());
     let tasks_per_panel = schedule::tasks_per_panel(stack, panels.len(), pool.threads());
-    let job =
-        MatmulJob { frame, op, stack, weights, kernels, columns: &columns.sorted, prepared: scratch, column_words };
+    let operands = Operands::new(kernels, stored_format(stack.format()).layout(), stack.width(), weights, scratch);
+    let job = MatmulJob { frame, op, stack, columns: &columns.sorted, operands };
     pool.run_before(next_weights, panels.len() * tasks_per_panel, &|task| {
         let panel = panels[task / tasks_per_panel];
         let share = task % tasks_per_panel;

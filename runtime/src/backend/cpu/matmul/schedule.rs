@@ -3,7 +3,7 @@
 //! ```text
 //! columns   | expert 0                                  | expert 5   |
 //! strips    | wide  | wide  | wide  | wide  | narrow    | narrow     |   one call of a kernel each
-//! panels    |                       |                   |            |   each fits the L2 cache
+//! panels    |                       |                   |            |   each meets a band once
 //! ```
 //!
 //! A task multiplies one panel by a range of bands.
@@ -17,10 +17,11 @@ use crate::{
     weights::Stack,
 };
 
-/// Every tile is multiplied by a whole panel, which comes from the L2 cache as long as it is no larger than this.
-const PANEL_BYTES: usize = 384 << 10;
-/// Each panel reads and unpacks the weights again, so it may have this many strips even if they overflow the cache.
-const STRIPS_ALWAYS_ALLOWED: usize = 4;
+/// Each panel reads and unpacks the weights again, so it has as many columns as this if it can.
+const PANEL_COLUMNS: usize = 144;
+/// Where that leaves the threads too few tasks, panels are narrower, down to this.
+const MIN_PANEL_COLUMNS: usize = 48;
+const MIN_BANDS_PER_THREAD: usize = 4;
 
 /// A thread that runs out of tasks waits for half of one, on average. So tasks read about this many bytes of weights,
 /// within the two limits that follow.
@@ -66,19 +67,21 @@ impl Columns {
             };
             RoutedColumn { expert, output_row }
         };
-        let mut sorted: Vec<_> = (0..frame.step.rows(output)).map(column_for).collect();
+        let needed_rows = (0..frame.step.rows(output)).filter(|&row| frame.needs_row(output, row));
+        let mut sorted: Vec<_> = needed_rows.map(column_for).collect();
         sorted.sort_unstable();
         let strips = strips(&sorted, wide_columns);
         Self { sorted, strips }
     }
 
-    /// Divides each expert's strips into as few panels as fit the cache, of about equal size.
-    pub fn panels(&self, wide_strip_bytes: usize) -> Vec<&[Strip]> {
-        let most_strips = (PANEL_BYTES / wide_strip_bytes).max(STRIPS_ALWAYS_ALLOWED);
+    /// Divides each expert's strips into panels of about equal size, for `threads` to multiply by `bands`.
+    pub fn panels(&self, bands: usize, threads: usize) -> Vec<&[Strip]> {
+        let panels_for_threads = (MIN_BANDS_PER_THREAD * threads).div_ceil(bands);
+        let most_columns = self.sorted.len().div_ceil(panels_for_threads).clamp(MIN_PANEL_COLUMNS, PANEL_COLUMNS);
         let mut panels = Vec::new();
         for strips in self.strips.chunk_by(|a, b| a.expert == b.expert) {
-            let panel_count = strips.len().div_ceil(most_strips);
-            let strips_per_panel = strips.len().div_ceil(panel_count);
+            let columns: usize = strips.iter().map(Strip::len).sum();
+            let strips_per_panel = strips.len().div_ceil(columns.div_ceil(most_columns));
             panels.extend(strips.chunks(strips_per_panel));
         }
         panels

@@ -18,7 +18,7 @@ use crate::{
 
 /// The layout must need no other correction. Each group's offset then has room for the start of its dot products.
 pub(super) const fn suits<S: Simd>(layout: Layout) -> bool {
-    S::SKEWS_DOTS && matches!(magnitude(layout), Magnitude::Byte) && zero_code::<S>(layout) == 0 && !layout.offset
+    S::SKEWS_DOTS && matches!(magnitude::<S>(layout), Magnitude::Byte) && zero_code::<S>(layout) == 0 && !layout.offset
 }
 
 pub(super) fn unpack<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], units: &mut [UnpackedUnit]) {
@@ -61,8 +61,7 @@ pub(super) fn wide<S: Simd, const LAYOUT: usize, const COLUMNS: usize>(
         #[inline(always)]
         || {
             let quads_per_group = const { layout_of(LAYOUT).group() / QUAD };
-            // The registers go to the integers, so these sums stay in memory.
-            into.fill(PerRow::default());
+            // The registers go to the integers, so the float sums stay in memory.
             for (unit, activations) in units.iter().zip(activations) {
                 for group in 0..QUADS_PER_UNIT / quads_per_group {
                     let mut dots = [simd.load_words(cast_ref(&unit.groups[group].offset)); COLUMNS];

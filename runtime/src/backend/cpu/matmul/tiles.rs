@@ -26,7 +26,8 @@ pub(super) const WORDS_BYTES: usize = TILE_ROWS * size_of::<u32>();
 pub(super) const HALVES_BYTES: usize = TILE_ROWS * size_of::<f16>();
 
 /// How far ahead of a kernel its tile is requested from memory. Hardware prefetchers stop at the end of each page.
-pub(super) const PREFETCH_BYTES: usize = 2048;
+/// A busy server's memory answers so late that a quarter of this costs a fifth of the bandwidth.
+pub(super) const PREFETCH_BYTES: usize = 8192;
 
 /// The bytes of an element in each plane: a float weight or a word of codes, a word of high bits, a group's scale or
 /// offset, and a block's scale or offset. With a codebook, the two in the middle are all that a unit has there.

@@ -56,8 +56,8 @@ pub(super) fn unpack<S: Simd, const LAYOUT: usize>(simd: S, tile: &[u8], units: 
             #[inline(always)]
             || decode::<S, LAYOUT>(simd, tile, &mut Unpacker { simd, units }),
         );
-    } else if let Some(coding) = const { layout_of(LAYOUT).coding() } {
-        codebook::unpack(simd, coding, tile, units);
+    } else {
+        codebook::unpack::<S, LAYOUT>(simd, tile, units);
     }
 }
 

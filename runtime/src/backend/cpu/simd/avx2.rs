@@ -1,23 +1,24 @@
-//! AVX2 with FMA and F16C: a vector is two registers.
+//! AVX2 with FMA and F16C, with or without AVX-VNNI: a vector is two registers.
 //!
-//! It has no dot product of bytes. `maddubs` multiplies unsigned bytes by signed ones and adds the products in pairs,
-//! to 16 bits, and `madd` by ones adds those in pairs, to 32. Small codes stay in 16 bits for a whole group, which
-//! saves the second instruction.
+//! Only AVX-VNNI has a dot product of bytes. Without it, `maddubs` multiplies unsigned bytes by signed ones and adds the
+//! products in pairs, to 16 bits, and `madd` by ones adds those in pairs, to 32. Small codes stay in 16 bits for a whole
+//! group, which saves the second instruction.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
 use super::{Magnitude, Simd, each, intrinsics};
 
+/// `VNNI` says whether the processor has AVX-VNNI.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Avx2(());
+pub(in crate::backend::cpu) struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+        (present && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
     }
 }
 
@@ -26,22 +27,42 @@ fn with_features<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 type Floats = [__m256; 2];
 type Words = [__m256i; 2];
 
-/// The first and the second base-3 digit of each number under 9.
-const DIGITS_OF_PAIR: [[u8; 16]; 2] =
-    [[0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0, 0, 0, 0, 0], [0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0]];
+/// Adds to each of `sums` the four products of its unsigned bytes with its signed ones.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_products(sums: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
+    _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(unsigned, signed), _mm256_set1_epi16(1)))
+}
+
+/// Hides where a sum came from. LLVM would regroup the additions, keep every product until the last, and run out of
+/// registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sums: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
 
 /// The shuffle that makes each of eight 16-bit elements the upper half of a word. An index of 0x80 gives a zero.
 const TO_UPPER_HALVES: [u32; 8] =
     [0x0100_8080, 0x0302_8080, 0x0504_8080, 0x0706_8080, 0x0908_8080, 0x0b0a_8080, 0x0d0c_8080, 0x0f0e_8080];
 
-impl Simd for Avx2 {
-    const NAME: &str = "AVX2";
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
+    const NAME: &str = if VNNI { "AVX-VNNI" } else { "AVX2" };
     /// Twelve registers of sums keep both multipliers busy, and leave four for the factors.
     const FLOAT_COLUMNS: usize = 6;
-    const SKEWS_DOTS: bool = true;
+    const UNSIGNED_BYTES: bool = VNNI;
+    const CENTERS_SUMS: bool = !VNNI;
+    const SKEWS_DOTS: bool = !VNNI;
 
     type Floats = Floats;
     type Words = Words;
@@ -50,7 +71,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
-        unsafe { with_features(work) }
+        unsafe { if const { VNNI } { with_vnni(work) } else { with_features(work) } }
     }
 
     intrinsics! {
@@ -99,56 +120,30 @@ impl Simd for Avx2 {
         fn look_up(self, table: [u8; 16], indices: Words) -> Words {
             each!(2, i => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(table)), indices[i]))
         }
-        fn trits(self, bytes: Words, place: usize) -> Words {
-            // A byte becomes the top of a 16-bit fraction. One multiplication drops the pairs of digits before `place`,
-            // a second carries out the next pair, and a table separates its two digits. The fifth digit has no partner.
-            let is_fifth = place == 4;
-            let zero = _mm256_setzero_si256();
-            let drop_earlier = _mm256_set1_epi16([1, 9, 81][place / 2]);
-            let carry_out = _mm256_set1_epi16(if is_fifth { 3 } else { 9 });
-            let carried = each!(2, i => {
-                let low = _mm256_mullo_epi16(_mm256_unpacklo_epi8(zero, bytes[i]), drop_earlier);
-                let high = _mm256_mullo_epi16(_mm256_unpackhi_epi8(zero, bytes[i]), drop_earlier);
-                _mm256_packus_epi16(_mm256_mulhi_epu16(low, carry_out), _mm256_mulhi_epu16(high, carry_out))
-            });
-            if is_fifth { carried } else { self.look_up(DIGITS_OF_PAIR[place % 2], carried) }
-        }
 
-        fn begin_dot(self, start: i32, magnitude: Magnitude) -> Words {
-            // The start of small codes may not fit their 16-bit sums, so `end_dot` adds it.
-            self.splat_word(if magnitude == Magnitude::Small { 0 } else { start as u32 })
-        }
         fn dot(self, sums: Words, codes: Words, x: &[i8; 4], magnitude: Magnitude) -> Words {
             let x = _mm256_set1_epi32(cast(*x));
-            each!(2, i => {
+            each!(2, i => in_order(match magnitude {
+                _ if VNNI => _mm256_dpbusd_avx_epi32(sums[i], codes[i], x),
+                Magnitude::Small => _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(codes[i], x)),
+                Magnitude::Positive => add_products(sums[i], codes[i], x),
                 // The first factor is unsigned, so a signed code hands its sign to the second.
-                let pairs = match magnitude {
-                    Magnitude::Byte => _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), _mm256_sign_epi8(x, codes[i])),
-                    _ => _mm256_maddubs_epi16(codes[i], x),
-                };
-                match magnitude {
-                    Magnitude::Small => _mm256_add_epi16(sums[i], pairs),
-                    _ => _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))),
-                }
-            })
+                Magnitude::Byte => add_products(sums[i], _mm256_abs_epi8(codes[i]), _mm256_sign_epi8(x, codes[i])),
+            }))
         }
         fn skewed_dot(self, sums: Words, codes: Words, x: &[i8; 4]) -> Words {
             let x = _mm256_set1_epi32(cast(*x));
             each!(2, i => {
                 // A negative code meets `−x − 1`. Unlike a negation, a complement takes no turn from the multipliers.
                 let flipped = _mm256_xor_si256(x, _mm256_cmpgt_epi8(_mm256_setzero_si256(), codes[i]));
-                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), flipped);
-                _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+                in_order(add_products(sums[i], _mm256_abs_epi8(codes[i]), flipped))
             })
         }
-        fn end_dot(self, sums: Words, start: i32, magnitude: Magnitude) -> Words {
-            if magnitude != Magnitude::Small {
+        fn end_dot(self, sums: Words, _start: i32, magnitude: Magnitude) -> Words {
+            if VNNI || magnitude != Magnitude::Small {
                 return sums;
             }
-            each!(2, i => {
-                let widened = _mm256_madd_epi16(sums[i], _mm256_set1_epi16(1));
-                _mm256_add_epi32(widened, _mm256_set1_epi32(start))
-            })
+            each!(2, i => _mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)))
         }
         fn prefetch(self, address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

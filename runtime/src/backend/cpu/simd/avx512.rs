@@ -1,10 +1,10 @@
 //! AVX-512 with VNNI: a vector is one register, and a dot product of unsigned codes is one instruction.
 
-use std::arch::{asm, x86_64::*};
+use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd, intrinsics};
+use super::{Magnitude, Simd, each, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Avx512(());
@@ -25,20 +25,32 @@ fn with_features<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Hides where a value came from. LLVM would turn two additions of bytes into a multiplication, which takes four
-/// instructions on the ports that the dot products need.
+/// The entries of 16 bits in two registers, among which one instruction chooses.
+const PERMUTED_ENTRIES: usize = 64;
+
+/// Takes each 16 bits from `if_set` if their index has that `bit`.
 #[inline]
-#[target_feature(enable = "avx512f")]
-fn opaque(mut bytes: __m512i) -> __m512i {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(zmm_reg) bytes, options(pure, nomem, nostack, preserves_flags)) };
-    bytes
+#[target_feature(enable = "avx512bw")]
+fn choose(bit: u32, indices: __m512i, if_clear: __m512i, if_set: __m512i) -> __m512i {
+    _mm512_mask_blend_epi16(_mm512_test_epi16_mask(indices, _mm512_set1_epi16(1 << bit)), if_clear, if_set)
+}
+
+/// Looks up the low byte of each index.
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn look_up_among_four(tables: &[[u16; PERMUTED_ENTRIES]], indices: __m512i) -> __m512i {
+    let found = each!(4, i => {
+        let [low, high]: [__m512i; 2] = cast(tables[i]);
+        _mm512_permutex2var_epi16(low, indices, high)
+    });
+    choose(7, indices, choose(6, indices, found[0], found[1]), choose(6, indices, found[2], found[3]))
 }
 
 impl Simd for Avx512 {
     const NAME: &str = "AVX-512 VNNI";
     const ROOMY: bool = true;
     const UNSIGNED_BYTES: bool = true;
+    const PERMUTES: bool = true;
 
     type Floats = __m512;
     type Words = __m512i;
@@ -81,23 +93,10 @@ impl Simd for Avx512 {
         fn look_up(self, table: [u8; 16], indices: __m512i) -> __m512i {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
         }
-        fn triple(self, bytes: __m512i, times: usize) -> __m512i {
-            let mut bytes = bytes;
-            for _ in 0..times {
-                bytes = _mm512_add_epi8(opaque(_mm512_add_epi8(bytes, bytes)), bytes);
-            }
-            bytes
-        }
-        fn trits(self, bytes: __m512i, place: usize) -> __m512i {
-            // This does not use `triple`, whose opaque chains would spill registers beside three or four columns.
-            let mut bytes = bytes;
-            for _ in 0..place {
-                bytes = _mm512_add_epi8(_mm512_add_epi8(bytes, bytes), bytes);
-            }
-            let is_one_or_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8((FIRST_BYTE_OF_ONE - 1) as i8));
-            let zero_or_one = _mm512_maskz_mov_epi8(is_one_or_two, _mm512_set1_epi8(1));
-            let is_two = _mm512_cmpgt_epu8_mask(bytes, _mm512_set1_epi8((FIRST_BYTE_OF_TWO - 1) as i8));
-            _mm512_mask_mov_epi8(zero_or_one, is_two, _mm512_set1_epi8(2))
+        fn look_up_halves(self, table: &[u16], indices: __m512i) -> __m512i {
+            let (first, second) = table.as_chunks::<PERMUTED_ENTRIES>().0.split_at(4);
+            let among_first = look_up_among_four(first, indices);
+            if second.is_empty() { among_first } else { choose(8, indices, among_first, look_up_among_four(second, indices)) }
         }
         fn dot(self, sums: __m512i, codes: __m512i, x: &[i8; 4], _magnitude: Magnitude) -> __m512i {
             _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(cast(*x)))

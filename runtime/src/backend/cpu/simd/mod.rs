@@ -72,6 +72,13 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     const FLOAT_COLUMNS: usize = Self::WIDE_COLUMNS;
     /// Whether [`Self::dot`] takes codes as unsigned bytes. Otherwise they are signed.
     const UNSIGNED_BYTES: bool = false;
+    /// Whether a dot product of small codes starts in two halves of 16 bits: the low one for the first two products of
+    /// each quad, and the high one for the others. Those sums may wrap on the way, so only the levels need be small.
+    const CENTERS_SUMS: bool = false;
+    /// Whether [`Self::matrix_dot`] is faster than four calls of [`Self::dot`].
+    const MULTIPLIES_MATRICES: bool = false;
+    /// Whether [`Self::look_up_halves`] reads its table from registers.
+    const PERMUTES: bool = false;
     /// Whether [`Self::skewed_dot`] is faster than [`Self::dot`].
     const SKEWS_DOTS: bool = false;
     /// Whether [`Self::dot`] of signed bytes also adds each negative activation, which its caller must make up for.
@@ -131,16 +138,20 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     fn add_bytes(self, a: Self::Words, b: Self::Words) -> Self::Words;
     /// Replaces each byte, which is under 16, by its entry.
     fn look_up(self, table: [u8; 16], indices: Self::Words) -> Self::Words;
-    /// Reads each byte as a base-3 fraction, and gives its digit at `place`, from 0 to 4. Calls for the places of one
-    /// vector share their work, once they are inlined.
-    fn trits(self, bytes: Self::Words, place: usize) -> Self::Words;
-    /// Triples each byte, with wrapping. Each time, that drops its leading base-3 digit and brings up the next.
+    /// Reads each byte as a base-3 fraction, and gives its first digit.
     #[inline(always)]
-    fn triple(self, mut bytes: Self::Words, times: usize) -> Self::Words {
-        for _ in 0..times {
-            bytes = self.add_bytes(self.add_bytes(bytes, bytes), bytes);
+    fn leading_digits(self, bytes: Self::Words) -> Self::Words {
+        let mut bytes = self.store_words(bytes);
+        for byte in &mut bytes {
+            *byte = u8::from(*byte >= FIRST_BYTE_OF_ONE) + u8::from(*byte >= FIRST_BYTE_OF_TWO);
         }
-        bytes
+        self.load_words(&bytes)
+    }
+    /// Replaces each 16 bits by their entry. `table` has 256 or 512 entries. It is fast only with [`Self::PERMUTES`].
+    #[inline(always)]
+    fn look_up_halves(self, table: &[u16], indices: Self::Words) -> Self::Words {
+        let indices: [u16; 2 * LANES] = bytemuck::cast(self.store_words(indices));
+        self.load_words(&bytemuck::cast(indices.map(|index| table[usize::from(index)])))
     }
 
     /// Starts the dot products of a group at `start`. The sums are in a form of the instruction set's own until
@@ -155,6 +166,24 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn skewed_dot(self, sums: Self::Words, codes: Self::Words, x: &Self::Quad) -> Self::Words {
         self.dot(sums, codes, x, Magnitude::Byte)
+    }
+    /// Rearranges two consecutive quads of codes for [`Self::matrix_dot`].
+    #[inline(always)]
+    fn interleave_quads(self, quads: [Self::Words; 2]) -> [Self::Words; 2] {
+        quads
+    }
+    /// Rearranges the sums of two columns for [`Self::matrix_dot`], or back.
+    #[inline(always)]
+    fn transpose_sums(self, sums: [Self::Words; 2]) -> [Self::Words; 2] {
+        sums
+    }
+    /// Adds to the sums of two columns the dot products of two quads of signed `codes` with each column's `x`.
+    #[inline(always)]
+    fn matrix_dot(self, sums: [Self::Words; 2], codes: [Self::Words; 2], x: [&[Self::Quad; 2]; 2]) -> [Self::Words; 2] {
+        each!(2, column => {
+            let with_first = self.dot(sums[column], codes[0], &x[column][0], Magnitude::Byte);
+            self.dot(with_first, codes[1], &x[column][1], Magnitude::Byte)
+        })
     }
     /// Gives the finished dot products as 32-bit integers.
     #[inline(always)]
@@ -194,6 +223,13 @@ pub(super) trait Simd: Copy + Send + Sync + 'static {
     /// Hints that `address`, which need not be valid, is read soon.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
+    /// The same for so many `bytes`.
+    #[inline(always)]
+    fn prefetch_bytes(self, start: *const u8, bytes: usize) {
+        for line in 0..bytes.div_ceil(CACHE_LINE_BYTES) {
+            self.prefetch(start.wrapping_add(CACHE_LINE_BYTES * line));
+        }
+    }
 }
 
 /// Defines trait methods whose bodies call the instruction set's intrinsics.
@@ -210,7 +246,6 @@ macro_rules! intrinsics {
 }
 
 /// Evaluates an expression for each register of a vector that takes several.
-#[allow(unused_macros, reason = "only some targets split vectors")]
 macro_rules! each {
     (2, $index:ident => $body:expr) => {
         each!([0, 1], $index => $body)

@@ -1,18 +1,20 @@
-//! NEON, with or without the dot-product extension: a vector is four registers.
+//! NEON, with or without the extensions for dot products and for int8 matrices: a vector is four registers.
 
 use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
 use bytemuck::cast;
 
-use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd, each, intrinsics};
+use super::{Magnitude, Simd, each, intrinsics};
 
-/// `DOT` says whether the processor has the dot-product extension.
+/// `DOT` and `I8MM` say which extensions the processor has. None has the second without the first.
 #[derive(Clone, Copy)]
-pub(in crate::backend::cpu) struct Neon<const DOT: bool>(());
+pub(in crate::backend::cpu) struct Neon<const DOT: bool, const I8MM: bool>(());
 
-impl<const DOT: bool> Neon<DOT> {
+impl<const DOT: bool, const I8MM: bool> Neon<DOT, I8MM> {
     pub fn detect() -> Option<Self> {
-        let present = is_aarch64_feature_detected!("neon") && (!DOT || is_aarch64_feature_detected!("dotprod"));
+        let present = is_aarch64_feature_detected!("neon")
+            && (!DOT || is_aarch64_feature_detected!("dotprod"))
+            && (!I8MM || is_aarch64_feature_detected!("i8mm"));
         present.then_some(Self(()))
     }
 }
@@ -20,6 +22,23 @@ impl<const DOT: bool> Neon<DOT> {
 #[target_feature(enable = "dotprod")]
 fn with_dot_product<R>(work: impl FnOnce() -> R) -> R {
     work()
+}
+
+#[target_feature(enable = "dotprod,i8mm")]
+fn with_matrices<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Stands in for `vmmlaq_s32`, which is not stable yet. Each factor is two rows of eight bytes. The sums are the products
+/// of the first row of `a` with both rows of `b`, and then those of its second.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn signed_matrix_dot(mut sums: uint8x16_t, a: int8x16_t, b: uint8x16_t) -> uint8x16_t {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        asm!("smmla {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b, options(pure, nomem, nostack));
+    }
+    sums
 }
 
 /// Stands in for `vdotq_s32`, which is not stable yet.
@@ -36,8 +55,13 @@ fn signed_dot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 type Floats = [float32x4_t; 4];
 type Words = [uint8x16_t; 4];
 
-impl<const DOT: bool> Simd for Neon<DOT> {
-    const NAME: &str = if DOT { "NEON with dot product" } else { "NEON" };
+impl<const DOT: bool, const I8MM: bool> Simd for Neon<DOT, I8MM> {
+    const NAME: &str = match (DOT, I8MM) {
+        (_, true) => "NEON with i8mm",
+        (true, false) => "NEON with dot product",
+        (false, false) => "NEON",
+    };
+    const MULTIPLIES_MATRICES: bool = I8MM;
 
     type Floats = Floats;
     type Words = Words;
@@ -45,8 +69,15 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
     #[inline(always)]
     fn vectorized<R>(self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: with `DOT`, `detect` found the feature.
-        if DOT { unsafe { with_dot_product(work) } } else { work() }
+        if const { I8MM } {
+            // SAFETY: `detect` found both extensions.
+            unsafe { with_matrices(work) }
+        } else if const { DOT } {
+            // SAFETY: `detect` found this one.
+            unsafe { with_dot_product(work) }
+        } else {
+            work()
+        }
     }
 
     intrinsics! {
@@ -96,14 +127,20 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn look_up(self, table: [u8; 16], indices: Words) -> Words {
             each!(4, i => vqtbl1q_u8(cast(table), indices[i]))
         }
-        fn trits(self, bytes: Words, place: usize) -> Words {
-            let bytes = self.triple(bytes, place);
-            // A comparison that holds gives −1, so each one takes 1 away from 2.
-            each!(4, i => {
-                let below_one = vcltq_u8(bytes[i], vdupq_n_u8(FIRST_BYTE_OF_ONE));
-                let below_two = vcltq_u8(bytes[i], vdupq_n_u8(FIRST_BYTE_OF_TWO));
-                vaddq_u8(vaddq_u8(below_one, below_two), vdupq_n_u8(2))
-            })
+        fn interleave_quads(self, quads: [Words; 2]) -> [Words; 2] {
+            // A register had a quad of four rows. It gets both quads of the first two, or of the last two.
+            let [first, second]: [[uint32x4_t; 4]; 2] = cast(quads);
+            cast([each!(4, i => vzip1q_u32(first[i], second[i])), each!(4, i => vzip2q_u32(first[i], second[i]))])
+        }
+        fn transpose_sums(self, sums: [Words; 2]) -> [Words; 2] {
+            // A register had four rows of a column. It gets two rows of both columns.
+            let [left, right]: [[uint64x2_t; 4]; 2] = cast(sums);
+            cast([each!(4, i => vzip1q_u64(left[i], right[i])), each!(4, i => vzip2q_u64(left[i], right[i]))])
+        }
+        fn matrix_dot(self, sums: [Words; 2], codes: [Words; 2], x: [&[[i8; 4]; 2]; 2]) -> [Words; 2] {
+            assert!(I8MM, "the processor has no instruction for matrices");
+            let columns: int8x16_t = cast([*x[0], *x[1]]);
+            each!(2, half => each!(4, i => signed_matrix_dot(sums[half][i], columns, codes[half][i])))
         }
         fn dot(self, sums: Words, codes: Words, x: &[i8; 4], _magnitude: Magnitude) -> Words {
             let x: int8x16_t = cast(vdupq_n_s32(cast(*x)));

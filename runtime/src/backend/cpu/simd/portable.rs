@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::f16;
 
-use super::{FIRST_BYTE_OF_ONE, FIRST_BYTE_OF_TWO, Magnitude, Simd};
+use super::{Magnitude, Simd};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Portable;
@@ -114,12 +114,6 @@ impl Simd for Portable {
     fn look_up(self, table: [u8; 16], indices: Words) -> Words {
         let indices: [u8; 64] = cast(indices);
         cast(indices.map(|index| table[usize::from(index) % table.len()]))
-    }
-
-    #[inline(never)]
-    fn trits(self, bytes: Words, place: usize) -> Words {
-        let bytes: [u8; 64] = cast(self.triple(bytes, place));
-        cast(bytes.map(|byte| u8::from(byte >= FIRST_BYTE_OF_ONE) + u8::from(byte >= FIRST_BYTE_OF_TWO)))
     }
 
     #[inline(never)]

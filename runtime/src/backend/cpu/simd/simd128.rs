@@ -240,8 +240,7 @@ impl<const RELAXED: bool> Simd for Simd128<RELAXED> {
             let table = cast(table);
             each!(4, i => if RELAXED { u8x16_relaxed_swizzle(table, indices[i]) } else { u8x16_swizzle(table, indices[i]) })
         }
-        fn trits(self, bytes: Vector, place: usize) -> Vector {
-            let bytes = self.triple(bytes, place);
+        fn leading_digits(self, bytes: Vector) -> Vector {
             each!(4, i => {
                 // The comparisons are signed, since x86 has no others for bytes.
                 let signed = v128_xor(bytes[i], u8x16_splat(0x80));
