@@ -121,7 +121,8 @@ pub async fn bench(args: Bench) -> Result<()> {
         }
         return report::json(&object);
     }
-    writeln!(io::stdout(), "{backend} on {device}, medians of {} runs", args.runs)?;
+    let runs = if args.runs == 1 { "one run".into() } else { format!("medians of {} runs", args.runs) };
+    writeln!(io::stdout(), "{backend} on {device}, {runs}")?;
     let Some(comparison) = comparison else { return print_figures("", &figures) };
     print_figures("on:  ", &figures)?;
     print_figures("off: ", &comparison.off)?;

@@ -57,7 +57,7 @@ pub async fn chat(args: Chat) -> Result<()> {
     }
     let sets_saved_turns_aside = saved_turns > 0 && !args.resume;
     if args.resume {
-        say(format_args!("Going on after {saved_turns} saved turns."));
+        say(format_args!("Going on after {saved_turns} saved turn{}.", if saved_turns == 1 { "" } else { "s" }));
     } else if sets_saved_turns_aside && args.cache.to_save().is_some() {
         say("warning: a new conversation will replace the one in the prompt cache; --resume goes on with that one");
     }

@@ -422,7 +422,7 @@ fn cached_chat<'a>(file: &'a tempfile::TempPath, more: &[&'a str]) -> Vec<&'a st
 fn assert_has_one_turn(file: &tempfile::TempPath) {
     let output = call(&cached_chat(file, &["--resume", "--prompt-cache-ro"]), b"");
     let said = String::from_utf8_lossy(&output.stderr);
-    assert!(said.contains("after 1 saved turns"), "{said}");
+    assert!(said.contains("after 1 saved turn."), "{said}");
 }
 
 #[test]

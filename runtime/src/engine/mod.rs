@@ -34,7 +34,7 @@ use crate::{
     error::{bail, ensure},
     plan::{Graph, Network},
     state::StatePool,
-    weights::Stack,
+    weights::{Stack, UNIT},
 };
 
 /// Takes the progress of a load, and fails if that is cancelled.
@@ -58,7 +58,7 @@ impl Engine {
         let stacks = &network.optimize(&options.disabled);
         let quantizes = stacks.iter().any(|stack| stack.parts[0].first().quantization.is_some());
         if options.quantization.is_some() && !quantizes {
-            log::warn!("the model has no float matrices to quantise");
+            log::warn!("nothing was quantised: the model has no float matrix whose width is a multiple of {UNIT}");
         }
         let load = |device| load_onto(device, &network, stacks, options, progress);
         let attempt = |backend| with_room(backend, &network, stacks, options, load);
