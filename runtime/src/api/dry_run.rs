@@ -75,9 +75,13 @@ impl ModelBuilder {
             Ok(device) if device.capabilities().backend == Backend::Cpu => bytes_on_cpu(&stacks),
             _ => stacks.iter().map(Stack::bytes).sum(),
         };
+        #[cfg(not(target_family = "wasm"))]
+        let split = device.as_ref().ok().and_then(|device| Some(device.as_split()?.split));
+        #[cfg(not(target_family = "wasm"))]
+        let weight_bytes = split.map_or(weight_bytes, |split| split.gpu_weight_bytes + split.cpu_weight_bytes);
         Ok(DryRun {
             #[cfg(not(target_family = "wasm"))]
-            split: device.as_ref().ok().and_then(|device| Some(device.as_split()?.split)),
+            split,
             backend: device.map(|device| device.capabilities().backend),
             passed_over,
             weight_bytes,

@@ -29,7 +29,7 @@ pub struct Dispatch {
     pub layer: Option<usize>,
     /// The matrices that it reads, named as in the file.
     pub weights: Vec<String>,
-    /// The bytes of those matrices that one token reads.
+    /// The bytes of those matrices that one token reads, before the CPU expands any ternary ones.
     pub weight_bytes: u64,
     /// Whether a CUDA or Metal kernel runs in the place of the WGSL one.
     pub hand_written: bool,

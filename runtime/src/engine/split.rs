@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Options, fallback::reserve, open, open_whole};
+use super::{Options, estimate::weight_bytes, fallback::reserve, open, open_whole};
 use crate::{
     Backend, Error, ErrorKind, Result,
-    backend::{Device, Split, SplitDevice, bytes_on_cpu},
+    backend::{Device, Split, SplitDevice},
     error::ensure,
     plan::{BySide, Network, Op, Partition, Placement, Side},
     weights::Stack,
@@ -107,8 +107,7 @@ impl Placer<'_> {
 
         // Memory is taken only as it is written, so two devices that share it may each have found room in the same bytes.
         let shares_memory = gpu.rooms(&[]).iter().any(|room| room.is_system_memory);
-        let on_cpu = bytes_on_cpu(&partition.stacks_on(Side::Cpu, self.stacks));
-        let needed = on_cpu + self.weight_bytes(partition, Side::Gpu);
+        let needed = self.weight_bytes(partition, Side::Cpu) + self.weight_bytes(partition, Side::Gpu);
         ensure!(
             !shares_memory || needed <= available,
             OutOfMemory,
@@ -119,15 +118,18 @@ impl Placer<'_> {
 
     /// A device that has room for one side's part of the model, and for `spare` bytes beside it.
     async fn open_side(&self, partition: &Partition, side: Side, spare: u64) -> Result<Arc<dyn Device>> {
-        let backend = if side == Side::Gpu { self.backend } else { Backend::Cpu };
         let stacks = partition.stacks_on(side, self.stacks);
-        let device = open(backend, self.options, &stacks).await?;
+        let device = open(self.backend_of(side), self.options, &stacks).await?;
         reserve(&device, &partition.network_on(side, self.network), &stacks, self.options, spare).await?;
         Ok(device)
     }
 
+    fn backend_of(&self, side: Side) -> Backend {
+        if side == Side::Gpu { self.backend } else { Backend::Cpu }
+    }
+
     fn weight_bytes(&self, partition: &Partition, side: Side) -> u64 {
-        partition.stacks[side].iter().map(|&index| self.stacks[index].bytes()).sum()
+        weight_bytes(&partition.stacks_on(side, self.stacks), self.backend_of(side))
     }
 }
 

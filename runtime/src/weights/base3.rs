@@ -14,7 +14,7 @@ use half::f16;
 
 use super::layout::Planes;
 
-/// The weights in a block of PTQ1_0, which is how devices store both base-3 formats.
+/// The weights in a block of PTQ1_0, which is how both base-3 formats are uploaded to a device.
 pub(super) const BLOCK_WEIGHTS: usize = 128;
 /// The first run of a block is the low plane and the second is the high one. The last run lies before the scale.
 pub(super) const BLOCK_PLANES: Planes = Planes { low: 16, high: 8, groups: 0, scales: 4 };

@@ -103,6 +103,9 @@ impl<S: Simd> AttentionJob<'_, S> {
             // Later columns have more positions. They come first, so that the short ones even out the threads.
             for first_column in run.clone().step_by(columns_per_bundle).rev() {
                 let columns = first_column..run.end.min(first_column + columns_per_bundle);
+                if !columns.clone().any(|column| self.frame.needs_row(self.op.output, column)) {
+                    continue;
+                }
                 let Range { start, end } =
                     attended_by(&self.frame.step.columns[columns.clone()], self.op.softmax.window);
                 for kv_head in 0..self.keys.heads {

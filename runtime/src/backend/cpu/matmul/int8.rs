@@ -66,7 +66,8 @@ pub(super) struct PreparedUnit<Q> {
     pub scale: f32,
     /// The correction of each group. If the weights have offsets, it is the f32 `−s × Σ x`. Otherwise it is the integer
     /// `−zero × Σ x`, at which the dot product starts, so that the weights' codes can stay unsigned. Signed codes have
-    /// no zero, and theirs cancels what [`Simd::ADDS_NEGATIVES`] describes.
+    /// no zero, and theirs cancels what [`Simd::ADDS_NEGATIVES`] describes. With [`Simd::CENTERS_SUMS`], that of small
+    /// codes is in two halves.
     corrections: [u32; MAX_GROUPS_PER_UNIT],
 }
 
